@@ -6,7 +6,8 @@
 // A is read in place: its values are broadcast one by one, so packing would buy nothing.
 //
 // The code uses a * b + c and pointer casts because fma() and vloadn() are real calls, ten times
-// slower, on some builds of PoCL.
+// slower, on some builds of PoCL. The helpers do without `restrict`: inlined, it leaves an
+// intrinsic behind that Oclgrind cannot run.
 #if STYLE == PANELS
 
 #pragma OPENCL FP_CONTRACT ON
@@ -26,8 +27,8 @@ typedef float floatv __attribute__((ext_vector_type(SIMD)));
 typedef floatv unaligned_floatv __attribute__((aligned(4)));
 
 // Copies depth x cols values of B into panels ITER_N wide, padding the last one with zeros.
-INLINE void pack_panels(__local floatv *restrict panels, __global const float *restrict b,
-                        const size_t stride, const int depth, const int cols)
+INLINE void pack_panels(__local floatv *panels, __global const float *b, const size_t stride,
+                        const int depth, const int cols)
 {
     const int whole_panels = cols / ITER_N;
     const int rest = cols % ITER_N;
