@@ -1,0 +1,38 @@
+"""tunefleet finds the fastest correct configuration of a compute kernel.
+
+The names below are the public interface; the subpackages are internal. Each name is imported when it is first used,
+because `tune --help` and every child process import this package.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tunefleet.cluster.progress import Progress as Progress
+    from tunefleet.reports.summary import JobResult as JobResult
+    from tunefleet.search.errors import InputError as InputError
+    from tunefleet.search.errors import TuneError as TuneError
+    from tunefleet.tuning import resume as resume
+    from tunefleet.tuning import status as status
+    from tunefleet.tuning import submit as submit
+    from tunefleet.workloads.loading import load_workload as load_workload
+
+_EXPORTS = {
+    "cluster.progress": ["Progress"],
+    "reports.summary": ["JobResult"],
+    "search.errors": ["InputError", "TuneError"],
+    "tuning": ["resume", "status", "submit"],
+    "workloads.loading": ["load_workload"],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'tunefleet' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tunefleet.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,55 @@
+"""The `tune` program: its commands, signals and exit codes. Commands import what they need when they run."""
+
+import os
+import signal
+import sys
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from tunefleet.cli import job_commands, machine_commands, workload_commands
+from tunefleet.search.errors import InputError, TuneError
+
+app = typer.Typer(
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (*job_commands.COMMANDS, *workload_commands.COMMANDS, *machine_commands.COMMANDS):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tunefleet {version('tunefleet')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _tune(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    """Find the fastest correct configuration of a compute kernel. Start with `tune submit gemm` or `tune init`."""
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """The first signal stops the job in good order, and later ones must not cut that short."""
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+def main() -> None:
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, _interrupt)
+    try:
+        app(prog_name="tunefleet" if os.path.basename(sys.argv[0]) == "tunefleet" else "tune")
+    except TuneError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,57 @@
+"""Commands about the machine: what can run on it, and what is wrong with it."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Exit, Option
+
+from tunefleet.cli import options
+from tunefleet.cli.output import say, say_json, say_table
+
+
+def devices(as_json: options.Json = False) -> None:
+    """List the devices that can run kernels."""
+    from tunefleet.devices.probing import INSTALL_POCL, probe
+
+    node = probe()
+    listed = [
+        vars(device.facts)
+        | {"node": node.name, "language": device.language, "driver": device.driver}
+        | {"workers": node.cores if device.on_cores else 1, "device_class": device.with_cores(1).device_class}
+        | ({"compute_units": node.cores} if device.on_cores else {})
+        for device in node.devices
+        if not device.fault and not device.spare
+    ]
+    if as_json:
+        say_json(listed)
+        return
+    columns = ["node", "language", "kind", "name", "driver", "workers"]
+    say_table(columns, [[each[name] for name in columns] for each in listed])
+    if not any(each["language"] == "opencl" for each in listed):
+        say(f"No OpenCL device works; `tune doctor` says why. {INSTALL_POCL}")
+
+
+def doctor(
+    fix: Annotated[bool, Option("--fix", help="Put tunefleet's `tune` script back if Ray's has replaced it.")] = False,
+    no_ray: Annotated[bool, Option("--no-ray", help="Do not try to start Ray.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Build and launch a kernel on each device, start Ray, and say how to mend what is wrong."""
+    from tunefleet.diagnosis import diagnose
+
+    findings = []
+    for finding in diagnose(fix, ray=not no_ray):
+        findings.append(finding)
+        if not as_json:
+            say(
+                f"{finding.level:<8}{finding.subject}: {finding.detail}"
+                + f"\n{'':8}{finding.mend}" * bool(finding.mend)
+            )
+    healthy = all(finding.level != "error" for finding in findings)
+    if as_json:
+        say_json({"ok": healthy, "findings": [asdict(finding) for finding in findings]})
+    if not healthy:
+        raise Exit(1)
+
+
+COMMANDS = (devices, doctor)

@@ -1,0 +1,51 @@
+"""Options that several commands share, and the reading of their values."""
+
+import re
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tunefleet.search.errors import InputError
+
+WorkloadName = Annotated[str, Argument(metavar="WORKLOAD", help="A built-in workload's name, or a workload file.")]
+JobId = Annotated[str | None, Argument(metavar="[JOB]", help="A job's id, or its start or end. Default: the latest.")]
+Problem = Annotated[list[str] | None, Option("--problem", metavar="NAME=V", help="Set a problem value. Repeatable.")]
+Devices = Annotated[
+    list[str] | None,
+    Option("--device", metavar="WHICH", help="cpu, gpu, all, or part of a name. Default: the GPUs, else the CPU."),
+]
+Cores = Annotated[int, Option("--cores-per-worker", min=1, metavar="N", help="Physical cores for each CPU worker.")]
+Timeout = Annotated[str, Option("--timeout", metavar="SECONDS", help="The limit on one launch.")]
+BuildTimeout = Annotated[str, Option("--build-timeout", metavar="SECONDS", help="The limit on one build.")]
+StoreName = Annotated[
+    str | None, Option("--store", metavar="PATH", help="Where results lie. Default: TUNE_STORE, else ./tune-results.")
+]
+NoRay = Annotated[bool, Option("--no-ray", help="Use local processes in place of Ray actors.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON value on stdout, and nothing else there.")]
+
+_SECONDS = {"ms": 1e-3, "": 1.0, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+_SPAN = r"(\d*\.?\d+(?:e-?\d+)?)\s*([a-z]*)\s*"
+
+
+def parse_seconds(text: str, option: str) -> float:
+    """Read 90, 90s, 10m or 1h30m."""
+    typed = text.strip().lower()
+    spans = re.findall(_SPAN, typed)
+    units = [unit for _, unit in spans]
+    if re.sub(_SPAN, "", typed) or not spans or not set(units) <= _SECONDS.keys() or ("" in units and len(units) > 1):
+        raise InputError(f"{option}: {text!r} is not a length of time. Write it as 90, 90s, 10m or 1h30m.")
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in spans)
+    if seconds <= 0:
+        raise InputError(f"{option} must be above 0")
+    return seconds
+
+
+def parse_budget(text: str) -> int | None:
+    if text.strip().lower() == "all":
+        return None
+    try:
+        if float(text).is_integer():
+            return int(float(text))
+    except ValueError:
+        pass
+    raise InputError(f"--budget: {text!r} is neither a whole number nor `all`")

@@ -1,0 +1,223 @@
+"""Commands about workloads: starting one, and looking at its space and its configs."""
+
+import json
+import shlex
+import textwrap
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from tunefleet.cli import options
+from tunefleet.cli.output import format_ms, format_rates, note, say, say_json, say_table, stdout_reserved
+from tunefleet.search.errors import InputError
+
+if TYPE_CHECKING:
+    from tunefleet.inspection import CheckResult
+    from tunefleet.search.space import Space
+
+
+def init(folder: Annotated[Path, Argument(help="Where to write it.")] = Path(), as_json: options.Json = False) -> None:
+    """Write a small, commented workload that tunes as it stands."""
+    from tunefleet.workloads.loading import write_starter
+
+    files = [str(path) for path in write_starter(folder)]
+    if as_json:
+        say_json({"workload": files[0], "files": files})
+    else:
+        say(f"Wrote {', '.join(files)}\nNext: tune submit {shlex.quote(files[0])}")
+
+
+def workloads(as_json: options.Json = False) -> None:
+    """List the built-in workloads."""
+    from tunefleet.search.axes import format_config
+    from tunefleet.workloads.loading import builtin_files, load_workload
+
+    loaded = [(load_workload(path), path) for path in builtin_files().values()]
+    listed: list[dict[str, Any]] = [
+        {
+            "name": w.name,
+            "language": w.kernel.language,
+            "description": w.description,
+            "problem": w.problem,
+            "file": str(path),
+        }
+        for w, path in loaded
+    ]
+    if as_json:
+        say_json(listed)
+        return
+    for each in listed:
+        say(f"{each['name']} ({each['language']}): {each['description']}\n  --problem {format_config(each['problem'])}")
+
+
+def check(
+    workload: options.WorkloadName,
+    config: Annotated[str | None, Option(metavar="A=1,B=2", help="Values that differ from the default config.")] = None,
+    problem: options.Problem = None,
+    device: options.Devices = None,
+    cores_per_worker: options.Cores = 1,
+    timeout: options.Timeout = "10",
+    build_timeout: options.BuildTimeout = "120",
+    as_json: options.Json = False,
+) -> None:
+    """Build, check and time one config, and show everything about it."""
+    from tunefleet.devices.requests import TimeLimits
+    from tunefleet.inspection import check_config, local_device, one_problem
+    from tunefleet.workloads.assignments import parse_problems
+    from tunefleet.workloads.loading import load_workload
+
+    limits = TimeLimits(
+        options.parse_seconds(timeout, "--timeout"), options.parse_seconds(build_timeout, "--build-timeout")
+    )
+    loaded = load_workload(workload)
+    values = one_problem(loaded, parse_problems(problem or []))
+    with stdout_reserved():
+        chosen = local_device(loaded, device or [], cores_per_worker)
+        checked = check_config(loaded, values, chosen, config, limits, note)
+    report = _describe_check(checked)
+    say_json(report) if as_json else _show_check(report)
+    if not checked.result.ok:
+        raise Exit(1)
+
+
+def _describe_check(checked: "CheckResult") -> dict[str, Any]:
+    result, plan, instance = checked.result, checked.plan, checked.instance
+    return {
+        "workload": instance.workload.name,
+        "problem": instance.problem,
+        "device": instance.facts.name,
+        "device_class": checked.device.device_class,
+        "config": checked.config,
+        "defines": plan.defines,
+        "flags": plan.flags,
+        "launches": [launch.as_json() for launch in plan.launches],
+        "status": str(result.status),
+        "message": result.message,
+        "verified": "reference" if instance.workload.check.reference else "default",
+        "comparison": result.extra.get("comparison", []),
+        "log": result.extra.get("log", ""),
+        "output": result.extra.get("output", ""),
+        "compile_ms": result.compile_ms,
+        "time_ms": result.time_ms,
+        "samples_ms": result.samples_ms,
+        "rates": instance.rates(checked.config, result.time_ms),
+    }
+
+
+def _show_check(report: dict[str, Any]) -> None:
+    from tunefleet.search.axes import format_config
+
+    samples, against = (
+        report["samples_ms"],
+        "the reference" if report["verified"] == "reference" else "the default config",
+    )
+    fields = {
+        "workload": f"{report['workload']} {format_config(report['problem'])}",
+        "device": report["device_class"],
+        "config": format_config(report["config"]),
+        "defines": shlex.join(f"-D{name}={value}" for name, value in report["defines"].items()),
+        "flags": shlex.join(report["flags"]),
+        "launch": "\n".join(
+            each["function"]
+            + f": global {each['global']}, local {each['local'] or 'left to the driver'}" * bool(each["global"])
+            for each in report["launches"]
+        ),
+        "build": format_ms(report["compile_ms"]) if report["compile_ms"] else "",
+        "log": report["log"] or ("" if report["status"] == "compile_error" else "(empty)"),
+        "printed": report["output"].strip(),
+        "compared": "\n".join([f"with {against}", *report["comparison"]]) if report["comparison"] else "",
+        "time": samples
+        and f"{format_ms(report['time_ms'])}, the median of {len(samples)} "
+        f"from {format_ms(min(samples))} to {format_ms(max(samples))}",
+        "rate": format_rates(report["rates"]),
+        "status": f"{report['status']}\n{report['message']}".strip(),
+    }
+    for name, text in fields.items():
+        if text:
+            say(f"{name:<10}{textwrap.indent(text, ' ' * 10)[10:]}")
+
+
+def space(
+    workload: options.WorkloadName,
+    as_list: Annotated[bool, Option("--list", help="Print the configs, one JSON object a line.")] = False,
+    seed: Annotated[int | None, Option(metavar="N", help="List them shuffled, as `random` tries them.")] = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="List only share I of N, counting from 0.")] = None,
+    limit: Annotated[int | None, Option(min=0, metavar="K", help="List at most this many.")] = None,
+    problem: options.Problem = None,
+    device: options.Devices = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show the size of a workload's space and what each constraint removes, or list its configs."""
+    from tunefleet.inspection import instance_here, one_problem
+    from tunefleet.workloads.assignments import parse_problems
+    from tunefleet.workloads.loading import load_workload
+    from tunefleet.workloads.spaces import build_space, default_config
+
+    if not as_list and (seed, shard, limit) != (None, None, None):
+        raise InputError("--seed, --shard and --limit go with --list")
+    loaded = load_workload(workload)
+    instance = instance_here(loaded, one_problem(loaded, parse_problems(problem or [])), device or [])
+    built = build_space(instance)
+    if as_list:
+        built.require_configs()
+        _list_configs(built, seed, shard, limit, as_json)
+        return
+    default = default_config(instance, built)[0] if built.count else None
+    report = {
+        "workload": loaded.name,
+        "problem": instance.problem,
+        "size": built.size,
+        "product": built.product,
+        "exact": built.exact,
+        "parameters": {name: built.values(name) for name in built.names},
+        "constraints": [asdict(removal) for removal in built.removals],
+        "default": default,
+    }
+    say_json(report) if as_json else _show_space(report)
+    built.require_configs()
+
+
+def _list_configs(built: "Space", seed: int | None, shard: str | None, limit: int | None, as_json: bool) -> None:
+    from tunefleet.search.shuffle import Shuffle
+    from tunefleet.search.splitting import balance211
+
+    worker, _, team = (part.strip() for part in (shard or "0/1").partition("/"))
+    if not (worker.isdecimal() and team.isdecimal() and int(worker) < int(team)):
+        raise InputError(f"--shard: write {shard!r} as I/N, with I from 0 to N-1")
+    if not built.exact:
+        note(f"the space is too large to enumerate; this lists a sample of {built.count:,} configs")
+    order = range(built.count) if seed is None else Shuffle(built.count, seed)
+    configs = (json.dumps(built[order[index]]) for index in balance211(built.count, int(team), int(worker))[:limit])
+    if as_json:
+        print("[", end="")
+    for number, config in enumerate(configs):
+        print(f"{',' * bool(number)}\n  {config}" if as_json else f"{config}\n", end="")
+    if as_json:
+        print("\n]")
+
+
+def _show_space(report: dict[str, Any]) -> None:
+    from tunefleet.search.axes import format_config
+
+    size = f"{report['size']:,}" if report["exact"] else f"an estimated {report['size']:,}"
+    say(
+        f"{report['workload']} {format_config(report['problem'])}: {size} configs of {report['product']:,} combinations\n"
+    )
+    rows = [
+        [name, len(values), ", ".join(map(str, values if len(values) <= 12 else [*values[:10], "...", values[-1]]))]
+        for name, values in report["parameters"].items()
+    ]
+    say_table(["parameter", "count", "values"], rows)
+    if report["constraints"]:
+        say()
+        rows = [
+            [f"{each['removed']:,}", f"{each['remaining']:,}", each["constraint"]] for each in report["constraints"]
+        ]
+        say_table(["removes", "leaves", "constraint, in the order applied"], rows)
+    if report["default"]:
+        say(f"\ndefault: {format_config(report['default'])}")
+
+
+COMMANDS = (check, space, init, workloads)

@@ -1,0 +1,1 @@
+"""Starting Ray, placing workers and running a job. Internal."""

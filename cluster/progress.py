@@ -1,0 +1,45 @@
+"""A snapshot of a running job."""
+
+from dataclasses import dataclass
+
+from tunefleet.search.axes import Config
+from tunefleet.workloads.model import Problem
+
+
+@dataclass(frozen=True)
+class StudyProgress:
+    """`stage` is search, final or done. `done` of `planned` configs have been tried."""
+
+    problem: Problem
+    device: str
+    stage: str
+    done: int
+    planned: int
+    statuses: dict[str, int]
+    best_config: Config | None
+    best_ms: float | None
+    default_ms: float | None
+
+
+@dataclass(frozen=True)
+class WorkerProgress:
+    """`state` is starting, waiting, idle, search or final."""
+
+    name: str
+    state: str
+    cpus: tuple[int, ...]
+    done: int
+    config: Config | None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`notices` holds all that the job has had to say so far."""
+
+    job: str
+    workload: str
+    elapsed_s: float
+    remaining_s: float | None
+    studies: tuple[StudyProgress, ...]
+    workers: tuple[WorkerProgress, ...]
+    notices: tuple[str, ...]

@@ -1,0 +1,44 @@
+"""What a job was asked to do. It is stored with the job, so that a resume does the same."""
+
+import math
+from dataclasses import dataclass, field
+
+from tunefleet.devices.requests import TimeLimits
+from tunefleet.search.errors import InputError
+from tunefleet.search.strategies import find_strategy
+from tunefleet.workloads.model import Problem
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A `budget` of None means the whole space. With no `workers`, every free core or GPU gets one."""
+
+    problems: list[Problem]
+    budget: int | None = 100
+    time_s: float | None = None
+    timeout_s: float = TimeLimits.launch_s
+    build_timeout_s: float = TimeLimits.build_s
+    strategy: str = "random"
+    seed: int = 0
+    devices: list[str] = field(default_factory=list)
+    workers: int | None = None
+    cores_per_worker: int = 1
+    fresh: bool = False
+    ray: bool = True
+
+    def __post_init__(self) -> None:
+        for option, value in {
+            "--budget": self.budget,
+            "--time": self.time_s,
+            "--timeout": self.timeout_s,
+            "--build-timeout": self.build_timeout_s,
+            "--workers": self.workers,
+            "--cores-per-worker": self.cores_per_worker,
+        }.items():
+            if value is not None and not 0 < value < math.inf:
+                raise InputError(f"{option} must be above 0, not {value}")
+        find_strategy(self.strategy)
+
+    @property
+    def limits(self) -> TimeLimits:
+        return TimeLimits(self.timeout_s, self.build_timeout_s)

@@ -1,0 +1,66 @@
+"""Sets a study up for a device class: its space, its identity, and the data that workers need."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from tunefleet.cluster.settings import Settings
+from tunefleet.devices.device import Device
+from tunefleet.devices.station import Assignment, FinalData
+from tunefleet.storage.schemas import to_json
+from tunefleet.workloads.dataset import Dataset, make_dataset
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.model import Workload, digest
+from tunefleet.workloads.spaces import build_space, default_config
+
+SEARCH_SEED = 0
+"""Every job searches on the same inputs, so that its trials can be compared with stored ones."""
+
+Datasets = Callable[[int, int], Dataset]
+"""Gives the data for a job's problem, by the problem's position and a seed."""
+
+
+def shared_datasets(workload: Workload, settings: Settings) -> Datasets:
+    """Data depends on no device, so it is made once for all workers and device classes."""
+    return lru_cache(4)(lambda problem, seed: make_dataset(Instance(workload, settings.problems[problem]), seed))
+
+
+def for_workers(instance: Instance) -> Instance:
+    """Return the instance without the files that only the making of data needs."""
+    workload = instance.workload
+    return Instance(
+        replace(workload, bundle=workload.bundle.only(workload.kernel.files)), instance.problem, instance.facts
+    )
+
+
+class StudySetup:
+    def __init__(
+        self, job: str, workload: Workload, settings: Settings, problem: int, device: Device, datasets: Datasets
+    ) -> None:
+        self.instance = Instance(workload, settings.problems[problem], device.facts)
+        self.space = build_space(self.instance)
+        self.default, self.default_notice = default_config(self.instance, self.space)
+        self.instance.plan(self.default)
+        self.instance.rates(self.default, 1.0)
+        self.device_class = device.device_class
+        self.fingerprint = self.instance.fingerprint(device.driver, self.default)
+        self.id = f"{job}-{digest([self.fingerprint, self.device_class])[:10]}"
+        self.identity: dict[str, Any] = {
+            "job": job,
+            "study": self.id,
+            "workload": workload.name,
+            "fingerprint": self.fingerprint,
+            "device": device.facts.name,
+            "device_class": self.device_class,
+            "problem": to_json(self.instance.problem),
+        }
+        self._problem, self._limits, self._datasets = problem, settings.limits, datasets
+
+    def assignment(self) -> Assignment:
+        dataset = self._datasets(self._problem, SEARCH_SEED)
+        return Assignment(self.id, for_workers(self.instance), dataset, self.default, self._limits)
+
+    def final_data(self) -> FinalData:
+        return FinalData(self.id, self._datasets(self._problem, 1 + zlib.crc32(self.identity["job"].encode())))

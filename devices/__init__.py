@@ -1,0 +1,1 @@
+"""Finding devices, and building, checking and timing kernels on them. Internal."""

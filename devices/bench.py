@@ -1,0 +1,141 @@
+"""Runs trials on one device through a child process, and blames a config only on evidence."""
+
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tunefleet.devices import requests
+from tunefleet.devices.device import Device
+from tunefleet.devices.process import Child, ChildLostError
+from tunefleet.devices.requests import Case
+from tunefleet.devices.watch import Step
+from tunefleet.search.axes import Config
+from tunefleet.search.errors import TuneError
+from tunefleet.search.messages import Finalist
+from tunefleet.search.trials import Result, Status
+
+_ATTEMPTS = 3
+_NEVER_RAN = (Status.COMPILE_ERROR, Status.UNSUPPORTED)
+
+
+class Bench:
+    """Raises TuneError when the device itself no longer works."""
+
+    def __init__(self, device: Device, cache: Path, scratch: Path, cancelled: threading.Event) -> None:
+        self._device, self._cache, self._scratch, self._cancelled = device, cache, scratch, cancelled
+        self._child: Child | None = None
+        self._case: Case | None = None
+        self._clean = True
+        """Whether the child has run nothing but known-good configs."""
+        self._from_outside = False
+
+    def start(self) -> Child:
+        for attempt in range(1, _ATTEMPTS + 1):
+            if self._child:
+                break
+            threads = self._device.facts.compute_units if self._device.on_cores else 1
+            self._child, self._case, self._clean = (
+                Child(self._cache, self._scratch, threads, self._cancelled),
+                None,
+                True,
+            )
+            try:
+                fault = self._child.ask(requests.Attach(self._device, prove=False))
+            except ChildLostError as lost:
+                fault = f"its process {lost}: {self._child.output}"
+            if fault:
+                self.stop()
+                if attempt == _ATTEMPTS:
+                    raise TuneError(f"{self._device.facts.name} cannot be used: {fault}")
+        assert self._child
+        return self._child
+
+    def stop(self) -> None:
+        if self._child:
+            self._child.kill()
+            self._child = None
+
+    def _ask(self, case: Case, request: requests.Request) -> Any:
+        """Return the child's answer or, if it is lost, the position and the result of the config it was working on."""
+        child, self._from_outside = self.start(), False
+        try:
+            if self._case is not case:
+                child.ask(requests.Open(case))
+                self._case = case
+            return child.ask(request)
+        except ChildLostError as lost:
+            self._child, self._from_outside = None, lost.outside
+            return lost.activity.item, _result_of_loss(lost, child.output)
+
+    def _attempt(self, case: Case, request: requests.Request) -> Result:
+        answer = self._ask(case, request)
+        result: Result = answer[1] if isinstance(answer, tuple) else answer
+        if self._child and isinstance(request, requests.Measure) and request.explain:
+            result.extra["output"] = self._child.output
+        if result.status is Status.MEMORY_ERROR:
+            self.stop()  # Whatever wrote to a guard may have written beyond it.
+        return result
+
+    def run(self, case: Case, request: requests.Request, known_good: Sequence[Config] = ()) -> Result:
+        """Return the result of a request about one config."""
+        started = time.perf_counter()
+        for _ in range(_ATTEMPTS):
+            self.start()
+            was_clean = self._clean
+            result = self._attempt(case, request)
+            self._clean = self._clean and result.status in _NEVER_RAN
+            if result.ok or result.status in _NEVER_RAN or result.bad_workload:
+                break
+            # An earlier kernel may have damaged the process, or something outside may have killed it.
+            doubtful = self._from_outside or (result.status is Status.CRASHED and not was_clean)
+            if (self._is_sound(case, known_good) or was_clean) and not doubtful:
+                break
+        return replace(result, wall_ms=(time.perf_counter() - started) * 1e3)
+
+    def _is_sound(self, case: Case, known_good: Sequence[Config]) -> bool:
+        """Return whether a known-good config still works. If not, leave a new child in which one does."""
+        if not known_good or self._attempt(case, requests.Verify(known_good[0])).ok:
+            return True
+        for config in [*known_good, *known_good]:
+            self.stop()
+            result = self._attempt(case, requests.Verify(config))
+            if result.ok:
+                return False
+        raise TuneError(f"the device is retired, since configs that were good now fail: {result.message}")
+
+    def compare(self, case: Case, request: requests.Compare) -> list[Finalist]:
+        """Run a final. A config that fails leaves it, and the others start again in a new child."""
+        finalists: dict[int, Finalist] = {}
+        failures = [0] * len(request.configs)
+        while entrants := [number for number in range(len(request.configs)) if number not in finalists]:
+            configs = tuple(request.configs[number] for number in entrants)
+            baseline = entrants.index(request.baseline) if request.baseline in entrants else None
+            answer = self._ask(case, replace(request, configs=configs, baseline=baseline))
+            self._clean = False
+            if isinstance(answer, list):
+                finalists.update(zip(entrants, answer, strict=True))
+                break
+            number, result = entrants[min(answer[0], len(entrants) - 1)], answer[1]
+            failures[number] += 1
+            doubtful = self._from_outside or result.status is Status.CRASHED
+            if not doubtful or failures[number] == _ATTEMPTS:
+                finalists[number] = Finalist(result)
+            self.stop()
+        return [finalists[number] for number in range(len(request.configs))]
+
+
+def _result_of_loss(lost: ChildLostError, output: str) -> Result:
+    step, limit_s = lost.activity.step, lost.activity.limit_s
+    if lost.overdue and step is Step.RACE:
+        return Result(Status.PRUNED, f"stopped after {limit_s:.3g} s, as far slower than the best")
+    if lost.overdue and step is Step.BUILD:
+        message = f"the build took more than {limit_s:g} s (--build-timeout)"
+        return Result(Status.TIMEOUT, message, extra={"build_timeout_s": limit_s})
+    if lost.overdue and step is Step.LAUNCH:
+        return Result(
+            Status.TIMEOUT, f"a launch took more than {limit_s:g} s (--timeout)", extra={"timeout_s": limit_s}
+        )
+    return Result(Status.CRASHED, f"the process {lost}\n{output}".strip())

@@ -1,0 +1,154 @@
+"""A case's arrays on the device: filled, poisoned, guarded and inspected."""
+
+import zlib
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tunefleet.devices.backend import Backend, Memory, TrialError
+from tunefleet.devices.comparison import Answer, poison
+from tunefleet.devices.requests import Case
+from tunefleet.search.trials import Status
+from tunefleet.search.vectorised import Array
+from tunefleet.workloads.dataset import typical_size
+from tunefleet.workloads.instance import Plan, whole_number
+from tunefleet.workloads.model import Argument
+
+_CHUNK_BYTES = 1 << 20
+
+
+@lru_cache(256)
+def _guard(name: str, dtype: np.dtype[Any], size: int) -> Array:
+    """Guards differ between arguments and hold ordinary numbers, so that a stray `y[i] += x[i]` changes them."""
+    random = np.random.default_rng(zlib.crc32(name.encode()))
+    if dtype.kind not in "fc":
+        return random.integers(1, 256, size, np.uint8)
+    count = size // np.finfo(dtype).dtype.itemsize + 1
+    values = random.uniform(64, 128, count) * random.choice([-1, 1], count)
+    return np.asarray(values.astype(np.finfo(dtype).dtype).view(np.uint8)[:size])
+
+
+def _same(a: Array, b: Array) -> bool:
+    whole = a.size // 8 * 8
+    a8, b8, step = a[:whole].view(np.uint64), b[:whole].view(np.uint64), _CHUNK_BYTES // 8
+    pieces = ((a8[start : start + step] == b8[start : start + step]).all() for start in range(0, a8.size, step))
+    return a[whole:].tobytes() == b[whole:].tobytes() and all(pieces)
+
+
+class Slab:
+    """One array argument in one placement. `initial` is what it holds before a checked launch."""
+
+    def __init__(self, argument: Argument, memory: Memory, initial: Array) -> None:
+        self.argument, self.memory, self.initial = argument, memory, initial
+        self._payload = slice(memory.lead, memory.lead + initial.nbytes)
+        self._lead = _guard(argument.name + "<", initial.dtype, memory.lead)
+        self._tail = _guard(argument.name + ">", initial.dtype, memory.tail)
+        self._intact = False
+        if argument.access == "inout" or (argument.access == "scratch" and argument.fill):
+            memory.restore_before_timing(initial)
+
+    def reset(self) -> None:
+        if not (self._intact and self.argument.access == "in"):
+            with self.memory.view(write=True) as view:
+                view[: self._payload.start], view[self._payload.stop :] = self._lead, self._tail
+                view[self._payload] = self.initial.view(np.uint8)
+        self._intact = False
+
+    def inspect(self) -> Iterator[Array]:
+        """Yield the values, once the guards, and the values of an input, are seen to be unchanged."""
+        name, self._intact = self.argument.name, False
+        with self.memory.view(write=False) as view:
+            lead, payload, tail = view[: self._payload.start], view[self._payload], view[self._payload.stop :]
+            if tail.tobytes() != self._tail.tobytes():
+                reach = np.flatnonzero(tail != self._tail)[-1] + 1
+                raise TrialError(Status.MEMORY_ERROR, f"{name}: written up to {reach:,} bytes past its end")
+            if lead.tobytes() != self._lead.tobytes():
+                reach = lead.size - np.flatnonzero(lead != self._lead)[0]
+                raise TrialError(Status.MEMORY_ERROR, f"{name}: written up to {reach:,} bytes before its start")
+            if self.argument.access == "in" and not _same(payload, self.initial.view(np.uint8)):
+                first = (payload != self.initial.view(np.uint8)).argmax() // self.initial.itemsize
+                hint = 'if that is meant, declare it with access = "inout"'
+                raise TrialError(
+                    Status.MEMORY_ERROR, f"{name}: the input was changed, first at element {first}; {hint}"
+                )
+            self._intact = True
+            yield payload.view(self.initial.dtype)
+
+    def distrust(self) -> None:
+        self._intact = False
+
+
+class Layout:
+    """All the arrays of one config in one placement."""
+
+    def __init__(self, slabs: list[Slab]) -> None:
+        self.slabs = slabs
+        self.memory = {slab.argument.name: slab.memory for slab in slabs}
+
+    def reset(self) -> None:
+        for slab in self.slabs:
+            slab.reset()
+
+    def outputs(self) -> Iterator[tuple[Slab, Array]]:
+        """Yield each output's values, which are valid until the next is asked for. Raises for a memory error."""
+        for slab in self.slabs:
+            slab.distrust()
+        for slab in sorted(self.slabs, key=lambda each: each.argument.is_output):
+            for values in slab.inspect():
+                if slab.argument.is_output:
+                    yield slab, values
+
+
+class Buffers:
+    """Arrays of a fixed size serve all configs. Scratch arrays are kept for as long as their size stays the same."""
+
+    def __init__(self, backend: Backend, case: Case) -> None:
+        self._backend, self._case = backend, case
+        self._slabs: dict[tuple[str, str], Slab] = {}
+        outputs = [name for name, argument in case.instance.arguments.items() if argument.is_output]
+        self.answers = {name: self._answer(name) for name in outputs if case.expected_file(name).exists()}
+
+    def _answer(self, name: str) -> Answer:
+        instance, check = self._case.instance, self._case.instance.workload.check
+        expected = np.asarray(np.load(self._case.expected_file(name), mmap_mode="r"))
+        scale = self._case.scales[name] if name in self._case.scales else typical_size(expected)
+        rtol, atol = (None if each is None else instance.number(each) for each in (check.rtol, check.atol))
+        return Answer(name, expected, scale, rtol, atol)
+
+    def layout(self, plan: Plan, placement: str) -> Layout:
+        instance, slabs = self._case.instance, []
+        for name, count in plan.elements.items():
+            argument, slab = instance.arguments[name], self._slabs.get((name, placement))
+            if argument.access == "local":
+                continue
+            if slab is None or slab.initial.size != count:
+                align = whole_number(argument.align, instance.scope) if argument.align else None
+                memory = self._backend.allocate(count * instance.dtypes[name].itemsize, align, placement)
+                slab = self._slabs[name, placement] = Slab(argument, memory, self._initial(argument, count))
+            slabs.append(slab)
+        return Layout(slabs)
+
+    def _initial(self, argument: Argument, count: int) -> Array:
+        instance, name = self._case.instance, argument.name
+        if argument.is_input:
+            return np.asarray(np.load(self._case.input_file(name), mmap_mode="r"))
+        if name in self.answers:
+            return self.answers[name].poison
+        if (fill := instance.constant_fill(argument)) is not None:
+            return np.full(count, fill)
+        return poison(instance.dtypes[name], count)
+
+    def verify(self, layout: Layout, explain: bool = False) -> list[str]:
+        """Raise if a launch left anything wrong. With `explain`, return a line on each output."""
+        faults, lines = [], []
+        for slab, values in layout.outputs():
+            answer, shape = self.answers[slab.argument.name], self._case.instance.shapes[slab.argument.name]
+            if fault := answer.fault(values, shape, poisoned=slab.argument.access == "out"):
+                faults.append(fault)
+            elif explain:
+                lines.append(answer.summary(values))
+        if faults:
+            raise TrialError(Status.WRONG_RESULT, "\n".join(faults))
+        return lines

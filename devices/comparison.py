@@ -1,0 +1,97 @@
+"""Decides whether an output is right."""
+
+from typing import Any
+
+import numpy as np
+
+from tunefleet.search.vectorised import Array
+
+DEFAULT_RTOL = {2: 5e-3, 4: 1e-4, 8: 1e-10}
+"""By the size of a float in bytes. Each leaves room for the rounding of a long sum in another order."""
+
+# A NaN with a payload that arithmetic does not make up, and a number for where the answer is NaN itself.
+_FLOAT_POISON = {2: (0x7EA5, 0x6A5A), 4: (0x7FE5A5A5, 0x6A5A5A5A), 8: (0x7FFDA5A5A5A5A5A5, 0x6A5A5A5A5A5A5A5A)}
+
+
+def reals(values: Array) -> Array:
+    """Return a view in which a complex number is two reals, and a boolean is a byte."""
+    if values.dtype.kind == "c":
+        return values.view(np.finfo(values.dtype).dtype)
+    return values.view(np.uint8) if values.dtype.kind == "b" else values
+
+
+def bits(values: Array) -> Array:
+    return reals(values).view(f"u{reals(values).itemsize}")
+
+
+def poison(dtype: np.dtype[Any], count: int, second: bool = False) -> Array:
+    """Return one of two fillings that differ in every element."""
+    values = np.empty(count, dtype)
+    size = bits(values).itemsize
+    integer = int.from_bytes((b"\x5a" if second else b"\xa5") * size)
+    bits(values)[:] = _FLOAT_POISON[size][second] if dtype.kind in "fc" else integer
+    return values
+
+
+class Answer:
+    """One output's expected values. An element passes if |got - expected| <= atol + rtol * |expected|.
+
+    `atol` defaults to `rtol` times `scale`, the typical size of the values. Integers compare exactly.
+    """
+
+    def __init__(self, name: str, expected: Array, scale: float, rtol: float | None, atol: float | None) -> None:
+        self.name = name
+        self._expected = expected
+        self._parts = reals(expected).size // expected.size
+        inexact = expected.dtype.kind in "fc"
+        self.rtol = (DEFAULT_RTOL[reals(expected).itemsize] if rtol is None else rtol) if inexact else 0.0
+        self.atol = (self.rtol * scale if atol is None else atol) if inexact else 0.0
+        self._low = self._high = reals(expected)
+        if self.rtol or self.atol:
+            self._low, self._high = self._bounds()
+        # Whatever the answer is, an element that keeps its poison must fail.
+        self.poison = poison(expected.dtype, expected.size)
+        passing = self._passes(reals(self.poison))
+        bits(self.poison)[passing] = bits(poison(expected.dtype, 1, second=True))[0]
+
+    def _bounds(self) -> tuple[Array, Array]:
+        """Two comparisons against these cost far less than a difference and a tolerance for each trial."""
+        expected = reals(self._expected)
+        working = np.promote_types(expected.dtype, np.float32)
+        with np.errstate(all="ignore"):
+            slack = np.repeat(np.abs(self._expected).astype(working) * self.rtol + self.atol, self._parts)
+            slack[~np.isfinite(expected) | np.isnan(slack)] = 0
+            return expected - slack, expected + slack
+
+    def _passes(self, got: Array) -> Array:
+        passes: Array = got == self._low if self._low is self._high else (got >= self._low) & (got <= self._high)
+        if got.dtype.kind == "f" and not passes.all():
+            passes |= np.isnan(got) & np.isnan(reals(self._expected))
+        return passes
+
+    def fault(self, got: Array, shape: tuple[int, ...], poisoned: bool) -> str | None:
+        """Return what is wrong with an output, if anything is."""
+        passes = self._passes(reals(got))
+        if passes.all():
+            return None
+        wrong = ~passes.reshape(-1, self._parts).all(axis=1)
+        first = int(wrong.argmax())
+        index = ", ".join(map(str, np.unravel_index(first, shape)))
+        text = (
+            f"{self.name}: {np.count_nonzero(wrong):,} of {wrong.size:,} elements differ; "
+            f"first at [{index}]: got {got[first]!s}, expected {self._expected[first]!s} ({self.tolerance})"
+        )
+        kept = (bits(got) == bits(self.poison)).reshape(-1, self._parts).any(axis=1) & wrong
+        if poisoned and kept.any():
+            text += f"; {np.count_nonzero(kept):,} were never written, or were read before they were written"
+        return text
+
+    @property
+    def tolerance(self) -> str:
+        return f"rtol {self.rtol:.3g}, atol {self.atol:.3g}" if self.rtol or self.atol else "compared exactly"
+
+    def summary(self, got: Array) -> str:
+        with np.errstate(all="ignore"):
+            errors = np.abs(reals(got).astype(np.float64) - reals(self._expected))
+        largest = float(errors[np.isfinite(errors)].max(initial=0))
+        return f"{self.name}: all {got.size:,} elements match; largest error {largest:.3g} ({self.tolerance})"

@@ -1,0 +1,56 @@
+"""What Linux says about this machine's processor."""
+
+import os
+import platform
+from functools import cache
+from pathlib import Path
+
+Core = tuple[int, ...]
+"""The logical CPUs of one physical core."""
+
+_USUAL_NAMES = {"pni": "sse3", "sse4_1": "sse41", "sse4_2": "sse42", "asimd": "neon"}
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return ""
+
+
+@cache
+def _described() -> dict[str, str]:
+    pairs = (line.partition(":") for line in _read("/proc/cpuinfo").split("\n\n")[0].splitlines())
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def cpu_name() -> str:
+    return _described().get("model name") or f"{platform.machine()} {_described().get('CPU part', 'CPU')}"
+
+
+def cpu_features() -> tuple[str, ...]:
+    """Return the instruction sets, under the kernel's names and the usual ones."""
+    flags = (_described().get("flags") or _described().get("Features", "")).split()
+    return tuple(sorted({*flags, *(_USUAL_NAMES[flag] for flag in flags if flag in _USUAL_NAMES)}))
+
+
+def cpu_mhz(cpu: int) -> float | None:
+    if khz := _read(f"/sys/devices/system/cpu/cpu{cpu}/cpufreq/scaling_cur_freq"):
+        return int(khz) / 1000
+    nominal = _described().get("cpu MHz")
+    return float(nominal) if nominal else None
+
+
+def physical_cores() -> dict[str, Core]:
+    """Return the cores that this process may run on, by a name that all processes agree on."""
+    cores: dict[str, Core] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        siblings = _read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or str(cpu)
+        name = "core-" + siblings.replace("-", ",").split(",")[0]
+        cores[name] = (*cores.get(name, ()), cpu)
+    return cores
+
+
+def host_id() -> str:
+    """Return a name for the running kernel, which containers and Ray nodes on one machine share."""
+    return _read("/proc/sys/kernel/random/boot_id") or platform.node()

@@ -1,0 +1,47 @@
+"""A device that can run kernels, and a node's inventory of them."""
+
+from dataclasses import dataclass, field, replace
+
+from tunefleet.workloads.model import DeviceFacts, Language, digest
+
+
+@dataclass(frozen=True)
+class Device:
+    """`uid` tells it from the node's other devices. `fault` says why it cannot be used, if so.
+
+    A `spare` device is a second driver for the same processor. It is only used when asked for by name.
+    """
+
+    language: Language
+    uid: str
+    driver: str
+    facts: DeviceFacts
+    fault: str = ""
+    spare: bool = False
+
+    @property
+    def on_cores(self) -> bool:
+        """Whether its kernels run on the host's cores."""
+        return self.facts.kind != "gpu"
+
+    def with_cores(self, cores: int) -> "Device":
+        """Return the device as a worker that has this many cores sees it."""
+        return replace(self, facts=replace(self.facts, compute_units=cores)) if self.on_cores else self
+
+    @property
+    def device_class(self) -> str:
+        """The same for interchangeable devices. The digest separates models that a hypervisor gives one name."""
+        units = (
+            f"{self.facts.compute_units} {'core' if self.on_cores else 'unit'}{'s' * (self.facts.compute_units > 1)}"
+        )
+        return f"{self.facts.name} | {self.driver} | {units} | {digest(self.facts)[:6]}"
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    name: str
+    host: str
+    cores: int
+    devices: tuple[Device, ...]
+    labels: dict[str, str] = field(default_factory=dict)

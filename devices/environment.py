@@ -1,0 +1,48 @@
+"""What the measuring side reads from the environment, and the environment that its children get."""
+
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+from tunefleet.search.errors import TuneError
+
+# These would change a build or its placement behind the fingerprint's back.
+_DROPPED = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS", "POCL_AFFINITY", "GOMP_CPU_AFFINITY", "OMP_PLACES")
+
+
+def cache_folder() -> Path:
+    """Return the folder of the build cache. It holds code, so nobody else may be able to write to it."""
+    if chosen := os.environ.get("TUNE_CACHE_DIR"):
+        folder = Path(chosen).absolute()
+    elif base := os.environ.get("XDG_CACHE_HOME"):
+        folder = Path(base, "tunefleet")
+    else:
+        folder = Path(tempfile.gettempdir(), f"tunefleet-cache-{os.getuid()}")
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except OSError as error:
+        raise TuneError(f"the build cache {folder} cannot be made: {error.strerror}. Set TUNE_CACHE_DIR.") from None
+    if status.st_uid != os.getuid() or status.st_mode & stat.S_IWOTH:
+        raise TuneError(f"the build cache {folder} can be written by other users. Set TUNE_CACHE_DIR to your own.")
+    return folder
+
+
+def lock_folder() -> Path:
+    """Return the folder of the host-wide locks. It ignores TMPDIR, since all users and jobs must agree on it."""
+    return Path(os.environ.get("TUNE_LOCK_DIR") or "/tmp/tunefleet-locks")
+
+
+def child_environment(cache: Path, scratch: Path, threads: int) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in _DROPPED}
+    caches = {"POCL_CACHE_DIR": str(cache / "pocl"), "CUDA_CACHE_PATH": str(cache / "cuda")}
+    fixed = {
+        "TMPDIR": str(scratch),
+        "PYOPENCL_NO_CACHE": "1",
+        "POCL_MAX_PTHREAD_COUNT": str(threads),
+        "OCLGRIND_NUM_THREADS": str(threads),
+        "OMP_NUM_THREADS": str(threads),
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    return caches | inherited | fixed

@@ -1,0 +1,174 @@
+"""The steps of a trial, inside the child process: build, check, time, check again."""
+
+import os
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from tunefleet.devices import requests
+from tunefleet.devices.backend import Backend, Deadline, Program, TrialError
+from tunefleet.devices.buffers import Buffers, Layout
+from tunefleet.devices.comparison import bits, poison
+from tunefleet.devices.cpu import cpu_mhz
+from tunefleet.devices.timing import Series, interleave, race
+from tunefleet.devices.watch import Step, Watch
+from tunefleet.search.axes import Config
+from tunefleet.search.errors import InputError
+from tunefleet.search.messages import Finalist
+from tunefleet.search.trials import Result, Status
+from tunefleet.workloads.instance import Plan
+
+_PRUNE_FACTOR = 20
+_PRUNE_AFTER_S = 1.0
+_RESTART_S = 2.0
+"""Cutting a launch off costs a new child, so it is done only where that saves more than this."""
+
+
+@dataclass
+class Checked:
+    """A config that has passed its checked launch."""
+
+    program: Program
+    layout: Layout
+    first_ms: float
+    comparison: list[str]
+
+
+class Evaluator:
+    def __init__(self, backend: Backend, case: requests.Case, watch: Watch) -> None:
+        self._backend, self._case, self._watch = backend, case, watch
+        self._limit = Deadline(Step.LAUNCH, case.limits.launch_s)
+        self._programs = ExitStack()
+        self._built: Program | None = None
+
+    @cached_property
+    def _buffers(self) -> Buffers:
+        return Buffers(self._backend, self._case)
+
+    def answer(self, request: requests.Request) -> Any:
+        self._watch.item, self._built = 0, None
+        with self._programs:
+            if isinstance(request, requests.Compare):
+                return self._compare(request)
+            try:
+                match request:
+                    case requests.TakeAnswer():
+                        self._take_answer(request.config)
+                    case requests.Verify():
+                        self._check(request.config, self._limit)
+                    case requests.Measure():
+                        return self._measure(request)
+            except TrialError as failure:
+                result = replace(failure.result, compile_ms=self._built.compile_ms if self._built else None)
+                if isinstance(request, requests.Measure) and request.explain and self._built:
+                    result.extra["log"] = self._built.log
+                return result
+            return Result(Status.OK)
+
+    def _build(self, config: Config, afresh: bool = False) -> tuple[Plan, Program]:
+        try:
+            plan = self._case.instance.plan(config)
+        except InputError as error:
+            raise TrialError(Status.LAUNCH_ERROR, str(error), bad_workload=True) from None
+        self._built = self._programs.enter_context(closing(self._backend.build(self._case, plan, afresh)))
+        return plan, self._built
+
+    def _launch(self, program: Program, layout: Layout, deadline: Deadline) -> float:
+        self._watch.begin(Step.OTHER)
+        layout.reset()
+        launch_ms = program.launch(layout.memory, deadline)
+        self._watch.begin(Step.OTHER)
+        return launch_ms
+
+    def _check(self, config: Config, deadline: Deadline, afresh: bool = False, explain: bool = False) -> Checked:
+        plan, program = self._build(config, afresh)
+        for placement in self._backend.placements:
+            self._watch.begin(Step.OTHER)
+            layout = self._buffers.layout(plan, placement)
+            first_ms = self._launch(program, layout, deadline)
+            comparison = self._buffers.verify(layout, explain)
+        return Checked(program, layout, first_ms, comparison)
+
+    def _recheck(self, checked: Checked) -> None:
+        """A kernel with a race or with state of its own can be right once and wrong later."""
+        self._watch.begin(Step.OTHER)
+        try:
+            self._buffers.verify(checked.layout)
+        except TrialError as failure:
+            raise TrialError(failure.result.status, f"{failure.result.message} (in a repeated launch)") from None
+
+    def _deadline(self, best_ms: float | None) -> Deadline:
+        cutoff_s = max(_PRUNE_AFTER_S, _PRUNE_FACTOR * (best_ms or 0) / 1e3)
+        return Deadline(Step.RACE, cutoff_s) if best_ms and cutoff_s + _RESTART_S < self._limit.limit_s else self._limit
+
+    def _measure(self, request: requests.Measure) -> Result:
+        deadline = self._deadline(request.best_ms)
+        checked = self._check(request.config, deadline, explain=request.explain)
+        sample = partial(checked.program.sample, checked.layout.memory, deadline)
+        warm_up, samples = race(sample, checked.first_ms, request.best_ms, request.thorough, request.warm_up_launches)
+        if warm_up:
+            self._recheck(checked)
+        extra: dict[str, Any] = {"warm_up_ms": warm_up}
+        if request.explain:
+            extra |= {"log": checked.program.log, "comparison": checked.comparison}
+        return self._timed(checked, samples, extra)
+
+    def _timed(self, checked: Checked, samples: list[float], extra: dict[str, Any]) -> Result:
+        if not samples:
+            raise TrialError(Status.LAUNCH_ERROR, "the device's timer gave only zero, negative or non-finite times")
+        mhz = cpu_mhz(min(os.sched_getaffinity(0))) if self._case.instance.facts.kind == "cpu" else None
+        return Result(Status.OK, "", tuple(samples), checked.program.compile_ms, cpu_mhz=mhz, extra=extra)
+
+    def _compare(self, request: requests.Compare) -> list[Finalist] | tuple[int, Result]:
+        """Return the finalists, or the position and the result of the first config that fails."""
+
+        def sample(item: int, checked: Checked) -> float:
+            self._watch.item = item
+            return checked.program.sample(checked.layout.memory, self._limit)
+
+        try:
+            entrants, finalists = [], []
+            for self._watch.item, config in enumerate(request.configs):
+                entrants.append(self._check(config, self._limit, afresh=True))
+                for _ in range(request.warm_up_launches - 1):
+                    sample(self._watch.item, entrants[-1])
+            series = [Series(partial(sample, item, checked)) for item, checked in enumerate(entrants)]
+            interleave(series, None if request.baseline is None else series[request.baseline])
+            for self._watch.item, (checked, each) in enumerate(zip(entrants, series, strict=True)):
+                self._launch(checked.program, checked.layout, self._limit)
+                self._recheck(checked)
+                finalists.append(
+                    Finalist(self._timed(checked, each.samples_ms, {"picking": each.picking}), each.picking)
+                )
+        except TrialError as failure:
+            return self._watch.item, failure.result
+        return finalists
+
+    def _take_answer(self, config: Config) -> None:
+        """Launch twice over different poison. An element that keeps its poison both times was never written."""
+        plan, program = self._build(config)
+        layout = self._buffers.layout(plan, self._backend.placements[-1])
+        answers, unwritten = {}, dict[str, Any]()
+        for second in (False, True):
+            for slab in layout.slabs:
+                if slab.argument.access == "out":
+                    slab.initial = poison(slab.initial.dtype, slab.initial.size, second)
+            self._launch(program, layout, self._limit)
+            for slab, values in layout.outputs():
+                name = slab.argument.name
+                answers.setdefault(name, values.copy())
+                if slab.argument.access == "out":
+                    unwritten[name] = unwritten.get(name, True) & (bits(values) == bits(slab.initial))
+        for name, mask in unwritten.items():
+            if mask.any():
+                parts = mask.size // answers[name].size
+                count = f"{np.count_nonzero(mask) // parts:,} of {answers[name].size:,} elements"
+                raise TrialError(
+                    Status.WRONG_RESULT, f"{name}: {count} were never written; first at [{mask.argmax() // parts}]"
+                )
+        for name, values in answers.items():
+            np.save(self._case.expected_file(name), values)
+        del self._buffers

@@ -1,0 +1,235 @@
+"""The OpenCL back end. Only the child process imports this."""
+
+import contextlib
+import os
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from tunefleet.devices.backend import Deadline, Memory, TrialError
+from tunefleet.devices.device import Device
+from tunefleet.devices.locks import file_lock
+from tunefleet.devices.opencl_devices import list_devices
+from tunefleet.devices.requests import Case
+from tunefleet.devices.signatures import Formal, Kind, check_signature, mismatch
+from tunefleet.devices.sources import Sources
+from tunefleet.devices.watch import Step, Watch
+from tunefleet.search.errors import suggest
+from tunefleet.search.trials import Status
+from tunefleet.search.vectorised import Array
+from tunefleet.workloads.instance import Plan, SizedLaunch
+from tunefleet.workloads.model import digest
+
+_GUARD_BYTES = 4096
+_PROOF = "__kernel void prove(__global int *x) { x[get_global_id(0)] = 3 * get_global_id(0); }"
+
+
+@contextlib.contextmanager
+def _refusals(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise TrialError(Status.LAUNCH_ERROR, f"{doing}: {error}") from None
+
+
+class OpenCLMemory:
+    """The kernel gets a sub-buffer, so the guards lie right against its first and last byte."""
+
+    def __init__(self, queue: Any, size: int) -> None:
+        self.lead = self.tail = max(_GUARD_BYTES, queue.device.mem_base_addr_align // 8)
+        self._queue = queue
+        self._initial: Array | None = None
+        with _refusals(f"a buffer of {size:,} bytes cannot be allocated"):
+            self._whole = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, self.lead + size + self.tail)
+            self.buffer = self._whole.get_sub_region(self.lead, size)
+
+    @contextlib.contextmanager
+    def view(self, write: bool) -> Iterator[Array]:
+        flags = cl.map_flags.READ | (cl.map_flags.WRITE if write else 0)
+        with _refusals("a buffer cannot be reached"):
+            array, _ = cl.enqueue_map_buffer(self._queue, self._whole, flags, 0, (self._whole.size,), np.uint8)
+            try:
+                yield array
+            finally:
+                array.base.release(self._queue)
+
+    def restore_before_timing(self, values: Array) -> None:
+        self._initial = values
+
+    def restore(self) -> None:
+        if self._initial is not None:
+            cl.enqueue_copy(self._queue, self.buffer, self._initial)
+
+
+class OpenCLBackend:
+    placements = ("guarded",)
+
+    def __init__(self, device: Device, cache: Path, watch: Watch) -> None:
+        handles = [handle for listed, handle in list_devices() if listed.uid == device.uid]
+        if not handles:
+            raise TrialError(Status.LAUNCH_ERROR, f"the device {device.facts.name} is gone")
+        with _refusals("the device cannot be opened"):
+            self.queue = cl.CommandQueue(cl.Context(handles), properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self.watch = watch
+        self.generates_at_launch = device.driver.startswith("PoCL")
+        self._cache = cache
+        self._sources: tuple[Case, Sources] | None = None
+        # Include folders are given relative to the cache, whose own path may have spaces.
+        os.chdir(cache)
+        warnings.simplefilter("ignore")
+
+    def prove(self) -> None:
+        program, log = self._compile(_PROOF, [])
+        if program is None:
+            raise TrialError(Status.COMPILE_ERROR, log)
+        values = np.zeros(4, np.int32)
+        with _refusals("a test kernel cannot be launched"):
+            buffer = cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, values.nbytes)
+            cl.Kernel(program, "prove")(self.queue, (4,), (1,), buffer)
+            cl.enqueue_copy(self.queue, values, buffer)
+        if values.tolist() != [0, 3, 6, 9]:
+            raise TrialError(Status.WRONG_RESULT, f"a test kernel gave {values.tolist()}, not [0, 3, 6, 9]")
+
+    def allocate(self, size: int, align: int | None, placement: str) -> OpenCLMemory:
+        return OpenCLMemory(self.queue, size)
+
+    def build(self, case: Case, plan: Plan, afresh: bool) -> "OpenCLProgram":
+        if self._sources is None or self._sources[0] is not case:
+            self._sources = case, Sources(case.instance.workload, self._cache)
+        sources = self._sources[1]
+        includes = [f"-I{folder.relative_to(self._cache)}" for folder in sources.include_folders]
+        started = time.perf_counter()
+        program, log = self._compile(sources.text(plan.defines), [*includes, *plan.flags], case.limits.build_s)
+        if program is None:
+            raise sources.compile_error(log)
+        return OpenCLProgram(self, case, plan, program, sources.readable(log), (time.perf_counter() - started) * 1e3)
+
+    def _compile(self, text: str, options: list[str], limit_s: float = 120) -> tuple[Any, str]:
+        """Return the program, or None, and the log."""
+        device = self.queue.device
+        # PyOpenCL's own Program wraps this one in a cache and loses the log of a failed build.
+        program = cl._cl._Program(self.queue.context, text)
+        self.watch.begin(Step.OTHER)
+        # Two processes that build one program in PoCL's cache can fail each other's build.
+        with file_lock(self._cache / "locks" / digest([text, options])[:3]):
+            self.watch.begin(Step.BUILD, limit_s)
+            try:
+                program._build(options=" ".join(["-cl-kernel-arg-info", *options]).encode(), devices=[device])
+            except cl.Error as error:
+                log = program.get_build_info(device, cl.program_build_info.LOG)
+                kept = [line for line in log.splitlines() if "failed to build the program" not in line]
+                return None, "\n".join(kept).strip() or str(error)
+        return program, program.get_build_info(device, cl.program_build_info.LOG)
+
+
+class OpenCLProgram:
+    def __init__(self, backend: OpenCLBackend, case: Case, plan: Plan, program: Any, log: str, ms: float) -> None:
+        self.log, self.compile_ms = log, ms
+        self._backend, self._case, self._plan = backend, case, plan
+        self._kernels = [self._kernel(program, launch) for launch in plan.launches]
+        self._bound: Mapping[str, Memory] | None = None
+
+    def _kernel(self, program: Any, launch: SizedLaunch) -> Any:
+        instance = self._case.instance
+        try:
+            kernel = cl.Kernel(program, launch.function)
+        except cl.Error:
+            defined = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
+            hint = suggest(launch.function, filter(None, defined))
+            raise mismatch(instance, f"function: the source has no kernel {launch.function!r}. {hint}") from None
+        check_signature(instance, launch, [_formal(kernel, position) for position in range(kernel.num_args)])
+        return kernel
+
+    def _bind(self, memory: Mapping[str, Memory]) -> None:
+        instance, plan, device = self._case.instance, self._plan, self._backend.queue.device
+        for kernel, launch in zip(self._kernels, plan.launches, strict=True):
+            local_bytes = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device)
+            for position, name in enumerate(launch.arguments):
+                value = plan.scalars.get(name)
+                if isinstance(each := memory.get(name), OpenCLMemory):
+                    value = each.buffer
+                elif value is None:
+                    value = cl.LocalMemory(plan.elements[name] * instance.dtypes[name].itemsize)
+                    local_bytes += value.size
+                try:
+                    kernel.set_arg(position, value)
+                except cl.Error as error:
+                    raise mismatch(instance, f"arguments.{name}: {launch.function} refuses it: {error}") from None
+            if local_bytes > device.local_mem_size:  # PoCL would abort.
+                needs = f"{local_bytes:,} bytes of local memory, and the device has {device.local_mem_size:,}"
+                raise TrialError(Status.LAUNCH_ERROR, f"{launch.function} needs {needs}")
+        self._bound = memory
+
+    def _enqueue(self, kernel: Any, launch: SizedLaunch) -> Any:
+        try:
+            return cl.enqueue_nd_range_kernel(
+                self._backend.queue, kernel, launch.global_size, launch.local_size or None
+            )
+        except cl.Error as error:
+            sizes = f"global {list(launch.global_size)}, local {list(launch.local_size)}"
+            raise TrialError(Status.LAUNCH_ERROR, f"{error} ({launch.function}: {sizes})") from None
+
+    def launch(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
+        self._bind(memory)
+        total_ms = 0.0
+        for kernel, launch in zip(self._kernels, self._plan.launches, strict=True):
+            self._backend.watch.begin(Step.BUILD, self._case.limits.build_s)
+            started = time.perf_counter()
+            event = self._enqueue(kernel, launch)
+            with _refusals(f"{launch.function} failed"), self._clock_from_start(event, deadline):
+                event.wait()
+                launch_ms = (event.profile.end - event.profile.start) / 1e6
+            if self._backend.generates_at_launch:
+                self.compile_ms += max(0.0, (time.perf_counter() - started) * 1e3 - launch_ms)
+            total_ms += launch_ms
+        return total_ms
+
+    @contextlib.contextmanager
+    def _clock_from_start(self, event: Any, deadline: Deadline) -> Iterator[None]:
+        """PoCL generates code at the first launch. That is building, and the launch's clock starts after it."""
+        watch, done = self._backend.watch, threading.Event()
+
+        def start_clock() -> None:
+            while self._backend.generates_at_launch and event.command_execution_status > 1:  # 1 is CL_RUNNING.
+                if done.wait(0.05):
+                    return
+            watch.begin(deadline.step, deadline.limit_s)
+
+        thread = threading.Thread(target=start_clock)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def sample(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
+        if memory is not self._bound:
+            self._bind(memory)
+        with _refusals("a timed launch failed"):
+            self._backend.watch.begin(Step.OTHER)
+            for each in memory.values():
+                assert isinstance(each, OpenCLMemory)
+                each.restore()
+            self._backend.watch.begin(deadline.step, deadline.limit_s)
+            events = list(map(self._enqueue, self._kernels, self._plan.launches))
+            cl.wait_for_events(events)
+            return float(events[-1].profile.end - events[0].profile.start) / 1e6
+
+    def close(self) -> None:
+        self._kernels, self._bound = [], None
+
+
+def _formal(kernel: Any, position: int) -> Formal:
+    info, spaces = cl.kernel_arg_info, cl.kernel_arg_address_qualifier
+    space = kernel.get_arg_info(position, info.ADDRESS_QUALIFIER)
+    kind: Kind = "scalar" if space == spaces.PRIVATE else "local array" if space == spaces.LOCAL else "array"
+    const = kernel.get_arg_info(position, info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST
+    type_name = kernel.get_arg_info(position, info.TYPE_NAME).replace("*", "").strip()
+    return Formal(kernel.get_arg_info(position, info.NAME), kind, type_name, bool(const) and kind == "array")

@@ -1,0 +1,61 @@
+"""Finds a machine's devices and proves that they work, without loading a driver into this process."""
+
+import platform
+import threading
+from dataclasses import replace
+
+from tunefleet.devices import requests
+from tunefleet.devices.cpu import host_id, physical_cores
+from tunefleet.devices.device import Device, Node
+from tunefleet.devices.environment import cache_folder
+from tunefleet.devices.lifeline import Scratch
+from tunefleet.devices.process import Child, ChildLostError
+from tunefleet.search.errors import TuneError
+
+INSTALL_POCL = (
+    "Install an OpenCL driver. For the CPU that is PoCL: `sudo apt-get install pocl-opencl-icd` on Debian and Ubuntu, "
+    "`sudo dnf install pocl` on Fedora, `sudo pacman -S pocl` on Arch."
+)
+_PYPI_POCL = "PoCL 3.0-rc2"
+
+
+def probe(prove_spares: bool = False) -> Node:
+    """Return this machine's inventory. Of several drivers for the CPU, the first that works is the one to use."""
+    prober = _Prober()
+    try:
+        devices: list[Device] = []
+        for device in sorted(prober.devices(), key=lambda each: each.driver.startswith(_PYPI_POCL)):
+            spare = device.facts.kind == "cpu" and any(each.facts.kind == "cpu" and not each.fault for each in devices)
+            devices.append(
+                replace(device, spare=spare, fault=prober.fault(device) if prove_spares or not spare else "")
+            )
+    finally:
+        prober.close()
+    return Node("local", platform.node(), host_id(), len(physical_cores()), tuple(devices))
+
+
+class _Prober:
+    def __init__(self) -> None:
+        self._cache = cache_folder()
+        self._scratch = Scratch("tunefleet-probe-")
+        self._child = self._start()
+
+    def _start(self) -> Child:
+        return Child(self._cache, self._scratch.path, 1, threading.Event())
+
+    def devices(self) -> list[Device]:
+        try:
+            return list(self._child.ask(requests.ListDevices()))
+        except ChildLostError as lost:
+            raise TuneError(f"the process that lists OpenCL devices {lost}: {self._child.output}") from None
+
+    def fault(self, device: Device) -> str:
+        try:
+            return str(self._child.ask(requests.Attach(device, prove=True)))
+        except ChildLostError as lost:
+            output, self._child = self._child.output, self._start()
+            return f"the process that tried a test kernel {lost}: {output}".strip()
+
+    def close(self) -> None:
+        self._child.kill()
+        self._scratch.remove()

@@ -1,0 +1,144 @@
+"""The parent's handle on a child process: it can be killed at any time, and it dies with the parent."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from tunefleet.devices.environment import child_environment
+from tunefleet.devices.lifeline import Lifeline
+from tunefleet.devices.requests import Request
+from tunefleet.devices.watch import Activity, Step, Watch
+from tunefleet.search.errors import TuneError
+
+_POLL_S = 0.1
+_PAUSE_S = 2.0
+_OTHER_WORK_S = 600.0
+_OUTPUT_KEPT = 4000
+
+
+class ChildLostError(Exception):
+    """The child died, or was killed for being `overdue`. `outside` means that something else stopped or killed it."""
+
+    def __init__(self, how: str, activity: Activity, overdue: bool, outside: bool) -> None:
+        super().__init__(how)
+        self.activity, self.overdue, self.outside = activity, overdue, outside
+
+
+class CancelledError(Exception):
+    """The owner of the child is being closed."""
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    try:
+        return f"died of {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+    except ValueError:
+        return f"died of signal {-code}"
+
+
+class Child:
+    """It inherits the CPU affinity of the thread that starts it. `output` is the end of what it printed."""
+
+    def __init__(self, cache: Path, scratch: Path, threads: int, cancelled: threading.Event) -> None:
+        self.output = ""
+        self._cancelled = cancelled
+        self._watch = Watch()
+        ours, theirs = socket.socketpair()
+        with theirs:
+            shared = (theirs.fileno(), self._watch.descriptor)
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "tunefleet.devices.child", *map(str, shared), str(cache)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=shared,
+                cwd=scratch,
+                env=child_environment(cache, scratch, threads),
+                process_group=0,
+            )
+        self._lifeline = Lifeline.for_group(self._process.pid)
+        self._connection = Connection(ours.detach())
+        assert self._process.stdout
+        self._printed = self._process.stdout
+        os.set_blocking(self._printed.fileno(), False)
+
+    def ask(self, request: Request) -> Any:
+        """Return the child's answer. After a ChildLostError, the child is gone."""
+        self.output = ""
+        self._watch.begin(Step.OTHER)
+        try:
+            self._connection.send(request)
+            self._wait()
+            answer = self._connection.recv()
+        except (ChildLostError, CancelledError):
+            raise
+        except Exception:  # A kernel can close the channel, or write anything to it.
+            raise self._lose(overdue=False) from None
+        if isinstance(answer, TuneError):
+            raise answer
+        return answer
+
+    def _wait(self) -> None:
+        poller = select.poll()
+        for channel in (self._connection.fileno(), self._printed.fileno()):
+            poller.register(channel, select.POLLIN)
+        looked = awake_since = time.monotonic()
+        while True:
+            ready = dict(poller.poll(_POLL_S * 1000))
+            if self._printed.fileno() in ready and not self._read_output():
+                poller.unregister(self._printed.fileno())
+            if self._connection.fileno() in ready:
+                return
+            if self._cancelled.is_set():
+                raise CancelledError
+            now, activity = time.monotonic(), self._watch.read()
+            if now - looked > _PAUSE_S:
+                awake_since = now  # The whole machine stood still, which is not the config's fault.
+            looked = now
+            limit_s = _OTHER_WORK_S if activity.step is Step.OTHER else activity.limit_s
+            if now - max(activity.began, awake_since) > limit_s:
+                raise self._lose(overdue=True)
+
+    def _read_output(self) -> bool:
+        try:
+            data = os.read(self._printed.fileno(), 1 << 16)
+        except BlockingIOError:
+            return False
+        self.output = (self.output + data[-_OUTPUT_KEPT:].decode(errors="replace"))[-_OUTPUT_KEPT:]
+        return bool(data)
+
+    def _lose(self, overdue: bool) -> ChildLostError:
+        activity = self._watch.read()
+        if not overdue:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+        code = self._process.poll()
+        stopped = code is None and os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOHANG) is not None
+        self._read_output()
+        self.kill()
+        how = "stopped answering" if code is None else describe_exit(code)
+        return ChildLostError(how, activity, overdue, stopped or code in (-signal.SIGKILL, -signal.SIGTERM))
+
+    def kill(self) -> None:
+        """End the child and all that it started, compilers included."""
+        if self._connection.closed:
+            return
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+        self._lifeline.cancel()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # A hung driver can keep a process from dying.
+            self._process.wait(2)
+        self._connection.close()
+        self._printed.close()
+        self._watch.close()

@@ -1,0 +1,69 @@
+"""Compares a workload's arguments with what a kernel's signature takes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from tunefleet.devices.backend import TrialError
+from tunefleet.search.trials import Status
+from tunefleet.workloads.dtypes import C_TYPES
+from tunefleet.workloads.instance import Instance, SizedLaunch
+
+Kind = Literal["scalar", "array", "local array"]
+
+
+@dataclass(frozen=True)
+class Formal:
+    """One parameter of a kernel. `type` is a C type without pointer and qualifiers, or '' if it is not known."""
+
+    name: str
+    kind: Kind
+    type: str
+    read_only: bool = False
+
+
+def mismatch(instance: Instance, text: str) -> TrialError:
+    return TrialError(Status.LAUNCH_ERROR, f"{instance.workload.origin}: {text}", bad_workload=True)
+
+
+def check_signature(instance: Instance, launch: SizedLaunch, formals: Sequence[Formal]) -> None:
+    function, names = launch.function, [formal.name for formal in formals]
+    if len(formals) != len(launch.arguments):
+        raise mismatch(
+            instance,
+            f"arguments: {function}({', '.join(names)}) takes {len(formals)} arguments, "
+            f"but the workload gives {len(launch.arguments)}: {', '.join(launch.arguments)}",
+        )
+    for position, (name, formal) in enumerate(zip(launch.arguments, formals, strict=True), 1):
+        argument, dtype = instance.arguments[name], instance.dtypes[name]
+        kind = "scalar" if argument.value else "local array" if argument.access == "local" else "array"
+        if kind != formal.kind or not (argument.access in ("scratch", "local") or _fits(dtype, formal)):
+            order = f" The kernel's order is {', '.join(names)}." if name != formal.name and name in names else ""
+            raise mismatch(
+                instance,
+                f"arguments.{name}: this is declared as {dtype} {kind}, but argument {position} of {function} "
+                f"({formal.name}) is {formal.type} {formal.kind}.{order}",
+            )
+        if formal.read_only and argument.is_output and len(instance.workload.launches) == 1:
+            raise mismatch(
+                instance, f"arguments.{name}: this is an output, but {function} takes {formal.name} as const"
+            )
+
+
+def _fits(dtype: np.dtype[Any], formal: Formal) -> bool:
+    vector = re.fullmatch(r"([a-z]+)(2|3|4|8|16)", formal.type)
+    element, lanes = (vector[1], int(vector[2])) if vector else (formal.type, 1)
+    if element not in C_TYPES:
+        return True
+    taken = np.dtype(C_TYPES[element])
+    if formal.kind == "scalar" and taken.itemsize * lanes != dtype.itemsize:
+        return False
+    if dtype.kind == "c":
+        return bool(taken == np.finfo(dtype).dtype)
+    # Bytes are how C reaches raw memory, and 16-bit integers how it holds float16.
+    if (taken.itemsize == 1 and formal.kind != "scalar") or (dtype == np.float16 and taken.itemsize == 2):
+        return True
+    return taken.itemsize == dtype.itemsize and (taken.kind == "f") == (dtype.kind == "f")

@@ -1,0 +1,55 @@
+"""The text that the compiler gets, and its log in the user's terms."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from tunefleet.devices.backend import TrialError
+from tunefleet.devices.locks import file_lock
+from tunefleet.search.errors import TuneError
+from tunefleet.search.trials import Status
+from tunefleet.workloads.model import Workload, digest
+
+
+class Sources:
+    """A workload's kernel files, unpacked in the cache under a name that follows from their content."""
+
+    def __init__(self, workload: Workload, cache: Path) -> None:
+        kernel, bundle = workload.kernel, workload.bundle
+        contents = {name: hashlib.sha256(bundle.files[name]).hexdigest() for name in kernel.files}
+        folder = cache / "sources" / digest([contents, kernel.sources, kernel.include_dirs, bundle.depth])
+        root = bundle.root_in(folder / "files")
+        # OpenCL splits its options at spaces, so the include folders are reached through links with plain names.
+        self._links = {folder / f"include{number}": name for number, name in enumerate(kernel.include_dirs)}
+        with file_lock(folder / "lock"):
+            if not all(path.exists() for path in [*self._links, *(root / name for name in kernel.files)]):
+                bundle.unpack(folder / "files", kernel.files)
+                for link, name in self._links.items():
+                    (root / name).mkdir(parents=True, exist_ok=True)
+                    link.unlink(missing_ok=True)
+                    link.symlink_to(root / name)
+        self._cache = cache
+        self.include_folders = list(self._links)
+        self._body = "".join(f'#line 1 "{_escaped(name)}"\n{bundle.text(name)}\n\n' for name in kernel.sources)
+
+    def text(self, defines: Mapping[str, str]) -> str:
+        return '#line 1 "<parameters>"\n' + "".join(f"#define {n} {v}\n" for n, v in defines.items()) + self._body
+
+    def readable(self, log: str) -> str:
+        """Return a compiler's log with the user's own paths."""
+        for link, name in self._links.items():
+            for spelling in (link, link.relative_to(self._cache)):
+                log = log.replace(f"{spelling}/", "" if name == "." else f"{name}/")
+        return re.sub(r" <Spelling=[^ ]*>", "", log).strip()
+
+    def compile_error(self, log: str) -> Exception:
+        if "No space left on device" in log:
+            return TuneError(f"the disk of the build cache {self._cache} is full")
+        log = self.readable(log)
+        errors = [line for line in log.splitlines() if re.search(r"\berror\b", line)] or log.splitlines() or [""]
+        return TrialError(Status.COMPILE_ERROR, log or "the build failed and left no log", first_error=errors[0])
+
+
+def _escaped(name: str) -> str:
+    return name.replace("\\", "\\\\").replace('"', '\\"')

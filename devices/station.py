@@ -1,0 +1,104 @@
+"""What a worker keeps for one study: its data on disk, and what it has learnt about timing it."""
+
+import tempfile
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tunefleet.devices import requests
+from tunefleet.devices.bench import Bench
+from tunefleet.devices.requests import Case, TimeLimits
+from tunefleet.search.axes import Config, format_config
+from tunefleet.search.messages import Final, Finalist, Lease, Task
+from tunefleet.search.trials import Result
+from tunefleet.workloads.dataset import Dataset
+from tunefleet.workloads.instance import Instance
+
+_WELL_SAMPLED = 2
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """All that a worker needs for a study. With `explain`, results carry the compiler's log and the comparison."""
+
+    study: str
+    instance: Instance
+    dataset: Dataset
+    default: Config
+    limits: TimeLimits
+    explain: bool = False
+
+
+@dataclass(frozen=True)
+class FinalData:
+    """The new inputs on which a study's final is checked and timed."""
+
+    study: str
+    dataset: Dataset
+
+
+class UnanswerableError(Exception):
+    """There is no reference, and the default config, whose output would stand in for one, fails."""
+
+    def __init__(self, default: Config, result: Result) -> None:
+        super().__init__(
+            f"there is no reference, and the default config ({format_config(default)}), whose output would be the "
+            f"answer, ends in {result.status}. Mend it, name another in [space] default, or add a [check] reference"
+        )
+        self.result = result
+
+
+class Station:
+    def __init__(self, bench: Bench, assignment: Assignment, scratch: Path) -> None:
+        self.default = assignment.default
+        self.folder = Path(tempfile.mkdtemp(dir=scratch))
+        self._bench, self._limits, self._explain = bench, assignment.limits, assignment.explain
+        self._case = self._final_case = self._keep(assignment.instance, assignment.dataset)
+        self._answers: dict[Path, Result] = {}
+        self._fastest: tuple[float, Config] | None = None
+        self._first_good: list[Config] = []
+        self._warm_ups = deque[int](maxlen=3)
+
+    def _keep(self, instance: Instance, dataset: Dataset) -> Case:
+        case = Case(instance, Path(tempfile.mkdtemp(dir=self.folder)), self._limits, dataset.scales)
+        for name, values in dataset.inputs.items():
+            np.save(case.input_file(name), values)
+        for name, values in dataset.expected.items():
+            np.save(case.expected_file(name), values)
+        return case
+
+    def take_final_data(self, data: FinalData) -> None:
+        self._final_case = self._keep(self._case.instance, data.dataset)
+
+    def _require_answer(self, case: Case) -> None:
+        if case.instance.workload.check.reference is None:
+            if case.folder not in self._answers:
+                self._answers[case.folder] = self._bench.run(case, requests.TakeAnswer(self.default))
+            if not self._answers[case.folder].ok:
+                raise UnanswerableError(self.default, self._answers[case.folder])
+
+    def evaluate(self, lease: Lease, task: Task) -> Result:
+        self._require_answer(self._case)
+        own = [self._fastest] if self._fastest else []
+        best_ms = min([time_ms for time_ms, _ in own] + [lease.best_ms] * bool(lease.best_ms), default=None)  # type: ignore[type-var]
+        # The first config here is timed at length, which shows how many launches this kernel takes to warm up.
+        thorough = task.thorough or not self._warm_ups
+        request = requests.Measure(
+            task.config, None if task.thorough else best_ms, thorough, max(self._warm_ups, default=0), self._explain
+        )
+        good = [config for _, config in own] + ([lease.leader] if lease.leader else []) + self._first_good
+        result = self._bench.run(self._case, request, [config for config in good if config != task.config])
+        if result.time_ms is not None:
+            self._first_good = self._first_good or [task.config]
+            if not self._fastest or result.time_ms < self._fastest[0]:
+                self._fastest = result.time_ms, task.config
+            if thorough or len(result.samples_ms) > _WELL_SAMPLED:
+                self._warm_ups.append(sum(each > 3 * result.time_ms for each in result.extra["warm_up_ms"]))
+        return result
+
+    def final(self, final: Final) -> list[Finalist]:
+        self._require_answer(self._final_case)
+        request = requests.Compare(final.configs, final.baseline, max(self._warm_ups, default=0))
+        return self._bench.compare(self._final_case, request)

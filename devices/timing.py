@@ -1,0 +1,103 @@
+"""How many samples to take: a race during the search, and interleaved rounds in the final."""
+
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from tunefleet.search.trials import rankable
+from tunefleet.search.verdict import quiet_time
+
+_LOSER = 1.3
+_HOPELESS = 15.0
+"""No warm-up explains being this many times slower than the best."""
+_WARM_UP = 3.0
+_CHEAP_MS = 20.0
+_SETTLED = 0.03
+_MOST_WARM_UP_LAUNCHES = 10
+
+_PICKING_S, _MEASURING_S = 0.5, 1.0
+_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 100
+
+
+def split_warm_up(times_ms: Sequence[float]) -> tuple[list[float], list[float]]:
+    """Return the leading launches that are far slower than the last ones, and the rest."""
+    steady = min(times_ms[-2:])
+    count = next(number for number, each in enumerate(times_ms) if each <= _WARM_UP * steady)
+    return list(times_ms[:count]), list(times_ms[count:])
+
+
+def race(
+    sample: Callable[[], float], first_ms: float, best_ms: float | None, thorough: bool, warm_up_launches: int
+) -> tuple[list[float], list[float]]:
+    """Sample until the config is a clear loser or its time is clear. Return the warm-up times and the samples.
+
+    `first_ms` is the time of the checked launch, which is a sample only if no other is worth taking.
+    `warm_up_launches` is how many slow launches this study's kernels have been seen to start with.
+    """
+    times = [first_ms] if rankable(first_ms) else []
+    for _ in range(40):
+        if times and _enough(times, None if thorough else best_ms, thorough, warm_up_launches):
+            break
+        if rankable(latest := sample()):
+            times.append(latest)
+    if len(times) < 2:
+        return [], times
+    warm_up, samples = split_warm_up(times)
+    return (warm_up, samples) if warm_up else (samples[:1], samples[1:])
+
+
+def _enough(times: list[float], best_ms: float | None, thorough: bool, warm_up_launches: int) -> bool:
+    count, spent, fastest = len(times), sum(times), min(times)
+    if best_ms and fastest > _HOPELESS * best_ms and (spent > _CHEAP_MS or count > 2):
+        return True
+    warm = count - min(warm_up_launches, _MOST_WARM_UP_LAUNCHES)
+    if best_ms and fastest > _LOSER * best_ms:
+        return warm >= (1 if fastest > 3 * best_ms else 2) and (spent > _CHEAP_MS or warm >= 6)
+    if thorough:
+        return count >= 16 or (count >= 3 and spent > 600)
+    recent = sorted(times[-5:])
+    settled = warm >= 6 and recent[3] - recent[0] < _SETTLED * recent[0]
+    return settled or warm >= 20 or (warm >= 3 and spent > 100)
+
+
+@dataclass
+class Series:
+    """A finalist's samples. The first `picking` choose the winner, and the rest measure it."""
+
+    sample: Callable[[], float]
+    samples_ms: list[float] = field(default_factory=list)
+    picking: int = 0
+
+    def extend(self) -> None:
+        if rankable(latest := self.sample()):
+            self.samples_ms.append(latest)
+
+
+def interleave(series: Sequence[Series], baseline: Series | None) -> None:
+    """Time all in rounds, each in a new order, so that drift and disturbances fall on all alike."""
+    order = random.Random()
+    _rounds(list(series), order, _PICKING_S)
+    timed = [each for each in series if each.samples_ms]
+    for each in timed:
+        each.picking = len(each.samples_ms)
+    best = min((quiet_time(each.samples_ms) for each in timed), default=0)
+    _rounds([each for each in timed if each is baseline or min(each.samples_ms) <= _LOSER * best], order, _MEASURING_S)
+
+
+def _rounds(series: list[Series], order: random.Random, seconds: float) -> None:
+    """A finalist that is far behind leaves after a few rounds, since it would take most of the time."""
+    deadline = time.monotonic() + seconds
+    for number in range(1, _MOST_ROUNDS + 1):
+        order.shuffle(series)
+        for each in series:
+            each.extend()
+        series = [each for each in series if each.samples_ms]
+        if number >= 3 and series:
+            best = min(statistics.median(each.samples_ms) for each in series)
+            behind = [each for each in series if min(each.samples_ms) > max(3 * best, _CHEAP_MS)]
+            series = [each for each in series if all(each is not other for other in behind)]
+            deadline += sum(sum(each.samples_ms[-number:]) for each in behind) / 1e3
+        if not series or (number >= _FEWEST_ROUNDS and time.monotonic() > deadline):
+            return

@@ -1,0 +1,53 @@
+"""A few shared bytes in which the child says what it is doing and by when it should be done.
+
+Shared memory, unlike a message, does not wake the parent on the core that is being measured.
+"""
+
+import math
+import mmap
+import os
+import struct
+import time
+from dataclasses import dataclass
+from enum import IntEnum
+
+_LAYOUT = struct.Struct("ddii")
+
+
+class Step(IntEnum):
+    OTHER = 0
+    BUILD = 1
+    LAUNCH = 2
+    RACE = 3
+    """A launch that is cut off early, as far slower than the best."""
+
+
+@dataclass(frozen=True)
+class Activity:
+    """`item` is the position of the config that is being worked on, in a request that has several."""
+
+    began: float
+    limit_s: float
+    step: Step
+    item: int
+
+
+class Watch:
+    def __init__(self, descriptor: int | None = None) -> None:
+        if descriptor is None:
+            descriptor = os.memfd_create("tunefleet-watch")
+            os.ftruncate(descriptor, _LAYOUT.size)
+        self.descriptor = descriptor
+        self.item = 0
+        self._shared = mmap.mmap(descriptor, _LAYOUT.size)
+
+    def begin(self, step: Step, limit_s: float = math.inf) -> None:
+        self._shared[:] = _LAYOUT.pack(time.monotonic(), limit_s, step, self.item)
+
+    def read(self) -> Activity:
+        began, limit_s, step, item = _LAYOUT.unpack(self._shared[:])
+        return Activity(began, limit_s, Step(step) if 0 <= step < len(Step) else Step.OTHER, item)
+
+    def close(self) -> None:
+        self._shared.close()
+        os.close(self.descriptor)

@@ -1,0 +1,184 @@
+"""A worker: it owns one GPU or one set of cores, and carries out orders in a thread of its own."""
+
+import contextlib
+import os
+import shutil
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tunefleet.devices.bench import Bench
+from tunefleet.devices.cpu import physical_cores
+from tunefleet.devices.device import Device
+from tunefleet.devices.environment import cache_folder
+from tunefleet.devices.lifeline import Scratch
+from tunefleet.devices.locks import Claim
+from tunefleet.devices.process import CancelledError
+from tunefleet.devices.station import Assignment, FinalData, Station, UnanswerableError
+from tunefleet.search.errors import TuneError
+from tunefleet.search.messages import Abandoned, Evaluated, Event, Final, FinalRun, Lease, Order, Recall, Returned, Task
+
+_RETRY_S = 0.2
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A worker to start, on whichever of these alike devices is free.
+
+    A `guest` shares what another worker of the job holds, and is numbered from 1.
+    """
+
+    name: str
+    job: str
+    node: str
+    devices: tuple[Device, ...]
+    guest: int = 0
+
+
+@dataclass(frozen=True)
+class Waiting:
+    worker: str
+
+
+@dataclass(frozen=True)
+class Ready:
+    worker: str
+    cpus: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Retired:
+    worker: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Release:
+    """The study is over, so its data can go."""
+
+    study: str
+
+
+Message = Order | Assignment | FinalData | Release
+Report = Event | Waiting | Ready | Retired
+
+
+class Worker:
+    """With `owns_process`, all the threads of this process are pinned to the worker's cores."""
+
+    def __init__(self, slot: Slot, emit: Callable[[Report], None], owns_process: bool = False) -> None:
+        self._slot, self._emit, self._owns_process = slot, emit, owns_process
+        self._inbox = deque[tuple[Lease, Task] | Final | Assignment | FinalData | Release]()
+        self._changed = threading.Condition()
+        self._cancelled = threading.Event()
+        self._stations: dict[str, Station] = {}
+        self._thread = threading.Thread(target=self._run, name=slot.name, daemon=True)
+        self._thread.start()
+
+    def post(self, message: Message) -> None:
+        with self._changed:
+            if isinstance(message, Recall):
+                recalled = [item for item in self._inbox if isinstance(item, tuple) and item[0].study == message.study]
+                for item in recalled:
+                    self._inbox.remove(item)
+                self._emit(Returned(self._slot.name, tuple(task.id for _, task in recalled)))
+            elif isinstance(message, Lease):
+                self._inbox.extend((message, task) for task in message.tasks)
+            else:
+                self._inbox.append(message)
+            self._changed.notify()
+
+    def cancel(self) -> None:
+        with self._changed:
+            self._cancelled.set()
+            self._changed.notify()
+
+    def join(self, timeout_s: float) -> None:
+        self._thread.join(timeout_s)
+
+    def _run(self) -> None:
+        try:
+            with contextlib.ExitStack() as stack:
+                self._serve(stack)
+        except CancelledError:
+            pass
+        except (TuneError, OSError) as error:
+            self._emit(Retired(self._slot.name, str(error)))
+        except Exception:
+            self._emit(Retired(self._slot.name, f"a bug in tunefleet:\n{traceback.format_exc()}"))
+
+    def _serve(self, stack: contextlib.ExitStack) -> None:
+        claim = Claim(self._slot.job)
+        stack.callback(claim.release)
+        device, cpus = self._wait_for(claim)
+        for thread in map(int, os.listdir("/proc/self/task")) if self._owns_process else [0]:
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread, cpus)
+        scratch = Scratch("tunefleet-worker-")
+        stack.callback(scratch.remove)
+        bench = Bench(device, cache_folder(), scratch.path, self._cancelled)
+        stack.callback(bench.stop)
+        bench.start()
+        self._emit(Ready(self._slot.name, cpus))
+        while True:
+            match message := self._next():
+                case Assignment():
+                    self._stations[message.study] = Station(bench, message, scratch.path)
+                case FinalData():
+                    self._stations[message.study].take_final_data(message)
+                case Release():
+                    shutil.rmtree(self._stations.pop(message.study).folder, ignore_errors=True)
+                case Final():
+                    self._final(message)
+                case (lease, task):
+                    self._evaluate(lease, task)
+
+    def _wait_for(self, claim: Claim) -> tuple[Device, tuple[int, ...]]:
+        if (claimed := self._claim(claim)) is None and not self._slot.guest:
+            self._emit(Waiting(self._slot.name))
+        while claimed is None:
+            if self._cancelled.wait(_RETRY_S):
+                raise CancelledError
+            claimed = self._claim(claim)
+        return claimed
+
+    def _claim(self, claim: Claim) -> tuple[Device, tuple[int, ...]] | None:
+        """Return the device and the logical CPUs to run on, once they are this worker's."""
+        first, guest = self._slot.devices[0], self._slot.guest
+        cores, gpus = physical_cores(), {f"gpu-{device.uid}": device for device in self._slot.devices}
+        names, count = (list(cores), first.facts.compute_units) if first.on_cores else (list(gpus), 1)
+        if guest:
+            held = claim.held_by_job(names)
+            taken = [held[((guest - 1) * count + each) % len(held)] for each in range(count)] if held else []
+        else:
+            taken = claim.take(names, count)
+        if not taken:
+            return None
+        if first.on_cores:
+            # One thread a core: its hyper-threads stay idle, so that they disturb nothing.
+            return first, tuple(cores[name][0] for name in taken)
+        return gpus[taken[0]], tuple(os.sched_getaffinity(0))
+
+    def _next(self) -> tuple[Lease, Task] | Final | Assignment | FinalData | Release:
+        with self._changed:
+            self._changed.wait_for(lambda: self._inbox or self._cancelled.is_set())
+            if self._cancelled.is_set():
+                raise CancelledError
+            return self._inbox.popleft()
+
+    def _evaluate(self, lease: Lease, task: Task) -> None:
+        station, name = self._stations[lease.study], self._slot.name
+        try:
+            self._emit(Evaluated(name, task.id, station.evaluate(lease, task)))
+        except UnanswerableError as failure:
+            if task.config == station.default:
+                self._emit(Evaluated(name, task.id, failure.result))
+            self._emit(Abandoned(name, lease.study, str(failure)))
+
+    def _final(self, final: Final) -> None:
+        try:
+            self._emit(FinalRun(self._slot.name, tuple(self._stations[final.study].final(final))))
+        except UnanswerableError as failure:
+            self._emit(Abandoned(self._slot.name, final.study, str(failure)))

@@ -1,0 +1,199 @@
+"""What a job came to, read from the store. It is the same for a running, a finished and a dead job."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import pyarrow.compute as pc
+
+from tunefleet.search.axes import Config
+from tunefleet.search.trials import Phase, Status
+from tunefleet.storage.jobs import JobRecord, read_jobs
+from tunefleet.storage.store import Row, Store
+from tunefleet.workloads.model import Problem
+
+_RATES = ("flops_per_s", "bytes_per_s", "elements_per_s")
+_TOP = 5
+
+
+@dataclass(frozen=True)
+class Best:
+    """If not `final`, this is only the best so far: its time is from the search, and so somewhat lucky."""
+
+    config: Config
+    time_ms: float
+    final: bool
+    default_time_ms: float | None = None
+    speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    ties: list[Config] = field(default_factory=list)
+    noisy: bool = False
+    verified: str = ""
+    launches: list[dict[str, Any]] = field(default_factory=list)
+    rates: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Trials that failed for one cause, with one of them as an example."""
+
+    status: str
+    count: int
+    phase: str
+    config: Config
+    message: str
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    """`trials` and `statuses` count this job's search trials. `reused` counts stored ones that it built on."""
+
+    study: str
+    workload: str
+    problem: Problem
+    device: str
+    device_class: str
+    trials: int
+    planned: int
+    reused: int
+    statuses: dict[str, int]
+    default: Config
+    best: Best | None
+    top: list[dict[str, Any]]
+    failures: list[Failure]
+    message: str
+
+
+@dataclass(frozen=True)
+class JobResult:
+    """`state` is running, finished, interrupted, failed or dead."""
+
+    job: str
+    state: str
+    message: str
+    workload: str
+    origin: str
+    store: str
+    started_at: str
+    elapsed_s: float
+    settings: dict[str, Any]
+    notices: list[str]
+    studies: list[StudyResult]
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def summarise(store: Store, record: JobRecord) -> JobResult:
+    columns = ["study", "phase", "status", "config", "message", "time_ms", "verified", *_RATES]
+    trials = store.read("trials", columns, job=record.job)
+    winners = {row["study"]: row for row in store.rows("winners", job=record.job)}
+    studies = [
+        _study(described, trials.filter(pc.equal(trials["study"], described["study"])), winners.get(described["study"]))
+        for described in record.extra.get("studies", [])
+    ]
+    return JobResult(
+        job=record.job,
+        state=record.state,
+        message=record.message,
+        workload=record.workload,
+        origin=record.extra["origin"],
+        store=store.location,
+        started_at=record.started_at.isoformat(),
+        elapsed_s=record.elapsed_s,
+        settings=record.settings,
+        notices=list(dict.fromkeys([*record.extra.get("notices", []), *store.warnings()])),
+        studies=studies,
+    )
+
+
+def list_jobs(store: Store) -> list[Row]:
+    counts = pc.value_counts(store.read("trials", ["job"], phase=str(Phase.SEARCH))["job"]).to_pylist()
+    trials = {each["values"]: each["counts"] for each in counts}
+    return [
+        {
+            "job": record.job,
+            "workload": record.workload,
+            "state": record.state,
+            "studies": len(record.extra.get("studies", [])),
+            "trials": trials.get(record.job, 0),
+            "started_at": record.started_at.isoformat(),
+            "elapsed_s": record.elapsed_s,
+        }
+        for record in read_jobs(store)
+    ]
+
+
+def _study(described: Row, trials: Any, winner: Row | None) -> StudyResult:
+    search = trials.filter(pc.equal(trials["phase"], str(Phase.SEARCH)))
+    statuses = Counter({each["values"]: each["counts"] for each in pc.value_counts(search["status"]).to_pylist()})
+    failed = trials.filter(pc.not_equal(trials["status"], str(Status.OK))).select(
+        ["status", "phase", "config", "message"]
+    )
+    top = _top(described, search, {row["config"] for row in failed.select(["config"]).to_pylist()})
+    return StudyResult(
+        study=described["study"],
+        workload=described["workload"],
+        problem=json.loads(described["problem"]),
+        device=described["device"],
+        device_class=described["device_class"],
+        trials=search.num_rows,
+        planned=described["planned"],
+        reused=described["reused"],
+        statuses=dict(statuses.most_common()),
+        default=described["default"],
+        best=_winner(winner) if winner else _best_so_far(described, top),
+        top=top,
+        failures=_failures(failed.to_pylist()),
+        message=described["failure"],
+    )
+
+
+def _top(described: Row, search: Any, failed: set[str]) -> list[Row]:
+    """The job's row lists leaders that it reused, and its trials may be newer than that row."""
+    leaders = {json.dumps(each["config"], sort_keys=True): each for each in described["leaders"]}
+    for row in search.filter(pc.is_valid(search["time_ms"])).sort_by("time_ms").slice(0, 4 * _TOP).to_pylist():
+        rates = {name: row[name] for name in _RATES if row[name] is not None}
+        leaders[row["config"]] = {"config": json.loads(row["config"]), "time_ms": row["time_ms"], "rates": rates}
+    correct = [{"rates": {}} | each for config, each in leaders.items() if config not in failed]
+    return sorted(correct, key=lambda each: each["time_ms"])[:_TOP]
+
+
+def _best_so_far(described: Row, top: list[Row]) -> Best | None:
+    if not top:
+        return None
+    default_ms = described["default_time_ms"]
+    speedup = default_ms / top[0]["time_ms"] if default_ms else None
+    return Best(top[0]["config"], top[0]["time_ms"], False, default_ms, speedup, rates=top[0]["rates"])
+
+
+def _winner(row: Row) -> Best:
+    extra = json.loads(row["extra"])
+    plain = ("time_ms", "default_time_ms", "speedup", "speedup_low", "speedup_high", "verified")
+    return Best(
+        final=True,
+        noisy=extra["noisy"],
+        rates=extra["rates"],
+        **{name: row[name] for name in plain},
+        **{name: json.loads(row[name]) for name in ("config", "ties", "launches")},
+    )
+
+
+def cause_of(message: str) -> str:
+    """Return the part of a message that failures of one cause share."""
+    lines = message.splitlines() or [""]
+    line = next((each for each in lines if re.search(r"\berror\b", each)), lines[0])
+    return re.sub(r"-?\b\d[\d,.e+-]*", "#", line.partition("; first at")[0])
+
+
+def _failures(rows: list[Row]) -> list[Failure]:
+    groups: dict[tuple[str, str, str], list[Row]] = {}
+    for row in rows:
+        groups.setdefault((row["status"], row["phase"], cause_of(row["message"])), []).append(row)
+    return [
+        Failure(status, len(group), phase, json.loads(group[0]["config"]), group[0]["message"])
+        for (status, phase, _), group in sorted(groups.items(), key=lambda item: -len(item[1]))
+    ]

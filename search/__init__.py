@@ -1,0 +1,1 @@
+"""Expressions, spaces, splitting, strategies and the coordinator. Internal."""

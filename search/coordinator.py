@@ -1,0 +1,192 @@
+"""Keeps a pool's workers supplied with the work of a job's studies."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tunefleet.search.axes import Config, Key
+from tunefleet.search.messages import (
+    Abandoned,
+    Evaluated,
+    Event,
+    Final,
+    FinalRun,
+    Joined,
+    Lease,
+    Lost,
+    Pool,
+    Recall,
+    Returned,
+    Task,
+)
+from tunefleet.search.splitting import balance2d
+from tunefleet.search.study import Stage, Study
+from tunefleet.search.trials import Result, Status
+
+MOST_WORKERS_LOST_TO_A_CONFIG = 3
+
+
+@dataclass(eq=False)
+class Member:
+    """A worker, as the coordinator sees it. Its tasks all belong to `study`."""
+
+    name: str
+    node: str
+    device_class: str
+    study: Study | None = None
+    tasks: dict[int, Config] = field(default_factory=dict)
+    final: Final | None = None
+    appetite: int = 1
+    done: int = 0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.tasks or self.final)
+
+
+class Coordinator:
+    """Call `step` until `finished`. `time_s` limits the searches together, from when the first worker joins."""
+
+    def __init__(self, pool: Pool, studies: Sequence[Study], time_s: float | None = None) -> None:
+        self.members: dict[str, Member] = {}
+        self.started_at: float | None = None
+        self._pool = pool
+        self._time_s = math.inf if time_s is None else time_s
+        self._open = list(studies)
+        self._idle: dict[str, Member] = {}
+        self._ids = itertools.count()
+        self._losses = Counter[tuple[str, Key]]()
+
+    @property
+    def finished(self) -> bool:
+        return not self._open
+
+    def step(self, timeout_s: float = 0.1) -> None:
+        for event in self._pool.poll(timeout_s):
+            self._handle(event)
+        for study in self._open:
+            self._advance(study)
+        self._open = [study for study in self._open if study.stage is not Stage.DONE]
+        without_work = set[str]()
+        for member in list(self._idle.values()):
+            if member.device_class not in without_work and not self._resting(member) and not self._feed(member):
+                without_work.add(member.device_class)
+        for study in self._open:
+            if study.stage is Stage.FINAL:
+                self._start_final(study)
+
+    def _handle(self, event: Event) -> None:
+        if isinstance(event, Joined):
+            self.members[event.worker] = self._idle[event.worker] = Member(event.worker, event.node, event.device_class)
+            if self.started_at is None:
+                self.started_at = self._pool.now()
+            return
+        member = self.members.get(event.worker)
+        if member is None:
+            return  # It was given up for lost, and its work is being done elsewhere.
+        if isinstance(event, Lost):
+            self._lose(member, event)
+            return
+        assert member.study
+        match event:
+            case Evaluated() if event.task in member.tasks:
+                member.appetite, member.done = event.appetite, member.done + 1
+                member.study.report(member.tasks.pop(event.task), event.result, member.name, member.node)
+            case Returned():
+                member.study.requeue([member.tasks.pop(task) for task in event.tasks if task in member.tasks])
+            case FinalRun() if member.final:
+                final, member.final = member.final, None
+                member.study.conclude(final, event.finalists, member.name, member.node)
+            case Abandoned() if event.study == member.study.id:
+                member.study.stop(event.reason)
+                member.study.requeue(list(member.tasks.values()))
+                member.tasks, member.final = {}, None
+        if not member.busy:
+            self._idle[member.name] = member
+
+    def _lose(self, member: Member, event: Lost) -> None:
+        del self.members[member.name]
+        self._idle.pop(member.name, None)
+        study, configs = member.study, list(member.tasks.values())
+        if study is None:
+            return
+        if configs and event.suspicious:
+            suspect = (study.id, study.space.key(configs[0]))
+            self._losses[suspect] += 1
+            if self._losses[suspect] >= MOST_WORKERS_LOST_TO_A_CONFIG:
+                message = f"{self._losses[suspect]} workers in a row died while running this config: {event.reason}"
+                study.report(configs.pop(0), Result(Status.CRASHED, message), member.name, member.node)
+        study.shards.leave(member.name)
+        study.requeue(configs)
+
+    def _advance(self, study: Study) -> None:
+        if not self._pool.expects(study.device_class):
+            study.stop("no worker is left for this device")
+            study.stage = Stage.DONE
+        if study.stage is Stage.SEARCH:
+            if self._pool.now() >= study.deadline:
+                study.stop()
+            if study.stopped and study.deadline != -math.inf:
+                study.deadline = -math.inf
+                for member in self.members.values():
+                    if member.study is study and member.tasks:
+                        self._pool.send(member.name, Recall(study.id))
+            if study.searched:
+                study.stage = Stage.FINAL
+        if study.stage is Stage.FINAL and study.final() is None:
+            study.stage = Stage.DONE
+
+    def _resting(self, member: Member) -> bool:
+        finals = any(study.stage is Stage.FINAL for study in self._open)
+        return finals and any(other.final for other in self.members.values() if other.node == member.node)
+
+    def _feed(self, member: Member) -> bool:
+        if member.study and member.study.stage is Stage.SEARCH and self._lease(member, member.study):
+            return True
+        studies = [s for s in self._open if s.stage is Stage.SEARCH and s.device_class == member.device_class]
+        if not studies:
+            return False
+        # Groups of workers take different studies, and a group whose own are used up helps the others.
+        team = [name for name, other in self.members.items() if other.device_class == member.device_class]
+        _, own = balance2d(0, len(studies), len(team), team.index(member.name), len(studies))
+        for study in studies[own.start :] + studies[: own.start]:
+            if study.deadline == math.inf and self._time_s != math.inf:
+                self._give_time(study, sum(other.deadline == math.inf for other in studies), len(team))
+            if self._lease(member, study):
+                return True
+        return False
+
+    def _give_time(self, study: Study, waiting: int, workers: int) -> None:
+        """Studies that wait for the same workers get equal parts of the time that is left."""
+        assert self.started_at is not None
+        now = self._pool.now()
+        study.deadline = now + (self.started_at + self._time_s - now) / math.ceil(waiting / workers)
+
+    def _lease(self, member: Member, study: Study) -> bool:
+        configs = study.lease(member.name, member.appetite if member.study is study else 1)
+        if not configs:
+            study.shards.leave(member.name)
+            return False
+        tasks = tuple(Task(next(self._ids), config, thorough=config == study.default) for config in configs)
+        member.study = study
+        member.tasks = {task.id: task.config for task in tasks}
+        del self._idle[member.name]
+        leader = study.leaders[0] if study.leaders else None
+        lease = Lease(study.id, tasks, leader.config if leader else None, leader.time_ms if leader else None)
+        self._pool.send(member.name, lease)
+        return True
+
+    def _start_final(self, study: Study) -> None:
+        """Run the final on a node where nothing else is being measured, once there is one."""
+        if any(member.final and member.study is study for member in self.members.values()):
+            return
+        busy_nodes = {member.node for member in self.members.values() if member.busy}
+        for member in self._idle.values():
+            if member.device_class == study.device_class and member.node not in busy_nodes:
+                member.study, member.final = study, study.final()
+                assert member.final
+                del self._idle[member.name]
+                self._pool.send(member.name, member.final)
+                return

@@ -1,0 +1,118 @@
+"""What the coordinator and its workers tell each other, and the pool that carries it."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from tunefleet.search.axes import Config
+from tunefleet.search.trials import Result
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    id: int
+    config: Config
+    thorough: bool = False
+    """Neither prune this config nor cut its timing short."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    """Configs to evaluate in order. `leader` is the best config so far, which is known to be good."""
+
+    study: str
+    tasks: tuple[Task, ...]
+    leader: Config | None
+    best_ms: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Final:
+    """Configs to build afresh, check on new inputs and time side by side. `baseline` is the default's position."""
+
+    study: str
+    configs: tuple[Config, ...]
+    baseline: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Recall:
+    """Hand back the study's tasks that have not begun."""
+
+    study: str
+
+
+Order = Lease | Final | Recall
+
+
+@dataclass(frozen=True, slots=True)
+class Joined:
+    worker: str
+    node: str
+    device_class: str
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluated:
+    """`appetite` is how many configs this worker would like to be given at once."""
+
+    worker: str
+    task: int
+    result: Result
+    appetite: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Returned:
+    worker: str
+    tasks: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Finalist:
+    """The first `picking` of the result's samples may choose the winner; only the rest may measure it."""
+
+    result: Result
+    picking: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class FinalRun:
+    worker: str
+    finalists: tuple[Finalist, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Abandoned:
+    """No config of the study can be judged."""
+
+    worker: str
+    study: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Lost:
+    """`suspicious` means that the config it was running may have been the cause."""
+
+    worker: str
+    reason: str
+    suspicious: bool = False
+
+
+Event = Joined | Evaluated | Returned | FinalRun | Abandoned | Lost
+
+
+class Pool(Protocol):
+    """Workers: Ray actors, local processes or a recorded space."""
+
+    def send(self, worker: str, order: Order) -> None:
+        """Queue an order without waiting. Each worker carries out its orders in sequence."""
+
+    def poll(self, timeout_s: float) -> list[Event]:
+        """Return what has happened, waiting at most `timeout_s` for the first event."""
+
+    def expects(self, device_class: str) -> bool:
+        """Whether a worker of this class is there or may still come."""
+
+    def now(self) -> float:
+        """Return the seconds on the pool's clock."""

@@ -1,0 +1,134 @@
+"""The space: all configs that pass the constraints, held as independent groups so that its size costs nothing."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tunefleet.search.axes import Axis, Config, Key, Value
+from tunefleet.search.errors import InputError
+from tunefleet.search.expressions import Expression, Scope
+from tunefleet.search.joining import Group, Join, Link
+
+
+@dataclass(frozen=True)
+class Removal:
+    """What a constraint removed from the configs that those applied before it had left."""
+
+    constraint: str
+    removed: int
+    remaining: int
+
+
+class Space:
+    """A sequence of configs in dictionary order: the first parameter varies slowest, and values come as listed.
+
+    `count` configs can be indexed. That is `size` if the space is `exact`. Otherwise they are a uniform sample,
+    and `size` is an estimate.
+    """
+
+    def __init__(
+        self, axes: Sequence[Axis], constraints: Sequence[Expression] = (), scope: Scope | None = None
+    ) -> None:
+        self.axes = tuple(axes)
+        self.constraints = tuple(constraints)
+        self.scope = scope or Scope()
+        self.names = tuple(name for axis in axes for name in axis.names)
+        self.product = math.prod(len(axis) for axis in axes)
+        self.groups: list[Group] = []
+        self.removals: list[Removal] = []
+        self.size = self.product
+        for members, links in self._linked():
+            self._add(members, Join(self.axes, members, links, self.scope).run())
+            if not self.size:
+                break
+        self.count = math.prod(group.rows for group in self.groups)
+        self.exact = all(group.weight == 1 for group in self.groups)
+        self._owner = {axis: number for number, group in enumerate(self.groups) for axis in group.columns}
+        self._positions = {axis: column.data for group in self.groups for axis, column in group.columns.items()}
+
+    def _linked(self) -> list[tuple[frozenset[int], list[Link]]]:
+        axis_of = {name: number for number, axis in enumerate(self.axes) for name in axis.names}
+        links = []
+        for constraint in self.constraints:
+            constraint.require_names({*self.names, *self.scope})
+            inputs = self.scope.inputs(constraint.names)
+            links.append(Link(constraint, frozenset(axis_of[name] for name in inputs if name in axis_of)))
+        group_of = {axis: frozenset([axis]) for axis in range(len(self.axes))}
+        for link in links:
+            merged = frozenset().union(*(group_of[axis] for axis in link.axes))
+            group_of.update(dict.fromkeys(merged, merged))
+        grouped: dict[frozenset[int], list[Link]] = {}
+        for link in links:
+            grouped.setdefault(group_of[min(link.axes)] if link.axes else frozenset(), []).append(link)
+        for members in group_of.values():
+            grouped.setdefault(members, [])
+        return list(grouped.items())
+
+    def _add(self, members: frozenset[int], group: Group) -> None:
+        others = self.size // math.prod(len(self.axes[axis]) for axis in members)
+        for constraint, remaining in group.remaining:
+            if self.size:
+                self.removals.append(
+                    Removal(constraint.text, max(0, self.size - others * remaining), others * remaining)
+                )
+                self.size = others * remaining
+        self.size = others * group.size
+        self.groups.append(group)
+
+    def require_configs(self) -> None:
+        """Raise if the space is empty, naming the constraint that emptied it."""
+        if not self.count:
+            last = self.removals[-1]
+            culprit = next(constraint for constraint in self.constraints if constraint.text == last.constraint)
+            state = "the space is empty" if self.exact else "a sample of the space found no config"
+            raise culprit.error(f"{state}: this constraint removes the last {last.removed:,} config(s)")
+
+    def __getitem__(self, index: int) -> Config:
+        if not 0 <= index < self.count:
+            raise IndexError(index)
+        spans = [(0, group.rows) for group in self.groups]
+        total, values = self.count, list[Value]()
+        for number, axis in enumerate(self.axes):
+            positions, owner = self._positions[number], self._owner[number]
+            start, stop = spans[owner]
+            each = total // (stop - start)
+            position = positions[start + index // each]
+            first, last = bisect_left(positions, position, start, stop), bisect_right(positions, position, start, stop)
+            index -= (first - start) * each
+            spans[owner], total = (first, last), (last - first) * each
+            values += axis.options[position]
+        return dict(zip(self.names, values, strict=True))
+
+    def __iter__(self) -> Iterator[Config]:
+        return (self[index] for index in range(self.count))
+
+    def __contains__(self, config: Mapping[str, Value]) -> bool:
+        if len(config) != len(self.names) or any(axis.locate(config) is None for axis in self.axes):
+            return False
+        try:
+            return self.broken(config) is None
+        except InputError:
+            return False
+
+    def broken(self, config: Mapping[str, Value]) -> Expression | None:
+        """Return a constraint that the config breaks, if any. Its values need not be listed ones."""
+        scope, fault = self.scope.bind(config), None
+        for constraint in self.constraints:
+            try:
+                if not constraint.evaluate(scope):
+                    return constraint
+            except InputError as error:
+                fault = error
+        if fault:
+            raise fault
+        return None
+
+    def values(self, name: str) -> Sequence[Value]:
+        return next(axis.values(name) for axis in self.axes if name in axis.names)
+
+    def key(self, config: Mapping[str, Value]) -> Key:
+        return tuple([config[name] for name in self.names])
+
+    def config(self, key: Key) -> Config:
+        return dict(zip(self.names, key, strict=True))

@@ -1,0 +1,48 @@
+"""The strategy interface."""
+
+from abc import ABC, abstractmethod
+
+from tunefleet.search.axes import Config, Key
+from tunefleet.search.space import Space
+from tunefleet.search.trials import Status
+
+
+class Strategy(ABC):
+    """Chooses the configs to try. It only asks and tells, so parallelism and devices never enter it.
+
+    A subclass writes `propose`, and `learn` if results change its mind.
+    """
+
+    adaptive = True
+    """Whether results change later proposals. If so, it is asked for few configs at a time."""
+
+    def __init__(self, space: Space, seed: int) -> None:
+        self.space = space
+        self.seed = seed
+        self.taken: set[Key] = set()
+
+    @abstractmethod
+    def propose(self) -> Config | None:
+        """Return a config of the space, or None when there is no more. One that was tried before is skipped."""
+
+    def learn(self, config: Config, status: Status, time_ms: float | None) -> None:  # noqa: B027
+        """Take in a result, which may be a stored one or of a config that was not proposed."""
+
+    def ask(self, count: int) -> list[Config]:
+        """Return `count` new configs, or fewer when there are no more."""
+        configs: list[Config] = []
+        while len(configs) < count and (config := self.propose()) is not None:
+            if self.claim(config):
+                configs.append(config)
+        return configs
+
+    def claim(self, config: Config) -> bool:
+        """Note that a config is being tried, and return whether it is new."""
+        key = self.space.key(config)
+        new = key not in self.taken
+        self.taken.add(key)
+        return new
+
+    def tell(self, config: Config, status: Status, time_ms: float | None) -> None:
+        self.claim(config)
+        self.learn(config, status, time_ms)

@@ -1,0 +1,268 @@
+"""One study's search: its budget, its shards and its leaders. It knows workers only by name."""
+
+import math
+import random
+from bisect import insort
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Protocol
+
+from tunefleet.search.axes import Config, Key
+from tunefleet.search.errors import InputError
+from tunefleet.search.messages import Final, Finalist
+from tunefleet.search.shards import Shards
+from tunefleet.search.strategies.base import Strategy
+from tunefleet.search.trials import Phase, Result, Status, Trial, rankable
+from tunefleet.search.verdict import Winner, decide, quiet_time
+
+FINALISTS = 6
+_FINALIST_WITHIN = 1.25
+_LEADERS_KEPT = 60
+_STRETCH_PER_WORKER = 64
+_SAME_ERRORS_BEFORE_PROBING = 2
+_PROBES = 8
+_UNSUPPORTED_IN_A_ROW = 10_000
+
+
+class Stage(StrEnum):
+    SEARCH = "search"
+    FINAL = "final"
+    DONE = "done"
+
+
+class Journal(Protocol):
+    """Receives a study's results as they come."""
+
+    def trial(self, trial: Trial) -> None: ...
+
+    def winner(self, winner: Winner, worker: str, node: str) -> None: ...
+
+    def notice(self, text: str) -> None: ...
+
+
+@dataclass(frozen=True, order=True)
+class Leader:
+    rank_ms: float
+    time_ms: float = field(compare=False)
+    config: Config = field(compare=False)
+
+
+class Study:
+    """`budget` counts new configs, and None means all. `lacks` says why the device cannot run a config, if so."""
+
+    def __init__(
+        self,
+        id: str,
+        device_class: str,
+        strategy: Strategy,
+        default: Config,
+        budget: int | None,
+        journal: Journal,
+        lacks: Callable[[Config], str | None] = lambda config: None,
+    ) -> None:
+        self.id = id
+        self.device_class = device_class
+        self.space = strategy.space
+        self.strategy = strategy
+        self.default = default
+        self.budget = budget
+        self.journal = journal
+        self.stage = Stage.SEARCH
+        self.statuses = Counter[Status]()
+        self.leaders: list[Leader] = []
+        self.default_ms: float | None = None
+        self.winner: Winner | None = None
+        self.failure = ""
+        self.reused = 0
+        self.next_number = 0
+        self.deadline = math.inf
+        self.shards = Shards[Config]()
+        self.in_flight = 0
+        self.stopped = False
+        self._lacks = lacks
+        self._issued = 0
+        self._exhausted = False
+        self._started = False
+        self._default_number: int | None = None
+        self._held: list[tuple[Config, Result, str, str]] = []
+        self._unsupported_run = 0
+        self._compile_errors = Counter[str]()
+        self._probes: set[Key] | None = None
+
+    @property
+    def spent(self) -> int:
+        return self.statuses.total() - self.statuses[Status.UNSUPPORTED]
+
+    @property
+    def planned(self) -> int:
+        """How many configs this job will have tried, at most, when the search ends."""
+        if self.stage is not Stage.SEARCH:
+            return self.spent
+        untried = self.space.size - self.reused - self.statuses[Status.UNSUPPORTED]
+        return untried if self.budget is None else min(self.budget, untried)
+
+    @property
+    def searched(self) -> bool:
+        return not self.in_flight and not self.shards and (self.stopped or self._exhausted or self._allowance(1) == 0)
+
+    def restore(self, config: Config, status: Status, time_ms: float | None, own: bool) -> None:
+        """Take in a stored trial, before the search starts. This job's `own` trials count against its budget."""
+        if own:
+            self.statuses[status] += 1
+            self._issued += status is not Status.UNSUPPORTED
+        else:
+            self.reused += 1
+        self._learn(config, status, time_ms if rankable(time_ms) else None, time_ms)
+
+    def lease(self, worker: str, appetite: int) -> list[Config]:
+        """Return the next configs for a worker: none if the budget or the space is used up."""
+        self.shards.join(worker)
+        if not self._started:
+            self._started = True
+            if self._admit([self.default] if self._allowance(1) and self.strategy.claim(self.default) else []):
+                self._default_number, self.next_number = self.next_number, self.next_number + 1
+                self.in_flight += 1
+                return [self.default]
+        # Leases shrink towards the end, so that workers finish together.
+        most = max(1, min(appetite, math.ceil((self.planned - self.spent - self.in_flight) / self.shards.team)))
+        if self.strategy.adaptive:
+            most = min(most, 1 + (self.spent + self.reused) // (8 * self.shards.team))
+        while not self.shards and self._refill(worker, most):
+            pass
+        configs = self.shards.lease(worker, most)
+        self.in_flight += len(configs)
+        return configs
+
+    def _allowance(self, wanted: int) -> int:
+        return wanted if self.budget is None else max(0, min(wanted, self.budget - self._issued))
+
+    def _refill(self, worker: str, most: int) -> bool:
+        wanted = self._allowance(most if self.strategy.adaptive else _STRETCH_PER_WORKER * self.shards.team)
+        if self.stopped or self._exhausted or not wanted:
+            return False
+        proposals = self.strategy.ask(wanted)
+        self._exhausted = len(proposals) < wanted
+        if self.strategy.adaptive:
+            self.shards.put_first(worker, self._admit(proposals))
+        else:
+            self.shards.add(self._admit(proposals))
+        return True
+
+    def _admit(self, configs: Sequence[Config]) -> list[Config]:
+        """Record what the device cannot run, and charge the rest to the budget."""
+        admitted = []
+        for config in configs:
+            if reason := self._lacks(config):
+                self._record(config, Result(Status.UNSUPPORTED, reason), "", "")
+                self._unsupported_run += 1
+                if self._unsupported_run == _UNSUPPORTED_IN_A_ROW:
+                    self.journal.notice(f"the search ends: {_UNSUPPORTED_IN_A_ROW:,} configs in a row were unsupported")
+                    self._exhausted = True
+            else:
+                self._unsupported_run = 0
+                admitted.append(config)
+        self._issued += len(admitted)
+        return admitted
+
+    def requeue(self, configs: Sequence[Config]) -> None:
+        self.in_flight -= len(configs)
+        if not self.stopped:
+            self.shards.add(configs)
+
+    def stop(self, failure: str = "") -> None:
+        """Hand out no more configs. With a failure, there will be no final either."""
+        self.stopped = True
+        self.shards.take_all()
+        self.failure = self.failure or failure
+
+    def report(self, config: Config, result: Result, worker: str, node: str) -> None:
+        """Take in the result of a leased config."""
+        self.in_flight -= 1
+        is_default = self._default_number is not None and config == self.default
+        if result.bad_workload and is_default:
+            raise InputError(result.message)
+        if result.bad_workload and self._default_number is not None:
+            # The default config decides whether the workload is at fault, or only this config.
+            self._held.append((config, result, worker, node))
+            return
+        self._record(config, result, worker, node, self._default_number if is_default else None)
+        if is_default:
+            self._default_number = None
+            while self._held:
+                self._record(*self._held.pop())
+        self._watch_for_broken_source(config, result, worker)
+
+    def _record(self, config: Config, result: Result, worker: str, node: str, number: int | None = None) -> None:
+        self.statuses[result.status] += 1
+        self._learn(config, result.status, result.time_ms, quiet_time(result.samples_ms) if result.ok else None)
+        self.write(Phase.SEARCH, config, result, worker, node, number)
+
+    def write(
+        self, phase: Phase, config: Config, result: Result, worker: str, node: str, number: int | None = None
+    ) -> None:
+        if number is None:
+            number, self.next_number = self.next_number, self.next_number + 1
+        self.journal.trial(Trial(number, phase, config, result, worker, node))
+
+    def _learn(self, config: Config, status: Status, time_ms: float | None, rank_ms: float | None) -> None:
+        self.strategy.tell(config, status, time_ms)
+        if time_ms is not None and rank_ms is not None:
+            insort(self.leaders, Leader(rank_ms, time_ms, config))
+            del self.leaders[_LEADERS_KEPT:]
+            if config == self.default:
+                self.default_ms = time_ms
+
+    def _watch_for_broken_source(self, config: Config, result: Result, worker: str) -> None:
+        """Stop if configs from all over the space fail to compile, each with the same first error."""
+        if self.leaders or result.status is not Status.COMPILE_ERROR or self.stopped:
+            return
+        self._compile_errors[result.extra.get("first_error", "")] += 1
+        (error, count), *_ = self._compile_errors.most_common(1)
+        if not error or count < self.spent or count < _SAME_ERRORS_BEFORE_PROBING:
+            return
+        if self._probes is None:
+            self._probes = self._probe(worker)
+        self._probes.discard(self.space.key(config))
+        if not self._probes:
+            self.stop(f"all {count} configs that were tried fail to compile with the same error")
+
+    def _probe(self, worker: str) -> set[Key]:
+        """Put configs from all over the space ahead of the queue, and return them."""
+        queued = self.shards.take_all()
+        self._issued -= len(queued)
+        count, draw = self.space.count, random.Random(0)
+        spread = [count - 1] + [(part * count + draw.randrange(count)) // _PROBES for part in range(_PROBES)]
+        chosen = [self.space[index] for index in dict.fromkeys(spread)]
+        probes = [config for config in chosen if config in queued or self.strategy.claim(config)]
+        ordered = probes + [config for config in queued if config not in probes]
+        self.shards.put_first(worker, self._admit(ordered[: self._allowance(len(ordered))]))
+        return {self.space.key(config) for config in probes if not self._lacks(config)}
+
+    def final(self) -> Final | None:
+        """Return the next final to run, or None if no config is left that could win."""
+        if self.failure or not self.leaders:
+            return None
+        bar = self.leaders[0].rank_ms * _FINALIST_WITHIN
+        configs = [leader.config for leader in self.leaders[:FINALISTS] if leader.rank_ms <= bar]
+        if self.default_ms is not None and self.default not in configs:
+            configs.append(self.default)
+        return Final(self.id, tuple(configs), configs.index(self.default) if self.default in configs else None)
+
+    def conclude(self, final: Final, finalists: Sequence[Finalist], worker: str, node: str) -> None:
+        """Take in a final. If leaders failed in it and others deserve their places, the stage stays `FINAL`."""
+        failed = []
+        for config, finalist in zip(final.configs, finalists, strict=True):
+            self.write(Phase.FINAL, config, finalist.result, worker, node)
+            if not finalist.result.ok:
+                failed.append(config)
+        self.leaders = [leader for leader in self.leaders if leader.config not in failed]
+        if self.default in failed:
+            self.default_ms = None
+        if failed and (again := self.final()) and any(config not in final.configs for config in again.configs):
+            return
+        self.stage = Stage.DONE
+        self.winner = decide(final.configs, finalists, final.baseline)
+        if self.winner:
+            self.journal.winner(self.winner, worker, node)

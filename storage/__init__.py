@@ -1,0 +1,1 @@
+"""Parquet schemas, writing and querying. Internal."""

@@ -1,0 +1,95 @@
+"""A store: three Parquet datasets in one folder."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tunefleet.search.errors import InputError, StoreError
+from tunefleet.storage.schemas import FORMAT, FORMAT_KEY, SCHEMAS
+from tunefleet.storage.volume import LocalVolume
+
+Row = dict[str, Any]
+
+
+class Store:
+    def __init__(self, location: str | os.PathLike[str] | None = None) -> None:
+        self.location = os.fspath(location or os.environ.get("TUNE_STORE") or "tune-results")
+        if "://" in self.location and not self.location.startswith("file://"):
+            raise InputError(f"--store: {self.location} is not a local folder")
+        self.volume = LocalVolume(self.location)
+        self._skipped: dict[str, str] = {}
+
+    def warnings(self) -> list[str]:
+        """Name the files that could not be read so far. The rest stay usable."""
+        return [f"warning: {path} is skipped: {reason}" for path, reason in self._skipped.items()]
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(f"the store {self.location} cannot be written: {error.strerror or error}") from None
+
+    def create(self) -> None:
+        """Give each dataset a file with no rows, so that any reader can open it from the start."""
+        with self.writing():
+            for table, schema in SCHEMAS.items():
+                if not self.volume.exists(f"{table}/schema.parquet"):
+                    self.write(table, "schema", schema.empty_table())
+
+    def write(self, table: str, name: str, rows: Any) -> None:
+        sink = pa.BufferOutputStream()
+        pq.write_table(rows, sink, compression="zstd")
+        with self.writing():
+            self.volume.write(f"{table}/{name}.parquet", memoryview(sink.getvalue()))
+
+    def read(self, table: str, columns: Sequence[str] | None = None, **wanted: str | Sequence[str]) -> Any:
+        """Return an Arrow table of the rows whose columns have the wanted value, or one of the wanted values."""
+        schema = SCHEMAS[table]
+        columns = list(columns or schema.names)
+        choices = {name: [value] if isinstance(value, str) else list(value) for name, value in wanted.items()}
+        parts = [schema.empty_table().select(columns)]
+        try:
+            names = self.volume.names(table)
+        except OSError as error:
+            raise StoreError(f"the store {self.location} cannot be read: {error.strerror or error}") from None
+        for name in names:
+            try:
+                parts += _read_file(self.volume.read(name), schema, columns, choices)
+            except (OSError, ValueError, pa.ArrowException) as error:
+                self._skipped[f"{self.location}/{name}"] = str(error).splitlines()[0]
+        return pa.concat_tables(parts)
+
+    def rows(self, table: str, columns: Sequence[str] | None = None, **wanted: str | Sequence[str]) -> list[Row]:
+        return list(self.read(table, columns, **wanted).to_pylist())
+
+
+def _read_file(data: bytes, schema: Any, columns: list[str], choices: Mapping[str, list[str]]) -> list[Any]:
+    file = pq.ParquetFile(pa.BufferReader(data))
+    version = (file.schema_arrow.metadata or {}).get(FORMAT_KEY, b"").decode()
+    if version.isdigit() and int(version) > FORMAT:
+        raise ValueError(f"it has format {version}, and this tunefleet reads up to {FORMAT}: upgrade tunefleet")
+    if version != str(FORMAT) or file.schema_arrow.names != schema.names:
+        raise ValueError("it was not written by tunefleet")
+    groups = [number for number in range(file.num_row_groups) if _may_hold(file.metadata.row_group(number), choices)]
+    if not groups:
+        return []
+    rows = file.read_row_groups(groups, list(dict.fromkeys([*columns, *choices])), use_threads=False)
+    for name, values in choices.items():
+        rows = rows.filter(pc.is_in(rows[name], pa.array(values, pa.string())))
+    return [rows.select(columns).cast(pa.schema([schema.field(name) for name in columns], schema.metadata))]
+
+
+def _may_hold(group: Any, choices: Mapping[str, list[str]]) -> bool:
+    for number in range(group.num_columns):
+        column = group.column(number)
+        if (values := choices.get(column.path_in_schema)) is not None:
+            bounds = column.statistics
+            if bounds and bounds.has_min_max and not any(bounds.min <= value <= bounds.max for value in values):
+                return False
+    return bool(group.num_rows)

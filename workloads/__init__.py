@@ -1,0 +1,1 @@
+"""The workload model, its file readers and the built-in workloads. Internal."""

@@ -1,0 +1,82 @@
+"""Reads the `NAME=VALUE` lists of `--problem` and `--config`."""
+
+import itertools
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from tunefleet.search import limits
+from tunefleet.search.axes import Value
+from tunefleet.search.errors import InputError, suggest
+from tunefleet.workloads.model import Problem, Workload
+
+_ASSIGNMENT = re.compile(r"(?:^|[,\s])\s*([A-Za-z_]\w*)\s*=(?!=)")
+
+
+def split_assignments(text: str, option: str) -> list[tuple[str, str]]:
+    """Split `A=1,B=2,3` into (A, 1) and (B, 2,3)."""
+    lead, *parts = _ASSIGNMENT.split(text.strip())
+    if lead or not parts:
+        raise InputError(f"{option}: write {text!r} as NAME=VALUE")
+    return [(name, value.strip().rstrip(",")) for name, value in zip(parts[::2], parts[1::2], strict=True)]
+
+
+def known_name(name: str, names: Collection[str], option: str) -> str:
+    """Return the declared spelling of a name, which may be typed in another letter case if that is unambiguous."""
+    matches = [name] if name in names else [known for known in names if known.lower() == name.lower()]
+    if len(matches) != 1:
+        raise InputError(f"{option}: unknown name {name!r}. {suggest(name, names)}")
+    return matches[0]
+
+
+def parse_number(text: str) -> int | float | None:
+    for convert in (int, lambda digits: int(digits, 0), float):
+        try:
+            number: int | float = convert(text)
+        except ValueError:
+            continue
+        return number if isinstance(number, int) or math.isfinite(number) else None
+    return None
+
+
+def like(given: Value, model: Value, where: str) -> Value:
+    """Return a given value, or its text, in the type of `model`."""
+    if isinstance(model, str):
+        return str(given)
+    words = {"true": True, "false": False}
+    number = words.get(given.lower(), parse_number(given)) if isinstance(given, str) else given
+    if number is None or number != number or abs(number) == math.inf:
+        raise InputError(f"{where}: {given!r} is not a number")
+    if isinstance(model, bool):
+        if number not in (0, 1):
+            raise InputError(f"{where}: {given!r} is neither true nor false")
+        return bool(number)
+    if isinstance(model, float):
+        return float(number)
+    return int(number) if number == int(number) else float(number)
+
+
+def parse_problems(texts: Iterable[str]) -> dict[str, list[Value]]:
+    """Read `--problem` options. A name may have several values, also in several options."""
+    values: dict[str, list[Value]] = {}
+    for text in texts:
+        for name, listed in split_assignments(text, "--problem"):
+            items = [item.strip() for item in listed.split(",")]
+            if any(re.fullmatch(r"0\d\d", item) for item in items[1:]):
+                raise InputError(f"--problem {text}: commas separate values. Write a number as 1000000 or 1e6.")
+            values.setdefault(name, []).extend(items)
+    return values
+
+
+def expand_problems(workload: Workload, given: Mapping[str, Value | Sequence[Value]]) -> list[Problem]:
+    """Return every combination of the given values, each completed with the workload's own."""
+    choices: dict[str, list[Value]] = {}
+    for typed, values in given.items():
+        name = known_name(typed, workload.problem, "--problem")
+        listed = [values] if isinstance(values, str | int | float) else values
+        converted = [like(value, workload.problem[name], f"--problem {name}") for value in listed]
+        choices[name] = list(dict.fromkeys([*choices.get(name, []), *converted]))
+    lists = [choices.get(name, [value]) for name, value in workload.problem.items()]
+    if not 0 < (count := math.prod(map(len, lists))) <= limits.STUDIES_PER_JOB:
+        raise InputError(f"--problem: {count:,} combinations; the limit is 1 to {limits.STUDIES_PER_JOB:,}")
+    return [dict(zip(workload.problem, values, strict=True)) for values in itertools.product(*lists)]

@@ -1,0 +1,190 @@
+"""A study's inputs and reference answers. This is the only module that runs a workload's Python code."""
+
+import contextlib
+import inspect
+import io
+import runpy
+import sys
+import tempfile
+import traceback
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tunefleet.search.errors import InputError, suggest
+from tunefleet.search.expressions import Expression
+from tunefleet.search.vectorised import Array
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.model import Argument, ArrayFile, Function
+
+_FEW_OUTPUTS = 16
+_EXTRA_DRAWS = 4
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Flat arrays by argument name. With no reference, `expected` is empty.
+
+    `scales` has the typical size of each output's values, from which default tolerances follow.
+    """
+
+    inputs: dict[str, Array]
+    expected: dict[str, Array] = field(default_factory=dict)
+    scales: dict[str, float] = field(default_factory=dict)
+
+
+def typical_size(values: Array) -> float:
+    """The median, so that a few huge values cannot excuse errors in all the others."""
+    if values.dtype.kind not in "fc":
+        return 0.0
+    sizes = np.abs(values[:: max(1, values.size >> 16) | 1]).astype(np.float64)
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(np.median(sizes)) if sizes.size else 0.0
+
+
+def make_dataset(instance: Instance, seed: int) -> Dataset:
+    with _workload_code(instance) as load:
+        try:
+            return _Maker(instance, load).dataset(seed)
+        except MemoryError:
+            raise InputError(f"{instance.workload.origin}: the arguments do not fit in this machine's memory") from None
+
+
+@contextlib.contextmanager
+def _workload_code(instance: Instance) -> Iterator[Callable[[Function], Callable[..., Any]]]:
+    """Make the workload's Python files importable, and forget them afterwards so that an edit is seen."""
+    workload, path, loaded = instance.workload, list(sys.path), dict[str, dict[str, Any]]()
+    with tempfile.TemporaryDirectory(prefix="tunefleet-code-") as folder:
+
+        def load(function: Function) -> Callable[..., Any]:
+            if function.file not in loaded:
+                file = workload.bundle.unpack(Path(folder), workload.bundle.files) / function.file
+                sys.path.insert(0, str(file.parent))
+                loaded[function.file] = runpy.run_path(str(file))
+            found: Callable[..., Any] = loaded[function.file][function.name]
+            return found
+
+        try:
+            yield load
+        finally:
+            sys.path[:] = path
+            for name, module in list(sys.modules.items()):
+                if str(getattr(module, "__dict__", {}).get("__file__")).startswith(folder):
+                    del sys.modules[name]
+
+
+class _Maker:
+    def __init__(self, instance: Instance, load: Callable[[Function], Callable[..., Any]]) -> None:
+        self._instance, self._load = instance, load
+        workload, scope = instance.workload, instance.scope
+        self._origin = workload.origin
+        self._fixed = {name for name, each in workload.derived.items() if self._is_fixed(each)}
+        self._values: dict[str, Any] = dict(instance.problem)
+        for argument in workload.arguments:
+            if argument.value and self._is_fixed(argument.value):
+                scalar = instance.scalar(argument.name, argument.value, scope)
+                self._values[argument.name] = int(scalar) if scalar.dtype.kind in "iu" else scalar
+
+    def _is_fixed(self, expression: Expression) -> bool:
+        return self._instance.workload.inputs_of(expression) <= self._instance.problem.keys()
+
+    def dataset(self, seed: int) -> Dataset:
+        inputs = self._inputs([seed])
+        expected = self._expected(inputs)
+        samples = [expected]
+        # One result can be near zero by chance, and would then set a tolerance that rounding alone exceeds.
+        if any(each.size < _FEW_OUTPUTS and each.dtype.kind in "fc" for each in expected.values()):
+            samples += [self._expected(self._inputs([seed, draw])) for draw in range(1, _EXTRA_DRAWS + 1)]
+        scales = {name: typical_size(np.concatenate([sample[name] for sample in samples])) for name in expected}
+        return Dataset({name: array.ravel() for name, array in inputs.items()}, expected, scales)
+
+    def _inputs(self, seed: list[int]) -> dict[str, Array]:
+        inputs: dict[str, Array] = {}
+        for argument in self._instance.workload.arguments:
+            if argument.is_input:
+                random = np.random.default_rng([zlib.crc32(argument.name.encode()), *seed])
+                inputs[argument.name] = self._fill(argument, random, inputs)
+        return inputs
+
+    def _fill(self, argument: Argument, random: np.random.Generator, earlier: Mapping[str, Array]) -> Array:
+        name, instance = argument.name, self._instance
+        shape, dtype, key = instance.shapes[name], instance.dtypes[name], f"arguments.{name}.fill"
+        match argument.fill:
+            case Expression():
+                return np.full(shape, instance.constant_fill(argument))
+            case ArrayFile(file=file):
+                try:
+                    values = np.load(io.BytesIO(instance.workload.bundle.files[file]), allow_pickle=False)
+                except (ValueError, EOFError, OSError) as error:
+                    raise InputError(f"{self._origin}: {key}: {file} is not a plain .npy array: {error}") from None
+            case Function():
+                values = self._call(argument.fill, key, {"rng": random, "shape": shape, "dtype": dtype, **earlier})
+            case _:
+                return random_array(random, shape, dtype)
+        return self._conform(values, name, key)
+
+    def _expected(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        workload, key = self._instance.workload, "check.reference"
+        if workload.check.reference is None:
+            return {}
+        outputs = [argument.name for argument in workload.arguments if argument.is_output]
+        answers = self._call(workload.check.reference, key, inputs)
+        if not isinstance(answers, Mapping) and answers is not None and len(outputs) == 1:
+            answers = {outputs[0]: answers}
+        if not isinstance(answers, Mapping) or set(answers) != set(outputs):
+            found = list(answers) if isinstance(answers, Mapping) else type(answers).__name__
+            raise InputError(f"{self._origin}: {key}: it must return a dict with the keys {outputs}, not {found}")
+        return {name: self._conform(answers[name], name, key).ravel() for name in outputs}
+
+    def _conform(self, values: Any, name: str, key: str) -> Array:
+        shape, dtype = self._instance.shapes[name], self._instance.dtypes[name]
+        try:
+            array = np.asarray(values)
+        except ValueError as error:
+            raise InputError(f"{self._origin}: {key}: the values for {name} are not an array: {error}") from None
+        if array.dtype.kind not in ("biufc" if dtype.kind == "c" else "biuf"):
+            raise InputError(f"{self._origin}: {key}: the values for {name} are {array.dtype}, not {dtype}")
+        given, declared = ([extent for extent in each if extent != 1] for each in (array.shape, shape))
+        if array.size != np.prod(shape) or (len(given) == len(declared) and given != declared):
+            raise InputError(f"{self._origin}: {key}: {name} has the shape {shape}, but the values have {array.shape}")
+        with np.errstate(all="ignore"):
+            return np.ascontiguousarray(array.astype(dtype).reshape(shape))
+
+    def _call(self, function: Function, key: str, arrays: Mapping[str, Any]) -> Any:
+        """Call it with the values that it names. It gets copies of arrays, so it may change them."""
+        where = f"{self._origin}: {key}: {function.file}:{function.name}"
+        offered = {**arrays, **self._values} | {name: each for name, each in arrays.items() if hasattr(each, "flat")}
+        try:
+            code = self._load(function)
+            given = {}
+            for name, parameter in inspect.signature(code).parameters.items():
+                if parameter.kind is parameter.VAR_KEYWORD:
+                    given |= offered
+                elif name in offered or name in self._fixed:
+                    given[name] = offered[name] if name in offered else self._instance.scope[name]
+                elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
+                    raise InputError(f"{where} asks for {name!r}, which is no input. {suggest(name, offered)}")
+            return code(**{name: each.copy() if isinstance(each, np.ndarray) else each for name, each in given.items()})
+        except (InputError, MemoryError):
+            raise
+        except (Exception, SystemExit) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [f" at line {each.lineno}" for each in frames if each.filename.endswith(Path(function.file).name)]
+            raise InputError(f"{where} raised {type(error).__name__}{''.join(lines[-1:])}: {error}") from None
+
+
+def random_array(random: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Floats lie in [-1, 1). Bytes take all their values, and wider integers stay small enough to sum."""
+    if dtype.kind == "c":
+        return random_array(random, (*shape, 2), np.finfo(dtype).dtype).view(dtype).reshape(shape)
+    if dtype.kind == "f":
+        values = random.random(shape, np.float64 if dtype == np.float64 else np.float32)
+        return np.asarray((values * 2 - 1).astype(dtype, copy=False))
+    if dtype.kind == "b":
+        return np.asarray(random.integers(2, size=shape).astype(dtype))
+    bounds = np.iinfo(dtype)
+    return np.asarray(random.integers(max(bounds.min, -1000), min(bounds.max, 1000), shape, dtype, endpoint=True))

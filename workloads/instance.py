@@ -1,0 +1,168 @@
+"""A workload bound to one problem and one device: every expression has a value, given a config."""
+
+import math
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tunefleet.search import limits
+from tunefleet.search.axes import Config, Value, format_config
+from tunefleet.search.errors import InputError
+from tunefleet.search.expressions import Expression, Scope, round_up
+from tunefleet.workloads.dtypes import parse_dtype, to_scalar
+from tunefleet.workloads.model import Argument, DeviceFacts, Launch, Problem, Workload, digest
+from tunefleet.workloads.validation import PLACEHOLDER
+
+
+@dataclass(frozen=True)
+class SizedLaunch:
+    """With no `local_size`, the driver chooses."""
+
+    function: str
+    arguments: tuple[str, ...]
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"function": self.function, "global": list(self.global_size), "local": list(self.local_size)}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that it takes to build and launch one config. `elements` has the size of each array argument."""
+
+    defines: dict[str, str]
+    flags: tuple[str, ...]
+    launches: tuple[SizedLaunch, ...]
+    scalars: dict[str, Any]
+    elements: dict[str, int]
+
+
+def c_text(value: Value) -> str:
+    """Return a value as it appears in source code."""
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def whole_number(expression: Expression, scope: Scope, minimum: int = 1) -> int:
+    value = expression.evaluate(scope)
+    if not isinstance(value, int | float) or not minimum <= value < 2**63 or value != int(value):
+        inputs = format_config({name: scope[name] for name in sorted(expression.names)})
+        hint = " Use // or ceil_div to divide." if isinstance(value, float) and value > minimum else ""
+        raise expression.error(
+            f"{value!r} is not a whole number from {minimum} up{f' ({inputs})' * bool(inputs)}.{hint}"
+        )
+    return int(value)
+
+
+class Instance:
+    """Raises InputError if the workload refuses the problem."""
+
+    def __init__(self, workload: Workload, problem: Problem, facts: DeviceFacts | None = None) -> None:
+        self.workload = workload
+        self.problem = problem
+        self.facts = facts or DeviceFacts()
+        self.scope = Scope({**problem, **self.facts.names()}, workload.derived)
+        for constraint in workload.problem_constraints:
+            if not constraint.evaluate(self.scope):
+                raise constraint.error(f"this does not hold for the problem {format_config(problem)}")
+        self.arguments = {argument.name: argument for argument in workload.arguments}
+        self.dtypes = {name: self._dtype(argument) for name, argument in self.arguments.items()}
+        self.shapes = {
+            name: self._shape(argument, self.scope)
+            for name, argument in self.arguments.items()
+            if argument.is_input or argument.is_output
+        }
+
+    def _dtype(self, argument: Argument) -> np.dtype[Any]:
+        where = f"{self.workload.origin}: arguments.{argument.name}.type"
+        return parse_dtype(_insert(argument.type, self.scope), where)
+
+    def _shape(self, argument: Argument, scope: Scope) -> tuple[int, ...]:
+        minimum = 0 if argument.access in ("scratch", "local") else 1
+        shape = tuple(whole_number(extent, scope, minimum) for extent in argument.shape)
+        if (size := math.prod(shape) * self.dtypes[argument.name].itemsize) > limits.BUFFER_BYTES:
+            limit = limits.BUFFER_BYTES >> 30
+            raise argument.shape[0].error(f"{size:,} bytes is over the limit of {limit} GiB for one argument")
+        return shape
+
+    def scalar(self, name: str, expression: Expression, scope: Scope) -> Any:
+        """Return an expression's value in the type of the named argument."""
+        value = expression.evaluate(scope)
+        try:
+            return to_scalar(value, self.dtypes[name])
+        except ValueError as error:
+            raise expression.error(str(error)) from None
+
+    def constant_fill(self, argument: Argument) -> Any:
+        """Return the number that fills an argument, or None if it is filled otherwise."""
+        return self.scalar(argument.name, argument.fill, self.scope) if isinstance(argument.fill, Expression) else None
+
+    def plan(self, config: Config) -> Plan:
+        scope, kernel = self.scope.bind(config), self.workload.kernel
+        defines = {name: c_text(value) for name, value in config.items()}
+        for name, expression in kernel.defines.items():
+            value = expression.evaluate(scope)
+            defines[name] = ", ".join(map(c_text, value)) if isinstance(value, list) else c_text(value)
+        if broken := [name for name, text in defines.items() if "\n" in text or text.endswith("\\")]:
+            raise InputError(f"{self.workload.origin}: the value of {broken[0]} does not fit on one #define line")
+        active = [launch for launch in self.workload.launches if not launch.when or launch.when.evaluate(scope)]
+        if not active:
+            raise InputError(f"{self.workload.origin}: launch.when: no launch applies to {format_config(config)}")
+        arguments = self.arguments.items()
+        return Plan(
+            defines=defines,
+            flags=tuple(word for flag in kernel.flags for word in self._flag_words(flag, scope)),
+            launches=tuple(_size(launch, scope) for launch in active),
+            scalars={name: self.scalar(name, each.value, scope) for name, each in arguments if each.value},
+            elements={
+                name: max(1, math.prod(self.shapes.get(name) or self._shape(each, scope)))
+                for name, each in arguments
+                if not each.value
+            },
+        )
+
+    def _flag_words(self, flag: str, scope: Scope) -> list[str]:
+        """A parameter may hold several flags, or none."""
+        try:
+            return shlex.split(_insert(flag, scope)) if PLACEHOLDER.search(flag) else [flag]
+        except ValueError as error:
+            raise InputError(f"{self.workload.origin}: kernel.flags: {flag}: {error}") from None
+
+    def lacks(self, config: Config) -> str | None:
+        """Return why the device cannot run this config, if it cannot."""
+        for requirement in self.workload.space.requires:
+            if not requirement.evaluate(self.scope.bind(config)):
+                used = {name: value for name, value in config.items() if name in self.workload.inputs_of(requirement)}
+                return f'the device does not meet "{requirement.text}"' + f" with {format_config(used)}" * bool(used)
+        return None
+
+    def rates(self, config: Config, time_ms: float | None) -> dict[str, float]:
+        """Return `flops_per_s`, `bytes_per_s` and `elements_per_s`, as far as they are known."""
+        if not time_ms or not self.workload.work:
+            return {}
+        scope = self.scope.bind(config)
+        return {f"{name}_per_s": self.number(work, scope) / time_ms * 1e3 for name, work in self.workload.work.items()}
+
+    def number(self, expression: Expression, scope: Scope | None = None) -> float:
+        value = expression.evaluate(scope or self.scope)
+        if not isinstance(value, int | float) or not 0 <= value < 1e300:
+            raise expression.error(f"{value!r} is not a number from 0 up")
+        return float(value)
+
+    def fingerprint(self, compiler: str, default: Mapping[str, Value]) -> str:
+        """A digest of all that could change a result."""
+        stand_in = None if self.workload.check.reference else default
+        return digest([self.workload.source_hash, self.problem, compiler, stand_in])
+
+
+def _insert(text: str, scope: Scope) -> str:
+    return PLACEHOLDER.sub(lambda match: c_text(scope[match[1]]), text)
+
+
+def _size(launch: Launch, scope: Scope) -> SizedLaunch:
+    sizes = tuple(whole_number(extent, scope) for extent in launch.global_size)
+    local = tuple(whole_number(extent, scope) for extent in launch.local_size)
+    return SizedLaunch(launch.function, launch.arguments, tuple(map(round_up, sizes, local)) if local else sizes, local)

@@ -1,0 +1,79 @@
+"""Finds a workload by its name or path, and reads it."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from tunefleet.search import limits
+from tunefleet.search.errors import InputError, suggest
+from tunefleet.workloads.bundle import Bundle
+from tunefleet.workloads.model import Workload
+from tunefleet.workloads.toml_reader import read_toml
+from tunefleet.workloads.validation import validate_workload
+
+_HERE = Path(__file__).parent
+
+
+def builtin_files() -> dict[str, Path]:
+    return dict(sorted((path.stem, path) for path in _HERE.glob("builtin/*/*.toml")))
+
+
+def load_workload(name: str | os.PathLike[str]) -> Workload:
+    """Read a built-in workload, a workload file, or the only workload file in a folder."""
+    origin = os.fspath(name)
+    path = _locate(origin)
+    bundle = Bundle(folder=path.parent)
+    entry = bundle.require(path.name, origin, limits.WORKLOAD_FILE_BYTES)
+    return _read(bundle, entry, origin)
+
+
+def as_workload(workload: Workload | str | os.PathLike[str]) -> Workload:
+    return workload if isinstance(workload, Workload) else load_workload(workload)
+
+
+def restore_workload(files: Mapping[str, bytes], entry: str, origin: str) -> Workload:
+    """Read a workload from the files that a job kept."""
+    return _read(Bundle(files), entry, origin)
+
+
+def _read(bundle: Bundle, entry: str, origin: str) -> Workload:
+    workload = read_toml(bundle, entry, origin)
+    validate_workload(workload)
+    return workload
+
+
+def _locate(name: str) -> Path:
+    path, builtins = Path(name).expanduser(), builtin_files()
+    try:
+        if path.is_file():
+            if path.suffix.lower() in (".cl", ".c"):
+                raise InputError(
+                    f"{name} is a kernel. Name the workload file that describes it; `tune init` writes one."
+                )
+            return path
+        if name.lower() in builtins:
+            return builtins[name.lower()]
+        if path.is_dir() and len(inside := list(path.glob("*.toml"))) == 1:
+            return inside[0]
+        beside = [str(each) for each in path.parent.glob("*.toml")]
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {error.strerror}") from None
+    raise InputError(
+        f"{name!r} is neither a workload file nor a built-in workload. {suggest(name, [*builtins, *beside])}"
+    )
+
+
+def write_starter(folder: Path) -> list[Path]:
+    """Write a small workload to start from, and return its files, the workload file first. Overwrites nothing."""
+    sources = sorted(_HERE.glob("starter/*.*"), key=lambda path: path.suffix != ".toml")
+    targets = [folder / source.name for source in sources]
+    if taken := [str(target) for target in targets if target.exists()]:
+        raise InputError(f"{', '.join(taken)} would be overwritten. Name another folder: tune init FOLDER")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for source, target in zip(sources, targets, strict=True):
+            shutil.copyfile(source, target)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written: {error.strerror}") from None
+    return targets

@@ -1,0 +1,163 @@
+"""A workload: a kernel with its parameters, arguments and correct answer."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from tunefleet.search.axes import Value
+from tunefleet.search.expressions import Expression, Scope
+from tunefleet.workloads.bundle import Bundle
+
+Language = Literal["opencl", "c"]
+Access = Literal["in", "out", "inout", "scratch", "local"]
+Problem = dict[str, Value]
+
+
+@dataclass(frozen=True)
+class DeviceFacts:
+    """What expressions can read as `device.*`. The defaults stand in where there is no device to ask."""
+
+    kind: str = "cpu"
+    name: str = "generic"
+    vendor: str = "generic"
+    compute_units: int = 1
+    max_work_group_size: int = 1024
+    local_mem_size: int = 48 << 10
+    vector_width: int = 4
+    features: tuple[str, ...] = ()
+
+    def names(self) -> dict[str, Any]:
+        return {f"device.{name}": value for name, value in vars(self).items()} | {"device.features": [*self.features]}
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function in one of the workload's Python files."""
+
+    file: str
+    name: str
+
+
+@dataclass(frozen=True)
+class ArrayFile:
+    file: str
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A scalar has a `value`; an array has a `shape`. With no `fill`, an input is random."""
+
+    name: str
+    type: str
+    value: Expression | None = None
+    shape: tuple[Expression, ...] = ()
+    access: Access = "in"
+    fill: Expression | Function | ArrayFile | None = None
+    align: Expression | None = None
+
+    @property
+    def is_input(self) -> bool:
+        return self.value is None and self.access in ("in", "inout")
+
+    @property
+    def is_output(self) -> bool:
+        return self.access in ("out", "inout")
+
+
+@dataclass(frozen=True)
+class Launch:
+    function: str
+    arguments: tuple[str, ...]
+    global_size: tuple[Expression, ...] = ()
+    local_size: tuple[Expression, ...] = ()
+    when: Expression | None = None
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`sources` are compiled, joined in order. `files` are those and all that they include."""
+
+    language: Language
+    sources: tuple[str, ...]
+    files: tuple[str, ...]
+    flags: tuple[str, ...] = ()
+    include_dirs: tuple[str, ...] = ()
+    defines: Mapping[str, Expression] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Check:
+    reference: Function | None = None
+    rtol: Expression | None = None
+    atol: Expression | None = None
+
+
+@dataclass(frozen=True)
+class SpaceRules:
+    parameters: Mapping[str, tuple[Value, ...] | Expression] = field(default_factory=dict)
+    constraints: tuple[Expression, ...] = ()
+    requires: tuple[Expression, ...] = ()
+    default: Mapping[str, Value] = field(default_factory=dict)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.parameters)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`origin` is what the user named it by, and `entry` is the workload file's name in the bundle."""
+
+    name: str
+    origin: str
+    entry: str
+    bundle: Bundle = field(repr=False)
+    kernel: Kernel
+    space: SpaceRules
+    launches: tuple[Launch, ...]
+    arguments: tuple[Argument, ...]
+    check: Check
+    description: str = ""
+    problem: Mapping[str, Value] = field(default_factory=dict)
+    problem_constraints: tuple[Expression, ...] = ()
+    derived: Mapping[str, Expression] = field(default_factory=dict)
+    work: Mapping[str, Expression] = field(default_factory=dict)
+
+    @cached_property
+    def source_hash(self) -> str:
+        """A digest of all in the workload's files that could change a result. Lists of values are left out."""
+        parts = [self.kernel, self.launches, self.arguments, self.check]
+        derived, pending = {}, list(expressions_in(parts))
+        while pending:
+            for name in pending.pop().names & self.derived.keys() - derived.keys():
+                derived[name] = self.derived[name]
+                pending.append(derived[name])
+        files = {name: hashlib.sha256(data).hexdigest() for name, data in self.bundle.files.items()}
+        del files[self.entry]
+        return digest([parts, derived, files, None if self.check.reference else self.space.default])
+
+    def inputs_of(self, expression: Expression) -> frozenset[str]:
+        """Return the problem values, parameters and device facts that an expression rests on."""
+        return Scope(derived=self.derived).inputs(expression.names)
+
+
+def expressions_in(part: Any) -> Iterator[Expression]:
+    """Return every expression in a part of the model, however deep."""
+    if isinstance(part, Expression):
+        yield part
+    elif is_dataclass(part):
+        yield from expressions_in([getattr(part, each.name) for each in fields(part)])
+    elif isinstance(part, Mapping | list | tuple):
+        for item in part.values() if isinstance(part, Mapping) else part:
+            yield from expressions_in(item)
+
+
+def digest(value: Any) -> str:
+    def plain(part: Any) -> Any:
+        # Unset fields are left out, so that a field that a later version adds makes no stored trial stale.
+        return part.text if isinstance(part, Expression) else {name: item for name, item in vars(part).items() if item}
+
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=plain).encode()).hexdigest()[:24]

@@ -1,0 +1,148 @@
+"""The keys of a workload file and their types."""
+
+import math
+import re
+import typing
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
+
+from tunefleet.search.axes import Value
+from tunefleet.search.errors import InputError, suggest
+
+
+def _value(item: Any) -> Value:
+    if not isinstance(item, bool | int | float | str):
+        raise ValueError("expected a number, a boolean or a string")
+    if isinstance(item, float) and not math.isfinite(item):
+        raise ValueError("expected a finite number")
+    return item
+
+
+def _values(item: Any) -> list[Value] | str:
+    return item if isinstance(item, str) else [_value(each) for each in _as_list(item)]
+
+
+def _term(item: Any) -> str:
+    if isinstance(item, float) and not math.isfinite(item):
+        return f"float('{item}')"
+    return str(_value(item))
+
+
+def _identifier(item: Any) -> str:
+    if not isinstance(item, str) or not re.fullmatch(r"[A-Za-z_]\w*", item, re.ASCII):
+        raise ValueError(f"{item!r} is not a name: use letters, digits and _, and start with a letter")
+    return item
+
+
+def _as_list(item: Any) -> list[Any]:
+    return item if isinstance(item, list) else [item]
+
+
+Constant = Annotated[Value, PlainValidator(_value)]
+Term = Annotated[str, PlainValidator(_term)]
+"""A number or an expression, as the text of an expression."""
+Name = Annotated[str, PlainValidator(_identifier)]
+OneOrMore = BeforeValidator(_as_list)
+AnyCase = BeforeValidator(lambda item: item.strip().lower() if isinstance(item, str) else item)
+Terms = Annotated[list[Term], OneOrMore]
+Texts = Annotated[list[str], OneOrMore]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class KernelTable(Table):
+    source: Annotated[Texts, Field(min_length=1)]
+    function: Name | None = None
+    flags: Texts | None = None
+    include_dirs: Texts = []
+    defines: dict[Name, Term] = {}
+
+
+class SpaceTable(Table):
+    parameters: dict[Name, Annotated[list[Value] | str, PlainValidator(_values)]] = {}
+    constraints: Terms = []
+    requires: Terms = []
+    default: dict[str, Constant] = {}
+
+
+class LaunchTable(Table):
+    global_: Annotated[Terms, Field(alias="global", min_length=1, max_length=3)]
+    local: Terms = []
+    function: Name | None = None
+    arguments: Texts | None = None
+    when: Term | None = None
+
+
+class ArgumentTable(Table):
+    name: Name
+    type: str
+    value: Term | None = None
+    shape: Annotated[Terms, Field(min_length=1)] | None = None
+    access: Annotated[Literal["in", "out", "inout", "scratch", "local"], AnyCase] = "in"
+    fill: Term | None = None
+    align: Term | None = None
+
+
+class CheckTable(Table):
+    reference: str | None = None
+    rtol: Term | None = None
+    atol: Term | None = None
+
+
+class WorkTable(Table):
+    flops: Term | None = None
+    bytes: Term | None = None
+    elements: Term | None = None
+
+
+class WorkloadFile(Table):
+    name: Annotated[str, Field(min_length=1)] | None = None
+    description: str = ""
+    files: Texts = []
+    kernel: KernelTable
+    problem: dict[Name, Constant] = {}
+    problem_constraints: Terms = []
+    derived: dict[Name, Term] = {}
+    space: SpaceTable = Field(default_factory=SpaceTable)
+    launch: Annotated[list[LaunchTable], OneOrMore] = []
+    arguments: Annotated[list[ArgumentTable], OneOrMore]
+    check: CheckTable = Field(default_factory=CheckTable)
+    work: WorkTable = Field(default_factory=WorkTable)
+
+
+def validate(document: dict[str, Any], origin: str) -> WorkloadFile:
+    try:
+        return WorkloadFile.model_validate(document)
+    except ValidationError as invalid:
+        # A misspelt key is also a missing one, and the misspelling is the cause.
+        errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        raise InputError("\n".join(f"{origin}: {_explain(dict(error))}" for error in errors[:5])) from None
+
+
+def _explain(error: dict[str, Any]) -> str:
+    place = [step for step in error["loc"] if step != "[key]"]
+    key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
+    if error["type"] == "extra_forbidden":
+        return f"{key}: unknown key. {suggest(place[-1], _keys_at(place[:-1]))}"
+    if error["type"] == "missing":
+        return f"{key}: this key is required"
+    if error["type"] in ("model_type", "dict_type"):
+        return f"{key}: expected a table, not {error['input']!r:.60}"
+    return f"{key}: {error['msg'].removeprefix('Value error, ')} (found {error['input']!r:.60})"
+
+
+def _keys_at(place: list[Any]) -> list[str]:
+    table: type[Table] = WorkloadFile
+    for step in place:
+        if step in table.model_fields:
+            table = _table_in(table.model_fields[step].annotation) or table
+    return [each.alias or name for name, each in table.model_fields.items()]
+
+
+def _table_in(annotation: Any) -> type[Table] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Table):
+        return annotation
+    return next(filter(None, map(_table_in, typing.get_args(annotation))), None)

@@ -1,0 +1,102 @@
+"""An instance's space, its default config, and configs that a user dictates."""
+
+import itertools
+from collections.abc import Mapping
+
+from tunefleet.search import limits
+from tunefleet.search.axes import Axis, Config, Value, format_config
+from tunefleet.search.errors import InputError, suggest
+from tunefleet.search.expressions import Expression
+from tunefleet.search.space import Space
+from tunefleet.workloads.assignments import known_name, like, parse_number, split_assignments
+from tunefleet.workloads.instance import Instance
+
+
+def build_space(instance: Instance) -> Space:
+    rules = instance.workload.space
+    axes = [Axis.of(name, _values(instance, name)) for name in rules.parameters]
+    return Space(axes, rules.constraints, instance.scope)
+
+
+def _values(instance: Instance, name: str) -> list[Value]:
+    listed, where = instance.workload.space.parameters[name], f"{instance.workload.origin}: space.parameters.{name}"
+    values = listed.evaluate(instance.scope) if isinstance(listed, Expression) else list(listed)
+    values = values if isinstance(values, list) else [values]
+    if not values:
+        raise InputError(f"{where}: there are no values")
+    if len(values) > limits.VALUES_PER_PARAMETER:
+        raise InputError(f"{where}: a parameter may have at most {limits.VALUES_PER_PARAMETER:,} values")
+    if any(isinstance(value, list) or value != value or value in (float("inf"), -float("inf")) for value in values):
+        raise InputError(f"{where}: values must be finite numbers, booleans or strings")
+    return values
+
+
+def default_config(instance: Instance, space: Space) -> tuple[Config, str]:
+    """Return the default config, and a notice if this problem or device rules out the one that the file names."""
+    space.require_configs()
+    workload = instance.workload
+    where = f"{workload.origin}: space.default"
+    wanted = {name: _default_value(instance, space, name, where) for name in workload.space.default}
+    config = first_matching(instance, space, wanted)
+    if config is not None and not instance.lacks(config):
+        return config, ""
+    if config is None and len(wanted) == len(space.names):
+        broken = space.broken(wanted)
+        if broken and workload.inputs_of(broken) <= set(space.names):
+            raise InputError(f'{where}: {format_config(wanted)} breaks the constraint "{broken.text}"')
+    config = first_matching(instance, space, {}) or space[0]
+    notice = f"the default config is not valid for this problem and device, so {format_config(config)} stands in"
+    return config, notice if wanted else ""
+
+
+def _default_value(instance: Instance, space: Space, name: str, where: str) -> Value:
+    value, values = instance.workload.space.default[name], space.values(name)
+    if isinstance(value, str) and not any(isinstance(each, str) for each in values):
+        expression = Expression(value, f"{where}.{name}")
+        expression.require_names(instance.scope)
+        value = expression.evaluate(instance.scope)
+    if value not in values and isinstance(instance.workload.space.parameters.get(name), tuple):
+        raise InputError(f"{where}: {value!r} is not a value of {name}. {suggest(str(value), map(str, values))}")
+    return value
+
+
+def first_matching(instance: Instance, space: Space, wanted: Mapping[str, Value]) -> Config | None:
+    """Return the first valid config with these values, one that the device can run if there is one."""
+    axes = [axis.narrowed(wanted) for axis in space.axes]
+    if not all(axes):
+        return None
+    requires = instance.workload.space.requires
+    for constraints in (space.constraints + requires, space.constraints):
+        narrowed = Space(axes, constraints, space.scope) if wanted or requires else space
+        for config in itertools.islice(narrowed, 1):
+            return config
+    return None
+
+
+def dictated_config(instance: Instance, space: Space, given: str | Mapping[str, Value]) -> Config:
+    """Return the config that `--config` means. Other parameters keep their defaults; values need not be listed ones."""
+    pairs = split_assignments(given, "--config") if isinstance(given, str) else list(given.items())
+    wanted: Config = {}
+    for typed, text in pairs:
+        name = known_name(typed, space.names, "--config")
+        value = _dictated_value(text, list(space.values(name)), f"--config {name}")
+        if wanted.setdefault(name, value) != value:
+            raise InputError(f"--config: {name} is given twice, as {wanted[name]} and as {value}")
+    complete = len(wanted) == len(space.names)
+    config = space.config(space.key(wanted)) if complete else default_config(instance, space)[0] | wanted
+    if broken := space.broken(config):
+        if nearby := first_matching(instance, space, wanted):
+            return nearby
+        raise InputError(f'--config: {format_config(config)} breaks the constraint "{broken.text}"')
+    return config
+
+
+def _dictated_value(given: Value, values: list[Value], where: str) -> Value:
+    if given in values:
+        return values[values.index(given)]
+    if isinstance(given, str) and (folded := [each for each in values if str(each).lower() == given.lower()]):
+        return folded[0]
+    numbers = [each for each in values if not isinstance(each, str)]
+    if numbers and (len(numbers) == len(values) or parse_number(str(given)) is not None):
+        return like(given, numbers[0], where)
+    raise InputError(f"{where}: {given!r} is not one of its values. {suggest(str(given), map(str, values))}")
