@@ -3,7 +3,7 @@
 import os
 import platform
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 
 from tunefleet.cluster.job import Job
@@ -86,7 +86,8 @@ def resume(
         raise InputError(f"job {record.job} is still running, on {record.extra['host']}")
     if record.state != "finished":
         workload = restore_workload(kept_files(opened, record), record.extra["entry"], record.extra["origin"])
-        settings = Settings(**record.settings | ({} if ray is None else {"ray": ray}))
+        settings = Settings(**record.settings)
+        settings = settings if ray is None else replace(settings, ray=ray)
         Job(workload, settings, opened, record, on_progress).run()
     return summarise(opened, record)
 

@@ -202,9 +202,8 @@ def _show_space(report: dict[str, Any]) -> None:
     from tunefleet.search.axes import format_config
 
     size = f"{report['size']:,}" if report["exact"] else f"an estimated {report['size']:,}"
-    say(
-        f"{report['workload']} {format_config(report['problem'])}: {size} configs of {report['product']:,} combinations\n"
-    )
+    say(f"{report['workload']} {format_config(report['problem'])}")
+    say(f"{size} configs of {report['product']:,} combinations\n")
     rows = [
         [name, len(values), ", ".join(map(str, values if len(values) <= 12 else [*values[:10], "...", values[-1]]))]
         for name, values in report["parameters"].items()

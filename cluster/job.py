@@ -158,6 +158,7 @@ class Job:
         for study in self._studies:
             studies[study.id] = self._setups[study.id].identity | {
                 "default": study.default,
+                "order": [*self._workload.problem, *study.space.names],
                 "planned": study.planned,
                 "reused": study.reused,
                 "failure": study.failure,

@@ -151,7 +151,7 @@ class Evaluator:
         """Launch twice over different poison. An element that keeps its poison both times was never written."""
         plan, program = self._build(config)
         layout = self._buffers.layout(plan, self._backend.placements[-1])
-        answers, unwritten = {}, dict[str, Any]()
+        answers, unwritten = dict[str, Any](), dict[str, Any]()
         for second in (False, True):
             for slab in layout.slabs:
                 if slab.argument.access == "out":

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +68,7 @@ class OpenCLMemory:
 
 
 class OpenCLBackend:
-    placements = ("guarded",)
+    placements: Sequence[str] = ("guarded",)
 
     def __init__(self, device: Device, cache: Path, watch: Watch) -> None:
         handles = [handle for listed, handle in list_devices() if listed.uid == device.uid]

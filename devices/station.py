@@ -82,7 +82,7 @@ class Station:
     def evaluate(self, lease: Lease, task: Task) -> Result:
         self._require_answer(self._case)
         own = [self._fastest] if self._fastest else []
-        best_ms = min([time_ms for time_ms, _ in own] + [lease.best_ms] * bool(lease.best_ms), default=None)  # type: ignore[type-var]
+        best_ms = min(filter(None, [lease.best_ms, *(time_ms for time_ms, _ in own)]), default=None)
         # The first config here is timed at length, which shows how many launches this kernel takes to warm up.
         thorough = task.thorough or not self._warm_ups
         request = requests.Measure(

@@ -18,6 +18,7 @@ _SETTLED = 0.03
 _MOST_WARM_UP_LAUNCHES = 10
 
 _PICKING_S, _MEASURING_S = 0.5, 1.0
+_RUN_UP_LAUNCHES, _RUN_UP_MS = 8, 4.0
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 100
 
 
@@ -54,7 +55,8 @@ def _enough(times: list[float], best_ms: float | None, thorough: bool, warm_up_l
         return True
     warm = count - min(warm_up_launches, _MOST_WARM_UP_LAUNCHES)
     if best_ms and fastest > _LOSER * best_ms:
-        return warm >= (1 if fastest > 3 * best_ms else 2) and (spent > _CHEAP_MS or warm >= 6)
+        falling = count > 1 and times[-1] < 0.9 * min(times[:-1])
+        return warm >= (1 if fastest > 3 * best_ms else 2) and (spent > _CHEAP_MS or (warm >= 6 and not falling))
     if thorough:
         return count >= 16 or (count >= 3 and spent > 600)
     recent = sorted(times[-5:])
@@ -71,7 +73,13 @@ class Series:
     picking: int = 0
 
     def extend(self) -> None:
-        if rankable(latest := self.sample()):
+        """Caches take several launches to settle after another kernel has run, so short launches get a run-up."""
+        spent = 0.0
+        for _ in range(_RUN_UP_LAUNCHES):
+            spent += (latest := self.sample())
+            if spent > _RUN_UP_MS:
+                break
+        if rankable(latest):
             self.samples_ms.append(latest)
 
 
@@ -96,7 +104,8 @@ def _rounds(series: list[Series], order: random.Random, seconds: float) -> None:
         series = [each for each in series if each.samples_ms]
         if number >= 3 and series:
             best = min(statistics.median(each.samples_ms) for each in series)
-            behind = [each for each in series if min(each.samples_ms) > max(3 * best, _CHEAP_MS)]
+            bar = max(3 * best, 5 * _CHEAP_MS if number < 8 else 0)
+            behind = [each for each in series if min(each.samples_ms) > bar]
             series = [each for each in series if all(each is not other for other in behind)]
             deadline += sum(sum(each.samples_ms[-number:]) for each in behind) / 1e3
         if not series or (number >= _FEWEST_ROUNDS and time.monotonic() > deadline):

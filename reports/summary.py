@@ -134,7 +134,7 @@ def _study(described: Row, trials: Any, winner: Row | None) -> StudyResult:
         ["status", "phase", "config", "message"]
     )
     top = _top(described, search, {row["config"] for row in failed.select(["config"]).to_pylist()})
-    return StudyResult(
+    result = StudyResult(
         study=described["study"],
         workload=described["workload"],
         problem=json.loads(described["problem"]),
@@ -150,6 +150,11 @@ def _study(described: Row, trials: Any, winner: Row | None) -> StudyResult:
         failures=_failures(failed.to_pylist()),
         message=described["failure"],
     )
+    best = [result.best.config, *result.best.ties] if result.best else []
+    for values in [result.problem, result.default, *best, *(each["config"] for each in top)]:
+        # The store sorts keys. People read them in the order of the workload file.
+        values.update({name: values.pop(name) for name in described["order"] if name in values})
+    return result
 
 
 def _top(described: Row, search: Any, failed: set[str]) -> list[Row]:

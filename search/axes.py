@@ -42,7 +42,8 @@ class Axis:
 
     def locate(self, config: Mapping[str, Value]) -> int | None:
         """Return the position of the config's option, if this axis has it."""
-        return self.position.get(tuple(config.get(name) for name in self.names))  # type: ignore[arg-type]
+        known = all(name in config for name in self.names)
+        return self.position.get(tuple(config[name] for name in self.names)) if known else None
 
     def columns(self, positions: Array) -> dict[str, Column]:
         if len(self.names) == 1:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tunefleet.search import limits
-from tunefleet.search.axes import Axis
+from tunefleet.search.axes import Axis, Config
 from tunefleet.search.expressions import Expression, Scope
 from tunefleet.search.vectorised import Array, Column, Vector, truths
 
@@ -74,7 +74,7 @@ class Join:
     def _extend(self, axis: int | None) -> None:
         """Bind one more axis, or none, and apply the constraints that this completes."""
         group = self._group
-        self._unbound.discard(axis)  # type: ignore[arg-type]
+        self._unbound.discard(axis)
         ready = [link for link in self._pending if not link.axes & self._unbound]
         self._pending = [link for link in self._pending if link not in ready]
         width = 1 if axis is None else len(self._axes[axis])
@@ -125,7 +125,7 @@ class Join:
         for link in self._doubtful if self._group.rows else ():
             failed = np.broadcast_to(self._test(link, self._group.columns).failed, self._group.rows)
             if failed.any():
-                config = {}
+                config: Config = {}
                 for number in link.axes:
                     axis = self._axes[number]
                     option = axis.options[self._group.columns[number][failed.argmax()]]

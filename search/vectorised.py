@@ -142,7 +142,7 @@ class _Evaluation:
         if not columns:
             cases, which = [()], np.zeros((), np.intp)
         elif len(columns) == 1 and len(columns[0].values) <= max(64, columns[0].positions.size):
-            cases, which = [(value,) for value in columns[0].values], columns[0].positions  # type: ignore[misc]
+            cases, which = [(value,) for value in columns[0].values], columns[0].positions
         else:
             cases, which = _distinct(columns)
         values, failed = [], np.zeros(len(cases), np.bool_)

@@ -160,7 +160,7 @@ class _Maker:
         offered = {**arrays, **self._values} | {name: each for name, each in arrays.items() if hasattr(each, "flat")}
         try:
             code = self._load(function)
-            given = {}
+            given: dict[str, Any] = {}
             for name, parameter in inspect.signature(code).parameters.items():
                 if parameter.kind is parameter.VAR_KEYWORD:
                     given |= offered

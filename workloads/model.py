@@ -130,7 +130,7 @@ class Workload:
     def source_hash(self) -> str:
         """A digest of all in the workload's files that could change a result. Lists of values are left out."""
         parts = [self.kernel, self.launches, self.arguments, self.check]
-        derived, pending = {}, list(expressions_in(parts))
+        derived, pending = dict[str, Expression](), list(expressions_in(parts))
         while pending:
             for name in pending.pop().names & self.derived.keys() - derived.keys():
                 derived[name] = self.derived[name]
