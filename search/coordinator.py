@@ -40,6 +40,7 @@ class Member:
     final: Final | None = None
     appetite: int = 1
     done: int = 0
+    team_size: int = 0
 
     @property
     def busy(self) -> bool:
@@ -53,7 +54,9 @@ class Coordinator:
         self.members: dict[str, Member] = {}
         self.started_at: float | None = None
         self._pool = pool
-        self._time_s = math.inf if time_s is None else time_s
+        self._time_s = time_s
+        self._began: dict[str, float] = {}
+        self._recalled: set[str] = set()
         self._open = list(studies)
         self._idle: dict[str, Member] = {}
         self._ids = itertools.count()
@@ -126,10 +129,10 @@ class Coordinator:
             study.stop("no worker is left for this device")
             study.stage = Stage.DONE
         if study.stage is Stage.SEARCH:
-            if self._pool.now() >= study.deadline:
+            if self._is_out_of_time(study):
                 study.stop()
-            if study.stopped and study.deadline != -math.inf:
-                study.deadline = -math.inf
+            if study.stopped and study.id not in self._recalled:
+                self._recalled.add(study.id)
                 for member in self.members.values():
                     if member.study is study and member.tasks:
                         self._pool.send(member.name, Recall(study.id))
@@ -143,28 +146,33 @@ class Coordinator:
         return finals and any(other.final for other in self.members.values() if other.node == member.node)
 
     def _feed(self, member: Member) -> bool:
-        if member.study and member.study.stage is Stage.SEARCH and self._lease(member, member.study):
-            return True
+        if member.study and member.study.stage is Stage.SEARCH:
+            # When workers have joined, the groups are formed anew, but no study is left without a worker.
+            if member.team_size != len(self.members) and member.study.shards.team > 1 and len(self._open) > 1:
+                member.study.shards.leave(member.name)
+            elif self._lease(member, member.study):
+                return True
+        member.team_size = len(self.members)
         studies = [s for s in self._open if s.stage is Stage.SEARCH and s.device_class == member.device_class]
         if not studies:
             return False
-        # Groups of workers take different studies, and a group whose own are used up helps the others.
+        # Groups of workers take different studies, and a group whose own are used up helps where there are fewest.
         team = [name for name, other in self.members.items() if other.device_class == member.device_class]
         _, own = balance2d(0, len(studies), len(team), team.index(member.name), len(studies))
-        for study in studies[own.start :] + studies[: own.start]:
-            if study.deadline == math.inf and self._time_s != math.inf:
-                self._give_time(study, sum(other.deadline == math.inf for other in studies), len(team))
-            if self._lease(member, study):
-                return True
-        return False
+        studies = studies[own.start :] + studies[: own.start]
+        return any(self._lease(member, study) for study in sorted(studies, key=lambda study: study.shards.team))
 
-    def _give_time(self, study: Study, waiting: int, workers: int) -> None:
+    def _is_out_of_time(self, study: Study) -> bool:
         """Studies that wait for the same workers get equal parts of the time that is left."""
-        assert self.started_at is not None
-        now = self._pool.now()
-        study.deadline = now + (self.started_at + self._time_s - now) / math.ceil(waiting / workers)
+        if self._time_s is None or self.started_at is None or study.id not in self._began:
+            return False
+        waiting = sum(each.device_class == study.device_class and each.id not in self._began for each in self._open)
+        workers = sum(member.device_class == study.device_class for member in self.members.values())
+        began, turns = self._began[study.id], 1 + math.ceil(waiting / max(1, workers))
+        return self._pool.now() >= began + (self.started_at + self._time_s - began) / turns
 
     def _lease(self, member: Member, study: Study) -> bool:
+        self._began.setdefault(study.id, self._pool.now())
         configs = study.lease(member.name, member.appetite if member.study is study else 1)
         if not configs:
             study.shards.leave(member.name)

@@ -77,7 +77,6 @@ class Study:
         self.failure = ""
         self.reused = 0
         self.next_number = 0
-        self.deadline = math.inf
         self.shards = Shards[Config]()
         self.in_flight = 0
         self.stopped = False
@@ -192,7 +191,7 @@ class Study:
             self._default_number = None
             while self._held:
                 self._record(*self._held.pop())
-        self._watch_for_broken_source(config, result, worker)
+        self._watch_for_broken_source(config, result)
 
     def _record(self, config: Config, result: Result, worker: str, node: str, number: int | None = None) -> None:
         self.statuses[result.status] += 1
@@ -214,7 +213,7 @@ class Study:
             if config == self.default:
                 self.default_ms = time_ms
 
-    def _watch_for_broken_source(self, config: Config, result: Result, worker: str) -> None:
+    def _watch_for_broken_source(self, config: Config, result: Result) -> None:
         """Stop if configs from all over the space fail to compile, each with the same first error."""
         if self.leaders or result.status is not Status.COMPILE_ERROR or self.stopped:
             return
@@ -223,12 +222,12 @@ class Study:
         if not error or count < self.spent or count < _SAME_ERRORS_BEFORE_PROBING:
             return
         if self._probes is None:
-            self._probes = self._probe(worker)
+            self._probes = self._probe()
         self._probes.discard(self.space.key(config))
         if not self._probes:
             self.stop(f"all {count} configs that were tried fail to compile with the same error")
 
-    def _probe(self, worker: str) -> set[Key]:
+    def _probe(self) -> set[Key]:
         """Put configs from all over the space ahead of the queue, and return them."""
         queued = self.shards.take_all()
         self._issued -= len(queued)
@@ -236,8 +235,8 @@ class Study:
         spread = [count - 1] + [(part * count + draw.randrange(count)) // _PROBES for part in range(_PROBES)]
         chosen = [self.space[index] for index in dict.fromkeys(spread)]
         probes = [config for config in chosen if config in queued or self.strategy.claim(config)]
-        ordered = probes + [config for config in queued if config not in probes]
-        self.shards.put_first(worker, self._admit(ordered[: self._allowance(len(ordered))]))
+        for configs in (probes, [config for config in queued if config not in probes]):
+            self.shards.add(self._admit(configs[: self._allowance(len(configs))]))
         return {self.space.key(config) for config in probes if not self._lacks(config)}
 
     def final(self) -> Final | None:

@@ -1,0 +1,103 @@
+"""A pool of pretend workers on a clock of its own. It runs the real coordinator where results are already known."""
+
+import heapq
+import itertools
+from collections import deque
+from collections.abc import Callable
+
+from tunefleet.search.axes import Config
+from tunefleet.search.messages import (
+    Evaluated,
+    Event,
+    Final,
+    Finalist,
+    FinalRun,
+    Joined,
+    Lease,
+    Lost,
+    Order,
+    Recall,
+    Returned,
+    Task,
+)
+from tunefleet.search.trials import Result, Trial
+from tunefleet.search.verdict import Winner
+
+DEVICE_CLASS = "simulated"
+
+
+class SimulatedPool:
+    """`evaluate` gets a study's id and a config. A trial takes its result's `wall_ms`, or else a second."""
+
+    def __init__(self, workers: int, evaluate: Callable[[str, Config], Result], appetite: int = 1) -> None:
+        self._evaluate, self._appetite = evaluate, appetite
+        self._queues = {f"worker-{number}": deque[tuple[str, Task]]() for number in range(workers)}
+        self._running: set[str] = set()
+        self._order = itertools.count()
+        self._clock = 0.0
+        self._events: list[tuple[float, int, Event]] = []
+        for worker in self._queues:
+            self._schedule(0, Joined(worker, "node", DEVICE_CLASS))
+
+    def _schedule(self, delay_s: float, event: Event) -> None:
+        heapq.heappush(self._events, (self._clock + delay_s, next(self._order), event))
+
+    def send(self, worker: str, order: Order) -> None:
+        queue = self._queues.get(worker, deque())
+        match order:
+            case Lease():
+                queue.extend((order.study, task) for task in order.tasks)
+                self._begin_next(worker)
+            case Recall():
+                self._schedule(0, Returned(worker, tuple(task.id for _, task in queue)))
+                queue.clear()
+            case Final():
+                self._schedule(0, FinalRun(worker, tuple(self._finalist(order.study, each) for each in order.configs)))
+
+    def _finalist(self, study: str, config: Config) -> Finalist:
+        result = self._evaluate(study, config)
+        return Finalist(Result(result.status, result.message, result.samples_ms * 2), len(result.samples_ms))
+
+    def _begin_next(self, worker: str) -> None:
+        if self._queues.get(worker) and worker not in self._running:
+            study, task = self._queues[worker].popleft()
+            result = self._evaluate(study, task.config)
+            self._running.add(worker)
+            self._schedule((result.wall_ms or 1e3) / 1e3, Evaluated(worker, task.id, result, self._appetite))
+
+    def lose(self, worker: str, suspicious: bool = False) -> None:
+        del self._queues[worker]
+        self._schedule(0, Lost(worker, "lost", suspicious))
+
+    def poll(self, timeout_s: float) -> list[Event]:
+        """Return one event at a time, so that each proposal knows exactly the results that came before it."""
+        if not self._events:
+            self._clock += timeout_s
+            return []
+        self._clock, _, event = heapq.heappop(self._events)
+        if isinstance(event, Evaluated):
+            self._running.discard(event.worker)
+            self._begin_next(event.worker)
+        return [event]
+
+    def expects(self, device_class: str) -> bool:
+        return bool(self._queues)
+
+    def now(self) -> float:
+        return self._clock
+
+
+class MemoryJournal:
+    def __init__(self) -> None:
+        self.trials: list[Trial] = []
+        self.winners: list[Winner] = []
+        self.notices: list[str] = []
+
+    def trial(self, trial: Trial) -> None:
+        self.trials.append(trial)
+
+    def winner(self, winner: Winner, worker: str, node: str) -> None:
+        self.winners.append(winner)
+
+    def notice(self, text: str) -> None:
+        self.notices.append(text)

@@ -1,0 +1,65 @@
+import itertools
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tunefleet.search.axes import Axis
+from tunefleet.search.errors import InputError
+from tunefleet.search.expressions import Expression
+from tunefleet.search.shuffle import Shuffle
+from tunefleet.search.space import Space
+
+
+def make(parameters, *constraints):
+    return Space([Axis.of(*item) for item in parameters.items()], [Expression(text) for text in constraints])
+
+
+NAMES = st.sampled_from("ABCDE")
+CONSTRAINTS = st.builds(
+    str.format,
+    st.sampled_from(["{} <= {}", "{} % {} == 0", "{} * {} < 12 + {}", "{} != 2", "1 < 2"]),
+    NAMES,
+    NAMES,
+    NAMES,
+)
+
+
+@given(st.lists(st.lists(st.integers(1, 6), min_size=1, max_size=4, unique=True), min_size=5, max_size=5), st.data())
+def test_a_space_is_the_filtered_product_in_the_listed_order(values, data):
+    constraints = data.draw(st.lists(CONSTRAINTS, max_size=4))
+    space = make(dict(zip("ABCDE", values, strict=True)), *constraints)
+    product = [dict(zip("ABCDE", each, strict=True)) for each in itertools.product(*values)]
+    valid = [config for config in product if all(each.evaluate(config) for each in space.constraints)]
+    assert list(space) == valid == [config for config in product if config in space]
+    assert (space.size, space.product) == (len(valid), len(product))
+    assert sum(removal.removed for removal in space.removals) == len(product) - len(valid)
+
+
+def test_an_empty_space_names_the_constraint_that_emptied_it():
+    space = make({"A": [1, 2, 3], "B": [1, 2]}, "A > 1", "A + B > 9", "B > 0")
+    with pytest.raises(InputError, match=r'"A \+ B > 9": the space is empty'):
+        space.require_configs()
+
+
+def test_one_constraint_may_guard_another():
+    parameters = {"A": [4, 5], "B": [0, 2], "C": [1, 2]}
+    assert make(parameters, "B * C != 0", "A % B == 0").size == 2
+    with pytest.raises(InputError, match=r"A % B == 0.*B=0"):
+        make(parameters, "A % B == 0")
+
+
+def test_a_space_may_have_no_parameters():
+    assert list(make({})) == [{}]
+
+
+@given(st.integers(0, 200), st.integers())
+def test_a_shuffle_is_a_permutation(length, seed):
+    assert sorted(Shuffle(length, seed)) == list(range(length))
+
+
+def test_seeds_give_even_and_repeatable_shuffles():
+    firsts = Counter(Shuffle(5, seed)[0] for seed in range(1000))
+    assert all(160 < firsts[index] < 240 for index in range(5))
+    assert list(Shuffle(50, 1)) == list(Shuffle(50, 1)) != list(Shuffle(50, 2))

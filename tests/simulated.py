@@ -1,0 +1,39 @@
+"""Runs the real coordinator on pretend workers."""
+
+from tunefleet.search.axes import Axis
+from tunefleet.search.coordinator import Coordinator
+from tunefleet.search.expressions import Expression
+from tunefleet.search.simulation import DEVICE_CLASS, MemoryJournal, SimulatedPool
+from tunefleet.search.space import Space
+from tunefleet.search.strategies import STRATEGIES
+from tunefleet.search.study import Study
+from tunefleet.search.trials import Result, Status
+
+
+def line(size):
+    return Space([Axis.of("V", range(max(size, 1)))], [Expression(f"V < {size}")])
+
+
+def make_study(space, budget=None, strategy="exhaustive", name="study", seed=0, **options):
+    default = space[0] if space.count else {}
+    return Study(name, DEVICE_CLASS, STRATEGIES[strategy](space, seed), default, budget, MemoryJournal(), **options)
+
+
+def timed(time_ms, wall_ms=None):
+    return Result(Status.OK, samples_ms=(time_ms,) * 5, wall_ms=wall_ms)
+
+
+def run(studies, evaluate=lambda config: timed(1.0 + config["V"]), workers=1, appetite=1, time_s=None, meddle=None):
+    pool = SimulatedPool(workers, lambda study, config: evaluate(config), appetite)
+    coordinator = Coordinator(pool, studies, time_s)
+    for _ in range(100_000):
+        coordinator.step()
+        if coordinator.finished:
+            return pool
+        if meddle:
+            meddle(pool, coordinator)
+    raise AssertionError("the job does not end")
+
+
+def searched(study):
+    return [trial for trial in study.journal.trials if trial.phase == "search"]
