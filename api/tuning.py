@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from importlib.metadata import version
@@ -11,7 +12,7 @@ from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.settings import Settings
 from tunefleet.reports.summary import JobResult, summarise
 from tunefleet.search.axes import Value
-from tunefleet.search.errors import InputError
+from tunefleet.search.errors import InputError, StoreError
 from tunefleet.storage.jobs import JobRecord, find_job, keep_files, kept_files, new_job_id
 from tunefleet.storage.store import Store
 from tunefleet.workloads.assignments import expand_problems
@@ -68,7 +69,7 @@ def submit(
         versions=versions | {"python": platform.python_version()},
         extra={"entry": loaded.entry, "origin": loaded.origin},
     )
-    Job(loaded, settings, opened, record, on_progress).run()
+    _run(Job(loaded, settings, opened, record, on_progress), opened, record)
     return summarise(opened, record)
 
 
@@ -88,8 +89,18 @@ def resume(
         workload = restore_workload(kept_files(opened, record), record.extra["entry"], record.extra["origin"])
         settings = Settings(**record.settings)
         settings = settings if ray is None else replace(settings, ray=ray)
-        Job(workload, settings, opened, record, on_progress).run()
+        _run(Job(workload, settings, opened, record, on_progress), opened, record)
     return summarise(opened, record)
+
+
+def _run(job: Job, store: Store, record: JobRecord) -> None:
+    try:
+        job.run()
+    except StoreError as error:
+        if record.finished_at is None:
+            raise
+        command = shlex.join(["tune", "resume", record.job, "--store", store.location])
+        raise StoreError(f"{error}\nWhat was stored is intact. Once that is mended, go on with: {command}") from None
 
 
 def status(job: str | None = None, *, store: Location | None = None) -> JobResult:

@@ -1,5 +1,6 @@
 """Options that several commands share, and the reading of their values."""
 
+import math
 import re
 from typing import Annotated
 
@@ -35,8 +36,8 @@ def parse_seconds(text: str, option: str) -> float:
     if re.sub(_SPAN, "", typed) or not spans or not set(units) <= _SECONDS.keys() or ("" in units and len(units) > 1):
         raise InputError(f"{option}: {text!r} is not a length of time. Write it as 90, 90s, 10m or 1h30m.")
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in spans)
-    if seconds <= 0:
-        raise InputError(f"{option} must be above 0")
+    if not 0 < seconds < math.inf:
+        raise InputError(f"{option} must be above 0 and finite")
     return seconds
 
 

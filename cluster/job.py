@@ -1,8 +1,9 @@
 """Runs one job from its settings to its last row."""
 
+import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -15,6 +16,7 @@ from tunefleet.cluster.ray_transport import RayTransport
 from tunefleet.cluster.settings import Settings
 from tunefleet.cluster.studies import SEARCH_SEED, StudySetup, shared_datasets
 from tunefleet.cluster.transport import LocalTransport, Transport
+from tunefleet.devices.device import Node
 from tunefleet.devices.probing import probe
 from tunefleet.search.axes import format_config
 from tunefleet.search.coordinator import Coordinator
@@ -28,6 +30,20 @@ from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
 
 _PROGRESS_S = 0.25
+
+
+def _probe_in_background() -> Future[Node]:
+    """Python waits for an executor's threads when it exits, which would make Ctrl-C wait for the probe's builds."""
+    probed = Future[Node]()
+
+    def run() -> None:
+        try:
+            probed.set_result(probe())
+        except Exception as error:
+            probed.set_exception(error)
+
+    threading.Thread(target=run, name="prober", daemon=True).start()
+    return probed
 
 
 class Job:
@@ -85,9 +101,7 @@ class Job:
         self._store.create()
         # Ray starts, the devices are probed and the reference runs, all at once.
         transport: Transport = stack.enter_context(closing(RayTransport() if settings.ray else LocalTransport()))
-        prober = ThreadPoolExecutor(1)
-        probed = prober.submit(probe)
-        prober.shutdown(wait=False)
+        probed = _probe_in_background()
         datasets = shared_datasets(workload, settings)
         datasets(0, SEARCH_SEED)
         node = probed.result()

@@ -90,6 +90,8 @@ class JobWriter:
                 self._flush()
         except StoreError as error:
             self._failure = error
+        except Exception as error:  # Were this thread to die unnoticed, the job would go on and store nothing.
+            self._failure = StoreError(f"the store {self._store.location} cannot be written: {error!r}")
 
     def close(self, state: str, message: str = "") -> None:
         """Write what is left, and the job's last state."""

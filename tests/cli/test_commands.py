@@ -1,0 +1,115 @@
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from commands import tune, tune_json, write_workload
+
+from tunefleet import diagnosis
+from tunefleet.cli.options import parse_seconds
+from tunefleet.search.errors import InputError
+
+
+def test_the_starter_tunes_and_its_job_is_listed():
+    workload = tune_json("init")["workload"]
+    stdout = tune("submit", workload, "--problem", "n=4096", "--budget=2", "--no-ray").stdout
+    assert "Winner: BLOCK=" in stdout and "2 trial(s): 2 ok" in stdout
+
+    (job,) = tune_json("jobs")
+    assert (job["workload"], job["state"], job["trials"]) == ("saxpy", "finished", 2)
+    assert tune("status", job["job"][-6:]).stdout == stdout
+
+    checked = tune(*shlex.split(stdout.partition("Next: tune ")[2])).stdout
+    fields = {line.split()[0] for line in checked.splitlines()}
+    assert {"defines", "launch", "log", "compared", "time"} <= fields
+    assert "n=4096" in checked
+
+
+def test_init_overwrites_nothing():
+    Path("saxpy.cl").write_text("mine")
+    assert "saxpy.cl" in tune("init", code=2).stderr
+    assert Path("saxpy.cl").read_text() == "mine"
+
+
+def test_each_failure_comes_with_a_command_that_reproduces_it(tmp_path):
+    (folder := tmp_path / "my kernels").mkdir()
+    workload = write_workload(folder, 4, "#if V == 1\n#error no\n#elif V > 1\nif (i > 300) y[i] = 9;\n#endif")
+    stdout = tune("submit", workload, "--problem", "n=512", "--no-ray").stdout
+    assert "2 wrong_result" in stdout and "1 compile_error" in stdout
+    commands = [shlex.split(line)[1:] for line in stdout.splitlines() if line.startswith("    tune check")]
+    assert [tune_json(*command, code=1)["status"] for command in commands] == ["wrong_result", "compile_error"]
+
+
+def test_a_kernel_that_never_compiles_stops_early(tmp_path):
+    done = tune("submit", write_workload(tmp_path, fault="mistake;"), "--no-ray", "--json", code=1)
+    (study,) = json.loads(done.stdout)["studies"]
+    assert study["best"] is None and study["trials"] < 100
+    assert "undeclared identifier 'mistake'" in done.stderr
+
+
+def test_space(tmp_path):
+    workload = write_workload(tmp_path, 7)
+
+    def listed(*options):
+        return [json.loads(line)["V"] for line in tune("space", workload, "--list", *options).stdout.splitlines()]
+
+    assert tune_json("space", workload)["size"] == 7
+    assert listed() == list(range(7))
+    shuffled = listed("--seed=1")
+    assert shuffled != sorted(shuffled) == list(range(7))
+    assert listed("--seed=1", "--shard=1/2") == shuffled[4:]
+    assert tune_json("space", workload, "--list", "--limit=2") == [{"V": 0}, {"V": 1}]
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        ("submit gem", "gemm"),
+        ("submit twice.toml --budget 0", "--budget"),
+        ("submit twice.toml --time soon", "--time"),
+        ("submit twice.toml --strategy randon", "random"),
+        ("submit twice.toml --problem q=1", "q"),
+        ("submit twice.toml --no-ray --device abacus", "no device matches"),
+        ("space twice.toml --list --shard 2/2", "--shard"),
+        ("status", "has no jobs"),
+    ],
+)
+def test_bad_input_exits_2_and_is_named(tmp_path, command, named):
+    write_workload(tmp_path)
+    done = tune(*command.split(), "--json", code=2)
+    assert named in done.stderr and done.stdout == ""
+
+
+def test_lengths_of_time():
+    assert [parse_seconds(text, "--time") for text in ("90", "1h30m", "500ms", "1.5 min")] == [90, 5400, 0.5, 90]
+    for text in ("", "-1", "0", "1h30", "5 weeks", "1e999"):
+        with pytest.raises(InputError, match="--time"):
+            parse_seconds(text, "--time")
+
+
+def test_workloads_and_devices():
+    assert "gemm" in [each["name"] for each in tune_json("workloads")]
+    assert any(each["language"] == "opencl" and each["workers"] for each in tune_json("devices"))
+
+
+def test_doctor_launches_a_kernel():
+    assert "built and launched a test kernel" in tune("doctor", "--no-ray").stdout
+
+
+def test_doctor_puts_our_script_back(tmp_path, monkeypatch):
+    Path("tunefleet").write_text("from tunefleet.__main__ import main")
+    Path("tune").write_text("from ray.tune.cli.scripts import cli")
+    monkeypatch.setattr(sys, "argv", [str(tmp_path / "tunefleet")])
+    finding = next(diagnosis.diagnose(fix=False, ray=False))
+    assert finding.level == "error" and "--fix" in finding.mend
+    assert next(diagnosis.diagnose(fix=True, ray=False)).level == "ok"
+    assert Path("tune").read_text() == Path("tunefleet").read_text()
+
+
+@pytest.mark.parametrize("arguments", [("-c", "import tunefleet"), ("-m", "tunefleet", "--help")])
+def test_starting_loads_nothing_heavy(arguments):
+    done = subprocess.run([sys.executable, "-X", "importtime", *arguments], capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    assert "tunefleet" in loaded and not loaded & {"ray", "pyopencl", "numpy", "pyarrow"}

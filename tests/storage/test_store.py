@@ -1,0 +1,102 @@
+import os
+import platform
+from datetime import timedelta
+from pathlib import Path
+
+import duckdb
+import pandas
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from commands import wait_for
+
+from tunefleet.search.errors import InputError, StoreError
+from tunefleet.storage import jobs, writer
+from tunefleet.storage.jobs import JobRecord, find_job, keep_files, kept_files, read_jobs, write_job
+from tunefleet.storage.schemas import FORMAT_KEY, SCHEMAS
+from tunefleet.storage.store import Store
+from tunefleet.storage.writer import JobWriter
+
+
+def record(job="job-a", files=()):
+    return JobRecord(job, "workload", {}, list(files), {})
+
+
+@pytest.fixture
+def store(monkeypatch):
+    monkeypatch.setattr(writer, "FLUSH_S", 0.002)
+    return Store("store")
+
+
+@pytest.mark.parametrize("table", SCHEMAS)
+def test_an_empty_store_opens_with_its_columns(store, table):
+    store.create()
+    assert list(pandas.read_parquet(f"store/{table}")) == SCHEMAS[table].names
+    assert duckdb.sql(f"from 'store/{table}/**/*.parquet'").columns == SCHEMAS[table].names
+
+
+def test_pandas_meets_no_torn_file_or_duplicate_while_a_job_writes(store, monkeypatch):
+    def read():
+        return list(pandas.read_parquet("store/trials")["trial"])
+
+    monkeypatch.setattr(writer, "SEGMENT_ROWS", 40)
+    job = JobWriter(store, record())
+    try:
+        for number in range(100):
+            job.add("trials", {"trial": number, "message": os.urandom(50).hex()})
+            trials = read()
+            assert len(trials) == len(set(trials))
+    finally:
+        job.close("finished")
+    assert sorted(read()) == list(range(100))
+    assert len(os.listdir("store/trials")) <= 4
+
+
+def test_a_job_has_one_writer_and_jobs_share_a_store(store):
+    first, other = JobWriter(store, record()), JobWriter(store, record("job-b"))
+    with pytest.raises(InputError, match="still running"):
+        JobWriter(store, record())
+    first.close("interrupted")
+    assert [each.state for each in read_jobs(store)] == ["interrupted", "running"]
+    other.close("finished")
+
+
+def test_a_row_that_cannot_be_stored_stops_the_job(store):
+    job = JobWriter(store, record())
+    job.add("trials", {"trial": "not a number"})
+    with pytest.raises(StoreError, match="cannot be written"):
+        wait_for(job.check)
+    job.close("failed")
+
+
+def test_a_job_on_another_host_is_dead_once_its_heartbeat_is_old(store, monkeypatch):
+    write_job(store, record())
+    assert find_job(store, None).state == "dead"
+    monkeypatch.setattr(platform, "node", lambda: "elsewhere")
+    assert find_job(store, None).state == "running"
+    monkeypatch.setattr(jobs, "DEAD_AFTER", timedelta(0))
+    assert find_job(store, None).state == "dead"
+
+
+def test_a_job_is_found_by_either_end_of_its_id(store):
+    for job in ("2030-abc", "2031-abd"):
+        write_job(store, record(job))
+    assert [find_job(store, typed).job for typed in ("2030", "abc", None)] == ["2030-abc", "2030-abc", "2031-abd"]
+    with pytest.raises(InputError, match="several jobs"):
+        find_job(store, "203")
+
+
+def test_small_and_large_files_come_back(store):
+    files = {"a.cl": b"kernel", "x.npy": os.urandom(1 << 20)}
+    write_job(store, record(files=keep_files(store, files)))
+    assert kept_files(store, find_job(store, None)) == files
+
+
+def test_unreadable_files_are_named_and_the_rest_is_used(store):
+    rows = pa.Table.from_pylist([{"job": "a"}], SCHEMAS["trials"])
+    store.write("trials", "good", rows)
+    Path("store/trials/torn.parquet").write_bytes(b"PAR1")
+    pq.write_table(rows.replace_schema_metadata({FORMAT_KEY: "99"}), "store/trials/newer.parquet")
+    assert store.rows("trials", ["job"]) == [{"job": "a"}]
+    newer, torn = store.warnings()
+    assert "upgrade tunefleet" in newer and "torn.parquet" in torn
