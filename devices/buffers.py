@@ -91,10 +91,14 @@ class Layout:
         for slab in self.slabs:
             slab.reset()
 
-    def outputs(self) -> Iterator[tuple[Slab, Array]]:
-        """Yield each output's values, which are valid until the next is asked for. Raises for a memory error."""
+    def distrust(self) -> None:
+        """Have the next reset rewrite the inputs too, unless they are inspected first."""
         for slab in self.slabs:
             slab.distrust()
+
+    def outputs(self) -> Iterator[tuple[Slab, Array]]:
+        """Yield each output's values, which are valid until the next is asked for. Raises for a memory error."""
+        self.distrust()
         for slab in sorted(self.slabs, key=lambda each: each.argument.is_output):
             for values in slab.inspect():
                 if slab.argument.is_output:

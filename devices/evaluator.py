@@ -100,6 +100,10 @@ class Evaluator:
         except TrialError as failure:
             raise TrialError(failure.result.status, f"{failure.result.message} (in a repeated launch)") from None
 
+    def _sample(self, checked: Checked, deadline: Deadline) -> float:
+        checked.layout.distrust()  # Configs share their buffers, and none may inherit another's damage.
+        return checked.program.sample(checked.layout.memory, deadline)
+
     def _deadline(self, best_ms: float | None) -> Deadline:
         cutoff_s = max(_PRUNE_AFTER_S, _PRUNE_FACTOR * (best_ms or 0) / 1e3)
         return Deadline(Step.RACE, cutoff_s) if best_ms and cutoff_s + _RESTART_S < self._limit.limit_s else self._limit
@@ -107,7 +111,7 @@ class Evaluator:
     def _measure(self, request: requests.Measure) -> Result:
         deadline = self._deadline(request.best_ms)
         checked = self._check(request.config, deadline, explain=request.explain)
-        sample = partial(checked.program.sample, checked.layout.memory, deadline)
+        sample = partial(self._sample, checked, deadline)
         warm_up, samples = race(sample, checked.first_ms, request.best_ms, request.thorough, request.warm_up_launches)
         if warm_up:
             self._recheck(checked)
@@ -127,7 +131,7 @@ class Evaluator:
 
         def sample(item: int, checked: Checked) -> float:
             self._watch.item = item
-            return checked.program.sample(checked.layout.memory, self._limit)
+            return self._sample(checked, self._limit)
 
         try:
             entrants, finalists = [], []

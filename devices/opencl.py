@@ -27,6 +27,7 @@ from tunefleet.workloads.instance import Plan, SizedLaunch
 from tunefleet.workloads.model import digest
 
 _GUARD_BYTES = 4096
+_DEVICE_FAULTS = (cl.status_code.OUT_OF_RESOURCES, cl.status_code.OUT_OF_HOST_MEMORY, cl.status_code.INVALID_DEVICE)
 _PROOF = "__kernel void prove(__global int *x) { x[get_global_id(0)] = 3 * get_global_id(0); }"
 
 
@@ -122,6 +123,8 @@ class OpenCLBackend:
             try:
                 program._build(options=" ".join(["-cl-kernel-arg-info", *options]).encode(), devices=[device])
             except cl.Error as error:
+                if error.code in _DEVICE_FAULTS:  # As a compile error, it would be blamed on the config unchecked.
+                    raise TrialError(Status.LAUNCH_ERROR, f"the device cannot build: {error}") from None
                 log = program.get_build_info(device, cl.program_build_info.LOG)
                 kept = [line for line in log.splitlines() if "failed to build the program" not in line]
                 return None, "\n".join(kept).strip() or str(error)

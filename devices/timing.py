@@ -58,7 +58,8 @@ def _enough(times: list[float], best_ms: float | None, thorough: bool, warm_up_l
         falling = count > 1 and times[-1] < 0.9 * min(times[:-1])
         return warm >= (1 if fastest > 3 * best_ms else 2) and (spent > _CHEAP_MS or (warm >= 6 and not falling))
     if thorough:
-        return count >= 16 or (count >= 3 and spent > 600)
+        # Slow first launches use up the time soonest, so only a really slow kernel may stop after a few.
+        return count >= 16 or (count >= 8 and spent > 600) or (count >= 3 and spent > 3000)
     recent = sorted(times[-5:])
     settled = warm >= 6 and recent[3] - recent[0] < _SETTLED * recent[0]
     return settled or warm >= 20 or (warm >= 3 and spent > 100)
@@ -74,13 +75,13 @@ class Series:
 
     def extend(self) -> None:
         """Caches take several launches to settle after another kernel has run, so short launches get a run-up."""
-        spent = 0.0
+        times: list[float] = []
         for _ in range(_RUN_UP_LAUNCHES):
-            spent += (latest := self.sample())
-            if spent > _RUN_UP_MS:
+            if rankable(latest := self.sample()):
+                times.append(latest)
+            if sum(times) > _RUN_UP_MS:
                 break
-        if rankable(latest):
-            self.samples_ms.append(latest)
+        self.samples_ms += times[-1:]
 
 
 def interleave(series: Sequence[Series], baseline: Series | None) -> None:

@@ -2,13 +2,14 @@
 
 import ast
 import codecs
+import os
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tunefleet.search import limits
-from tunefleet.search.errors import InputError
+from tunefleet.search.errors import InputError, suggest
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include\b[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w))', re.MULTILINE)
 _QUOTED = re.compile(r'"([^"\n]+)"')
@@ -62,7 +63,18 @@ class Bundle:
     def require(self, path: str, where: str, most_bytes: int = limits.BUNDLE_BYTES) -> str:
         if name := self.find(path, most_bytes):
             return name
-        raise InputError(f"{where}: there is no file {path!r}. Paths are relative to the workload file.")
+        near = self._alike(path)
+        mend = suggest(path, near) if near else "Paths are relative to the workload file."
+        raise InputError(f"{where}: there is no file {path!r}. {mend}")
+
+    def _alike(self, path: str) -> list[str]:
+        """Return the paths of the files of the same type in the folder where this one was expected."""
+        parent, suffix = posixpath.dirname(path), posixpath.splitext(path)[1].lower()
+        try:
+            names = os.listdir(self.folder / parent) if self.folder else []
+        except (OSError, ValueError):
+            return []
+        return [posixpath.join(parent, name) for name in names if suffix and name.lower().endswith(suffix)]
 
     def only(self, names: Iterable[str]) -> "Bundle":
         """Return a bundle in which all other files are empty."""

@@ -167,7 +167,8 @@ class _Maker:
                 elif name in offered or name in self._fixed:
                     given[name] = offered[name] if name in offered else self._instance.scope[name]
                 elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
-                    raise InputError(f"{where} asks for {name!r}, which is no input. {suggest(name, offered)}")
+                    hint = suggest(name, [*offered, *self._fixed])
+                    raise InputError(f"{where} asks for {name!r}, which is no input. {hint}")
             return code(**{name: each.copy() if isinstance(each, np.ndarray) else each for name, each in given.items()})
         except (InputError, MemoryError):
             raise

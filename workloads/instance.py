@@ -13,8 +13,7 @@ from tunefleet.search.axes import Config, Value, format_config
 from tunefleet.search.errors import InputError
 from tunefleet.search.expressions import Expression, Scope, round_up
 from tunefleet.workloads.dtypes import parse_dtype, to_scalar
-from tunefleet.workloads.model import Argument, DeviceFacts, Launch, Problem, Workload, digest
-from tunefleet.workloads.validation import PLACEHOLDER
+from tunefleet.workloads.model import PLACEHOLDER, Argument, DeviceFacts, Launch, Problem, Workload, digest
 
 
 @dataclass(frozen=True)

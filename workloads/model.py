@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
@@ -14,6 +15,8 @@ from tunefleet.workloads.bundle import Bundle
 Language = Literal["opencl", "c"]
 Access = Literal["in", "out", "inout", "scratch", "local"]
 Problem = dict[str, Value]
+
+PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,8 @@ class Workload:
     def source_hash(self) -> str:
         """A digest of all in the workload's files that could change a result. Lists of values are left out."""
         parts = [self.kernel, self.launches, self.arguments, self.check]
-        derived, pending = dict[str, Expression](), list(expressions_in(parts))
+        derived = {name: self.derived[name] for name in self._words() & self.derived.keys()}
+        pending = list(expressions_in([parts, derived]))
         while pending:
             for name in pending.pop().names & self.derived.keys() - derived.keys():
                 derived[name] = self.derived[name]
@@ -138,6 +142,12 @@ class Workload:
         files = {name: hashlib.sha256(data).hexdigest() for name, data in self.bundle.files.items()}
         del files[self.entry]
         return digest([parts, derived, files, None if self.check.reference else self.space.default])
+
+    def _words(self) -> set[str]:
+        """Outside expressions, a value is named by a placeholder, or by a parameter of a Python function."""
+        templates = " ".join([*self.kernel.flags, *(argument.type for argument in self.arguments)])
+        code = " ".join(self.bundle.text(name) for name in self.bundle.files if name.endswith(".py"))
+        return {*PLACEHOLDER.findall(templates), *re.findall(r"\w+", code)}
 
     def inputs_of(self, expression: Expression) -> frozenset[str]:
         """Return the problem values, parameters and device facts that an expression rests on."""

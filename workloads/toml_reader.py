@@ -6,6 +6,7 @@ import shlex
 import tomllib
 from collections.abc import Iterable
 
+from tunefleet.search import limits
 from tunefleet.search.errors import InputError, suggest
 from tunefleet.search.expressions import Expression
 from tunefleet.workloads.bundle import Bundle
@@ -74,7 +75,7 @@ class _Reader:
 
     def _kernel(self) -> Kernel:
         table, where = self._file.kernel, self._at("kernel.source")
-        sources = tuple(self._bundle.require(path, where) for path in table.source)
+        sources = tuple(self._bundle.require(path, where, limits.SOURCE_FILE_BYTES) for path in table.source)
         languages = {_LANGUAGES.get(posixpath.splitext(name)[1].lower()) for name in sources} - {None}
         if len(languages) != 1 or (language := languages.pop()) is None:
             raise InputError(f"{where}: the language is not clear. Name OpenCL files *.cl and C files *.c.")

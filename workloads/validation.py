@@ -1,16 +1,13 @@
 """Checks that a workload's parts fit together, without running any of its code."""
 
 import graphlib
-import re
 from collections import Counter
 from typing import Any
 
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError, suggest
 from tunefleet.workloads.dtypes import parse_dtype
-from tunefleet.workloads.model import DeviceFacts, Workload, expressions_in
-
-PLACEHOLDER = re.compile(r"\{(\w+)\}")
+from tunefleet.workloads.model import PLACEHOLDER, DeviceFacts, Workload, expressions_in
 
 
 def validate_workload(workload: Workload) -> None:

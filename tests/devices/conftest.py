@@ -1,0 +1,59 @@
+import threading
+from contextlib import contextmanager
+
+import kernels
+import pytest
+
+from tunefleet.devices.bench import Bench
+from tunefleet.devices.environment import cache_folder
+from tunefleet.devices.probing import probe
+from tunefleet.devices.requests import TimeLimits
+from tunefleet.devices.station import Assignment, Station
+from tunefleet.search.messages import Lease, Task
+from tunefleet.workloads.dataset import make_dataset
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.loading import load_workload
+from tunefleet.workloads.spaces import build_space, default_config
+
+
+class Rig:
+    """Runs trials as a worker does, in a real child process, but without the cost of a job."""
+
+    def __init__(self, device, scratch):
+        self._device, self._scratch = device, scratch
+        self.bench = Bench(device, cache_folder(), scratch, threading.Event())
+
+    def open(self, path, **limits):
+        """Return a function from a value of `V` to its result."""
+        workload = load_workload(path)
+        instance = Instance(workload, dict(workload.problem), self._device.facts)
+        default, _ = default_config(instance, build_space(instance))
+        assignment = Assignment("study", instance, make_dataset(instance, 0), default, TimeLimits(**limits))
+        self.station = station = Station(self.bench, assignment, self._scratch)
+        return lambda value: station.evaluate(Lease("study", (), None, None), Task(0, {"V": value}))
+
+
+@pytest.fixture(scope="session", params=kernels.LANGUAGES)
+def language(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def new_rig(language, tmp_path_factory):
+    device = next(each for each in probe().devices if each.language == language and each.on_cores and not each.fault)
+
+    @contextmanager
+    def make():
+        rig = Rig(device.with_cores(1), tmp_path_factory.mktemp("rig"))
+        try:
+            yield rig
+        finally:
+            rig.bench.stop()
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def rig(new_rig):
+    with new_rig() as shared:
+        yield shared

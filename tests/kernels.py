@@ -1,0 +1,85 @@
+"""Small workloads whose parameter `V` chooses among named kernel bodies, most of them faulty on purpose.
+
+A body is plain C that handles the whole array, so it is the same in every language.
+It sees `n`, the input `x` and the output `y`. `GLOBAL` is the address space of both.
+"""
+
+import json
+from pathlib import Path
+
+from tunefleet.storage.store import Store
+
+LANGUAGES = ["opencl"]
+
+EACH = "for (int i = 0; i < n; i++)"
+GOOD = f"{EACH} y[i] = 2 * x[i];"
+BODIES = {
+    "GOOD": GOOD,
+    "ALSO_GOOD": f"{EACH} y[i] = x[i] + x[i];",
+    "SYNTAX": "y[0] = = 1;",
+    # The address comes from `n`, so that the compiler cannot see that the write is invalid and drop it.
+    "NULL_WRITE": "*(volatile GLOBAL float *)(size_t)(n >> 30) = 1;",
+    "ENDLESS": "while (n) *(volatile GLOBAL float *)y = 1;",
+    "FIRST_HALF": "for (int i = 0; i < n / 2; i++) y[i] = 2 * x[i];",
+    "SECOND_HALF": "for (int i = n / 2; i < n; i++) y[i] = 2 * x[i];",
+    "NOTHING": "",
+    "PAST_THE_END": f"{GOOD} y[n] = 0;",
+    "BEFORE_THE_START": f"{GOOD} y[-1] = 0;",
+    "CHANGES_INPUT": f"{GOOD} x[3] = 7;",
+}
+
+_FILES = {"opencl": "kernel.cl"}
+_HEADS = {"opencl": "#define GLOBAL __global\n__kernel void"}
+_LAUNCHES = {"opencl": "[launch]\nglobal = [1]\nlocal = [1]"}
+
+
+def write_workload(folder, bodies, language="opencl", *, reference="2 * x", access="out", fill="random", space=""):
+    """Write a workload and return its file. The first body is the default config.
+
+    `bodies` has names from BODIES, or maps names to bodies. `reference` is a NumPy expression of `x`, and of `y` if
+    that is `inout`, or None for no reference. `fill` fills `x`, and `space` is added to the [space] table.
+    """
+    bodies = bodies if isinstance(bodies, dict) else {name: BODIES[name] for name in bodies}
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    lines = [f"#define {name} {number}" for number, name in enumerate(bodies, 1)]
+    lines.append(f"{_HEADS[language]} run(int n, GLOBAL float *x, GLOBAL float *y) {{")
+    lines += [f"#if V == {name}\n{body}\n#endif" for name, body in bodies.items()]
+    (folder / _FILES[language]).write_text("\n".join([*lines, "}\n"]))
+    if reference:
+        inputs = "x, y" if access == "inout" else "x"
+        (folder / "reference.py").write_text(f"import numpy as np\ndef answer({inputs}): return {reference}\n")
+    path = folder / "faulty.toml"
+    path.write_text(f"""
+arguments = [
+    {{ name = "n", type = "int", value = "n" }},
+    {{ name = "x", type = "float", shape = ["n"], fill = "{fill}" }},
+    {{ name = "y", type = "float", shape = ["n"], access = "{access}" }},
+]
+[kernel]
+source = "{_FILES[language]}"
+function = "run"
+[problem]
+n = 1000
+[space]
+parameters = {{ V = {json.dumps(list(bodies))} }}
+{space}
+{_LAUNCHES[language]}
+[check]
+{'reference = "reference.py:answer"' if reference else ""}
+""")
+    return path
+
+
+def line_of(workload_file, text, language="opencl"):
+    """Return `file:line` of the kernel's line that holds this text."""
+    lines = (workload_file.parent / _FILES[language]).read_text().splitlines()
+    return f"{_FILES[language]}:{next(number for number, line in enumerate(lines, 1) if text in line)}"
+
+
+def searched(store, job):
+    """Return a job's search trials by their `V`."""
+    rows = Store(store).rows("trials", job=job, phase="search")
+    by_name = {json.loads(row["config"])["V"]: row for row in rows}
+    assert len(by_name) == len(rows), "a config was tried twice"
+    return by_name

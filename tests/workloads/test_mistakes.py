@@ -1,0 +1,73 @@
+"""A mistake in a workload gets the file, the key, the cause and, where there is one, a likely mend."""
+
+import os
+
+import pytest
+
+from tunefleet.search import limits
+from tunefleet.search.errors import InputError
+from tunefleet.workloads.dataset import make_dataset
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.loading import load_workload
+from tunefleet.workloads.spaces import build_space, default_config
+
+
+def complaint():
+    with pytest.raises(InputError) as caught:
+        workload = load_workload("w.toml")
+        instance = Instance(workload, dict(workload.problem))
+        instance.plan(default_config(instance, build_space(instance))[0])
+        make_dataset(instance, 0)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "parts"),
+    [
+        ("[problem]", "[problem", ["not valid TOML", "line 7"]),
+        ("constraints =", "constriants =", ["space.constriants", "unknown key", "'constraints'"]),
+        ("global =", "globl =", ["launch", "globl: unknown key", "'global'"]),
+        ('source = "k.cl"', "", ["kernel.source", "required"]),
+        ('"k.cl"', '"kk.cl"', ["kernel.source", "no file 'kk.cl'", "'k.cl'"]),
+        ('"float32"', '"flaot32"', ["arguments.y.type", "'float32'"]),
+        ('"out"', '"output"', ["access", "'inout'", "'output'"]),
+        ('access = "out"', "", ["arguments", "no result to check"]),
+        ('access = "out"', 'access = "out"\nfill = 0', ["arguments.y.fill", "inout"]),
+        ("BLOCK <= n", "BLOK <= n", ["space.constraints", "BLOK <= n", "'BLOCK'"]),
+        ("BLOCK <= n", "BLOCK > n", ["BLOCK > n"]),
+        ("[space]", "[space]\ndefault = { BLOCK = 3 }", ["space.default", "3 is not a value of BLOCK"]),
+        ("[1, 2]", "[]", ["space.parameters.BLOCK", "no values"]),
+        ("{STEP}", "{STPE}", ["kernel.flags", "'STEP'"]),
+        ('global = ["n"]', 'global = ["n / 5"]', ["launch.global", "12.8", "ceil_div"]),
+        ('local = ["BLOCK"]', "local = [1, 1]", ["launch.local", "as many"]),
+        ('shape = ["n"]', 'shape = ["BLOCK"]', ["arguments.x.shape", "only scratch and local"]),
+        ('shape = ["n"]', 'shape = ["2**50"]', ["arguments.x.shape", "limit"]),
+        ("n // 2", "half + 1", ["derived.half", "depend on each other"]),
+        ("py:scale", "py:scael", ["check.reference", "no function 'scael'", "'scale'"]),
+    ],
+)
+def test_a_mistake_in_the_workload_file(edit, old, new, parts):
+    edit("w.toml", old, new)
+    message = complaint()
+    assert [part for part in ["w.toml", *parts] if part not in message] == [], message
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "parts"),
+    [
+        ("def scale", "def def", ["not valid Python", "line 3"]),
+        ("x, factor):", "x, factr):", ["asks for 'factr'", "'factor'"]),
+        ("helper.times(x, factor)", "1 / 0", ["ZeroDivisionError at line 4"]),
+        ("helper.times(x, factor)", "x[1:]", ["(64,)", "(63,)"]),
+        ("'y'", "'z'", ["['y']", "['z']"]),
+    ],
+)
+def test_a_mistake_in_the_reference(edit, old, new, parts):
+    edit("reference.py", old, new)
+    message = complaint()
+    assert [part for part in ["w.toml: check.reference", *parts] if part not in message] == [], message
+
+
+def test_a_source_over_the_limit_is_refused(edit):
+    os.truncate("k.cl", limits.SOURCE_FILE_BYTES + 1)
+    assert "k.cl is larger than the limit" in complaint()
