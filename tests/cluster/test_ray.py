@@ -126,18 +126,17 @@ def test_ctrl_c_while_ray_starts(tmp_path):
 
 @pytest.mark.slow
 def test_an_actor_is_killed_while_its_child_spins(tmp_path):
-    workload = write_workload(tmp_path, 3, "while (V == 1) ((volatile __global float *)y)[i] = 0;")
-    with Running("submit", workload, "--workers=1", "--strategy=exhaustive", "--timeout=12") as run:
-        run.until(searched)
-        (actor,), (child,) = run.descendants(ACTOR), run.descendants(CHILD)
-        before = child.cpu_times().user
-        run.until(lambda: child.cpu_times().user > before + 1)
+    # The first config spins: a later one would be pruned after a second.
+    workload = write_workload(tmp_path, 3, "while (V == 0) ((volatile __global float *)y)[i] = 0;")
+    with Running("submit", workload, "--workers=1", "--strategy=exhaustive", "--timeout=10") as run:
+        (actor,) = run.until(lambda: run.descendants(ACTOR))
+        (child,) = run.until(lambda: [each for each in actor.children() if each.cpu_times().user > 2])
         actor.kill()
         wait_for(lambda: not is_alive(child))
         assert "died and is being replaced" in run.finish().stderr
     assert sorted((json.loads(row["config"])["V"], row["status"]) for row in searched()) == [
-        (0, "ok"),
-        (1, "timeout"),
+        (0, "timeout"),
+        (1, "ok"),
         (2, "ok"),
     ]
 
