@@ -43,8 +43,11 @@ class Store:
                     self.write(table, "schema", schema.empty_table())
 
     def write(self, table: str, name: str, rows: Any) -> None:
+        """Write or replace a file, with a row group for each of the Arrow table's chunks."""
         sink = pa.BufferOutputStream()
-        pq.write_table(rows, sink, compression="zstd")
+        with pq.ParquetWriter(sink, rows.schema, compression="zstd") as file:
+            for batch in rows.to_batches():
+                file.write_batch(batch)
         with self.writing():
             self.volume.write(f"{table}/{name}.parquet", memoryview(sink.getvalue()))
 

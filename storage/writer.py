@@ -16,10 +16,15 @@ from tunefleet.storage.store import Row, Store
 FLUSH_S = 0.5
 HEARTBEAT_S = 2.0
 SEGMENT_ROWS = 10_000
+_MOST_ROW_GROUPS = 32
 
 
 class _Segments:
-    """A table's open segment stays in memory, and its file is replaced as it grows."""
+    """A table's open segment stays in memory, and its file is replaced as it grows.
+
+    DuckDB opens a file once for its footer and again for its data. So each flush adds a row group and leaves the
+    earlier ones at their offsets, and they are merged only now and then.
+    """
 
     def __init__(self, store: Store, table: str, prefix: str) -> None:
         self.pending = deque[Row]()
@@ -31,12 +36,14 @@ class _Segments:
     def flush(self) -> None:
         if rows := [self.pending.popleft() for _ in range(len(self.pending))]:
             self._open = pa.concat_tables([self._open, pa.Table.from_pylist(rows, SCHEMAS[self._table])])
-            self._open, self._written = self._open.combine_chunks(), False
+            self._written = False
+            if self._open["job"].num_chunks > _MOST_ROW_GROUPS or self._open.num_rows >= SEGMENT_ROWS:
+                self._open = self._open.combine_chunks()
         if not self._written:
             self._store.write(self._table, f"{self._prefix}-{self._number:05}", self._open)
             self._written = True
             if self._open.num_rows >= SEGMENT_ROWS:
-                self._open, self._number = self._open.slice(0, 0), self._number + 1
+                self._open, self._number = SCHEMAS[self._table].empty_table(), self._number + 1
 
 
 class JobWriter:

@@ -100,3 +100,14 @@ def test_unreadable_files_are_named_and_the_rest_is_used(store):
     assert store.rows("trials", ["job"]) == [{"job": "a"}]
     newer, torn = store.warnings()
     assert "upgrade tunefleet" in newer and "torn.parquet" in torn
+
+
+def test_a_flush_leaves_earlier_rows_where_a_reader_with_the_old_footer_expects_them(store):
+    job, versions = JobWriter(store, record()), []
+    for count in (1, 2):
+        job.add("trials", {"trial": count, "message": os.urandom(50).hex()})
+        wait_for(lambda count=count: store.read("trials").num_rows == count)
+        versions.append(next(Path("store/trials").glob("*-00000.parquet")).read_bytes())
+    job.close("finished")
+    old_footer = pq.read_metadata(pa.BufferReader(versions[0]))
+    assert pq.ParquetFile(pa.BufferReader(versions[1]), metadata=old_footer).read()["trial"].to_pylist() == [1]
