@@ -10,8 +10,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tunefleet.cluster.progress import Progress as Progress
     from tunefleet.reports.summary import JobResult as JobResult
+    from tunefleet.search.blocking.generator import Generator as Generator
+    from tunefleet.search.blocking.tiles import Blocking as Blocking
+    from tunefleet.search.blocking.tiles import Candidate as Candidate
+    from tunefleet.search.blocking.tiles import Tile as Tile
     from tunefleet.search.errors import InputError as InputError
     from tunefleet.search.errors import TuneError as TuneError
+    from tunefleet.search.splitting import adjust_team as adjust_team
+    from tunefleet.search.splitting import balance2d as balance2d
+    from tunefleet.search.splitting import balance211 as balance211
+    from tunefleet.search.splitting import nd_indices as nd_indices
     from tunefleet.tuning import resume as resume
     from tunefleet.tuning import status as status
     from tunefleet.tuning import submit as submit
@@ -21,6 +29,9 @@ _EXPORTS = {
     "cluster.progress": ["Progress"],
     "reports.summary": ["JobResult"],
     "search.errors": ["InputError", "TuneError"],
+    "search.blocking.generator": ["Generator"],
+    "search.blocking.tiles": ["Blocking", "Candidate", "Tile"],
+    "search.splitting": ["adjust_team", "balance2d", "balance211", "nd_indices"],
     "tuning": ["resume", "status", "submit"],
     "workloads.loading": ["load_workload"],
 }

@@ -58,15 +58,20 @@ def check_config(
     workload: Workload,
     problem: Problem,
     device: Device,
-    given: str | None,
+    given: str | int | None,
     limits: TimeLimits,
     notice: Callable[[str], None],
 ) -> CheckResult:
-    """Build, check and time one config, by default the default one."""
+    """Build, check and time one config, named by its values or its index in the list. None is the default config."""
     instance = Instance(workload, problem, device.facts)
     space = build_space(instance)
     default, _ = default_config(instance, space)
-    config = dictated_config(instance, space, given) if given else default
+    if isinstance(given, int):
+        if not 0 <= given < space.count:
+            raise InputError(f"--index {given}: the configs are numbered from 0 to {space.count - 1:,}")
+        config = space[given]
+    else:
+        config = dictated_config(instance, space, given) if given else default
     plan = instance.plan(config)
     with closing(SingleWorker(device, limits, notice)) as worker:
         return CheckResult(instance, device, config, plan, worker.evaluate(instance, config, default, SEARCH_SEED))

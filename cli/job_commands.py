@@ -22,7 +22,7 @@ def submit(
     time: Annotated[str | None, Option("--time", metavar="10m", help="End the search after this long.")] = None,
     timeout: options.Timeout = "10",
     build_timeout: options.BuildTimeout = "120",
-    strategy: Annotated[str, Option(metavar="NAME", help="random or exhaustive.")] = "random",
+    strategy: Annotated[str, Option(metavar="NAME", help="random, exhaustive, ranked or nearest.")] = "random",
     seed: Annotated[int, Option(metavar="N", help="The seed of the search.")] = 0,
     device: options.Devices = None,
     workers: Annotated[int | None, Option(min=1, metavar="N", help="Default: one for each GPU or core.")] = None,

@@ -54,7 +54,10 @@ def workloads(as_json: options.Json = False) -> None:
 
 def check(
     workload: options.WorkloadName,
-    config: Annotated[str | None, Option(metavar="A=1,B=2", help="Values that differ from the default config.")] = None,
+    config: Annotated[
+        str | None, Option(metavar="A=1,B=2", help="Values that differ from the default, or a blocking's text.")
+    ] = None,
+    index: Annotated[int | None, Option(metavar="J", help="Take line J of `tune space --list`, from 0.")] = None,
     problem: options.Problem = None,
     device: options.Devices = None,
     cores_per_worker: options.Cores = 1,
@@ -68,6 +71,8 @@ def check(
     from tunefleet.workloads.assignments import parse_problems
     from tunefleet.workloads.loading import load_workload
 
+    if config is not None and index is not None:
+        raise InputError("give either --config or --index")
     limits = TimeLimits(
         options.parse_seconds(timeout, "--timeout"), options.parse_seconds(build_timeout, "--build-timeout")
     )
@@ -75,7 +80,7 @@ def check(
     values = one_problem(loaded, parse_problems(problem or []))
     with stdout_reserved():
         chosen = local_device(loaded, device or [], cores_per_worker)
-        checked = check_config(loaded, values, chosen, config, limits, note)
+        checked = check_config(loaded, values, chosen, config if index is None else index, limits, note)
     report = _describe_check(checked)
     say_json(report) if as_json else _show_check(report)
     if not checked.result.ok:
@@ -164,6 +169,7 @@ def space(
         built.require_configs()
         _list_configs(built, seed, shard, limit, as_json)
         return
+    blocking = loaded.space.blocking
     default = default_config(instance, built)[0] if built.count else None
     report = {
         "workload": loaded.name,
@@ -173,6 +179,7 @@ def space(
         "exact": built.exact,
         "parameters": {name: built.values(name) for name in built.names},
         "constraints": [asdict(removal) for removal in built.removals],
+        "schemes": [asdict(each) for each in blocking.enumerate(instance.scope).outcomes] if blocking else [],
         "default": default,
     }
     say_json(report) if as_json else _show_space(report)
@@ -209,6 +216,13 @@ def _show_space(report: dict[str, Any]) -> None:
         for name, values in report["parameters"].items()
     ]
     say_table(["parameter", "count", "values"], rows)
+    if report["schemes"]:
+        say()
+        rows = [
+            [each[key] for key in ("scheme", "unchecked", "passed", "relaxations", "why_none")]
+            for each in report["schemes"]
+        ]
+        say_table(["scheme", "blockings", "passed", "checks dropped", ""], rows)
     if report["constraints"]:
         say()
         rows = [

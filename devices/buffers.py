@@ -10,10 +10,11 @@ import numpy as np
 from tunefleet.devices.backend import Backend, Memory, TrialError
 from tunefleet.devices.comparison import Answer, poison
 from tunefleet.devices.requests import Case
+from tunefleet.search.expressions import whole_number
 from tunefleet.search.trials import Status
 from tunefleet.search.vectorised import Array
 from tunefleet.workloads.dataset import typical_size
-from tunefleet.workloads.instance import Plan, whole_number
+from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.model import Argument
 
 _CHUNK_BYTES = 1 << 20

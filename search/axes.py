@@ -1,6 +1,7 @@
 """Axes: the independent choices that a config is made of."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -12,43 +13,70 @@ Key = tuple[Value, ...]
 
 
 class Axis:
-    """One parameter with its values, or several parameters that only occur in the listed combinations."""
+    """One parameter with its values, or several parameters that only occur in the listed combinations.
 
-    def __init__(self, names: Sequence[str], options: Iterable[Sequence[Value]]) -> None:
+    A `weight` above 1 means that the options are a sample, in which each stands for that many.
+    """
+
+    def __init__(self, names: Sequence[str], options: Iterable[Sequence[Value]] = ()) -> None:
         self.names = tuple(names)
-        self.position = {option: i for i, option in enumerate(dict.fromkeys(map(tuple, options)))}
-        self.options: list[Key] = list(self.position)
-        self._columns = {}
-        for i, name in enumerate(self.names):
-            distinct: dict[Value, int] = {}
-            positions = [distinct.setdefault(option[i], len(distinct)) for option in self.options]
-            self._columns[name] = Column(list(distinct), np.array(positions, np.intp))
+        self.weight = 1.0
+        self.is_blocking = False
+        self._columns: dict[str, Column] = {}
+        distinct = list(dict.fromkeys(map(tuple, options)))
+        for number, name in enumerate(self.names):
+            values: dict[Value, int] = {}
+            positions = [values.setdefault(option[number], len(values)) for option in distinct]
+            self._columns[name] = Column(list(values), np.array(positions, np.intp))
 
     @classmethod
     def of(cls, name: str, values: Iterable[Value]) -> "Axis":
         return cls([name], ([value] for value in values))
 
+    @classmethod
+    def from_table(cls, names: Sequence[str], table: Array, weight: float) -> "Axis":
+        """Return the axis of a table of blockings, whose rows are distinct."""
+        axis = cls(names)
+        axis.weight, axis.is_blocking = weight, True
+        for name, column in zip(names, table.T, strict=True):
+            values, positions = np.unique(column, return_inverse=True)
+            axis._columns[name] = Column(values.tolist(), positions)
+        return axis
+
     def __len__(self) -> int:
-        return len(self.options)
+        return len(self._columns[self.names[0]].positions)
+
+    def option(self, position: int) -> list[Value]:
+        return [column.values[column.positions[position]] for column in self._columns.values()]
 
     def values(self, name: str) -> Sequence[Value]:
         return self._columns[name].values
 
-    def narrowed(self, wanted: Mapping[str, Value]) -> "Axis":
-        """Return the axis with only the options that agree with `wanted`."""
-        fixed = [(i, wanted[name]) for i, name in enumerate(self.names) if name in wanted]
-        kept = (option for option in self.options if all(option[i] == value for i, value in fixed))
-        return Axis(self.names, kept) if fixed else self
+    def columns(self, positions: Array) -> dict[str, Column]:
+        return {name: Column(column.values, column.positions[positions]) for name, column in self._columns.items()}
+
+    @cached_property
+    def _value_numbers(self) -> dict[str, dict[Value, int]]:
+        return {name: {value: i for i, value in enumerate(column.values)} for name, column in self._columns.items()}
+
+    @cached_property
+    def _position_of(self) -> dict[bytes, int]:
+        table = np.stack([column.positions for column in self._columns.values()], axis=1).astype(np.int32)
+        return {row: position for position, row in enumerate(table.view(f"V{4 * len(self.names)}").ravel().tolist())}
 
     def locate(self, config: Mapping[str, Value]) -> int | None:
         """Return the position of the config's option, if this axis has it."""
-        known = all(name in config for name in self.names)
-        return self.position.get(tuple(config[name] for name in self.names)) if known else None
+        numbers = [self._value_numbers[name].get(config[name], -1) if name in config else -1 for name in self.names]
+        return self._position_of.get(np.array(numbers, np.int32).tobytes())
 
-    def columns(self, positions: Array) -> dict[str, Column]:
-        if len(self.names) == 1:
-            return {name: Column(column.values, positions) for name, column in self._columns.items()}
-        return {name: Column(column.values, column.positions[positions]) for name, column in self._columns.items()}
+    def narrowed(self, wanted: Mapping[str, Value]) -> "Axis":
+        """Return the axis with only the options that agree with `wanted`."""
+        agree = np.ones(len(self), np.bool_)
+        for name in wanted.keys() & self.names:
+            agree &= self._columns[name].positions == self._value_numbers[name].get(wanted[name], -1)
+        axis = Axis(self.names)
+        axis._columns = self.columns(np.flatnonzero(agree))
+        return axis
 
 
 def format_config(config: Mapping[str, Value]) -> str:

@@ -322,3 +322,12 @@ class Scope(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self.known) + len(self.derived)
+
+
+def whole_number(expression: Expression, scope: Scope, minimum: int = 1) -> int:
+    value = expression.evaluate(scope)
+    if not isinstance(value, int | float) or not minimum <= value < 2**63 or value != int(value):
+        inputs = ", ".join(f"{name}={_quietly(scope, name)}" for name in sorted(expression.names))
+        cause = f"{value!r} is not a whole number from {minimum} up" + f" (with {inputs})" * bool(inputs)
+        raise expression.error(cause + ". Use // or ceil_div to divide." * isinstance(value, float))
+    return int(value)

@@ -128,6 +128,6 @@ class Join:
                 config: Config = {}
                 for number in link.axes:
                     axis = self._axes[number]
-                    option = axis.options[self._group.columns[number][failed.argmax()]]
+                    option = axis.option(self._group.columns[number][failed.argmax()])
                     config.update(zip(axis.names, option, strict=True))
                 link.constraint.evaluate(self._scope.bind(config))

@@ -4,11 +4,13 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 from tunefleet.search.axes import Axis, Config, Key, Value
 from tunefleet.search.errors import InputError
 from tunefleet.search.expressions import Expression, Scope
 from tunefleet.search.joining import Group, Join, Link
+from tunefleet.search.vectorised import Array, Column
 
 
 @dataclass(frozen=True)
@@ -24,15 +26,20 @@ class Space:
     """A sequence of configs in dictionary order: the first parameter varies slowest, and values come as listed.
 
     `count` configs can be indexed. That is `size` if the space is `exact`. Otherwise they are a uniform sample,
-    and `size` is an estimate.
+    and `size` is an estimate. A higher `score` marks a config that is expected to be faster.
     """
 
     def __init__(
-        self, axes: Sequence[Axis], constraints: Sequence[Expression] = (), scope: Scope | None = None
+        self,
+        axes: Sequence[Axis],
+        constraints: Sequence[Expression] = (),
+        scope: Scope | None = None,
+        score: Expression | None = None,
     ) -> None:
         self.axes = tuple(axes)
         self.constraints = tuple(constraints)
         self.scope = scope or Scope()
+        self.score = score
         self.names = tuple(name for axis in axes for name in axis.names)
         self.product = math.prod(len(axis) for axis in axes)
         self.groups: list[Group] = []
@@ -43,7 +50,9 @@ class Space:
             if not self.size:
                 break
         self.count = math.prod(group.rows for group in self.groups)
-        self.exact = all(group.weight == 1 for group in self.groups)
+        self.exact = all(each.weight == 1 for each in self.groups) and all(axis.weight == 1 for axis in axes)
+        if (weight := math.prod(axis.weight for axis in axes)) != 1:
+            self.size, self.product = (round(Fraction(weight) * each) for each in (self.size, self.product))
         self._owner = {axis: number for number, group in enumerate(self.groups) for axis in group.columns}
         self._positions = {axis: column.data for group in self.groups for axis, column in group.columns.items()}
 
@@ -97,7 +106,7 @@ class Space:
             first, last = bisect_left(positions, position, start, stop), bisect_right(positions, position, start, stop)
             index -= (first - start) * each
             spans[owner], total = (first, last), (last - first) * each
-            values += axis.options[position]
+            values += axis.option(position)
         return dict(zip(self.names, values, strict=True))
 
     def __iter__(self) -> Iterator[Config]:
@@ -126,6 +135,21 @@ class Space:
 
     def values(self, name: str) -> Sequence[Value]:
         return next(axis.values(name) for axis in self.axes if name in axis.names)
+
+    def point(self, config: Mapping[str, Value]) -> list[int]:
+        """Return a config's position on each axis."""
+        positions = [axis.locate(config) for axis in self.axes]
+        if None in positions:
+            raise ValueError(f"{config} is not in the space")
+        return [position or 0 for position in positions]
+
+    def at(self, point: Array) -> Config:
+        options = (axis.option(position) for axis, position in zip(self.axes, point.tolist(), strict=True))
+        return self.config(tuple(value for option in options for value in option))
+
+    def columns(self, points: Array) -> dict[str, Column]:
+        by_axis = (axis.columns(points[:, number]) for number, axis in enumerate(self.axes))
+        return {name: column for columns in by_axis for name, column in columns.items()}
 
     def key(self, config: Mapping[str, Value]) -> Key:
         return tuple([config[name] for name in self.names])

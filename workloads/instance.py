@@ -11,7 +11,7 @@ import numpy as np
 from tunefleet.search import limits
 from tunefleet.search.axes import Config, Value, format_config
 from tunefleet.search.errors import InputError
-from tunefleet.search.expressions import Expression, Scope, round_up
+from tunefleet.search.expressions import Expression, Scope, round_up, whole_number
 from tunefleet.workloads.dtypes import parse_dtype, to_scalar
 from tunefleet.workloads.model import PLACEHOLDER, Argument, DeviceFacts, Launch, Problem, Workload, digest
 
@@ -43,17 +43,6 @@ class Plan:
 def c_text(value: Value) -> str:
     """Return a value as it appears in source code."""
     return str(int(value) if isinstance(value, bool) else value)
-
-
-def whole_number(expression: Expression, scope: Scope, minimum: int = 1) -> int:
-    value = expression.evaluate(scope)
-    if not isinstance(value, int | float) or not minimum <= value < 2**63 or value != int(value):
-        inputs = format_config({name: scope[name] for name in sorted(expression.names)})
-        hint = " Use // or ceil_div to divide." if isinstance(value, float) and value > minimum else ""
-        raise expression.error(
-            f"{value!r} is not a whole number from {minimum} up{f' ({inputs})' * bool(inputs)}.{hint}"
-        )
-    return int(value)
 
 
 class Instance:

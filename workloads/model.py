@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from tunefleet.search.axes import Value
 from tunefleet.search.expressions import Expression, Scope
+from tunefleet.workloads.blockings import BlockingRules
 from tunefleet.workloads.bundle import Bundle
 
 Language = Literal["opencl", "c"]
@@ -104,10 +105,12 @@ class SpaceRules:
     constraints: tuple[Expression, ...] = ()
     requires: tuple[Expression, ...] = ()
     default: Mapping[str, Value] = field(default_factory=dict)
+    blocking: BlockingRules | None = None
+    score: Expression | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(self.parameters)
+        return (*(self.blocking.names if self.blocking else ()), *self.parameters)
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,49 @@ class KernelTable(Table):
     defines: dict[Name, Term] = {}
 
 
+def _table_with(key: str) -> BeforeValidator:
+    """Let a string stand for a table that has only this key."""
+    return BeforeValidator(lambda item: {key: item} if isinstance(item, str) else item)
+
+
+class RulesTable(Table):
+    min_iter: Term | None = None
+    min_pow2_iter: Term | None = None
+    max_iter: Term | None = None
+    max_thread_group: Term | None = None
+    iter_unit: Terms | None = None
+    unroll_unit: Terms | None = None
+    extra_iter: Terms | None = None
+
+
+class BlockingCheckTable(Table):
+    require: Term
+    optional: bool = False
+
+
+BlockingChecks = Annotated[list[Annotated[BlockingCheckTable, _table_with("require")]], OneOrMore]
+
+
+class SchemeTable(Table):
+    scheme: str
+    when: Term | None = None
+    rules: dict[str, RulesTable] = {}
+    checks: BlockingChecks = []
+
+
+class BlockingTable(Table):
+    shape: dict[str, Term]
+    simd: Term = "1"
+    schemes: Annotated[list[Annotated[SchemeTable, _table_with("scheme")]], OneOrMore, Field(min_length=1)]
+    tune_level: Term = "0"
+    rules: dict[str, RulesTable] = {}
+    checks: BlockingChecks = []
+    extra: Texts = []
+
+
 class SpaceTable(Table):
+    blocking: BlockingTable | None = None
+    score: Term | None = None
     parameters: dict[Name, Annotated[list[Value] | str, PlainValidator(_values)]] = {}
     constraints: Terms = []
     requires: Terms = []

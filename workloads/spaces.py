@@ -5,17 +5,24 @@ from collections.abc import Mapping
 
 from tunefleet.search import limits
 from tunefleet.search.axes import Axis, Config, Value, format_config
+from tunefleet.search.blocking.tiles import LETTERS
 from tunefleet.search.errors import InputError, suggest
 from tunefleet.search.expressions import Expression
 from tunefleet.search.space import Space
 from tunefleet.workloads.assignments import known_name, like, parse_number, split_assignments
+from tunefleet.workloads.blockings import located
 from tunefleet.workloads.instance import Instance
 
 
 def build_space(instance: Instance) -> Space:
     rules = instance.workload.space
     axes = [Axis.of(name, _values(instance, name)) for name in rules.parameters]
-    return Space(axes, rules.constraints, instance.scope)
+    score = rules.score
+    if rules.blocking:
+        axes = rules.blocking.axes(instance.scope) + axes
+        efficiency = rules.blocking.efficiency()
+        score = Expression(f"({score.text}) * ({efficiency.text})", score.where) if score else efficiency
+    return Space(axes, rules.constraints, instance.scope, score)
 
 
 def _values(instance: Instance, name: str) -> list[Value]:
@@ -75,7 +82,7 @@ def first_matching(instance: Instance, space: Space, wanted: Mapping[str, Value]
 
 def dictated_config(instance: Instance, space: Space, given: str | Mapping[str, Value]) -> Config:
     """Return the config that `--config` means. Other parameters keep their defaults; values need not be listed ones."""
-    pairs = split_assignments(given, "--config") if isinstance(given, str) else list(given.items())
+    pairs = _typed_pairs(instance, given) if isinstance(given, str) else list(given.items())
     wanted: Config = {}
     for typed, text in pairs:
         name = known_name(typed, space.names, "--config")
@@ -88,7 +95,26 @@ def dictated_config(instance: Instance, space: Space, given: str | Mapping[str, 
         if nearby := first_matching(instance, space, wanted):
             return nearby
         raise InputError(f'--config: {format_config(config)} breaks the constraint "{broken.text}"')
+    if config not in space and (nearby := first_matching(instance, space, wanted)):
+        return nearby
+    blocking = instance.workload.space.blocking
+    for check in blocking.checks if blocking and config not in space else ():
+        if not check.optional and not check.require.evaluate(instance.scope.bind(config)):
+            raise InputError(f'--config: {format_config(config)} fails the check "{check.require.text}"')
     return config
+
+
+def _typed_pairs(instance: Instance, text: str) -> list[tuple[str, Value]]:
+    """Parameters may be given one by one, as the text of a blocking, or both."""
+    pairs, blocking = split_assignments(text, "--config"), instance.workload.space.blocking
+    keys = {"simd", "bufs", *LETTERS.values()} - set(instance.workload.space.names)
+    if not blocking or not any(name in keys & set(LETTERS.values()) for name, _ in pairs):
+        return list(pairs)
+    with located("--config"):
+        dictated = blocking.dictated(
+            " ".join(f"{name}={value}" for name, value in pairs if name in keys), instance.scope
+        )
+    return [*dictated.items(), *(pair for pair in pairs if pair[0] not in keys)]
 
 
 def _dictated_value(given: Value, values: list[Value], where: str) -> Value:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError, suggest
 from tunefleet.search.expressions import Expression
+from tunefleet.workloads.blocking_reader import read_blocking
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.model import (
     Argument,
@@ -43,7 +44,10 @@ class _Reader:
         file = self._file
         for path in file.files:
             self._bundle.require(path, self._at("files"))
-        kernel = self._kernel()
+        kernel, space = self._kernel(), self._space()
+        efficiency = {"efficiency": space.blocking.efficiency()} if space.blocking else {}
+        if "efficiency" in [*file.problem, *space.names]:
+            efficiency = {}
         return Workload(
             name=file.name or posixpath.splitext(self._entry)[0],
             description=file.description,
@@ -53,8 +57,8 @@ class _Reader:
             kernel=kernel,
             problem=file.problem,
             problem_constraints=self._expressions(file.problem_constraints, "problem_constraints"),
-            derived=self._named(file.derived.items(), "derived"),
-            space=self._space(),
+            derived=efficiency | self._named(file.derived.items(), "derived"),
+            space=space,
             launches=self._launches(kernel.language),
             arguments=tuple(map(self._argument, file.arguments)),
             check=self._check(),
@@ -119,6 +123,8 @@ class _Reader:
             constraints=self._expressions(table.constraints, "space.constraints"),
             requires=self._expressions(table.requires, "space.requires"),
             default=table.default,
+            blocking=read_blocking(table.blocking, self._at("space.blocking")) if table.blocking else None,
+            score=self._optional(table.score, "space.score"),
         )
 
     def _launches(self, language: Language) -> tuple[Launch, ...]:

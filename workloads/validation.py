@@ -64,6 +64,14 @@ def _check_expressions(workload: Workload) -> None:
         ),
         (workload.space.parameters, problem | facts, "a list of values cannot depend on {}; use a constraint"),
     ]
+    if blocking := workload.space.blocking:
+        sizes: list[Any] = [blocking.shape, blocking.simd, blocking.tune_level, blocking.rules]
+        sizes += [(entry.when, entry.rules) for entry in blocking.schemes]
+        generated = set(blocking.names) - {"BUFS"}
+        restricted += [
+            (sizes, problem | facts, "blockings are generated first, so they cannot depend on {}"),
+            (blocking.all_checks, problem | facts | generated, "a check cannot depend on {}; use a constraint"),
+        ]
     for part, allowed, cause in restricted:
         for expression in expressions_in(part):
             if forbidden := sorted(workload.inputs_of(expression) - allowed):

@@ -2,9 +2,15 @@
 
 from tunefleet.search.errors import InputError, suggest
 from tunefleet.search.strategies.base import Strategy
-from tunefleet.search.strategies.ordered import Exhaustive, Random
+from tunefleet.search.strategies.nearest import Nearest
+from tunefleet.search.strategies.ordered import Exhaustive, Random, Ranked
 
-STRATEGIES: dict[str, type[Strategy]] = {"exhaustive": Exhaustive, "random": Random}
+STRATEGIES: dict[str, type[Strategy]] = {
+    "exhaustive": Exhaustive,
+    "random": Random,
+    "ranked": Ranked,
+    "nearest": Nearest,
+}
 
 
 def find_strategy(name: str) -> type[Strategy]:

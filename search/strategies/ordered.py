@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from tunefleet.search.axes import Config
+from tunefleet.search.points import points_of
 from tunefleet.search.shuffle import Shuffle
 from tunefleet.search.space import Space
 from tunefleet.search.strategies.base import Strategy
+from tunefleet.search.vectorised import scores
+
+_MOST_RANKED = 2_000_000
 
 
 def shuffled(space: Space, seed: int) -> Iterator[Config]:
@@ -34,3 +40,19 @@ class Random(Exhaustive):
 
     def order(self) -> Iterator[Config]:
         return shuffled(self.space, self.seed)
+
+
+class Ranked(Exhaustive):
+    """By falling score, ties in list order. Of a space that is too large to rank whole, a sample is ranked."""
+
+    def order(self) -> Iterator[Config]:
+        space = self.space
+        if space.score is None or not space.count:
+            return iter(space)
+        points = points_of(space, _MOST_RANKED, np.random.default_rng(abs(self.seed)))
+        scored = scores(space.score, space.scope, space.columns(points))
+        if (failed := np.broadcast_to(scored.failed, len(points))).any():
+            value = space.score.evaluate(space.scope.bind(space.at(points[failed.argmax()])))
+            raise space.score.error(f"{value!r} is not a number")
+        order = np.argsort(-np.broadcast_to(scored.values, len(points)), kind="stable")
+        return (space.at(points[index]) for index in order)

@@ -1,0 +1,94 @@
+"""The block sizes that one dimension offers at each level."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
+
+from tunefleet.search import limits
+from tunefleet.search.errors import InputError
+from tunefleet.search.expressions import ceil_div, round_up
+
+_GOOD_FILL = Fraction(3, 4)
+
+
+@dataclass(frozen=True)
+class TileRules:
+    """`extra_iter` lists iteration blocks to offer beside the generated ones."""
+
+    min_iter: int = 6
+    min_pow2_iter: int = 8
+    max_iter: int = 64
+    max_thread_group: int = 16
+    iter_unit: int = 1
+    unroll_unit: int = 1
+    extra_iter: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if min(value if isinstance(value, tuple) else [value], default=1) < 1:
+                raise InputError(f"{name} must be at least 1, not {value}")
+        if self.min_pow2_iter.bit_count() != 1:
+            raise InputError(f"min_pow2_iter must be a power of two, not {self.min_pow2_iter}")
+
+
+@lru_cache(1024)
+def _divisors(size: int) -> tuple[int, ...]:
+    if size > limits.BLOCKED_DIMENSION:
+        raise InputError(f"a blocked dimension may be at most {limits.BLOCKED_DIMENSION:,} long, not {size:,}")
+    small = [number for number in range(1, math.isqrt(size) + 1) if size % number == 0]
+    return tuple(sorted({*small, *(size // number for number in small)}))
+
+
+def _powers_of_two(low: int, high: int) -> list[int]:
+    return [1 << exponent for exponent in range(high.bit_length()) if 1 << exponent >= low]
+
+
+def _fill(size: int, block: int) -> Fraction:
+    return Fraction(size, round_up(size, block))
+
+
+def iter_blocks(size: int, flags: Collection[str], rules: TileRules) -> list[int]:
+    if "iter" not in flags:
+        return [1]
+
+    def admissible(block: int) -> bool:
+        return rules.iter_unit == 1 or (block.bit_count() == 1 and block % rules.iter_unit == 0)
+
+    exact = [each for each in _divisors(size) if min(size, rules.min_iter) <= each <= rules.max_iter]
+    powers = list(filter(admissible, _powers_of_two(rules.min_pow2_iter, rules.max_iter)))
+    best = max((_fill(size, block) for block in powers), default=Fraction(0))
+    bar = min(Fraction(math.floor(best * 100), 100), _GOOD_FILL)
+    padded = [block for block in powers if _fill(size, block) >= bar]
+    return list(dict.fromkeys([*filter(admissible, exact), *padded, *rules.extra_iter]))
+
+
+def thread_group_blocks(size: int, flags: Collection[str], rules: TileRules) -> list[int]:
+    if "thread_group" not in flags:
+        return [1]
+    return [block for block in _powers_of_two(1, rules.max_thread_group) if _fill(size, block) >= _GOOD_FILL]
+
+
+def loop_blocks(size: int, iter_block: int, flags: Collection[str], rules: TileRules) -> list[int]:
+    if "loop" not in flags:
+        return [1]
+    if "span" in flags:
+        return [size]
+    if "unroll" in flags:
+        return [math.lcm(rules.unroll_unit, iter_block) // iter_block]
+    divisors, log4 = _divisors(size), (size.bit_length() - 1) // 2
+    if len(divisors) >= log4:
+        return list(divisors)
+    bands = [4**exponent for exponent in range(log4 + 1)]
+    return [next((each for each in divisors if low <= each < 4 * low), low) for low in bands]
+
+
+def level_tiles(size: int, flags: Collection[str], rules: TileRules) -> list[tuple[int, int, int]]:
+    """Return a dimension's choices as (loop, thread group, iteration). The iteration block varies slowest."""
+    return [
+        (loop, group, block)
+        for block in iter_blocks(size, flags, rules)
+        for group in thread_group_blocks(ceil_div(size, block), flags, rules)
+        for loop in loop_blocks(ceil_div(size, block * group), block, flags, rules)
+    ]

@@ -1,0 +1,110 @@
+"""Many configs at once, as *points*: rows of a matrix that has a position on each of a space's axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tunefleet.search.axes import Axis
+from tunefleet.search.space import Space
+from tunefleet.search.vectorised import Array, truths
+
+_NEIGHBOURS_PER_AXIS = 16
+
+
+def run_starts(rows: Array) -> Array:
+    """Return a mask of the rows that differ from the one before."""
+    return np.asarray(np.r_[True, (rows[1:] != rows[:-1]).any(axis=1)][: len(rows)])
+
+
+def distinct(points: Array) -> Array:
+    """Return the distinct points in the space's order."""
+    if not points.size:
+        return points[:1]
+    points = points[np.lexsort(points.T[::-1])]
+    return np.asarray(points[run_starts(points)])
+
+
+def points_of(space: Space, most: int, random: np.random.Generator) -> Array:
+    """Return all the space's points if there are at most `most`, else a uniform sample of up to that many."""
+    if space.count <= most:
+        count = space.count
+        rows = np.indices([group.rows for group in space.groups if group.rows != 1]).reshape(-1, count or 1)
+        varying = iter(rows)
+        picks = [np.zeros(count, np.intp) if group.rows <= 1 else next(varying) for group in space.groups if count]
+    else:
+        count, picks = most, [random.integers(group.rows, size=most) for group in space.groups]
+    points = np.zeros((count, len(space.axes)), np.int32)
+    for group, pick in zip(space.groups, picks, strict=False):
+        for axis, column in group.columns.items():
+            points[:, axis] = column[pick]
+    return distinct(points)
+
+
+def valid(space: Space, points: Array) -> Array:
+    """Return the points that pass the constraints."""
+    passes, columns = np.ones(len(points), np.bool_), space.columns(points)
+    for constraint in space.constraints if len(points) else ():
+        holds = truths(constraint, space.scope, columns)
+        passes &= holds.values & np.logical_not(holds.failed)
+    return np.asarray(points[passes])
+
+
+def ranks(values: Sequence[Any], also: Sequence[Any] = ()) -> Array:
+    """Return each value's place among the distinct values, those in `also` included. Strings come after numbers."""
+    order = sorted({*values, *also}, key=lambda value: (isinstance(value, str), value))
+    place = {value: number for number, value in enumerate(order)}
+    return np.array([place[value] for value in values], np.int64)
+
+
+class Geometry:
+    """Rank distance: the sum, over the parameters, of how many places apart two values are.
+
+    Unlike strings are one apart. A blocking's sizes are ranked together with 1, and its twins are at distance 0.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        blocked = any(axis.is_blocking for axis in space.axes)
+        self._coordinates = [[] if blocked and axis.names == ("BUFS",) else self._of(axis) for axis in space.axes]
+
+    @staticmethod
+    def _of(axis: Axis) -> list[tuple[Array, bool]]:
+        return [
+            (
+                ranks(column.values, [1] if axis.is_blocking else [])[column.positions],
+                any(isinstance(value, str) for value in column.values),
+            )
+            for column in axis.columns(np.arange(len(axis))).values()
+        ]
+
+    def along(self, axis: int, position: int) -> Array:
+        """Return the distance of each of an axis's options from one of them."""
+        total = np.zeros(len(self._space.axes[axis]), np.int64)
+        for coordinates, unordered in self._coordinates[axis]:
+            apart = np.abs(coordinates - coordinates[position])
+            total += np.minimum(apart, 1) if unordered else apart
+        return total
+
+    def distances(self, points: Array, origin: Array) -> Array:
+        total = np.zeros(len(points), np.int64)
+        for axis, position in enumerate(origin.tolist()):
+            total += self.along(axis, position)[points[:, axis]]
+        return total
+
+    def neighbours(self, origin: Array, random: np.random.Generator, pairs: int = 0) -> Array:
+        """Return valid points near one: those that differ on one axis, and `pairs` random ones that differ on two."""
+        moves: list[tuple[int, int]] = []
+        for number, axis in enumerate(self._space.axes):
+            apart, most = self.along(number, origin[number]), 1 + _NEIGHBOURS_PER_AXIS * len(axis.names)
+            near = np.argpartition(apart, most)[:most] if len(axis) > most else np.arange(len(axis))
+            moves += [(number, position) for position in near.tolist() if position != origin[number]]
+        if not moves:
+            return np.zeros((0, len(origin)), origin.dtype)
+        axes, positions = np.array(moves).T
+        first = np.r_[np.arange(len(moves)), random.integers(len(moves), size=pairs)]
+        second = np.r_[np.arange(len(moves)), random.integers(len(moves), size=pairs)]
+        points = np.tile(origin, (len(first), 1))
+        for move in (first, second):
+            points[np.arange(len(points)), axes[move]] = positions[move]
+        return valid(self._space, points)

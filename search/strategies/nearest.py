@@ -1,0 +1,61 @@
+"""Tunes by nearness to the best so far, as oneDNN's convolution tuner does."""
+
+from bisect import insort
+
+import numpy as np
+
+from tunefleet.search.axes import Config
+from tunefleet.search.points import Geometry, distinct, points_of
+from tunefleet.search.space import Space
+from tunefleet.search.strategies.base import Strategy
+from tunefleet.search.strategies.ordered import shuffled
+from tunefleet.search.trials import Status
+from tunefleet.search.vectorised import Array
+
+_RESULTS_BEFORE_SORTING = 8
+_LEADERS = 5
+_WHOLE, _SAMPLE = 300_000, 10_000
+
+
+class Nearest(Strategy):
+    """Starts shuffled. From eight results on, it takes the config nearest to any of the best five, ties in list order.
+
+    Failures count as results, and trials in flight are not waited for.
+    """
+
+    def __init__(self, space: Space, seed: int) -> None:
+        super().__init__(space, seed)
+        self._shuffled = shuffled(space, seed)
+        self._random = np.random.default_rng(abs(seed))
+        self._geometry = Geometry(space)
+        self._whole = space.exact and space.count <= _WHOLE
+        self._points = points_of(space, _WHOLE if self._whole else _SAMPLE, self._random)
+        self._results = 0
+        self._leaders: list[tuple[float, list[int]]] = []
+        self._queue: Array | None = None
+
+    def learn(self, config: Config, status: Status, time_ms: float | None) -> None:
+        self._results += 1
+        if time_ms is not None:
+            entry = (time_ms, self.space.point(config))
+            insort(self._leaders, entry)
+            del self._leaders[_LEADERS:]
+            if entry in self._leaders:
+                self._queue = None
+
+    def propose(self) -> Config | None:
+        if self._results >= _RESULTS_BEFORE_SORTING and self._leaders:
+            if self._queue is None:
+                self._queue = self._sorted()
+            if len(self._queue):
+                point, self._queue = self._queue[0], self._queue[1:]
+                return self.space.at(point)
+        return next(self._shuffled, None)
+
+    def _sorted(self) -> Array:
+        leaders, points = [np.array(point, np.int32) for _, point in self._leaders], self._points
+        if not self._whole:
+            near = [self._geometry.neighbours(leader, self._random, pairs=500) for leader in leaders]
+            points = distinct(np.concatenate([points, *near]))
+        apart = np.min([self._geometry.distances(points, leader) for leader in leaders], axis=0)
+        return np.asarray(points[np.argsort(apart, kind="stable")])
