@@ -11,7 +11,7 @@ from tunefleet.devices.station import Assignment
 from tunefleet.devices.worker import Release, Report, Retired, Slot, Waiting, Worker
 from tunefleet.search.axes import Config
 from tunefleet.search.errors import InputError, TuneError
-from tunefleet.search.messages import Abandoned, Evaluated, Lease, Task
+from tunefleet.search.messages import Abandoned, Effort, Evaluated, Lease, Task
 from tunefleet.search.trials import Result, Status
 from tunefleet.workloads.dataset import make_dataset
 from tunefleet.workloads.instance import Instance
@@ -23,12 +23,12 @@ class SingleWorker:
         self._reports = SimpleQueue[Report]()
         self._worker = Worker(Slot("check", "check", "local", (device,)), self._reports.put)
 
-    def evaluate(self, instance: Instance, config: Config, default: Config, seed: int) -> Result:
+    def evaluate(self, instance: Instance, config: Config, default: Config, seed: int, timed: bool = True) -> Result:
         if reason := instance.lacks(config):
             return Result(Status.UNSUPPORTED, reason)
         assignment = Assignment("check", for_workers(instance), make_dataset(instance, seed), default, self._limits)
         self._worker.post(replace(assignment, explain=True))
-        self._worker.post(Lease("check", (Task(0, config, thorough=True),), None, None))
+        self._worker.post(Lease("check", (Task(0, config, Effort.THOROUGH if timed else Effort.VERIFY),), None, None))
         self._worker.post(Release("check"))
         while True:
             match report := self._reports.get():

@@ -73,7 +73,7 @@ class Bench:
     def _attempt(self, case: Case, request: requests.Request) -> Result:
         answer = self._ask(case, request)
         result: Result = answer[1] if isinstance(answer, tuple) else answer
-        if self._child and isinstance(request, requests.Measure) and request.explain:
+        if self._child and isinstance(request, requests.Measure | requests.Verify) and request.explain:
             result.extra["output"] = self._child.output
         if result.status is Status.MEMORY_ERROR:
             self.stop()  # Whatever wrote to a guard may have written beyond it.

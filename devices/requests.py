@@ -62,6 +62,7 @@ class Verify:
     """Build and check a config without timing it. Answered with a result."""
 
     config: Config
+    explain: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tunefleet.devices import requests
 from tunefleet.devices.bench import Bench
 from tunefleet.devices.requests import Case, TimeLimits
 from tunefleet.search.axes import Config, format_config
-from tunefleet.search.messages import Final, Finalist, Lease, Task
+from tunefleet.search.messages import Effort, Final, Finalist, Lease, Task
 from tunefleet.search.trials import Result
 from tunefleet.workloads.dataset import Dataset
 from tunefleet.workloads.instance import Instance
@@ -81,12 +81,18 @@ class Station:
 
     def evaluate(self, lease: Lease, task: Task) -> Result:
         self._require_answer(self._case)
+        if task.effort is Effort.VERIFY:
+            return self._bench.run(self._case, requests.Verify(task.config, self._explain))
         own = [self._fastest] if self._fastest else []
         best_ms = min(filter(None, [lease.best_ms, *(time_ms for time_ms, _ in own)]), default=None)
         # The first config here is timed at length, which shows how many launches this kernel takes to warm up.
-        thorough = task.thorough or not self._warm_ups
+        thorough = task.effort is Effort.THOROUGH or not self._warm_ups
         request = requests.Measure(
-            task.config, None if task.thorough else best_ms, thorough, max(self._warm_ups, default=0), self._explain
+            task.config,
+            None if task.effort is Effort.THOROUGH else best_ms,
+            thorough,
+            max(self._warm_ups, default=0),
+            self._explain,
         )
         good = [config for _, config in own] + ([lease.leader] if lease.leader else []) + self._first_good
         result = self._bench.run(self._case, request, [config for config in good if config != task.config])

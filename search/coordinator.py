@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from tunefleet.search.axes import Config, Key
 from tunefleet.search.messages import (
     Abandoned,
+    Effort,
     Evaluated,
     Event,
     Final,
@@ -177,7 +178,10 @@ class Coordinator:
         if not configs:
             study.shards.leave(member.name)
             return False
-        tasks = tuple(Task(next(self._ids), config, thorough=config == study.default) for config in configs)
+        tasks = tuple(
+            Task(next(self._ids), config, Effort.THOROUGH if config == study.default else Effort.RACE)
+            for config in configs
+        )
         member.study = study
         member.tasks = {task.id: task.config for task in tasks}
         del self._idle[member.name]

@@ -1,18 +1,24 @@
 """What the coordinator and its workers tell each other, and the pool that carries it."""
 
 from dataclasses import dataclass
+from enum import Enum
 from typing import Protocol
 
 from tunefleet.search.axes import Config
 from tunefleet.search.trials import Result
 
 
+class Effort(Enum):
+    VERIFY = "check the result, and take no time"
+    RACE = "stop as soon as the config is a clear loser"
+    THOROUGH = "neither prune the config nor cut its timing short"
+
+
 @dataclass(frozen=True, slots=True)
 class Task:
     id: int
     config: Config
-    thorough: bool = False
-    """Neither prune this config nor cut its timing short."""
+    effort: Effort = Effort.RACE
 
 
 @dataclass(frozen=True, slots=True)

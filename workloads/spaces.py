@@ -67,9 +67,16 @@ def _default_value(instance: Instance, space: Space, name: str, where: str) -> V
     return value
 
 
-def first_matching(instance: Instance, space: Space, wanted: Mapping[str, Value]) -> Config | None:
+def first_matching(
+    instance: Instance, space: Space, wanted: Mapping[str, Value], unlisted: bool = False
+) -> Config | None:
     """Return the first valid config with these values, one that the device can run if there is one."""
-    axes = [axis.narrowed(wanted) for axis in space.axes]
+    axes = [
+        Axis(axis.names, [[wanted[name] for name in axis.names]])
+        if unlisted and wanted.keys() >= set(axis.names)
+        else axis.narrowed(wanted)
+        for axis in space.axes
+    ]
     if not all(axes):
         return None
     requires = instance.workload.space.requires
@@ -91,12 +98,12 @@ def dictated_config(instance: Instance, space: Space, given: str | Mapping[str, 
             raise InputError(f"--config: {name} is given twice, as {wanted[name]} and as {value}")
     complete = len(wanted) == len(space.names)
     config = space.config(space.key(wanted)) if complete else default_config(instance, space)[0] | wanted
-    if broken := space.broken(config):
-        if nearby := first_matching(instance, space, wanted):
-            return nearby
-        raise InputError(f'--config: {format_config(config)} breaks the constraint "{broken.text}"')
     if config not in space and (nearby := first_matching(instance, space, wanted)):
         return nearby
+    if broken := space.broken(config):
+        config = first_matching(instance, space, wanted, unlisted=True) or config
+        if space.broken(config):
+            raise InputError(f'--config: {format_config(config)} breaks the constraint "{broken.text}"')
     blocking = instance.workload.space.blocking
     for check in blocking.checks if blocking and config not in space else ():
         if not check.optional and not check.require.evaluate(instance.scope.bind(config)):

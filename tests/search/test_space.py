@@ -1,4 +1,5 @@
 import itertools
+import math
 from collections import Counter
 
 import pytest
@@ -10,6 +11,7 @@ from tunefleet.search.errors import InputError
 from tunefleet.search.expressions import Expression
 from tunefleet.search.shuffle import Shuffle
 from tunefleet.search.space import Space
+from tunefleet.search.splitting import balance211
 
 
 def make(parameters, *constraints):
@@ -63,3 +65,24 @@ def test_seeds_give_even_and_repeatable_shuffles():
     firsts = Counter(Shuffle(5, seed)[0] for seed in range(1000))
     assert all(160 < firsts[index] < 240 for index in range(5))
     assert list(Shuffle(50, 1)) == list(Shuffle(50, 1)) != list(Shuffle(50, 2))
+
+
+def test_a_space_of_independent_groups_is_counted_indexed_and_sampled_without_enumeration():
+    space = make({f"P{i}": range(100) for i in range(12)}, "P0 < P7", "P3 + P4 == 99")
+    assert (space.size, space.exact) == (4950 * 100 * 100**8, True)
+    assert list(space[space.size - 1].values()) == [98, 99, 99, 99, 0, 99, 99, 99, 99, 99, 99, 99]
+    shuffle = Shuffle(space.count, 1)
+    assert all(space[shuffle[index]] in space for index in balance211(space.count, 7, 6)[:20])
+    assert sum(group.rows for group in space.groups) < 6000
+
+
+def test_a_chain_of_constraints_is_joined():
+    space = make({f"P{i}": range(10) for i in range(12)}, *(f"P{i} <= P{i + 1}" for i in range(11)))
+    assert (space.size, space.exact) == (293_930, True)
+
+
+def test_a_linked_group_that_is_too_large_is_sampled_and_estimated():
+    space = make({f"P{i}": range(100) for i in range(6)}, " + ".join(f"P{i}" for i in range(6)) + " < 100")
+    assert not space.exact
+    assert space.size == pytest.approx(math.comb(105, 6), rel=0.15)
+    assert all(space[index] in space for index in range(0, space.count, space.count // 20))
