@@ -1,4 +1,4 @@
-"""Tunes `gemm` from cold caches, and times the winner beside NumPy's one-thread SGEMM."""
+"""Tunes `gemm` and `conv2d` from cold caches, and times the winners beside NumPy on one thread."""
 
 import argparse
 import time
@@ -10,32 +10,52 @@ from threadpoolctl import threadpool_info
 import tunefleet
 
 
-def tuned(workload, problem, budget):
+SIZES = ["512x512x512", "1024x1024x1024", "1000x1023x1031"]
+
+
+def row(label, workload, problem, budget, flops, peer):
     with cold() as store:
         started = time.perf_counter()
         (study,) = tunefleet.submit(workload, problem, budget=budget, store=store).studies
-        return study.best, time.perf_counter() - started
+        seconds = time.perf_counter() - started
+    ours_ms, peer_ms = study.best.time_ms, median_ms(peer)
+    rates = [f"{flops / each / 1e6:.0f}" for each in (ours_ms, peer_ms)]
+    return [label, budget, f"{seconds:.0f} s", *rates, f"{peer_ms / ours_ms:.2f}"]
 
 
 def gemm_row(size, budget):
     m, n, k = map(int, size.split("x"))
-    best, seconds = tuned("gemm", {"m": m, "n": n, "k": k}, budget)
-    random = np.random.default_rng(0)
-    a, b, c = (random.random(shape, np.float32) for shape in ((m, k), (k, n), (m, n)))
-    numpy_ms = median_ms(lambda: np.matmul(a, b, out=c))
-    rates = [f"{2e-6 * m * n * k / each:.0f}" for each in (best.time_ms, numpy_ms)]
-    return [f"gemm {size}", budget, f"{seconds:.0f} s", *rates, f"{numpy_ms / best.time_ms:.2f}"]
+    a, b, c = (np.random.default_rng(0).random(shape, np.float32) for shape in ((m, k), (k, n), (m, n)))
+    return row(f"gemm {size}", "gemm", {"m": m, "n": n, "k": k}, budget, 2 * m * n * k, lambda: np.matmul(a, b, out=c))
+
+
+def conv2d_row(budget):
+    """The default problem: ResNet's 3x3 layer with 64 channels on 56x56 pixels."""
+    image, weights = (np.random.default_rng(0).random(shape, np.float32) for shape in ((56, 56, 64), (576, 64)))
+    padded, columns = np.zeros((58, 58, 64), np.float32), np.empty((56, 56, 3, 3, 64), np.float32)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(0, 1)).transpose(0, 1, 3, 4, 2)
+    output = np.empty((56 * 56, 64), np.float32)
+
+    def im2col():
+        padded[1:-1, 1:-1] = image
+        columns[...] = windows
+        np.matmul(columns.reshape(-1, 576), weights, out=output)
+
+    return row("conv2d, beside im2col", "conv2d", {}, budget, 2 * 56 * 56 * 576 * 64, im2col)
 
 
 def main():
     use_one_blas_thread()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--budget", type=int, default=100)
-    parser.add_argument("sizes", nargs="*", default=["512x512x512"], metavar="MxNxK")
+    parser.add_argument("--budget", type=int, default=200)
+    parser.add_argument("problems", nargs="*", default=[*SIZES, "conv2d"], metavar="MxNxK|conv2d")
     arguments = parser.parse_args()
     print("NumPy's BLAS:", ", ".join(f"{each['version']} {each.get('architecture')}" for each in threadpool_info()))
     header = ["Problem", "Budget", "Job took", "Winner, GFLOP/s", "NumPy, GFLOP/s", "Ratio"]
-    print_table(header, (gemm_row(size, arguments.budget) for size in arguments.sizes))
+    budget = arguments.budget
+    print_table(
+        header, (conv2d_row(budget) if each == "conv2d" else gemm_row(each, budget) for each in arguments.problems)
+    )
 
 
 if __name__ == "__main__":
