@@ -51,3 +51,10 @@ def test_a_planted_race_is_reported(grind, tmp_path):
 @pytest.mark.parametrize("shape", [(1, 1, 1), (19, 37, 13), (33, 1, 9)])
 def test_gemm(grind, style, shape):
     assert grind("gemm", dict(zip("mnk", shape, strict=True), style=style), 8) == []
+
+
+@pytest.mark.parametrize("style", ["cpu", "gpu"])
+@pytest.mark.parametrize("layer", [(1, 1, 1, 1, 1, 1, 1, 0), (2, 3, 19, 5, 6, 3, 2, 1), (1, 5, 7, 6, 5, 2, 1, 0)])
+def test_conv2d(grind, style, layer):
+    names = ("batch", "in_channels", "out_channels", "height", "width", "filter_size", "stride", "padding")
+    assert grind("conv2d", dict(zip(names, layer, strict=True), style=style), 6) == []
