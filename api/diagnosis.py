@@ -11,6 +11,7 @@ from pathlib import Path
 from queue import Empty
 
 from tunefleet.cluster.ray_transport import RayTransport
+from tunefleet.devices.c_device import INSTALL_COMPILER
 from tunefleet.devices.device import Device
 from tunefleet.devices.probing import INSTALL_POCL, probe
 from tunefleet.devices.worker import Ready, Slot, Waiting
@@ -49,6 +50,8 @@ def _device(device: Device, another_works: bool) -> Finding:
     if not device.fault:
         spare = "; used only when --device names it" if device.spare else ""
         return Finding(subject, "ok", f"built and launched a test kernel{spare}")
+    if device.language == "c":
+        return Finding(subject, "warning", f"C kernels cannot be built: {device.fault}", INSTALL_COMPILER)
     finding = Finding(subject, "error", device.fault)
     if "unknown target CPU" in device.fault:
         finding = replace(finding, detail="this driver does not know this processor")

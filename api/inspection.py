@@ -1,16 +1,14 @@
 """Looking at a workload without running a job: its space, and single configs."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tunefleet.cluster.placement import choose_devices, require_devices
 from tunefleet.cluster.single import SingleWorker
-from tunefleet.cluster.studies import SEARCH_SEED
 from tunefleet.devices.device import Device
 from tunefleet.devices.probing import probe
-from tunefleet.devices.requests import TimeLimits
-from tunefleet.search.axes import Config, Value
+from tunefleet.search.axes import Config, Value, format_config
 from tunefleet.search.errors import InputError
 from tunefleet.search.trials import Result
 from tunefleet.workloads.assignments import expand_problems
@@ -22,10 +20,19 @@ from tunefleet.workloads.spaces import build_space, default_config, dictated_con
 @dataclass(frozen=True)
 class CheckResult:
     instance: Instance
-    device: Device
     config: Config
     plan: Plan
     result: Result
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    """`failure` has the problem, the seed and the result."""
+
+    config: Config
+    passed: int
+    skipped: int
+    failure: tuple[Problem, int, Result] | None
 
 
 def one_problem(workload: Workload, given: Mapping[str, Value | Sequence[Value]]) -> Problem:
@@ -36,7 +43,7 @@ def one_problem(workload: Workload, given: Mapping[str, Value | Sequence[Value]]
 
 
 def local_device(workload: Workload, wishes: Sequence[str], cores: int) -> Device:
-    node = probe()
+    node = probe([workload.kernel.language])
     device = require_devices(node, workload.kernel.language, wishes)[0]
     if device.on_cores and not 1 <= cores <= node.cores:
         raise InputError(f"--cores-per-worker {cores}: this machine has {node.cores} core(s) to use")
@@ -49,29 +56,42 @@ def instance_here(workload: Workload, problem: Problem, wishes: Sequence[str]) -
     if wishes:
         return Instance(workload, problem, local_device(workload, wishes, 1).facts)
     if any(name.startswith("device.") for name in needed):
-        for device in choose_devices(probe(), workload.kernel.language, ()):
+        for device in choose_devices(probe([workload.kernel.language]), workload.kernel.language, ()):
             return Instance(workload, problem, device.with_cores(1).facts)
     return Instance(workload, problem)
 
 
-def check_config(
-    workload: Workload,
-    problem: Problem,
-    device: Device,
-    given: str | int | None,
-    limits: TimeLimits,
-    notice: Callable[[str], None],
-) -> CheckResult:
-    """Build, check and time one config, named by its values or its index in the list. None is the default config."""
-    instance = Instance(workload, problem, device.facts)
+def _named_config(instance: Instance, given: str | int | None) -> tuple[Config, Config]:
+    """Return the config that has these values or this index in the list, and the default config."""
     space = build_space(instance)
     default, _ = default_config(instance, space)
-    if isinstance(given, int):
-        if not 0 <= given < space.count:
-            raise InputError(f"--index {given}: the configs are numbered from 0 to {space.count - 1:,}")
-        config = space[given]
-    else:
-        config = dictated_config(instance, space, given) if given else default
-    plan = instance.plan(config)
-    with closing(SingleWorker(device, limits, notice)) as worker:
-        return CheckResult(instance, device, config, plan, worker.evaluate(instance, config, default, SEARCH_SEED))
+    if not isinstance(given, int):
+        return dictated_config(instance, space, given) if given else default, default
+    if not 0 <= given < space.count:
+        raise InputError(f"--index {given}: the configs are numbered from 0 to {space.count - 1:,}")
+    return space[given], default
+
+
+def check_config(worker: SingleWorker, instance: Instance, given: str | int | None, seed: int) -> CheckResult:
+    config, default = _named_config(instance, given)
+    return CheckResult(instance, config, instance.plan(config), worker.evaluate(instance, config, default, seed))
+
+
+def sweep_config(
+    worker: SingleWorker, instance: Instance, given: str | int | None, problems: list[Problem], seed: int, repeats: int
+) -> SweepResult:
+    """Check one config on each problem in turn, each time with a new seed, up to the first failure."""
+    config, default = _named_config(instance, given)
+    seeds, passed, skipped = itertools.count(seed), 0, 0
+    for problem in problems:
+        sized = instance.resized(problem)
+        if sized is None or not sized.admits(config):
+            skipped += 1
+            continue
+        for each in itertools.islice(seeds, repeats):
+            if not (result := worker.evaluate(sized, config, default, each, timed=False)).ok:
+                return SweepResult(config, passed, skipped, (problem, each, result))
+        passed += 1
+    if not passed:
+        raise InputError(f"--sweep: the constraints rule {format_config(config)} out for all of these problems")
+    return SweepResult(config, passed, skipped, None)

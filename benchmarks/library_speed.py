@@ -9,7 +9,6 @@ from threadpoolctl import threadpool_info
 
 import tunefleet
 
-
 SIZES = ["512x512x512", "1024x1024x1024", "1000x1023x1031"]
 
 

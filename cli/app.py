@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tunefleet.cli import job_commands, machine_commands, workload_commands
+from tunefleet.cli import check_command, job_commands, machine_commands, workload_commands
 from tunefleet.search.errors import InputError, TuneError
 
 app = typer.Typer(
@@ -17,8 +17,9 @@ app = typer.Typer(
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (*job_commands.COMMANDS, *workload_commands.COMMANDS, *machine_commands.COMMANDS):
-    app.command()(command)
+for module in (job_commands, check_command, workload_commands, machine_commands):
+    for command in module.COMMANDS:
+        app.command()(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -2,6 +2,7 @@
 
 import shlex
 import textwrap
+from dataclasses import replace
 
 from tunefleet.cli.output import format_ms, format_rates, format_seconds, format_statuses, say, say_table
 from tunefleet.cluster.settings import Settings
@@ -82,7 +83,9 @@ def _show_failure(job: JobResult, study: StudyResult, failure: Failure) -> None:
         if job.settings[name] != getattr(Settings, name)
         for word in (option, f"{job.settings[name]:g}")
     ]
-    say(f"    {shlex.join(['tune', 'check', job.origin, *_target(job, study), *config, *limits])}")
+    target = _target(job, replace(study, problem=failure.edge_problem or study.problem))
+    seed = ["--seed", str(failure.seed)] if failure.seed else []
+    say(f"    {shlex.join(['tune', 'check', job.origin, *target, *seed, *config, *limits])}")
 
 
 def _target(job: JobResult, study: StudyResult) -> list[str]:
@@ -92,7 +95,7 @@ def _target(job: JobResult, study: StudyResult) -> list[str]:
         words += ["--device", study.device]
     if job.settings["cores_per_worker"] != 1:
         words += ["--cores-per-worker", str(job.settings["cores_per_worker"])]
-    return words
+    return words + ["--cache", "cold"] * (job.settings["cache"].lower() == "cold")
 
 
 def _next_command(job: JobResult, store: list[str]) -> str:

@@ -1,20 +1,18 @@
-"""Commands about workloads: starting one, and looking at its space and its configs."""
+"""Commands about workloads: starting one, listing them, and looking at a space."""
 
 import json
 import shlex
-import textwrap
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from tunefleet.cli import options
-from tunefleet.cli.output import format_ms, format_rates, note, say, say_json, say_table, stdout_reserved
+from tunefleet.cli.output import note, say, say_json, say_table
 from tunefleet.search.errors import InputError
 
 if TYPE_CHECKING:
-    from tunefleet.inspection import CheckResult
     from tunefleet.search.space import Space
 
 
@@ -50,98 +48,6 @@ def workloads(as_json: options.Json = False) -> None:
         return
     for each in listed:
         say(f"{each['name']} ({each['language']}): {each['description']}\n  --problem {format_config(each['problem'])}")
-
-
-def check(
-    workload: options.WorkloadName,
-    config: Annotated[
-        str | None, Option(metavar="A=1,B=2", help="Values that differ from the default, or a blocking's text.")
-    ] = None,
-    index: Annotated[int | None, Option(metavar="J", help="Take line J of `tune space --list`, from 0.")] = None,
-    problem: options.Problem = None,
-    device: options.Devices = None,
-    cores_per_worker: options.Cores = 1,
-    timeout: options.Timeout = "10",
-    build_timeout: options.BuildTimeout = "120",
-    as_json: options.Json = False,
-) -> None:
-    """Build, check and time one config, and show everything about it."""
-    from tunefleet.devices.requests import TimeLimits
-    from tunefleet.inspection import check_config, local_device, one_problem
-    from tunefleet.workloads.assignments import parse_problems
-    from tunefleet.workloads.loading import load_workload
-
-    if config is not None and index is not None:
-        raise InputError("give either --config or --index")
-    limits = TimeLimits(
-        options.parse_seconds(timeout, "--timeout"), options.parse_seconds(build_timeout, "--build-timeout")
-    )
-    loaded = load_workload(workload)
-    values = one_problem(loaded, parse_problems(problem or []))
-    with stdout_reserved():
-        chosen = local_device(loaded, device or [], cores_per_worker)
-        checked = check_config(loaded, values, chosen, config if index is None else index, limits, note)
-    report = _describe_check(checked)
-    say_json(report) if as_json else _show_check(report)
-    if not checked.result.ok:
-        raise Exit(1)
-
-
-def _describe_check(checked: "CheckResult") -> dict[str, Any]:
-    result, plan, instance = checked.result, checked.plan, checked.instance
-    return {
-        "workload": instance.workload.name,
-        "problem": instance.problem,
-        "device": instance.facts.name,
-        "device_class": checked.device.device_class,
-        "config": checked.config,
-        "defines": plan.defines,
-        "flags": plan.flags,
-        "launches": [launch.as_json() for launch in plan.launches],
-        "status": str(result.status),
-        "message": result.message,
-        "verified": "reference" if instance.workload.check.reference else "default",
-        "comparison": result.extra.get("comparison", []),
-        "log": result.extra.get("log", ""),
-        "output": result.extra.get("output", ""),
-        "compile_ms": result.compile_ms,
-        "time_ms": result.time_ms,
-        "samples_ms": result.samples_ms,
-        "rates": instance.rates(checked.config, result.time_ms),
-    }
-
-
-def _show_check(report: dict[str, Any]) -> None:
-    from tunefleet.search.axes import format_config
-
-    samples, against = (
-        report["samples_ms"],
-        "the reference" if report["verified"] == "reference" else "the default config",
-    )
-    fields = {
-        "workload": f"{report['workload']} {format_config(report['problem'])}",
-        "device": report["device_class"],
-        "config": format_config(report["config"]),
-        "defines": shlex.join(f"-D{name}={value}" for name, value in report["defines"].items()),
-        "flags": shlex.join(report["flags"]),
-        "launch": "\n".join(
-            each["function"]
-            + f": global {each['global']}, local {each['local'] or 'left to the driver'}" * bool(each["global"])
-            for each in report["launches"]
-        ),
-        "build": format_ms(report["compile_ms"]) if report["compile_ms"] else "",
-        "log": report["log"] or ("" if report["status"] == "compile_error" else "(empty)"),
-        "printed": report["output"].strip(),
-        "compared": "\n".join([f"with {against}", *report["comparison"]]) if report["comparison"] else "",
-        "time": samples
-        and f"{format_ms(report['time_ms'])}, the median of {len(samples)} "
-        f"from {format_ms(min(samples))} to {format_ms(max(samples))}",
-        "rate": format_rates(report["rates"]),
-        "status": f"{report['status']}\n{report['message']}".strip(),
-    }
-    for name, text in fields.items():
-        if text:
-            say(f"{name:<10}{textwrap.indent(text, ' ' * 10)[10:]}")
 
 
 def space(
@@ -233,4 +139,4 @@ def _show_space(report: dict[str, Any]) -> None:
         say(f"\ndefault: {format_config(report['default'])}")
 
 
-COMMANDS = (check, space, init, workloads)
+COMMANDS = (space, init, workloads)

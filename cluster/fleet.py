@@ -26,6 +26,7 @@ class Seat:
     state: str = "starting"
     cpus: tuple[int, ...] = ()
     studies: set[str] = field(default_factory=set)
+    finals: set[str] = field(default_factory=set)
     deaths: int = 0
     """How many of its predecessors died since one of them last finished a trial."""
 
@@ -53,7 +54,8 @@ class Fleet:
         if order.study not in seat.studies:
             seat.studies.add(order.study)
             self._transport.post(worker, setup.assignment())
-        if isinstance(order, Final):
+        if isinstance(order, Final) and order.study not in seat.finals:
+            seat.finals.add(order.study)
             self._transport.post(worker, setup.final_data())
         self._transport.post(worker, order)
 

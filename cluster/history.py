@@ -45,6 +45,8 @@ class History:
                 if own or not (self._deserves_retry(row) or searched.get(key, {}).get("job") == self._job):
                     searched[key] = row
             elif row["phase"] != Phase.CONTROL and row["status"] in (Status.WRONG_RESULT, Status.MEMORY_ERROR):
+                if "edge_problem" in json.loads(row["extra"]):
+                    continue  # The list of edge sizes may have changed, and the next final will tell.
                 disqualified.add(key)
         for key, row in searched.items():
             time_ms = None if key in disqualified else row["time_ms"]

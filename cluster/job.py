@@ -27,18 +27,18 @@ from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.store import Store
 from tunefleet.storage.writer import JobWriter
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Workload
+from tunefleet.workloads.model import Language, Workload
 
 _PROGRESS_S = 0.25
 
 
-def _probe_in_background() -> Future[Node]:
+def _probe_in_background(language: Language) -> Future[Node]:
     """Python waits for an executor's threads when it exits, which would make Ctrl-C wait for the probe's builds."""
     probed = Future[Node]()
 
     def run() -> None:
         try:
-            probed.set_result(probe())
+            probed.set_result(probe([language]))
         except Exception as error:
             probed.set_exception(error)
 
@@ -101,7 +101,7 @@ class Job:
         self._store.create()
         # Ray starts, the devices are probed and the reference runs, all at once.
         transport: Transport = stack.enter_context(closing(RayTransport() if settings.ray else LocalTransport()))
-        probed = _probe_in_background()
+        probed = _probe_in_background(workload.kernel.language)
         datasets = shared_datasets(workload, settings)
         datasets(0, SEARCH_SEED)
         node = probed.result()

@@ -53,6 +53,7 @@ class StoreJournal:
         extra = {
             "defines": plan.defines,
             "flags": plan.flags,
+            "cache": "cold" if instance.cold else "warm",
             "noisy": winner.noisy,
             "samples_ms": winner.samples_ms,
             "rates": instance.rates(winner.config, winner.time_ms),

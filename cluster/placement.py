@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tunefleet.cluster.settings import Settings
+from tunefleet.devices.c_device import INSTALL_COMPILER
 from tunefleet.devices.device import Device, Node
 from tunefleet.devices.probing import INSTALL_POCL
 from tunefleet.devices.worker import Slot
@@ -41,6 +42,8 @@ def require_devices(node: Node, language: Language, wishes: Sequence[str]) -> li
     if usable := [f"{device.facts.name} ({device.facts.kind})" for device in devices if not device.fault]:
         raise InputError(f"--device {', '.join(wishes)}: no device matches. There is: {', '.join(usable)}")
     faults = "".join(f"\n  {device.facts.name} ({device.driver}): {device.fault}" for device in devices)
+    if language == "c":
+        raise TuneError(f"C kernels cannot be built here.{faults}\n{INSTALL_COMPILER}")
     raise TuneError(f"no OpenCL device works here.{faults}\n{INSTALL_POCL}")
 
 

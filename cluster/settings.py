@@ -9,6 +9,12 @@ from tunefleet.search.strategies import find_strategy
 from tunefleet.workloads.model import Problem
 
 
+def is_cold(cache: str) -> bool:
+    if cache.lower() not in ("warm", "cold"):
+        raise InputError(f"--cache is warm or cold, not {cache!r}")
+    return cache.lower() == "cold"
+
+
 @dataclass(frozen=True)
 class Settings:
     """A `budget` of None means the whole space. With no `workers`, every free core or GPU gets one."""
@@ -20,6 +26,7 @@ class Settings:
     build_timeout_s: float = TimeLimits.build_s
     strategy: str = "random"
     seed: int = 0
+    cache: str = "warm"
     devices: list[str] = field(default_factory=list)
     workers: int | None = None
     cores_per_worker: int = 1
@@ -38,6 +45,7 @@ class Settings:
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"{option} must be above 0, not {value}")
         find_strategy(self.strategy)
+        is_cold(self.cache)
 
     @property
     def limits(self) -> TimeLimits:

@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from tunefleet.cluster.settings import Settings
+from tunefleet.cluster.settings import Settings, is_cold
 from tunefleet.devices.device import Device
 from tunefleet.devices.station import Assignment, FinalData
 from tunefleet.storage.schemas import to_json
+from tunefleet.workloads.assignments import expand_problems
 from tunefleet.workloads.dataset import Dataset, make_dataset
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload, digest
@@ -29,17 +30,15 @@ def shared_datasets(workload: Workload, settings: Settings) -> Datasets:
 
 def for_workers(instance: Instance) -> Instance:
     """Return the instance without the files that only the making of data needs."""
-    workload = instance.workload
-    return Instance(
-        replace(workload, bundle=workload.bundle.only(workload.kernel.files)), instance.problem, instance.facts
-    )
+    workload = replace(instance.workload, bundle=instance.workload.bundle.only(instance.workload.kernel.files))
+    return Instance(workload, instance.problem, instance.facts, instance.cold)
 
 
 class StudySetup:
     def __init__(
         self, job: str, workload: Workload, settings: Settings, problem: int, device: Device, datasets: Datasets
     ) -> None:
-        self.instance = Instance(workload, settings.problems[problem], device.facts)
+        self.instance = Instance(workload, settings.problems[problem], device.facts, is_cold(settings.cache))
         self.space = build_space(self.instance)
         self.default, self.default_notice = default_config(self.instance, self.space)
         self.instance.plan(self.default)
@@ -63,4 +62,11 @@ class StudySetup:
         return Assignment(self.id, for_workers(self.instance), dataset, self.default, self._limits)
 
     def final_data(self) -> FinalData:
-        return FinalData(self.id, self._datasets(self._problem, 1 + zlib.crc32(self.identity["job"].encode())))
+        seed, workload = 1 + zlib.crc32(self.identity["job"].encode()), self.instance.workload
+        problems = [
+            each for sizes in workload.edge_sizes for each in expand_problems(workload, sizes, self.instance.problem)
+        ]
+        edges = tuple(
+            (each.problem, make_dataset(each, seed)) for each in filter(None, map(self.instance.resized, problems))
+        )
+        return FinalData(self.id, self._datasets(self._problem, seed), seed, edges)

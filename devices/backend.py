@@ -23,6 +23,10 @@ class TrialError(Exception):
             message = message[:_MESSAGE_CHARACTERS] + "\n[cut]"
         self.result = Result(status, message, bad_workload=bad_workload, extra=extra)
 
+    @classmethod
+    def of(cls, result: Result) -> "TrialError":
+        return cls(result.status, result.message, **result.extra)
+
 
 @dataclass(frozen=True)
 class Deadline:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tunefleet.devices import requests
 from tunefleet.devices.device import Device
+from tunefleet.devices.endings import overdue_result
 from tunefleet.devices.process import Child, ChildLostError
 from tunefleet.devices.requests import Case
 from tunefleet.devices.watch import Step
@@ -68,14 +69,16 @@ class Bench:
             return child.ask(request)
         except ChildLostError as lost:
             self._child, self._from_outside = None, lost.outside
-            return lost.activity.item, _result_of_loss(lost, child.output)
+            return lost.activity.item, _result_of_loss(lost)
 
     def _attempt(self, case: Case, request: requests.Request) -> Result:
-        answer = self._ask(case, request)
+        child, answer = self.start(), self._ask(case, request)
         result: Result = answer[1] if isinstance(answer, tuple) else answer
-        if self._child and isinstance(request, requests.Measure | requests.Verify) and request.explain:
-            result.extra["output"] = self._child.output
-        if result.status is Status.MEMORY_ERROR:
+        if result.status in (Status.CRASHED, Status.LAUNCH_ERROR):
+            result = replace(result, message=f"{result.message}\n{child.output}".strip())
+        elif isinstance(request, requests.Measure | requests.Verify) and request.explain:
+            result.extra["output"] = child.output
+        if result.status is Status.MEMORY_ERROR and self._device.language == "opencl":
             self.stop()  # Whatever wrote to a guard may have written beyond it.
         return result
 
@@ -127,15 +130,7 @@ class Bench:
         return [finalists[number] for number in range(len(request.configs))]
 
 
-def _result_of_loss(lost: ChildLostError, output: str) -> Result:
-    step, limit_s = lost.activity.step, lost.activity.limit_s
-    if lost.overdue and step is Step.RACE:
-        return Result(Status.PRUNED, f"stopped after {limit_s:.3g} s, as far slower than the best")
-    if lost.overdue and step is Step.BUILD:
-        message = f"the build took more than {limit_s:g} s (--build-timeout)"
-        return Result(Status.TIMEOUT, message, extra={"build_timeout_s": limit_s})
-    if lost.overdue and step is Step.LAUNCH:
-        return Result(
-            Status.TIMEOUT, f"a launch took more than {limit_s:g} s (--timeout)", extra={"timeout_s": limit_s}
-        )
-    return Result(Status.CRASHED, f"the process {lost}\n{output}".strip())
+def _result_of_loss(lost: ChildLostError) -> Result:
+    if lost.overdue and lost.activity.step is not Step.OTHER:
+        return overdue_result(lost.activity.step, lost.activity.limit_s)
+    return Result(Status.CRASHED, f"the process {lost}")

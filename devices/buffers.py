@@ -10,7 +10,6 @@ import numpy as np
 from tunefleet.devices.backend import Backend, Memory, TrialError
 from tunefleet.devices.comparison import Answer, poison
 from tunefleet.devices.requests import Case
-from tunefleet.search.expressions import whole_number
 from tunefleet.search.trials import Status
 from tunefleet.search.vectorised import Array
 from tunefleet.workloads.dataset import typical_size
@@ -129,8 +128,9 @@ class Buffers:
             if argument.access == "local":
                 continue
             if slab is None or slab.initial.size != count:
-                align = whole_number(argument.align, instance.scope) if argument.align else None
-                memory = self._backend.allocate(count * instance.dtypes[name].itemsize, align, placement)
+                memory = self._backend.allocate(
+                    count * instance.dtypes[name].itemsize, instance.alignments[name], placement
+                )
                 slab = self._slabs[name, placement] = Slab(argument, memory, self._initial(argument, count))
             slabs.append(slab)
         return Layout(slabs)

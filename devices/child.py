@@ -39,11 +39,16 @@ class Server:
         return self._evaluator.answer(request)
 
     def _attach(self, device: Device, prove: bool) -> str:
-        from tunefleet.devices.opencl import OpenCLBackend
-
         self._watch.begin(Step.BUILD, 120)
         try:
-            self._backend = OpenCLBackend(device, self._cache, self._watch)
+            if device.language == "c":
+                from tunefleet.devices.c import CBackend
+
+                self._backend = CBackend(device, self._cache, self._watch)
+            else:
+                from tunefleet.devices.opencl import OpenCLBackend
+
+                self._backend = OpenCLBackend(device, self._cache, self._watch)
             if prove:
                 self._backend.prove()
         except TrialError as failure:

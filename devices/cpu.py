@@ -28,6 +28,10 @@ def cpu_name() -> str:
     return _described().get("model name") or f"{platform.machine()} {_described().get('CPU part', 'CPU')}"
 
 
+def cpu_vendor() -> str:
+    return _described().get("vendor_id") or _described().get("CPU implementer", "unknown")
+
+
 def cpu_features() -> tuple[str, ...]:
     """Return the instruction sets, under the kernel's names and the usual ones."""
     flags = (_described().get("flags") or _described().get("Features", "")).split()

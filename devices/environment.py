@@ -1,6 +1,8 @@
 """What the measuring side reads from the environment, and the environment that its children get."""
 
 import os
+import shlex
+import shutil
 import stat
 import tempfile
 from pathlib import Path
@@ -34,6 +36,15 @@ def lock_folder() -> Path:
     return Path(os.environ.get("TUNE_LOCK_DIR") or "/tmp/tunefleet-locks")
 
 
+def c_compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC", "")) or [next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")]
+
+
+def c_emulator() -> list[str]:
+    """Return the command that runs what a cross compiler builds, if there is one."""
+    return shlex.split(os.environ.get("TUNE_C_EMULATOR", ""))
+
+
 def child_environment(cache: Path, scratch: Path, threads: int) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name not in _DROPPED}
     caches = {"POCL_CACHE_DIR": str(cache / "pocl"), "CUDA_CACHE_PATH": str(cache / "cuda")}
@@ -43,6 +54,6 @@ def child_environment(cache: Path, scratch: Path, threads: int) -> dict[str, str
         "POCL_MAX_PTHREAD_COUNT": str(threads),
         "OCLGRIND_NUM_THREADS": str(threads),
         "OMP_NUM_THREADS": str(threads),
-        "OPENBLAS_NUM_THREADS": "1",
+        "LC_MESSAGES": "C",
     }
     return caches | inherited | fixed

@@ -6,6 +6,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from tunefleet.devices.locks import file_lock
 from tunefleet.devices.opencl_devices import list_devices
 from tunefleet.devices.requests import Case
 from tunefleet.devices.signatures import Formal, Kind, check_signature, mismatch
-from tunefleet.devices.sources import Sources
+from tunefleet.devices.sources import sources_of
 from tunefleet.devices.watch import Step, Watch
 from tunefleet.search.errors import suggest
 from tunefleet.search.trials import Status
@@ -27,7 +28,10 @@ from tunefleet.workloads.instance import Plan, SizedLaunch
 from tunefleet.workloads.model import digest
 
 _GUARD_BYTES = 4096
+_PROGRAMS_KEPT = 64
+_LEAST_EVICTED_BYTES = 128 << 20
 _DEVICE_FAULTS = (cl.status_code.OUT_OF_RESOURCES, cl.status_code.OUT_OF_HOST_MEMORY, cl.status_code.INVALID_DEVICE)
+_EVICT = "__kernel void evict(__global uint4 *x) { x[get_global_id(0)] += 1; }"
 _PROOF = "__kernel void prove(__global int *x) { x[get_global_id(0)] = 3 * get_global_id(0); }"
 
 
@@ -80,13 +84,14 @@ class OpenCLBackend:
         self.watch = watch
         self.generates_at_launch = device.driver.startswith("PoCL")
         self._cache = cache
-        self._sources: tuple[Case, Sources] | None = None
+        self._programs = lru_cache(_PROGRAMS_KEPT)(self._compile)
+        self._evictor: Any = None
         # Include folders are given relative to the cache, whose own path may have spaces.
         os.chdir(cache)
         warnings.simplefilter("ignore")
 
     def prove(self) -> None:
-        program, log = self._compile(_PROOF, [])
+        program, log = self._compile(_PROOF, ())
         if program is None:
             raise TrialError(Status.COMPILE_ERROR, log)
         values = np.zeros(4, np.int32)
@@ -100,18 +105,27 @@ class OpenCLBackend:
     def allocate(self, size: int, align: int | None, placement: str) -> OpenCLMemory:
         return OpenCLMemory(self.queue, size)
 
+    def evict(self) -> None:
+        """OpenCL cannot flush a cache, so this overwrites it."""
+        if self._evictor is None:
+            device = self.queue.device
+            size = (
+                min(max(_LEAST_EVICTED_BYTES, 2 * device.global_mem_cache_size), device.max_mem_alloc_size) // 16 * 16
+            )
+            self._evictor = cl.Kernel(self._compile(_EVICT, ())[0], "evict"), cl.Buffer(self.queue.context, 0, size)
+        kernel, buffer = self._evictor
+        kernel(self.queue, (buffer.size // 16,), None, buffer).wait()
+
     def build(self, case: Case, plan: Plan, afresh: bool) -> "OpenCLProgram":
-        if self._sources is None or self._sources[0] is not case:
-            self._sources = case, Sources(case.instance.workload, self._cache)
-        sources = self._sources[1]
+        sources = sources_of(case.instance.workload, self._cache)
         includes = [f"-I{folder.relative_to(self._cache)}" for folder in sources.include_folders]
-        started = time.perf_counter()
-        program, log = self._compile(sources.text(plan.defines), [*includes, *plan.flags], case.limits.build_s)
+        started, compile_text = time.perf_counter(), self._compile if afresh else self._programs
+        program, log = compile_text(sources.text(plan.defines), (*includes, *plan.flags), case.limits.build_s)
         if program is None:
             raise sources.compile_error(log)
         return OpenCLProgram(self, case, plan, program, sources.readable(log), (time.perf_counter() - started) * 1e3)
 
-    def _compile(self, text: str, options: list[str], limit_s: float = 120) -> tuple[Any, str]:
+    def _compile(self, text: str, options: tuple[str, ...], limit_s: float = 120) -> tuple[Any, str]:
         """Return the program, or None, and the log."""
         device = self.queue.device
         # PyOpenCL's own Program wraps this one in a cache and loses the log of a failed build.
@@ -220,6 +234,8 @@ class OpenCLProgram:
             for each in memory.values():
                 assert isinstance(each, OpenCLMemory)
                 each.restore()
+            if self._case.instance.cold:
+                self._backend.evict()
             self._backend.watch.begin(deadline.step, deadline.limit_s)
             events = list(map(self._enqueue, self._kernels, self._plan.launches))
             cl.wait_for_events(events)

@@ -2,15 +2,18 @@
 
 import platform
 import threading
+from collections.abc import Collection
 from dataclasses import replace
 
 from tunefleet.devices import requests
+from tunefleet.devices.c_device import c_device
 from tunefleet.devices.cpu import host_id, physical_cores
 from tunefleet.devices.device import Device, Node
 from tunefleet.devices.environment import cache_folder
 from tunefleet.devices.lifeline import Scratch
 from tunefleet.devices.process import Child, ChildLostError
 from tunefleet.search.errors import TuneError
+from tunefleet.workloads.model import Language
 
 INSTALL_POCL = (
     "Install an OpenCL driver. For the CPU that is PoCL: `sudo apt-get install pocl-opencl-icd` on Debian and Ubuntu, "
@@ -19,16 +22,20 @@ INSTALL_POCL = (
 _PYPI_POCL = "PoCL 3.0-rc2"
 
 
-def probe(prove_spares: bool = False) -> Node:
+def probe(languages: Collection[Language] = ("opencl", "c"), prove_spares: bool = False) -> Node:
     """Return this machine's inventory. Of several drivers for the CPU, the first that works is the one to use."""
     prober = _Prober()
     try:
         devices: list[Device] = []
-        for device in sorted(prober.devices(), key=lambda each: each.driver.startswith(_PYPI_POCL)):
+        listed = prober.devices() if "opencl" in languages else []
+        for device in sorted(listed, key=lambda each: each.driver.startswith(_PYPI_POCL)):
             spare = device.facts.kind == "cpu" and any(each.facts.kind == "cpu" and not each.fault for each in devices)
             devices.append(
                 replace(device, spare=spare, fault=prober.fault(device) if prove_spares or not spare else "")
             )
+        if "c" in languages:
+            host = c_device()
+            devices.append(host if host.fault else replace(host, fault=prober.fault(host)))
     finally:
         prober.close()
     return Node("local", platform.node(), host_id(), len(physical_cores()), tuple(devices))
@@ -52,6 +59,8 @@ class _Prober:
     def fault(self, device: Device) -> str:
         try:
             return str(self._child.ask(requests.Attach(device, prove=True)))
+        except TuneError as error:
+            return str(error)
         except ChildLostError as lost:
             output, self._child = self._child.output, self._start()
             return f"the process that tried a test kernel {lost}: {output}".strip()

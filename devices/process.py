@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from tunefleet.devices.endings import describe_exit
 from tunefleet.devices.environment import child_environment
 from tunefleet.devices.lifeline import Lifeline
 from tunefleet.devices.requests import Request
@@ -35,15 +36,6 @@ class ChildLostError(Exception):
 
 class CancelledError(Exception):
     """The owner of the child is being closed."""
-
-
-def describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with status {code}"
-    try:
-        return f"died of {signal.Signals(-code).name} ({signal.strsignal(-code)})"
-    except ValueError:
-        return f"died of signal {-code}"
 
 
 class Child:

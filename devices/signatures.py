@@ -17,12 +17,16 @@ Kind = Literal["scalar", "array", "local array"]
 
 @dataclass(frozen=True)
 class Formal:
-    """One parameter of a kernel. `type` is a C type without pointer and qualifiers, or '' if it is not known."""
+    """One parameter of a kernel. `type` is a C type without pointer and qualifiers, or '' if it is not known.
+
+    With `converts`, a scalar of another size is converted on the way in, as in C.
+    """
 
     name: str
     kind: Kind
     type: str
     read_only: bool = False
+    converts: bool = False
 
 
 def mismatch(instance: Instance, text: str) -> TrialError:
@@ -59,6 +63,8 @@ def _fits(dtype: np.dtype[Any], formal: Formal) -> bool:
     if element not in C_TYPES:
         return True
     taken = np.dtype(C_TYPES[element])
+    if formal.kind == "scalar" and formal.converts:
+        return (taken.kind == "f") == (dtype.kind == "f")
     if formal.kind == "scalar" and taken.itemsize * lanes != dtype.itemsize:
         return False
     if dtype.kind == "c":

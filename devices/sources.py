@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from tunefleet.devices.backend import TrialError
@@ -10,6 +11,8 @@ from tunefleet.devices.locks import file_lock
 from tunefleet.search.errors import TuneError
 from tunefleet.search.trials import Status
 from tunefleet.workloads.model import Workload, digest
+
+_COMMENT_OR_STRING = re.compile(r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL)
 
 
 class Sources:
@@ -31,6 +34,11 @@ class Sources:
                     link.symlink_to(root / name)
         self._cache = cache
         self.include_folders = list(self._links)
+        self.libraries = [root / name if name in kernel.files else name for name in kernel.libraries]
+        self.code = _COMMENT_OR_STRING.sub(
+            " ", "\n".join(bundle.text(name) for name in kernel.files if name not in kernel.libraries)
+        )
+        """The sources and their headers, without comments and strings."""
         self._body = "".join(f'#line 1 "{_escaped(name)}"\n{bundle.text(name)}\n\n' for name in kernel.sources)
 
     def text(self, defines: Mapping[str, str]) -> str:
@@ -53,3 +61,6 @@ class Sources:
 
 def _escaped(name: str) -> str:
     return name.replace("\\", "\\\\").replace('"', '\\"')
+
+
+sources_of = lru_cache(1)(Sources)

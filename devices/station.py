@@ -2,7 +2,8 @@
 
 import tempfile
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from tunefleet.search.messages import Effort, Final, Finalist, Lease, Task
 from tunefleet.search.trials import Result
 from tunefleet.workloads.dataset import Dataset
 from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.model import Problem
 
 _WELL_SAMPLED = 2
 
@@ -33,10 +35,12 @@ class Assignment:
 
 @dataclass(frozen=True)
 class FinalData:
-    """The new inputs on which a study's final is checked and timed."""
+    """The new inputs on which a study's final is checked and timed, and the other problems that a winner must solve."""
 
     study: str
     dataset: Dataset
+    seed: int
+    edges: tuple[tuple[Problem, Dataset], ...] = ()
 
 
 class UnanswerableError(Exception):
@@ -58,6 +62,9 @@ class Station:
         self._case = self._final_case = self._keep(assignment.instance, assignment.dataset)
         self._answers: dict[Path, Result] = {}
         self._fastest: tuple[float, Config] | None = None
+        self._edges: list[Case] = []
+        self._seed = 0
+        self._sound: list[Config] = []
         self._first_good: list[Config] = []
         self._warm_ups = deque[int](maxlen=3)
 
@@ -70,7 +77,11 @@ class Station:
         return case
 
     def take_final_data(self, data: FinalData) -> None:
-        self._final_case = self._keep(self._case.instance, data.dataset)
+        instance, self._seed = self._case.instance, data.seed
+        self._final_case = self._keep(instance, data.dataset)
+        self._edges = [
+            self._keep(Instance(instance.workload, problem, instance.facts), each) for problem, each in data.edges
+        ]
 
     def _require_answer(self, case: Case) -> None:
         if case.instance.workload.check.reference is None:
@@ -104,7 +115,25 @@ class Station:
                 self._warm_ups.append(sum(each > 3 * result.time_ms for each in result.extra["warm_up_ms"]))
         return result
 
-    def final(self, final: Final) -> list[Finalist]:
+    def final(self, final: Final) -> Sequence[Finalist | None]:
+        """If some configs fail on an edge size, return only those, so that others can take their places."""
+        if failures := self._edge_failures([config for config in final.configs if config not in self._sound]):
+            return [failures.get(format_config(config)) for config in final.configs]
         self._require_answer(self._final_case)
         request = requests.Compare(final.configs, final.baseline, max(self._warm_ups, default=0))
         return self._bench.compare(self._final_case, request)
+
+    def _edge_failures(self, configs: list[Config]) -> dict[str, Finalist]:
+        failures: dict[str, Finalist] = {}
+        for case in self._edges:
+            for config in filter(case.instance.admits, configs):
+                if format_config(config) in failures or case.instance.lacks(config):
+                    continue
+                self._require_answer(case)
+                if not (result := self._bench.run(case, requests.Verify(config))).ok:
+                    problem = case.instance.problem
+                    message = f"with {format_config(problem)}: {result.message}"
+                    extra = {"edge_problem": problem, "seed": self._seed}
+                    failures[format_config(config)] = Finalist(replace(result, message=message, extra=extra))
+        self._sound += [config for config in configs if format_config(config) not in failures]
+        return failures

@@ -45,6 +45,8 @@ class Failure:
     phase: str
     config: Config
     message: str
+    edge_problem: Problem | None = None
+    seed: int | None = None
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class JobResult:
 
 
 def summarise(store: Store, record: JobRecord) -> JobResult:
-    columns = ["study", "phase", "status", "config", "message", "time_ms", "verified", *_RATES]
+    columns = ["study", "phase", "status", "config", "message", "time_ms", "extra", *_RATES]
     trials = store.read("trials", columns, job=record.job)
     winners = {row["study"]: row for row in store.rows("winners", job=record.job)}
     studies = [
@@ -131,7 +133,7 @@ def _study(described: Row, trials: Any, winner: Row | None) -> StudyResult:
     search = trials.filter(pc.equal(trials["phase"], str(Phase.SEARCH)))
     statuses = Counter({each["values"]: each["counts"] for each in pc.value_counts(search["status"]).to_pylist()})
     failed = trials.filter(pc.not_equal(trials["status"], str(Status.OK))).select(
-        ["status", "phase", "config", "message"]
+        ["status", "phase", "config", "message", "extra"]
     )
     top = _top(described, search, {row["config"] for row in failed.select(["config"]).to_pylist()})
     result = StudyResult(
@@ -199,6 +201,13 @@ def _failures(rows: list[Row]) -> list[Failure]:
     for row in rows:
         groups.setdefault((row["status"], row["phase"], cause_of(row["message"])), []).append(row)
     return [
-        Failure(status, len(group), phase, json.loads(group[0]["config"]), group[0]["message"])
+        Failure(
+            status,
+            len(group),
+            phase,
+            json.loads(group[0]["config"]),
+            group[0]["message"],
+            *map(json.loads(group[0]["extra"]).get, ("edge_problem", "seed")),
+        )
         for (status, phase, _), group in sorted(groups.items(), key=lambda item: -len(item[1]))
     ]

@@ -83,8 +83,10 @@ class Finalist:
 
 @dataclass(frozen=True, slots=True)
 class FinalRun:
+    """A finalist is None if the final was called off because others failed."""
+
     worker: str
-    finalists: tuple[Finalist, ...]
+    finalists: tuple[Finalist | None, ...]
 
 
 @dataclass(frozen=True, slots=True)

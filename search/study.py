@@ -19,7 +19,7 @@ from tunefleet.search.verdict import Winner, decide, quiet_time
 
 FINALISTS = 6
 _FINALIST_WITHIN = 1.25
-_LEADERS_KEPT = 60
+_LEADERS_KEPT = 2000
 _STRETCH_PER_WORKER = 64
 _SAME_ERRORS_BEFORE_PROBING = 2
 _PROBES = 8
@@ -249,19 +249,20 @@ class Study:
             configs.append(self.default)
         return Final(self.id, tuple(configs), configs.index(self.default) if self.default in configs else None)
 
-    def conclude(self, final: Final, finalists: Sequence[Finalist], worker: str, node: str) -> None:
+    def conclude(self, final: Final, finalists: Sequence[Finalist | None], worker: str, node: str) -> None:
         """Take in a final. If leaders failed in it and others deserve their places, the stage stays `FINAL`."""
         failed = []
         for config, finalist in zip(final.configs, finalists, strict=True):
-            self.write(Phase.FINAL, config, finalist.result, worker, node)
-            if not finalist.result.ok:
-                failed.append(config)
+            if finalist:
+                self.write(Phase.FINAL, config, finalist.result, worker, node)
+                failed += [] if finalist.result.ok else [config]
         self.leaders = [leader for leader in self.leaders if leader.config not in failed]
         if self.default in failed:
             self.default_ms = None
-        if failed and (again := self.final()) and any(config not in final.configs for config in again.configs):
+        again = self.final() if failed else None
+        if None in finalists or (again and any(config not in final.configs for config in again.configs)):
             return
         self.stage = Stage.DONE
-        self.winner = decide(final.configs, finalists, final.baseline)
+        self.winner = decide(final.configs, list(filter(None, finalists)), final.baseline)
         if self.winner:
             self.journal.winner(self.winner, worker, node)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tunefleet.storage.store import Store
 
-LANGUAGES = ["opencl"]
+LANGUAGES = ["opencl", "c"]
 
 EACH = "for (int i = 0; i < n; i++)"
 GOOD = f"{EACH} y[i] = 2 * x[i];"
@@ -28,9 +28,9 @@ BODIES = {
     "CHANGES_INPUT": f"{GOOD} x[3] = 7;",
 }
 
-_FILES = {"opencl": "kernel.cl"}
-_HEADS = {"opencl": "#define GLOBAL __global\n__kernel void"}
-_LAUNCHES = {"opencl": "[launch]\nglobal = [1]\nlocal = [1]"}
+_FILES = {"opencl": "kernel.cl", "c": "kernel.c"}
+_HEADS = {"opencl": "#define GLOBAL __global\n__kernel void", "c": "#include <stddef.h>\n#define GLOBAL\nvoid"}
+_LAUNCHES = {"opencl": "[launch]\nglobal = [1]\nlocal = [1]", "c": ""}
 
 
 def write_workload(folder, bodies, language="opencl", *, reference="2 * x", access="out", fill="random", space=""):

@@ -56,27 +56,46 @@ def like(given: Value, model: Value, where: str) -> Value:
     return int(number) if number == int(number) else float(number)
 
 
-def parse_problems(texts: Iterable[str]) -> dict[str, list[Value]]:
+def expand_range(item: Value, option: str) -> list[Value]:
+    """Return the values that `1..130` or `8..128:8` stands for, both ends included. Anything else stands for itself."""
+    if not isinstance(item, str) or not (
+        match := re.fullmatch(r"(-?\d{1,18})\s*\.\.\s*(-?\d{1,18})(?::(\d{1,18}))?", item)
+    ):
+        return [item]
+    first, last, step = int(match[1]), int(match[2]), int(match[3] or 1)
+    if not step or not 0 < len(range(first, last + 1, step)) <= limits.STUDIES_PER_JOB:
+        raise InputError(f"{option}: {item} must ascend, and give at most {limits.STUDIES_PER_JOB:,} values")
+    return list(range(first, last + 1, step))
+
+
+def parse_problems(texts: Iterable[str], option: str = "--problem") -> dict[str, list[Value]]:
     """Read `--problem` options. A name may have several values, also in several options."""
     values: dict[str, list[Value]] = {}
     for text in texts:
-        for name, listed in split_assignments(text, "--problem"):
+        for name, listed in split_assignments(text, option):
             items = [item.strip() for item in listed.split(",")]
             if any(re.fullmatch(r"0\d\d", item) for item in items[1:]):
-                raise InputError(f"--problem {text}: commas separate values. Write a number as 1000000 or 1e6.")
+                raise InputError(f"{option} {text}: commas separate values. Write a number as 1000000 or 1e6.")
             values.setdefault(name, []).extend(items)
     return values
 
 
-def expand_problems(workload: Workload, given: Mapping[str, Value | Sequence[Value]]) -> list[Problem]:
-    """Return every combination of the given values, each completed with the workload's own."""
+def expand_problems(
+    workload: Workload,
+    given: Mapping[str, Value | Sequence[Value]],
+    base: Problem | None = None,
+    option: str = "--problem",
+) -> list[Problem]:
+    """Return every combination of the given values, each completed from `base` or with the workload's own."""
     choices: dict[str, list[Value]] = {}
     for typed, values in given.items():
-        name = known_name(typed, workload.problem, "--problem")
+        name = known_name(typed, workload.problem, option)
         listed = [values] if isinstance(values, str | int | float) else values
-        converted = [like(value, workload.problem[name], f"--problem {name}") for value in listed]
+        if not isinstance(workload.problem[name], str):
+            listed = [value for item in listed for value in expand_range(item, option)]
+        converted = [like(value, workload.problem[name], f"{option} {name}") for value in listed]
         choices[name] = list(dict.fromkeys([*choices.get(name, []), *converted]))
-    lists = [choices.get(name, [value]) for name, value in workload.problem.items()]
+    lists = [choices.get(name, [value]) for name, value in (base or workload.problem).items()]
     if not 0 < (count := math.prod(map(len, lists))) <= limits.STUDIES_PER_JOB:
-        raise InputError(f"--problem: {count:,} combinations; the limit is 1 to {limits.STUDIES_PER_JOB:,}")
+        raise InputError(f"{option}: {count:,} combinations; the limit is 1 to {limits.STUDIES_PER_JOB:,}")
     return [dict(zip(workload.problem, values, strict=True)) for values in itertools.product(*lists)]

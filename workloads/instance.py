@@ -46,11 +46,14 @@ def c_text(value: Value) -> str:
 
 
 class Instance:
-    """Raises InputError if the workload refuses the problem."""
+    """Raises InputError if the workload refuses the problem. With `cold`, launches are timed on evicted data."""
 
-    def __init__(self, workload: Workload, problem: Problem, facts: DeviceFacts | None = None) -> None:
+    def __init__(
+        self, workload: Workload, problem: Problem, facts: DeviceFacts | None = None, cold: bool = False
+    ) -> None:
         self.workload = workload
         self.problem = problem
+        self.cold = cold
         self.facts = facts or DeviceFacts()
         self.scope = Scope({**problem, **self.facts.names()}, workload.derived)
         for constraint in workload.problem_constraints:
@@ -58,11 +61,34 @@ class Instance:
                 raise constraint.error(f"this does not hold for the problem {format_config(problem)}")
         self.arguments = {argument.name: argument for argument in workload.arguments}
         self.dtypes = {name: self._dtype(argument) for name, argument in self.arguments.items()}
+        self.alignments = {name: self._alignment(argument) for name, argument in self.arguments.items()}
         self.shapes = {
             name: self._shape(argument, self.scope)
             for name, argument in self.arguments.items()
             if argument.is_input or argument.is_output
         }
+
+    def resized(self, problem: Problem) -> "Instance | None":
+        """Return the instance for another problem, or None if the workload refuses that."""
+        scope = Scope(problem, self.workload.derived)
+        if not all(constraint.evaluate(scope) for constraint in self.workload.problem_constraints):
+            return None
+        return Instance(self.workload, problem, self.facts, self.cold)
+
+    def admits(self, config: Config) -> bool:
+        """Whether the config passes the constraints and the mandatory checks. Its values need not be listed ones."""
+        rules, scope = self.workload.space, self.scope.bind(config)
+        checks = [check.require for check in rules.blocking.checks if not check.optional] if rules.blocking else []
+        try:
+            return all(each.evaluate(scope) for each in [*rules.constraints, *checks])
+        except InputError:
+            return False
+
+    def _alignment(self, argument: Argument) -> int | None:
+        align = whole_number(argument.align, self.scope) if argument.align else None
+        if argument.align and align and (align.bit_count() != 1 or align > 4096):
+            raise argument.align.error(f"{align} is not a power of two from 1 to 4096")
+        return align
 
     def _dtype(self, argument: Argument) -> np.dtype[Any]:
         where = f"{self.workload.origin}: arguments.{argument.name}.type"
@@ -102,7 +128,7 @@ class Instance:
         arguments = self.arguments.items()
         return Plan(
             defines=defines,
-            flags=tuple(word for flag in kernel.flags for word in self._flag_words(flag, scope)),
+            flags=self._flags(scope),
             launches=tuple(_size(launch, scope) for launch in active),
             scalars={name: self.scalar(name, each.value, scope) for name, each in arguments if each.value},
             elements={
@@ -111,6 +137,15 @@ class Instance:
                 if not each.value
             },
         )
+
+    def _flags(self, scope: Scope) -> tuple[str, ...]:
+        kernel = self.workload.kernel
+        flags = [word for flag in kernel.flags for word in self._flag_words(flag, scope)]
+        # Flags that set no optimisation level are taken as additions to the default ones.
+        if kernel.language == "c" and not any(flag.startswith("-O") for flag in flags):
+            targeted = any(flag.startswith(("-march", "-mcpu")) for flag in flags)
+            flags = ["-O3", *["-march=native"] * (not targeted), *flags]
+        return tuple(flags)
 
     def _flag_words(self, flag: str, scope: Scope) -> list[str]:
         """A parameter may hold several flags, or none."""
@@ -143,7 +178,7 @@ class Instance:
     def fingerprint(self, compiler: str, default: Mapping[str, Value]) -> str:
         """A digest of all that could change a result."""
         stand_in = None if self.workload.check.reference else default
-        return digest([self.workload.source_hash, self.problem, compiler, stand_in])
+        return digest([self.workload.source_hash, self.problem, compiler, stand_in, *["cold"] * self.cold])
 
 
 def _insert(text: str, scope: Scope) -> str:

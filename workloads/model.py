@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -82,13 +82,14 @@ class Launch:
 
 @dataclass(frozen=True)
 class Kernel:
-    """`sources` are compiled, joined in order. `files` are those and all that they include."""
+    """`sources` are compiled, joined in order. `files` are those, all that they include, and library files."""
 
     language: Language
     sources: tuple[str, ...]
     files: tuple[str, ...]
     flags: tuple[str, ...] = ()
     include_dirs: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
     defines: Mapping[str, Expression] = field(default_factory=dict)
 
 
@@ -113,7 +114,7 @@ class SpaceRules:
         return (*(self.blocking.names if self.blocking else ()), *self.parameters)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Workload:
     """`origin` is what the user named it by, and `entry` is the workload file's name in the bundle."""
 
@@ -130,6 +131,7 @@ class Workload:
     problem: Mapping[str, Value] = field(default_factory=dict)
     problem_constraints: tuple[Expression, ...] = ()
     derived: Mapping[str, Expression] = field(default_factory=dict)
+    edge_sizes: tuple[Mapping[str, Sequence[Value]], ...] = ()
     work: Mapping[str, Expression] = field(default_factory=dict)
 
     @cached_property

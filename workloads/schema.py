@@ -58,6 +58,7 @@ class KernelTable(Table):
     function: Name | None = None
     flags: Texts | None = None
     include_dirs: Texts = []
+    libraries: Texts = []
     defines: dict[Name, Term] = {}
 
 
@@ -132,6 +133,7 @@ class CheckTable(Table):
     reference: str | None = None
     rtol: Term | None = None
     atol: Term | None = None
+    sizes: Annotated[list[dict[str, Annotated[list[Constant], OneOrMore]]], OneOrMore] = []
 
 
 class WorkTable(Table):

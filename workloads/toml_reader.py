@@ -1,7 +1,9 @@
 """Turns a workload file into the model."""
 
 import ast
+import itertools
 import posixpath
+import re
 import shlex
 import tomllib
 from collections.abc import Iterable
@@ -62,6 +64,7 @@ class _Reader:
             launches=self._launches(kernel.language),
             arguments=tuple(map(self._argument, file.arguments)),
             check=self._check(),
+            edge_sizes=tuple(file.check.sizes),
             work=self._named(file.work.model_dump(exclude_none=True).items(), "work"),
         )
 
@@ -86,12 +89,18 @@ class _Reader:
         flags, folders = self._flags(table.flags or [])
         folders = [*table.include_dirs, *folders, *(posixpath.dirname(path) or "." for path in table.source)]
         mentions = [str(values) for values in self._file.space.parameters.values()] + [*table.defines.values()]
-        files = tuple(self._bundle.gather_sources(table.source, folders, mentions))
+        forced = [header for flag, header in itertools.pairwise(flags) if flag == "-include"]
+        files = tuple(self._bundle.gather_sources([*table.source, *forced], folders, mentions))
+        uses_openmp = any(re.search(r"#\s*pragma\s+omp\b|<omp\.h>", self._bundle.text(name)) for name in files)
+        if language == "c" and uses_openmp and "openmp" not in " ".join([*flags, *mentions]):
+            flags += ("-fopenmp",)
+        libraries = self._libraries(language)
         names = dict.fromkeys(map(self._bundle.name, folders))
         return Kernel(
             language=language,
             sources=sources,
-            files=files,
+            files=files + tuple(name for name in libraries if name in self._bundle.files),
+            libraries=libraries,
             flags=flags,
             include_dirs=tuple(name for name in names if name.split("/").count("..") <= self._bundle.depth),
             defines=self._named(table.defines.items(), "kernel.defines"),
@@ -129,10 +138,28 @@ class _Reader:
 
     def _launches(self, language: Language) -> tuple[Launch, ...]:
         if language == "c":
-            raise InputError(f"{self._at('kernel.source')}: C kernels are not supported yet")
+            return (self._call(),)
         if not self._file.launch:
             raise InputError(f"{self._at('launch')}: an OpenCL kernel needs a [launch] table with its `global` size")
         return tuple(map(self._launch, self._file.launch))
+
+    def _call(self) -> Launch:
+        file = self._file
+        if file.launch or any(argument.access == "local" for argument in file.arguments):
+            raise InputError(
+                f"{self._origin}: [launch] and local arguments are for OpenCL; a C function is just called"
+            )
+        if file.kernel.function is None:
+            raise InputError(f"{self._at('kernel.function')}: this key is required")
+        return Launch(file.kernel.function, tuple(argument.name for argument in file.arguments))
+
+    def _libraries(self, language: Language) -> tuple[str, ...]:
+        """A library is named as for -l, or is a file that travels with the job."""
+        where, listed = self._at("kernel.libraries"), self._file.kernel.libraries
+        if listed and language != "c":
+            raise InputError(f"{where}: only a C kernel can link libraries")
+        is_file = re.compile(r"/|\.(a|o|so[.\d]*)$").search
+        return tuple(self._bundle.require(each, where) if is_file(each) else each.removeprefix("-l") for each in listed)
 
     def _launch(self, table: LaunchTable) -> Launch:
         function = table.function or self._file.kernel.function

@@ -6,6 +6,7 @@ from typing import Any
 
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError, suggest
+from tunefleet.workloads.assignments import expand_problems
 from tunefleet.workloads.dtypes import parse_dtype
 from tunefleet.workloads.model import PLACEHOLDER, DeviceFacts, Workload, expressions_in
 
@@ -19,6 +20,8 @@ def validate_workload(workload: Workload) -> None:
     for name in workload.space.default:
         if name not in parameters:
             raise InputError(f"{origin}: space.default: unknown parameter {name!r}. {suggest(name, parameters)}")
+    for sizes in workload.edge_sizes:
+        expand_problems(workload, sizes, option=f"{origin}: check.sizes")
     values = [*workload.problem, *workload.derived]
     _check_placeholders(" ".join(workload.kernel.flags), [*values, *parameters], f"{origin}: kernel.flags")
     for argument in workload.arguments:

@@ -1,0 +1,153 @@
+"""`tune check`: one config in full, or one config over many sizes."""
+
+import shlex
+import textwrap
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Exit, Option
+
+from tunefleet.cli import options
+from tunefleet.cli.output import format_ms, format_rates, note, say, say_json, stdout_reserved
+from tunefleet.search.errors import InputError
+
+if TYPE_CHECKING:
+    from tunefleet.inspection import CheckResult, SweepResult
+
+
+def check(
+    workload: options.WorkloadName,
+    config: Annotated[
+        str | None, Option(metavar="A=1,B=2", help="Values that differ from the default, or a blocking's text.")
+    ] = None,
+    index: Annotated[int | None, Option(metavar="J", help="Take line J of `tune space --list`, from 0.")] = None,
+    problem: options.Problem = None,
+    sweep: Annotated[
+        list[str] | None, Option(metavar="n=1..130", help="Check it, untimed, for each of these. Repeatable.")
+    ] = None,
+    seed: Annotated[int, Option(min=0, metavar="N", help="The seed of the inputs, or of a sweep's first.")] = 0,
+    repeats: Annotated[int, Option(min=1, metavar="K", help="Fresh inputs for each size of a sweep.")] = 1,
+    cache: options.Cache = "warm",
+    device: options.Devices = None,
+    cores_per_worker: options.Cores = 1,
+    timeout: options.Timeout = "10",
+    build_timeout: options.BuildTimeout = "120",
+    as_json: options.Json = False,
+) -> None:
+    """Build, check and time one config, and show everything about it."""
+    from contextlib import closing
+
+    from tunefleet.cluster.settings import is_cold
+    from tunefleet.cluster.single import SingleWorker
+    from tunefleet.devices.requests import TimeLimits
+    from tunefleet.inspection import check_config, local_device, one_problem, sweep_config
+    from tunefleet.workloads.assignments import expand_problems, parse_problems
+    from tunefleet.workloads.instance import Instance
+    from tunefleet.workloads.loading import load_workload
+
+    if config is not None and index is not None:
+        raise InputError("give either --config or --index")
+    given = config if index is None else index
+    limits = TimeLimits(
+        options.parse_seconds(timeout, "--timeout"), options.parse_seconds(build_timeout, "--build-timeout")
+    )
+    loaded = load_workload(workload)
+    values = one_problem(loaded, parse_problems(problem or []))
+    swept = expand_problems(loaded, parse_problems(sweep or [], "--sweep"), values, "--sweep")
+    chosen = local_device(loaded, device or [], cores_per_worker)
+    instance = Instance(loaded, values, chosen.facts, is_cold(cache))
+    with stdout_reserved(), closing(SingleWorker(chosen, limits, note)) as worker:
+        if sweep:
+            report = _describe_sweep(sweep_config(worker, instance, given, swept, seed, repeats), workload)
+        else:
+            report = _describe_check(check_config(worker, instance, given, seed)) | {
+                "device_class": chosen.device_class
+            }
+    if as_json:
+        say_json(report)
+    else:
+        _show_sweep(report) if sweep else _show_check(report)
+    if report["status"] != "ok":
+        raise Exit(1)
+
+
+def _describe_sweep(swept: "SweepResult", workload: str) -> dict[str, Any]:
+    from tunefleet.search.axes import format_config
+
+    report = {"config": swept.config, "status": "ok", "passed": swept.passed, "skipped": swept.skipped, "failure": None}
+    if swept.failure is None:
+        return report
+    problem, seed, result = swept.failure
+    words = ["tune", "check", workload, "--problem", format_config(problem), "--seed", str(seed)]
+    command = shlex.join(words + ["--config", format_config(swept.config)] * bool(swept.config))
+    failure = {"problem": problem, "seed": seed, "message": result.message, "command": command}
+    return report | {"status": str(result.status), "failure": failure}
+
+
+def _show_sweep(report: dict[str, Any]) -> None:
+    from tunefleet.search.axes import format_config
+
+    skipped = f"; {report['skipped']:,} skipped, which the constraints rule out" * bool(report["skipped"])
+    say(f"{format_config(report['config'])}: {report['passed']:,} size(s) passed{skipped}")
+    if failure := report["failure"]:
+        say(f"{report['status']} at {format_config(failure['problem'])} with seed {failure['seed']}")
+        say(textwrap.indent(f"{failure['message']}\n{failure['command']}", "  "))
+
+
+def _describe_check(checked: "CheckResult") -> dict[str, Any]:
+    result, plan, instance = checked.result, checked.plan, checked.instance
+    return {
+        "workload": instance.workload.name,
+        "problem": instance.problem,
+        "device": instance.facts.name,
+        "config": checked.config,
+        "defines": plan.defines,
+        "flags": plan.flags,
+        "launches": [launch.as_json() for launch in plan.launches],
+        "status": str(result.status),
+        "message": result.message,
+        "verified": "reference" if instance.workload.check.reference else "default",
+        "comparison": result.extra.get("comparison", []),
+        "log": result.extra.get("log", ""),
+        "output": result.extra.get("output", ""),
+        "cpu_mhz": result.cpu_mhz,
+        "compile_ms": result.compile_ms,
+        "time_ms": result.time_ms,
+        "samples_ms": result.samples_ms,
+        "rates": instance.rates(checked.config, result.time_ms),
+    }
+
+
+def _show_check(report: dict[str, Any]) -> None:
+    from tunefleet.search.axes import format_config
+
+    samples, against = (
+        report["samples_ms"],
+        "the reference" if report["verified"] == "reference" else "the default config",
+    )
+    fields = {
+        "workload": f"{report['workload']} {format_config(report['problem'])}",
+        "device": report["device_class"],
+        "config": format_config(report["config"]),
+        "defines": shlex.join(f"-D{name}={value}" for name, value in report["defines"].items()),
+        "flags": shlex.join(report["flags"]),
+        "launch": "\n".join(
+            each["function"]
+            + f": global {each['global']}, local {each['local'] or 'left to the driver'}" * bool(each["global"])
+            for each in report["launches"]
+        ),
+        "build": format_ms(report["compile_ms"]) if report["compile_ms"] else "",
+        "log": report["log"] or ("" if report["status"] == "compile_error" else "(empty)"),
+        "printed": report["output"].strip(),
+        "compared": "\n".join([f"with {against}", *report["comparison"]]) if report["comparison"] else "",
+        "time": samples
+        and f"{format_ms(report['time_ms'])}, the median of {len(samples)} "
+        f"from {format_ms(min(samples))} to {format_ms(max(samples))}",
+        "rate": format_rates(report["rates"]),
+        "status": f"{report['status']}\n{report['message']}".strip(),
+    }
+    for name, text in fields.items():
+        if text:
+            say(f"{name:<10}{textwrap.indent(text, ' ' * 10)[10:]}")
+
+
+COMMANDS = (check,)

@@ -1,0 +1,65 @@
+"""The call into a C kernel: what its signature says, and the loop that is compiled with it."""
+
+import re
+
+from tunefleet.devices.signatures import Formal
+from tunefleet.workloads.dtypes import C_TYPES
+from tunefleet.workloads.instance import Instance, SizedLaunch
+
+CALL_FILE = "<call>"
+
+_SCALARS = {
+    **{f"{sign}int{bits}": f"__{sign.upper()}INT{bits}_TYPE__" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "bool": "_Bool",
+    "float16": "_Float16",
+    "float32": "float",
+    "float64": "double",
+    "complex64": "float _Complex",
+    "complex128": "double _Complex",
+}
+_QUALIFIERS = {"const", "volatile", "register", "restrict", "__restrict", "__restrict__"}
+
+
+def call_loop(instance: Instance, launch: SizedLaunch, name: str = "tunefleet_loop") -> str:
+    """Return a function that calls the kernel repeatedly, through a pointer so that it cannot be inlined or hoisted.
+
+    It is part of the kernel's own translation unit, so the kernel may be static and the compiler checks the call.
+    """
+    lines = []
+    for number, argument in enumerate(launch.arguments):
+        kind, pointer = _SCALARS[instance.dtypes[argument].name], f"tunefleet_arguments[{number}]"
+        is_scalar = instance.arguments[argument].value is not None
+        lines.append(
+            f"{kind} tunefleet_{number} = *({kind} *){pointer};"
+            if is_scalar
+            else f"void *tunefleet_{number} = {pointer};"
+        )
+    passed = ", ".join(f"tunefleet_{number}" for number in range(len(launch.arguments)))
+    return f"""
+#line 1 "{CALL_FILE}"
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wint-conversion"
+__attribute__((__visibility__("default"))) void {name}(void **tunefleet_arguments, long tunefleet_count);
+void {name}(void **tunefleet_arguments, long tunefleet_count) {{
+    __typeof__({launch.function}) *volatile tunefleet_kernel = {launch.function};
+    {" ".join(lines)}
+    while (tunefleet_count-- > 0) tunefleet_kernel({passed});
+}}
+#pragma GCC diagnostic pop
+"""
+
+
+def read_signature(code: str, function: str) -> list[Formal] | None:
+    """Return the function's parameters if they are plain to see in code without comments, or else None."""
+    lists = set(re.findall(rf"\b{function}\s*\(([^(){{}};]*)\)\s*\{{", code))
+    if len(lists) != 1 or "#" in (listed := lists.pop()):
+        return None
+    formals = []
+    for text in listed.split(","):
+        words = [word for word in re.findall(r"\w+", re.sub(r"\[.*?\]", "", text)) if word not in _QUALIFIERS]
+        type_name, is_array = " ".join(words[:-1]), "*" in text or "[" in text
+        if not type_name or not (is_array or type_name in C_TYPES):
+            return None  # A macro or a typedef could stand for anything.
+        read_only = is_array and "const" in re.findall(r"\w+", text.partition("*")[0])
+        formals.append(Formal(words[-1], "array" if is_array else "scalar", type_name, read_only, converts=True))
+    return formals
