@@ -27,7 +27,7 @@ from tunefleet.workloads.model import digest
 
 # Symbols bind inside the library, so that a kernel may share a name with a function of libc.
 _LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-z,defs", "-lm")
-_PROOF = "void tunefleet_loop(void **arguments, long count) { *(int *)arguments[0] = 42 * count; }"
+_PROOF = '__attribute__((visibility("default"))) void tunefleet_loop(void **x, long count) { *(int *)*x = 42 * count; }'
 _PROOF_S = 120
 
 

@@ -17,6 +17,7 @@ _SCALARS = {
     "complex64": "float _Complex",
     "complex128": "double _Complex",
 }
+_TYPE_WORDS = {*" ".join(C_TYPES).split(), "complex", "_Complex"}
 _QUALIFIERS = {"const", "volatile", "register", "restrict", "__restrict", "__restrict__"}
 
 
@@ -57,7 +58,9 @@ def read_signature(code: str, function: str) -> list[Formal] | None:
     formals = []
     for text in listed.split(","):
         words = [word for word in re.findall(r"\w+", re.sub(r"\[.*?\]", "", text)) if word not in _QUALIFIERS]
-        type_name, is_array = " ".join(words[:-1]), "*" in text or "[" in text
+        # Beside a type's own words, others are macros for qualifiers and attributes.
+        type_name = " ".join([word for word in words[:-1] if word in _TYPE_WORDS] or words[:-1])
+        is_array = "*" in text or "[" in text
         if not type_name or not (is_array or type_name in C_TYPES):
             return None  # A macro or a typedef could stand for anything.
         read_only = is_array and "const" in re.findall(r"\w+", text.partition("*")[0])

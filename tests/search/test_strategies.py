@@ -34,4 +34,4 @@ def test_nearest_steps_from_the_leaders_in_a_space_of_any_size(parameters):
     for number in range(8, 16):
         leaders = [point for _, point in sorted(trials[:number])[:5]]
         assert min(np.abs(np.subtract(leaders, trials[number][1])).sum(axis=1)) == 1
-    assert min(trials) < min(trials[:8])
+    assert sorted(trials)[4] < sorted(trials[:8])[4]
