@@ -76,7 +76,9 @@ def space(
         _list_configs(built, seed, shard, limit, as_json)
         return
     blocking = loaded.space.blocking
-    default = default_config(instance, built)[0] if built.count else None
+    default, notice = default_config(instance, built) if built.count else (None, "")
+    if notice:
+        note(notice)
     report = {
         "workload": loaded.name,
         "problem": instance.problem,

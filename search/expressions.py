@@ -148,6 +148,11 @@ class Expression:
             if name not in known:
                 raise self.error(f"unknown name {name!r}. {suggest(name, known)}")
 
+    def conjuncts(self) -> list["Expression"]:
+        """Return the conditions that must all hold: the operands of `and`, and the links of a chained comparison."""
+        parts = _conjuncts(self.tree)
+        return [Expression(ast.unparse(part), self.where) for part in parts] if len(parts) > 1 else [self]
+
     def error(self, cause: str) -> InputError:
         shown = self.text if len(self.text) <= 200 else self.text[:200] + "..."
         return InputError(f'{self.where}{": " * bool(self.where)}in "{shown}": {cause}')
@@ -188,6 +193,16 @@ class Expression:
                 raise self.error(f"Python's {type(node).__name__} syntax is not allowed here")
         for child in ast.iter_child_nodes(node):
             self._validate(child, depth + 1)
+
+
+def _conjuncts(node: ast.expr) -> list[ast.expr]:
+    match node:
+        case ast.BoolOp(op=ast.And()):
+            return [part for operand in node.values for part in _conjuncts(operand)]
+        case ast.Compare():
+            terms = [node.left, *node.comparators]
+            return [ast.Compare(a, [op], [b]) for op, a, b in zip(node.ops, terms, terms[1:], strict=False)]
+    return [node]
 
 
 def _quietly(names: Names, name: str) -> str:

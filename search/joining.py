@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from tunefleet.search.vectorised import Array, Column, Vector, truths
 _CHUNK_CELLS = 1 << 18
 _MOST_CELLS = 64_000_000
 _SAMPLE_CELLS = 2_000_000
+_SPARSE_CELLS = 128_000_000
+_FEW_SURVIVORS = 20_000
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Join:
         self._scope = scope
         self._group = Group()
         self._doubtful: list[Link] = []
+        self._plain_cases = 0
         self._random = np.random.default_rng(0)
 
     def run(self) -> Group:
@@ -73,14 +76,15 @@ class Join:
 
     def _extend(self, axis: int | None) -> None:
         """Bind one more axis, or none, and apply the constraints that this completes."""
-        group = self._group
         self._unbound.discard(axis)
         ready = [link for link in self._pending if not link.axes & self._unbound]
         self._pending = [link for link in self._pending if link not in ready]
         width = 1 if axis is None else len(self._axes[axis])
-        if group.rows * width > (_MOST_CELLS if group.weight == 1 else _SAMPLE_CELLS):
-            self._thin(width)
-        valid, survivors = self._filter(axis, width, ready)
+        if self._group.rows * width > (_MOST_CELLS if self._group.weight == 1 else _SAMPLE_CELLS):
+            valid, survivors = self._sample(axis, width, ready)
+        else:
+            valid, survivors = self._filter(axis, width, ready)
+        group = self._group
         if np.count_nonzero(valid) > limits.ENUMERATED_ROWS:
             self._thin(width)
             valid, survivors = self._filter(axis, width, ready)
@@ -92,8 +96,21 @@ class Join:
         if axis is not None:
             group.columns[axis] = positions.astype(np.min_scalar_type(width))
 
-    def _thin(self, width: int) -> None:
-        group, kept = self._group, max(1, _SAMPLE_CELLS // width)
+    def _sample(self, axis: int | None, width: int, links: list[Link]) -> tuple[Array, list[int]]:
+        """Filter a sample of the rows. If few survive, as with an equality, try many more where that is cheap."""
+        whole, self._plain_cases = replace(self._group), 0
+        self._thin(width)
+        valid, survivors = self._filter(axis, width, links)
+        if np.count_nonzero(valid) < _FEW_SURVIVORS and self._plain_cases < valid.size // 200:
+            self._group = whole
+            self._thin(width, _SPARSE_CELLS)
+            return self._filter(axis, width, links)
+        return valid, survivors
+
+    def _thin(self, width: int, cells: int | None = None) -> None:
+        group, kept = self._group, max(1, (cells or _SAMPLE_CELLS) // width)
+        if kept >= group.rows:
+            return
         group.weight *= group.rows / kept
         group.keep(np.sort(self._random.choice(group.rows, kept, replace=False)))
 
@@ -110,6 +127,7 @@ class Join:
                 holds = self._test(link, positions)
                 # A row on which a constraint fails to evaluate stays, since another constraint may be its guard.
                 chunk &= holds.values | holds.failed
+                self._plain_cases += holds.plain_cases
                 if holds.failed is not False and link not in self._doubtful:
                     self._doubtful.append(link)
                 survivors[number] += int(np.count_nonzero(chunk))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from tunefleet.search import limits
 from tunefleet.search.axes import Axis, Config, Key, Value
 from tunefleet.search.errors import InputError
 from tunefleet.search.expressions import Expression, Scope
@@ -44,6 +45,7 @@ class Space:
         self.product = math.prod(len(axis) for axis in axes)
         self.groups: list[Group] = []
         self.removals: list[Removal] = []
+        self._applied: dict[str, Expression] = {}
         self.size = self.product
         for members, links in self._linked():
             self._add(members, Join(self.axes, members, links, self.scope).run())
@@ -58,18 +60,25 @@ class Space:
 
     def _linked(self) -> list[tuple[frozenset[int], list[Link]]]:
         axis_of = {name: number for number, axis in enumerate(self.axes) for name in axis.names}
-        links = []
-        for constraint in self.constraints:
+
+        def link_of(constraint: Expression) -> Link:
             constraint.require_names({*self.names, *self.scope})
             inputs = self.scope.inputs(constraint.names)
-            links.append(Link(constraint, frozenset(axis_of[name] for name in inputs if name in axis_of)))
+            return Link(constraint, frozenset(axis_of[name] for name in inputs if name in axis_of))
+
+        def parts_of(link: Link) -> list[Link]:
+            # Applied whole, a wide `a and b` or `a <= b <= c` prunes nothing until the join has had to sample.
+            wide = len(link.axes) > 2 and math.prod(len(self.axes[axis]) for axis in link.axes) > limits.ENUMERATED_ROWS
+            return list(map(link_of, link.constraint.conjuncts())) if wide else [link]
+
+        links = list(map(link_of, self.constraints))
         group_of = {axis: frozenset([axis]) for axis in range(len(self.axes))}
         for link in links:
             merged = frozenset().union(*(group_of[axis] for axis in link.axes))
             group_of.update(dict.fromkeys(merged, merged))
         grouped: dict[frozenset[int], list[Link]] = {}
         for link in links:
-            grouped.setdefault(group_of[min(link.axes)] if link.axes else frozenset(), []).append(link)
+            grouped.setdefault(group_of[min(link.axes)] if link.axes else frozenset(), []).extend(parts_of(link))
         for members in group_of.values():
             grouped.setdefault(members, [])
         return list(grouped.items())
@@ -78,6 +87,7 @@ class Space:
         others = self.size // math.prod(len(self.axes[axis]) for axis in members)
         for constraint, remaining in group.remaining:
             if self.size:
+                self._applied[constraint.text] = constraint
                 self.removals.append(
                     Removal(constraint.text, max(0, self.size - others * remaining), others * remaining)
                 )
@@ -89,7 +99,7 @@ class Space:
         """Raise if the space is empty, naming the constraint that emptied it."""
         if not self.count:
             last = self.removals[-1]
-            culprit = next(constraint for constraint in self.constraints if constraint.text == last.constraint)
+            culprit = self._applied[last.constraint]
             state = "the space is empty" if self.exact else "a sample of the space found no config"
             raise culprit.error(f"{state}: this constraint removes the last {last.removed:,} config(s)")
 

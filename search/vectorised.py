@@ -29,10 +29,14 @@ class Column:
 
 @dataclass(frozen=True)
 class Vector:
-    """Results, with a mask of those for which plain evaluation would have raised."""
+    """Results, with a mask of those for which plain evaluation would have raised.
+
+    `plain_cases` is how often `truths` needed the plain evaluator, which is far slower.
+    """
 
     values: Array
     failed: Any = False
+    plain_cases: int = 0
 
     @property
     def truth(self) -> Array:
@@ -50,7 +54,9 @@ class _InexactError(Exception):
 def truths(expression: Expression, scope: Scope, columns: Mapping[str, Column]) -> Vector:
     """Return whether the expression holds for each config."""
     with np.errstate(all="ignore"):
-        return _Evaluation(scope, columns).truth(expression.tree)
+        evaluation = _Evaluation(scope, columns)
+        result = evaluation.truth(expression.tree)
+        return Vector(result.values, result.failed, evaluation.plain_cases)
 
 
 def scores(expression: Expression, scope: Scope, columns: Mapping[str, Column]) -> Vector:
@@ -118,6 +124,7 @@ class _Evaluation:
         self._scope = scope
         self._columns = columns
         self._derived: dict[str, Vector] = {}
+        self.plain_cases = 0
 
     def truth(self, node: ast.expr) -> Vector:
         try:
@@ -129,6 +136,12 @@ class _Evaluation:
         return Vector(result.truth, result.failed)
 
     def vector(self, node: ast.expr) -> Vector:
+        column = self._columns.get(node.id) if isinstance(node, ast.Name) else None
+        if column and len(column.values) <= column.positions.size:
+            # A long parameter comes by in every chunk of a join, and the plain evaluator would dominate.
+            values = np.array(column.values) if set(map(type, column.values)) in ({int}, {float}) else None
+            if values is not None and values.dtype.kind in "if" and _peak(values) < _EXACT:
+                return Vector(np.asarray(values[column.positions]))
         if len(self._inputs(node)) <= 1:
             return self.plain(node, _exact_number)
         try:
@@ -145,6 +158,7 @@ class _Evaluation:
             cases, which = [(value,) for value in columns[0].values], columns[0].positions
         else:
             cases, which = _distinct(columns)
+        self.plain_cases += len(cases)
         values, failed = [], np.zeros(len(cases), np.bool_)
         for number, case in enumerate(cases):
             try:
@@ -156,6 +170,15 @@ class _Evaluation:
 
     def _inputs(self, node: ast.expr) -> list[str]:
         return sorted(self._scope.inputs(free_names(node)) & self._columns.keys())
+
+    def _numbers(self, node: ast.expr) -> Array:
+        try:
+            items = evaluate_node(node, self._scope)
+        except FAULTS:
+            raise _InexactError from None
+        if not isinstance(items, list):
+            raise _InexactError
+        return np.array([_exact_number(item) for item in items], np.float64)
 
     def _combine(self, node: ast.expr) -> Vector:
         match node:
@@ -181,6 +204,9 @@ class _Evaluation:
                     for op, a, b in zip(node.ops, terms, terms[1:], strict=False)
                 ]
                 return _either(ast.And(), tests)
+            case ast.Compare(ops=[ast.In() | ast.NotIn() as op], comparators=[items]) if not self._inputs(items):
+                listed, item = self._numbers(items), self.vector(node.left)
+                return Vector(np.isin(item.numbers, listed, invert=isinstance(op, ast.NotIn)), item.failed)
             case ast.Call(func=ast.Name(id=function)):
                 return _call(function, [self.vector(argument) for argument in node.args])
         raise _InexactError

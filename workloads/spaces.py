@@ -96,6 +96,10 @@ def dictated_config(instance: Instance, space: Space, given: str | Mapping[str, 
         value = _dictated_value(text, list(space.values(name)), f"--config {name}")
         if wanted.setdefault(name, value) != value:
             raise InputError(f"--config: {name} is given twice, as {wanted[name]} and as {value}")
+    for name in (name for axis in space.axes if axis.is_blocking for name in axis.names):
+        size = wanted.get(name, 1)
+        if not isinstance(size, int) or size < 1:
+            raise InputError(f"--config {name}: a blocking's sizes are whole numbers from 1 up, unlike {size}")
     complete = len(wanted) == len(space.names)
     config = space.config(space.key(wanted)) if complete else default_config(instance, space)[0] | wanted
     if config not in space and (nearby := first_matching(instance, space, wanted)):

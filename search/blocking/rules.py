@@ -29,6 +29,8 @@ class TileRules:
         for name, value in vars(self).items():
             if min(value if isinstance(value, tuple) else [value], default=1) < 1:
                 raise InputError(f"{name} must be at least 1, not {value}")
+        if self.unroll_unit >= 2**63:
+            raise InputError(f"unroll_unit must be below 2 ** 63, not {self.unroll_unit}")
         if self.min_pow2_iter.bit_count() != 1:
             raise InputError(f"min_pow2_iter must be a power of two, not {self.min_pow2_iter}")
 

@@ -86,3 +86,32 @@ def test_a_linked_group_that_is_too_large_is_sampled_and_estimated():
     assert not space.exact
     assert space.size == pytest.approx(math.comb(105, 6), rel=0.15)
     assert all(space[index] in space for index in range(0, space.count, space.count // 20))
+
+
+TWELVE = {f"P{number}": range(10) for number in range(12)}
+
+
+@pytest.mark.parametrize("text", [" <= ".join(TWELVE), " and ".join(map(" <= ".join, itertools.pairwise(TWELVE)))])
+def test_a_wide_conjunction_is_applied_part_by_part(text):
+    space = make(TWELVE, text)
+    assert (space.size, space.exact) == (293_930, True)
+    assert sum(removal.removed for removal in space.removals) == 10**12 - 293_930
+
+
+def test_the_parts_of_a_wide_conjunction_guard_each_other_and_are_named():
+    parameters = dict.fromkeys("ABC", range(200))
+    assert make(parameters, "B != 0 and A % B == 0 and A == C").size == sum(199 // b + 1 for b in range(1, 200))
+    with pytest.raises(InputError, match='"C < 0": the space is empty'):
+        make(parameters, "A == B and C < 0").require_configs()
+
+
+def test_an_equality_between_long_parameters_is_exact():
+    space = make(dict.fromkeys("ABC", range(10_000)), "A == B", "B == C")
+    assert (space.count, space.exact) == (10_000, True)
+
+
+@pytest.mark.parametrize("items", ["[3, 5.0, True]", "[]", "range(4)", "[2, 'a']", "[2 ** 70, 1]"])
+@pytest.mark.parametrize("test", ["A + B in", "A / 2 - B not in", "B and A // B in", "(A < B) in"])
+def test_membership_agrees_with_plain_evaluation(test, items):
+    space = make(dict.fromkeys("AB", range(5)), f"{test} {items}")
+    assert list(space) == [config for config in make(dict.fromkeys("AB", range(5))) if config in space]

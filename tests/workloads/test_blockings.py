@@ -115,3 +115,23 @@ def test_check_runs_the_jth_config():
     report = tune_json("check", "w.toml", "--index", 7)
     assert (report["config"], report["status"]) == (space[7], "ok")
     assert "from 0 to 17" in tune("check", "w.toml", "--index", 18, code=2).stderr
+
+
+def test_units_whose_multiple_passes_64_bits_are_refused():
+    with pytest.raises(InputError, match="unroll_unit must be below"):
+        load('schemes = ["li:[m]"]\nrules = { m = { unroll_unit = ["2 ** 62", 3] } }')
+
+
+@pytest.mark.parametrize("text", ["ITER_M=0", "GROUP_N=-2", "SIMD=0"])
+def test_dictated_sizes_start_at_one(text):
+    with pytest.raises(InputError, match="whole numbers from 1 up"):
+        dictated_config(*load(), text)
+
+
+def test_gemm_refuses_sizes_that_its_kernels_cannot_count():
+    with pytest.raises(InputError, match=r"2 \*\* 30"):
+        Instance(load_workload("gemm"), {"m": 2**31, "n": 1, "k": 1, "style": "cpu"})
+
+
+def test_the_space_report_says_when_the_default_is_replaced():
+    assert "stands in" in tune("space", write(space="default = { ITER_M = 7 }")).stderr
