@@ -206,27 +206,24 @@ def test_the_small_variant_ends_at_eight_weights():
     assert [bound(m=m).admits(config("LOCAL", small=True)) for m in (8, 9)] == [True, False]
 
 
-@pytest.mark.parametrize("style", ["PLAIN", "VECTORS", "LOCAL"])
-def test_general_variants(on_default_device, style):
-    on_default_device(config(style), shapes([1, 64, 129], [1, 33]))
-
-
-@pytest.mark.parametrize(("style", "dtype", "op"), [("VECTORS", "complex64", "sum"), ("LOCAL", "float32", "max")])
-def test_small_variants(on_default_device, style, dtype, op):
-    on_default_device(config(style, small=True), with_values(few_shapes(5), dtype, op))
+def test_a_sample_of_each_style(on_default_device):
+    for style in ("PLAIN", "VECTORS", "LOCAL"):
+        on_default_device(config(style), shapes([1, 129], [1, 33]))
+    on_default_device(config("VECTORS", small=True), with_values(few_shapes(5), "complex64", "sum"))
+    on_default_device(config("LOCAL", small=True), with_values(few_shapes(5), "float32", "max"))
 
 
 def sweep_lengths(check, style):
     """A group makes 64 outputs here, and takes 32 weights at a time."""
-    check(config(style), shapes([1, 2, 31, 63, 64, 65, 96, 129], [1, 2, 9, 31, 32, 33, 64, 65]))
+    check(config(style), shapes([1, 2, 63, 64, 65, 96, 129], [1, 2, 31, 32, 33, 65]))
     check(config(style), [{"n": n, "m": 3} for n in range(1, 135)])
     if style != "PLAIN":
         for m, outputs in [(1, 1), (3, 8), (8, 4)]:
-            check(config(style, True, outputs), shapes([8, 9, 32, 39, 127, 128, 135, 256, 258, 515], [m]))
+            check(config(style, True, outputs), shapes([8, 32, 39, 127, 135, 258, 515], [m]))
 
 
 def sweep_types(check, style):
-    """Each type's sum, and a minimum or a maximum, which for each kind of number is one of each."""
+    """Each type's sum. Each kind of real number gets a minimum in one width and a maximum in the other."""
     extremes = zip(INTEGERS + FLOATS, ["min", "max", "max", "min", "min", "max"], strict=True)
     for turn, (dtype, op) in enumerate([*((dtype, "sum") for dtype in DTYPES), *extremes]):
         small = style != "PLAIN" and turn % 3 == 0

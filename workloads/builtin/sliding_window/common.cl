@@ -98,8 +98,12 @@ INLINE pack combine(const pack result, const pack values, const element weight)
 #elif IS_MIN || IS_MAX
     const pack product = REINTERPRET(pack, REINTERPRET(wrapping_pack, values) * (WRAPPING)weight);
     const pack better = (IS_MIN ? product < result : product > result) ? product : result;
+#if IS_INTEGER
+    return better;
+#else
     // A NaN stays, as in numpy.minimum: fmin() would drop it.
     return product != product ? product : better;
+#endif
 #else
     return REINTERPRET(pack, REINTERPRET(wrapping_pack, values) * (WRAPPING)weight
                                  + REINTERPRET(wrapping_pack, result));
