@@ -58,3 +58,8 @@ def test_gemm(grind, style, shape):
 def test_conv2d(grind, style, layer):
     names = ("batch", "in_channels", "out_channels", "height", "width", "filter_size", "stride", "padding")
     assert grind("conv2d", dict(zip(names, layer, strict=True), style=style), 6) == []
+
+
+@pytest.mark.parametrize("n", [1, 1037])
+def test_convert(grind, n):
+    assert grind("convert-cl", {"n": n}, 8) == []
