@@ -1,13 +1,12 @@
 """The reduce workloads. Exhaustive sweeps call the kernels directly, since a trial for each input would take hours."""
 
 import itertools
-import multiprocessing
 import platform
 import re
 import runpy
 import shutil
 import subprocess
-from concurrent.futures import ProcessPoolExecutor
+import sys
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -226,8 +225,8 @@ def test_opencl_variants_pass_the_sweeps(dtype, style, tmp_path, monkeypatch):
     monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("POCL_MAX_PTHREAD_COUNT", "1")
     monkeypatch.setenv("PYOPENCL_NO_CACHE", "1")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        pool.submit(sweep_opencl, dtype, style).result()
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=":")
+    subprocess.run([sys.executable, __file__, dtype, style], check=True)
 
 
 @pytest.mark.slow
@@ -282,3 +281,7 @@ def test_inputs_have_one_of_each_extreme_and_it_lands_anywhere(dtype):
         assert (inputs < 0).all() == (values == "negative")
         assert values != "positive" or (inputs > 0).all()
         assert np.isnan(inputs).sum() == 300 * (values == "nan")
+
+
+if __name__ == "__main__":
+    sweep_opencl(*sys.argv[1:])
