@@ -248,6 +248,12 @@ def test_oclgrind_finds_no_race_or_bad_access(style, tmp_path, monkeypatch):
                 assert not result.extra["output"], config
 
 
+@pytest.mark.parametrize(("name", "lengths"), [("reduce", "n=1..3"), ("reduce-cl", "n=128..130")])
+def test_the_default_passes_tune_check(name, lengths):
+    tune("check", name, "--problem", "dtype=float16", "--problem", "values=negative", "--sweep", lengths)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "problem"),
     [
