@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tunefleet.cluster.progress import Progress as Progress
+    from tunefleet.replaying import replay as replay
     from tunefleet.reports.summary import JobResult as JobResult
     from tunefleet.search.blocking.generator import Generator as Generator
     from tunefleet.search.blocking.tiles import Blocking as Blocking
@@ -16,10 +17,12 @@ if TYPE_CHECKING:
     from tunefleet.search.blocking.tiles import Tile as Tile
     from tunefleet.search.errors import InputError as InputError
     from tunefleet.search.errors import TuneError as TuneError
+    from tunefleet.search.space import Space as Space
     from tunefleet.search.splitting import adjust_team as adjust_team
     from tunefleet.search.splitting import balance2d as balance2d
     from tunefleet.search.splitting import balance211 as balance211
     from tunefleet.search.splitting import nd_indices as nd_indices
+    from tunefleet.search.strategies.base import Strategy as Strategy
     from tunefleet.tuning import resume as resume
     from tunefleet.tuning import status as status
     from tunefleet.tuning import submit as submit
@@ -32,6 +35,9 @@ _EXPORTS = {
     "search.blocking.generator": ["Generator"],
     "search.blocking.tiles": ["Blocking", "Candidate", "Tile"],
     "search.splitting": ["adjust_team", "balance2d", "balance211", "nd_indices"],
+    "search.space": ["Space"],
+    "search.strategies.base": ["Strategy"],
+    "replaying": ["replay"],
     "tuning": ["resume", "status", "submit"],
     "workloads.loading": ["load_workload"],
 }

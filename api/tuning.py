@@ -13,6 +13,8 @@ from tunefleet.cluster.settings import Settings
 from tunefleet.reports.summary import JobResult, summarise
 from tunefleet.search.axes import Value
 from tunefleet.search.errors import InputError, StoreError
+from tunefleet.search.strategies import describe_strategy
+from tunefleet.search.strategies.base import Strategy
 from tunefleet.storage.jobs import JobRecord, find_job, keep_files, kept_files, new_job_id
 from tunefleet.storage.store import Store
 from tunefleet.workloads.assignments import expand_problems
@@ -30,7 +32,8 @@ def submit(
     time_s: float | None = None,
     timeout_s: float = Settings.timeout_s,
     build_timeout_s: float = Settings.build_timeout_s,
-    strategy: str = Settings.strategy,
+    strategy: str | type[Strategy] = Settings.strategy,
+    patience: int | None = None,
     seed: int = 0,
     cache: str = "warm",
     device: str | Sequence[str] = (),
@@ -46,13 +49,16 @@ def submit(
     Every combination of the problem's values is a study. Ctrl-C ends the job with the state `interrupted`.
     """
     loaded = as_workload(workload)
+    strategy_name, strategy_source = describe_strategy(strategy)
     settings = Settings(
         problems=expand_problems(loaded, problem or {}),
         budget=budget,
         time_s=time_s,
         timeout_s=timeout_s,
         build_timeout_s=build_timeout_s,
-        strategy=strategy,
+        strategy=strategy_name,
+        strategy_source=strategy_source,
+        patience=patience,
         seed=seed,
         cache=cache,
         devices=[device] if isinstance(device, str) else list(device),

@@ -21,6 +21,9 @@ BuildTimeout = Annotated[str, Option("--build-timeout", metavar="SECONDS", help=
 StoreName = Annotated[
     str | None, Option("--store", metavar="PATH", help="Where results lie. Default: TUNE_STORE, else ./tune-results.")
 ]
+StrategyName = Annotated[
+    str, Option("--strategy", metavar="NAME", help="guided, random, exhaustive, ranked, nearest, or FILE.py:CLASS.")
+]
 Cache = Annotated[str, Option("--cache", metavar="warm|cold", help="Whether a timed launch finds its data in cache.")]
 NoRay = Annotated[bool, Option("--no-ray", help="Use local processes in place of Ray actors.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value on stdout, and nothing else there.")]

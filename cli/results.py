@@ -27,6 +27,8 @@ def _show_study(job: JobResult, study: StudyResult) -> None:
     say(f"{study.workload} {format_config(study.problem)} on {study.device_class}")
     reused = f"; built on {study.reused:,} stored" if study.reused else ""
     say(f"{study.trials:,} trial(s){': ' * bool(study.trials)}{format_statuses(study.statuses)}{reused}")
+    for each in study.learned_from:
+        say(f"Learned from {each['trials']:,} trials of {each['source']}")
     say()
     if study.best:
         _show_best(study.best, study.default)

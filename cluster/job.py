@@ -16,6 +16,7 @@ from tunefleet.cluster.ray_transport import RayTransport
 from tunefleet.cluster.settings import Settings
 from tunefleet.cluster.studies import SEARCH_SEED, StudySetup, shared_datasets
 from tunefleet.cluster.transport import LocalTransport, Transport
+from tunefleet.cluster.warm_start import WarmStart
 from tunefleet.devices.device import Node
 from tunefleet.devices.probing import probe
 from tunefleet.search.axes import format_config
@@ -121,16 +122,26 @@ class Job:
     def _open_studies(self, writer: JobWriter) -> None:
         settings = self._settings
         history = History(self._store, self._record.job, settings, list(self._setups.values()))
+        make_strategy = find_strategy(settings.strategy, settings.strategy_source)
+        warm_start = WarmStart(self._store, self._workload.name)
         for setup in self._setups.values():
-            strategy = find_strategy(settings.strategy)(setup.space, settings.seed)
+            strategy = make_strategy(setup.space, settings.seed)
             journal = StoreJournal(setup, writer, self._notice)
             study = Study(
-                setup.id, setup.device_class, strategy, setup.default, settings.budget, journal, setup.instance.lacks
+                setup.id,
+                setup.device_class,
+                strategy,
+                setup.default,
+                settings.budget,
+                journal,
+                setup.instance.lacks,
+                settings.patience,
             )
+            if not settings.fresh:
+                strategy.hints = warm_start.enrol(setup, study.results)
             self._studies.append(study)
-            label = f"{format_config(setup.instance.problem)}: " if len(settings.problems) > 1 else ""
             for text in filter(None, [setup.default_notice, *history.restore(study, setup)]):
-                self._notice(label + text)
+                self._notice(self._label(study) + text)
         if not self._workload.check.reference:
             self._notice("there is no reference, so outputs are compared with the default config's")
         for warning in self._store.warnings():
@@ -140,6 +151,9 @@ class Job:
         self._coordinator = Coordinator(
             self._fleet, [each for each in self._studies if each.stage is not Stage.DONE], time_s
         )
+
+    def _label(self, study: Study) -> str:
+        return f"{format_config(self._setups[study.id].instance.problem)}: " * (len(self._settings.problems) > 1)
 
     def _search(self) -> None:
         assert self._writer
@@ -154,7 +168,11 @@ class Job:
 
     def _report(self) -> None:
         for study in self._studies:
-            if study.stage is Stage.DONE and study.id not in self._released:
+            if study.id in self._released:
+                continue
+            for source in study.strategy.learned_from:
+                self._notice(f"{self._label(study)}learning from the trials of {source.label}")
+            if study.stage is Stage.DONE:
                 self._released.add(study.id)
                 self._fleet.release(study.id)
         self._describe()
@@ -175,6 +193,7 @@ class Job:
                 "order": [*self._workload.problem, *study.space.names],
                 "planned": study.planned,
                 "reused": study.reused,
+                "learned_from": [{"source": s.label, "trials": len(s.results)} for s in study.strategy.learned_from],
                 "failure": study.failure,
                 "space": study.space.size,
                 "leaders": [{"config": each.config, "time_ms": each.time_ms} for each in study.leaders[:10]],

@@ -24,7 +24,9 @@ class Settings:
     time_s: float | None = None
     timeout_s: float = TimeLimits.launch_s
     build_timeout_s: float = TimeLimits.build_s
-    strategy: str = "random"
+    strategy: str = "guided"
+    strategy_source: str = ""
+    patience: int | None = None
     seed: int = 0
     cache: str = "warm"
     devices: list[str] = field(default_factory=list)
@@ -37,6 +39,7 @@ class Settings:
         for option, value in {
             "--budget": self.budget,
             "--time": self.time_s,
+            "--patience": self.patience,
             "--timeout": self.timeout_s,
             "--build-timeout": self.build_timeout_s,
             "--workers": self.workers,
@@ -44,7 +47,7 @@ class Settings:
         }.items():
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"{option} must be above 0, not {value}")
-        find_strategy(self.strategy)
+        find_strategy(self.strategy, self.strategy_source)
         is_cold(self.cache)
 
     @property

@@ -61,6 +61,7 @@ class StudyResult:
     trials: int
     planned: int
     reused: int
+    learned_from: list[dict[str, Any]]
     statuses: dict[str, int]
     default: Config
     best: Best | None
@@ -145,6 +146,7 @@ def _study(described: Row, trials: Any, winner: Row | None) -> StudyResult:
         trials=search.num_rows,
         planned=described["planned"],
         reused=described["reused"],
+        learned_from=described.get("learned_from", []),
         statuses=dict(statuses.most_common()),
         default=described["default"],
         best=_winner(winner) if winner else _best_so_far(described, top),

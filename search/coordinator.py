@@ -139,6 +139,7 @@ class Coordinator:
                         self._pool.send(member.name, Recall(study.id))
             if study.searched:
                 study.stage = Stage.FINAL
+                study.strategy.finish()
         if study.stage is Stage.FINAL and study.final() is None:
             study.stage = Stage.DONE
 

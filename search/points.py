@@ -72,18 +72,18 @@ class Geometry:
     def _of(axis: Axis) -> list[tuple[Array, bool]]:
         return [
             (
-                ranks(column.values, [1] if axis.is_blocking else [])[column.positions],
+                ranks(column.values, [1] if axis.is_blocking else []).astype(np.int32)[column.positions],
                 any(isinstance(value, str) for value in column.values),
             )
             for column in axis.columns(np.arange(len(axis))).values()
         ]
 
-    def along(self, axis: int, position: int) -> Array:
-        """Return the distance of each of an axis's options from one of them."""
-        total = np.zeros(len(self._space.axes[axis]), np.int64)
+    def along(self, axis: int, position: int, farthest: int = 1 << 30) -> Array:
+        """Return the distance of each of an axis's options from one of them. No parameter adds more than `farthest`."""
+        total = np.zeros(len(self._space.axes[axis]), np.int32)
         for coordinates, unordered in self._coordinates[axis]:
             apart = np.abs(coordinates - coordinates[position])
-            total += np.minimum(apart, 1) if unordered else apart
+            total += np.minimum(apart, 1 if unordered else farthest, out=apart)
         return total
 
     def distances(self, points: Array, origin: Array) -> Array:
@@ -92,12 +92,20 @@ class Geometry:
             total += self.along(axis, position)[points[:, axis]]
         return total
 
+    def _near(self, axis: int, position: int, random: np.random.Generator, extra: int) -> Array:
+        """Return a lone parameter's nearest values and a few others, or the options that change few parameters."""
+        size, names = len(self._space.axes[axis]), len(self._space.axes[axis].names)
+        most = 1 + _NEIGHBOURS_PER_AXIS * names + extra * (names > 1)
+        if size <= most:
+            return np.arange(size)
+        apart = self.along(axis, position, 2 if names > 1 else size) + random.random(size, np.float32)
+        return np.asarray(np.r_[np.argpartition(apart, most)[:most], random.integers(size, size=_NEIGHBOURS_PER_AXIS)])
+
     def neighbours(self, origin: Array, random: np.random.Generator, pairs: int = 0) -> Array:
         """Return valid points near one: those that differ on one axis, and `pairs` random ones that differ on two."""
         moves: list[tuple[int, int]] = []
-        for number, axis in enumerate(self._space.axes):
-            apart, most = self.along(number, origin[number]), 1 + _NEIGHBOURS_PER_AXIS * len(axis.names)
-            near = np.argpartition(apart, most)[:most] if len(axis) > most else np.arange(len(axis))
+        for number in range(len(origin)):
+            near = self._near(number, origin[number], random, pairs // 2)
             moves += [(number, position) for position in near.tolist() if position != origin[number]]
         if not moves:
             return np.zeros((0, len(origin)), origin.dtype)

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+import numpy as np
+
 from tunefleet.search import limits
 from tunefleet.search.axes import Axis, Config, Key, Value
 from tunefleet.search.errors import InputError
@@ -156,6 +158,10 @@ class Space:
     def at(self, point: Array) -> Config:
         options = (axis.option(position) for axis, position in zip(self.axes, point.tolist(), strict=True))
         return self.config(tuple(value for option in options for value in option))
+
+    def listed(self, config: Mapping[str, Value]) -> Config:
+        """Return the config with the listed values in place of equal ones, such as 1 for 1.0 or a NumPy integer."""
+        return self.at(np.array(self.point(config)))
 
     def columns(self, points: Array) -> dict[str, Column]:
         by_axis = (axis.columns(points[:, number]) for number, axis in enumerate(self.axes))

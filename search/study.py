@@ -11,11 +11,12 @@ from typing import Protocol
 
 from tunefleet.search.axes import Config, Key
 from tunefleet.search.errors import InputError
+from tunefleet.search.hints import MOST_RESULTS, Source
 from tunefleet.search.messages import Final, Finalist
 from tunefleet.search.shards import Shards
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.trials import Phase, Result, Status, Trial, rankable
-from tunefleet.search.verdict import Winner, decide, quiet_time
+from tunefleet.search.verdict import SMALLEST_GAIN, Winner, decide, quiet_time
 
 FINALISTS = 6
 _FINALIST_WITHIN = 1.25
@@ -50,17 +51,21 @@ class Leader:
 
 
 class Study:
-    """`budget` counts new configs, and None means all. `lacks` says why the device cannot run a config, if so."""
+    """`budget` counts new configs, and None means all. `lacks` says why the device cannot run a config, if so.
+
+    The search ends early after `patience` trials without a real gain. A recorded space has no `default`.
+    """
 
     def __init__(
         self,
         id: str,
         device_class: str,
         strategy: Strategy,
-        default: Config,
+        default: Config | None,
         budget: int | None,
         journal: Journal,
         lacks: Callable[[Config], str | None] = lambda config: None,
+        patience: int | None = None,
     ) -> None:
         self.id = id
         self.device_class = device_class
@@ -80,7 +85,12 @@ class Study:
         self.shards = Shards[Config]()
         self.in_flight = 0
         self.stopped = False
+        self.results = Source(id)
+        """What other studies may learn from."""
         self._lacks = lacks
+        self._patience = patience
+        self._to_beat_ms = math.inf
+        self._since_gain = 0
         self._issued = 0
         self._exhausted = False
         self._started = False
@@ -114,13 +124,21 @@ class Study:
         else:
             self.reused += 1
         self._learn(config, status, time_ms if rankable(time_ms) else None, time_ms)
+        if not own:
+            self._since_gain = 0
 
     def lease(self, worker: str, appetite: int) -> list[Config]:
         """Return the next configs for a worker: none if the budget or the space is used up."""
         self.shards.join(worker)
-        if not self._started:
+        self._check_patience()
+        if not self._started and self.default is not None:
             self._started = True
-            if self._admit([self.default] if self._allowance(1) and self.strategy.claim(self.default) else []):
+            if (
+                not self.stopped
+                and self._allowance(1)
+                and self.strategy.claim(self.default)
+                and self._admit([self.default])
+            ):
                 self._default_number, self.next_number = self.next_number, self.next_number + 1
                 self.in_flight += 1
                 return [self.default]
@@ -192,6 +210,12 @@ class Study:
             while self._held:
                 self._record(*self._held.pop())
         self._watch_for_broken_source(config, result)
+        self._check_patience()
+
+    def _check_patience(self) -> None:
+        if self._patience and self._since_gain >= self._patience and not self.stopped:
+            self.journal.notice(f"the search ends: {self._patience:,} trial(s) in a row brought no real gain")
+            self.stop()
 
     def _record(self, config: Config, result: Result, worker: str, node: str, number: int | None = None) -> None:
         self.statuses[result.status] += 1
@@ -207,7 +231,13 @@ class Study:
 
     def _learn(self, config: Config, status: Status, time_ms: float | None, rank_ms: float | None) -> None:
         self.strategy.tell(config, status, time_ms)
+        gained = time_ms is not None and time_ms < self._to_beat_ms
+        if status is not Status.UNSUPPORTED:
+            self._since_gain = 0 if gained else self._since_gain + 1
+            if gained or len(self.results.results) < MOST_RESULTS:
+                self.results.results.append((config, time_ms))
         if time_ms is not None and rank_ms is not None:
+            self._to_beat_ms = time_ms / (1 + SMALLEST_GAIN) if gained else self._to_beat_ms
             insort(self.leaders, Leader(rank_ms, time_ms, config))
             del self.leaders[_LEADERS_KEPT:]
             if config == self.default:
@@ -245,9 +275,10 @@ class Study:
             return None
         bar = self.leaders[0].rank_ms * _FINALIST_WITHIN
         configs = [leader.config for leader in self.leaders[:FINALISTS] if leader.rank_ms <= bar]
-        if self.default_ms is not None and self.default not in configs:
+        if self.default_ms is not None and self.default is not None and self.default not in configs:
             configs.append(self.default)
-        return Final(self.id, tuple(configs), configs.index(self.default) if self.default in configs else None)
+        baseline = next((number for number, config in enumerate(configs) if config == self.default), None)
+        return Final(self.id, tuple(configs), baseline)
 
     def conclude(self, final: Final, finalists: Sequence[Finalist | None], worker: str, node: str) -> None:
         """Take in a final. If leaders failed in it and others deserve their places, the stage stays `FINAL`."""

@@ -99,3 +99,15 @@ def expand_problems(
     if not 0 < (count := math.prod(map(len, lists))) <= limits.STUDIES_PER_JOB:
         raise InputError(f"{option}: {count:,} combinations; the limit is 1 to {limits.STUDIES_PER_JOB:,}")
     return [dict(zip(workload.problem, values, strict=True)) for values in itertools.product(*lists)]
+
+
+def problem_distance(a: Problem, b: Problem) -> float:
+    """Return the doublings between two problems' sizes, summed. Values that are not sizes count 8 if they differ."""
+    total = 0.0
+    for name in a.keys() | b.keys():
+        x, y = a.get(name, ""), b.get(name, "")
+        if isinstance(x, str | bool) or isinstance(y, str | bool) or min(x, y) < 0:
+            total += 8 * (x != y)
+        elif x != y:
+            total += abs(math.log2(x or 0.5) - math.log2(y or 0.5)) if min(x, y) or max(x, y) >= 1 else 1
+    return total

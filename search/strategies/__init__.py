@@ -1,11 +1,25 @@
 """The strategies, by name."""
 
+from pathlib import Path
+from tokenize import open as open_source
+
 from tunefleet.search.errors import InputError, suggest
+from tunefleet.search.space import Space
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.strategies.nearest import Nearest
 from tunefleet.search.strategies.ordered import Exhaustive, Random, Ranked
+from tunefleet.search.strategies.plugins import Factory, load_plugin, name_of
 
-STRATEGIES: dict[str, type[Strategy]] = {
+
+def _guided(space: Space, seed: int) -> Strategy:
+    # SciPy takes long to import, and most processes that get here never search.
+    from tunefleet.search.strategies.guided import Guided
+
+    return Guided(space, seed)
+
+
+STRATEGIES: dict[str, Factory] = {
+    "guided": _guided,
     "exhaustive": Exhaustive,
     "random": Random,
     "ranked": Ranked,
@@ -13,7 +27,24 @@ STRATEGIES: dict[str, type[Strategy]] = {
 }
 
 
-def find_strategy(name: str) -> type[Strategy]:
-    if name.lower() not in STRATEGIES:
+def describe_strategy(strategy: str | type[Strategy]) -> tuple[str, str]:
+    """Return what `find_strategy` needs, here or on another machine: a name, and the source of a user's file."""
+    if not isinstance(strategy, str):
+        return name_of(strategy), ""
+    if strategy.endswith(".py"):
+        raise InputError(f"--strategy: name the class too, as in {strategy}:MyStrategy")
+    if not (file := strategy.rpartition(":")[0]).endswith(".py"):
+        return strategy, ""
+    try:
+        with open_source(Path(file).expanduser()) as source:
+            return strategy, source.read()
+    except (OSError, SyntaxError, UnicodeError) as error:
+        raise InputError(f"--strategy: {file} cannot be read: {getattr(error, 'strerror', error)}") from None
+
+
+def find_strategy(name: str, source: str = "") -> Factory:
+    if ":" in name:
+        return load_plugin(name, source)
+    if (known := name.strip().lower()) not in STRATEGIES:
         raise InputError(f"--strategy: there is no strategy {name!r}. {suggest(name, STRATEGIES)}")
-    return STRATEGIES[name.lower()]
+    return STRATEGIES[known]

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from tunefleet.search.axes import Config, Key
+from tunefleet.search.hints import Hints, Source
 from tunefleet.search.space import Space
 from tunefleet.search.trials import Status
 
@@ -20,6 +21,10 @@ class Strategy(ABC):
         self.space = space
         self.seed = seed
         self.taken: set[Key] = set()
+        self.hints: Hints = tuple
+        """Results from other devices, problems and versions of the kernel. A strategy may ignore them."""
+        self.learned_from: dict[Source, None] = {}
+        """The sources that it has used, which the job then names."""
 
     @abstractmethod
     def propose(self) -> Config | None:
@@ -27,6 +32,9 @@ class Strategy(ABC):
 
     def learn(self, config: Config, status: Status, time_ms: float | None) -> None:  # noqa: B027
         """Take in a result, which may be a stored one or of a config that was not proposed."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Free what only proposing needs."""
 
     def ask(self, count: int) -> list[Config]:
         """Return `count` new configs, or fewer when there are no more."""

@@ -1,0 +1,81 @@
+"""Scoring a strategy on a recorded space."""
+
+import math
+import os
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tunefleet.search.errors import InputError
+from tunefleet.search.hints import FEWEST_RESULTS, MOST_SOURCES
+from tunefleet.search.replay import replay_once
+from tunefleet.search.strategies import describe_strategy, find_strategy
+from tunefleet.search.strategies.base import Strategy
+from tunefleet.storage.recorded import read_recording
+
+
+@dataclass(frozen=True)
+class ReplayResult:
+    """A fraction is the optimum's time over the best one found. `curve` has their mean after each evaluation."""
+
+    strategy: str
+    budget: int
+    seeds: int
+    in_flight: int
+    size: int
+    optimum_ms: float
+    mean_fraction: float
+    standard_error: float | None
+    fractions: list[float]
+    curve: list[float]
+    warm_start: list[str]
+
+
+def replay(
+    space: str | os.PathLike[str],
+    strategy: str | type[Strategy] = "guided",
+    *,
+    budget: int | None = 100,
+    seeds: int = 20,
+    in_flight: int = 1,
+    warm_start: Sequence[str | os.PathLike[str]] = (),
+    noise: float = 0.0,
+) -> ReplayResult:
+    """Run a strategy on a recorded space once for each seed, as `tune replay` does."""
+    for option, value in {"--budget": budget, "--seeds": seeds, "--in-flight": in_flight}.items():
+        if value is not None and value < 1:
+            raise InputError(f"{option} must be at least 1, not {value}")
+    if not 0 <= noise <= 1:
+        raise InputError(f"--noise is a share from 0 to 1, such as 0.05, not {noise}")
+    if len(warm_start) > MOST_SOURCES:
+        raise InputError(f"--warm-start: the limit is {MOST_SOURCES} files")
+    name, source = describe_strategy(strategy)
+    factory, recording = find_strategy(name, source), read_recording(space)
+    if recording.optimum_ms == math.inf:
+        raise InputError(f"{space}: no row has a time, so there is no optimum to find")
+    hinted = [read_recording(path) for path in warm_start]
+    for path, each in zip(warm_start, hinted, strict=True):
+        if not set(each.names) & set(recording.names) or len(each.times_ms) < FEWEST_RESULTS:
+            needs = f"at least {FEWEST_RESULTS} rows, and some of the parameters {', '.join(recording.names)}"
+            raise InputError(f"--warm-start {path}: it needs {needs}")
+    sources, size = [each.as_source() for each in hinted], len(recording.times_ms)
+    count = min(budget or size, size)
+    curves = [
+        recording.fractions(replay_once(recording, factory, seed, count, in_flight, sources, noise), count)
+        or [0.0] * count
+        for seed in range(seeds)
+    ]
+    fractions = [curve[-1] for curve in curves]
+    return ReplayResult(
+        strategy=name,
+        budget=budget or size,
+        seeds=seeds,
+        in_flight=in_flight,
+        size=size,
+        optimum_ms=recording.optimum_ms,
+        mean_fraction=statistics.fmean(fractions),
+        standard_error=statistics.stdev(fractions) / math.sqrt(seeds) if seeds > 1 else None,
+        fractions=fractions,
+        curve=list(map(statistics.fmean, zip(*curves, strict=True))),
+        warm_start=[each.label for each in hinted],
+    )

@@ -1,0 +1,47 @@
+"""`tune replay`: a strategy's score on a recorded space."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tunefleet.cli import options
+from tunefleet.cli.output import format_ms, say, say_json, say_table, stdout_reserved
+
+
+def replay(
+    space: Annotated[str, Argument(metavar="SPACE.parquet", help="Parameter columns, and then time_ms.")],
+    strategy: options.StrategyName = "guided",
+    budget: Annotated[str, Option(metavar="N|all", help="Evaluations in each run.")] = "100",
+    seeds: Annotated[int, Option(min=1, metavar="K", help="How many runs.")] = 20,
+    in_flight: Annotated[int, Option(min=1, metavar="Q", help="How many workers to pretend.")] = 1,
+    warm_start: Annotated[
+        list[str] | None, Option(metavar="FILE", help="A recorded space to learn from. Repeatable.")
+    ] = None,
+    noise: Annotated[float, Option(metavar="0.05", help="Disturb the times that the strategy sees.")] = 0.0,
+    as_json: options.Json = False,
+) -> None:
+    """Score a strategy on a recorded space, with no device."""
+    import tunefleet
+
+    with stdout_reserved():
+        result = tunefleet.replay(
+            space,
+            strategy,
+            budget=options.parse_budget(budget),
+            seeds=seeds,
+            in_flight=in_flight,
+            warm_start=warm_start or (),
+            noise=noise,
+        )
+    if as_json:
+        say_json(asdict(result))
+        return
+    say(f"{result.strategy} on {result.size:,} configs, whose optimum takes {format_ms(result.optimum_ms)}")
+    steps = [step for step in (10, 25, 50, 100, 200, 500, 1000) if step < len(result.curve)] + [len(result.curve)]
+    say_table(["evaluations", "fraction"], [[step, f"{result.curve[step - 1]:.3f}"] for step in steps], "  ")
+    error = "" if result.standard_error is None else f" ± {result.standard_error:.3f}"
+    say(f"Mean fraction of the optimum over {result.seeds} seed(s): {result.mean_fraction:.3f}{error}")
+
+
+COMMANDS = (replay,)

@@ -1,0 +1,69 @@
+"""Scores a strategy on a recorded space, with the real coordinator and pretend workers."""
+
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+
+from tunefleet.search.axes import Axis, Config, Key
+from tunefleet.search.coordinator import Coordinator
+from tunefleet.search.hints import Source
+from tunefleet.search.simulation import DEVICE_CLASS, MemoryJournal, SimulatedPool
+from tunefleet.search.space import Space
+from tunefleet.search.strategies.base import Strategy
+from tunefleet.search.study import Study
+from tunefleet.search.trials import Phase, Result, Status
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The time of each config that is allowed, or None if it fails."""
+
+    label: str
+    names: tuple[str, ...]
+    times_ms: Mapping[Key, float | None]
+
+    @cached_property
+    def space(self) -> Space:
+        return Space([Axis(self.names, self.times_ms)])
+
+    @cached_property
+    def optimum_ms(self) -> float:
+        return min(filter(None, self.times_ms.values()), default=math.inf)
+
+    def as_source(self) -> Source:
+        return Source(self.label, [(dict(zip(self.names, key, strict=True)), ms) for key, ms in self.times_ms.items()])
+
+    def fractions(self, tried: Sequence[Key], budget: int) -> list[float]:
+        """Return the optimum's time over the best one found, after each of `budget` evaluations."""
+        found = list(accumulate((self.optimum_ms / (self.times_ms[key] or math.inf) for key in tried[:budget]), max))
+        return found + found[-1:] * (budget - len(found))
+
+
+def replay_once(
+    recording: Recording,
+    strategy: Callable[[Space, int], Strategy],
+    seed: int,
+    budget: int,
+    in_flight: int = 1,
+    sources: Sequence[Source] = (),
+    noise: float = 0.0,
+) -> list[Key]:
+    """Return the configs that were tried, in order. `noise` is the deviation of the logarithm of a reported time."""
+    space, jitter = recording.space, random.Random(seed)
+
+    def evaluate(study: str, config: Config) -> Result:
+        time_ms = recording.times_ms[space.key(config)]
+        if time_ms is None:
+            return Result(Status.LAUNCH_ERROR)
+        return Result(Status.OK, samples_ms=(time_ms * jitter.lognormvariate(0, noise),))
+
+    searcher, journal = strategy(space, seed), MemoryJournal()
+    searcher.hints = lambda: sources
+    study = Study("replay", DEVICE_CLASS, searcher, None, budget, journal)
+    coordinator = Coordinator(SimulatedPool(min(in_flight, budget), evaluate), [study])
+    while not study.searched:
+        coordinator.step()
+    return [space.key(trial.config) for trial in journal.trials if trial.phase is Phase.SEARCH]

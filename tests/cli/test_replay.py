@@ -1,0 +1,110 @@
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from commands import searched, tune, tune_json, write_workload
+
+import tunefleet
+
+EXAMPLE = Path(__file__).parents[2] / "examples/optuna_strategy.py"
+BACKWARDS = """
+import tunefleet
+
+class Backwards(tunefleet.Strategy):
+    def __init__(self, space, seed):
+        super().__init__(space, seed)
+        self.left = list(space)
+
+    def propose(self):
+        return self.left.pop() if self.left else None
+
+class Strays(tunefleet.Strategy):
+    def propose(self):
+        return {"V": -1}
+
+class Stuck(tunefleet.Strategy):
+    def propose(self):
+        return self.space[0]
+
+class Breaks(tunefleet.Strategy):
+    def propose(self):
+        return 1 / 0
+"""
+
+
+@pytest.fixture(autouse=True)
+def _files(_own_folder):
+    Path("mine.py").write_text(BACKWARDS)
+    times = [None if value == 3 else 1.0 + abs(value - 25) for value in range(30)]
+    pq.write_table(pa.table({"V": range(30), "KIND": ["a", "b"] * 15, "time_ms": times}), "s.parquet")
+
+
+def test_replay_reports_the_mean_fraction():
+    report = tune_json("replay", "s.parquet", "--strategy", "exhaustive", "--budget", 23, "--seeds", 2)
+    assert (report["budget"], report["seeds"], report["mean_fraction"]) == (23, 2, 0.25)
+
+
+def test_a_warm_start_is_used():
+    cold = tunefleet.replay("s.parquet", budget=2, seeds=4)
+    warm = tunefleet.replay("s.parquet", budget=2, seeds=4, in_flight=2, warm_start=["s.parquet"])
+    assert cold.mean_fraction < warm.mean_fraction == 1
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ({"V": [1]}, "and then time_ms"),
+        ({"V": [1, None], "time_ms": [1.0, 2.0]}, "V has rows with no value"),
+        ({"V": [[1]], "time_ms": [1.0]}, "cannot hold list"),
+        ({"V": [1, 2], "time_ms": [0.0, float("nan")]}, "no row has a time"),
+        ({"V": [1], "time_ms": [1.0], "status": ["run_failed"]}, "no row has a time"),
+    ],
+)
+def test_a_bad_recording_is_refused_with_its_cause(table, cause):
+    pq.write_table(pa.table(table), "bad.parquet")
+    with pytest.raises(tunefleet.InputError, match=cause):
+        tunefleet.replay("bad.parquet")
+
+
+@pytest.mark.parametrize(("name", "cause"), [("mine.py", "not a Parquet file"), ("none.parquet", "cannot be read")])
+def test_other_files_are_refused(name, cause):
+    assert cause in tune("replay", name, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("strategy", "cause"),
+    [
+        ("mine.py:Strays", "not in the space"),
+        ("mine.py:Breaks", r"ZeroDivisionError at mine.py:\d+"),
+        ("mine.py:Backward", "Backwards"),
+        ("mine.py", "name the class"),
+        ("lost.py:X", "cannot be read"),
+        ("no_such_module:X", "No module named"),
+    ],
+)
+def test_a_mistake_in_a_users_strategy_is_named(strategy, cause):
+    with pytest.raises(tunefleet.InputError, match=cause):
+        tunefleet.replay("s.parquet", strategy)
+
+
+def test_a_strategy_that_only_repeats_itself_ends():
+    assert tunefleet.replay("s.parquet", "mine.py:Stuck", seeds=1).mean_fraction == 1 / 26
+
+
+def test_a_users_strategy_steers_a_real_job():
+    tune("submit", write_workload(".", 9), "--strategy", "mine.py:Backwards", "--budget", 3, "--no-ray", "--workers", 1)
+    assert [row["config"] for row in searched()] == ['{"V": 0}', '{"V": 8}', '{"V": 7}']
+
+
+def test_a_class_can_be_given_from_python():
+    class Knows(tunefleet.Strategy):
+        def propose(self):
+            return {"V": 25.0, "KIND": "b"}
+
+    assert tunefleet.replay("s.parquet", Knows, budget=1, seeds=1).mean_fraction == 1
+
+
+def test_the_optuna_example_covers_a_space():
+    pytest.importorskip("optuna")
+    assert tunefleet.replay("s.parquet", f"{EXAMPLE}:Tpe", budget=None, seeds=1, in_flight=3).mean_fraction == 1
