@@ -11,13 +11,13 @@ Array = NDArray[Any]
 def _draw(rng: np.random.Generator, size: int, dtype: np.dtype[Any], values: str) -> Array:
     if dtype.kind == "c":
         return _draw(rng, 2 * size, np.finfo(dtype).dtype, values).view(dtype)
-    drawn: np.ndarray[Any, Any]
+    drawn: Array
     if dtype.kind == "f":
         drawn = rng.uniform(-1, 1, size) * (1e15 if values == "wide" else 1)
     elif values == "wide":
         return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, size, dtype, endpoint=True)
     else:
-        drawn = rng.integers(-1000, 1000, size, endpoint=True).astype(np.int64)
+        drawn = rng.integers(-1000, 1000, size, endpoint=True)
     if values in ("negative", "positive"):
         drawn = (np.abs(drawn) + 1) * (-1 if values == "negative" else 1)
     # In an unsigned type, negative numbers wrap to the top of the range.
