@@ -1,12 +1,16 @@
 """What the benchmarks share."""
 
+import json
 import os
+import random
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from threading import Event
 
 
 def use_one_blas_thread():
@@ -52,3 +56,64 @@ def print_table(header, rows):
     print("| " + " | ".join(header) + " |\n|" + "---|" * len(header))
     for row in rows:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
+
+
+def run_job(workload, *options):
+    """Run `tune submit` from cold caches. Return its seconds, its search trials with their moments, and its start-up."""
+    from tunefleet.storage.jobs import read_jobs
+    from tunefleet.storage.store import Store
+
+    with cold() as store:
+        command = [sys.executable, "-m", "tunefleet", "submit", workload, "--store", store, "--json", *options]
+        started = time.time()
+        subprocess.run(list(map(str, command)), capture_output=True, check=True)
+        seconds = time.time() - started
+        rows = sorted(Store(store).rows("trials", phase="search"), key=lambda row: row["finished_at"])
+        (record,) = read_jobs(Store(store))
+    trials = [
+        row | {"at": row["finished_at"].timestamp() - started, "config": json.loads(row["config"])} for row in rows
+    ]
+    began = record.started_at.timestamp() - started
+    return (
+        seconds,
+        trials,
+        [began, *(began + record.extra["start_up_s"][name] for name in ("inputs", "devices", "worker"))],
+    )
+
+
+def instance_here(workload, **problem):
+    """Return a workload bound to one core of this machine, and that device."""
+    from tunefleet.inspection import local_device
+    from tunefleet.workloads.instance import Instance
+    from tunefleet.workloads.loading import load_workload
+
+    loaded = load_workload(workload)
+    device = local_device(loaded, ["cpu"], 1)
+    return Instance(loaded, {**loaded.problem, **problem}, device.facts), device
+
+
+def long_measurement(instance, device, configs, rounds=9):
+    """Return each config's milliseconds: the lower quartile of thorough timings, taken in shuffled rounds."""
+    from tunefleet.devices.bench import Bench
+    from tunefleet.devices.environment import cache_folder
+    from tunefleet.devices.requests import TimeLimits
+    from tunefleet.devices.station import Assignment, Station
+    from tunefleet.search.messages import Effort, Lease, Task
+    from tunefleet.search.verdict import quiet_time
+    from tunefleet.workloads.dataset import make_dataset
+
+    samples, allowed = [[] for _ in configs], os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Bench(device, cache_folder(), Path(folder), Event())) as bench,
+    ):
+        station = Station(
+            bench, Assignment("", instance, make_dataset(instance, 0), configs[0], TimeLimits()), Path(folder)
+        )
+        for _ in range(rounds):
+            for number in random.sample(range(len(configs)), len(configs)):
+                task = Task(0, configs[number], Effort.THOROUGH)
+                samples[number].append(station.evaluate(Lease("", (), None, None), task).time_ms)
+    os.sched_setaffinity(0, allowed)
+    return [quiet_time(each) for each in samples]

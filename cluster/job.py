@@ -20,6 +20,7 @@ from tunefleet.cluster.warm_start import WarmStart
 from tunefleet.devices.device import Node
 from tunefleet.devices.probing import probe
 from tunefleet.search.axes import format_config
+from tunefleet.search.controls import Controls
 from tunefleet.search.coordinator import Coordinator
 from tunefleet.search.errors import TuneError
 from tunefleet.search.strategies import find_strategy
@@ -64,6 +65,7 @@ class Job:
         self._began = time.monotonic()
         self._searched_before_s: float = record.extra.get("searched_s", 0.0)
         self._spent_before = 0
+        self._start_up_s: dict[str, float] = {}
         self._setups: dict[str, StudySetup] = {}
         self._studies: list[Study] = []
         self._released: set[str] = set()
@@ -105,7 +107,9 @@ class Job:
         probed = _probe_in_background(workload.kernel.language)
         datasets = shared_datasets(workload, settings)
         datasets(0, SEARCH_SEED)
+        self._start_up_s["inputs"] = time.monotonic() - self._began
         node = probed.result()
+        self._start_up_s["devices"] = time.monotonic() - self._began
         slots = place(node, require_devices(node, workload.kernel.language, settings.devices), settings, job)
         self._fleet = Fleet(transport, self._setups, self._notice)
         for slot in slots:
@@ -136,6 +140,7 @@ class Job:
                 journal,
                 setup.instance.lacks,
                 settings.patience,
+                Controls(),
             )
             if not settings.fresh:
                 strategy.hints = warm_start.enrol(setup, study.results)
@@ -199,7 +204,10 @@ class Job:
                 "leaders": [{"config": each.config, "time_ms": each.time_ms} for each in study.leaders[:10]],
                 "default_time_ms": study.default_ms,
             }
+        if self._searched_s:
+            self._start_up_s["worker"] = time.monotonic() - self._began - self._searched_s
         self._record.extra = self._record.extra | {
+            "start_up_s": dict(self._start_up_s),
             "studies": list(studies.values()),
             "searched_s": self._searched_before_s + self._searched_s,
             "notices": list(self._notices)[-200:],

@@ -14,6 +14,7 @@ from tunefleet.search.splitting import adjust_team, balance211
 from tunefleet.workloads.model import Language
 
 MOST_WORKERS_PER_DEVICE = 16
+_MOST_HOST_CORES = 9
 
 
 def choose_devices(node: Node, language: Language, wishes: Sequence[str]) -> list[Device]:
@@ -50,7 +51,13 @@ def require_devices(node: Node, language: Language, wishes: Sequence[str]) -> li
 def place(node: Node, devices: Sequence[Device], settings: Settings, job: str) -> list[Slot]:
     """Return a slot for each GPU and each set of cores, or as many for each device class as `--workers` says."""
     on_cores = [device.with_cores(settings.cores_per_worker) for device in devices if device.on_cores]
-    sets = node.cores // settings.cores_per_worker
+    gpus = len(devices) - len(on_cores)
+    # Beside workers that measure on cores, a GPU gets one core. Otherwise the GPUs share them all, to compile on.
+    host_cores = min(
+        1 if on_cores else _MOST_HOST_CORES,
+        max(0, node.cores - settings.cores_per_worker * bool(on_cores)) // max(1, gpus),
+    )
+    sets = (node.cores - gpus * host_cores) // settings.cores_per_worker
     if on_cores and not sets:
         raise InputError(f"--cores-per-worker {settings.cores_per_worker}: {node.name} has {node.cores} core(s) to use")
     classes: dict[str, list[Device]] = {}
@@ -67,5 +74,5 @@ def place(node: Node, devices: Sequence[Device], settings: Settings, job: str) -
             )
         for index in range(adjust_team(settings.workers or 0, work, max(1, room))):
             slot = Slot(f"{node.name}/{len(slots)}", job, node.id, tuple(alike))
-            slots.append(slot if index < room else replace(slot, guest=next(guests)))
+            slots.append(replace(slot, host_cores=host_cores) if index < room else replace(slot, guest=next(guests)))
     return slots

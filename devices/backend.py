@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tunefleet.devices.requests import Case
+from tunefleet.devices.requests import Case, Reuse
 from tunefleet.devices.watch import Step
 from tunefleet.search.trials import Result, Status
 from tunefleet.search.vectorised import Array
@@ -75,4 +75,7 @@ class Backend(Protocol):
 
     def allocate(self, size: int, align: int | None, placement: str) -> Memory: ...
 
-    def build(self, case: Case, plan: Plan, afresh: bool) -> Program: ...
+    def build(self, case: Case, plan: Plan, reuse: Reuse) -> Program: ...
+
+    def prepare(self, case: Case, plans: Sequence[Plan], limit_s: float, singles: bool) -> None:
+        """Build ahead what `build` will be asked for."""

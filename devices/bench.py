@@ -1,5 +1,6 @@
 """Runs trials on one device through a child process, and blames a config only on evidence."""
 
+import os
 import threading
 import time
 from collections.abc import Sequence
@@ -19,30 +20,44 @@ from tunefleet.search.messages import Finalist
 from tunefleet.search.trials import Result, Status
 
 _ATTEMPTS = 3
+_TRUSTED_IF_JOINED = (Status.OK, Status.PRUNED, Status.TIMEOUT)
 _NEVER_RAN = (Status.COMPILE_ERROR, Status.UNSUPPORTED)
 
 
 class Bench:
-    """Raises TuneError when the device itself no longer works."""
+    """Raises TuneError when the device itself no longer works. After a crash, a spare child waits on `spare_cpus`."""
 
-    def __init__(self, device: Device, cache: Path, scratch: Path, cancelled: threading.Event) -> None:
+    def __init__(
+        self, device: Device, cache: Path, scratch: Path, cancelled: threading.Event, spare_cpus: Sequence[int] = ()
+    ) -> None:
+        self._spare_cpus = spare_cpus
+        self._spare: Child | None = None
+        self._started = False
         self._device, self._cache, self._scratch, self._cancelled = device, cache, scratch, cancelled
         self._child: Child | None = None
         self._case: Case | None = None
         self._clean = True
         """Whether the child has run nothing but known-good configs."""
-        self._from_outside = False
+        self._from_outside = self._joined = False
+
+    def _spawn(self) -> Child:
+        threads = self._device.facts.compute_units if self._device.on_cores else 1
+        return Child(self._cache, self._scratch, threads, self._cancelled, self._device.language)
+
+    def _next_child(self) -> Child:
+        child, self._spare = self._spare or self._spawn(), None
+        child.pin(os.sched_getaffinity(0))
+        if self._started and self._spare_cpus:
+            self._spare = self._spawn()
+            self._spare.pin(self._spare_cpus)
+        self._started = True
+        return child
 
     def start(self) -> Child:
         for attempt in range(1, _ATTEMPTS + 1):
             if self._child:
                 break
-            threads = self._device.facts.compute_units if self._device.on_cores else 1
-            self._child, self._case, self._clean = (
-                Child(self._cache, self._scratch, threads, self._cancelled),
-                None,
-                True,
-            )
+            self._child, self._case, self._clean = self._next_child(), None, True
             try:
                 fault = self._child.ask(requests.Attach(self._device, prove=False))
             except ChildLostError as lost:
@@ -59,6 +74,18 @@ class Bench:
             self._child.kill()
             self._child = None
 
+    def close(self) -> None:
+        self.stop()
+        if self._spare:
+            self._spare.kill()
+
+    def prepare(self, case: Case, request: requests.Prepare) -> float:
+        """Return the milliseconds that were spent on each config."""
+        self.start()
+        started = time.perf_counter()
+        self._ask(case, request)
+        return (time.perf_counter() - started) * 1e3 / len(request.configs)
+
     def _ask(self, case: Case, request: requests.Request) -> Any:
         """Return the child's answer or, if it is lost, the position and the result of the config it was working on."""
         child, self._from_outside = self.start(), False
@@ -66,9 +93,11 @@ class Bench:
             if self._case is not case:
                 child.ask(requests.Open(case))
                 self._case = case
-            return child.ask(request)
+            answer = child.ask(request)
+            self._joined = child.activity.joined
+            return answer
         except ChildLostError as lost:
-            self._child, self._from_outside = None, lost.outside
+            self._child, self._from_outside, self._joined = None, lost.outside, lost.activity.joined
             return lost.activity.item, _result_of_loss(lost)
 
     def _attempt(self, case: Case, request: requests.Request) -> Result:
@@ -90,6 +119,10 @@ class Bench:
             was_clean = self._clean
             result = self._attempt(case, request)
             self._clean = self._clean and result.status in _NEVER_RAN
+            if self._joined and isinstance(request, requests.Measure) and result.status not in _TRUSTED_IF_JOINED:
+                # Only a config's own build can be blamed on it.
+                result = self.run(case, replace(request, reuse=requests.Reuse.ALONE), known_good)
+                break
             if result.ok or result.status in _NEVER_RAN or result.bad_workload:
                 break
             # An earlier kernel may have damaged the process, or something outside may have killed it.
@@ -100,7 +133,7 @@ class Bench:
 
     def _is_sound(self, case: Case, known_good: Sequence[Config]) -> bool:
         """Return whether a known-good config still works. If not, leave a new child in which one does."""
-        if not known_good or self._attempt(case, requests.Verify(known_good[0])).ok:
+        if not known_good or self._attempt(case, requests.Verify(known_good[0], reuse=requests.Reuse.ANY)).ok:
             return True
         for config in [*known_good, *known_good]:
             self.stop()

@@ -86,6 +86,7 @@ class Layout:
     def __init__(self, slabs: list[Slab]) -> None:
         self.slabs = slabs
         self.memory = {slab.argument.name: slab.memory for slab in slabs}
+        self.size = sum(slab.initial.nbytes for slab in slabs)
 
     def reset(self) -> None:
         for slab in self.slabs:

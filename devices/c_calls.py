@@ -1,12 +1,14 @@
 """The call into a C kernel: what its signature says, and the loop that is compiled with it."""
 
 import re
+from functools import lru_cache
 
 from tunefleet.devices.signatures import Formal
 from tunefleet.workloads.dtypes import C_TYPES
 from tunefleet.workloads.instance import Instance, SizedLaunch
 
 CALL_FILE = "<call>"
+LOOP = "tunefleet_loop"
 
 _SCALARS = {
     **{f"{sign}int{bits}": f"__{sign.upper()}INT{bits}_TYPE__" for sign in ("", "u") for bits in (8, 16, 32, 64)},
@@ -21,7 +23,7 @@ _TYPE_WORDS = {*" ".join(C_TYPES).split(), "complex", "_Complex"}
 _QUALIFIERS = {"const", "volatile", "register", "restrict", "__restrict", "__restrict__"}
 
 
-def call_loop(instance: Instance, launch: SizedLaunch, name: str = "tunefleet_loop") -> str:
+def call_loop(instance: Instance, launch: SizedLaunch, name: str) -> str:
     """Return a function that calls the kernel repeatedly, through a pointer so that it cannot be inlined or hoisted.
 
     It is part of the kernel's own translation unit, so the kernel may be static and the compiler checks the call.
@@ -50,6 +52,7 @@ void {name}(void **tunefleet_arguments, long tunefleet_count) {{
 """
 
 
+@lru_cache(4)
 def read_signature(code: str, function: str) -> list[Formal] | None:
     """Return the function's parameters if they are plain to see in code without comments, or else None."""
     lists = set(re.findall(rf"\b{function}\s*\(([^(){{}};]*)\)\s*\{{", code))

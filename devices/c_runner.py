@@ -68,11 +68,12 @@ class SharedMemory:
 class Runner:
     """Its methods raise TrialError."""
 
-    def __init__(self, program: Sequence[str], library: Path) -> None:
+    def __init__(self, program: Sequence[str], library: Path, function: str) -> None:
         (their_commands, self._commands), (self._replies, their_replies) = os.pipe(), os.pipe()
         theirs = (their_commands, their_replies)
         try:
-            self._process = subprocess.Popen([*program, library, *map(str, theirs)], pass_fds=theirs, process_group=0)
+            command = [*program, str(library), function, *map(str, theirs)]
+            self._process = subprocess.Popen(command, pass_fds=theirs, process_group=0)
         finally:
             for descriptor in theirs:
                 os.close(descriptor)

@@ -1,6 +1,7 @@
 """The child process: the only place where a driver is loaded or a kernel runs."""
 
 import contextlib
+import importlib
 import os
 import resource
 import sys
@@ -57,12 +58,14 @@ class Server:
 
 
 def main() -> None:
-    channel, watch, cache = sys.argv[1:]
+    channel, watch, cache, language = sys.argv[1:]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(OSError):  # If memory runs out, this is the process to kill.
         Path("/proc/self/oom_score_adj").write_text("1000")
     for descriptor in (channel, watch):
         os.set_inheritable(int(descriptor), False)
+    if language:
+        importlib.import_module(f"tunefleet.devices.{language}")
     connection, server = Connection(int(channel)), Server(Watch(int(watch)), Path(cache))
     while True:
         try:

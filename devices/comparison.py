@@ -9,6 +9,9 @@ from tunefleet.search.vectorised import Array
 DEFAULT_RTOL = {2: 5e-3, 4: 1e-4, 8: 1e-10}
 """By the size of a float in bytes. Each leaves room for the rounding of a long sum in another order."""
 
+_CHUNK = 1 << 16
+"""Large outputs are compared in pieces that stay in cache."""
+
 # A NaN with a payload that arithmetic does not make up, and a number for where the answer is NaN itself.
 _FLOAT_POISON = {2: (0x7EA5, 0x6A5A), 4: (0x7FE5A5A5, 0x6A5A5A5A), 8: (0x7FFDA5A5A5A5A5A5, 0x6A5A5A5A5A5A5A5A)}
 
@@ -63,18 +66,19 @@ class Answer:
             slack[~np.isfinite(expected) | np.isnan(slack)] = 0
             return expected - slack, expected + slack
 
-    def _passes(self, got: Array) -> Array:
-        passes: Array = got == self._low if self._low is self._high else (got >= self._low) & (got <= self._high)
+    def _passes(self, values: Array, part: slice = slice(None)) -> Array:
+        got, low = values[part], self._low[part]
+        passes: Array = got == low if self._low is self._high else (got >= low) & (got <= self._high[part])
         if got.dtype.kind == "f" and not passes.all():
-            passes |= np.isnan(got) & np.isnan(reals(self._expected))
+            passes |= np.isnan(got) & np.isnan(reals(self._expected)[part])
         return passes
 
     def fault(self, got: Array, shape: tuple[int, ...], poisoned: bool) -> str | None:
         """Return what is wrong with an output, if anything is."""
-        passes = self._passes(reals(got))
-        if passes.all():
+        values = reals(got)
+        if all(self._passes(values, slice(start, start + _CHUNK)).all() for start in range(0, values.size, _CHUNK)):
             return None
-        wrong = ~passes.reshape(-1, self._parts).all(axis=1)
+        wrong = ~self._passes(values).reshape(-1, self._parts).all(axis=1)
         first = int(wrong.argmax())
         index = ", ".join(map(str, np.unravel_index(first, shape)))
         text = (

@@ -1,7 +1,9 @@
 """What Linux says about this machine's processor."""
 
+import contextlib
 import os
 import platform
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -53,6 +55,13 @@ def physical_cores() -> dict[str, Core]:
         name = "core-" + siblings.replace("-", ",").split(",")[0]
         cores[name] = (*cores.get(name, ()), cpu)
     return cores
+
+
+def pin_process(pid: int, cpus: Iterable[int]) -> None:
+    """Confine all the threads of a process, if it is still there."""
+    for thread in Path(f"/proc/{pid}/task").glob("*"):
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cpus)
 
 
 def host_id() -> str:

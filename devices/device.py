@@ -4,6 +4,9 @@ from dataclasses import dataclass, field, replace
 
 from tunefleet.workloads.model import DeviceFacts, Language, digest
 
+PYPI_POCL = "PoCL 3.0-rc2"
+"""The driver that comes with tunefleet. It is slow and knows few processors, so any other is preferred."""
+
 
 @dataclass(frozen=True)
 class Device:

@@ -7,7 +7,7 @@ import stat
 import tempfile
 from pathlib import Path
 
-from tunefleet.search.errors import TuneError
+from tunefleet.search.errors import InputError, TuneError
 
 # These would change a build or its placement behind the fingerprint's back.
 _DROPPED = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS", "POCL_AFFINITY", "GOMP_CPU_AFFINITY", "OMP_PLACES")
@@ -29,6 +29,22 @@ def cache_folder() -> Path:
     if status.st_uid != os.getuid() or status.st_mode & stat.S_IWOTH:
         raise TuneError(f"the build cache {folder} can be written by other users. Set TUNE_CACHE_DIR to your own.")
     return folder
+
+
+def _whole_number(variable: str, default: int) -> int:
+    text = os.environ.get(variable, "").strip() or str(default)
+    if not text.isdecimal():
+        raise InputError(f"{variable} must be a whole number, not {text!r}")
+    return int(text)
+
+
+def cache_limit_bytes() -> int:
+    return _whole_number("TUNE_CACHE_MB", 1024) << 20
+
+
+def logical_gpus() -> int:
+    """Return how many GPUs each OpenCL CPU driver should pose as, to try a GPU set-up on a machine that has none."""
+    return _whole_number("TUNE_LOGICAL_GPUS", 0)
 
 
 def lock_folder() -> Path:

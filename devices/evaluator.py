@@ -1,7 +1,7 @@
 """The steps of a trial, inside the child process: build, check, time, check again."""
 
 import os
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,7 +13,8 @@ from tunefleet.devices.backend import Backend, Deadline, Program, TrialError
 from tunefleet.devices.buffers import Buffers, Layout
 from tunefleet.devices.comparison import bits, poison
 from tunefleet.devices.cpu import cpu_mhz
-from tunefleet.devices.timing import Series, interleave, race
+from tunefleet.devices.requests import Reuse
+from tunefleet.devices.timing import LOSER, Series, interleave, race
 from tunefleet.devices.watch import Step, Watch
 from tunefleet.search.axes import Config
 from tunefleet.search.errors import InputError
@@ -21,6 +22,7 @@ from tunefleet.search.messages import Finalist
 from tunefleet.search.trials import Result, Status
 from tunefleet.workloads.instance import Plan
 
+_CHEAP_TO_CHECK_BYTES = 16 << 20
 _PRUNE_FACTOR = 20
 _PRUNE_AFTER_S = 1.0
 _RESTART_S = 2.0
@@ -49,16 +51,18 @@ class Evaluator:
         return Buffers(self._backend, self._case)
 
     def answer(self, request: requests.Request) -> Any:
-        self._watch.item, self._built = 0, None
+        self._watch.item, self._watch.joined, self._built = 0, False, None
         with self._programs:
             if isinstance(request, requests.Compare):
                 return self._compare(request)
+            if isinstance(request, requests.Prepare):
+                return self._prepare(request)
             try:
                 match request:
                     case requests.TakeAnswer():
                         self._take_answer(request.config)
                     case requests.Verify():
-                        self._check(request.config, self._limit)
+                        self._check(request.config, self._limit, request.reuse)
                     case requests.Measure():
                         return self._measure(request)
             except TrialError as failure:
@@ -68,12 +72,21 @@ class Evaluator:
                 return result
             return Result(Status.OK)
 
-    def _build(self, config: Config, afresh: bool = False) -> tuple[Plan, Program]:
+    def _prepare(self, request: requests.Prepare) -> None:
+        """Whatever fails here fails again in the config's own trial, which explains it."""
+        plans = []
+        for config in request.configs:
+            with suppress(InputError):
+                plans.append(self._case.instance.plan(config))
+        with suppress(TrialError):
+            self._backend.prepare(self._case, plans, request.limit_s, request.singles)
+
+    def _build(self, config: Config, reuse: Reuse) -> tuple[Plan, Program]:
         try:
             plan = self._case.instance.plan(config)
         except InputError as error:
             raise TrialError(Status.LAUNCH_ERROR, str(error), bad_workload=True) from None
-        self._built = self._programs.enter_context(closing(self._backend.build(self._case, plan, afresh)))
+        self._built = self._programs.enter_context(closing(self._backend.build(self._case, plan, reuse)))
         return plan, self._built
 
     def _launch(self, program: Program, layout: Layout, deadline: Deadline) -> float:
@@ -83,8 +96,8 @@ class Evaluator:
         self._watch.begin(Step.OTHER)
         return launch_ms
 
-    def _check(self, config: Config, deadline: Deadline, afresh: bool = False, explain: bool = False) -> Checked:
-        plan, program = self._build(config, afresh)
+    def _check(self, config: Config, deadline: Deadline, reuse: Reuse, explain: bool = False) -> Checked:
+        plan, program = self._build(config, reuse)
         for placement in self._backend.placements:
             self._watch.begin(Step.OTHER)
             layout = self._buffers.layout(plan, placement)
@@ -110,10 +123,11 @@ class Evaluator:
 
     def _measure(self, request: requests.Measure) -> Result:
         deadline = self._deadline(request.best_ms)
-        checked = self._check(request.config, deadline, explain=request.explain)
+        checked = self._check(request.config, deadline, request.reuse, request.explain)
         sample = partial(self._sample, checked, deadline)
         warm_up, samples = race(sample, checked.first_ms, request.best_ms, request.thorough, request.warm_up_launches)
-        if warm_up:
+        lost = bool(request.best_ms and samples and min(samples) > LOSER * request.best_ms)
+        if warm_up and not (lost and checked.layout.size > _CHEAP_TO_CHECK_BYTES):
             self._recheck(checked)
         extra: dict[str, Any] = {"warm_up_ms": warm_up}
         if request.explain:
@@ -136,7 +150,7 @@ class Evaluator:
         try:
             entrants, finalists = [], []
             for self._watch.item, config in enumerate(request.configs):
-                entrants.append(self._check(config, self._limit, afresh=True))
+                entrants.append(self._check(config, self._limit, Reuse.NONE))
                 for _ in range(request.warm_up_launches - 1):
                     sample(self._watch.item, entrants[-1])
             series = [Series(partial(sample, item, checked)) for item, checked in enumerate(entrants)]
@@ -153,7 +167,7 @@ class Evaluator:
 
     def _take_answer(self, config: Config) -> None:
         """Launch twice over different poison. An element that keeps its poison both times was never written."""
-        plan, program = self._build(config)
+        plan, program = self._build(config, Reuse.ALONE)
         layout = self._buffers.layout(plan, self._backend.placements[-1])
         answers, unwritten = dict[str, Any](), dict[str, Any]()
         for second in (False, True):

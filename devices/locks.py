@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -90,9 +91,11 @@ class Claim:
 
 
 @contextlib.contextmanager
-def file_lock(path: Path) -> Iterator[None]:
-    """Wait for sole use of something in the build cache."""
+def file_lock(path: Path, wait_s: float = 60.0) -> Iterator[bool]:
+    """Yield whether we have sole use of a cache entry. The wait is bounded, since a holder may be frozen."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    deadline = time.monotonic() + wait_s
     with path.open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+        while not (held := _try_lock(file.fileno())) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        yield held

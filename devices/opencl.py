@@ -6,7 +6,6 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +13,12 @@ import numpy as np
 import pyopencl as cl
 
 from tunefleet.devices.backend import Deadline, Memory, TrialError
+from tunefleet.devices.build_cache import BuildCache, Built
+from tunefleet.devices.building import Builder
 from tunefleet.devices.device import Device
-from tunefleet.devices.locks import file_lock
+from tunefleet.devices.opencl_compiler import OpenCLCompiler
 from tunefleet.devices.opencl_devices import list_devices
-from tunefleet.devices.requests import Case
+from tunefleet.devices.requests import Case, Reuse
 from tunefleet.devices.signatures import Formal, Kind, check_signature, mismatch
 from tunefleet.devices.sources import sources_of
 from tunefleet.devices.watch import Step, Watch
@@ -25,12 +26,9 @@ from tunefleet.search.errors import suggest
 from tunefleet.search.trials import Status
 from tunefleet.search.vectorised import Array
 from tunefleet.workloads.instance import Plan, SizedLaunch
-from tunefleet.workloads.model import digest
 
 _GUARD_BYTES = 4096
-_PROGRAMS_KEPT = 64
 _LEAST_EVICTED_BYTES = 128 << 20
-_DEVICE_FAULTS = (cl.status_code.OUT_OF_RESOURCES, cl.status_code.OUT_OF_HOST_MEMORY, cl.status_code.INVALID_DEVICE)
 _EVICT = "__kernel void evict(__global uint4 *x) { x[get_global_id(0)] += 1; }"
 _PROOF = "__kernel void prove(__global int *x) { x[get_global_id(0)] = 3 * get_global_id(0); }"
 
@@ -83,18 +81,24 @@ class OpenCLBackend:
             self.queue = cl.CommandQueue(cl.Context(handles), properties=cl.command_queue_properties.PROFILING_ENABLE)
         self.watch = watch
         self.generates_at_launch = device.driver.startswith("PoCL")
-        self._cache = cache
-        self._programs = lru_cache(_PROGRAMS_KEPT)(self._compile)
+        self._cache = BuildCache(cache)
+        self._compiler = OpenCLCompiler(device, self.queue, self._cache)
+        self._builder = Builder(self._compiler, self._cache, watch)
+        self.prepare = self._builder.prepare
         self._evictor: Any = None
         # Include folders are given relative to the cache, whose own path may have spaces.
         os.chdir(cache)
         warnings.simplefilter("ignore")
 
-    def prove(self) -> None:
-        program, log = self._compile(_PROOF, ())
+    def _own_program(self, text: str) -> Any:
+        with self._cache.lock("own", 60):
+            program, log = self._compiler.program(text)
         if program is None:
             raise TrialError(Status.COMPILE_ERROR, log)
-        values = np.zeros(4, np.int32)
+        return program
+
+    def prove(self) -> None:
+        program, values = self._own_program(_PROOF), np.zeros(4, np.int32)
         with _refusals("a test kernel cannot be launched"):
             buffer = cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, values.nbytes)
             cl.Kernel(program, "prove")(self.queue, (4,), (1,), buffer)
@@ -112,55 +116,38 @@ class OpenCLBackend:
             size = (
                 min(max(_LEAST_EVICTED_BYTES, 2 * device.global_mem_cache_size), device.max_mem_alloc_size) // 16 * 16
             )
-            self._evictor = cl.Kernel(self._compile(_EVICT, ())[0], "evict"), cl.Buffer(self.queue.context, 0, size)
+            self._evictor = cl.Kernel(self._own_program(_EVICT), "evict"), cl.Buffer(self.queue.context, 0, size)
         kernel, buffer = self._evictor
         kernel(self.queue, (buffer.size // 16,), None, buffer).wait()
 
-    def build(self, case: Case, plan: Plan, afresh: bool) -> "OpenCLProgram":
-        sources = sources_of(case.instance.workload, self._cache)
-        includes = [f"-I{folder.relative_to(self._cache)}" for folder in sources.include_folders]
-        started, compile_text = time.perf_counter(), self._compile if afresh else self._programs
-        program, log = compile_text(sources.text(plan.defines), (*includes, *plan.flags), case.limits.build_s)
-        if program is None:
-            raise sources.compile_error(log)
-        return OpenCLProgram(self, case, plan, program, sources.readable(log), (time.perf_counter() - started) * 1e3)
-
-    def _compile(self, text: str, options: tuple[str, ...], limit_s: float = 120) -> tuple[Any, str]:
-        """Return the program, or None, and the log."""
-        device = self.queue.device
-        # PyOpenCL's own Program wraps this one in a cache and loses the log of a failed build.
-        program = cl._cl._Program(self.queue.context, text)
-        self.watch.begin(Step.OTHER)
-        # Two processes that build one program in PoCL's cache can fail each other's build.
-        with file_lock(self._cache / "locks" / digest([text, options])[:3]):
-            self.watch.begin(Step.BUILD, limit_s)
-            try:
-                program._build(options=" ".join(["-cl-kernel-arg-info", *options]).encode(), devices=[device])
-            except cl.Error as error:
-                if error.code in _DEVICE_FAULTS:  # As a compile error, it would be blamed on the config unchecked.
-                    raise TrialError(Status.LAUNCH_ERROR, f"the device cannot build: {error}") from None
-                log = program.get_build_info(device, cl.program_build_info.LOG)
-                kept = [line for line in log.splitlines() if "failed to build the program" not in line]
-                return None, "\n".join(kept).strip() or str(error)
-        return program, program.get_build_info(device, cl.program_build_info.LOG)
+    def build(self, case: Case, plan: Plan, reuse: Reuse) -> "OpenCLProgram":
+        started = time.perf_counter()
+        options = self._compiler.options(sources_of(case.instance.workload, self._cache.root), plan)
+        for each in (reuse, Reuse.NONE):  # What the cache had may be gone or damaged.
+            built = self._builder.build(case, plan, each)
+            self.watch.begin(Step.BUILD, case.limits.build_s)
+            if (program := self._compiler.load(built.artifact, options, each is not Reuse.ANY)) is not None:
+                break
+        return OpenCLProgram(self, case, plan, program, built, (time.perf_counter() - started) * 1e3)
 
 
 class OpenCLProgram:
-    def __init__(self, backend: OpenCLBackend, case: Case, plan: Plan, program: Any, log: str, ms: float) -> None:
-        self.log, self.compile_ms = log, ms
+    def __init__(self, backend: OpenCLBackend, case: Case, plan: Plan, program: Any, built: Built, ms: float) -> None:
+        self.log, self.compile_ms = built.log, ms
         self._backend, self._case, self._plan = backend, case, plan
-        self._kernels = [self._kernel(program, launch) for launch in plan.launches]
+        self._kernels = [self._kernel(program, launch, built.suffix) for launch in plan.launches]
         self._bound: Mapping[str, Memory] | None = None
 
-    def _kernel(self, program: Any, launch: SizedLaunch) -> Any:
+    def _kernel(self, program: Any, launch: SizedLaunch, suffix: str) -> Any:
         instance = self._case.instance
         try:
-            kernel = cl.Kernel(program, launch.function)
+            kernel = cl.Kernel(program, launch.function + suffix)
         except cl.Error:
             defined = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
             hint = suggest(launch.function, filter(None, defined))
             raise mismatch(instance, f"function: the source has no kernel {launch.function!r}. {hint}") from None
-        check_signature(instance, launch, [_formal(kernel, position) for position in range(kernel.num_args)])
+        with contextlib.suppress(cl.Error):  # A program that was loaded from a binary need not know its arguments.
+            check_signature(instance, launch, [_formal(kernel, position) for position in range(kernel.num_args)])
         return kernel
 
     def _bind(self, memory: Mapping[str, Memory]) -> None:

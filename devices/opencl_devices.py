@@ -2,12 +2,14 @@
 
 import contextlib
 import re
+from dataclasses import replace
 from typing import Any
 
 import pyopencl as cl
 
 from tunefleet.devices.cpu import cpu_features
-from tunefleet.devices.device import Device
+from tunefleet.devices.device import PYPI_POCL, Device
+from tunefleet.devices.environment import logical_gpus
 from tunefleet.workloads.model import DeviceFacts
 
 
@@ -22,8 +24,15 @@ def list_devices() -> list[tuple[Device, Any]]:
         with contextlib.suppress(cl.Error):
             for index, handle in enumerate(platform.get_devices()):
                 device = _describe(platform, handle, index)
-                found.setdefault(device.uid, (device, handle))
+                for each in [device, *_posing_as_gpus(device)]:
+                    found.setdefault(each.uid, (each, handle))
     return list(found.values())
+
+
+def _posing_as_gpus(device: Device) -> list[Device]:
+    facts = replace(device.facts, kind="gpu", name="Logical GPU", compute_units=1)
+    count = logical_gpus() if device.facts.kind == "cpu" and not device.driver.startswith(PYPI_POCL) else 0
+    return [replace(device, uid=f"logical-{number}", facts=facts) for number in range(count)]
 
 
 def _describe(platform: Any, handle: Any, index: int) -> Device:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tunefleet.devices import requests
 from tunefleet.devices.c_device import c_device
 from tunefleet.devices.cpu import host_id, physical_cores
-from tunefleet.devices.device import Device, Node
+from tunefleet.devices.device import PYPI_POCL, Device, Node
 from tunefleet.devices.environment import cache_folder
 from tunefleet.devices.lifeline import Scratch
 from tunefleet.devices.process import Child, ChildLostError
@@ -19,7 +19,6 @@ INSTALL_POCL = (
     "Install an OpenCL driver. For the CPU that is PoCL: `sudo apt-get install pocl-opencl-icd` on Debian and Ubuntu, "
     "`sudo dnf install pocl` on Fedora, `sudo pacman -S pocl` on Arch."
 )
-_PYPI_POCL = "PoCL 3.0-rc2"
 
 
 def probe(languages: Collection[Language] = ("opencl", "c"), prove_spares: bool = False) -> Node:
@@ -28,7 +27,7 @@ def probe(languages: Collection[Language] = ("opencl", "c"), prove_spares: bool 
     try:
         devices: list[Device] = []
         listed = prober.devices() if "opencl" in languages else []
-        for device in sorted(listed, key=lambda each: each.driver.startswith(_PYPI_POCL)):
+        for device in sorted(listed, key=lambda each: each.driver.startswith(PYPI_POCL)):
             spare = device.facts.kind == "cpu" and any(each.facts.kind == "cpu" and not each.fault for each in devices)
             devices.append(
                 replace(device, spare=spare, fault=prober.fault(device) if prove_spares or not spare else "")

@@ -9,10 +9,12 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from tunefleet.devices.cpu import pin_process
 from tunefleet.devices.endings import describe_exit
 from tunefleet.devices.environment import child_environment
 from tunefleet.devices.lifeline import Lifeline
@@ -39,9 +41,14 @@ class CancelledError(Exception):
 
 
 class Child:
-    """It inherits the CPU affinity of the thread that starts it. `output` is the end of what it printed."""
+    """It inherits the CPU affinity of the thread that starts it. `output` is the end of what it printed.
 
-    def __init__(self, cache: Path, scratch: Path, threads: int, cancelled: threading.Event) -> None:
+    It imports the back end of `language` at once, so that it can wait as a spare.
+    """
+
+    def __init__(
+        self, cache: Path, scratch: Path, threads: int, cancelled: threading.Event, language: str = ""
+    ) -> None:
         self.output = ""
         self._cancelled = cancelled
         self._watch = Watch()
@@ -49,7 +56,7 @@ class Child:
         with theirs:
             shared = (theirs.fileno(), self._watch.descriptor)
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "tunefleet.devices.child", *map(str, shared), str(cache)],
+                [sys.executable, "-P", "-m", "tunefleet.devices.child", *map(str, shared), str(cache), language],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -79,6 +86,13 @@ class Child:
         if isinstance(answer, TuneError):
             raise answer
         return answer
+
+    @property
+    def activity(self) -> Activity:
+        return self._watch.read()
+
+    def pin(self, cpus: Iterable[int]) -> None:
+        pin_process(self._process.pid, cpus)
 
     def _wait(self) -> None:
         poller = select.poll()

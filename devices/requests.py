@@ -1,6 +1,7 @@
 """What a worker can ask of its child process."""
 
 from dataclasses import dataclass, field
+from enum import Enum
 from pathlib import Path
 
 from tunefleet.devices.device import Device
@@ -30,6 +31,12 @@ class Case:
         return self.folder / f"expected-{name}.npy"
 
 
+class Reuse(Enum):
+    ANY = "a build that is shared with other configs will do"
+    ALONE = "the config must have been built by itself"
+    NONE = "build it again"
+
+
 @dataclass(frozen=True)
 class ListDevices:
     """Answered with a list of devices."""
@@ -51,6 +58,15 @@ class Open:
 
 
 @dataclass(frozen=True)
+class Prepare:
+    """Build these together as far as that is safe, and with `singles` the rest one by one. Answered with None."""
+
+    configs: tuple[Config, ...]
+    limit_s: float
+    singles: bool
+
+
+@dataclass(frozen=True)
 class TakeAnswer:
     """Keep this config's output as the case's answer. Answered with a result."""
 
@@ -63,6 +79,7 @@ class Verify:
 
     config: Config
     explain: bool = False
+    reuse: Reuse = Reuse.ALONE
 
 
 @dataclass(frozen=True)
@@ -74,6 +91,7 @@ class Measure:
     thorough: bool
     warm_up_launches: int
     explain: bool
+    reuse: Reuse
 
 
 @dataclass(frozen=True)
@@ -85,4 +103,4 @@ class Compare:
     warm_up_launches: int
 
 
-Request = ListDevices | Attach | Open | TakeAnswer | Verify | Measure | Compare
+Request = ListDevices | Attach | Open | Prepare | TakeAnswer | Verify | Measure | Compare

@@ -1,6 +1,6 @@
 /* Runs one built C kernel in a process of its own, so that nothing it does to that process reaches another trial.
  *
- *     runner LIBRARY COMMAND_FD REPLY_FD
+ *     runner LIBRARY FUNCTION COMMAND_FD REPLY_FD
  *
  * Commands and replies are arrays of int64. c_runner.py is the other end.
  */
@@ -201,14 +201,14 @@ static double sample_in_loop(Loop *loop)
     }
 }
 
-static void serve(const char *library, int commands)
+static void serve(const char *library, const char *function, int commands)
 {
     static char fault_stack[1 << 16];
     sigaltstack(&(stack_t){.ss_sp = fault_stack, .ss_size = sizeof fault_stack}, NULL);
     sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK}, NULL);
 
     void *handle = dlopen(library, RTLD_NOW);
-    Loop *loop = handle ? (Loop *)dlsym(handle, "tunefleet_loop") : NULL;
+    Loop *loop = handle ? (Loop *)dlsym(handle, function) : NULL;
     if (!loop)
         refuse("the kernel cannot be loaded", dlerror());
     fenv_t environment;
@@ -246,10 +246,10 @@ static void end_group(int number)
 /* This process only watches. It says how the kernel's process ended, and takes whatever that forked with it. */
 int main(int argc, char **argv)
 {
-    if (argc != 4)
+    if (argc != 5)
         return 2;
     owner = getppid();
-    replies = atoi(argv[3]);
+    replies = atoi(argv[4]);
     setpgid(0, 0);
     signal(SIGTERM, end_group);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
@@ -262,7 +262,7 @@ int main(int argc, char **argv)
     if (kernel == 0) {
         signal(SIGTERM, SIG_DFL);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        serve(argv[1], atoi(argv[2]));
+        serve(argv[1], argv[2], atoi(argv[3]));
     }
     int status = 0;
     while (waitpid(kernel, &status, 0) < 0 && errno == EINTR) {

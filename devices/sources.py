@@ -8,11 +8,10 @@ from pathlib import Path
 
 from tunefleet.devices.backend import TrialError
 from tunefleet.devices.locks import file_lock
+from tunefleet.devices.variants import Variants, without_comments, without_strings
 from tunefleet.search.errors import TuneError
 from tunefleet.search.trials import Status
 from tunefleet.workloads.model import Workload, digest
-
-_COMMENT_OR_STRING = re.compile(r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL)
 
 
 class Sources:
@@ -21,7 +20,8 @@ class Sources:
     def __init__(self, workload: Workload, cache: Path) -> None:
         kernel, bundle = workload.kernel, workload.bundle
         contents = {name: hashlib.sha256(bundle.files[name]).hexdigest() for name in kernel.files}
-        folder = cache / "sources" / digest([contents, kernel.sources, kernel.include_dirs, bundle.depth])
+        self.digest = digest([contents, kernel.sources, kernel.include_dirs, bundle.depth])
+        folder = cache / "sources" / self.digest
         root = bundle.root_in(folder / "files")
         # OpenCL splits its options at spaces, so the include folders are reached through links with plain names.
         self._links = {folder / f"include{number}": name for number, name in enumerate(kernel.include_dirs)}
@@ -35,14 +35,17 @@ class Sources:
         self._cache = cache
         self.include_folders = list(self._links)
         self.libraries = [root / name if name in kernel.files else name for name in kernel.libraries]
-        self.code = _COMMENT_OR_STRING.sub(
-            " ", "\n".join(bundle.text(name) for name in kernel.files if name not in kernel.libraries)
-        )
+        self._texts = {name: bundle.text(name) for name in kernel.files if name not in kernel.libraries}
+        self._compiled = kernel.sources
+        self.variants = Variants(self._texts, {launch.function for launch in workload.launches})
+        self.code = without_strings(without_comments("\n".join(self._texts.values())))
         """The sources and their headers, without comments and strings."""
-        self._body = "".join(f'#line 1 "{_escaped(name)}"\n{bundle.text(name)}\n\n' for name in kernel.sources)
 
-    def text(self, defines: Mapping[str, str]) -> str:
-        return '#line 1 "<parameters>"\n' + "".join(f"#define {n} {v}\n" for n, v in defines.items()) + self._body
+    def text(self, defines: Mapping[str, str], mark: str = "") -> str:
+        """The compiler's log names each file with `mark` in front."""
+        parts = [("<parameters>", "\n".join(f"#define {name} {value}" for name, value in defines.items()))]
+        parts += [(name, self._texts[name]) for name in self._compiled]
+        return "".join(f'#line 1 "{mark}{_escaped(name)}"\n{text}\n\n' for name, text in parts)
 
     def readable(self, log: str) -> str:
         """Return a compiler's log with the user's own paths."""

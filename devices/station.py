@@ -19,6 +19,7 @@ from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Problem
 
 _WELL_SAMPLED = 2
+_BUILD_SLACK_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Station:
         self._fastest: tuple[float, Config] | None = None
         self._edges: list[Case] = []
         self._seed = 0
+        self._longest_build_s = 0.0
         self._sound: list[Config] = []
         self._first_good: list[Config] = []
         self._warm_ups = deque[int](maxlen=3)
@@ -90,6 +92,11 @@ class Station:
             if not self._answers[case.folder].ok:
                 raise UnanswerableError(self.default, self._answers[case.folder])
 
+    def preparation(self, configs: Sequence[Config], singles: bool) -> tuple[Case, requests.Prepare]:
+        """A joint build that takes far longer than its parts should is given up, since one config may never end."""
+        limit_s = min(self._limits.build_s, _BUILD_SLACK_S + 2 * len(configs) * self._longest_build_s)
+        return self._case, requests.Prepare(tuple(configs), limit_s, singles)
+
     def evaluate(self, lease: Lease, task: Task) -> Result:
         self._require_answer(self._case)
         if task.effort is Effort.VERIFY:
@@ -97,17 +104,19 @@ class Station:
         own = [self._fastest] if self._fastest else []
         best_ms = min(filter(None, [lease.best_ms, *(time_ms for time_ms, _ in own)]), default=None)
         # The first config here is timed at length, which shows how many launches this kernel takes to warm up.
-        thorough = task.effort is Effort.THOROUGH or not self._warm_ups
+        thorough = task.effort is not Effort.RACE or not self._warm_ups
         request = requests.Measure(
             task.config,
-            None if task.effort is Effort.THOROUGH else best_ms,
+            best_ms if task.effort is Effort.RACE else None,
             thorough,
             max(self._warm_ups, default=0),
             self._explain,
+            requests.Reuse.ALONE if task.effort is Effort.THOROUGH else requests.Reuse.ANY,
         )
         good = [config for _, config in own] + ([lease.leader] if lease.leader else []) + self._first_good
         result = self._bench.run(self._case, request, [config for config in good if config != task.config])
         if result.time_ms is not None:
+            self._longest_build_s = max(self._longest_build_s, (result.compile_ms or 0) / 1e3)
             self._first_good = self._first_good or [task.config]
             if not self._fastest or result.time_ms < self._fastest[0]:
                 self._fastest = result.time_ms, task.config

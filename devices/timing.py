@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from tunefleet.search.trials import rankable
 from tunefleet.search.verdict import quiet_time
 
-_LOSER = 1.3
+LOSER = 1.3
 _HOPELESS = 15.0
 """No warm-up explains being this many times slower than the best."""
 _WARM_UP = 3.0
@@ -54,7 +54,7 @@ def _enough(times: list[float], best_ms: float | None, thorough: bool, warm_up_l
     if best_ms and fastest > _HOPELESS * best_ms and (spent > _CHEAP_MS or count > 2):
         return True
     warm = count - min(warm_up_launches, _MOST_WARM_UP_LAUNCHES)
-    if best_ms and fastest > _LOSER * best_ms:
+    if best_ms and fastest > LOSER * best_ms:
         falling = count > 1 and times[-1] < 0.9 * min(times[:-1])
         return warm >= (1 if fastest > 3 * best_ms else 2) and (spent > _CHEAP_MS or (warm >= 6 and not falling))
     if thorough:
@@ -92,7 +92,7 @@ def interleave(series: Sequence[Series], baseline: Series | None) -> None:
     for each in timed:
         each.picking = len(each.samples_ms)
     best = min((quiet_time(each.samples_ms) for each in timed), default=0)
-    _rounds([each for each in timed if each is baseline or min(each.samples_ms) <= _LOSER * best], order, _MEASURING_S)
+    _rounds([each for each in timed if each is baseline or min(each.samples_ms) <= LOSER * best], order, _MEASURING_S)
 
 
 def _rounds(series: list[Series], order: random.Random, seconds: float) -> None:

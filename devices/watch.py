@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass
 from enum import IntEnum
 
-_LAYOUT = struct.Struct("ddii")
+_LAYOUT = struct.Struct("ddii?")
 
 
 class Step(IntEnum):
@@ -24,12 +24,16 @@ class Step(IntEnum):
 
 @dataclass(frozen=True)
 class Activity:
-    """`item` is the position of the config that is being worked on, in a request that has several."""
+    """`item` is the position of the config that is being worked on, in a request that has several.
+
+    `joined` says that its code was built together with that of other configs.
+    """
 
     began: float
     limit_s: float
     step: Step
     item: int
+    joined: bool
 
 
 class Watch:
@@ -39,14 +43,15 @@ class Watch:
             os.ftruncate(descriptor, _LAYOUT.size)
         self.descriptor = descriptor
         self.item = 0
+        self.joined = False
         self._shared = mmap.mmap(descriptor, _LAYOUT.size)
 
     def begin(self, step: Step, limit_s: float = math.inf) -> None:
-        self._shared[:] = _LAYOUT.pack(time.monotonic(), limit_s, step, self.item)
+        self._shared[:] = _LAYOUT.pack(time.monotonic(), limit_s, step, self.item, self.joined)
 
     def read(self) -> Activity:
-        began, limit_s, step, item = _LAYOUT.unpack(self._shared[:])
-        return Activity(began, limit_s, Step(step) if 0 <= step < len(Step) else Step.OTHER, item)
+        began, limit_s, step, item, joined = _LAYOUT.unpack(self._shared[:])
+        return Activity(began, limit_s, Step(step) if 0 <= step < len(Step) else Step.OTHER, item, joined)
 
     def close(self) -> None:
         self._shared.close()

@@ -8,13 +8,15 @@ import traceback
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from tunefleet.devices.bench import Bench
-from tunefleet.devices.cpu import physical_cores
+from tunefleet.devices.cpu import physical_cores, pin_process
 from tunefleet.devices.device import Device
 from tunefleet.devices.environment import cache_folder
 from tunefleet.devices.lifeline import Scratch
 from tunefleet.devices.locks import Claim
+from tunefleet.devices.look_ahead import LookAhead
 from tunefleet.devices.process import CancelledError
 from tunefleet.devices.station import Assignment, FinalData, Station, UnanswerableError
 from tunefleet.search.errors import TuneError
@@ -27,7 +29,8 @@ _RETRY_S = 0.2
 class Slot:
     """A worker to start, on whichever of these alike devices is free.
 
-    A `guest` shares what another worker of the job holds, and is numbered from 1.
+    A `guest` shares what another worker of the job holds, and is numbered from 1. A GPU's worker takes up to
+    `host_cores` free cores: one to drive the device, and the others to compile ahead.
     """
 
     name: str
@@ -35,6 +38,7 @@ class Slot:
     node: str
     devices: tuple[Device, ...]
     guest: int = 0
+    host_cores: int = 0
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ Report = Event | Waiting | Ready | Retired
 
 class Worker:
     """With `owns_process`, all the threads of this process are pinned to the worker's cores."""
+
+    _look_ahead: LookAhead
 
     def __init__(self, slot: Slot, emit: Callable[[Report], None], owns_process: bool = False) -> None:
         self._slot, self._emit, self._owns_process = slot, emit, owns_process
@@ -113,13 +119,13 @@ class Worker:
         claim = Claim(self._slot.job)
         stack.callback(claim.release)
         device, cpus = self._wait_for(claim)
-        for thread in map(int, os.listdir("/proc/self/task")) if self._owns_process else [0]:
-            with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(thread, cpus)
+        cpus, spare_cpus = (cpus, ()) if device.on_cores else self._host_cpus(claim)
+        pin_process(os.getpid(), cpus) if self._owns_process else os.sched_setaffinity(0, cpus)
         scratch = Scratch("tunefleet-worker-")
         stack.callback(scratch.remove)
-        bench = Bench(device, cache_folder(), scratch.path, self._cancelled)
-        stack.callback(bench.stop)
+        make_bench = partial(Bench, device, cache_folder(), scratch.path, self._cancelled)
+        bench = stack.enter_context(contextlib.closing(make_bench(spare_cpus)))
+        self._look_ahead = stack.enter_context(contextlib.closing(LookAhead(bench, make_bench, spare_cpus)))
         bench.start()
         self._emit(Ready(self._slot.name, cpus))
         while True:
@@ -129,6 +135,7 @@ class Worker:
                 case FinalData():
                     self._stations[message.study].take_final_data(message)
                 case Release():
+                    self._look_ahead.forget()
                     shutil.rmtree(self._stations.pop(message.study).folder, ignore_errors=True)
                 case Final():
                     self._final(message)
@@ -159,7 +166,13 @@ class Worker:
         if first.on_cores:
             # One thread a core: its hyper-threads stay idle, so that they disturb nothing.
             return first, tuple(cores[name][0] for name in taken)
-        return gpus[taken[0]], tuple(os.sched_getaffinity(0))
+        return gpus[taken[0]], ()
+
+    def _host_cpus(self, claim: Claim) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Return the CPUs on which to drive a GPU, and those on which to compile for it."""
+        cores = physical_cores()
+        cpus = tuple(cores[name][0] for _ in range(self._slot.host_cores) for name in claim.take(cores, 1))
+        return cpus[:1] or tuple(os.sched_getaffinity(0)), cpus[1:]
 
     def _next(self) -> tuple[Lease, Task] | Final | Assignment | FinalData | Release:
         with self._changed:
@@ -170,8 +183,11 @@ class Worker:
 
     def _evaluate(self, lease: Lease, task: Task) -> None:
         station, name = self._stations[lease.study], self._slot.name
+        with self._changed:
+            waiting = [item[1] for item in self._inbox if isinstance(item, tuple) and item[0].study == lease.study]
         try:
-            self._emit(Evaluated(name, task.id, station.evaluate(lease, task)))
+            result = self._look_ahead.evaluate(station, lease, task, waiting)
+            self._emit(Evaluated(name, task.id, result, self._look_ahead.appetite, self._look_ahead.reserve))
         except UnanswerableError as failure:
             if task.config == station.default:
                 self._emit(Evaluated(name, task.id, failure.result))

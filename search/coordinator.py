@@ -38,6 +38,7 @@ class Member:
     device_class: str
     study: Study | None = None
     tasks: dict[int, Config] = field(default_factory=dict)
+    control: int | None = None
     final: Final | None = None
     appetite: int = 1
     done: int = 0
@@ -98,6 +99,10 @@ class Coordinator:
             case Evaluated() if event.task in member.tasks:
                 member.appetite, member.done = event.appetite, member.done + 1
                 member.study.report(member.tasks.pop(event.task), event.result, member.name, member.node)
+                if 0 < len(member.tasks) <= event.reserve and member.study.stage is Stage.SEARCH:
+                    self._lease(member, member.study)
+            case Evaluated() if event.task == member.control:
+                member.study.report_control(event.result, member.name, member.node)
             case Returned():
                 member.study.requeue([member.tasks.pop(task) for task in event.tasks if task in member.tasks])
             case FinalRun() if member.final:
@@ -179,16 +184,18 @@ class Coordinator:
         if not configs:
             study.shards.leave(member.name)
             return False
-        tasks = tuple(
+        tasks = [
             Task(next(self._ids), config, Effort.THOROUGH if config == study.default else Effort.RACE)
             for config in configs
-        )
+        ]
         member.study = study
-        member.tasks = {task.id: task.config for task in tasks}
-        del self._idle[member.name]
-        leader = study.leaders[0] if study.leaders else None
-        lease = Lease(study.id, tasks, leader.config if leader else None, leader.time_ms if leader else None)
-        self._pool.send(member.name, lease)
+        member.tasks |= {task.id: task.config for task in tasks}
+        self._idle.pop(member.name, None)
+        leader, best_ms = (study.leaders[0].config, study.leaders[0].time_ms) if study.leaders else (None, None)
+        if study.controls and (control := study.controls.take_turn(member.name, self._pool.now(), leader)) is not None:
+            member.control = next(self._ids)
+            tasks.insert(0, Task(member.control, control, Effort.CONTROL))
+        self._pool.send(member.name, Lease(study.id, tuple(tasks), leader, best_ms))
         return True
 
     def _start_final(self, study: Study) -> None:
@@ -196,7 +203,7 @@ class Coordinator:
         if any(member.final and member.study is study for member in self.members.values()):
             return
         busy_nodes = {member.node for member in self.members.values() if member.busy}
-        for member in self._idle.values():
+        for member in sorted(self._idle.values(), key=lambda each: each.name in study.slowness):
             if member.device_class == study.device_class and member.node not in busy_nodes:
                 member.study, member.final = study, study.final()
                 assert member.final

@@ -12,6 +12,7 @@ class Effort(Enum):
     VERIFY = "check the result, and take no time"
     RACE = "stop as soon as the config is a clear loser"
     THOROUGH = "neither prune the config nor cut its timing short"
+    CONTROL = "time a config that is known to be good, to watch the worker's speed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,12 +60,16 @@ class Joined:
 
 @dataclass(frozen=True, slots=True)
 class Evaluated:
-    """`appetite` is how many configs this worker would like to be given at once."""
+    """`appetite` is how many configs this worker would like to be given at once.
+
+    It would like more as soon as only `reserve` are left, to build them ahead.
+    """
 
     worker: str
     task: int
     result: Result
     appetite: int = 1
+    reserve: int = 0
 
 
 @dataclass(frozen=True, slots=True)

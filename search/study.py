@@ -1,15 +1,17 @@
 """One study's search: its budget, its shards and its leaders. It knows workers only by name."""
 
+import heapq
 import math
 import random
 from bisect import insort
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Protocol
 
 from tunefleet.search.axes import Config, Key
+from tunefleet.search.controls import Controls
 from tunefleet.search.errors import InputError
 from tunefleet.search.hints import MOST_RESULTS, Source
 from tunefleet.search.messages import Final, Finalist
@@ -48,6 +50,7 @@ class Leader:
     rank_ms: float
     time_ms: float = field(compare=False)
     config: Config = field(compare=False)
+    worker: str = field(compare=False)
 
 
 class Study:
@@ -66,6 +69,7 @@ class Study:
         journal: Journal,
         lacks: Callable[[Config], str | None] = lambda config: None,
         patience: int | None = None,
+        controls: Controls | None = None,
     ) -> None:
         self.id = id
         self.device_class = device_class
@@ -74,6 +78,8 @@ class Study:
         self.default = default
         self.budget = budget
         self.journal = journal
+        self.controls = controls
+        self.slowness = controls.slowness if controls else {}
         self.stage = Stage.SEARCH
         self.statuses = Counter[Status]()
         self.leaders: list[Leader] = []
@@ -144,8 +150,9 @@ class Study:
                 return [self.default]
         # Leases shrink towards the end, so that workers finish together.
         most = max(1, min(appetite, math.ceil((self.planned - self.spent - self.in_flight) / self.shards.team)))
-        if self.strategy.adaptive:
-            most = min(most, 1 + (self.spent + self.reused) // (8 * self.shards.team))
+        # What is in flight teaches nothing yet. That does not matter if every config will be tried anyway.
+        if self.strategy.adaptive and (self._patience or self.planned + self.reused < self.space.size):
+            most = min(most, 1 + (self.spent + self.reused) // (4 * self.shards.team))
         while not self.shards and self._refill(worker, most):
             pass
         configs = self.shards.lease(worker, most)
@@ -197,6 +204,8 @@ class Study:
     def report(self, config: Config, result: Result, worker: str, node: str) -> None:
         """Take in the result of a leased config."""
         self.in_flight -= 1
+        if self.controls:
+            self.controls.count_trial(worker)
         is_default = self._default_number is not None and config == self.default
         if result.bad_workload and is_default:
             raise InputError(result.message)
@@ -212,6 +221,12 @@ class Study:
         self._watch_for_broken_source(config, result)
         self._check_patience()
 
+    def report_control(self, result: Result, worker: str, node: str) -> None:
+        assert self.controls and self.controls.config is not None
+        self.write(Phase.CONTROL, self.controls.config, result, worker, node)
+        for warning in self.controls.report(worker, result):
+            self.journal.notice(warning)
+
     def _check_patience(self) -> None:
         if self._patience and self._since_gain >= self._patience and not self.stopped:
             self.journal.notice(f"the search ends: {self._patience:,} trial(s) in a row brought no real gain")
@@ -219,7 +234,7 @@ class Study:
 
     def _record(self, config: Config, result: Result, worker: str, node: str, number: int | None = None) -> None:
         self.statuses[result.status] += 1
-        self._learn(config, result.status, result.time_ms, quiet_time(result.samples_ms) if result.ok else None)
+        self._learn(config, result.status, result.time_ms, quiet_time(result.samples_ms) if result.ok else None, worker)
         self.write(Phase.SEARCH, config, result, worker, node, number)
 
     def write(
@@ -229,8 +244,10 @@ class Study:
             number, self.next_number = self.next_number, self.next_number + 1
         self.journal.trial(Trial(number, phase, config, result, worker, node))
 
-    def _learn(self, config: Config, status: Status, time_ms: float | None, rank_ms: float | None) -> None:
-        self.strategy.tell(config, status, time_ms)
+    def _learn(
+        self, config: Config, status: Status, time_ms: float | None, rank_ms: float | None, worker: str = ""
+    ) -> None:
+        self.strategy.tell(config, status, time_ms and time_ms / self.slowness.get(worker, 1))
         gained = time_ms is not None and time_ms < self._to_beat_ms
         if status is not Status.UNSUPPORTED:
             self._since_gain = 0 if gained else self._since_gain + 1
@@ -238,7 +255,7 @@ class Study:
                 self.results.results.append((config, time_ms))
         if time_ms is not None and rank_ms is not None:
             self._to_beat_ms = time_ms / (1 + SMALLEST_GAIN) if gained else self._to_beat_ms
-            insort(self.leaders, Leader(rank_ms, time_ms, config))
+            insort(self.leaders, Leader(rank_ms, time_ms, config, worker))
             del self.leaders[_LEADERS_KEPT:]
             if config == self.default:
                 self.default_ms = time_ms
@@ -273,8 +290,9 @@ class Study:
         """Return the next final to run, or None if no config is left that could win."""
         if self.failure or not self.leaders:
             return None
-        bar = self.leaders[0].rank_ms * _FINALIST_WITHIN
-        configs = [leader.config for leader in self.leaders[:FINALISTS] if leader.rank_ms <= bar]
+        levelled = (replace(each, rank_ms=each.rank_ms / self.slowness.get(each.worker, 1)) for each in self.leaders)
+        leaders = heapq.nsmallest(FINALISTS, levelled if self.slowness else self.leaders)
+        configs = [leader.config for leader in leaders if leader.rank_ms <= leaders[0].rank_ms * _FINALIST_WITHIN]
         if self.default_ms is not None and self.default is not None and self.default not in configs:
             configs.append(self.default)
         baseline = next((number for number, config in enumerate(configs) if config == self.default), None)

@@ -48,7 +48,7 @@ def new_rig(language, tmp_path_factory):
         try:
             yield rig
         finally:
-            rig.bench.stop()
+            rig.bench.close()
 
     return make
 

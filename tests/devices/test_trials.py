@@ -97,8 +97,8 @@ build, built = Evaluator._build, []
 def refuse(*_):
     raise TrialError(Status.LAUNCH_ERROR, "out of resources")
 
-def faulty_build(self, config, afresh=False):
-    plan, program = build(self, config, afresh)
+def faulty_build(self, config, reuse):
+    plan, program = build(self, config, reuse)
     built.append(config)
     if len(built) > 5 or os.path.exists(os.path.join(os.path.dirname(__file__), "broken")):
         program.launch = refuse

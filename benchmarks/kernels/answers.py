@@ -1,0 +1,13 @@
+import numpy as np
+
+
+def smooth(x):
+    return (x[:-2] + x[1:-1] + x[2:]) / 3
+
+
+def scale(x):
+    return 3 * x + 1
+
+
+def heavy(x, taps):
+    return np.correlate(x[:-1].astype(np.float64), np.arange(1, taps + 1))

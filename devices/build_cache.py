@@ -1,0 +1,78 @@
+"""Built code on disk, shared by all of a user's workers on a machine, and kept below a size."""
+
+import contextlib
+import json
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from tunefleet.devices.environment import cache_limit_bytes
+from tunefleet.devices.locks import file_lock
+
+_IN_USE_S = 60.0
+_TRIM_EVERY_S = 60.0
+
+
+@dataclass(frozen=True)
+class Built:
+    """One config's code lies in the file `artifact`. If others share that, its function names end in `suffix`."""
+
+    artifact: str
+    suffix: str = ""
+    log: str = ""
+
+
+class BuildCache:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.folder = root / "builds"
+        self.folder.mkdir(exist_ok=True)
+
+    def lock(self, key: str, wait_s: float) -> contextlib.AbstractContextManager[bool]:
+        return file_lock(self.root / "locks" / key[:3], wait_s)
+
+    def find(self, key: str) -> Built | None:
+        try:
+            built = Built(**json.loads((self.folder / f"{key}.json").read_bytes()))
+            for name in (f"{key}.json", built.artifact):
+                os.utime(self.folder / name)
+        except (OSError, ValueError, TypeError):
+            return None
+        return built
+
+    def note(self, key: str, built: Built) -> None:
+        self.write(f"{key}.json", json.dumps(asdict(built)).encode())
+
+    def write(self, name: str, content: bytes) -> None:
+        temporary = self.folder / f"{uuid.uuid4().hex}.tmp"
+        temporary.write_bytes(content)
+        temporary.chmod(0o700)
+        temporary.replace(self.folder / name)
+
+    def trim_now_and_then(self) -> None:
+        stamp = self.root / "trimmed"
+        with contextlib.suppress(FileNotFoundError):
+            if abs(time.time() - stamp.stat().st_mtime) < _TRIM_EVERY_S:
+                return
+        stamp.touch()
+        self.trim(cache_limit_bytes())
+
+    def trim(self, limit_bytes: int) -> None:
+        """Delete what was used longest ago, PoCL's own entries included, but nothing that may be in use."""
+        entries = sorted(self._entries())
+        excess = sum(size for _, size, _ in entries) - limit_bytes
+        for used, size, path in entries:
+            if excess <= 0 or time.time() - used < _IN_USE_S:
+                return
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+            excess -= size
+
+    def _entries(self) -> Iterator[tuple[float, int, Path]]:
+        for entry in [*self.folder.iterdir(), *self.root.glob("pocl/*/*"), *self.root.glob("pocl/tempfile*")]:
+            with contextlib.suppress(OSError):
+                statuses = [path.stat() for path in [entry, *entry.rglob("*")]]
+                yield max(each.st_mtime for each in statuses), sum(512 * each.st_blocks for each in statuses), entry
