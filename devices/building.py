@@ -21,8 +21,7 @@ _FAILED_JOINS = 2
 
 
 class Compiler(Protocol):
-    target: Sequence[object]
-    """All that the built code depends on, beside its text and options."""
+    target: str
 
     def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]: ...
 

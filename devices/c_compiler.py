@@ -21,7 +21,7 @@ LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-z,defs", "-lm"
 
 class CCompiler:
     def __init__(self, device: Device, cache: BuildCache) -> None:
-        self.target: Sequence[object] = [device.driver, device.facts.name, device.facts.features]
+        self.target = device.target
         self._folder = cache.folder
 
     def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]:

@@ -32,6 +32,11 @@ class Device:
         return replace(self, facts=replace(self.facts, compute_units=cores)) if self.on_cores else self
 
     @property
+    def target(self) -> str:
+        """All that built code depends on, beside its text and options."""
+        return digest([self.driver, self.facts.name, self.facts.features])
+
+    @property
     def device_class(self) -> str:
         """The same for interchangeable devices. The digest separates models that a hypervisor gives one name."""
         units = (

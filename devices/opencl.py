@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from pyopencl import invoker
 
 from tunefleet.devices.backend import Deadline, Memory, TrialError
 from tunefleet.devices.build_cache import BuildCache, Built
@@ -89,6 +90,12 @@ class OpenCLBackend:
         # Include folders are given relative to the cache, whose own path may have spaces.
         os.chdir(cache)
         warnings.simplefilter("ignore")
+        # PyOpenCL writes a Python launcher for each kernel, and each takes longer than the last. We need none.
+        invoker.generate_enqueue_and_set_args = lambda *_, **__: (None, None)
+
+    def _run(self, kernel: Any, buffer: Any, size: int, local: tuple[int] | None) -> None:
+        kernel.set_arg(0, buffer)
+        cl.enqueue_nd_range_kernel(self.queue, kernel, (size,), local).wait()
 
     def _own_program(self, text: str) -> Any:
         with self._cache.lock("own", 60):
@@ -101,7 +108,7 @@ class OpenCLBackend:
         program, values = self._own_program(_PROOF), np.zeros(4, np.int32)
         with _refusals("a test kernel cannot be launched"):
             buffer = cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, values.nbytes)
-            cl.Kernel(program, "prove")(self.queue, (4,), (1,), buffer)
+            self._run(cl.Kernel(program, "prove"), buffer, 4, (1,))
             cl.enqueue_copy(self.queue, values, buffer)
         if values.tolist() != [0, 3, 6, 9]:
             raise TrialError(Status.WRONG_RESULT, f"a test kernel gave {values.tolist()}, not [0, 3, 6, 9]")
@@ -118,7 +125,7 @@ class OpenCLBackend:
             )
             self._evictor = cl.Kernel(self._own_program(_EVICT), "evict"), cl.Buffer(self.queue.context, 0, size)
         kernel, buffer = self._evictor
-        kernel(self.queue, (buffer.size // 16,), None, buffer).wait()
+        self._run(kernel, buffer, buffer.size // 16, None)
 
     def build(self, case: Case, plan: Plan, reuse: Reuse) -> "OpenCLProgram":
         started = time.perf_counter()

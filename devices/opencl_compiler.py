@@ -26,7 +26,7 @@ class OpenCLCompiler:
     """
 
     def __init__(self, device: Device, queue: Any, cache: BuildCache) -> None:
-        self.target: Sequence[object] = [device.driver, device.facts.name, device.facts.features]
+        self.target = device.target
         self._queue, self._cache, self._keeps_binaries = queue, cache, not device.on_cores
         self._programs: dict[str, Any] = {}
 
