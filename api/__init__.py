@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tunefleet.cluster.progress import Progress as Progress
+    from tunefleet.following import cancel as cancel
+    from tunefleet.following import status as status
     from tunefleet.replaying import replay as replay
     from tunefleet.reports.summary import JobResult as JobResult
     from tunefleet.search.blocking.generator import Generator as Generator
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
     from tunefleet.search.splitting import nd_indices as nd_indices
     from tunefleet.search.strategies.base import Strategy as Strategy
     from tunefleet.tuning import resume as resume
-    from tunefleet.tuning import status as status
     from tunefleet.tuning import submit as submit
     from tunefleet.workloads.loading import load_workload as load_workload
 
@@ -38,7 +39,8 @@ _EXPORTS = {
     "search.space": ["Space"],
     "search.strategies.base": ["Strategy"],
     "replaying": ["replay"],
-    "tuning": ["resume", "status", "submit"],
+    "following": ["cancel", "status"],
+    "tuning": ["resume", "submit"],
     "workloads.loading": ["load_workload"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

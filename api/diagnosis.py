@@ -11,6 +11,7 @@ from pathlib import Path
 from queue import Empty
 
 from tunefleet.cluster.ray_transport import RayTransport
+from tunefleet.cluster.transport import survey
 from tunefleet.devices.c_device import INSTALL_COMPILER
 from tunefleet.devices.device import Device
 from tunefleet.devices.probing import INSTALL_POCL, probe
@@ -59,7 +60,8 @@ def _device(device: Device, another_works: bool) -> Finding:
 
 
 def _ray(device: Device) -> Finding:
-    with closing(RayTransport()) as transport:
+    with closing(RayTransport(())) as transport:
+        survey(transport)
         transport.start(Slot("doctor", "doctor", "local", (device.with_cores(1),)))
         try:
             news = transport.news.get(timeout=90)
@@ -67,7 +69,12 @@ def _ray(device: Device) -> Finding:
             return Finding("Ray", "error", "no actor started within 90 s", "--no-ray runs a job without Ray.")
     if isinstance(news, Ready | Waiting):
         return Finding("Ray", "ok", f"version {version('ray')} started an actor on loopback")
-    return Finding("Ray", "error", getattr(news, "reason", ""), "--no-ray runs a job without Ray.")
+    return Finding(
+        "Ray",
+        "error",
+        str(getattr(news, "reason", None) or getattr(news, "error", "")),
+        "--no-ray runs a job without Ray.",
+    )
 
 
 def _command(fix: bool) -> Finding:

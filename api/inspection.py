@@ -2,11 +2,15 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
+from tunefleet.cluster.addresses import is_jobs_url, read_address
 from tunefleet.cluster.placement import choose_devices, require_devices
+from tunefleet.cluster.ray_transport import RayTransport
 from tunefleet.cluster.single import SingleWorker
-from tunefleet.devices.device import Device
+from tunefleet.cluster.transport import Unusable, survey
+from tunefleet.devices.device import Device, Node
 from tunefleet.devices.probing import probe
 from tunefleet.search.axes import Config, Value, format_config
 from tunefleet.search.errors import InputError
@@ -42,9 +46,22 @@ def one_problem(workload: Workload, given: Mapping[str, Value | Sequence[Value]]
     return problems[0]
 
 
+def list_nodes(address: str | None) -> tuple[list[Node], list[Unusable]]:
+    """Probe this machine, or every node of a cluster."""
+    if not (address := read_address(address)):
+        return [probe()], []
+    if is_jobs_url(address):
+        from tunefleet.cluster.handover import survey_cluster
+        from tunefleet.cluster.jobs_api import JobsApi
+
+        return survey_cluster(JobsApi(address))
+    with closing(RayTransport(("opencl", "c"), address)) as transport:
+        return survey(transport)
+
+
 def local_device(workload: Workload, wishes: Sequence[str], cores: int) -> Device:
     node = probe([workload.kernel.language])
-    device = require_devices(node, workload.kernel.language, wishes)[0]
+    device = require_devices([node], workload.kernel.language, wishes)[0]
     if device.on_cores and not 1 <= cores <= node.cores:
         raise InputError(f"--cores-per-worker {cores}: this machine has {node.cores} core(s) to use")
     return device.with_cores(cores)

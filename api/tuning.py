@@ -1,24 +1,27 @@
-"""Running jobs, and asking how they went."""
+"""Running jobs."""
 
 import os
 import platform
 import shlex
+import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from importlib.metadata import version
 
-from tunefleet.cluster.job import Job
+from tunefleet.cluster.addresses import is_jobs_url, read_address
+from tunefleet.cluster.job import Job, workload_of
 from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.settings import Settings
+from tunefleet.cluster.tracking import Tracker, showing
 from tunefleet.reports.summary import JobResult, summarise
 from tunefleet.search.axes import Value
-from tunefleet.search.errors import InputError, StoreError
+from tunefleet.search.errors import InputError, TuneError
 from tunefleet.search.strategies import describe_strategy
 from tunefleet.search.strategies.base import Strategy
-from tunefleet.storage.jobs import JobRecord, find_job, keep_files, kept_files, new_job_id
+from tunefleet.storage.jobs import JobRecord, find_job, has_lock, keep_files, new_job_id
 from tunefleet.storage.store import Store
 from tunefleet.workloads.assignments import expand_problems
-from tunefleet.workloads.loading import as_workload, restore_workload
+from tunefleet.workloads.loading import as_workload
 from tunefleet.workloads.model import Workload
 
 Location = str | os.PathLike[str]
@@ -42,11 +45,14 @@ def submit(
     store: Location | None = None,
     fresh: bool = False,
     ray: bool = True,
+    address: str | None = None,
+    detach: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> JobResult:
     """Tune a workload, as `tune submit` does. A `budget` of None tries the whole space.
 
     Every combination of the problem's values is a study. Ctrl-C ends the job with the state `interrupted`.
+    With `detach`, this returns as soon as the job runs, and `status` follows it.
     """
     loaded = as_workload(workload)
     strategy_name, strategy_source = describe_strategy(strategy)
@@ -66,6 +72,7 @@ def submit(
         cores_per_worker=cores_per_worker,
         fresh=fresh,
         ray=ray,
+        address=read_address(address) if ray or address else None,
     )
     opened = Store(store)
     versions = {name: version(name) for name in ("tunefleet", "ray", "pyopencl", "numpy", "pyarrow")}
@@ -77,8 +84,7 @@ def submit(
         versions=versions | {"python": platform.python_version()},
         extra={"entry": loaded.entry, "origin": loaded.origin},
     )
-    _run(Job(loaded, settings, opened, record, on_progress), opened, record)
-    return summarise(opened, record)
+    return _carry_out(loaded, opened, record, detach, on_progress)
 
 
 def resume(
@@ -86,32 +92,64 @@ def resume(
     *,
     store: Location | None = None,
     ray: bool | None = None,
+    address: str | None = None,
+    detach: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> JobResult:
-    """Finish a job, by default the latest, from the files and settings that the store kept for it."""
+    """Finish a job, by default the latest, from the files and settings that the store kept for it.
+
+    It runs where it ran before, unless `address` names another cluster or is `local`.
+    """
     opened = Store(store)
-    record = find_job(opened, job)
+    record = _once_ended(Tracker.of(opened, find_job(opened, job)))
+    if record.state == "finished":
+        return summarise(opened, record)
+    if address is not None or ray is False:
+        record.settings |= {"address": read_address(address or ""), "ray": True}
+    record.settings |= {} if ray is None else {"ray": ray}
+    return _carry_out(workload_of(opened, record), opened, record, detach, on_progress)
+
+
+def _once_ended(tracker: Tracker) -> JobRecord:
+    """Where only a heartbeat tells that a job is alive, wait to see whether that goes on."""
+    first = record = tracker.look()
+    by_heartbeat = tracker.trouble or (first.state == "running" and not has_lock(tracker.store, first))
+    while record.state == "running" and by_heartbeat and record.heartbeat_at == first.heartbeat_at:
+        time.sleep(0.5)
+        record = tracker.look()
     if record.state == "running":
         raise InputError(f"job {record.job} is still running, on {record.extra['host']}")
-    if record.state != "finished":
-        workload = restore_workload(kept_files(opened, record), record.extra["entry"], record.extra["origin"])
-        settings = Settings(**record.settings)
-        settings = settings if ray is None else replace(settings, ray=ray)
-        _run(Job(workload, settings, opened, record, on_progress), opened, record)
-    return summarise(opened, record)
+    return record
 
 
-def _run(job: Job, store: Store, record: JobRecord) -> None:
+def _carry_out(
+    workload: Workload, store: Store, record: JobRecord, detach: bool, on_progress: Callable[[Progress], None] | None
+) -> JobResult:
+    settings = Settings(**record.settings)
+    record.new_run()
+    record.finished_at = None
+    if is_jobs_url(settings.address) or detach:
+        tracker = _hand_over(store, record, settings.address)
+        try:
+            return summarise(store, tracker.look() if detach else tracker.follow(showing(on_progress)))
+        except KeyboardInterrupt:
+            return summarise(store, tracker.cancel())
     try:
-        job.run()
-    except StoreError as error:
-        if record.finished_at is None:
+        Job(workload, settings, store, record, on_progress).run()
+    except TuneError as error:
+        if record.finished_at is None or isinstance(error, InputError):
             raise
         command = shlex.join(["tune", "resume", record.job, "--store", store.location])
-        raise StoreError(f"{error}\nWhat was stored is intact. Once that is mended, go on with: {command}") from None
+        raise type(error)(f"{error}\nWhat was stored is intact. Once that is mended, go on with: {command}") from None
+    return summarise(store, record)
 
 
-def status(job: str | None = None, *, store: Location | None = None) -> JobResult:
-    """Return how far a job has come, by default the latest."""
-    opened = Store(store)
-    return summarise(opened, find_job(opened, job))
+def _hand_over(store: Store, record: JobRecord, address: str | None) -> Tracker:
+    from tunefleet.cluster import handover
+    from tunefleet.cluster.jobs_api import JobsApi
+
+    if address and is_jobs_url(address):
+        handover.start_on_cluster(JobsApi(address), store, record)
+    else:
+        handover.start_detached(store, record)
+    return Tracker.of(store, record)

@@ -59,7 +59,7 @@ def print_table(header, rows):
 
 
 def run_job(workload, *options):
-    """Run `tune submit` from cold caches. Return its seconds, its search trials with their moments, and its start-up."""
+    """Run `tune submit` from cold caches. Return its seconds, its search trials, and its start-up."""
     from tunefleet.storage.jobs import read_jobs
     from tunefleet.storage.store import Store
 

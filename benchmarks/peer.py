@@ -75,7 +75,11 @@ def tune(problem):
         extra = {"lang": "OpenCL", "platform": system, "grid_div_x": ["block_size_x"]}
         parameters.setdefault("block_size_x", [1])
     if len(sizes) < np.prod([len(each) for each in parameters.values()]):
-        extra["restrictions"] = lambda config: tuple(config[name] for name in names) in sizes
+
+        def is_valid(config):
+            return tuple(config[name] for name in names) in sizes
+
+        extra["restrictions"] = is_valid
     if until:
 
         def stop_if_found(config):

@@ -1,8 +1,10 @@
-"""Commands that run jobs and list them."""
+"""Commands that run jobs and follow them."""
 
+import shlex
+import sys
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
@@ -31,6 +33,8 @@ def submit(
     cores_per_worker: options.Cores = 1,
     store: options.StoreName = None,
     fresh: Annotated[bool, Option("--fresh", help="Neither reuse nor learn from other trials.")] = False,
+    address: options.Address = None,
+    detach: options.Detach = False,
     no_ray: options.NoRay = False,
     as_json: options.Json = False,
 ) -> None:
@@ -56,29 +60,57 @@ def submit(
         store=store,
         fresh=fresh,
         ray=not no_ray,
+        address=address,
+        detach=detach,
     )
-    _run(job, store, as_json)
+    _announce(store, address, no_ray)
+    _run(job, store, as_json, detach)
+
+
+def _announce(store: str | None, address: str | None, no_ray: bool) -> None:
+    """Say where a cluster's results will go."""
+    from tunefleet.cluster.addresses import is_jobs_url, read_address
+    from tunefleet.storage.store import Store
+
+    if no_ray or not (address := read_address(address)):
+        return
+    volume = Store(store).volume
+    if volume.remote:
+        note(f"Results go to the shared store {volume.url}" + ", with the head's credentials" * is_jobs_url(address))
+    elif is_jobs_url(address):
+        note(
+            f"Results go to {volume.url} on this machine. The head keeps them until this or `tune status` fetches them."
+        )
+    else:
+        note(f"Results go to {volume.url} on this machine, which coordinates the job and has to stay on.")
 
 
 def resume(
     job: options.JobId = None,
     store: options.StoreName = None,
+    address: options.Address = None,
+    detach: options.Detach = False,
     no_ray: options.NoRay = False,
     as_json: options.Json = False,
 ) -> None:
-    """Finish a job that was interrupted or killed."""
+    """Finish a job that was interrupted, cancelled or killed."""
     import tunefleet
 
-    _run(partial(tunefleet.resume, job, store=store, ray=False if no_ray else None), store, as_json)
+    ray = False if no_ray else None
+    _run(partial(tunefleet.resume, job, store=store, ray=ray, address=address, detach=detach), store, as_json, detach)
 
 
-def _run(job: Callable[..., "JobResult"], store: str | None, as_json: bool) -> None:
+def _run(job: Callable[..., "JobResult"], store: str | None, as_json: bool, detach: bool = False) -> None:
     from tunefleet.cli.live import watching
 
     with stdout_reserved(), watching() as show:
         result = job(on_progress=show)
+    if detach and result.state in ("running", "finished"):
+        say_json(result.as_json()) if as_json else say(result.job)
+        note(f"Next: {shlex.join(['tune', 'status', result.job, '--watch', *(['--store', store] if store else [])])}")
+        return
     _show(result, store, as_json)
-    if result.state == "interrupted":
+    if result.state in ("interrupted", "cancelled"):
         raise Exit(130)
     if result.state != "finished" or not all(study.best for study in result.studies):
         if as_json:
@@ -96,23 +128,64 @@ def _show(result: "JobResult", store: str | None, as_json: bool) -> None:
         show_job(result, store)
 
 
-def status(job: options.JobId = None, store: options.StoreName = None, as_json: options.Json = False) -> None:
-    """Show how far a job has come."""
+def status(
+    job: options.JobId = None,
+    watch: Annotated[bool, Option("--watch", help="Follow it to its end. Ctrl-C leaves it running.")] = False,
+    store: options.StoreName = None,
+    address: options.Address = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show how far a job has come, and fetch its results from a cluster."""
     import tunefleet
 
-    result = tunefleet.status(job, store=store)
+    if watch:
+        _run(partial(tunefleet.status, job, store=store, address=address, wait=True), store, as_json)
+        return
+    result = tunefleet.status(job, store=store, address=address)
     for notice in result.notices:
         note(notice)
     _show(result, store, as_json)
 
 
-def jobs(store: options.StoreName = None, as_json: options.Json = False) -> None:
-    """List the jobs in a store."""
-    from tunefleet.reports.summary import list_jobs
+def logs(
+    job: options.JobId = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until the job ends.")] = False,
+    store: options.StoreName = None,
+    address: options.Address = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a job's notices and trials in order."""
+    from tunefleet.following import read_log
+
+    def show(entry: dict[str, Any]) -> None:
+        say(f"{entry['at'][:19]}Z {entry['source']}: {entry['text']}".replace("\n", "\n    "))
+        sys.stdout.flush()
+
+    entries: list[dict[str, Any]] = []
+    read_log(job, store, address, follow, entries.append if as_json else show)
+    if as_json:
+        say_json(entries)
+
+
+def cancel(
+    job: options.JobId = None,
+    store: options.StoreName = None,
+    address: options.Address = None,
+    as_json: options.Json = False,
+) -> None:
+    """End a running job. Its results are kept, and it can be resumed."""
+    import tunefleet
+
+    _show(tunefleet.cancel(job, store=store, address=address), store, as_json)
+
+
+def jobs(store: options.StoreName = None, address: options.Address = None, as_json: options.Json = False) -> None:
+    """List the jobs in a store, and on a cluster."""
+    from tunefleet.following import all_jobs
     from tunefleet.storage.store import Store
 
     opened = Store(store)
-    listed = list_jobs(opened)
+    listed = all_jobs(opened, address)
     for warning in opened.warnings():
         note(warning)
     if as_json:
@@ -122,7 +195,10 @@ def jobs(store: options.StoreName = None, as_json: options.Json = False) -> None
     else:
         rows = [
             [
-                *(each[name] for name in ("job", "workload", "state", "studies", "trials")),
+                *(
+                    "?" if each[name] is None else each[name]
+                    for name in ("job", "workload", "state", "studies", "trials")
+                ),
                 format_seconds(each["elapsed_s"]),
             ]
             for each in listed
@@ -130,4 +206,4 @@ def jobs(store: options.StoreName = None, as_json: options.Json = False) -> None
         say_table(["job", "workload", "state", "studies", "trials", "took"], rows)
 
 
-COMMANDS = (submit, resume, status, jobs)
+COMMANDS = (submit, resume, status, jobs, logs, cancel)

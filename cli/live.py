@@ -43,7 +43,7 @@ class _Lines:
 
     def show_notices(self, progress: Progress) -> None:
         if self._notices is None:
-            devices = ", ".join(dict.fromkeys(study.device for study in progress.studies))
+            devices = ", ".join(dict.fromkeys(study.device for study in progress.studies)) or "no device yet"
             self._write(
                 f"job {progress.job}: tuning {progress.workload} on {devices}, {len(progress.workers)} worker(s)"
             )
@@ -56,10 +56,15 @@ class _Lines:
         if progress.elapsed_s < self._due_s and any(study.stage != "done" for study in progress.studies):
             return
         for number, study in enumerate(progress.studies):
-            line = f"{format_config(study.problem)} {study.done:,}/{study.planned:,} {_standing(study)}".strip()
+            line = f"{_label(study, progress)} {study.done:,}/{study.planned:,} {_standing(study)}".strip()
             if study.done and line != self._last.get(number):
                 self._last[number], self._due_s = line, progress.elapsed_s + _LINE_EVERY_S
                 self._write(f"[{_clock(progress)}] {line}")
+
+
+def _label(study: StudyProgress, progress: Progress) -> str:
+    several = any(each.device != study.device for each in (progress.studies[0], progress.studies[-1]))
+    return format_config(study.problem) + f" on {study.device}" * several
 
 
 def _clock(progress: Progress) -> str:
@@ -84,7 +89,7 @@ def _view(progress: Progress) -> RenderableType:
     studies = sorted(progress.studies, key=lambda study: (study.stage == "done", not study.done))
     for study in studies[:_MOST_STUDIES]:
         bar = Table.grid(padding=(0, 1))
-        count = _text(f"{study.done:,}/{study.planned:,}  {format_config(study.problem)}")
+        count = _text(f"{study.done:,}/{study.planned:,}  {_label(study, progress)}")
         bar.add_row(ProgressBar(float(max(1, study.planned)), study.done, width=30), count)
         parts += [bar, _text(f"  {_standing(study)}")]
         if study.best_config is not None:

@@ -6,19 +6,23 @@ from typing import Annotated
 from typer import Exit, Option
 
 from tunefleet.cli import options
-from tunefleet.cli.output import say, say_json, say_table
+from tunefleet.cli.output import note, say, say_json, say_table
 
 
-def devices(as_json: options.Json = False) -> None:
+def devices(address: options.Address = None, as_json: options.Json = False) -> None:
     """List the devices that can run kernels."""
-    from tunefleet.devices.probing import INSTALL_POCL, probe
+    from tunefleet.devices.probing import INSTALL_POCL
+    from tunefleet.inspection import list_nodes
 
-    node = probe()
+    nodes, unusable = list_nodes(address)
+    for fault in unusable:
+        note(f"warning: node {fault.node} is left out: {fault.reason}")
     listed = [
         vars(device.facts)
-        | {"node": node.name, "language": device.language, "driver": device.driver}
+        | {"node": node.name, "language": device.language, "driver": device.driver, "labels": node.labels}
         | {"workers": node.cores if device.on_cores else 1, "device_class": device.with_cores(1).device_class}
         | ({"compute_units": node.cores} if device.on_cores else {})
+        for node in nodes
         for device in node.devices
         if not device.fault and not device.spare
     ]
@@ -26,7 +30,9 @@ def devices(as_json: options.Json = False) -> None:
         say_json(listed)
         return
     columns = ["node", "language", "kind", "name", "driver", "workers"]
-    say_table(columns, [[each[name] for name in columns] for each in listed])
+    labels = [",".join(f"{k}={v}" for k, v in each["labels"].items() if k != "ray.io/node-id") for each in listed]
+    rows = [[*(each[name] for name in columns), text] for each, text in zip(listed, labels, strict=True)]
+    say_table([*columns, "labels" * any(labels)], rows)
     if not any(each["language"] == "opencl" for each in listed):
         say(f"No OpenCL device works; `tune doctor` says why. {INSTALL_POCL}")
 

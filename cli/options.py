@@ -13,18 +13,24 @@ JobId = Annotated[str | None, Argument(metavar="[JOB]", help="A job's id, or its
 Problem = Annotated[list[str] | None, Option("--problem", metavar="NAME=V", help="Set a problem value. Repeatable.")]
 Devices = Annotated[
     list[str] | None,
-    Option("--device", metavar="WHICH", help="cpu, gpu, all, or part of a name. Default: the GPUs, else the CPU."),
+    Option("--device", metavar="WHICH", help="cpu, gpu, all, part of a name, or a node's KEY=VALUE."),
 ]
 Cores = Annotated[int, Option("--cores-per-worker", min=1, metavar="N", help="Physical cores for each CPU worker.")]
 Timeout = Annotated[str, Option("--timeout", metavar="SECONDS", help="The limit on one launch.")]
 BuildTimeout = Annotated[str, Option("--build-timeout", metavar="SECONDS", help="The limit on one build.")]
 StoreName = Annotated[
-    str | None, Option("--store", metavar="PATH", help="Where results lie. Default: TUNE_STORE, else ./tune-results.")
+    str | None,
+    Option("--store", metavar="PATH|URL", help="Where results lie. Default: TUNE_STORE, else ./tune-results."),
 ]
 StrategyName = Annotated[
     str, Option("--strategy", metavar="NAME", help="guided, random, exhaustive, ranked, nearest, or FILE.py:CLASS.")
 ]
 Cache = Annotated[str, Option("--cache", metavar="warm|cold", help="Whether a timed launch finds its data in cache.")]
+Address = Annotated[
+    str | None,
+    Option("--address", metavar="auto|HOST:PORT|URL", help="A Ray cluster, or its Jobs URL. Default: TUNE_ADDRESS."),
+]
+Detach = Annotated[bool, Option("--detach", help="Print the job's id once it runs, and leave it running.")]
 NoRay = Annotated[bool, Option("--no-ray", help="Use local processes in place of Ray actors.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value on stdout, and nothing else there.")]
 

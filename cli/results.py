@@ -34,7 +34,9 @@ def _show_study(job: JobResult, study: StudyResult) -> None:
         _show_best(study.best, study.default)
     else:
         say(
-            "No config has been correct so far." if job.state in ("running", "interrupted") else "No config is correct."
+            "No config has been correct so far."
+            if job.state in ("running", "interrupted", "cancelled", "dead")
+            else "No config is correct."
         )
     if study.message:
         say(f"Stopped: {study.message}.")
@@ -101,7 +103,9 @@ def _target(job: JobResult, study: StudyResult) -> list[str]:
 
 
 def _next_command(job: JobResult, store: list[str]) -> str:
-    if job.state in ("interrupted", "dead"):
+    if job.state == "running":
+        return shlex.join(["tune", "status", job.job, "--watch", *store])
+    if job.state in ("interrupted", "cancelled", "dead"):
         return shlex.join(["tune", "resume", job.job, *store])
     for study in job.studies:
         if study.best and job.state == "finished":

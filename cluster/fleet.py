@@ -1,51 +1,119 @@
 """The coordinator's pool of real workers: it starts them, briefs them on each study, and replaces the dead."""
 
 import contextlib
+import itertools
+import math
 import time
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from queue import Empty
 
+from tunefleet.cluster.settings import Settings
 from tunefleet.cluster.studies import StudySetup
-from tunefleet.cluster.transport import Broken, Died, News, Transport
-from tunefleet.devices.device import Node
+from tunefleet.cluster.transport import Broken, Died, Gone, News, Surveyed, Transport, Unusable
+from tunefleet.devices.device import Device, Node
+from tunefleet.devices.station import Assignment
 from tunefleet.devices.worker import Ready, Release, Retired, Slot, Waiting
-from tunefleet.search.errors import TuneError
+from tunefleet.search.errors import InputError
 from tunefleet.search.messages import Evaluated, Event, Final, Joined, Lost, Order
+from tunefleet.search.splitting import adjust_team
 
-_DEATHS_WITHOUT_PROGRESS = 5
+NODE_WAIT_S = 120.0
+MOST_WORKERS_PER_DEVICE = 16
+_DEATHS_WITHOUT_PROGRESS = 10
 
 
-@dataclass
-class Seat:
-    """A started worker. `state` is starting, waiting or ready."""
+@dataclass(eq=False)
+class Place:
+    """Room for one worker. `state` is free, taken, given back, or closed."""
 
     slot: Slot
     node: Node
-    state: str = "starting"
-    cpus: tuple[int, ...] = ()
-    studies: set[str] = field(default_factory=set)
-    finals: set[str] = field(default_factory=set)
+    state: str = "free"
+    starts: int = 0
     deaths: int = 0
-    """How many of its predecessors died since one of them last finished a trial."""
+    """How many of its workers died since one of them last finished a trial."""
 
     @property
     def device_class(self) -> str:
         return self.slot.devices[0].device_class
 
 
-class Fleet:
-    def __init__(self, transport: Transport, setups: Mapping[str, StudySetup], notice: Callable[[str], None]) -> None:
-        self.seats: dict[str, Seat] = {}
-        self._transport, self._setups, self._notice = transport, setups, notice
-        self._classes = Counter[str]()
-        self._replacements = 0
+@dataclass
+class Seat:
+    """A started worker. `state` is starting, waiting or ready."""
 
-    def start(self, slot: Slot, node: Node, deaths: int = 0) -> None:
-        seat = self.seats[slot.name] = Seat(slot, node, deaths=deaths)
-        self._classes[seat.device_class] += 1
-        self._transport.start(slot)
+    place: Place
+    device_class: str
+    state: str = "starting"
+    cpus: tuple[int, ...] = ()
+    studies: set[str] = field(default_factory=set)
+    finals: set[str] = field(default_factory=set)
+
+
+class Fleet:
+    def __init__(
+        self,
+        transport: Transport,
+        settings: Settings,
+        place: Callable[[Node], list[Slot]],
+        setups: Mapping[str, StudySetup],
+        notice: Callable[[str], None],
+    ) -> None:
+        self.seats: dict[str, Seat] = {}
+        self.devices: dict[str, Device] = {}
+        """One of each device class that has been met."""
+        self._transport, self._settings, self._place, self._setups, self._notice = (
+            transport,
+            settings,
+            place,
+            setups,
+            notice,
+        )
+        self._places = defaultdict[str, list[Place]](list)
+        self._team = defaultdict[str, int](int)
+        self._done: set[str] = set()
+        self._awaited_until: dict[str, float] = {}
+        self._assignments: dict[str, Assignment] = {}
+        self._events: list[Event] = []
+
+    def add_first(self, nodes: Sequence[Node]) -> None:
+        """More workers than these nodes have room for, if `--workers` asks for them, share what there is."""
+        self._enter(nodes)
+        guests, wanted = itertools.count(1), self._settings.workers or 0
+        for device_class, places in self._places.items():
+            if wanted > MOST_WORKERS_PER_DEVICE * len(places):
+                raise InputError(f"--workers {wanted}: the limit here is {MOST_WORKERS_PER_DEVICE * len(places)}")
+            for host in itertools.islice(itertools.cycle(list(places)), max(0, self._size(device_class) - len(places))):
+                guest = next(guests)
+                places.append(Place(replace(host.slot, name=f"{host.slot.name}.{guest}", guest=guest), host.node))
+                self._notice(f"warning: {wanted} workers share fewer cores or GPUs, so their times disturb each other")
+        for device_class in self._places:
+            self._fill(device_class)
+
+    def _enter(self, nodes: Sequence[Node]) -> set[str]:
+        places = [Place(slot, node) for node in nodes for slot in self._place(node)]
+        for place in places:
+            self._places[place.device_class].append(place)
+            self.devices.setdefault(place.device_class, place.slot.devices[0])
+        return {place.device_class for place in places}
+
+    def _size(self, device_class: str) -> int:
+        settings = self._settings
+        work = 2**63 if settings.budget is None else settings.budget * len(settings.problems)
+        return adjust_team(settings.workers or 0, work, max(1, len(self._places[device_class])))
+
+    def _fill(self, device_class: str) -> None:
+        """Start workers until the team is whole. Places that were given back serve only if no worker is left."""
+        for state, size in (("free", self._size(device_class)), ("given back", 1)):
+            for place in self._places[device_class]:
+                if place.state == state and self._team[device_class] < size and device_class not in self._done:
+                    slot = replace(place.slot, name=place.slot.name + f"+{place.starts}" * bool(place.starts))
+                    place.state, place.starts = "taken", place.starts + 1
+                    self.seats[slot.name] = Seat(place, device_class)
+                    self._team[device_class] += 1
+                    self._transport.start(slot)
 
     def send(self, worker: str, order: Order) -> None:
         seat, setup = self.seats.get(worker), self._setups[order.study]
@@ -53,7 +121,9 @@ class Fleet:
             return
         if order.study not in seat.studies:
             seat.studies.add(order.study)
-            self._transport.post(worker, setup.assignment())
+            if order.study not in self._assignments:
+                self._assignments = dict(list(self._assignments.items())[-3:]) | {order.study: setup.assignment()}
+            self._transport.post(worker, self._assignments[order.study])
         if isinstance(order, Final) and order.study not in seat.finals:
             seat.finals.add(order.study)
             self._transport.post(worker, setup.final_data())
@@ -65,51 +135,87 @@ class Fleet:
                 seat.studies.remove(study)
                 self._transport.post(name, Release(study))
 
+    def give_back(self, worker: str) -> None:
+        """End an idle worker, so that other jobs can have its device."""
+        if worker in self.seats:
+            self._vacate(worker, "given back", Lost(worker, "it was idle"))
+
+    def dismiss(self, device_class: str) -> None:
+        self._done.add(device_class)
+        for worker in [name for name, seat in self.seats.items() if seat.device_class == device_class]:
+            self.give_back(worker)
+
     def poll(self, timeout_s: float) -> list[Event]:
         news = []
         with contextlib.suppress(Empty):
-            news.append(self._transport.news.get(timeout=timeout_s))
+            news.append(self._transport.news.get(timeout=0 if self._events else timeout_s))
             while True:
                 news.append(self._transport.news.get_nowait())
-        return [event for item in news if (event := self._interpret(item))]
+        for item in news:
+            self._interpret(item)
+        events, self._events = self._events, []
+        return events
 
     def expects(self, device_class: str) -> bool:
-        return self._classes[device_class] > 0
+        """A class whose nodes are lost is awaited for a while, since they may come back."""
+        return self._team[device_class] > 0 or time.monotonic() < self._awaited_until.get(device_class, -math.inf)
 
     def now(self) -> float:
         return time.monotonic()
 
-    def _interpret(self, news: News) -> Event | None:
-        if isinstance(news, Broken):
-            raise TuneError(news.reason)
-        seat = self.seats.get(news.worker)
-        if seat is None:
-            return None
+    def _interpret(self, news: News) -> None:
         match news:
+            case Broken():
+                raise news.error
+            case Node():
+                for device_class in self._enter([news]):
+                    self._notice(f"node {news.name} has joined")
+                    self._fill(device_class)
+            case Unusable():
+                self._notice(f"warning: node {news.node} is left out: {news.reason}")
+            case Gone():
+                self._forget(news.node_id)
+            case Surveyed():
+                pass
+            case _ if (seat := self.seats.get(news.worker)) is None:
+                pass  # It was given up, and its work is being done elsewhere.
             case Waiting():
                 seat.state = "waiting"
-                what = "cores are" if seat.slot.devices[0].on_cores else "GPUs are"
+                what = "cores are" if seat.place.slot.devices[0].on_cores else "GPUs are"
+                where = seat.place.node.name
                 self._notice(
-                    f"{what} in use by another job on {seat.node.name}; waiting for them, and using what is free"
+                    f"{what} in use by another job or worker on {where}; waiting for them, and using what is free"
                 )
-                return None
             case Ready():
                 seat.state, seat.cpus = "ready", news.cpus
-                return Joined(news.worker, seat.node.name, seat.device_class)
+                self._events.append(Joined(news.worker, seat.place.node.name, seat.device_class, seat.place.node.host))
             case Retired() | Died():
-                self._remove(seat, news)
-                return Lost(news.worker, news.reason, suspicious=isinstance(news, Died))
-            case Evaluated():
-                seat.deaths = 0
-        return news
+                self._bury(seat.place, news)
+            case _:
+                seat.place.deaths *= not isinstance(news, Evaluated)
+                self._events.append(news)
 
-    def _remove(self, seat: Seat, news: Retired | Died) -> None:
-        del self.seats[news.worker]
-        self._classes[seat.device_class] -= 1
-        if isinstance(news, Died) and seat.deaths < _DEATHS_WITHOUT_PROGRESS:
-            self._replacements += 1
-            self._notice(f"worker {news.worker} died and is being replaced: {news.reason}")
-            name = f"{news.worker.partition('+')[0]}+{self._replacements}"
-            self.start(replace(seat.slot, name=name), seat.node, seat.deaths + 1)
-        else:
-            self._notice(f"worker {news.worker} has stopped: {news.reason}")
+    def _bury(self, place: Place, news: Retired | Died) -> None:
+        place.deaths += 1
+        again = isinstance(news, Died) and place.deaths <= _DEATHS_WITHOUT_PROGRESS
+        self._notice(f"worker {news.worker} {'died and is being replaced' if again else 'has stopped'}: {news.reason}")
+        suspicion = 0 if isinstance(news, Retired) else 0.5 if news.silent else 1
+        self._vacate(news.worker, "free" if again else "closed", Lost(news.worker, news.reason, suspicion))
+        self._fill(place.device_class)
+
+    def _forget(self, node_id: str) -> None:
+        for name in [name for name, seat in self.seats.items() if seat.place.node.id == node_id]:
+            self._vacate(name, "closed", Lost(name, "its node is gone", 0.5))
+        for device_class, places in self._places.items():
+            if lost := [place for place in places if place.node.id == node_id]:
+                self._notice(f"node {lost[0].node.name} is gone; its work goes to the others, or waits for a new node")
+                places[:] = [place for place in places if place not in lost]
+                self._awaited_until[device_class] = time.monotonic() + NODE_WAIT_S
+                self._fill(device_class)
+
+    def _vacate(self, worker: str, state: str, event: Lost) -> None:
+        seat = self.seats.pop(worker)
+        seat.place.state = state
+        self._team[seat.device_class] -= 1
+        self._transport.stop(worker)
+        self._events.append(event)

@@ -1,51 +1,40 @@
 """Runs one job from its settings to its last row."""
 
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import ExitStack, closing
-from typing import Any
+from functools import partial
 
-from tunefleet.cluster.fleet import Fleet
+from tunefleet.cluster.fleet import NODE_WAIT_S, Fleet
 from tunefleet.cluster.history import History
+from tunefleet.cluster.job_log import JobLog
 from tunefleet.cluster.journal import StoreJournal
 from tunefleet.cluster.placement import place, require_devices
-from tunefleet.cluster.progress import Progress, StudyProgress, WorkerProgress
+from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.ray_transport import RayTransport
 from tunefleet.cluster.settings import Settings
 from tunefleet.cluster.studies import SEARCH_SEED, StudySetup, shared_datasets
-from tunefleet.cluster.transport import LocalTransport, Transport
+from tunefleet.cluster.transport import LocalTransport, Transport, survey
 from tunefleet.cluster.warm_start import WarmStart
-from tunefleet.devices.device import Node
-from tunefleet.devices.probing import probe
 from tunefleet.search.axes import format_config
 from tunefleet.search.controls import Controls
 from tunefleet.search.coordinator import Coordinator
-from tunefleet.search.errors import TuneError
+from tunefleet.search.errors import Cancelled, InputError, TuneError
 from tunefleet.search.strategies import find_strategy
 from tunefleet.search.study import Stage, Study
-from tunefleet.storage.jobs import JobRecord
+from tunefleet.storage.jobs import JobRecord, kept_files
 from tunefleet.storage.store import Store
-from tunefleet.storage.writer import JobWriter
+from tunefleet.storage.writer import JobWriter, Tap
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Language, Workload
+from tunefleet.workloads.loading import restore_workload
+from tunefleet.workloads.model import Workload
 
 _PROGRESS_S = 0.25
+_IDLE_S = 10.0
 
 
-def _probe_in_background(language: Language) -> Future[Node]:
-    """Python waits for an executor's threads when it exits, which would make Ctrl-C wait for the probe's builds."""
-    probed = Future[Node]()
-
-    def run() -> None:
-        try:
-            probed.set_result(probe([language]))
-        except Exception as error:
-            probed.set_exception(error)
-
-    threading.Thread(target=run, name="prober", daemon=True).start()
-    return probed
+def workload_of(store: Store, record: JobRecord) -> Workload:
+    return restore_workload(kept_files(store, record), record.extra["entry"], record.extra["origin"])
 
 
 class Job:
@@ -58,18 +47,18 @@ class Job:
         settings: Settings,
         store: Store,
         record: JobRecord,
-        on_progress: Callable[[Progress], None] | None,
+        on_progress: Callable[[Progress], None] | None = None,
+        tap: Tap = lambda table, rows: None,
     ) -> None:
         self._workload, self._settings, self._store, self._record = workload, settings, store, record
-        self._on_progress = on_progress
-        self._began = time.monotonic()
-        self._searched_before_s: float = record.extra.get("searched_s", 0.0)
-        self._spent_before = 0
-        self._start_up_s: dict[str, float] = {}
+        self._on_progress, self._tap = on_progress, tap
+        self._log = JobLog(record, settings.time_s)
+        self._datasets = shared_datasets(workload, settings)
+        self._warm_start = WarmStart(store, workload.name)
         self._setups: dict[str, StudySetup] = {}
         self._studies: list[Study] = []
-        self._released: set[str] = set()
-        self._notices: dict[str, None] = {}
+        self._classes: set[str] = set()
+        self._running: list[Study] = []
         self._writer: JobWriter | None = None
 
     def run(self) -> None:
@@ -79,11 +68,10 @@ class Job:
             with ExitStack() as stack:
                 self._start(stack)
                 self._search()
-            state, message = "finished", ""
-            if failures := [study.failure for study in self._studies if study.failure]:
-                state, message = "failed", failures[0]
-        except KeyboardInterrupt:
-            state, message = "interrupted", ""
+            message = self._failure()
+            state = "failed" if message else "finished"
+        except KeyboardInterrupt as interrupt:
+            state, message = "cancelled" if isinstance(interrupt, Cancelled) else "interrupted", ""
             if not self._writer:
                 raise
         except TuneError as error:
@@ -91,46 +79,75 @@ class Job:
             raise
         finally:
             if self._writer:
-                self._describe()
+                self._progress()
                 self._writer.close(state, message)
 
-    def _notice(self, text: str) -> None:
-        self._notices[text] = None
+    def _failure(self) -> str:
+        for study in self._record.extra["studies"]:
+            if study["failure"] and study["study"] in self._setups:
+                return str(study["failure"])
+            if study["study"] not in self._setups and (study["failure"] or study.get("stage") != Stage.DONE):
+                return f"a study is unfinished, since there is now no {study['device_class']}"
+        return ""
+
+    def _connect(self) -> Transport:
+        languages = [self._workload.kernel.language]
+        return RayTransport(languages, self._settings.address) if self._settings.ray else LocalTransport(languages)
 
     def _start(self, stack: ExitStack) -> None:
-        workload, settings, job = self._workload, self._settings, self._record.job
+        workload, settings, log = self._workload, self._settings, self._log
         for problem in settings.problems:
             Instance(workload, problem)
         self._store.create()
         # Ray starts, the devices are probed and the reference runs, all at once.
-        transport: Transport = stack.enter_context(closing(RayTransport() if settings.ray else LocalTransport()))
-        probed = _probe_in_background(workload.kernel.language)
-        datasets = shared_datasets(workload, settings)
-        datasets(0, SEARCH_SEED)
-        self._start_up_s["inputs"] = time.monotonic() - self._began
-        node = probed.result()
-        self._start_up_s["devices"] = time.monotonic() - self._began
-        slots = place(node, require_devices(node, workload.kernel.language, settings.devices), settings, job)
-        self._fleet = Fleet(transport, self._setups, self._notice)
-        for slot in slots:
-            self._fleet.start(slot, node)
-        if any(slot.guest for slot in slots):
-            self._notice(f"warning: {len(slots)} workers share fewer cores or GPUs, so their times disturb each other")
-        for device in {slot.devices[0].device_class: slot.devices[0] for slot in slots}.values():
-            for number in range(len(settings.problems)):
-                setup = StudySetup(job, workload, settings, number, device, datasets)
-                self._setups[setup.id] = setup
-        self._writer = JobWriter(self._store, self._record)
-        self._open_studies(self._writer)
+        transport = self._connect()
+        stack.enter_context(closing(transport))
+        self._datasets(0, SEARCH_SEED)
+        find_strategy(settings.strategy, settings.strategy_source)
+        log.reached("inputs")
+        nodes, unusable = survey(transport)
+        log.reached("devices")
+        faults = [f"node {each.node} is left out: {each.reason}" for each in unusable]
+        if faults and not nodes:
+            raise TuneError("\n".join(["no node of the cluster can be used.", *faults[:5]]))
+        if nodes:
+            require_devices(nodes, workload.kernel.language, settings.devices)
+        slots = partial(place, language=workload.kernel.language, settings=settings, job=self._record.job)
+        self._fleet = Fleet(transport, settings, slots, self._setups, log.notice)
+        self._fleet.add_first(nodes)
+        if nodes and not self._fleet.devices:
+            most = max(node.cores for node in nodes)
+            raise InputError(
+                f"--cores-per-worker {settings.cores_per_worker}: no node has more than {most} core(s) to use"
+            )
+        time_s = None if settings.time_s is None else max(0.0, settings.time_s - log.searched_before_s)
+        self._coordinator = Coordinator(self._fleet, [], time_s)
+        setups = [setup for device_class in list(self._fleet.devices) for setup in self._set_up(device_class)]
+        self._writer = JobWriter(self._store, self._record, self._tap)
+        self._open_studies(setups, self._writer)
+        for fault in faults:
+            log.notice(f"warning: {fault}")
+        if not nodes:
+            log.notice("no node of the cluster has CPUs or GPUs; waiting for one to join")
+        if not workload.check.reference:
+            log.notice("there is no reference, so outputs are compared with the default config's")
 
-    def _open_studies(self, writer: JobWriter) -> None:
+    def _set_up(self, device_class: str) -> list[StudySetup]:
+        self._classes.add(device_class)
+        device, problems = self._fleet.devices[device_class], range(len(self._settings.problems))
+        return [
+            StudySetup(self._record.job, self._workload, self._settings, each, device, self._datasets)
+            for each in problems
+        ]
+
+    def _open_studies(self, setups: list[StudySetup], writer: JobWriter) -> None:
         settings = self._settings
-        history = History(self._store, self._record.job, settings, list(self._setups.values()))
+        history = History(self._store, self._record.job, settings, setups)
         make_strategy = find_strategy(settings.strategy, settings.strategy_source)
-        warm_start = WarmStart(self._store, self._workload.name)
-        for setup in self._setups.values():
+        for setup in setups:
+            self._setups[setup.id] = setup
             strategy = make_strategy(setup.space, settings.seed)
-            journal = StoreJournal(setup, writer, self._notice)
+            journal = StoreJournal(setup, writer, self._log.notice)
             study = Study(
                 setup.id,
                 setup.device_class,
@@ -143,111 +160,59 @@ class Job:
                 Controls(),
             )
             if not settings.fresh:
-                strategy.hints = warm_start.enrol(setup, study.results)
-            self._studies.append(study)
+                strategy.hints = self._warm_start.enrol(setup, study.results)
             for text in filter(None, [setup.default_notice, *history.restore(study, setup)]):
-                self._notice(self._label(study) + text)
-        if not self._workload.check.reference:
-            self._notice("there is no reference, so outputs are compared with the default config's")
+                self._log.notice(self._label(study) + text)
+            self._log.spent_before += study.spent
+            self._studies.append(study)
+            self._running.append(study)
+            if study.stage is not Stage.DONE:
+                self._coordinator.add(study)
         for warning in self._store.warnings():
-            self._notice(warning)
-        self._spent_before = sum(study.spent for study in self._studies)
-        time_s = None if settings.time_s is None else max(0.0, settings.time_s - self._searched_before_s)
-        self._coordinator = Coordinator(
-            self._fleet, [each for each in self._studies if each.stage is not Stage.DONE], time_s
-        )
+            self._log.notice(warning)
 
     def _label(self, study: Study) -> str:
-        return f"{format_config(self._setups[study.id].instance.problem)}: " * (len(self._settings.problems) > 1)
+        instance = self._setups[study.id].instance
+        problem = f"{format_config(instance.problem)}: " * (len(self._settings.problems) > 1)
+        return f"{instance.facts.name}: " * (len(self._classes) > 1) + problem
 
     def _search(self) -> None:
         assert self._writer
-        reported = 0.0
-        while not self._coordinator.finished:
-            if time.monotonic() - reported > _PROGRESS_S:
-                self._report()
-                reported = time.monotonic()
+        due, waiting_until = 0.0, time.monotonic() + NODE_WAIT_S
+        while not self._coordinator.finished or not self._studies:
+            if (began := time.monotonic()) > due:
+                self._tend(self._writer)
+                due = began + max(_PROGRESS_S, 50 * (time.monotonic() - began) * (len(self._studies) > 20))
+                if not self._studies and began > waiting_until:
+                    raise TuneError(f"no node with a usable device has joined the cluster in {NODE_WAIT_S:g} s")
             self._coordinator.step()
             self._writer.check()
-        self._report()
+        self._tend(self._writer)
 
-    def _report(self) -> None:
-        for study in self._studies:
-            if study.id in self._released:
-                continue
+    def _tend(self, writer: JobWriter) -> None:
+        """Open studies for devices of a new class, let go of what is no longer needed, and report."""
+        for device_class in self._fleet.devices.keys() - self._classes:
+            try:
+                self._open_studies(self._set_up(device_class), writer)
+            except InputError as error:
+                self._log.notice(f"warning: {device_class} is left out: {error}")
+        for study in self._running:
             for source in study.strategy.learned_from:
-                self._notice(f"{self._label(study)}learning from the trials of {source.label}")
+                self._log.notice(f"{self._label(study)}learning from the trials of {source.label}")
             if study.stage is Stage.DONE:
-                self._released.add(study.id)
                 self._fleet.release(study.id)
-        self._describe()
+        self._running = [study for study in self._running if study.stage is not Stage.DONE]
+        progress = self._progress()
+        for device_class in self._classes - {study.device_class for study in self._running}:
+            self._fleet.dismiss(device_class)
+        for worker in self._coordinator.surplus(_IDLE_S):
+            self._fleet.give_back(worker)
         if self._on_progress:
-            self._on_progress(self._progress())
-
-    @property
-    def _searched_s(self) -> float:
-        started_at = self._coordinator.started_at if hasattr(self, "_coordinator") else None
-        return 0.0 if started_at is None else time.monotonic() - started_at
-
-    def _describe(self) -> None:
-        """Put into the job's row what a summary needs and the trials do not say."""
-        studies: dict[str, Any] = {each["study"]: each for each in self._record.extra.get("studies", [])}
-        for study in self._studies:
-            studies[study.id] = self._setups[study.id].identity | {
-                "default": study.default,
-                "order": [*self._workload.problem, *study.space.names],
-                "planned": study.planned,
-                "reused": study.reused,
-                "learned_from": [{"source": s.label, "trials": len(s.results)} for s in study.strategy.learned_from],
-                "failure": study.failure,
-                "space": study.space.size,
-                "leaders": [{"config": each.config, "time_ms": each.time_ms} for each in study.leaders[:10]],
-                "default_time_ms": study.default_ms,
-            }
-        if self._searched_s:
-            self._start_up_s["worker"] = time.monotonic() - self._began - self._searched_s
-        self._record.extra = self._record.extra | {
-            "start_up_s": dict(self._start_up_s),
-            "studies": list(studies.values()),
-            "searched_s": self._searched_before_s + self._searched_s,
-            "notices": list(self._notices)[-200:],
-        }
+            self._on_progress(progress)
 
     def _progress(self) -> Progress:
-        studies = tuple(map(self._study_progress, self._studies))
-        done, left = sum(each.done for each in studies), sum(each.planned - each.done for each in studies)
-        estimates = []
-        if done > self._spent_before:
-            estimates.append(self._searched_s / (done - self._spent_before) * min(left, 1e15))
-        if self._settings.time_s:
-            estimates.append(max(0.0, self._settings.time_s - self._searched_before_s - self._searched_s))
-        return Progress(
-            job=self._record.job,
-            workload=self._workload.name,
-            elapsed_s=time.monotonic() - self._began,
-            remaining_s=min(estimates, default=None),
-            studies=studies,
-            workers=tuple(map(self._worker_progress, self._fleet.seats)),
-            notices=tuple(self._notices),
-        )
-
-    def _study_progress(self, study: Study) -> StudyProgress:
-        setup, leader = self._setups[study.id], min(study.leaders, key=lambda each: each.time_ms, default=None)
-        return StudyProgress(
-            problem=setup.instance.problem,
-            device=setup.instance.facts.name,
-            stage=str(study.stage),
-            done=study.spent,
-            planned=study.planned,
-            statuses={str(status): count for status, count in study.statuses.items()},
-            best_config=leader.config if leader else None,
-            best_ms=leader.time_ms if leader else None,
-            default_ms=study.default_ms,
-        )
-
-    def _worker_progress(self, name: str) -> WorkerProgress:
-        seat, member = self._fleet.seats[name], self._coordinator.members.get(name)
-        if member is None:
-            return WorkerProgress(name, seat.state, seat.cpus, 0, None)
-        state = "final" if member.final else "search" if member.tasks else "idle"
-        return WorkerProgress(name, state, seat.cpus, member.done, next(iter(member.tasks.values()), None))
+        if (started_at := self._coordinator.started_at) is not None:
+            self._log.reached("worker", started_at)
+        studies = ((study, self._setups[study.id]) for study in self._studies)
+        searched_s = 0.0 if started_at is None else time.monotonic() - started_at
+        return self._log.progress(studies, self._fleet.seats, self._coordinator.members, searched_s)

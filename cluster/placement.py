@@ -1,8 +1,6 @@
 """Chooses the devices that a job uses, and the workers to start on them."""
 
-import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tunefleet.cluster.settings import Settings
 from tunefleet.devices.c_device import INSTALL_COMPILER
@@ -10,22 +8,25 @@ from tunefleet.devices.device import Device, Node
 from tunefleet.devices.probing import INSTALL_POCL
 from tunefleet.devices.worker import Slot
 from tunefleet.search.errors import InputError, TuneError
-from tunefleet.search.splitting import adjust_team, balance211
+from tunefleet.search.splitting import balance211
 from tunefleet.workloads.model import Language
 
-MOST_WORKERS_PER_DEVICE = 16
 _MOST_HOST_CORES = 9
 
 
 def choose_devices(node: Node, language: Language, wishes: Sequence[str]) -> list[Device]:
-    """Return the node's devices that a wish matches. With no wishes: its GPUs, or else its CPU."""
+    """Return the node's devices that a wish matches. With no wishes: its GPUs, or else its CPU.
+
+    A wish's parts, between commas, must all hold. A part is a kind, a piece of a name, or a node's KEY=VALUE label.
+    """
     usable = [device for device in node.devices if device.language == language and not device.fault]
-    if not wishes:
-        by_kind = (choose_devices(node, language, [kind]) for kind in ("gpu", "cpu", "other"))
-        return next(filter(None, by_kind), [])
+    labels = {f"{key}={value}".lower() for key, value in {**node.labels, "node": node.name}.items()}
     chosen: list[Device] = []
-    for wish in wishes:
-        matches = [device for device in usable if _matches(device, wish.strip().lower())]
+    for wish in wishes or [""]:
+        parts = {part.strip() for part in wish.lower().split(",")} - labels - {""}
+        choices = [parts] if parts else [{"gpu"}, {"cpu"}, {"other"}]
+        matching = ([device for device in usable if all(_matches(device, part) for part in each)] for each in choices)
+        matches = next(filter(None, matching), [])
         chosen += [device for device in matches if not device.spare] or matches
     return list(dict.fromkeys(chosen))
 
@@ -36,43 +37,38 @@ def _matches(device: Device, wish: str) -> bool:
     return wish in f"{device.facts.vendor} {device.facts.name} | {device.driver} | {device.uid}".lower()
 
 
-def require_devices(node: Node, language: Language, wishes: Sequence[str]) -> list[Device]:
-    if chosen := choose_devices(node, language, wishes):
+def require_devices(nodes: Sequence[Node], language: Language, wishes: Sequence[str]) -> list[Device]:
+    if chosen := [device for node in nodes for device in choose_devices(node, language, wishes)]:
         return chosen
-    devices = [device for device in node.devices if device.language == language]
+    devices = [device for node in nodes for device in node.devices if device.language == language]
     if usable := [f"{device.facts.name} ({device.facts.kind})" for device in devices if not device.fault]:
-        raise InputError(f"--device {', '.join(wishes)}: no device matches. There is: {', '.join(usable)}")
-    faults = "".join(f"\n  {device.facts.name} ({device.driver}): {device.fault}" for device in devices)
+        labels = {f"{key}={value}" for node in nodes for key, value in node.labels.items() if "node-id" not in key}
+        there = ", ".join([*dict.fromkeys(usable), *sorted(labels)[:20]])
+        raise InputError(f"--device {', '.join(wishes)}: no device matches. There is: {there}")
+    faults = "".join(dict.fromkeys(f"\n  {device.facts.name} ({device.driver}): {device.fault}" for device in devices))
+    where = "here" if nodes[0].id == "local" else "on any node"
     if language == "c":
-        raise TuneError(f"C kernels cannot be built here.{faults}\n{INSTALL_COMPILER}")
-    raise TuneError(f"no OpenCL device works here.{faults}\n{INSTALL_POCL}")
+        raise TuneError(f"C kernels cannot be built {where}.{faults}\n{INSTALL_COMPILER}")
+    raise TuneError(f"no OpenCL device works {where}.{faults}\n{INSTALL_POCL}")
 
 
-def place(node: Node, devices: Sequence[Device], settings: Settings, job: str) -> list[Slot]:
-    """Return a slot for each GPU and each set of cores, or as many for each device class as `--workers` says."""
-    on_cores = [device.with_cores(settings.cores_per_worker) for device in devices if device.on_cores]
-    gpus = len(devices) - len(on_cores)
+def place(node: Node, language: Language, settings: Settings, job: str) -> list[Slot]:
+    """Return a slot for each of the node's chosen GPUs and sets of cores.
+
+    If its cores are too few for all the device classes on them, the workers of some wait until others are done.
+    """
+    devices, cores = choose_devices(node, language, settings.devices), settings.cores_per_worker
+    on_cores = [device.with_cores(cores) for device in devices if device.on_cores and node.cores >= cores]
+    gpus = [device for device in devices if not device.on_cores]
     # Beside workers that measure on cores, a GPU gets one core. Otherwise the GPUs share them all, to compile on.
-    host_cores = min(
-        1 if on_cores else _MOST_HOST_CORES,
-        max(0, node.cores - settings.cores_per_worker * bool(on_cores)) // max(1, gpus),
-    )
-    sets = (node.cores - gpus * host_cores) // settings.cores_per_worker
-    if on_cores and not sets:
-        raise InputError(f"--cores-per-worker {settings.cores_per_worker}: {node.name} has {node.cores} core(s) to use")
-    classes: dict[str, list[Device]] = {}
-    for device in [*on_cores, *(device for device in devices if not device.on_cores)]:
-        classes.setdefault(device.device_class, []).append(device)
-    work = 2**63 if settings.budget is None else settings.budget * len(settings.problems)
-    slots: list[Slot] = []
-    guests = itertools.count(1)
-    for number, alike in enumerate(classes.values()):
-        room = len(balance211(sets, len(on_cores), number)) if alike[0].on_cores else len(alike)
-        if (settings.workers or 0) > MOST_WORKERS_PER_DEVICE * max(1, room):
-            raise InputError(
-                f"--workers {settings.workers}: the limit here is {MOST_WORKERS_PER_DEVICE * max(1, room)}"
-            )
-        for index in range(adjust_team(settings.workers or 0, work, max(1, room))):
-            slot = Slot(f"{node.name}/{len(slots)}", job, node.id, tuple(alike))
-            slots.append(replace(slot, host_cores=host_cores) if index < room else replace(slot, guest=next(guests)))
-    return slots
+    spare = node.cores - cores * bool(on_cores)
+    host_cores = min(1 if on_cores else _MOST_HOST_CORES, spare // max(1, len(gpus)))
+    sets = (node.cores - len(gpus) * host_cores) // cores
+    teams: list[tuple[Device, ...]] = [
+        tuple(each for each in gpus if each.device_class == gpu.device_class) for gpu in gpus
+    ]
+    for number, device in enumerate(on_cores):
+        teams += [(device,)] * max(1, len(balance211(sets, len(on_cores), number)))
+    return [
+        Slot(f"{node.name}/{number}", job, node.id, alike, host_cores=host_cores) for number, alike in enumerate(teams)
+    ]

@@ -1,5 +1,6 @@
-"""The helper process that starts a private Ray and relays messages. Ray ends when its channel to the job closes."""
+"""The helper process that is Ray's driver. It ends when its channel to the job closes, and a private Ray with it."""
 
+import asyncio
 import contextlib
 import ctypes
 import os
@@ -49,14 +50,21 @@ def main() -> None:
     connection, commands = Connection(int(sys.argv[1])), SimpleQueue[Any]()
     os.set_inheritable(connection.fileno(), False)
     # Import first: the thread imports as it unpickles, and two threads that import one package can deadlock.
-    import tunefleet.cluster.transport  # noqa: F401
+    from tunefleet.cluster.transport import Broken
+    from tunefleet.search.errors import TuneError
 
     threading.Thread(target=_receive, args=(connection, commands), daemon=True).start()
     try:
-        from tunefleet.cluster.actors import relay, start_private_ray
+        from tunefleet.cluster.ray_relay import Relay
+        from tunefleet.cluster.ray_start import join_cluster, start_private_ray
 
-        start_private_ray(Path.cwd())
-        relay(commands, connection.send)
+        address, languages = commands.get()
+        join_cluster(address) if address else start_private_ray(Path.cwd())
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Ray stops a job's every process, and the job must end first.
+        relay = Relay(connection.send, languages if address else None)
+        asyncio.new_event_loop().run_until_complete(relay.serve(commands))
+    except TuneError as error:
+        connection.send([Broken(error)])
     except BaseException:
         traceback.print_exc()
     _end_everything()

@@ -5,6 +5,7 @@ starts. In a process of its own none of that touches the caller, and it starts w
 """
 
 import contextlib
+import json
 import os
 import secrets
 import site
@@ -13,17 +14,30 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Collection
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
 
-from tunefleet.cluster.transport import Broken, News
+from tunefleet.cluster.addresses import find_token, is_jobs_url, without_token
+from tunefleet.cluster.transport import Broken, News, probe_here
 from tunefleet.devices.environment import cache_folder, lock_folder
 from tunefleet.devices.lifeline import Scratch
-from tunefleet.devices.worker import Message, Slot
+from tunefleet.devices.station import Assignment
+from tunefleet.devices.worker import Message, Release, Slot
+from tunefleet.search.errors import TuneError
+from tunefleet.workloads.model import Language
 
 _LONGEST_TEMP_PATH = 18
 """Ray puts sockets deep inside its folder, and a socket's path may have only 107 bytes."""
+_HEAD_SILENCE_S = 40.0
+_QUIET = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+}
 
 
 def private_environment(home: Path, temporary: Path) -> dict[str, str]:
@@ -31,25 +45,41 @@ def private_environment(home: Path, temporary: Path) -> dict[str, str]:
     # Ray asks the cloud metadata addresses where it is running, unless this file exists.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    return inherited | {
-        "HOME": str(home),
-        "TUNE_USER_HOME": os.environ.get("HOME", ""),
-        "PYTHONUSERBASE": site.getuserbase(),
-        "TMPDIR": str(temporary),
-        "TUNE_CACHE_DIR": str(cache_folder()),
-        "TUNE_LOCK_DIR": str(lock_folder().absolute()),
-        "OPENBLAS_NUM_THREADS": "1",
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-    }
+    return (
+        inherited
+        | _QUIET
+        | {
+            "HOME": str(home),
+            "TUNE_USER_HOME": os.environ.get("HOME", ""),
+            "PYTHONUSERBASE": site.getuserbase(),
+            "TMPDIR": str(temporary),
+            "TUNE_CACHE_DIR": str(cache_folder()),
+            "TUNE_LOCK_DIR": str(lock_folder().absolute()),
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        }
+    )
+
+
+def joining_environment() -> dict[str, str]:
+    """Return the environment of a driver that joins a cluster. It takes its own address from its node."""
+    defaults = {"RAY_AUTH_MODE": "token" if find_token() else "disabled"}
+    environment = defaults | os.environ | _QUIET
+    # A submitted job's files are for its head alone, and each actor would wait for them.
+    if job_config := environment.get("RAY_JOB_CONFIG_JSON_ENV_VAR"):
+        environment["RAY_JOB_CONFIG_JSON_ENV_VAR"] = json.dumps(json.loads(job_config) | {"runtime_env": {}})
+    if is_jobs_url(environment.get("RAY_ADDRESS")):
+        del environment["RAY_ADDRESS"]
+    return environment
 
 
 class RayTransport:
-    def __init__(self) -> None:
+    """Joins the cluster at `address`. With none, it starts a private Ray, and probes this machine meanwhile."""
+
+    def __init__(self, languages: Collection[Language], address: str | None = None) -> None:
+        environment = joining_environment() if address else None
+        self._address = address
+        self._shared: set[str] = set()
         self.news = SimpleQueue[News]()
         usual = tempfile.gettempdir()
         self._ray_folder = Scratch("tfray-", usual if len(usual) <= _LONGEST_TEMP_PATH else "/tmp")
@@ -64,25 +94,30 @@ class RayTransport:
                 stderr=log,
                 pass_fds=[theirs.fileno()],
                 cwd=self._ray_folder.path,
-                env=private_environment(self._ray_folder.path, self._temporary.path),
+                env=environment or private_environment(self._ray_folder.path, self._temporary.path),
                 start_new_session=True,
             )
         self._socket = ours
         self._connection = Connection(os.dup(ours.fileno()))
         self._listener = threading.Thread(target=self._listen, name="ray-listener", daemon=True)
         self._listener.start()
+        self._send((address, list(languages)))
+        if not address:
+            probe_here(languages, self.news)
 
     def _listen(self) -> None:
         with contextlib.suppress(EOFError, OSError):
-            while True:
+            while self._connection.poll(_HEAD_SILENCE_S if self._address else None):
                 for item in self._connection.recv():
                     self.news.put(item)
+        cause = "Ray stopped. --no-ray runs a job without it."
+        if self._address:
+            cause = f"the head of the cluster at {self._address} does not answer."
         with contextlib.suppress(OSError):
-            self.news.put(
-                Broken(f"Ray stopped. --no-ray runs a job without it.\n{self._log.read_text()[-2000:]}".strip())
-            )
+            log = without_token(self._log.read_text(errors="replace"))[-2000:]
+            self.news.put(Broken(TuneError(f"{cause}\n{log}".strip())))
 
-    def _send(self, command: Slot | tuple[str, Message]) -> None:
+    def _send(self, command: object) -> None:
         with contextlib.suppress(OSError):  # The listener reports why.
             self._connection.send(command)
 
@@ -90,7 +125,16 @@ class RayTransport:
         self._send(slot)
 
     def post(self, worker: str, message: Message) -> None:
-        self._send((worker, message))
+        """An assignment has a study's inputs, so it goes to Ray's object store once, for all workers."""
+        if isinstance(message, Release):
+            self._shared.discard(message.study)
+        if isinstance(message, Assignment) and message.study not in self._shared:
+            self._shared.add(message.study)
+            self._send(message)
+        self._send((worker, message.study if isinstance(message, Assignment) else message))
+
+    def stop(self, worker: str) -> None:
+        self._send((worker, None))
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

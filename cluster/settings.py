@@ -34,6 +34,7 @@ class Settings:
     cores_per_worker: int = 1
     fresh: bool = False
     ray: bool = True
+    address: str | None = None
 
     def __post_init__(self) -> None:
         for option, value in {
@@ -49,6 +50,8 @@ class Settings:
                 raise InputError(f"{option} must be above 0, not {value}")
         find_strategy(self.strategy, self.strategy_source)
         is_cold(self.cache)
+        if self.address and not self.ray:
+            raise InputError("--no-ray runs a job on this machine alone, so it cannot go with --address")
 
     @property
     def limits(self) -> TimeLimits:

@@ -1,33 +1,58 @@
 """How workers are started and reached, and the plainest way: threads here, each with a child process."""
 
+import threading
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Protocol
 
+from tunefleet.devices.device import Node
+from tunefleet.devices.probing import probe
 from tunefleet.devices.worker import Message, Report, Slot, Worker
+from tunefleet.search.errors import TuneError
+from tunefleet.workloads.model import Language
 
 
 @dataclass(frozen=True)
 class Died:
-    """A worker's process is gone."""
+    """A worker's process is gone or, if `silent`, has been given up because it stopped answering."""
 
     worker: str
     reason: str
+    silent: bool = False
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """A node could not be probed."""
+
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Gone:
+    node_id: str
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """The nodes that were there at the start have been reported."""
 
 
 @dataclass(frozen=True)
 class Broken:
     """The transport as a whole has failed."""
 
-    reason: str
+    error: Exception
 
 
-News = Report | Died | Broken
+News = Report | Died | Node | Unusable | Gone | Surveyed | Broken
 
 
 class Transport(Protocol):
-    """No method waits for a worker."""
+    """No method waits for a worker. The news begins with the nodes, each as soon as it is probed."""
 
     news: SimpleQueue[News]
 
@@ -35,20 +60,55 @@ class Transport(Protocol):
 
     def post(self, worker: str, message: Message) -> None: ...
 
+    def stop(self, worker: str) -> None: ...
+
     def close(self) -> None:
         """End every process that the transport started."""
 
 
+def survey(transport: Transport) -> tuple[list[Node], list[Unusable]]:
+    """Wait for the first inventory."""
+    nodes, unusable = dict[str, Node](), []
+    while not isinstance(news := transport.news.get(), Surveyed):
+        match news:
+            case Broken():
+                raise news.error
+            case Node():
+                nodes[news.id] = news
+            case Gone():
+                nodes.pop(news.node_id, None)
+            case Unusable():
+                unusable.append(news)
+    return sorted(nodes.values(), key=lambda node: node.name), unusable
+
+
+def probe_here(languages: Collection[Language], news: SimpleQueue[News]) -> None:
+    """Report this machine from a thread that Ctrl-C does not wait for."""
+
+    def run() -> None:
+        try:
+            news.put(probe(languages))
+            news.put(Surveyed())
+        except Exception as error:
+            news.put(Broken(TuneError(str(error)) if isinstance(error, OSError) else error))
+
+    threading.Thread(target=run, name="prober", daemon=True).start()
+
+
 class LocalTransport:
-    def __init__(self) -> None:
+    def __init__(self, languages: Collection[Language]) -> None:
         self.news = SimpleQueue[News]()
         self._workers: dict[str, Worker] = {}
+        probe_here(languages, self.news)
 
     def start(self, slot: Slot) -> None:
         self._workers[slot.name] = Worker(slot, self.news.put)
 
     def post(self, worker: str, message: Message) -> None:
         self._workers[worker].post(message)
+
+    def stop(self, worker: str) -> None:
+        self._workers[worker].cancel()
 
     def close(self) -> None:
         for worker in self._workers.values():

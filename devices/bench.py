@@ -1,6 +1,7 @@
 """Runs trials on one device through a child process, and blames a config only on evidence."""
 
 import os
+import re
 import threading
 import time
 from collections.abc import Sequence
@@ -33,6 +34,7 @@ class Bench:
         self._spare_cpus = spare_cpus
         self._spare: Child | None = None
         self._started = False
+        self._errors: set[str] = set()
         self._device, self._cache, self._scratch, self._cancelled = device, cache, scratch, cancelled
         self._child: Child | None = None
         self._case: Case | None = None
@@ -114,7 +116,7 @@ class Bench:
     def run(self, case: Case, request: requests.Request, known_good: Sequence[Config] = ()) -> Result:
         """Return the result of a request about one config."""
         started = time.perf_counter()
-        for _ in range(_ATTEMPTS):
+        for attempt in range(_ATTEMPTS):
             self.start()
             was_clean = self._clean
             result = self._attempt(case, request)
@@ -123,21 +125,32 @@ class Bench:
                 # Only a config's own build can be blamed on it.
                 result = self.run(case, replace(request, reuse=requests.Reuse.ALONE), known_good)
                 break
+            if result.status is Status.COMPILE_ERROR and not self._compiler_is_sound(case, result, known_good):
+                continue
             if result.ok or result.status in _NEVER_RAN or result.bad_workload:
                 break
             # An earlier kernel may have damaged the process, or something outside may have killed it.
-            doubtful = self._from_outside or (result.status is Status.CRASHED and not was_clean)
+            doubtful = self._from_outside or (result.status is Status.CRASHED and not (was_clean and attempt))
             if (self._is_sound(case, known_good) or was_clean) and not doubtful:
                 break
         return replace(result, wall_ms=(time.perf_counter() - started) * 1e3)
 
-    def _is_sound(self, case: Case, known_good: Sequence[Config]) -> bool:
+    def _compiler_is_sound(self, case: Case, result: Result, known_good: Sequence[Config]) -> bool:
+        """An error that points into no source, and has not been seen before, may be the node's fault."""
+        error = result.extra.get("first_error", "")
+        if error in self._errors or re.search(r":\d+:\d+:", error):
+            return True
+        if sound := self._is_sound(case, known_good, requests.Reuse.NONE):
+            self._errors.update([error] if known_good else [])
+        return sound
+
+    def _is_sound(self, case: Case, known_good: Sequence[Config], reuse: requests.Reuse = requests.Reuse.ANY) -> bool:
         """Return whether a known-good config still works. If not, leave a new child in which one does."""
-        if not known_good or self._attempt(case, requests.Verify(known_good[0], reuse=requests.Reuse.ANY)).ok:
+        if not known_good or self._attempt(case, requests.Verify(known_good[0], reuse=reuse)).ok:
             return True
         for config in [*known_good, *known_good]:
             self.stop()
-            result = self._attempt(case, requests.Verify(config))
+            result = self._attempt(case, requests.Verify(config, reuse=reuse))
             if result.ok:
                 return False
         raise TuneError(f"the device is retired, since configs that were good now fail: {result.message}")

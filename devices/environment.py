@@ -11,6 +11,14 @@ from tunefleet.search.errors import InputError, TuneError
 
 # These would change a build or its placement behind the fingerprint's back.
 _DROPPED = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS", "POCL_AFFINITY", "GOMP_CPU_AFFINITY", "OMP_PLACES")
+# What a kernel prints can reach the store.
+_SECRETS = ("RAY_AUTH_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_GPU_MASKS = {
+    "nvidia": "CUDA_VISIBLE_DEVICES",
+    "advanced micro": "HIP_VISIBLE_DEVICES",
+    "amd": "HIP_VISIBLE_DEVICES",
+    "intel": "ZE_AFFINITY_MASK",
+}
 
 
 def cache_folder() -> Path:
@@ -47,6 +55,12 @@ def logical_gpus() -> int:
     return _whole_number("TUNE_LOGICAL_GPUS", 0)
 
 
+def visible_gpus(vendor: str) -> list[str] | None:
+    """Return the ids of this vendor's GPUs that Ray or the user has left visible, or None if all are."""
+    variable = next((name for word, name in _GPU_MASKS.items() if word in vendor.lower()), "")
+    return [each.strip() for each in os.environ[variable].split(",")] if variable in os.environ else None
+
+
 def lock_folder() -> Path:
     """Return the folder of the host-wide locks. It ignores TMPDIR, since all users and jobs must agree on it."""
     return Path(os.environ.get("TUNE_LOCK_DIR") or "/tmp/tunefleet-locks")
@@ -62,7 +76,7 @@ def c_emulator() -> list[str]:
 
 
 def child_environment(cache: Path, scratch: Path, threads: int) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if name not in _DROPPED}
+    inherited = {name: value for name, value in os.environ.items() if name not in _DROPPED + _SECRETS}
     caches = {"POCL_CACHE_DIR": str(cache / "pocl"), "CUDA_CACHE_PATH": str(cache / "cuda")}
     fixed = {
         "TMPDIR": str(scratch),
@@ -72,4 +86,6 @@ def child_environment(cache: Path, scratch: Path, threads: int) -> dict[str, str
         "OMP_NUM_THREADS": str(threads),
         "LC_MESSAGES": "C",
     }
+    if "HIP_VISIBLE_DEVICES" in inherited:  # Ray sets this, and AMD's OpenCL reads another.
+        fixed["GPU_DEVICE_ORDINAL"] = inherited["HIP_VISIBLE_DEVICES"]
     return caches | inherited | fixed

@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from tunefleet.devices.cpu import cpu_features
 from tunefleet.devices.device import PYPI_POCL, Device
-from tunefleet.devices.environment import logical_gpus
+from tunefleet.devices.environment import logical_gpus, visible_gpus
 from tunefleet.workloads.model import DeviceFacts
 
 
@@ -22,20 +22,26 @@ def list_devices() -> list[tuple[Device, Any]]:
         return []
     for platform in platforms:
         with contextlib.suppress(cl.Error):
-            for index, handle in enumerate(platform.get_devices()):
-                device = _describe(platform, handle, index)
+            handles = platform.get_devices()
+            for index, handle in enumerate(handles):
+                # A GPU keeps its number when others are hidden.
+                visible = visible_gpus(handle.vendor) if handle.type == cl.device_type.GPU else None
+                device = _describe(
+                    platform, handle, visible[index] if visible and len(visible) == len(handles) else str(index)
+                )
                 for each in [device, *_posing_as_gpus(device)]:
                     found.setdefault(each.uid, (each, handle))
     return list(found.values())
 
 
 def _posing_as_gpus(device: Device) -> list[Device]:
-    facts = replace(device.facts, kind="gpu", name="Logical GPU", compute_units=1)
+    facts = replace(device.facts, kind="gpu", name="Logical GPU", vendor="posing as NVIDIA", compute_units=1)
     count = logical_gpus() if device.facts.kind == "cpu" and not device.driver.startswith(PYPI_POCL) else 0
-    return [replace(device, uid=f"logical-{number}", facts=facts) for number in range(count)]
+    numbers, visible = map(str, range(count)), visible_gpus(facts.vendor)
+    return [replace(device, uid=f"logical-{each}", facts=facts) for each in numbers if not visible or each in visible]
 
 
-def _describe(platform: Any, handle: Any, index: int) -> Device:
+def _describe(platform: Any, handle: Any, index: str) -> Device:
     is_cpu, is_gpu = bool(handle.type & cl.device_type.CPU), bool(handle.type & cl.device_type.GPU)
     kind = "other" if is_cpu and is_gpu else "cpu" if is_cpu else "gpu"
     driver = _driver(platform, handle)

@@ -2,14 +2,15 @@
 
 import platform
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from tunefleet.devices import requests
 from tunefleet.devices.c_device import c_device
 from tunefleet.devices.cpu import host_id, physical_cores
 from tunefleet.devices.device import PYPI_POCL, Device, Node
-from tunefleet.devices.environment import cache_folder
+from tunefleet.devices.environment import cache_folder, visible_gpus
 from tunefleet.devices.lifeline import Scratch
 from tunefleet.devices.process import Child, ChildLostError
 from tunefleet.search.errors import TuneError
@@ -38,6 +39,21 @@ def probe(languages: Collection[Language] = ("opencl", "c"), prove_spares: bool 
     finally:
         prober.close()
     return Node("local", platform.node(), host_id(), len(physical_cores()), tuple(devices))
+
+
+def granted_gpu(gpu_id: str) -> str | None:
+    """Return the uid of the GPU that Ray has granted to this process under an id, if OpenCL has it."""
+    with closing(_Prober()) as prober:
+        return pick_granted(prober.devices(), gpu_id)
+
+
+def pick_granted(devices: Sequence[Device], gpu_id: str) -> str | None:
+    """Ray hides only one vendor's other GPUs. Where they still show, the id is a position."""
+    gpus = [each.uid for each in devices if not each.on_cores and visible_gpus(each.facts.vendor) == [gpu_id]]
+    if len(gpus) == 1:
+        return gpus[0]
+    gpus = gpus or [each.uid for each in devices if not each.on_cores]
+    return gpus[int(gpu_id)] if gpu_id.isdecimal() and int(gpu_id) < len(gpus) else None
 
 
 class _Prober:

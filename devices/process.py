@@ -23,7 +23,7 @@ from tunefleet.devices.watch import Activity, Step, Watch
 from tunefleet.search.errors import TuneError
 
 _POLL_S = 0.1
-_PAUSE_S = 2.0
+_PAUSE_S = 0.5
 _OTHER_WORK_S = 600.0
 _OUTPUT_KEPT = 4000
 

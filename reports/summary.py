@@ -72,7 +72,7 @@ class StudyResult:
 
 @dataclass(frozen=True)
 class JobResult:
-    """`state` is running, finished, interrupted, failed or dead."""
+    """`state` is running, finished, interrupted, cancelled, failed or dead."""
 
     job: str
     state: str

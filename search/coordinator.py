@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -36,6 +36,8 @@ class Member:
     name: str
     node: str
     device_class: str
+    host: str
+    idle_since: float
     study: Study | None = None
     tasks: dict[int, Config] = field(default_factory=dict)
     control: int | None = None
@@ -62,11 +64,22 @@ class Coordinator:
         self._open = list(studies)
         self._idle: dict[str, Member] = {}
         self._ids = itertools.count()
-        self._losses = Counter[tuple[str, Key]]()
+        self._losses = defaultdict[tuple[str, Key], float](float)
 
     @property
     def finished(self) -> bool:
         return not self._open
+
+    def add(self, study: Study) -> None:
+        self._open.append(study)
+
+    def surplus(self, idle_s: float) -> list[str]:
+        """Return the workers that have long had nothing to do, unless their rest keeps a neighbour's times clean."""
+        busy_hosts, since = self._busy_hosts(), self._pool.now() - idle_s
+        return [name for name, each in self._idle.items() if each.idle_since < since and each.host not in busy_hosts]
+
+    def _busy_hosts(self) -> set[str]:
+        return {member.host for member in self.members.values() if member.busy}
 
     def step(self, timeout_s: float = 0.1) -> None:
         for event in self._pool.poll(timeout_s):
@@ -84,7 +97,9 @@ class Coordinator:
 
     def _handle(self, event: Event) -> None:
         if isinstance(event, Joined):
-            self.members[event.worker] = self._idle[event.worker] = Member(event.worker, event.node, event.device_class)
+            self.members[event.worker] = self._idle[event.worker] = Member(
+                event.worker, event.node, event.device_class, event.host, self._pool.now()
+            )
             if self.started_at is None:
                 self.started_at = self._pool.now()
             return
@@ -113,7 +128,7 @@ class Coordinator:
                 member.study.requeue(list(member.tasks.values()))
                 member.tasks, member.final = {}, None
         if not member.busy:
-            self._idle[member.name] = member
+            self._idle[member.name], member.idle_since = member, self._pool.now()
 
     def _lose(self, member: Member, event: Lost) -> None:
         del self.members[member.name]
@@ -121,14 +136,14 @@ class Coordinator:
         study, configs = member.study, list(member.tasks.values())
         if study is None:
             return
-        if configs and event.suspicious:
+        if len(configs) == 1:  # Of several, any may have been the one that was running.
             suspect = (study.id, study.space.key(configs[0]))
-            self._losses[suspect] += 1
+            self._losses[suspect] += event.suspicion
             if self._losses[suspect] >= MOST_WORKERS_LOST_TO_A_CONFIG:
-                message = f"{self._losses[suspect]} workers in a row died while running this config: {event.reason}"
+                message = f"every worker that ran this config was lost, the last because: {event.reason}"
                 study.report(configs.pop(0), Result(Status.CRASHED, message), member.name, member.node)
         study.shards.leave(member.name)
-        study.requeue(configs)
+        study.requeue(configs, as_suspects=event.suspicion > 0)
 
     def _advance(self, study: Study) -> None:
         if not self._pool.expects(study.device_class):
@@ -150,7 +165,7 @@ class Coordinator:
 
     def _resting(self, member: Member) -> bool:
         finals = any(study.stage is Stage.FINAL for study in self._open)
-        return finals and any(other.final for other in self.members.values() if other.node == member.node)
+        return finals and any(other.final for other in self.members.values() if other.host == member.host)
 
     def _feed(self, member: Member) -> bool:
         if member.study and member.study.stage is Stage.SEARCH:
@@ -180,7 +195,8 @@ class Coordinator:
 
     def _lease(self, member: Member, study: Study) -> bool:
         self._began.setdefault(study.id, self._pool.now())
-        configs = study.lease(member.name, member.appetite if member.study is study else 1)
+        suspect = [] if member.tasks else study.lease_suspect()
+        configs = suspect or study.lease(member.name, member.appetite if member.study is study else 1)
         if not configs:
             study.shards.leave(member.name)
             return False
@@ -192,19 +208,23 @@ class Coordinator:
         member.tasks |= {task.id: task.config for task in tasks}
         self._idle.pop(member.name, None)
         leader, best_ms = (study.leaders[0].config, study.leaders[0].time_ms) if study.leaders else (None, None)
-        if study.controls and (control := study.controls.take_turn(member.name, self._pool.now(), leader)) is not None:
+        if (
+            study.controls
+            and not suspect
+            and (control := study.controls.take_turn(member.name, self._pool.now(), leader)) is not None
+        ):
             member.control = next(self._ids)
             tasks.insert(0, Task(member.control, control, Effort.CONTROL))
         self._pool.send(member.name, Lease(study.id, tuple(tasks), leader, best_ms))
         return True
 
     def _start_final(self, study: Study) -> None:
-        """Run the final on a node where nothing else is being measured, once there is one."""
+        """Run the final on a host where nothing else is being measured, once there is one."""
         if any(member.final and member.study is study for member in self.members.values()):
             return
-        busy_nodes = {member.node for member in self.members.values() if member.busy}
+        busy_hosts = self._busy_hosts()
         for member in sorted(self._idle.values(), key=lambda each: each.name in study.slowness):
-            if member.device_class == study.device_class and member.node not in busy_nodes:
+            if member.device_class == study.device_class and member.host not in busy_hosts:
                 member.study, member.final = study, study.final()
                 assert member.final
                 del self._idle[member.name]

@@ -15,6 +15,10 @@ class StoreError(TuneError):
     """The store cannot be written or read."""
 
 
+class Cancelled(KeyboardInterrupt):
+    """Ends a job in good order, as Ctrl-C does, when it is cancelled from elsewhere."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the nearest of the known words, or else lists them."""
     import difflib  # Only errors pay for this import.

@@ -53,9 +53,12 @@ Order = Lease | Final | Recall
 
 @dataclass(frozen=True, slots=True)
 class Joined:
+    """Several nodes can lie on one `host`, where their work disturbs each other."""
+
     worker: str
     node: str
     device_class: str
+    host: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,11 +108,11 @@ class Abandoned:
 
 @dataclass(frozen=True, slots=True)
 class Lost:
-    """`suspicious` means that the config it was running may have been the cause."""
+    """`suspicion`, from 0 to 1, says how much this counts against the config that it was running."""
 
     worker: str
     reason: str
-    suspicious: bool = False
+    suspicion: float = 0
 
 
 Event = Joined | Evaluated | Returned | FinalRun | Abandoned | Lost

@@ -37,7 +37,7 @@ class SimulatedPool:
         self._clock = 0.0
         self._events: list[tuple[float, int, Event]] = []
         for worker in self._queues:
-            self._schedule(0, Joined(worker, "node", DEVICE_CLASS))
+            self._schedule(0, Joined(worker, "node", DEVICE_CLASS, "host"))
 
     def _schedule(self, delay_s: float, event: Event) -> None:
         heapq.heappush(self._events, (self._clock + delay_s, next(self._order), event))
@@ -65,9 +65,9 @@ class SimulatedPool:
             self._running.add(worker)
             self._schedule((result.wall_ms or 1e3) / 1e3, Evaluated(worker, task.id, result, self._appetite))
 
-    def lose(self, worker: str, suspicious: bool = False) -> None:
+    def lose(self, worker: str, suspicion: float = 0) -> None:
         del self._queues[worker]
-        self._schedule(0, Lost(worker, "lost", suspicious))
+        self._schedule(0, Lost(worker, "lost", suspicion))
 
     def poll(self, timeout_s: float) -> list[Event]:
         """Return one event at a time, so that each proposal knows exactly the results that came before it."""

@@ -4,7 +4,7 @@ import heapq
 import math
 import random
 from bisect import insort
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -89,6 +89,8 @@ class Study:
         self.reused = 0
         self.next_number = 0
         self.shards = Shards[Config]()
+        self.suspects = deque[Config]()
+        """Configs that were leased to a worker that died. They run one at a time, to show which is at fault."""
         self.in_flight = 0
         self.stopped = False
         self.results = Source(id)
@@ -120,7 +122,8 @@ class Study:
 
     @property
     def searched(self) -> bool:
-        return not self.in_flight and not self.shards and (self.stopped or self._exhausted or self._allowance(1) == 0)
+        waiting = self.in_flight or self.shards or self.suspects
+        return not waiting and (self.stopped or self._exhausted or self._allowance(1) == 0)
 
     def restore(self, config: Config, status: Status, time_ms: float | None, own: bool) -> None:
         """Take in a stored trial, before the search starts. This job's `own` trials count against its budget."""
@@ -190,15 +193,20 @@ class Study:
         self._issued += len(admitted)
         return admitted
 
-    def requeue(self, configs: Sequence[Config]) -> None:
+    def lease_suspect(self) -> list[Config]:
+        self.in_flight += bool(self.suspects)
+        return [self.suspects.popleft()] if self.suspects else []
+
+    def requeue(self, configs: Sequence[Config], as_suspects: bool = False) -> None:
         self.in_flight -= len(configs)
         if not self.stopped:
-            self.shards.add(configs)
+            self.suspects.extend(configs) if as_suspects else self.shards.add(configs)
 
     def stop(self, failure: str = "") -> None:
         """Hand out no more configs. With a failure, there will be no final either."""
         self.stopped = True
         self.shards.take_all()
+        self.suspects.clear()
         self.failure = self.failure or failure
 
     def report(self, config: Config, result: Result, worker: str, node: str) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import platform
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -43,6 +43,17 @@ class JobRecord:
     extra: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def run(self) -> str:
+        """The name of this attempt at the job."""
+        return f"{self.job}-{self.extra.get('run', 0)}"
+
+    def new_run(self) -> None:
+        kept = {
+            name: value for name, value in self.extra.items() if name not in ("host", "cluster", "mirrored", "progress")
+        }
+        self.extra = kept | {"run": secrets.token_hex(3)}
+
+    @property
     def elapsed_s(self) -> float:
         return ((self.finished_at or self.heartbeat_at) - self.started_at).total_seconds()
 
@@ -62,44 +73,65 @@ def keep_files(store: Store, files: Mapping[str, bytes]) -> list[Row]:
 def kept_files(store: Store, record: JobRecord) -> dict[str, bytes]:
     try:
         return {
-            each["name"]: store.volume.read(f"files/{each['sha256']}") if each["content"] is None else each["content"]
+            each["name"]: store.volume.open(f"files/{each['sha256']}").read()
+            if each["content"] is None
+            else each["content"]
             for each in record.files
         }
     except OSError as error:
         raise StoreError(f"a file of job {record.job} is missing from the store: {error}") from None
 
 
-def write_job(store: Store, record: JobRecord) -> None:
+def job_table(record: JobRecord) -> Any:
+    """Return the job's row, with a heartbeat of now."""
     record.heartbeat_at = now()
-    row = vars(record) | {"extra": record.extra | {"host": platform.node()}}
-    row |= {name: to_json(row[name]) for name in _JSON_COLUMNS}
-    store.write("jobs", record.job, pa.Table.from_pylist([row], SCHEMAS["jobs"]))
+    row = vars(record) | {"extra": {"host": platform.node()} | record.extra}
+    return pa.Table.from_pylist([row | {name: to_json(row[name]) for name in _JSON_COLUMNS}], SCHEMAS["jobs"])
+
+
+def job_records(rows: Iterable[Row]) -> list[JobRecord]:
+    return [JobRecord(**row | {name: json.loads(row[name]) for name in _JSON_COLUMNS}) for row in rows]
+
+
+def cancel_marker(record: JobRecord) -> str:
+    """A job ends when a file of this name appears. A resume is a new run, which an old marker does not touch."""
+    return f".cancel/{record.run}"
 
 
 def read_jobs(store: Store, **wanted: str) -> list[JobRecord]:
     """Return jobs, oldest first. One that says it is running, but is not, has the state `dead`."""
-    rows = store.rows("jobs", None, **wanted)
-    records = [JobRecord(**row | {name: json.loads(row[name]) for name in _JSON_COLUMNS}) for row in rows]
+    records = job_records(store.rows("jobs", None, **wanted))
     for record in records:
         if record.state == "running" and not _is_alive(store, record):
-            record.state = "dead"
+            # It may have ended in good order just now.
+            (latest,) = job_records(store.rows("jobs", job=record.job)[-1:]) or [record]
+            vars(record).update(vars(latest), state="dead" if latest.state == "running" else latest.state)
     return sorted(records, key=lambda record: record.started_at)
 
 
+def has_lock(store: Store, record: JobRecord) -> bool:
+    """Whether the job, if it is alive, holds a lock that this machine can see die."""
+    return record.extra.get("host") == platform.node() and not (store.volume.remote or record.extra.get("mirrored"))
+
+
 def _is_alive(store: Store, record: JobRecord) -> bool:
-    if record.extra.get("host") == platform.node():
+    if has_lock(store, record):
         return store.volume.is_locked(record.job)
     return now() - record.heartbeat_at < DEAD_AFTER
 
 
 def find_job(store: Store, job: str | None) -> JobRecord:
-    """Return the job with this id, or with an id that starts or ends so. With no id, return the latest job."""
     known = [row["job"] for row in sorted(store.rows("jobs", ["job", "started_at"]), key=lambda row: row["started_at"])]
+    return read_jobs(store, job=match_job(known, job, f"the store {store.location}"))[0]
+
+
+def match_job(known: list[str], job: str | None, place: str) -> str:
+    """Return the id that is, starts with or ends in `job`. With none, return the last."""
     if not known:
-        raise InputError(f"the store {store.location} has no jobs. Name another with --store or TUNE_STORE.")
+        raise InputError(f"{place} has no jobs. Name another place with --store or --address.")
     typed = known[-1] if job is None else job.strip().lower()
     matches = [typed] if typed in known else [each for each in known if each.startswith(typed) or each.endswith(typed)]
     if len(matches) != 1:
         cause = "several jobs" if matches else "no job"
-        raise InputError(f"the store {store.location} has {cause} like {job!r}. {suggest(typed, matches or known)}")
-    return read_jobs(store, job=matches[0])[0]
+        raise InputError(f"{place} has {cause} like {job!r}. {suggest(typed, matches or known)}")
+    return matches[0]

@@ -1,8 +1,9 @@
-"""A store: three Parquet datasets in one folder."""
+"""A store: three Parquet datasets in one folder, here or on S3."""
 
 import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
@@ -11,17 +12,28 @@ import pyarrow.parquet as pq
 
 from tunefleet.search.errors import InputError, StoreError
 from tunefleet.storage.schemas import FORMAT, FORMAT_KEY, SCHEMAS
-from tunefleet.storage.volume import LocalVolume
+from tunefleet.storage.volume import LocalVolume, Volume
 
 Row = dict[str, Any]
+
+_PARALLEL_READS = 16
+
+
+def _volume(location: str) -> Volume:
+    scheme, is_url, _ = location.lower().partition("://")
+    if is_url and scheme == "s3":
+        from tunefleet.storage.s3 import S3Volume
+
+        return S3Volume(location)
+    if is_url and scheme != "file":
+        raise InputError(f"--store: a store is a folder or an s3:// URL, not {scheme}://")
+    return LocalVolume(location)
 
 
 class Store:
     def __init__(self, location: str | os.PathLike[str] | None = None) -> None:
         self.location = os.fspath(location or os.environ.get("TUNE_STORE") or "tune-results")
-        if "://" in self.location and not self.location.startswith("file://"):
-            raise InputError(f"--store: {self.location} is not a local folder")
-        self.volume = LocalVolume(self.location)
+        self.volume = _volume(self.location)
         self._skipped: dict[str, str] = {}
 
     def warnings(self) -> list[str]:
@@ -29,11 +41,17 @@ class Store:
         return [f"warning: {path} is skipped: {reason}" for path, reason in self._skipped.items()]
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
+    def _being(self, used: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise StoreError(f"the store {self.location} cannot be written: {error.strerror or error}") from None
+            raise StoreError(f"the store {self.location} cannot be {used}: {error.strerror or error}") from None
+
+    def writing(self) -> contextlib.AbstractContextManager[None]:
+        return self._being("written")
+
+    def reading(self) -> contextlib.AbstractContextManager[None]:
+        return self._being("read")
 
     def create(self) -> None:
         """Give each dataset a file with no rows, so that any reader can open it from the start."""
@@ -56,24 +74,30 @@ class Store:
         schema = SCHEMAS[table]
         columns = list(columns or schema.names)
         choices = {name: [value] if isinstance(value, str) else list(value) for name, value in wanted.items()}
-        parts = [schema.empty_table().select(columns)]
-        try:
-            names = self.volume.names(table)
-        except OSError as error:
-            raise StoreError(f"the store {self.location} cannot be read: {error.strerror or error}") from None
-        for name in names:
+
+        def read_one(name: str) -> list[Any]:
+            # A server that does not answer says nothing about the file, so that is an error and not a warning.
+            source = self.volume.open(name) if self.volume.remote else None
             try:
-                parts += _read_file(self.volume.read(name), schema, columns, choices)
+                with source or self.volume.open(name) as file:
+                    return _read_file(file, schema, columns, choices)
             except (OSError, ValueError, pa.ArrowException) as error:
                 self._skipped[f"{self.location}/{name}"] = str(error).splitlines()[0]
-        return pa.concat_tables(parts)
+                return []
+
+        with self.reading(), ThreadPoolExecutor(_PARALLEL_READS) as pool:
+            names = self.volume.names(table)
+            if table == "jobs" and "job" in choices:
+                names = [name for name in names if any(job in name for job in choices["job"])] or names
+            parts = [part for read in (pool.map if self.volume.remote else map)(read_one, names) for part in read]
+        return pa.concat_tables([schema.empty_table().select(columns), *parts])
 
     def rows(self, table: str, columns: Sequence[str] | None = None, **wanted: str | Sequence[str]) -> list[Row]:
         return list(self.read(table, columns, **wanted).to_pylist())
 
 
-def _read_file(data: bytes, schema: Any, columns: list[str], choices: Mapping[str, list[str]]) -> list[Any]:
-    file = pq.ParquetFile(pa.BufferReader(data))
+def _read_file(source: Any, schema: Any, columns: list[str], choices: Mapping[str, list[str]]) -> list[Any]:
+    file = pq.ParquetFile(source)
     version = (file.schema_arrow.metadata or {}).get(FORMAT_KEY, b"").decode()
     if version.isdigit() and int(version) > FORMAT:
         raise ValueError(f"it has format {version}, and this tunefleet reads up to {FORMAT}: upgrade tunefleet")

@@ -4,26 +4,80 @@ import contextlib
 import fcntl
 import os
 import uuid
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, Protocol
+
+import pyarrow as pa
 
 
-class LocalVolume:
+class Lock(Protocol):
+    def renew(self) -> bool:
+        """Return whether it is still ours."""
+
+    def release(self) -> None: ...
+
+
+class Volume(Protocol):
     """Names are relative paths. Its methods raise OSError."""
 
-    def __init__(self, location: str) -> None:
-        self.root = Path(location.removeprefix("file://")).expanduser().absolute()
+    url: str
+    """Names it from any working directory."""
+    remote: bool
+    """Files on a remote volume are read in ranges, so one that readers may have open is never replaced."""
 
     def names(self, folder: str) -> list[str]:
         """Return the Parquet files under a folder."""
-        paths = (path.relative_to(self.root) for path in (self.root / folder).rglob("*.parquet"))
-        return sorted(str(path) for path in paths if not any(part.startswith((".", "_")) for part in path.parts))
+
+    def exists(self, name: str) -> bool: ...
+
+    def open(self, name: str) -> Any:
+        """Return an Arrow file that keeps its content, whatever replaces it."""
+
+    def write(self, name: str, data: bytes | memoryview) -> None: ...
+
+    def lock(self, name: str) -> Lock | None:
+        """Take a lock that does not outlive this process by long, or return None if it is held."""
+
+    def is_locked(self, name: str) -> bool: ...
+
+
+def data_files(names: Iterable[str]) -> list[str]:
+    """Return those that Parquet readers take as part of a dataset."""
+    hidden = (".", "_")
+    return sorted(
+        name
+        for name in names
+        if name.endswith(".parquet") and not any(part.startswith(hidden) for part in PurePosixPath(name).parts)
+    )
+
+
+class _FileLock:
+    def __init__(self, file: IO[str]) -> None:
+        self._file = file
+
+    def renew(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        self._file.close()
+
+
+class LocalVolume:
+    remote = False
+
+    def __init__(self, location: str) -> None:
+        self.root = Path(location.removeprefix("file://")).expanduser().absolute()
+        self.url = str(self.root)
+
+    def names(self, folder: str) -> list[str]:
+        return data_files(str(path.relative_to(self.root)) for path in (self.root / folder).rglob("*.parquet"))
 
     def exists(self, name: str) -> bool:
         return (self.root / name).exists()
 
-    def read(self, name: str) -> bytes:
-        return (self.root / name).read_bytes()
+    def open(self, name: str) -> Any:
+        return pa.OSFile(os.fsencode(self.root / name))
 
     def write(self, name: str, data: bytes | memoryview) -> None:
         # Temporary files lie outside the datasets, where no reader can meet them.
@@ -44,8 +98,7 @@ class LocalVolume:
         finally:
             os.close(descriptor)
 
-    def lock(self, name: str) -> Callable[[], None] | None:
-        """Take a lock that dies with this process. Return the function that releases it, or None if it is held."""
+    def lock(self, name: str) -> Lock | None:
         path = self.root / ".locks" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("a")
@@ -54,7 +107,7 @@ class LocalVolume:
         except BlockingIOError:
             file.close()
             return None
-        return file.close
+        return _FileLock(file)
 
     def is_locked(self, name: str) -> bool:
         with contextlib.suppress(FileNotFoundError), (self.root / ".locks" / name).open() as file:

@@ -1,117 +1,173 @@
 """Writes a running job to the store from a thread, so that the coordinator never waits for a disk."""
 
+import contextlib
 import secrets
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
 import pyarrow as pa
 
-from tunefleet.search.errors import InputError, StoreError
-from tunefleet.storage.jobs import JobRecord, now, write_job
+from tunefleet.search.errors import Cancelled, InputError, StoreError
+from tunefleet.storage.jobs import JobRecord, cancel_marker, job_table, now
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.store import Row, Store
+from tunefleet.storage.volume import Lock
 
 FLUSH_S = 0.5
 HEARTBEAT_S = 2.0
 SEGMENT_ROWS = 10_000
+OUTAGE_S = 120.0
+_INTERRUPTED_OUTAGE_S = 10.0
+_LONGEST_PART_S = 10.0
 _MOST_ROW_GROUPS = 32
 
+Tap = Callable[[str, Any], None]
+"""Gets the name of a table and its new rows, as they are written."""
 
-class _Segments:
-    """A table's open segment stays in memory, and its file is replaced as it grows.
+
+class Segments:
+    """A table's open segment stays in memory, and its file is replaced as it grows. On S3, each flush is a new file.
 
     DuckDB opens a file once for its footer and again for its data. So each flush adds a row group and leaves the
     earlier ones at their offsets, and they are merged only now and then.
     """
 
     def __init__(self, store: Store, table: str, prefix: str) -> None:
-        self.pending = deque[Row]()
         self._store, self._table, self._prefix = store, table, prefix
         self._open = SCHEMAS[table].empty_table()
         self._number = 0
         self._written = True
 
+    @property
+    def is_full(self) -> bool:
+        return bool(self._open.num_rows >= SEGMENT_ROWS)
+
+    def add(self, rows: Any) -> None:
+        self._open, self._written = pa.concat_tables([self._open, rows]), False
+        if self._open["job"].num_chunks > _MOST_ROW_GROUPS or self.is_full:
+            self._open = self._open.combine_chunks()
+
     def flush(self) -> None:
-        if rows := [self.pending.popleft() for _ in range(len(self.pending))]:
-            self._open = pa.concat_tables([self._open, pa.Table.from_pylist(rows, SCHEMAS[self._table])])
-            self._written = False
-            if self._open["job"].num_chunks > _MOST_ROW_GROUPS or self._open.num_rows >= SEGMENT_ROWS:
-                self._open = self._open.combine_chunks()
+        """After a failure the same file is written again, so no row is stored twice."""
         if not self._written:
             self._store.write(self._table, f"{self._prefix}-{self._number:05}", self._open)
             self._written = True
-            if self._open.num_rows >= SEGMENT_ROWS:
+            if self.is_full or self._store.volume.remote:
                 self._open, self._number = SCHEMAS[self._table].empty_table(), self._number + 1
+
+
+class _TakenOverError(StoreError):
+    pass
 
 
 class JobWriter:
     """Holds the job's lock from its creation until `close`. Replace `record.extra` whole; do not change it."""
 
-    def __init__(self, store: Store, record: JobRecord) -> None:
+    def __init__(self, store: Store, record: JobRecord, tap: Tap = lambda table, rows: None) -> None:
         self.record = record
-        self._store = store
+        self._store, self._tap = store, tap
         store.create()
-        self._unlock = self._lock()
+        self._lock = self._take_lock()
         prefix = f"{record.job}-{secrets.token_hex(3)}"
-        self._tables = {table: _Segments(store, table, prefix) for table in ("trials", "winners")}
-        self._failure: StoreError | None = None
+        self._tables = {table: (deque[Row](), Segments(store, table, prefix)) for table in ("trials", "winners")}
+        self._ending: BaseException | None = None
         self._closing = threading.Event()
+        self._began = time.monotonic()
         self._thread = threading.Thread(target=self._run, name="store-writer", daemon=True)
         record.state, record.message, record.finished_at = "running", "", None
         try:
-            write_job(store, record)
+            self._write_job()
         except StoreError:
-            self._unlock()
+            self._lock.release()
             raise
         self._thread.start()
 
-    def _lock(self) -> Callable[[], None]:
+    def _take_lock(self) -> Lock:
         for _ in range(5):  # `tune status` holds the lock for an instant when it asks whether the job is alive.
             with self._store.writing():
-                if unlock := self._store.volume.lock(self.record.job):
-                    return unlock
+                if lock := self._store.volume.lock(self.record.job):
+                    return lock
             time.sleep(0.02)
         raise InputError(f"job {self.record.job} is still running")
 
     def add(self, table: str, row: Row) -> None:
-        self._tables[table].pending.append(row)
+        self._tables[table][0].append(row)
 
     def check(self) -> None:
-        """Raise if the store can no longer be written."""
-        if self._failure:
-            raise self._failure
+        """Raise if the store can no longer be written, or if the job has been cancelled through it."""
+        if self._ending:
+            raise self._ending
+
+    def _renew(self) -> None:
+        with self._store.writing():
+            if not self._lock.renew():
+                raise _TakenOverError(f"job {self.record.job} was given up for dead, and has been resumed elsewhere")
+
+    def _write_job(self) -> None:
+        self._store.write("jobs", self.record.job, row := job_table(self.record))
+        self._tap("jobs", row)
 
     def _flush(self) -> None:
-        for segments in self._tables.values():
+        for table, (pending, segments) in self._tables.items():
+            if rows := [pending.popleft() for _ in range(len(pending))]:
+                segments.add(batch := pa.Table.from_pylist(rows, SCHEMAS[table]))
+                self._tap(table, batch)
             segments.flush()
 
+    def _persist(self, action: Callable[[], None], patience_s: float, pause: Callable[[float], object]) -> None:
+        """Ride out an outage of a remote store. `pause` returns true to give up."""
+        deadline = time.monotonic() + patience_s * self._store.volume.remote
+        while True:
+            try:
+                self._renew()
+                return action()
+            except StoreError as error:
+                if isinstance(error, _TakenOverError) or time.monotonic() >= deadline or pause(1.0):
+                    raise
+
+    def _beat(self) -> None:
+        self._write_job()
+        with self._store.writing():
+            if self._store.volume.exists(cancel_marker(self.record)):
+                self._ending = Cancelled()
+
+    @property
+    def _flush_s(self) -> float:
+        """On S3 the parts grow longer as the job goes on, so that they stay few."""
+        part_s = min(_LONGEST_PART_S, HEARTBEAT_S + (time.monotonic() - self._began) / 100)
+        return part_s if self._store.volume.remote else 0
+
     def _run(self) -> None:
-        beat = 0.0
+        beat = flushed = 0.0
         try:
             while not self._closing.wait(FLUSH_S):
                 if time.monotonic() - beat > HEARTBEAT_S:
-                    write_job(self._store, self.record)
+                    self._persist(self._beat, OUTAGE_S, self._closing.wait)
                     beat = time.monotonic()
-                self._flush()
+                if time.monotonic() - flushed > self._flush_s:
+                    self._persist(self._flush, OUTAGE_S, self._closing.wait)
+                    flushed = time.monotonic()
         except StoreError as error:
-            self._failure = error
+            self._ending = error
         except Exception as error:  # Were this thread to die unnoticed, the job would go on and store nothing.
-            self._failure = StoreError(f"the store {self._store.location} cannot be written: {error!r}")
+            self._ending = StoreError(f"the store {self._store.location} cannot be written: {error!r}")
 
     def close(self, state: str, message: str = "") -> None:
         """Write what is left, and the job's last state."""
         self._closing.set()
         self._thread.join()
-        try:
+        patience_s = OUTAGE_S if state == "finished" else _INTERRUPTED_OUTAGE_S
+        self.record.state, self.record.message, self.record.finished_at = state, message, now()
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._lock.release)
             try:
-                self._flush()
+                self._persist(self._flush, patience_s, time.sleep)
             except StoreError as error:
-                state, message = "failed", str(error)
+                self.record.state, self.record.message = "failed", str(error)
+                with contextlib.suppress(StoreError):
+                    self._persist(self._write_job, 0, time.sleep)
                 raise
-            finally:
-                self.record.state, self.record.message, self.record.finished_at = state, message, now()
-                write_job(self._store, self.record)
-        finally:
-            self._unlock()
+            self._persist(self._write_job, patience_s, time.sleep)

@@ -1,5 +1,8 @@
+import contextlib
 import os
+import secrets
 
+import clusters
 import pytest
 from hypothesis import settings
 
@@ -13,7 +16,10 @@ def _private_machine(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
     with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("TUNE_STORE", raising=False)
+        for name in [
+            name for name in os.environ if name.startswith(("AWS_", "TUNE_STORE", "TUNE_ADDRESS", "RAY_ADDRESS"))
+        ]:
+            patch.delenv(name)
         patch.setenv("TUNE_CACHE_DIR", str(shared / "cache"))
         patch.setenv("TUNE_LOCK_DIR", str(base / "locks"))
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
@@ -23,3 +29,26 @@ def _private_machine(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def minio(tmp_path, monkeypatch):
+    if not clusters.MINIO:
+        pytest.skip("needs MinIO's server, on PATH or in TUNE_TEST_MINIO")
+    server = clusters.Minio(tmp_path / "minio")
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
+    yield server
+    server.server.kill()
+
+
+@pytest.fixture
+def token(monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", value := secrets.token_hex(16))
+    return value
+
+
+@pytest.fixture
+def new_cluster(token):
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(contextlib.closing(clusters.Cluster(**options)))

@@ -58,7 +58,7 @@ def test_a_config_that_takes_down_its_workers_is_blamed_the_third_time():
         for member in coordinator.members.values():
             if {"V": 4} in member.tasks.values() and member.name not in lost:
                 lost.append(member.name)
-                pool.lose(member.name, suspicious=True)
+                pool.lose(member.name, suspicion=1)
 
     run([study], workers=5, meddle=meddle)
     assert len(lost) == 3

@@ -12,10 +12,14 @@ from commands import wait_for
 
 from tunefleet.search.errors import InputError, StoreError
 from tunefleet.storage import jobs, writer
-from tunefleet.storage.jobs import JobRecord, find_job, keep_files, kept_files, read_jobs, write_job
+from tunefleet.storage.jobs import JobRecord, find_job, job_table, keep_files, kept_files, read_jobs
 from tunefleet.storage.schemas import FORMAT_KEY, SCHEMAS
 from tunefleet.storage.store import Store
 from tunefleet.storage.writer import JobWriter
+
+
+def write_job(store, record):
+    store.write("jobs", record.job, job_table(record))
 
 
 def record(job="job-a", files=()):

@@ -1,0 +1,58 @@
+"""A cluster's address as a user types it, and the token that goes with it."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tunefleet.search.errors import InputError
+
+FORMS = "Give `auto`, the head's HOST:PORT (usually 6379), or its Jobs URL, such as http://HOST:8265."
+TOKEN_HINT = "Put the cluster's token in RAY_AUTH_TOKEN, or its file in RAY_AUTH_TOKEN_PATH."
+
+
+def read_address(typed: str | None) -> str | None:
+    """Return `auto`, HOST:PORT or a URL, or None for a Ray of the job's own. TUNE_ADDRESS is the default."""
+    address = (os.environ.get("TUNE_ADDRESS", "") if typed is None else typed).strip().rstrip("/")
+    if address.lower() in ("", "local", "auto"):
+        return "auto" if address.lower() == "auto" else None
+    if re.search(r"[@?#]", address):  # It is not quoted, since it may hold a secret.
+        raise InputError(f"--address: it takes no credentials or options. {TOKEN_HINT}")
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        port = parts.port
+    except ValueError as error:
+        raise InputError(f"--address {address}: {error}. {FORMS}") from None
+    if (
+        not parts.hostname
+        or parts.scheme not in ("", "http", "https")
+        or not (parts.scheme or (port and not parts.path))
+    ):
+        raise InputError(f"--address {address}: this is not an address that tunefleet can use. {FORMS}")
+    return parts.geturl().removeprefix("//")
+
+
+def is_jobs_url(address: str | None) -> bool:
+    return address is not None and "://" in address
+
+
+def find_token() -> str | None:
+    """Look where Ray does."""
+    if token := os.environ.get("RAY_AUTH_TOKEN", "").strip():
+        return token
+    named = os.environ.get("RAY_AUTH_TOKEN_PATH")
+    try:
+        return Path(named or "~/.ray/auth_token").expanduser().read_text(errors="replace").strip() or None
+    except OSError as error:
+        if named:
+            raise InputError(f"RAY_AUTH_TOKEN_PATH: {named} cannot be read: {error.strerror}") from None
+        return None
+
+
+def refused_token(address: str) -> InputError:
+    cause = "refuses the token" if find_token() else "needs a token"
+    return InputError(f"the cluster at {address} {cause}. {TOKEN_HINT}")
+
+
+def without_token(text: str) -> str:
+    return text.replace(token, "[token]") if (token := find_token()) else text

@@ -1,0 +1,120 @@
+"""Hands a job to a process that outlives this one: on this machine, or through a cluster's Jobs API."""
+
+import contextlib
+import io
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+from tunefleet.cluster.addresses import without_token
+from tunefleet.cluster.jobs_api import PACKAGE_BYTES, JobsApi
+from tunefleet.cluster.transport import Unusable
+from tunefleet.devices.device import Device, Node
+from tunefleet.search.errors import InputError, TuneError
+from tunefleet.storage.feed import encode, read_feed
+from tunefleet.storage.jobs import JobRecord, job_table
+from tunefleet.storage.store import Store
+from tunefleet.workloads.model import DeviceFacts
+
+_POLL_S = 0.3
+
+
+def _await(kind: str, ending: Callable[[], str | None], log: Callable[[], str]) -> bytes:
+    """Return a runner's message of this kind, or raise what it says instead."""
+    while True:
+        ended = ending()
+        messages, printed = read_feed(log())
+        for said, content in messages:
+            if said == kind:
+                return content
+            if said in ("refused", "failed"):
+                raise (InputError if said == "refused" else TuneError)(content.decode())
+        if ended:
+            hint = "\nThe `python` on the head's PATH needs tunefleet." * ("No module named" in "".join(printed))
+            raise TuneError(without_token("\n".join(["the job could not start:", *(printed[-10:] or [ended])])) + hint)
+        time.sleep(_POLL_S)
+
+
+def start_detached(store: Store, record: JobRecord) -> None:
+    """Return once the job has its row in the store."""
+    with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as row:
+        row.write(encode(job_table(record)))
+        row.flush()
+        runner = [sys.executable, "-P", "-m", "tunefleet.cluster.runner", version("tunefleet")]
+        process = subprocess.Popen(
+            [*runner, "local", store.volume.url, "/dev/stdin"],
+            stdin=row,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            _await(
+                "started",
+                lambda: None if process.poll() is None else f"its process ended with {process.returncode}",
+                lambda: os.pread(log.fileno(), os.fstat(log.fileno()).st_size, 0).decode(errors="replace"),
+            )
+        except KeyboardInterrupt:
+            process.terminate()
+            raise
+
+
+def start_on_cluster(api: JobsApi, store: Store, record: JobRecord) -> None:
+    """Return once the job runs. A store that the head cannot reach is filled from the job's log."""
+    api.check()
+    store.create()
+    mirrored = not store.volume.remote
+    record.extra = record.extra | {"cluster": api.url, "mirrored": mirrored}
+    metadata = {"tunefleet_job": record.job, "workload": record.workload, "store": "" if mirrored else store.volume.url}
+    arguments = ["mirrored", "store", "job"] if mirrored else ["shared", store.volume.url, "job"]
+    api.submit(record.run, arguments, _package(store, record, mirrored), metadata)
+    try:
+        _await("started", lambda: api.ending(record.run), lambda: api.log(record.run))
+    except KeyboardInterrupt:
+        api.stop(record.run)
+        raise
+
+
+def _package(store: Store, record: JobRecord, mirrored: bool) -> bytes:
+    """Return a zip file with the job's row and, for a store of its own on the head, what the job will read there."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "job").write_bytes(encode(job_table(record)))
+        if mirrored:
+            seed = Store(Path(folder, "store"))
+            wanted = {"job": record.job} if record.settings["fresh"] else {"workload": record.workload}
+            trials = store.read("trials", **wanted).combine_chunks()
+            seed.write("trials", "earlier", trials)
+            seed.write("winners", "earlier", store.read("winners", job=record.job))
+            for name in (f"files/{each['sha256']}" for each in record.files if each["content"] is None):
+                with store.reading(), store.volume.open(name) as file:
+                    seed.volume.write(name, file.read())
+        with zipfile.ZipFile(package := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for path in filter(Path.is_file, Path(folder).rglob("*")):
+                archive.write(path, path.relative_to(folder))
+    if package.tell() > PACKAGE_BYTES:
+        raise InputError(
+            f"the workload's files and its stored trials take {package.tell() >> 20:,} MiB, and Ray carries at most "
+            f"{PACKAGE_BYTES >> 20}. Use a store on S3, or leave the trials behind with --fresh."
+        )
+    return package.getvalue()
+
+
+def survey_cluster(api: JobsApi) -> tuple[list[Node], list[Unusable]]:
+    api.check()
+    api.submit(name := f"tunefleet-devices-{secrets.token_hex(4)}", ["devices"], None, {})
+    nodes, unusable = json.loads(_await("nodes", lambda: api.ending(name), lambda: api.log(name)))
+    with contextlib.suppress(TuneError):
+        api.delete(name)
+    for node in nodes:
+        for device in node["devices"]:
+            device["facts"] = DeviceFacts(**device["facts"] | {"features": tuple(device["facts"]["features"])})
+        node["devices"] = tuple(Device(**device) for device in node["devices"])
+    return [Node(**node) for node in nodes], [Unusable(**each) for each in unusable]

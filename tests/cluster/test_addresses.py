@@ -1,0 +1,59 @@
+import http.server
+import json
+import threading
+
+import pytest
+from clusters import free_port
+from commands import searched, tune, tune_json, wait_for, write_workload
+
+import tunefleet
+from tunefleet.cluster.addresses import read_address
+from tunefleet.cluster.jobs_api import JobsApi
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [(" Auto ", "auto"), ("local", None), ("head:6379", "head:6379"), ("HTTP://head:8265/", "http://head:8265")],
+)
+def test_addresses_as_typed(typed, meant):
+    assert read_address(typed) == meant
+
+
+@pytest.mark.parametrize("typed", ["head", "head:port", "ray://head:10001", "http://", "http://me:secret@head", "[::1"])
+def test_a_malformed_address_is_refused_without_repeating_a_secret(typed):
+    with pytest.raises(tunefleet.InputError, match="--address") as refusal:
+        read_address(typed)
+    assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("scheme", ["", "http://"])
+def test_an_address_where_nothing_listens_leaves_no_job(tmp_path, scheme):
+    address = f"{scheme}127.0.0.1:{free_port()}"
+    assert address in tune("submit", write_workload(tmp_path), "--address", address, code=2).stderr
+    assert tune_json("jobs") == []
+
+
+def test_another_version_of_ray_is_named():
+    class OldRay(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"ray_version": "2.9.0"}).encode())
+
+    with http.server.HTTPServer(("127.0.0.1", 0), OldRay) as server:
+        threading.Thread(target=server.handle_request).start()
+        with pytest.raises(tunefleet.InputError, match=r"has Ray 2\.9\.0"):
+            JobsApi(f"http://127.0.0.1:{server.server_port}").check()
+
+
+def test_a_job_is_detached_on_this_machine_cancelled_and_resumed(tmp_path):
+    workload = write_workload(tmp_path, 10**5)
+    assert "no device matches" in tune("submit", workload, "--detach", "--no-ray", "--device=none", code=2).stderr
+    job = tune("submit", workload, "--detach", "--no-ray", "--budget=all", "--time=4", "--workers=1").stdout.strip()
+    wait_for(searched)
+    cancelled = tunefleet.cancel(job)
+    assert (cancelled.state, cancelled.studies[0].trials) == ("cancelled", len(searched()))
+    assert tunefleet.resume(job, detach=True).state == "running"
+    log = tune("logs", "--follow").stdout
+    assert log.count(" search V=") == len(searched()) == len({row["config"] for row in searched()})
+    assert log.endswith("job: finished\n") and tune_json("status", "--watch")["studies"][0]["best"]["final"]

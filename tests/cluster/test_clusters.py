@@ -1,0 +1,172 @@
+"""Jobs on a head and workers that are real Ray nodes. Each test is a story, since a cluster is slow to start."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from clusters import ACTOR, CHILD
+from commands import Running, searched, tune, tune_json, wait_for, write_workload
+
+import tunefleet
+from tunefleet.storage.store import Store
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")]
+
+
+def assert_whole(count, store="tune-results"):
+    rows = searched(store)
+    assert len({(row["study"], row["config"]) for row in rows}) == len(rows) == count
+    assert {row["status"] for row in rows} == {"ok"}
+    return rows
+
+
+def only_oclgrind(folder):
+    """Return the environment of a node whose only OpenCL driver is Oclgrind."""
+    libraries = list(Path("/usr/lib").rglob("liboclgrind-rt-icd.so"))
+    if not libraries:
+        pytest.skip("needs oclgrind")
+    (folder / "oclgrind.icd").write_text(str(libraries[0]))
+    return {"OCL_ICD_VENDORS": str(folder / "oclgrind.icd")}
+
+
+def test_a_job_is_handed_over_followed_from_elsewhere_cancelled_and_resumed(new_cluster, token, tmp_path):
+    cluster = new_cluster()
+    cluster.add("--label=zone=a")
+    cluster.add("--label=zone=b", **only_oclgrind(tmp_path))
+    url = f"--address={cluster.url}"
+    listed = [each for each in tune_json("devices", url) if each["language"] == "opencl"]
+    assert {(each["labels"]["zone"], each["driver"][:4], each["workers"]) for each in listed} == {
+        ("a", "PoCL", 1),
+        ("b", "Oclg", 1),
+    }
+
+    workload = write_workload(tmp_path, 40, cold=True)
+    assert "no device matches" in tune("submit", workload, url, "--device=zone=c", code=2).stderr
+    done = tune("submit", workload, url, "--detach", "--budget=all")
+    job = done.stdout.strip()
+    assert re.search(r"Results go to \S+tune-results on this machine", done.stderr)
+    for path in tmp_path.glob("twice.*"):
+        path.unlink()
+    wait_for(lambda: any(study.trials for study in tunefleet.status(job).studies))
+
+    assert [each["job"] for each in tune_json("jobs", url, "--store=elsewhere")] == [job]
+    cancelled = tune_json("cancel", job[-6:], url, "--store=elsewhere")
+    kept = sum(study["trials"] for study in cancelled["studies"])
+    assert cancelled["state"] == "cancelled" and 0 < kept < 80
+    assert tune_json("status")["state"] == "cancelled"
+    assert_whole(kept)
+
+    tune("resume", "--detach")
+    result = tune_json("status", "--watch")
+    assert {study["device_class"].split(" | ")[1][:4] for study in result["studies"] if study["best"]["final"]} == {
+        "PoCL",
+        "Oclg",
+    }
+    assert len({row["node"] for row in assert_whole(80)}) == 2
+    log = tune("logs").stdout
+    assert log.count(" search V=") == 80 and log.count(" winner ") == 2
+    assert token not in log + json.dumps([Store().rows(table) for table in ("jobs", "trials")], default=repr)
+
+    for address in (url, f"--address={cluster.address}"):
+        without = {name: value for name, value in os.environ.items() if name != "RAY_AUTH_TOKEN"}
+        assert "needs a token" in tune("devices", address, code=2, env=without).stderr
+        refusal = tune("devices", address, code=2, env=without | {"RAY_AUTH_TOKEN": "f" * 32}).stderr
+        assert "refuses the token" in refusal and "f" * 32 not in refusal
+    assert "no Ray head answers" in tune("devices", url.replace("http://", ""), code=2).stderr
+    assert "no Ray Jobs server" in tune("devices", f"--address=http://{cluster.address}", code=2).stderr
+
+
+def test_a_job_through_the_jobs_api_writes_to_a_shared_store(minio, new_cluster, tmp_path):
+    cluster = new_cluster()
+    cluster.add()
+    done = tune("submit", write_workload(tmp_path, 3), "--address", cluster.url, "--store=s3://results/a")
+    assert "Results go to the shared store s3://results/a" in done.stderr and "Winner" in done.stdout
+    assert_whole(3, "s3://results/a")
+    assert tune_json("status", "--address", cluster.url)["store"] == "s3://results/a"
+    assert not Path("tune-results").exists()
+
+
+def test_nodes_join_die_and_freeze_and_then_the_head_is_lost(new_cluster, tmp_path):
+    cluster = new_cluster(jobs=False)
+    first = cluster.add()
+
+    def workers():
+        return {row["worker"] for row in searched()}
+
+    with Running("submit", write_workload(tmp_path, 10_000), "--budget=all", "--address", cluster.address) as run:
+        run.until(searched)
+        second = cluster.add()
+        run.until(lambda: len(workers()) == 2)
+        pinned = [{cpu for child in node.members(CHILD) for cpu in child.cpu_affinity()} for node in (first, second)]
+        assert all(pinned) and not pinned[0] & pinned[1]
+        first.kill()
+        second.signal(signal.SIGSTOP)
+        run.until(lambda: "did not answer" in " ".join(tunefleet.status().notices))
+        second.signal(signal.SIGCONT)
+        run.until(lambda: len(workers()) == 3)
+        run.process.send_signal(signal.SIGSTOP)
+        cluster.head.kill()
+        run.process.send_signal(signal.SIGCONT)
+        stderr = run.finish(1).stderr
+    assert "does not answer" in stderr and "tune resume" in stderr
+    second.kill()
+    assert_whole(before := len(searched()))
+    with Running("resume", "--no-ray") as run:
+        run.until(lambda: len(searched()) > before)
+        assert tune_json("cancel")["state"] == "cancelled"
+        run.finish(130)
+    assert_whole(len(searched()))
+
+
+def test_each_actor_takes_the_gpu_that_ray_granted_and_two_jobs_never_share_one(new_cluster, tmp_path):
+    cluster = new_cluster(jobs=False)
+    node = cluster.add("--gpus=2", "--cpus=0", TUNE_LOGICAL_GPUS="3")
+    command = ("submit", write_workload(tmp_path, 10_000), "--address", cluster.address, "--budget=all")
+
+    def masks():
+        return sorted(child.environ()["CUDA_VISIBLE_DEVICES"] for child in node.members(CHILD))
+
+    with Running(*command, "--device=logical-1", "--store=first") as first:
+        first.until(lambda: searched("first"))
+        assert masks() == ["1"]
+        with Running(*command) as second:
+            second.until(lambda: searched() and "in use by another job" in " ".join(tunefleet.status().notices))
+            assert masks() == ["0", "1"] and len({row["worker"] for row in searched()}) == 1
+            first.process.kill()
+            second.until(lambda: len({row["worker"] for row in searched()}) == 2)
+            assert masks() == ["0", "1"]
+    assert {(row["device"], row["study"]) for row in searched()} == {("Logical GPU", searched()[0]["study"])}
+    wait_for(lambda: not node.members(ACTOR))
+
+
+def test_a_config_that_takes_down_its_actor_is_blamed_and_its_neighbours_are_not(tmp_path):
+    Path("killer.c").write_text("""
+        #include <signal.h>
+        #include <stdio.h>
+        #include <unistd.h>
+        static int parent_of(int pid) {
+            char path[64];
+            sprintf(path, "/proc/%d/stat", pid);
+            return fscanf(fopen(path, "r"), "%*d %*s %*c %d", &pid) == 1 ? pid : getpid();
+        }
+        void run(int *y) { *y = 1; if (V == 4) kill(parent_of(parent_of(getppid())), SIGKILL), pause(); }""")
+    Path("killer.toml").write_text("""
+        kernel = { source = "killer.c", function = "run" }
+        space.parameters.V = "range(8)"
+        arguments = [{ name = "y", type = "int", shape = [1], access = "out" }]""")
+    (study,) = tune_json("submit", "killer.toml", "--workers=1", "--strategy=exhaustive")["studies"]
+    assert study["statuses"] == {"ok": 7, "crashed": 1} and study["failures"][0]["config"] == {"V": 4}
+
+
+@pytest.mark.skipif(not shutil.which("ip") or os.getuid() != 0, reason="needs root and iproute2")
+def test_a_node_in_another_network_namespace_is_cut_off_and_returns(token, tmp_path):
+    script = [sys.executable, Path(__file__).with_name("partition.py"), write_workload(tmp_path, 10_000)]
+    done = subprocess.run(["unshare", "--net", *script], capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert len({row["worker"] for row in assert_whole(len(searched()))}) >= 3

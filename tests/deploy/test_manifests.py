@@ -1,0 +1,50 @@
+import gzip
+from importlib.metadata import version
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+
+
+def strict(schema):
+    """Kubernetes drops keys that a schema does not know, so here they are errors."""
+    if isinstance(schema, dict):
+        closed = (
+            {"additionalProperties": False} if isinstance(schema.get("properties"), dict) and "type" in schema else {}
+        )
+        return closed | {key: strict(value) for key, value in schema.items()}
+    return schema
+
+
+@pytest.mark.parametrize("kind", ["raycluster", "rayjob"])
+def test_a_manifest_meets_kuberays_schema(kind):
+    definition = ROOT.parent / "shared" / "formats" / f"{kind}.crd.yaml.gz"
+    if not definition.exists():
+        pytest.skip("needs KubeRay's resource definitions")
+    versions = yaml.load(gzip.decompress(definition.read_bytes()), yaml.CSafeLoader)["spec"]["versions"]
+    schema = strict(next(each for each in versions if each["name"] == "v1")["schema"]["openAPIV3Schema"])
+    manifest = yaml.safe_load((DEPLOY / "kuberay" / f"{kind}.yaml").read_text())
+    validator = jsonschema.Draft4Validator(schema)
+    validator.validate(manifest)
+    manifest["spec"].get("rayClusterSpec", manifest["spec"])["headGroupSpec"]["misspelt"] = 1
+    assert not validator.is_valid(manifest)
+
+
+@pytest.mark.parametrize("kind", ["raycluster", "rayjob"])
+def test_a_manifest_has_a_token_our_ray_and_both_kinds_of_worker(kind):
+    spec = yaml.safe_load((DEPLOY / "kuberay" / f"{kind}.yaml").read_text())["spec"]
+    spec = spec.get("rayClusterSpec", spec)
+    assert (spec["authOptions"]["mode"], spec["headGroupSpec"]["serviceType"]) == ("token", "ClusterIP")
+    assert spec["rayVersion"].split(".")[:2] == version("ray").split(".")[:2]
+    limits = [group["template"]["spec"]["containers"][0]["resources"]["limits"] for group in spec["workerGroupSpecs"]]
+    assert ["nvidia.com/gpu" in each for each in limits] == [False, True]
+
+
+def test_compose_needs_secrets_and_publishes_on_loopback_only():
+    for name, service in yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"].items():
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
+        assert ":?" in service["environment"]["MINIO_ROOT_PASSWORD" if name == "minio" else "RAY_AUTH_TOKEN"]

@@ -1,0 +1,76 @@
+"""The store's guarantees, on a real MinIO server."""
+
+import signal
+import threading
+import time
+from datetime import timedelta
+
+import pandas
+import pytest
+from commands import Running, searched, tune, tune_json, write_workload
+
+from tunefleet.search.errors import InputError, StoreError
+from tunefleet.storage import s3
+from tunefleet.storage.store import Store
+
+URL = "s3://results/a folder"
+
+
+@pytest.mark.parametrize("url", ["s3://me:secret@bucket", "s3://", "s3://bucket?endpoint=x", "gs://bucket"])
+def test_a_malformed_url_is_refused(url):
+    with pytest.raises(InputError, match="--store") as refusal:
+        Store(url)
+    assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.slow
+def test_an_outage_and_a_killed_driver_lose_and_repeat_nothing(minio, tmp_path):
+    command = ("--store", URL, "--no-ray")
+    with Running("submit", write_workload(tmp_path, 10**5), "--budget=all", "--workers=1", *command) as run:
+        run.until(lambda: searched(URL))
+        assert "still running" in tune("resume", *command, code=2).stderr
+        minio.server.kill()
+        time.sleep(6)
+        minio.start()
+        before = len(searched(URL))
+        run.until(lambda: len(searched(URL)) > before)
+    numbers = sorted(row["trial"] for row in Store(URL).rows("trials"))
+    assert numbers == list(range(len(numbers)))
+
+    with Running("resume", *command) as run:
+        run.until(lambda: len(Store(URL).rows("trials")) > len(numbers))
+        cancelled = tune_json("cancel", "--store", URL)
+        run.finish(130)
+    assert cancelled["studies"][0]["trials"] == len(searched(URL)) == len({row["config"] for row in searched(URL)})
+    volume = Store(URL).volume
+    assert len(pandas.read_parquet(f"{volume.root}/trials", filesystem=volume.files)) == len(Store(URL).rows("trials"))
+
+
+@pytest.mark.slow
+def test_one_contender_gets_the_lock_and_a_holder_that_was_cut_off_learns_so(minio, monkeypatch):
+    volume, held = Store(URL).volume, []
+
+    def contend():
+        held.extend(filter(None, [volume.lock("job") or volume.lock("job") or volume.lock("job")]))
+
+    for thread in (threads := [threading.Thread(target=contend) for _ in range(4)]):
+        thread.start()
+    for thread in threads:
+        thread.join()
+    (first,) = held or [volume.lock("job")]
+    assert first.renew() and not volume.lock("job")
+    monkeypatch.setattr(s3, "CLAIM_LASTS", timedelta(seconds=-5))
+    assert volume.lock("job") and not first.renew()
+
+
+@pytest.mark.slow
+def test_a_missing_bucket_a_wrong_key_and_a_dead_server_are_errors_not_empty_stores(minio, monkeypatch):
+    with pytest.raises(StoreError, match="NO_SUCH_BUCKET"):
+        Store("s3://missing/a").create()
+    Store(URL).create()
+    with monkeypatch.context() as patch, pytest.raises(StoreError, match="cannot be read"):
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+        Store(URL).rows("trials")
+    minio.server.signal(signal.SIGKILL)
+    with pytest.raises(StoreError, match="cannot be read"):
+        Store(URL).rows("trials")
