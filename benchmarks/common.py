@@ -93,13 +93,15 @@ def instance_here(workload, **problem):
 
 
 def long_measurement(instance, device, configs, rounds=9):
-    """Return each config's milliseconds: the lower quartile of thorough timings, taken in shuffled rounds."""
+    """Return each config's milliseconds: the 5th percentile of many samples, taken in shuffled rounds.
+
+    On a shared machine, that repeats to about 1%, where the median can move by half.
+    """
     from tunefleet.devices.bench import Bench
     from tunefleet.devices.environment import cache_folder
     from tunefleet.devices.requests import TimeLimits
     from tunefleet.devices.station import Assignment, Station
     from tunefleet.search.messages import Effort, Lease, Task
-    from tunefleet.search.verdict import quiet_time
     from tunefleet.workloads.dataset import make_dataset
 
     samples, allowed = [[] for _ in configs], os.sched_getaffinity(0)
@@ -113,7 +115,7 @@ def long_measurement(instance, device, configs, rounds=9):
         )
         for _ in range(rounds):
             for number in random.sample(range(len(configs)), len(configs)):
-                task = Task(0, configs[number], Effort.THOROUGH)
-                samples[number].append(station.evaluate(Lease("", (), None, None), task).time_ms)
+                task = Task(0, configs[number], Effort.CONTROL)
+                samples[number] += station.evaluate(Lease("", (), None, None), task).samples_ms
     os.sched_setaffinity(0, allowed)
-    return [quiet_time(each) for each in samples]
+    return [sorted(each)[len(each) // 20] for each in samples]

@@ -64,9 +64,9 @@ def rows(runs):
     found = winners(workload, runs)
     instance, device = instance_here(workload)
     space = build_space(instance)
-    rough = dict(zip(map(space.key, space), long_measurement(instance, device, list(space), 1), strict=True))
-    keys = list({*sorted(rough, key=rough.get)[:20], *(space.key(each.config) for each in found)})
-    true = dict(zip(keys, long_measurement(instance, device, list(map(space.config, keys)), 40), strict=True))
+    rough = dict(zip(map(space.key, space), long_measurement(instance, device, list(space), 5), strict=True))
+    keys = list({*sorted(rough, key=rough.get)[:24], *(space.key(each.config) for each in found)})
+    true = dict(zip(keys, long_measurement(instance, device, list(map(space.config, keys)), 150), strict=True))
     behind = [true[space.key(each.config)] / min(true.values()) - 1 for each in found]
     yield ["Winner within 3% of the best", sum(each <= 0.03 for each in behind), f"at worst {max(behind):.1%} behind"]
     with tempfile.TemporaryDirectory() as folder:

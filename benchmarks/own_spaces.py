@@ -20,7 +20,7 @@ from tunefleet.search.trials import Result, Status
 from tunefleet.workloads.spaces import build_space, default_config
 
 PEERS = ("adaptive_tabu_greywolf", "genetic_algorithm")
-WITHIN, REMEASURED = 1.05, 60
+WITHIN, REMEASURED = 1.05, 100
 
 
 def measure(workload, instance, device, space):
@@ -86,7 +86,7 @@ def main():
         for strategy, budget in (("guided", 50), ("random", 50), ("random", 200))
     )
     print_table(
-        ["Strategy", "Budget", "Fraction of the best"], ([a, b, f"{statistics.fmean(c):.3f}"] for a, b, c in scores)
+        ["Strategy", "Budget", "Fraction of the best"], ([a, b, f"{statistics.fmean(c):.4f}"] for a, b, c in scores)
     )
     if arguments.race:
         print()

@@ -1,7 +1,7 @@
 """Commands about the machine: what can run on it, and what is wrong with it."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Exit, Option
 
@@ -17,7 +17,7 @@ def devices(address: options.Address = None, as_json: options.Json = False) -> N
     nodes, unusable = list_nodes(address)
     for fault in unusable:
         note(f"warning: node {fault.node} is left out: {fault.reason}")
-    listed = [
+    listed: list[dict[str, Any]] = [
         vars(device.facts)
         | {"node": node.name, "language": device.language, "driver": device.driver, "labels": node.labels}
         | {"workers": node.cores if device.on_cores else 1, "device_class": device.with_cores(1).device_class}

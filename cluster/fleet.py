@@ -14,7 +14,7 @@ from tunefleet.cluster.studies import StudySetup
 from tunefleet.cluster.transport import Broken, Died, Gone, News, Surveyed, Transport, Unusable
 from tunefleet.devices.device import Device, Node
 from tunefleet.devices.station import Assignment
-from tunefleet.devices.worker import Ready, Release, Retired, Slot, Waiting
+from tunefleet.devices.worker import Ready, Release, Report, Retired, Slot, Waiting
 from tunefleet.search.errors import InputError
 from tunefleet.search.messages import Evaluated, Event, Final, Joined, Lost, Order
 from tunefleet.search.splitting import adjust_team
@@ -124,7 +124,7 @@ class Fleet:
             if order.study not in self._assignments:
                 self._assignments = dict(list(self._assignments.items())[-3:]) | {order.study: setup.assignment()}
             self._transport.post(worker, self._assignments[order.study])
-        if isinstance(order, Final) and order.study not in seat.finals:
+        if isinstance(order, Final) and not order.heat_s and order.study not in seat.finals:
             seat.finals.add(order.study)
             self._transport.post(worker, setup.final_data())
         self._transport.post(worker, order)
@@ -177,8 +177,11 @@ class Fleet:
                 self._forget(news.node_id)
             case Surveyed():
                 pass
-            case _ if (seat := self.seats.get(news.worker)) is None:
-                pass  # It was given up, and its work is being done elsewhere.
+            case _ if news.worker in self.seats:  # Otherwise it was given up, and its work is being done elsewhere.
+                self._hear(self.seats[news.worker], news)
+
+    def _hear(self, seat: Seat, news: Report | Died) -> None:
+        match news:
             case Waiting():
                 seat.state = "waiting"
                 what = "cores are" if seat.place.slot.devices[0].on_cores else "GPUs are"

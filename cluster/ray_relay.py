@@ -68,7 +68,9 @@ class Relay:
                 if reports := await _answer(actor.listen.remote(), LISTEN_S + SILENCE_S):
                     self._tell(reports)
 
-        waiting = asyncio.get_running_loop().call_later(_USUAL_START_S, self._tell, [Waiting(slot.name)] * is_remote)
+        waiting = asyncio.get_running_loop().call_later(
+            _USUAL_START_S, lambda: self._tell([Waiting(slot.name)] if is_remote else [])
+        )
         try:
             if is_remote and not slot.guest and not slot.devices[0].on_cores:
                 actor, slot = await self._with_gpu(slot)

@@ -68,7 +68,7 @@ def _checked(address: str) -> str:
     if not greeting.startswith(b"\0"):
         raise InputError(f"--address {address}: no Ray head answers there. {FORMS}")
     nodes = {each.hex() for each in GcsClient(address=address).get_all_node_info(timeout=_ANSWER_S)}
-    if not nodes & services.find_node_ids():
+    if not nodes & services.find_node_ids():  # type: ignore[no-untyped-call]
         raise InputError(
             f"--address {address}: this machine is not one of that cluster's nodes. "
             f"From outside, give its Jobs URL, such as http://{parts.hostname}:8265."

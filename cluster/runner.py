@@ -36,13 +36,14 @@ def _cancel(*_: object) -> None:
 def _run_job(feed: Feed, mode: str, location: str, record_file: str) -> None:
     (record,) = job_records(decode(Path(record_file).read_bytes()).to_pylist())
     del record.extra["host"]
-    store, settings, started = Store(location), Settings(**record.settings), []
+    store, settings, started = Store(location), Settings(**record.settings), False
 
     def tap(table: str, rows: Any) -> None:
+        nonlocal started
         if mode == "mirrored":
             feed.rows(table, rows)
         if not started:
-            started.append(feed.say("started"))
+            started = bool(feed.say("started"))
 
     settings = settings if mode == "local" else replace(settings, address="auto")
     Job(workload_of(store, record), settings, store, record, tap=tap).run()

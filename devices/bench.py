@@ -155,9 +155,9 @@ class Bench:
                 return False
         raise TuneError(f"the device is retired, since configs that were good now fail: {result.message}")
 
-    def compare(self, case: Case, request: requests.Compare) -> list[Finalist]:
+    def compare(self, case: Case, request: requests.Compare) -> list[Finalist | None]:
         """Run a final. A config that fails leaves it, and the others start again in a new child."""
-        finalists: dict[int, Finalist] = {}
+        finalists: dict[int, Finalist | None] = {}
         failures = [0] * len(request.configs)
         while entrants := [number for number in range(len(request.configs)) if number not in finalists]:
             configs = tuple(request.configs[number] for number in entrants)
@@ -171,7 +171,8 @@ class Bench:
             failures[number] += 1
             doubtful = self._from_outside or result.status is Status.CRASHED
             if not doubtful or failures[number] == _ATTEMPTS:
-                finalists[number] = Finalist(result)
+                # A failure in a joint build proves nothing, and the final will judge the config if it gets there.
+                finalists[number] = None if self._joined else Finalist(result)
             self.stop()
         return [finalists[number] for number in range(len(request.configs))]
 

@@ -1,6 +1,7 @@
 """The steps of a trial, inside the child process: build, check, time, check again."""
 
 import os
+import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,7 +15,7 @@ from tunefleet.devices.buffers import Buffers, Layout
 from tunefleet.devices.comparison import bits, poison
 from tunefleet.devices.cpu import cpu_mhz
 from tunefleet.devices.requests import Reuse
-from tunefleet.devices.timing import LOSER, Series, interleave, race
+from tunefleet.devices.timing import LOSER, Series, interleave, race, run_heat
 from tunefleet.devices.watch import Step, Watch
 from tunefleet.search.axes import Config
 from tunefleet.search.errors import InputError
@@ -23,6 +24,7 @@ from tunefleet.search.trials import Result, Status
 from tunefleet.workloads.instance import Plan
 
 _CHEAP_TO_CHECK_BYTES = 16 << 20
+_HEAT_LAUNCHES, _LONGEST_ROUNDS_S = 4, 2.0
 _PRUNE_FACTOR = 20
 _PRUNE_AFTER_S = 1.0
 _RESTART_S = 2.0
@@ -140,7 +142,7 @@ class Evaluator:
         mhz = cpu_mhz(min(os.sched_getaffinity(0))) if self._case.instance.facts.kind == "cpu" else None
         return Result(Status.OK, "", tuple(samples), checked.program.compile_ms, cpu_mhz=mhz, extra=extra)
 
-    def _compare(self, request: requests.Compare) -> list[Finalist] | tuple[int, Result]:
+    def _compare(self, request: requests.Compare) -> list[Finalist | None] | tuple[int, Result]:
         """Return the finalists, or the position and the result of the first config that fails."""
 
         def sample(item: int, checked: Checked) -> float:
@@ -148,13 +150,19 @@ class Evaluator:
             return self._sample(checked, self._limit)
 
         try:
-            entrants, finalists = [], []
+            entrants, finalists, began = list[Checked](), list[Finalist | None](), time.monotonic()
             for self._watch.item, config in enumerate(request.configs):
-                entrants.append(self._check(config, self._limit, Reuse.NONE))
+                needed_s = time.monotonic() - began + _HEAT_LAUNCHES * sum(each.first_ms for each in entrants) / 1e3
+                if request.heat_s and needed_s > request.heat_s:
+                    break
+                entrants.append(self._check(config, self._limit, Reuse.ANY if request.heat_s else Reuse.NONE))
                 for _ in range(request.warm_up_launches - 1):
                     sample(self._watch.item, entrants[-1])
             series = [Series(partial(sample, item, checked)) for item, checked in enumerate(entrants)]
-            interleave(series, None if request.baseline is None else series[request.baseline])
+            if request.heat_s:
+                run_heat(series, min(request.heat_s, _LONGEST_ROUNDS_S))
+            else:
+                interleave(series, None if request.baseline is None else series[request.baseline])
             for self._watch.item, (checked, each) in enumerate(zip(entrants, series, strict=True)):
                 self._launch(checked.program, checked.layout, self._limit)
                 self._recheck(checked)
@@ -163,7 +171,7 @@ class Evaluator:
                 )
         except TrialError as failure:
             return self._watch.item, failure.result
-        return finalists
+        return finalists + [None] * (len(request.configs) - len(finalists))
 
     def _take_answer(self, config: Config) -> None:
         """Launch twice over different poison. An element that keeps its poison both times was never written."""

@@ -96,11 +96,12 @@ class Measure:
 
 @dataclass(frozen=True)
 class Compare:
-    """Build configs afresh, check them and time them side by side. Answered with a finalist for each."""
+    """Build configs afresh, check them and time them side by side. Answered with a finalist or None for each."""
 
     configs: tuple[Config, ...]
     baseline: int | None
     warm_up_launches: int
+    heat_s: float = 0
 
 
 Request = ListDevices | Attach | Open | Prepare | TakeAnswer | Verify | Measure | Compare

@@ -126,10 +126,16 @@ class Station:
 
     def final(self, final: Final) -> Sequence[Finalist | None]:
         """If some configs fail on an edge size, return only those, so that others can take their places."""
+        warm_up_launches = max(self._warm_ups, default=0)
+        if final.heat_s:
+            self._require_answer(self._case)
+            return self._bench.compare(
+                self._case, requests.Compare(final.configs, None, warm_up_launches, final.heat_s)
+            )
         if failures := self._edge_failures([config for config in final.configs if config not in self._sound]):
             return [failures.get(format_config(config)) for config in final.configs]
         self._require_answer(self._final_case)
-        request = requests.Compare(final.configs, final.baseline, max(self._warm_ups, default=0))
+        request = requests.Compare(final.configs, final.baseline, warm_up_launches)
         return self._bench.compare(self._final_case, request)
 
     def _edge_failures(self, configs: list[Config]) -> dict[str, Finalist]:

@@ -1,5 +1,6 @@
 """How many samples to take: a race during the search, and interleaved rounds in the final."""
 
+import math
 import random
 import statistics
 import time
@@ -20,6 +21,7 @@ _MOST_WARM_UP_LAUNCHES = 10
 _PICKING_S, _MEASURING_S = 0.5, 1.0
 _RUN_UP_LAUNCHES, _RUN_UP_MS = 8, 4.0
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 100
+_HEAT_RUN_UP_LAUNCHES, _FEWEST_IN_A_HEAT = 2, 12
 
 
 def split_warm_up(times_ms: Sequence[float]) -> tuple[list[float], list[float]]:
@@ -73,10 +75,10 @@ class Series:
     samples_ms: list[float] = field(default_factory=list)
     picking: int = 0
 
-    def extend(self) -> None:
+    def extend(self, launches: int = _RUN_UP_LAUNCHES) -> None:
         """Caches take several launches to settle after another kernel has run, so short launches get a run-up."""
         times: list[float] = []
-        for _ in range(_RUN_UP_LAUNCHES):
+        for _ in range(launches):
             if rankable(latest := self.sample()):
                 times.append(latest)
             if sum(times) > _RUN_UP_MS:
@@ -93,6 +95,19 @@ def interleave(series: Sequence[Series], baseline: Series | None) -> None:
         each.picking = len(each.samples_ms)
     best = min((quiet_time(each.samples_ms) for each in timed), default=0)
     _rounds([each for each in timed if each is baseline or min(each.samples_ms) <= LOSER * best], order, _MEASURING_S)
+
+
+def run_heat(series: Sequence[Series], seconds: float) -> None:
+    """Time all in rounds. At each quarter of the time the slower half leaves, going by each one's least time."""
+    order, left, began = random.Random(), list(series), time.monotonic()
+    for quarter in range(1, 5):
+        for _ in range(_MOST_ROUNDS):
+            for each in order.sample(left, len(left)):
+                each.extend(_HEAT_RUN_UP_LAUNCHES)
+            if time.monotonic() > began + seconds * quarter / 4:
+                break
+        left.sort(key=lambda each: min(each.samples_ms, default=math.inf))
+        del left[max(_FEWEST_IN_A_HEAT, len(left) // 2) :]
 
 
 def _rounds(series: list[Series], order: random.Random, seconds: float) -> None:

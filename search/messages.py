@@ -34,11 +34,16 @@ class Lease:
 
 @dataclass(frozen=True, slots=True)
 class Final:
-    """Configs to build afresh, check on new inputs and time side by side. `baseline` is the default's position."""
+    """Configs to build afresh, check on new inputs and time side by side. `baseline` is the default's position.
+
+    With `heat_s`, this is only the heat that chooses the finalists: as many configs as can be made ready in that time
+    are timed as they were built.
+    """
 
     study: str
     configs: tuple[Config, ...]
     baseline: int | None
+    heat_s: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +96,7 @@ class Finalist:
 
 @dataclass(frozen=True, slots=True)
 class FinalRun:
-    """A finalist is None if the final was called off because others failed."""
+    """A finalist is None if it did not run: the final was called off because others failed, or the heat was full."""
 
     worker: str
     finalists: tuple[Finalist | None, ...]

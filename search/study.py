@@ -22,6 +22,8 @@ from tunefleet.search.verdict import SMALLEST_GAIN, Winner, decide, quiet_time
 
 FINALISTS = 6
 _FINALIST_WITHIN = 1.25
+_HEAT_SIZE, _HEAT_WITHIN = 128, 2.0
+_HEAT_SHARE, _SHORTEST_HEAT_S, _LONGEST_HEAT_S = 0.1, 0.3, 10.0
 _LEADERS_KEPT = 2000
 _STRETCH_PER_WORKER = 64
 _SAME_ERRORS_BEFORE_PROBING = 2
@@ -100,6 +102,7 @@ class Study:
         self._to_beat_ms = math.inf
         self._since_gain = 0
         self._issued = 0
+        self._heat_s = 0.0
         self._exhausted = False
         self._started = False
         self._default_number: int | None = None
@@ -242,6 +245,7 @@ class Study:
 
     def _record(self, config: Config, result: Result, worker: str, node: str, number: int | None = None) -> None:
         self.statuses[result.status] += 1
+        self._heat_s += _HEAT_SHARE * (result.wall_ms or 0) / 1e3
         self._learn(config, result.status, result.time_ms, quiet_time(result.samples_ms) if result.ok else None, worker)
         self.write(Phase.SEARCH, config, result, worker, node, number)
 
@@ -299,8 +303,14 @@ class Study:
         if self.failure or not self.leaders:
             return None
         levelled = (replace(each, rank_ms=each.rank_ms / self.slowness.get(each.worker, 1)) for each in self.leaders)
-        leaders = heapq.nsmallest(FINALISTS, levelled if self.slowness else self.leaders)
-        configs = [leader.config for leader in leaders if leader.rank_ms <= leaders[0].rank_ms * _FINALIST_WITHIN]
+        leaders = heapq.nsmallest(_HEAT_SIZE, levelled if self.slowness else self.leaders)
+        # A busy neighbour can double a time, so many more configs than finalists get a second look if that is cheap.
+        hopefuls = tuple(leader.config for leader in leaders if leader.rank_ms <= leaders[0].rank_ms * _HEAT_WITHIN)
+        if len(hopefuls) > FINALISTS and self._heat_s > _SHORTEST_HEAT_S:
+            return Final(self.id, hopefuls, None, min(self._heat_s, _LONGEST_HEAT_S))
+        configs = [
+            leader.config for leader in leaders[:FINALISTS] if leader.rank_ms <= leaders[0].rank_ms * _FINALIST_WITHIN
+        ]
         if self.default_ms is not None and self.default is not None and self.default not in configs:
             configs.append(self.default)
         baseline = next((number for number, config in enumerate(configs) if config == self.default), None)
@@ -310,12 +320,15 @@ class Study:
         """Take in a final. If leaders failed in it and others deserve their places, the stage stays `FINAL`."""
         failed = []
         for config, finalist in zip(final.configs, finalists, strict=True):
-            if finalist:
+            if finalist and not (final.heat_s and finalist.result.ok):
                 self.write(Phase.FINAL, config, finalist.result, worker, node)
                 failed += [] if finalist.result.ok else [config]
         self.leaders = [leader for leader in self.leaders if leader.config not in failed]
         if self.default in failed:
             self.default_ms = None
+        if final.heat_s:
+            self._rank_by_heat(final, finalists)
+            return
         again = self.final() if failed else None
         if None in finalists or (again and any(config not in final.configs for config in again.configs)):
             return
@@ -323,3 +336,14 @@ class Study:
         self.winner = decide(final.configs, list(filter(None, finalists)), final.baseline)
         if self.winner:
             self.journal.winner(self.winner, worker, node)
+
+    def _rank_by_heat(self, heat: Final, finalists: Sequence[Finalist | None]) -> None:
+        ran = zip(heat.configs, finalists, strict=True)
+        least_ms = {
+            self.space.key(config): min(each.result.samples_ms) for config, each in ran if each and each.result.ok
+        }
+        slowest_ms, self._heat_s = max(least_ms.values(), default=0), 0
+        self.leaders = sorted(
+            replace(each, rank_ms=least_ms.get(self.space.key(each.config), max(each.rank_ms, slowest_ms)), worker="")
+            for each in self.leaders
+        )

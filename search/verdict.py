@@ -4,7 +4,7 @@ The fastest of several noisy times is too good to be true. So the first rounds o
 gain come from later rounds, which took no part in the picking.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +51,17 @@ def ratio_interval(slow: Sequence[float], fast: Sequence[float]) -> tuple[float,
     return ratio, min(float(low), ratio), max(float(high), ratio)
 
 
+def standings(series: Mapping[int, Sequence[float]]) -> dict[int, float]:
+    """Return a time for each series that stayed to the end, from the third of the rounds that were disturbed least."""
+    longest = max(map(len, series.values()))
+    stayed = {number: samples for number, samples in series.items() if 2 * len(samples) > longest}
+    rounds = min(map(len, stayed.values()))
+    times = np.array([samples[:rounds] for samples in stayed.values()])
+    levels = np.median(times / np.median(times, axis=1, keepdims=True), axis=0)
+    quiet = np.argsort(levels, kind="stable")[: max(5, rounds // 3)]
+    return dict(zip(stayed, np.median(times[:, quiet] / levels[quiet], axis=1).tolist(), strict=True))
+
+
 def decide(configs: Sequence[Config], finalists: Sequence[Finalist], baseline: int | None) -> Winner | None:
     """Return the winner among the finalists that are correct, if any is. The default wins a tie."""
     correct = {number: finalist for number, finalist in enumerate(finalists) if finalist.result.ok}
@@ -59,7 +70,8 @@ def decide(configs: Sequence[Config], finalists: Sequence[Finalist], baseline: i
     early = {number: each.result.samples_ms[: each.picking] for number, each in correct.items()}
     late = {number: each.result.samples_ms[each.picking :] for number, each in correct.items()}
     late = {number: samples for number, samples in late.items() if samples}
-    chosen = min(late, key=lambda number: quiet_time(early[number]))
+    standing = standings({number: early[number] for number in late})
+    chosen = min(standing, key=standing.__getitem__)
     gain: tuple[float | None, ...] = (None, None, None)
     if baseline in late:
         gain = ratio_interval(late[baseline], late[chosen])

@@ -125,6 +125,18 @@ def test_a_mismatch_in_the_default_config_is_bad_input_and_stores_nothing():
     assert study.journal.trials == []
 
 
+def test_the_heat_finds_a_config_that_was_disturbed_in_the_search():
+    study, seen = make_study(line(50)), Counter()
+
+    def evaluate(config):
+        seen[config["V"]] += 1
+        return timed((1.5 if seen[30] == 1 else 0.8) if config["V"] == 30 else 1.0, wall_ms=200)
+
+    run([study], evaluate)
+    assert study.winner.config == {"V": 30}
+    assert sum(trial.phase == "final" for trial in study.journal.trials) <= 7
+
+
 def test_a_leader_that_fails_the_final_gives_way_to_the_next():
     study, seen = make_study(line(5)), Counter()
 
