@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -67,10 +68,13 @@ def _checked(address: str) -> str:
         raise InputError(f"--address {address}: nothing answers there ({error.strerror}). {FORMS}") from None
     if not greeting.startswith(b"\0"):
         raise InputError(f"--address {address}: no Ray head answers there. {FORMS}")
-    nodes = {each.hex() for each in GcsClient(address=address).get_all_node_info(timeout=_ANSWER_S)}
-    if not nodes & services.find_node_ids():  # type: ignore[no-untyped-call]
-        raise InputError(
-            f"--address {address}: this machine is not one of that cluster's nodes. "
-            f"From outside, give its Jobs URL, such as http://{parts.hostname}:8265."
-        )
-    return address
+    client = GcsClient(address=address)
+    for _ in range(_ANSWER_S):  # A node that has just been started may not have registered yet.
+        nodes = {each.hex() for each in client.get_all_node_info(timeout=_ANSWER_S)}
+        if nodes & services.find_node_ids():  # type: ignore[no-untyped-call]
+            return address
+        time.sleep(1)
+    raise InputError(
+        f"--address {address}: this machine is not one of that cluster's nodes. "
+        f"From outside, give its Jobs URL, such as http://{parts.hostname}:8265."
+    )

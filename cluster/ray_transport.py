@@ -30,7 +30,7 @@ from tunefleet.workloads.model import Language
 
 _LONGEST_TEMP_PATH = 18
 """Ray puts sockets deep inside its folder, and a socket's path may have only 107 bytes."""
-_HEAD_SILENCE_S = 40.0
+_HEAD_SILENCE_S = 30.0
 _QUIET = {
     "OPENBLAS_NUM_THREADS": "1",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -115,6 +115,7 @@ class RayTransport:
             cause = f"the head of the cluster at {self._address} does not answer."
         with contextlib.suppress(OSError):
             log = without_token(self._log.read_text(errors="replace"))[-2000:]
+            log = log.strip(" \n+-|").rpartition("\n")[2].strip(" |") if self._address else log
             self.news.put(Broken(TuneError(f"{cause}\n{log}".strip())))
 
     def _send(self, command: object) -> None:

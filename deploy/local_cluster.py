@@ -80,6 +80,7 @@ def main():
                 }
                 nodes.append(start_node(True, num_cpus=0, num_gpus=0, no_monitor=True, temp_dir=folder, **jobs))
                 address = nodes[0].gcs_address
+                Path(folder, "ray_current_cluster").write_text(address)  # Jobs find their own cluster by this.
                 if path := os.environ.get("RAY_AUTH_TOKEN_PATH"):
                     lines.append(f"export RAY_AUTH_TOKEN_PATH={shlex.quote(path)}")
                 lines += [f"export TUNE_ADDRESS=http://{nodes[0].webui_url}"] * (not arguments.no_jobs)

@@ -42,7 +42,7 @@ class Tree:
         if self.process.poll() is None:
             self.signal(signal.SIGSTOP)  # So that none starts another meanwhile.
             self.signal(signal.SIGKILL)
-        self.process.communicate()
+            self.process.communicate()
 
 
 def send(processes, number):
@@ -103,9 +103,9 @@ class Minio:
         settings |= {"MINIO_ROOT_USER": "tunefleet", "MINIO_ROOT_PASSWORD": self.environment["AWS_SECRET_ACCESS_KEY"]}
         command = [MINIO, "server", "--quiet", "--address", f"127.0.0.1:{self._port}", self._folder]
         self.server = Tree(command, env=os.environ | settings, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        wait_for(self._is_ready)
+        wait_for(lambda: self._is_ready() or self.server.process.poll() is not None)
 
     def _is_ready(self):
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self._port), 1) as connection:
-            connection.sendall(b"GET /minio/health/cluster HTTP/1.0\r\n\r\n")
+            connection.sendall(f"GET /minio/health/cluster HTTP/1.1\r\nHost: 127.0.0.1:{self._port}\r\n\r\n".encode())
             return b" 200 " in connection.recv(20)

@@ -13,7 +13,7 @@ import psutil
 from tunefleet.storage.store import Store
 
 TUNE = (sys.executable, "-m", "tunefleet")
-PATIENCE_S = 180
+PATIENCE_S = 120
 
 _WORKLOAD = """
 [kernel]
