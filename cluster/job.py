@@ -19,7 +19,7 @@ from tunefleet.cluster.warm_start import WarmStart
 from tunefleet.search.axes import format_config
 from tunefleet.search.controls import Controls
 from tunefleet.search.coordinator import Coordinator
-from tunefleet.search.errors import Cancelled, InputError, TuneError
+from tunefleet.search.errors import Cancelled, InputError, StoreError, TuneError
 from tunefleet.search.strategies import find_strategy
 from tunefleet.search.study import Stage, Study
 from tunefleet.storage.jobs import JobRecord, kept_files
@@ -39,6 +39,7 @@ def workload_of(store: Store, record: JobRecord) -> Workload:
 
 class Job:
     _fleet: Fleet
+    _warm_start: WarmStart
     _coordinator: Coordinator
 
     def __init__(
@@ -54,7 +55,6 @@ class Job:
         self._on_progress, self._tap = on_progress, tap
         self._log = JobLog(record, settings.time_s)
         self._datasets = shared_datasets(workload, settings)
-        self._warm_start = WarmStart(store, workload.name)
         self._setups: dict[str, StudySetup] = {}
         self._studies: list[Study] = []
         self._classes: set[str] = set()
@@ -103,7 +103,7 @@ class Job:
         transport = self._connect()
         stack.enter_context(closing(transport))
         self._datasets(0, SEARCH_SEED)
-        find_strategy(settings.strategy, settings.strategy_source)
+        self._warm_start = WarmStart(self._store, workload.name, settings.fresh)
         log.reached("inputs")
         nodes, unusable = survey(transport)
         log.reached("devices")
@@ -196,6 +196,8 @@ class Job:
                 self._open_studies(self._set_up(device_class), writer)
             except InputError as error:
                 self._log.notice(f"warning: {device_class} is left out: {error}")
+            except StoreError:  # The writer ends the job if the outage lasts.
+                self._classes.remove(device_class)
         for study in self._running:
             for source in study.strategy.learned_from:
                 self._log.notice(f"{self._label(study)}learning from the trials of {source.label}")

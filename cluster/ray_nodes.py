@@ -71,7 +71,11 @@ async def _probe(listed: dict[str, Any], languages: Collection[Language], tell: 
 def _as_ray_offers(node: Node, name: str, listed: dict[str, Any]) -> Node:
     """A job takes no more cores and GPUs than the node was started with."""
     cores, gpus = (int(listed["Resources"].get(each, 0)) for each in ("CPU", "GPU"))
-    withheld = [device for device in node.devices if not device.on_cores][gpus:]
+    # Ray counts one vendor's GPUs, and a built-in Intel GPU is not among them if there is another.
+    found = (device for device in node.devices if not device.on_cores)
+    withheld = sorted(
+        found, key=lambda each: [name not in each.facts.vendor for name in ("NVIDIA", "Advanced", "AMD")]
+    )[gpus:]
     fault = "Ray does not offer this GPU; see --num-gpus of `ray start`"
     devices = tuple(replace(each, fault=fault) if each in withheld else each for each in node.devices)
     return Node(listed["NodeID"], name, node.host, min(node.cores, cores), devices, dict(listed.get("Labels", {})))

@@ -1,6 +1,7 @@
 """Starts an actor for each worker, and passes messages both ways. Only the helper process imports this."""
 
 import asyncio
+import random
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -8,17 +9,19 @@ from queue import SimpleQueue
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import ActorUnschedulableError, RayError
 
 from tunefleet.cluster.actors import LISTEN_S, WorkerActor
 from tunefleet.cluster.ray_nodes import last_line, on_node, watch_nodes
-from tunefleet.cluster.transport import Died, News
+from tunefleet.cluster.transport import Died, Gone, News
 from tunefleet.devices.station import Assignment
-from tunefleet.devices.worker import Release, Slot, Waiting
+from tunefleet.devices.worker import Release, Retired, Slot, Waiting
+from tunefleet.search.errors import TuneError
 from tunefleet.workloads.model import Language
 
 SILENCE_S = 10.0
 _USUAL_START_S = 15.0
+_KEPT_S, _UNKNOWN_GRANTS = (8, 16), 8
 _Actor: Any = ray.remote(WorkerActor)
 
 
@@ -81,8 +84,12 @@ class Relay:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(post(actor))
                 tasks.create_task(listen(actor))
-        except* (RayError, TimeoutError) as errors:
-            error = errors.exceptions[0]
+        except* ActorUnschedulableError:
+            self._tell([Gone(slot.node)])
+        except* TuneError as errors:
+            self._tell([Retired(slot.name, str(errors.exceptions[0]))])
+        except* (RayError, TimeoutError) as faults:
+            error = faults.exceptions[0]
             silent = isinstance(error, TimeoutError)
             reason = f"it did not answer for {SILENCE_S:g} s" if silent else last_line(error)
             self._tell([Died(slot.name, reason, silent)])
@@ -103,9 +110,9 @@ class Relay:
         """Return an actor to which Ray has granted one of the slot's GPUs, and the slot with that GPU alone.
 
         Ray grants any of a node's GPUs. An actor with another one is kept for the slots that want it, and so that Ray
-        does not grant that one again.
+        does not grant that one again. It is let go after a while, since another job may be waiting for it.
         """
-        granted, asking = self._granted[slot.node], None
+        granted, asking, unknown = self._granted[slot.node], None, 0
         self._seekers[slot.node] += 1
         try:
             while True:
@@ -116,15 +123,24 @@ class Relay:
                     actor = self._start(slot, gpus=1)
                     asking = asyncio.ensure_future(actor.gpu.remote())
                 if (await asyncio.wait([asking], timeout=0.2))[0]:
-                    granted[asking.result()].append(actor)
-                    asking = None
+                    uid, asking = asking.result(), None
+                    granted[uid].append(actor)
+                    asyncio.get_running_loop().call_later(random.uniform(*_KEPT_S), _let_go, granted[uid], actor)
+                    if (unknown := unknown + (uid is None)) == _UNKNOWN_GRANTS:
+                        raise TuneError("the GPUs that Ray grants on its node are not among OpenCL's devices")
         finally:
             self._seekers[slot.node] -= 1
             unwanted = [actor] if asking else []
-            if not self._seekers[slot.node]:
-                unwanted += [each for kept in self._granted.pop(slot.node).values() for each in kept]
+            for kept in granted.values() if not self._seekers[slot.node] else ():
+                unwanted += [kept.pop() for _ in list(kept)]
             for each in unwanted:
                 ray.kill(each)
+
+
+def _let_go(kept: list[Any], actor: Any) -> None:
+    if actor in kept:
+        kept.remove(actor)
+        ray.kill(actor)
 
 
 async def _answer(call: Any, limit_s: float) -> Any:

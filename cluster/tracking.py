@@ -6,13 +6,22 @@ from contextlib import ExitStack
 
 from tunefleet.cluster.addresses import is_jobs_url
 from tunefleet.cluster.progress import Progress, StudyProgress, WorkerProgress
-from tunefleet.search.errors import InputError, TuneError
+from tunefleet.search.errors import InputError, StoreError, TuneError
 from tunefleet.storage.feed import Mirror, read_feed
-from tunefleet.storage.jobs import JobRecord, cancel_marker, find_job, job_table, match_job, read_jobs
+from tunefleet.storage.jobs import (
+    DEAD_AFTER,
+    JobRecord,
+    cancel_marker,
+    find_job,
+    has_lock,
+    job_table,
+    match_job,
+    read_jobs,
+)
 from tunefleet.storage.store import Store
 
 _LOOK_EVERY_S = 0.5
-_CUT_OFF_S = 60.0
+_CUT_OFF_S = 120.0
 _CANCEL_S = 60.0
 
 
@@ -22,7 +31,8 @@ class Tracker:
     def __init__(self, store: Store, job: str, run: str, url: str | None) -> None:
         self.store, self.job, self._run, self._url = store, job, run, url
         self.trouble = ""
-        """Why the last look did not reach the cluster, if so."""
+        """Why the last look did not reach the cluster or the store, if so."""
+        self._last: JobRecord | None = None
         self._mirror, self._read = Mirror(store, run), 0
         if url:
             from tunefleet.cluster.jobs_api import JobsApi  # Only now is an HTTP client worth importing.
@@ -59,14 +69,17 @@ class Tracker:
         return cls(store, job, found["submission_id"], address)
 
     def look(self) -> JobRecord:
-        from_cluster = None
-        if self._url:
-            try:
-                from_cluster, self.trouble = self._copy(), ""
-            except InputError as error:
-                self.trouble = str(error)
-        if record := from_cluster or next(iter(read_jobs(self.store, job=self.job)), None):
-            return record
+        from_cluster, self.trouble = None, ""
+        try:
+            from_cluster = self._copy() if self._url else None
+        except InputError as error:
+            self.trouble = str(error)
+        try:
+            self._last = from_cluster or next(iter(read_jobs(self.store, job=self.job)), None)
+        except StoreError as error:
+            self.trouble = str(error)
+        if self._last:
+            return self._last
         raise TuneError(self.trouble or f"job {self.job} has not started, or failed before its first trial")
 
     def _copy(self) -> JobRecord | None:
@@ -94,15 +107,21 @@ class Tracker:
 
     def follow(self, on_look: Callable[[JobRecord], None]) -> JobRecord:
         """Return the job's row once it has ended."""
-        reached = time.monotonic()
+        reached = beaten = time.monotonic()
+        heartbeat = None
         while True:
             began, record = time.monotonic(), self.look()
             if not self.trouble:
                 on_look(record)
                 reached = time.monotonic()
-                if record.state != "running":
+                beaten, heartbeat = beaten if record.heartbeat_at == heartbeat else reached, record.heartbeat_at
+                # A heartbeat only looks old if the clocks differ, or after an outage.
+                sure = (
+                    record.finished_at or has_lock(self.store, record) or reached - beaten > DEAD_AFTER.total_seconds()
+                )
+                if record.state != "running" and sure:
                     return record
-            elif time.monotonic() > reached + _CUT_OFF_S:
+            elif (beaten := time.monotonic()) > reached + _CUT_OFF_S:
                 raise TuneError(
                     f"{self.trouble}\nThe job may still be running: `tune status {self.job}` fetches its results. "
                     f"If the head is lost, `tune resume {self.job}` goes on from what has arrived."
@@ -111,7 +130,7 @@ class Tracker:
 
     def cancel(self) -> JobRecord:
         """Ask the job to end in good order, and wait until it has."""
-        if (record := self.look()).state != "running" and not self.trouble:
+        if (record := self.look()).finished_at:
             return record
         if self._url:
             self._api.stop(self._run)

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -35,9 +35,10 @@ def label_of(problem: Problem, device_class: str) -> str:
 
 
 class WarmStart:
-    def __init__(self, store: Store, workload: str) -> None:
+    def __init__(self, store: Store, workload: str, fresh: bool) -> None:
         self._store, self._workload = store, workload
         self._running: dict[tuple[str, str], _Offer] = {}
+        self._stored = {} if fresh else self._read()
 
     def enrol(self, setup: StudySetup, results: Source) -> Hints:
         """Offer a study's results to the others as they come, and return its own hints."""
@@ -58,8 +59,7 @@ class WarmStart:
 
         return hints
 
-    @cached_property
-    def _stored(self) -> dict[tuple[str, str], _Offer]:
+    def _read(self) -> dict[tuple[str, str], _Offer]:
         columns = [*_KEYS, "config", "status", "time_ms"]
         trials = self._store.read("trials", columns, workload=self._workload, phase=str(Phase.SEARCH))
         trials = trials.filter(pc.not_equal(trials["status"], str(Status.UNSUPPORTED)))

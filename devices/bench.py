@@ -131,7 +131,7 @@ class Bench:
                 break
             # An earlier kernel may have damaged the process, or something outside may have killed it.
             doubtful = self._from_outside or (result.status is Status.CRASHED and not (was_clean and attempt))
-            if (self._is_sound(case, known_good) or was_clean) and not doubtful:
+            if (self.is_sound(case, known_good) or was_clean) and not doubtful:
                 break
         return replace(result, wall_ms=(time.perf_counter() - started) * 1e3)
 
@@ -140,11 +140,11 @@ class Bench:
         error = result.extra.get("first_error", "")
         if error in self._errors or re.search(r":\d+:\d+:", error):
             return True
-        if sound := self._is_sound(case, known_good, requests.Reuse.NONE):
+        if sound := self.is_sound(case, known_good, requests.Reuse.NONE):
             self._errors.update([error] if known_good else [])
         return sound
 
-    def _is_sound(self, case: Case, known_good: Sequence[Config], reuse: requests.Reuse = requests.Reuse.ANY) -> bool:
+    def is_sound(self, case: Case, known_good: Sequence[Config], reuse: requests.Reuse = requests.Reuse.ANY) -> bool:
         """Return whether a known-good config still works. If not, leave a new child in which one does."""
         if not known_good or self._attempt(case, requests.Verify(known_good[0], reuse=reuse)).ok:
             return True

@@ -39,6 +39,7 @@ class Checked:
     layout: Layout
     first_ms: float
     comparison: list[str]
+    joined: bool
 
 
 class Evaluator:
@@ -105,7 +106,7 @@ class Evaluator:
             layout = self._buffers.layout(plan, placement)
             first_ms = self._launch(program, layout, deadline)
             comparison = self._buffers.verify(layout, explain)
-        return Checked(program, layout, first_ms, comparison)
+        return Checked(program, layout, first_ms, comparison, self._watch.joined)
 
     def _recheck(self, checked: Checked) -> None:
         """A kernel with a race or with state of its own can be right once and wrong later."""
@@ -146,7 +147,7 @@ class Evaluator:
         """Return the finalists, or the position and the result of the first config that fails."""
 
         def sample(item: int, checked: Checked) -> float:
-            self._watch.item = item
+            self._watch.item, self._watch.joined = item, checked.joined
             return self._sample(checked, self._limit)
 
         try:
@@ -164,6 +165,7 @@ class Evaluator:
             else:
                 interleave(series, None if request.baseline is None else series[request.baseline])
             for self._watch.item, (checked, each) in enumerate(zip(entrants, series, strict=True)):
+                self._watch.joined = checked.joined
                 self._launch(checked.program, checked.layout, self._limit)
                 self._recheck(checked)
                 finalists.append(

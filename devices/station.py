@@ -19,6 +19,7 @@ from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Problem
 
 _WELL_SAMPLED = 2
+_FINAL_ATTEMPTS, _WITNESSES = 2, 4
 _BUILD_SLACK_S = 10.0
 
 
@@ -125,6 +126,21 @@ class Station:
         return result
 
     def final(self, final: Final) -> Sequence[Finalist | None]:
+        """Finalists are blamed only if the device still runs them, or others, as it did in the search."""
+        for _ in range(_FINAL_ATTEMPTS):
+            finalists = self._run_final(final)
+            failed = [
+                config for config, each in zip(final.configs, finalists, strict=True) if each and not each.result.ok
+            ]
+            if not failed:
+                break
+            self._require_answer(self._case)
+            good = sorted([*self._first_good, *final.configs], key=failed.__contains__)
+            if self._bench.is_sound(self._case, good[:_WITNESSES]):
+                break
+        return finalists
+
+    def _run_final(self, final: Final) -> Sequence[Finalist | None]:
         """If some configs fail on an edge size, return only those, so that others can take their places."""
         warm_up_launches = max(self._warm_ups, default=0)
         if final.heat_s:

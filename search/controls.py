@@ -29,6 +29,8 @@ class Controls:
         self.config: Config | None = None
         self.slowness: dict[str, float] = {}
         """For workers that are slower than their class, by how much."""
+        self.handicap: dict[str, float] = {}
+        """The same for those that have been so from their first reading."""
         self._workers: dict[str, _Readings] = {}
         self._usual_ms: float | None = None
         self._readings = 0
@@ -67,5 +69,7 @@ class Controls:
         self.slowness.pop(worker, None)
         if now_ms > _TOLERATED * self._usual_ms:
             self.slowness[worker] = now_ms / self._usual_ms
+            if min(readings.first_ms) > _TOLERATED * self._usual_ms:
+                self.handicap[worker] = min(readings.first_ms) / self._usual_ms
             warnings.append(f"warning: worker {worker} is slower than others of its class, and is ranked accordingly")
         return warnings

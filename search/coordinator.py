@@ -40,7 +40,7 @@ class Member:
     idle_since: float
     study: Study | None = None
     tasks: dict[int, Config] = field(default_factory=dict)
-    control: int | None = None
+    controls: dict[int, Study] = field(default_factory=dict)
     final: Final | None = None
     appetite: int = 1
     done: int = 0
@@ -76,7 +76,9 @@ class Coordinator:
     def surplus(self, idle_s: float) -> list[str]:
         """Return the workers that have long had nothing to do, unless their rest keeps a neighbour's times clean."""
         busy_hosts, since = self._busy_hosts(), self._pool.now() - idle_s
-        return [name for name, each in self._idle.items() if each.idle_since < since and each.host not in busy_hosts]
+        working = {member.device_class for member in self.members.values() if member.busy}
+        rested = (each for each in self._idle.values() if each.idle_since < since and each.host not in busy_hosts)
+        return [each.name for each in rested if each.device_class in working]
 
     def _busy_hosts(self) -> set[str]:
         return {member.host for member in self.members.values() if member.busy}
@@ -116,8 +118,8 @@ class Coordinator:
                 member.study.report(member.tasks.pop(event.task), event.result, member.name, member.node)
                 if 0 < len(member.tasks) <= event.reserve and member.study.stage is Stage.SEARCH:
                     self._lease(member, member.study)
-            case Evaluated() if event.task == member.control:
-                member.study.report_control(event.result, member.name, member.node)
+            case Evaluated() if event.task in member.controls:
+                member.controls.pop(event.task).report_control(event.result, member.name, member.node)
             case Returned():
                 member.study.requeue([member.tasks.pop(task) for task in event.tasks if task in member.tasks])
             case FinalRun() if member.final:
@@ -136,6 +138,11 @@ class Coordinator:
         study, configs = member.study, list(member.tasks.values())
         if study is None:
             return
+        if member.final and event.suspicion:
+            study.skip_heat()
+            self._losses[study.id, ()] += event.suspicion * (not member.final.heat_s)
+            if self._losses[study.id, ()] >= MOST_WORKERS_LOST_TO_A_CONFIG:
+                study.stop(f"every worker that ran the final was lost, the last because: {event.reason}")
         if len(configs) == 1:  # Of several, any may have been the one that was running.
             suspect = (study.id, study.space.key(configs[0]))
             self._losses[suspect] += event.suspicion
@@ -213,8 +220,8 @@ class Coordinator:
             and not suspect
             and (control := study.controls.take_turn(member.name, self._pool.now(), leader)) is not None
         ):
-            member.control = next(self._ids)
-            tasks.insert(0, Task(member.control, control, Effort.CONTROL))
+            tasks.insert(0, Task(next(self._ids), control, Effort.CONTROL))
+            member.controls[tasks[0].id] = study
         self._pool.send(member.name, Lease(study.id, tuple(tasks), leader, best_ms))
         return True
 

@@ -53,6 +53,7 @@ class Leader:
     time_ms: float = field(compare=False)
     config: Config = field(compare=False)
     worker: str = field(compare=False)
+    """Who timed it, unless that worker's speed has been allowed for."""
 
 
 class Study:
@@ -81,7 +82,7 @@ class Study:
         self.budget = budget
         self.journal = journal
         self.controls = controls
-        self.slowness = controls.slowness if controls else {}
+        self.slowness, self._handicap = (controls.slowness, controls.handicap) if controls else ({}, {})
         self.stage = Stage.SEARCH
         self.statuses = Counter[Status]()
         self.leaders: list[Leader] = []
@@ -267,7 +268,11 @@ class Study:
                 self.results.results.append((config, time_ms))
         if time_ms is not None and rank_ms is not None:
             self._to_beat_ms = time_ms / (1 + SMALLEST_GAIN) if gained else self._to_beat_ms
-            insort(self.leaders, Leader(rank_ms, time_ms, config, worker))
+            levelled = worker in self.slowness
+            insort(
+                self.leaders,
+                Leader(rank_ms / self.slowness.get(worker, 1), time_ms, config, "" if levelled else worker),
+            )
             del self.leaders[_LEADERS_KEPT:]
             if config == self.default:
                 self.default_ms = time_ms
@@ -302,8 +307,8 @@ class Study:
         """Return the next final to run, or None if no config is left that could win."""
         if self.failure or not self.leaders:
             return None
-        levelled = (replace(each, rank_ms=each.rank_ms / self.slowness.get(each.worker, 1)) for each in self.leaders)
-        leaders = heapq.nsmallest(_HEAT_SIZE, levelled if self.slowness else self.leaders)
+        levelled = (replace(each, rank_ms=each.rank_ms / self._handicap.get(each.worker, 1)) for each in self.leaders)
+        leaders = heapq.nsmallest(_HEAT_SIZE, levelled if self._handicap else self.leaders)
         # A busy neighbour can double a time, so many more configs than finalists get a second look if that is cheap.
         hopefuls = tuple(leader.config for leader in leaders if leader.rank_ms <= leaders[0].rank_ms * _HEAT_WITHIN)
         if len(hopefuls) > FINALISTS and self._heat_s > _SHORTEST_HEAT_S:
@@ -336,6 +341,9 @@ class Study:
         self.winner = decide(final.configs, list(filter(None, finalists)), final.baseline)
         if self.winner:
             self.journal.winner(self.winner, worker, node)
+
+    def skip_heat(self) -> None:
+        self._heat_s = 0
 
     def _rank_by_heat(self, heat: Final, finalists: Sequence[Finalist | None]) -> None:
         ran = zip(heat.configs, finalists, strict=True)

@@ -29,14 +29,14 @@ Tap = Callable[[str, Any], None]
 
 
 class Segments:
-    """A table's open segment stays in memory, and its file is replaced as it grows. On S3, each flush is a new file.
+    """A table's open segment stays in memory, and its file is replaced as it grows, unless it is `immutable`.
 
     DuckDB opens a file once for its footer and again for its data. So each flush adds a row group and leaves the
     earlier ones at their offsets, and they are merged only now and then.
     """
 
-    def __init__(self, store: Store, table: str, prefix: str) -> None:
-        self._store, self._table, self._prefix = store, table, prefix
+    def __init__(self, store: Store, table: str, prefix: str, immutable: bool = False) -> None:
+        self._store, self._table, self._prefix, self._immutable = store, table, prefix, immutable
         self._open = SCHEMAS[table].empty_table()
         self._number = 0
         self._written = True
@@ -55,7 +55,7 @@ class Segments:
         if not self._written:
             self._store.write(self._table, f"{self._prefix}-{self._number:05}", self._open)
             self._written = True
-            if self.is_full or self._store.volume.remote:
+            if self.is_full or self._immutable:
                 self._open, self._number = SCHEMAS[self._table].empty_table(), self._number + 1
 
 
@@ -72,7 +72,10 @@ class JobWriter:
         store.create()
         self._lock = self._take_lock()
         prefix = f"{record.job}-{secrets.token_hex(3)}"
-        self._tables = {table: (deque[Row](), Segments(store, table, prefix)) for table in ("trials", "winners")}
+        self._tables = {
+            table: (deque[Row](), Segments(store, table, prefix, store.volume.remote))
+            for table in ("trials", "winners")
+        }
         self._ending: BaseException | None = None
         self._closing = threading.Event()
         self._began = time.monotonic()

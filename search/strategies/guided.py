@@ -48,7 +48,8 @@ class Guided(Strategy):
             # More threads would disturb the workers' measurements, and their rounding depends on how many there are.
             with _thread_pools().limit(limits=1):
                 self._queue.extend(self._planner.plan())
-        return self._queue.popleft() if self._queue else next(self._shuffled, None)
+        untried = (config for config in self._shuffled if self.space.key(config) not in self.taken)
+        return self._queue.popleft() if self._queue else next(untried, None)
 
     def finish(self) -> None:
         vars(self).pop("_planner", None)

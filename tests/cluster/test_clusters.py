@@ -55,7 +55,8 @@ def test_a_job_is_handed_over_followed_from_elsewhere_cancelled_and_resumed(new_
         path.unlink()
     wait_for(lambda: any(study.trials for study in tunefleet.status(job).studies))
 
-    assert [each["job"] for each in tune_json("jobs", url, "--store=elsewhere")] == [job]
+    refused, running = tune_json("jobs", url, "--store=elsewhere")
+    assert (refused["state"], running["state"], running["job"]) == ("failed", "running", job)
     cancelled = tune_json("cancel", job[-6:], url, "--store=elsewhere")
     kept = sum(study["trials"] for study in cancelled["studies"])
     assert cancelled["state"] == "cancelled" and 0 < kept < 80
@@ -99,7 +100,7 @@ def test_nodes_join_die_and_freeze_and_then_the_head_is_lost(new_cluster, tmp_pa
     def workers():
         return {row["worker"] for row in searched()}
 
-    with Running("submit", write_workload(tmp_path, 10_000), "--budget=all", "--address", cluster.address) as run:
+    with Running("submit", write_workload(tmp_path, 10**5), "--budget=all", "--address", cluster.address) as run:
         run.until(searched)
         second = cluster.add()
         run.until(lambda: len(workers()) == 2)
@@ -110,12 +111,10 @@ def test_nodes_join_die_and_freeze_and_then_the_head_is_lost(new_cluster, tmp_pa
         run.until(lambda: "did not answer" in " ".join(tunefleet.status().notices))
         second.signal(signal.SIGCONT)
         run.until(lambda: len(workers()) == 3)
-        run.process.send_signal(signal.SIGSTOP)
         cluster.head.kill()
-        run.process.send_signal(signal.SIGCONT)
+        second.kill()
         stderr = run.finish(1).stderr
     assert "does not answer" in stderr and "tune resume" in stderr
-    second.kill()
     assert_whole(before := len(searched()))
     with Running("resume", "--no-ray") as run:
         run.until(lambda: len(searched()) > before)
@@ -127,7 +126,7 @@ def test_nodes_join_die_and_freeze_and_then_the_head_is_lost(new_cluster, tmp_pa
 def test_each_actor_takes_the_gpu_that_ray_granted_and_two_jobs_never_share_one(new_cluster, tmp_path):
     cluster = new_cluster(jobs=False)
     node = cluster.add("--gpus=2", "--cpus=0", TUNE_LOGICAL_GPUS="3")
-    command = ("submit", write_workload(tmp_path, 10_000), "--address", cluster.address, "--budget=all")
+    command = ("submit", write_workload(tmp_path, 10**5), "--address", cluster.address, "--budget=all")
 
     def masks():
         return sorted(child.environ()["CUDA_VISIBLE_DEVICES"] for child in node.members(CHILD))
@@ -166,7 +165,7 @@ def test_a_config_that_takes_down_its_actor_is_blamed_and_its_neighbours_are_not
 
 @pytest.mark.skipif(not shutil.which("ip") or os.getuid() != 0, reason="needs root and iproute2")
 def test_a_node_in_another_network_namespace_is_cut_off_and_returns(token, tmp_path):
-    script = [sys.executable, Path(__file__).with_name("partition.py"), write_workload(tmp_path, 10_000)]
+    script = [sys.executable, Path(__file__).with_name("partition.py"), write_workload(tmp_path, 10**5)]
     done = subprocess.run(["unshare", "--net", *script], capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stdout + done.stderr
     assert len({row["worker"] for row in assert_whole(len(searched()))}) >= 3

@@ -73,3 +73,14 @@ def test_a_signature_mismatch_is_bad_input_and_stores_no_trial(language, tmp_pat
     with pytest.raises(tunefleet.InputError, match=r"faulty\.toml: arguments\.x: .*float64.*argument 2 of run"):
         submit(path)
     assert Store(tmp_path / "store").rows("trials") == []
+
+
+def test_a_device_that_breaks_for_the_final_is_retired_and_no_finalist_is_blamed(tmp_path):
+    broken = tmp_path / "broken"
+    body = f'{kernels.GOOD} extern int access(const char *, int); *y += !access("{broken}", 0);'
+    path = kernels.write_workload(tmp_path, {"A": body, "B": body}, "c")
+    assert submit(path).studies[0].best.final
+    broken.touch()
+    result = submit(path)
+    assert result.state == "failed" and "retired" in " ".join(result.notices)
+    assert {row["status"] for row in Store(tmp_path / "store").rows("trials")} == {"ok"}

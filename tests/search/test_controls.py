@@ -48,3 +48,20 @@ def test_the_best_config_wins_although_a_slow_worker_measured_it():
 
 def test_drift_is_noticed():
     assert "drifted" in " ".join(run(lambda worker, now: 1 + (now > 50) / 2).journal.notices)
+
+
+def test_a_late_slowdown_does_not_flatter_what_the_worker_timed_before():
+    def slowness(worker, now):
+        return 1.8 if worker == "worker-1" and now > 50 else 1
+
+    best = next(trial.config for trial in searched(run(slowness)) if trial.worker == "worker-2")
+    assert run(slowness, lambda config: 1.0 if config == best else 1.3).winner.config == best
+
+
+def test_a_control_that_outlasts_its_study_is_not_given_to_the_next():
+    for time_s in range(30, 44):
+        studies = [make_study(line(300), name=name, controls=Controls()) for name in "ab"]
+        coordinator = Coordinator(SimulatedPool(1, lambda study, config: timed(1 + (study == "b"))), studies, time_s)
+        while not coordinator.finished:
+            coordinator.step()
+        assert [{trial.result.time_ms for trial in study.journal.trials} for study in studies] == [{1}, {2}]

@@ -5,6 +5,7 @@ import pytest
 from simulated import line, make_study, run, searched, timed
 
 from tunefleet.search.errors import InputError
+from tunefleet.search.messages import Lost
 from tunefleet.search.shards import Shards
 from tunefleet.search.trials import Result, Status
 
@@ -146,3 +147,16 @@ def test_a_leader_that_fails_the_final_gives_way_to_the_next():
 
     run([study], evaluate)
     assert (study.winner.config, study.winner.speedup) == ({"V": 3}, 8)
+
+
+def test_a_final_that_takes_down_its_workers_is_given_up():
+    study = make_study(line(5))
+
+    def meddle(pool, coordinator):
+        for member in coordinator.members.values():
+            if member.final and pool._events and not isinstance(pool._events[0][2], Lost):
+                pool._events.clear()
+                pool.lose(member.name, suspicion=1)
+
+    run([study], workers=9, meddle=meddle)
+    assert "ran the final was lost" in study.failure
