@@ -11,7 +11,14 @@ if TYPE_CHECKING:
     from tunefleet.cluster.progress import Progress as Progress
     from tunefleet.following import cancel as cancel
     from tunefleet.following import status as status
+    from tunefleet.importing import import_results as import_results
+    from tunefleet.lookup import best as best
+    from tunefleet.outputs import compare as compare
+    from tunefleet.outputs import export as export
+    from tunefleet.outputs import report as report
+    from tunefleet.outputs import results as results
     from tunefleet.replaying import replay as replay
+    from tunefleet.reports.choices import Choice as Choice
     from tunefleet.reports.summary import JobResult as JobResult
     from tunefleet.search.blocking.generator import Generator as Generator
     from tunefleet.search.blocking.tiles import Blocking as Blocking
@@ -27,9 +34,17 @@ if TYPE_CHECKING:
     from tunefleet.search.strategies.base import Strategy as Strategy
     from tunefleet.tuning import resume as resume
     from tunefleet.tuning import submit as submit
+    from tunefleet.workloads.from_python import build_workload as build_workload
     from tunefleet.workloads.loading import load_workload as load_workload
+    from tunefleet.workloads.model import Workload as Workload
 
 _EXPORTS = {
+    "lookup": ["best"],
+    "outputs": ["compare", "export", "report", "results"],
+    "importing": ["import_results"],
+    "reports.choices": ["Choice"],
+    "workloads.from_python": ["build_workload"],
+    "workloads.model": ["Workload"],
     "cluster.progress": ["Progress"],
     "reports.summary": ["JobResult"],
     "search.errors": ["InputError", "TuneError"],

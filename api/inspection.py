@@ -1,7 +1,7 @@
 """Looking at a workload without running a job: its space, and single configs."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -12,10 +12,9 @@ from tunefleet.cluster.single import SingleWorker
 from tunefleet.cluster.transport import Unusable, survey
 from tunefleet.devices.device import Device, Node
 from tunefleet.devices.probing import probe
-from tunefleet.search.axes import Config, Value, format_config
+from tunefleet.search.axes import Config, format_config
 from tunefleet.search.errors import InputError
 from tunefleet.search.trials import Result
-from tunefleet.workloads.assignments import expand_problems
 from tunefleet.workloads.instance import Instance, Plan
 from tunefleet.workloads.model import Problem, Workload, expressions_in
 from tunefleet.workloads.spaces import build_space, default_config, dictated_config
@@ -39,13 +38,6 @@ class SweepResult:
     failure: tuple[Problem, int, Result] | None
 
 
-def one_problem(workload: Workload, given: Mapping[str, Value | Sequence[Value]]) -> Problem:
-    problems = expand_problems(workload, given)
-    if len(problems) > 1:
-        raise InputError("--problem: this command takes one value for each name")
-    return problems[0]
-
-
 def list_nodes(address: str | None) -> tuple[list[Node], list[Unusable]]:
     """Probe this machine, or every node of a cluster."""
     if not (address := read_address(address)):
@@ -60,6 +52,7 @@ def list_nodes(address: str | None) -> tuple[list[Node], list[Unusable]]:
 
 
 def local_device(workload: Workload, wishes: Sequence[str], cores: int) -> Device:
+    workload.require_kernel()
     node = probe([workload.kernel.language])
     device = require_devices([node], workload.kernel.language, wishes)[0]
     if device.on_cores and not 1 <= cores <= node.cores:

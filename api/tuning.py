@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
+from typing import Literal
 
 from tunefleet.cluster.addresses import is_jobs_url, read_address
 from tunefleet.cluster.job import Job, workload_of
@@ -21,8 +22,10 @@ from tunefleet.search.strategies.base import Strategy
 from tunefleet.storage.jobs import JobRecord, find_job, has_lock, keep_files, new_job_id
 from tunefleet.storage.store import Store
 from tunefleet.workloads.assignments import expand_problems
+from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.loading import as_workload
 from tunefleet.workloads.model import Workload
+from tunefleet.workloads.spaces import build_space
 
 Location = str | os.PathLike[str]
 
@@ -31,7 +34,7 @@ def submit(
     workload: Workload | Location,
     problem: Mapping[str, Value | Sequence[Value]] | None = None,
     *,
-    budget: int | None = Settings.budget,
+    budget: int | Literal["all", "default"] | None = "default",
     time_s: float | None = None,
     timeout_s: float = Settings.timeout_s,
     build_timeout_s: float = Settings.build_timeout_s,
@@ -49,12 +52,14 @@ def submit(
     detach: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> JobResult:
-    """Tune a workload, as `tune submit` does. A `budget` of None tries the whole space.
+    """Tune a workload, as `tune submit` does. A `budget` of `all` or None tries the whole space.
 
     Every combination of the problem's values is a study. Ctrl-C ends the job with the state `interrupted`.
     With `detach`, this returns as soon as the job runs, and `status` follows it.
     """
     loaded = as_workload(workload)
+    loaded.require_kernel()
+    budget, time_s = _limits(loaded, budget, time_s)
     strategy_name, strategy_source = describe_strategy(strategy)
     settings = Settings(
         problems=expand_problems(loaded, problem or {}),
@@ -82,9 +87,22 @@ def submit(
         settings=asdict(settings),
         files=keep_files(opened, loaded.bundle.files),
         versions=versions | {"python": platform.python_version()},
-        extra={"entry": loaded.entry, "origin": loaded.origin},
+        extra={"entry": loaded.entry, "origin": loaded.origin, "path": loaded.path},
     )
     return _carry_out(loaded, opened, record, detach, on_progress)
+
+
+def _limits(workload: Workload, budget: int | str | None, time_s: float | None) -> tuple[int | None, float | None]:
+    """A T1 file's own budget holds unless the caller gives one."""
+    own = workload.budget
+    if budget != "default":
+        if isinstance(budget, str) and budget != "all":
+            raise InputError(f"budget is a number, 'all' or 'default', not {budget!r}")
+        return None if isinstance(budget, str) else budget, time_s
+    if own is None:
+        return Settings.budget, time_s
+    share = own.fraction and max(1, round(own.fraction * build_space(Instance(workload, {})).size))
+    return min((int(each) for each in (own.count, share) if each), default=None), time_s or own.seconds
 
 
 def resume(

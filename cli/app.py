@@ -8,7 +8,16 @@ from typing import Annotated
 
 import typer
 
-from tunefleet.cli import check_command, job_commands, machine_commands, replay_command, workload_commands
+from tunefleet.cli import (
+    check_command,
+    compare_command,
+    data_commands,
+    job_commands,
+    lookup_command,
+    machine_commands,
+    replay_command,
+    workload_commands,
+)
 from tunefleet.search.errors import InputError, TuneError
 
 app = typer.Typer(
@@ -17,9 +26,18 @@ app = typer.Typer(
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (job_commands, check_command, workload_commands, replay_command, machine_commands):
+for module in (
+    job_commands,
+    check_command,
+    workload_commands,
+    lookup_command,
+    data_commands,
+    compare_command,
+    replay_command,
+    machine_commands,
+):
     for command in module.COMMANDS:
-        app.command()(command)
+        app.command(command.__name__.rstrip("_"))(command)
 
 
 def _show_version(asked: bool) -> None:

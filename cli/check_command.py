@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from tunefleet.cli import options
-from tunefleet.cli.output import format_ms, format_rates, note, say, say_json, stdout_reserved
+from tunefleet.cli.output import format_launch, note, say, say_fields, say_json, stdout_reserved
+from tunefleet.reports.units import format_ms, format_rates
 from tunefleet.search.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,8 +40,8 @@ def check(
     from tunefleet.cluster.settings import is_cold
     from tunefleet.cluster.single import SingleWorker
     from tunefleet.devices.requests import TimeLimits
-    from tunefleet.inspection import check_config, local_device, one_problem, sweep_config
-    from tunefleet.workloads.assignments import expand_problems, parse_problems
+    from tunefleet.inspection import check_config, local_device, sweep_config
+    from tunefleet.workloads.assignments import expand_problems, one_problem, parse_problems
     from tunefleet.workloads.instance import Instance
     from tunefleet.workloads.loading import load_workload
 
@@ -130,11 +131,7 @@ def _show_check(report: dict[str, Any]) -> None:
         "config": format_config(report["config"]),
         "defines": shlex.join(f"-D{name}={value}" for name, value in report["defines"].items()),
         "flags": shlex.join(report["flags"]),
-        "launch": "\n".join(
-            each["function"]
-            + f": global {each['global']}, local {each['local'] or 'left to the driver'}" * bool(each["global"])
-            for each in report["launches"]
-        ),
+        "launch": "\n".join(map(format_launch, report["launches"])),
         "build": format_ms(report["compile_ms"]) if report["compile_ms"] else "",
         "log": report["log"] or ("" if report["status"] == "compile_error" else "(empty)"),
         "printed": report["output"].strip(),
@@ -145,9 +142,7 @@ def _show_check(report: dict[str, Any]) -> None:
         "rate": format_rates(report["rates"]),
         "status": f"{report['status']}\n{report['message']}".strip(),
     }
-    for name, text in fields.items():
-        if text:
-            say(f"{name:<10}{textwrap.indent(text, ' ' * 10)[10:]}")
+    say_fields(fields)
 
 
 COMMANDS = (check,)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from tunefleet.cli import options
-from tunefleet.cli.output import format_seconds, note, say, say_json, say_table, stdout_reserved
+from tunefleet.cli.output import note, say, say_json, say_table, stdout_reserved
+from tunefleet.reports.units import format_seconds
 
 if TYPE_CHECKING:
     from tunefleet.reports.summary import JobResult
@@ -20,7 +21,9 @@ def submit(
     problem: Annotated[
         list[str] | None, Option(metavar="NAME=V[,V...]", help="Problem values. Each combination is a study.")
     ] = None,
-    budget: Annotated[str, Option(metavar="N|all", help="New configs to try in each study.")] = "100",
+    budget: Annotated[
+        str | None, Option(metavar="N|all", help="New configs to try in each study. Default: 100.")
+    ] = None,
     time: Annotated[str | None, Option("--time", metavar="10m", help="End the search after this long.")] = None,
     timeout: options.Timeout = "10",
     build_timeout: options.BuildTimeout = "120",
@@ -46,7 +49,7 @@ def submit(
         tunefleet.submit,
         workload,
         parse_problems(problem or []),
-        budget=options.parse_budget(budget),
+        budget="default" if budget is None else options.parse_budget(budget),
         time_s=None if time is None else options.parse_seconds(time, "--time"),
         timeout_s=options.parse_seconds(timeout, "--timeout"),
         build_timeout_s=options.parse_seconds(build_timeout, "--build-timeout"),

@@ -10,8 +10,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from tunefleet.cli.output import format_ms, format_seconds, format_statuses, note, plain
+from tunefleet.cli.output import note, plain
 from tunefleet.cluster.progress import Progress, StudyProgress
+from tunefleet.reports.units import format_ms, format_seconds, format_statuses
 from tunefleet.search.axes import format_config
 
 _LINE_EVERY_S = 5.0

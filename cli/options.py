@@ -15,6 +15,7 @@ Devices = Annotated[
     list[str] | None,
     Option("--device", metavar="WHICH", help="cpu, gpu, all, part of a name, or a node's KEY=VALUE."),
 ]
+StoredDevice = Annotated[str | None, Option("--device", metavar="WHICH", help="cpu, gpu, or part of a stored name.")]
 Cores = Annotated[int, Option("--cores-per-worker", min=1, metavar="N", help="Physical cores for each CPU worker.")]
 Timeout = Annotated[str, Option("--timeout", metavar="SECONDS", help="The limit on one launch.")]
 BuildTimeout = Annotated[str, Option("--build-timeout", metavar="SECONDS", help="The limit on one build.")]
@@ -49,6 +50,14 @@ def parse_seconds(text: str, option: str) -> float:
     if not 0 < seconds < math.inf:
         raise InputError(f"{option} must be above 0 and finite")
     return seconds
+
+
+def parse_share(text: str, option: str) -> float:
+    """Read 5% or 0.05."""
+    typed = re.fullmatch(r"\s*(\d*\.?\d+)\s*(%?)\s*", text)
+    if not typed or (not typed[2] and float(typed[1]) >= 1):
+        raise InputError(f"{option}: write {text!r} as a percentage such as 5%, or as a share such as 0.05")
+    return float(typed[1]) / (100 if typed[2] else 1)
 
 
 def parse_budget(text: str) -> int | None:

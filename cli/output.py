@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_UNITS = {"flops_per_s": "FLOP/s", "bytes_per_s": "B/s", "elements_per_s": "elements/s"}
 
 
 def plain(text: object) -> str:
@@ -25,7 +24,28 @@ def note(text: str) -> None:
 
 
 def say_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+    """What JSON has no form for becomes a number if it is one, null if it is not finite, and otherwise text."""
+    try:
+        print(json.dumps(value, indent=2, default=_jsonable, allow_nan=False))
+    except ValueError:
+        say_json(json.loads(json.dumps(value, default=_jsonable), parse_constant=lambda _: None))
+
+
+def _jsonable(value: Any) -> Any:
+    if hasattr(value, "as_integer_ratio"):
+        return int(value) if value == int(value) else float(value)
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def say_fields(fields: Mapping[str, str]) -> None:
+    for name, text in fields.items():
+        if text:
+            say(f"{name:<10}" + text.replace("\n", "\n" + " " * 10))
+
+
+def format_launch(launch: Mapping[str, Any]) -> str:
+    sizes = f": global {launch['global']}, local {launch['local'] or 'left to the driver'}"
+    return f"{launch['function']}{sizes if launch['global'] else ''}"
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
@@ -49,27 +69,3 @@ def stdout_reserved() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(saved, 1)
         os.close(saved)
-
-
-def format_ms(ms: float) -> str:
-    scale, unit = (1e6, "ns") if ms < 1e-3 else (1e3, "us") if ms < 1 else (1, "ms") if ms < 1e3 else (1e-3, "s")
-    return f"{ms * scale:.4g} {unit}"
-
-
-def format_seconds(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60}h{minutes % 60:02}m" if minutes >= 60 else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
-    )
-
-
-def format_rates(rates: Mapping[str, float]) -> str:
-    def scaled(rate: float) -> str:
-        factor, prefix = next((each for each in [(1e12, "T"), (1e9, "G"), (1e6, "M")] if rate >= each[0]), (1, ""))
-        return f"{rate / factor:.4g} {prefix}"
-
-    return ", ".join(scaled(rates[name]) + unit for name, unit in _UNITS.items() if name in rates)
-
-
-def format_statuses(statuses: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {status}" for status, count in sorted(statuses.items(), key=lambda item: -item[1]))

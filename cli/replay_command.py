@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tunefleet.cli import options
-from tunefleet.cli.output import format_ms, say, say_json, say_table, stdout_reserved
+from tunefleet.cli.output import say, say_json, say_table, stdout_reserved
+from tunefleet.reports.units import format_ms
 
 
 def replay(

@@ -4,9 +4,10 @@ import shlex
 import textwrap
 from dataclasses import replace
 
-from tunefleet.cli.output import format_ms, format_rates, format_seconds, format_statuses, say, say_table
+from tunefleet.cli.output import say, say_table
 from tunefleet.cluster.settings import Settings
 from tunefleet.reports.summary import Best, Failure, JobResult, StudyResult
+from tunefleet.reports.units import format_ms, format_rates, format_seconds, format_statuses
 from tunefleet.search.axes import Config, format_config
 
 _MOST_CAUSES = 8
@@ -108,7 +109,11 @@ def _next_command(job: JobResult, store: list[str]) -> str:
     if job.state in ("interrupted", "cancelled", "dead"):
         return shlex.join(["tune", "resume", job.job, *store])
     for study in job.studies:
-        if study.best and job.state == "finished":
-            config = ["--config", format_config(study.best.config)] if study.best.config else []
-            return shlex.join(["tune", "check", job.origin, *_target(job, study), *config])
+        if study.best and study.best.final:
+            problem = ["--problem", format_config(study.problem)] if study.problem else []
+            device = ["--device", study.device_class] * any(
+                each.device_class != study.device_class for each in job.studies
+            )
+            cache = ["--cache", "cold"] * (job.settings["cache"].lower() == "cold")
+            return shlex.join(["tune", "best", job.origin, *problem, *device, *cache, *store])
     return ""

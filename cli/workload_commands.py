@@ -61,8 +61,8 @@ def space(
     as_json: options.Json = False,
 ) -> None:
     """Show the size of a workload's space and what each constraint removes, or list its configs."""
-    from tunefleet.inspection import instance_here, one_problem
-    from tunefleet.workloads.assignments import parse_problems
+    from tunefleet.inspection import instance_here
+    from tunefleet.workloads.assignments import one_problem, parse_problems
     from tunefleet.workloads.loading import load_workload
     from tunefleet.workloads.spaces import build_space, default_config
 
@@ -77,8 +77,8 @@ def space(
         return
     blocking = loaded.space.blocking
     default, notice = default_config(instance, built) if built.count else (None, "")
-    if notice:
-        note(notice)
+    for text in filter(None, [notice, loaded.unrunnable and f"this cannot be run: {loaded.unrunnable}"]):
+        note(text)
     report = {
         "workload": loaded.name,
         "problem": instance.problem,

@@ -147,7 +147,7 @@ class Job:
         for setup in setups:
             self._setups[setup.id] = setup
             strategy = make_strategy(setup.space, settings.seed)
-            journal = StoreJournal(setup, writer, self._log.notice)
+            journal = StoreJournal(setup, writer, self._log.notice, settings.fresh)
             study = Study(
                 setup.id,
                 setup.device_class,

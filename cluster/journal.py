@@ -14,7 +14,10 @@ _COMPARED = (Status.OK, Status.WRONG_RESULT)
 
 
 class StoreJournal:
-    def __init__(self, setup: StudySetup, writer: JobWriter, notice: Callable[[str], None]) -> None:
+    def __init__(
+        self, setup: StudySetup, writer: JobWriter, notice: Callable[[str], None], fresh: bool = False
+    ) -> None:
+        self._fresh = fresh
         self._setup, self._writer, self._notice = setup, writer, notice
         self._verified = "reference" if setup.instance.workload.check.reference else "default"
 
@@ -54,6 +57,7 @@ class StoreJournal:
             "defines": plan.defines,
             "flags": plan.flags,
             "cache": "cold" if instance.cold else "warm",
+            "fresh": self._fresh,
             "noisy": winner.noisy,
             "samples_ms": winner.samples_ms,
             "rates": instance.rates(winner.config, winner.time_ms),

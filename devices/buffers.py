@@ -120,6 +120,8 @@ class Buffers:
         expected = np.asarray(np.load(self._case.expected_file(name), mmap_mode="r"))
         scale = self._case.scales[name] if name in self._case.scales else typical_size(expected)
         rtol, atol = (None if each is None else instance.number(each) for each in (check.rtol, check.atol))
+        if own := check.tolerances.get(name):
+            return Answer(name, expected, scale, own.rtol, own.atol, own.in_sum)
         return Answer(name, expected, scale, rtol, atol)
 
     def layout(self, plan: Plan, placement: str) -> Layout:

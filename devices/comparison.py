@@ -40,9 +40,13 @@ class Answer:
     """One output's expected values. An element passes if |got - expected| <= atol + rtol * |expected|.
 
     `atol` defaults to `rtol` times `scale`, the typical size of the values. Integers compare exactly.
+    With `in_sum`, the sum of all errors must be within `atol` too.
     """
 
-    def __init__(self, name: str, expected: Array, scale: float, rtol: float | None, atol: float | None) -> None:
+    def __init__(
+        self, name: str, expected: Array, scale: float, rtol: float | None, atol: float | None, in_sum: bool = False
+    ) -> None:
+        self._in_sum = in_sum
         self.name = name
         self._expected = expected
         self._parts = reals(expected).size // expected.size
@@ -77,7 +81,12 @@ class Answer:
         """Return what is wrong with an output, if anything is."""
         values = reals(got)
         if all(self._passes(values, slice(start, start + _CHUNK)).all() for start in range(0, values.size, _CHUNK)):
-            return None
+            total = float(self._errors(got).sum()) if self._in_sum else 0
+            return (
+                f"{self.name}: the errors sum to {total:.4g}, over the limit of {self.atol:.4g}"
+                if total > self.atol
+                else None
+            )
         wrong = ~self._passes(values).reshape(-1, self._parts).all(axis=1)
         first = int(wrong.argmax())
         index = ", ".join(map(str, np.unravel_index(first, shape)))
@@ -94,8 +103,11 @@ class Answer:
     def tolerance(self) -> str:
         return f"rtol {self.rtol:.3g}, atol {self.atol:.3g}" if self.rtol or self.atol else "compared exactly"
 
-    def summary(self, got: Array) -> str:
+    def _errors(self, got: Array) -> Array:
         with np.errstate(all="ignore"):
             errors = np.abs(reals(got).astype(np.float64) - reals(self._expected))
-        largest = float(errors[np.isfinite(errors)].max(initial=0))
+        return np.asarray(errors[np.isfinite(errors)])
+
+    def summary(self, got: Array) -> str:
+        largest = float(self._errors(got).max(initial=0))
         return f"{self.name}: all {got.size:,} elements match; largest error {largest:.3g} ({self.tolerance})"

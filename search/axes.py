@@ -47,7 +47,7 @@ class Axis:
         return len(self._columns[self.names[0]].positions)
 
     def option(self, position: int) -> list[Value]:
-        return [column.values[column.positions[position]] for column in self._columns.values()]
+        return [column.values[column.positions.item(position)] for column in self._columns.values()]
 
     def values(self, name: str) -> Sequence[Value]:
         return self._columns[name].values
@@ -64,8 +64,14 @@ class Axis:
         table = np.stack([column.positions for column in self._columns.values()], axis=1).astype(np.int32)
         return {row: position for position, row in enumerate(table.view(f"V{4 * len(self.names)}").ravel().tolist())}
 
+    @cached_property
+    def _position_of_value(self) -> dict[Value | None, int]:
+        return {self.option(position)[0]: position for position in range(len(self))}
+
     def locate(self, config: Mapping[str, Value]) -> int | None:
         """Return the position of the config's option, if this axis has it."""
+        if len(self.names) == 1:
+            return self._position_of_value.get(config.get(self.names[0]))
         numbers = [self._value_numbers[name].get(config[name], -1) if name in config else -1 for name in self.names]
         return self._position_of.get(np.array(numbers, np.int32).tobytes())
 

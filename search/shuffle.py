@@ -1,6 +1,8 @@
-"""A seeded permutation of any length in constant memory, the same on every machine and version."""
+"""A seeded permutation of any length in bounded memory, the same on every machine and version."""
 
 import hashlib
+from collections.abc import Callable
+from functools import lru_cache
 
 
 class Shuffle:
@@ -12,8 +14,13 @@ class Shuffle:
         self.length = length
         # A network with very narrow halves reaches too few permutations to be uniform.
         self._bits = max(3, ((length - 1).bit_length() + 1) // 2)
-        self._bytes = (self._bits + 7) // 8
-        self._rounds = [hashlib.shake_128(f"{seed}/{number}/".encode()) for number in range(self._ROUNDS)]
+        self._rounds = [self._round(f"{seed}/{number}/".encode()) for number in range(self._ROUNDS)]
+
+    def _round(self, key: bytes) -> Callable[[int], int]:
+        size, mask = (self._bits + 7) // 8, (1 << self._bits) - 1
+        return lru_cache(1 << 14)(
+            lambda half: int.from_bytes(hashlib.shake_128(key + half.to_bytes(size)).digest(size)) & mask
+        )
 
     def __getitem__(self, index: int) -> int:
         if not 0 <= index < self.length:
@@ -21,10 +28,8 @@ class Shuffle:
         mask = (1 << self._bits) - 1
         while True:
             left, right = index >> self._bits, index & mask
-            for keyed in self._rounds:
-                mixed = keyed.copy()
-                mixed.update(right.to_bytes(self._bytes))
-                left, right = right, left ^ int.from_bytes(mixed.digest(self._bytes)) & mask
+            for mix in self._rounds:
+                left, right = right, left ^ mix(right)
             index = left << self._bits | right
             if index < self.length:
                 return index

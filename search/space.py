@@ -58,6 +58,7 @@ class Space:
         if (weight := math.prod(axis.weight for axis in axes)) != 1:
             self.size, self.product = (round(Fraction(weight) * each) for each in (self.size, self.product))
         self._owner = {axis: number for number, group in enumerate(self.groups) for axis in group.columns}
+        self._last_of_group = {max(group.columns) for group in self.groups if group.columns and group.weight == 1}
         self._positions = {axis: column.data for group in self.groups for axis, column in group.columns.items()}
 
     def _linked(self) -> list[tuple[frozenset[int], list[Link]]]:
@@ -115,7 +116,12 @@ class Space:
             start, stop = spans[owner]
             each = total // (stop - start)
             position = positions[start + index // each]
-            first, last = bisect_left(positions, position, start, stop), bisect_right(positions, position, start, stop)
+            first, last = start + index // each, start + index // each + 1
+            if number not in self._last_of_group:  # In a group's last column, each value has one row.
+                first, last = (
+                    bisect_left(positions, position, start, stop),
+                    bisect_right(positions, position, start, stop),
+                )
             index -= (first - start) * each
             spans[owner], total = (first, last), (last - first) * each
             values += axis.option(position)

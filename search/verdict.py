@@ -39,12 +39,12 @@ def quiet_time(samples_ms: Sequence[float]) -> float:
     return sorted(samples_ms)[(len(samples_ms) - 1) // 4]
 
 
-def ratio_interval(slow: Sequence[float], fast: Sequence[float]) -> tuple[float, float, float]:
-    """Return the ratio of two medians with its bootstrap interval. Series of one length are paired by round."""
+def ratio_interval(slow: Sequence[float], fast: Sequence[float], paired: bool = True) -> tuple[float, float, float]:
+    """Return the ratio of two medians with its bootstrap interval. Series of one length are `paired` by round."""
     random = np.random.default_rng(0)
     a, b = np.asarray(slow), np.asarray(fast)
     rounds_a = random.integers(len(a), size=(_RESAMPLES, len(a)))
-    rounds_b = rounds_a if len(a) == len(b) else random.integers(len(b), size=(_RESAMPLES, len(b)))
+    rounds_b = rounds_a if paired and len(a) == len(b) else random.integers(len(b), size=(_RESAMPLES, len(b)))
     ratios = np.median(a[rounds_a], axis=1) / np.median(b[rounds_b], axis=1)
     low, high = np.quantile(ratios, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     ratio = float(np.median(a) / np.median(b))

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
@@ -90,7 +92,7 @@ class Store:
             if table == "jobs" and "job" in choices:
                 names = [name for name in names if any(job in name for job in choices["job"])] or names
             parts = [part for read in (pool.map if self.volume.remote else map)(read_one, names) for part in read]
-        return pa.concat_tables([schema.empty_table().select(columns), *parts])
+        return pa.concat_tables([pa.Table.from_batches([], schema).select(columns), *parts])
 
     def rows(self, table: str, columns: Sequence[str] | None = None, **wanted: str | Sequence[str]) -> list[Row]:
         return list(self.read(table, columns, **wanted).to_pylist())
@@ -108,8 +110,15 @@ def _read_file(source: Any, schema: Any, columns: list[str], choices: Mapping[st
         return []
     rows = file.read_row_groups(groups, list(dict.fromkeys([*columns, *choices])), use_threads=False)
     for name, values in choices.items():
-        rows = rows.filter(pc.is_in(rows[name], pa.array(values, pa.string())))
+        rows = rows.filter(pc.is_in(rows[name], _strings(values)))
     return [rows.select(columns).cast(pa.schema([schema.field(name) for name in columns], schema.metadata))]
+
+
+def _strings(values: list[str]) -> Any:
+    """`pa.array` would import pandas, which takes longer than a whole lookup."""
+    encoded = [value.encode(errors="replace") for value in values]
+    ends = struct.pack(f"{len(values) + 1}i", 0, *accumulate(map(len, encoded)))
+    return pa.StringArray.from_buffers(len(values), pa.py_buffer(ends), pa.py_buffer(b"".join(encoded)))
 
 
 def _may_hold(group: Any, choices: Mapping[str, list[str]]) -> bool:

@@ -5,6 +5,8 @@ import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+import numpy as np
+
 from tunefleet.search import limits
 from tunefleet.search.axes import Value
 from tunefleet.search.errors import InputError, suggest
@@ -90,7 +92,7 @@ def expand_problems(
     choices: dict[str, list[Value]] = {}
     for typed, values in given.items():
         name = known_name(typed, workload.problem, option)
-        listed = [values] if isinstance(values, str | int | float) else values
+        listed = np.atleast_1d(np.array(values, object)).tolist()
         if not isinstance(workload.problem[name], str):
             listed = [value for item in listed for value in expand_range(item, option)]
         converted = [like(value, workload.problem[name], f"{option} {name}") for value in listed]
@@ -99,6 +101,13 @@ def expand_problems(
     if not 0 < (count := math.prod(map(len, lists))) <= limits.STUDIES_PER_JOB:
         raise InputError(f"{option}: {count:,} combinations; the limit is 1 to {limits.STUDIES_PER_JOB:,}")
     return [dict(zip(workload.problem, values, strict=True)) for values in itertools.product(*lists)]
+
+
+def one_problem(workload: Workload, given: Mapping[str, Value | Sequence[Value]]) -> Problem:
+    problems = expand_problems(workload, given)
+    if len(problems) > 1:
+        raise InputError("--problem: this command takes one value for each name")
+    return problems[0]
 
 
 def problem_distance(a: Problem, b: Problem) -> float:

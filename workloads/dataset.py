@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import io
+import math
 import runpy
 import sys
 import tempfile
@@ -19,7 +20,8 @@ from tunefleet.search.errors import InputError, suggest
 from tunefleet.search.expressions import Expression
 from tunefleet.search.vectorised import Array
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Argument, ArrayFile, Function
+from tunefleet.workloads.model import Argument, ArrayFile, Function, Recipe
+from tunefleet.workloads.recipes import follow_recipe
 
 _FEW_OUTPUTS = 16
 _EXTRA_DRAWS = 4
@@ -123,16 +125,26 @@ class _Maker:
                     raise InputError(f"{self._origin}: {key}: {file} is not a plain .npy array: {error}") from None
             case Function():
                 values = self._call(argument.fill, key, {"rng": random, "shape": shape, "dtype": dtype, **earlier})
+            case Recipe():
+                values = self._follow(argument.fill, name, random)
             case _:
                 return random_array(random, shape, dtype)
         return self._conform(values, name, key)
+
+    def _follow(self, recipe: Recipe, name: str, random: np.random.Generator) -> Array:
+        instance, where = self._instance, f"{self._origin}: {name}"
+        count = math.prod(instance.shapes[name])
+        return follow_recipe(recipe, count, instance.dtypes[name], random, instance.workload.bundle, where)
 
     def _expected(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         workload, key = self._instance.workload, "check.reference"
         if workload.check.reference is None:
             return {}
         outputs = [argument.name for argument in workload.arguments if argument.is_output]
-        answers = self._call(workload.check.reference, key, inputs)
+        if isinstance(reference := workload.check.reference, Function):
+            answers = self._call(reference, key, inputs)
+        else:
+            answers = {name: self._follow(each, name, np.random.default_rng(0)) for name, each in reference.items()}
         if not isinstance(answers, Mapping) and answers is not None and len(outputs) == 1:
             answers = {outputs[0]: answers}
         if not isinstance(answers, Mapping) or set(answers) != set(outputs):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tunefleet.search import limits
-from tunefleet.search.axes import Config, Value, format_config
+from tunefleet.search.axes import Config, Key, Value, format_config
 from tunefleet.search.errors import InputError
 from tunefleet.search.expressions import Expression, Scope, round_up, whole_number
 from tunefleet.workloads.dtypes import parse_dtype, to_scalar
@@ -59,13 +59,17 @@ class Instance:
         for constraint in workload.problem_constraints:
             if not constraint.evaluate(self.scope):
                 raise constraint.error(f"this does not hold for the problem {format_config(problem)}")
+        self._work: dict[Key, dict[str, float]] = {}
+        self._work_depends_on = {name for each in workload.work.values() for name in workload.inputs_of(each)} & {
+            *workload.space.names
+        }
         self.arguments = {argument.name: argument for argument in workload.arguments}
         self.dtypes = {name: self._dtype(argument) for name, argument in self.arguments.items()}
         self.alignments = {name: self._alignment(argument) for name, argument in self.arguments.items()}
         self.shapes = {
             name: self._shape(argument, self.scope)
             for name, argument in self.arguments.items()
-            if argument.is_input or argument.is_output
+            if argument.shape and argument.access not in ("scratch", "local")
         }
 
     def resized(self, problem: Problem) -> "Instance | None":
@@ -166,8 +170,11 @@ class Instance:
         """Return `flops_per_s`, `bytes_per_s` and `elements_per_s`, as far as they are known."""
         if not time_ms or not self.workload.work:
             return {}
-        scope = self.scope.bind(config)
-        return {f"{name}_per_s": self.number(work, scope) / time_ms * 1e3 for name, work in self.workload.work.items()}
+        key = tuple([config[name] for name in self._work_depends_on])
+        if key not in self._work:
+            scope = self.scope.bind(config)
+            self._work = {key: {f"{name}_per_s": self.number(work, scope) for name, work in self.workload.work.items()}}
+        return {name: amount / time_ms * 1e3 for name, amount in self._work[key].items()}
 
     def number(self, expression: Expression, scope: Scope | None = None) -> float:
         value = expression.evaluate(scope or self.scope)

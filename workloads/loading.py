@@ -10,7 +10,6 @@ from tunefleet.search.errors import InputError, suggest
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.toml_reader import read_toml
-from tunefleet.workloads.validation import validate_workload
 
 _HERE = Path(__file__).parent
 
@@ -20,7 +19,7 @@ def builtin_files() -> dict[str, Path]:
 
 
 def load_workload(name: str | os.PathLike[str]) -> Workload:
-    """Read a built-in workload, a workload file, or the only workload file in a folder."""
+    """Read a built-in workload, a workload file in TOML or T1, or the only workload file in a folder."""
     origin = os.fspath(name)
     path = _locate(origin)
     bundle = Bundle(folder=path.parent)
@@ -38,9 +37,11 @@ def restore_workload(files: Mapping[str, bytes], entry: str, origin: str) -> Wor
 
 
 def _read(bundle: Bundle, entry: str, origin: str) -> Workload:
-    workload = read_toml(bundle, entry, origin)
-    validate_workload(workload)
-    return workload
+    if entry.lower().endswith(".json") or bundle.text(entry).lstrip().startswith("{"):
+        from tunefleet.workloads.t1_reader import read_t1
+
+        return read_t1(bundle, entry, origin)
+    return read_toml(bundle, entry, origin)
 
 
 def _locate(name: str) -> Path:

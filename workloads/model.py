@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from tunefleet.search.axes import Value
+from tunefleet.search.errors import InputError
 from tunefleet.search.expressions import Expression, Scope
 from tunefleet.workloads.blockings import BlockingRules
 from tunefleet.workloads.bundle import Bundle
@@ -51,16 +52,48 @@ class ArrayFile:
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """How a T1 file makes an array. `source` is a generator's expression in `i`, or a raw file's name."""
+
+    kind: Literal["constant", "uniform", "normal", "generator", "raw"]
+    value: float = 0
+    seed: int | None = None
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """With `in_sum`, `atol` also bounds the sum of all absolute errors."""
+
+    rtol: float
+    atol: float
+    in_sum: bool = False
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a file asks for, unless the command says otherwise. The first limit that is reached ends the search."""
+
+    count: int | None
+    fraction: float | None
+    seconds: float | None
+
+
+@dataclass(frozen=True)
 class Argument:
-    """A scalar has a `value`; an array has a `shape`. With no `fill`, an input is random."""
+    """A scalar has a `value`; an array has a `shape`. With no `fill`, an input is random.
+
+    The kernel may write to an `unchecked` array, but what it leaves there is no result.
+    """
 
     name: str
     type: str
     value: Expression | None = None
     shape: tuple[Expression, ...] = ()
     access: Access = "in"
-    fill: Expression | Function | ArrayFile | None = None
+    fill: Expression | Function | ArrayFile | Recipe | None = None
     align: Expression | None = None
+    unchecked: bool = False
 
     @property
     def is_input(self) -> bool:
@@ -68,7 +101,7 @@ class Argument:
 
     @property
     def is_output(self) -> bool:
-        return self.access in ("out", "inout")
+        return self.access in ("out", "inout") and not self.unchecked
 
 
 @dataclass(frozen=True)
@@ -95,9 +128,10 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Check:
-    reference: Function | None = None
+    reference: Function | Mapping[str, Recipe] | None = None
     rtol: Expression | None = None
     atol: Expression | None = None
+    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -116,7 +150,10 @@ class SpaceRules:
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """`origin` is what the user named it by, and `entry` is the workload file's name in the bundle."""
+    """`origin` is what the user named it by, and `entry` is the workload file's name in the bundle.
+
+    If `unrunnable` gives a reason, it has only a space.
+    """
 
     name: str
     origin: str
@@ -133,6 +170,17 @@ class Workload:
     derived: Mapping[str, Expression] = field(default_factory=dict)
     edge_sizes: tuple[Mapping[str, Sequence[Value]], ...] = ()
     work: Mapping[str, Expression] = field(default_factory=dict)
+    budget: Budget | None = None
+    unrunnable: str = ""
+
+    @property
+    def path(self) -> str | None:
+        """Where its file lies, if it was read from one."""
+        return str(self.bundle.folder.absolute() / self.entry) if self.bundle.folder else None
+
+    def require_kernel(self) -> None:
+        if self.unrunnable:
+            raise InputError(f"{self.unrunnable}\nSo this cannot be run, though `tune space` shows its space.")
 
     @cached_property
     def source_hash(self) -> str:

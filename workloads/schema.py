@@ -55,6 +55,7 @@ class Table(BaseModel):
 
 class KernelTable(Table):
     source: Annotated[Texts, Field(min_length=1)]
+    language: Annotated[Literal["opencl", "c"], AnyCase] | None = None
     function: Name | None = None
     flags: Texts | None = None
     include_dirs: Texts = []
@@ -163,10 +164,10 @@ def validate(document: dict[str, Any], origin: str) -> WorkloadFile:
     except ValidationError as invalid:
         # A misspelt key is also a missing one, and the misspelling is the cause.
         errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
-        raise InputError("\n".join(f"{origin}: {_explain(dict(error))}" for error in errors[:5])) from None
+        raise InputError("\n".join(f"{origin}: {explain(dict(error))}" for error in errors[:5])) from None
 
 
-def _explain(error: dict[str, Any]) -> str:
+def explain(error: dict[str, Any]) -> str:
     place = [step for step in error["loc"] if step != "[key]"]
     key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
     if error["type"] == "extra_forbidden":
@@ -175,7 +176,8 @@ def _explain(error: dict[str, Any]) -> str:
         return f"{key}: this key is required"
     if error["type"] in ("model_type", "dict_type"):
         return f"{key}: expected a table, not {error['input']!r:.60}"
-    return f"{key}: {error['msg'].removeprefix('Value error, ')} (found {error['input']!r:.60})"
+    found = "" if isinstance(error["input"], dict) else f" (found {error['input']!r:.60})"
+    return f"{key}{': ' * bool(key)}{error['msg'].removeprefix('Value error, ')}{found}"
 
 
 def _keys_at(place: list[Any]) -> list[str]:

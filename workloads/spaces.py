@@ -27,7 +27,10 @@ def build_space(instance: Instance) -> Space:
 
 def _values(instance: Instance, name: str) -> list[Value]:
     listed, where = instance.workload.space.parameters[name], f"{instance.workload.origin}: space.parameters.{name}"
-    values = listed.evaluate(instance.scope) if isinstance(listed, Expression) else list(listed)
+    return checked_values(listed.evaluate(instance.scope) if isinstance(listed, Expression) else list(listed), where)
+
+
+def checked_values(values: Value | list[Value], where: str) -> list[Value]:
     values = values if isinstance(values, list) else [values]
     if not values:
         raise InputError(f"{where}: there are no values")

@@ -7,6 +7,7 @@ import re
 import shlex
 import tomllib
 from collections.abc import Iterable
+from typing import Any
 
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError, suggest
@@ -25,21 +26,27 @@ from tunefleet.workloads.model import (
     Workload,
 )
 from tunefleet.workloads.schema import ArgumentTable, LaunchTable, validate
+from tunefleet.workloads.validation import validate_workload
 
 _LANGUAGES: dict[str, Language] = {".cl": "opencl", ".opencl": "opencl", ".ocl": "opencl", ".c": "c"}
 
 
 def read_toml(bundle: Bundle, entry: str, origin: str) -> Workload:
-    return _Reader(bundle, entry, origin).workload()
+    try:
+        document = tomllib.loads(bundle.text(entry))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{origin}: this is not valid TOML: {error}") from None
+    validate_workload(workload := read_document(document, bundle, entry, origin))
+    return workload
+
+
+def read_document(document: dict[str, Any], bundle: Bundle, entry: str, origin: str) -> Workload:
+    return _Reader(document, bundle, entry, origin).workload()
 
 
 class _Reader:
-    def __init__(self, bundle: Bundle, entry: str, origin: str) -> None:
+    def __init__(self, document: dict[str, Any], bundle: Bundle, entry: str, origin: str) -> None:
         self._bundle, self._entry, self._origin = bundle, entry, origin
-        try:
-            document = tomllib.loads(bundle.text(entry))
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{origin}: this is not valid TOML: {error}") from None
         self._file = validate(document, origin)
 
     def workload(self) -> Workload:
@@ -83,9 +90,11 @@ class _Reader:
     def _kernel(self) -> Kernel:
         table, where = self._file.kernel, self._at("kernel.source")
         sources = tuple(self._bundle.require(path, where, limits.SOURCE_FILE_BYTES) for path in table.source)
-        languages = {_LANGUAGES.get(posixpath.splitext(name)[1].lower()) for name in sources} - {None}
+        languages = {table.language or _LANGUAGES.get(posixpath.splitext(name)[1].lower()) for name in sources} - {None}
         if len(languages) != 1 or (language := languages.pop()) is None:
-            raise InputError(f"{where}: the language is not clear. Name OpenCL files *.cl and C files *.c.")
+            raise InputError(
+                f"{where}: the language is not clear. Name OpenCL files *.cl and C files *.c, or set kernel.language."
+            )
         flags, folders = self._flags(table.flags or [])
         folders = [*table.include_dirs, *folders, *(posixpath.dirname(path) or "." for path in table.source)]
         mentions = [str(values) for values in self._file.space.parameters.values()] + [*table.defines.values()]

@@ -25,7 +25,7 @@ _STARTS, _HINTED_STARTS, _FEWEST_RESULTS = 8, 4, 4
 _MODELLED, _MODELLED_PENDING, _CAPACITY = 224, 48, 352
 _FIRST_FIT, _FIT_GROWTH = 16, 1.4
 _LEADERS, _PLANS_PER_DRAW, _HOPEFULS = 5, 6, 500
-_LARGEST_BATCH = 2048
+_LARGEST_BATCH, _REMEMBERED = 4096, 12_000
 
 Point = tuple[int, ...]
 
@@ -54,16 +54,22 @@ class Planner:
         self._modelled: dict[Point, int] = {}
         self._seen = self._plans = self._fitted_at = 0
         self._best = math.inf
+        self._forgotten = np.empty(0, np.int64)
         self._hopefuls = self._candidates.sample[:0]
         self._update_priors()
         self._starts = itertools.chain(self._advised_starts(), self._random_starts())
 
     def plan(self) -> list[Config]:
         """Return the next proposals, or none if no candidate is left."""
+        if len(self._times) > _REMEMBERED:
+            self._forget()
         results, pending = len(self._times), len(self._pending)
         if results < _FEWEST_RESULTS or results + pending < _STARTS:
             return list(itertools.islice(self._starts, 1))
-        batch = min(_LARGEST_BATCH, max(1, pending // 4 * (pending > 16), results // 32 * (results > 512)))
+        batch = min(
+            _LARGEST_BATCH,
+            max(1, pending // 4 * (pending > 16), (results + len(self._forgotten)) // 32 * (results > 512)),
+        )
         scores = normal_scores(np.fromiter(self._times.values(), np.float64, results))
         if not self._catch_up():
             self._rebuild(scores)
@@ -79,6 +85,17 @@ class Planner:
         picks = [pick for pick in dict.fromkeys(picks) if self._untried[pick]]
         self._untried[picks], self._plans = False, self._plans + 1
         return [self._space.at(self._candidates.points[pick]) for pick in picks]
+
+    def _forget(self) -> None:
+        """Keep the best results and a sample. Of the others, keep only a hash that says they were tried."""
+        points, order = list(self._times), np.argsort(list(self._times.values()), kind="stable")
+        rest = self._random.permutation(order[_REMEMBERED // 8 :])
+        dropped = [points[number] for number in rest[_REMEMBERED // 8 :]]
+        for point in dropped:
+            del self._times[point]
+        hashes = self._candidates.hashes(np.array(dropped, np.int32))
+        self._forgotten = np.sort(np.r_[self._forgotten, np.sort(hashes)], kind="stable")
+        self._process = None
 
     def _advised_starts(self) -> list[Config]:
         """Take turns between the best config by all opinions together, and each source's own."""
@@ -178,6 +195,9 @@ class Planner:
             )
             self._opinions = {key: self._opinion(key) for key in self._opinions}
         self._untried = np.isin(np.arange(len(candidates.points)), self._find([*points, *self._pending]), invert=True)
+        if len(self._forgotten):
+            hashes = candidates.hashes(candidates.points)
+            self._untried &= self._forgotten.take(np.searchsorted(self._forgotten, hashes), mode="clip") != hashes
         self._views = np.array(list(self._opinions.values()), np.float32).reshape(-1, len(candidates.points))
         spans = np.maximum(np.ptp(self._views, axis=1, keepdims=True), 1e-6)
         features = np.c_[candidates.encoded, ((self._views - self._views.min(axis=1, keepdims=True)) / spans).T]

@@ -1,0 +1,52 @@
+"""Times a lookup and a report on a store of a million trials."""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from common import cold, print_table
+from scaling import FILES, simulate
+
+import tunefleet
+from tunefleet.workloads.loading import restore_workload
+
+
+def seconds(function, repeats):
+    def once():
+        started = time.perf_counter()
+        function()
+        return time.perf_counter() - started
+
+    return statistics.median(once() for _ in range(repeats))
+
+
+def rows(store, folder):
+    for name, content in FILES.items():
+        (folder / name).write_bytes(content)
+    path, page = folder / "simulated.toml", folder / "report.html"
+    assert tunefleet.best(restore_workload(FILES, "simulated.toml", ""), store=store).exact
+    for label, n in (("a tuned size", 1000), ("another size", 1234)):
+        yield [
+            f"`tunefleet.best`, {label}",
+            f"{1e3 * seconds(lambda n=n: tunefleet.best(path, {'n': n}, store=store), 9):.0f} ms",
+        ]
+    tune = [sys.executable, "-m", "tunefleet"]
+    for label, command in {"best": ["best", path], "report": ["report", "--output", page]}.items():
+        whole = seconds(
+            lambda c=command: subprocess.run([*tune, *c, "--store", store], check=True, capture_output=True), 3
+        )
+        yield [f"`tune {label}`, Python's start included", f"{whole:.1f} s"]
+    yield ["The report's size", f"{page.stat().st_size / 1e6:.2f} MB"]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("store", nargs="?", type=Path, help="one that scaling.py has kept; default: make one")
+    given = parser.parse_args().store
+    with cold() as store:
+        if not given:
+            simulate(store, "random", 10**6, 1000, 0.5)
+        print_table(["On a million trials", ""], rows(given or store, store.parent))

@@ -1,0 +1,123 @@
+"""Commands that move results out of a store, or into it."""
+
+import shlex
+import sys
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tunefleet.cli import options
+from tunefleet.cli.output import note, say, say_json, say_table
+from tunefleet.reports.units import format_ms
+from tunefleet.search.errors import InputError
+
+
+def export(
+    subject: Annotated[
+        str | None, Argument(metavar="[WORKLOAD|JOB]", help="Default: the latest job's workload.")
+    ] = None,
+    output: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Default: stdout.")] = None,
+    form: Annotated[
+        str | None,
+        Option("--format", metavar="FORM", help="header, json, csv, parquet, t4 or space. Default: by FILE's name."),
+    ] = None,
+    problem: options.Problem = None,
+    device: options.StoredDevice = None,
+    store: options.StoreName = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write winners as a C header, or trials as JSON, CSV, Parquet, T4 or a recorded space."""
+    import tunefleet
+    from tunefleet.workloads.assignments import parse_problems
+
+    output, typed = None if output == "-" else output, (form or "json").lower()
+    if not output and (
+        (as_json and typed not in ("json", "t4")) or (sys.stdout.isatty() and typed in ("parquet", "space"))
+    ):
+        raise InputError(f"--format {form}: name a file with --output")
+    content = tunefleet.export(
+        subject, output, format=form, problem=parse_problems(problem or []), device=device, store=store
+    )
+    if not output:
+        sys.stdout.buffer.write(content)
+    else:
+        say_json({"output": output, "bytes": len(content)}) if as_json else say(f"Wrote {output}")
+
+
+def report(
+    job: options.JobId = None,
+    output: Annotated[str, Option("--output", "-o", metavar="FILE", help="The HTML file.")] = "report.html",
+    store: options.StoreName = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a job's report as one HTML file."""
+    import tunefleet
+
+    path = tunefleet.report(job, output, store=store)
+    say_json({"output": str(path), "bytes": path.stat().st_size}) if as_json else say(f"Wrote {path}")
+
+
+def sql(
+    text: Annotated[str, Argument(metavar="QUERY", help="DuckDB's SQL, on the tables trials, winners and jobs.")],
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    store: options.StoreName = None,
+    as_json: options.Json = False,
+) -> None:
+    """Query the store."""
+    from tunefleet.reports.exports import csv_bytes
+    from tunefleet.storage.sql import query
+    from tunefleet.storage.store import Store
+
+    opened = Store(store)
+    table = query(opened, text)
+    for warning in opened.warnings():
+        note(warning)
+    if as_json:
+        say_json(table.to_pylist())
+    elif as_csv:
+        sys.stdout.buffer.write(csv_bytes(table))
+    else:
+        rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
+        say_table(
+            table.column_names,
+            (
+                [f"{cell:.6g}" if isinstance(cell, float) else "" if cell is None else cell for cell in row]
+                for row in rows
+            ),
+        )
+
+
+def import_(
+    file: Annotated[str, Argument(metavar="FILE", help="A T4 file or a Kernel Tuner cache, gzipped or not.")],
+    workload: Annotated[str | None, Option(metavar="NAME", help="The workload that these trials should guide.")] = None,
+    device: Annotated[str | None, Option(metavar="NAME", help="Where they were measured.")] = None,
+    problem: options.Problem = None,
+    store: options.StoreName = None,
+    as_json: options.Json = False,
+) -> None:
+    """Store another tuner's results, for reports, replay and warm starts."""
+    import tunefleet
+    from tunefleet.workloads.assignments import parse_number, split_assignments
+
+    pairs = (pair for text in problem or [] for pair in split_assignments(text, "--problem"))
+    values = {
+        name: text if (number := parse_number(text)) is None else int(number) if number == int(number) else number
+        for name, text in pairs
+    }
+    done = tunefleet.import_results(file, workload=workload, device=device, problem=values, store=store)
+    if done.cut_short:
+        note(f"warning: {file} is cut short; its whole entries were read")
+    if done.differing:
+        note(f"warning: {done.differing:,} config(s) are stored with other results; see --device")
+    if as_json:
+        say_json(asdict(done))
+        return
+    best = f", best {format_ms(done.best_ms)}" if done.best_ms else ""
+    say(
+        f"{done.workload} on {done.device}: {done.trials:,} trial(s), {done.failed:,} failed{best}; {done.added:,} added"
+    )
+    say(f"Next: {shlex.join(['tune', 'report', done.job, *(['--store', store] if store else [])])}")
+
+
+COMMANDS = (export, report, sql, import_)

@@ -1,0 +1,2 @@
+def dot(x, y):
+    return x.astype("float64") @ y

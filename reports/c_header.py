@@ -1,0 +1,129 @@
+"""A C header that picks the config and the launch sizes by device and problem."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tunefleet.reports.c_expressions import Code, Translator, UntranslatableError, c_number, c_string
+from tunefleet.reports.choices import Won
+from tunefleet.reports.templating import render
+from tunefleet.search.axes import Value
+from tunefleet.search.expressions import Expression
+from tunefleet.workloads.instance import Instance, c_text
+from tunefleet.workloads.model import PLACEHOLDER, Workload
+
+_KEYWORDS = re.compile(
+    "auto|bool|break|case|char|class|const|continue|default|delete|do|double|else|enum|extern|false|float|for|goto|if"
+    "|inline|int|long|new|private|public|register|restrict|return|short|signed|sizeof|static|struct|switch|template"
+    "|this|true|typedef|union|unsigned|void|volatile|while"
+)
+
+
+@dataclass
+class _Entry:
+    """One winner as C code. `holds` says for which problems it may be used."""
+
+    names: list[str]
+    holds: list[str]
+    distance: list[str]
+    config: dict[str, str]
+    options: str = ""
+    option_values: list[str] = field(default_factory=list)
+    launches: list[dict[str, Any]] = field(default_factory=list)
+
+
+def _member(name: str) -> str:
+    return f"{name}_" if _KEYWORDS.fullmatch(name) else name
+
+
+def _c_type(values: Sequence[Value]) -> str:
+    if any(isinstance(each, str) for each in values):
+        return "const char *"
+    return "double " if any(isinstance(each, float) for each in values) else "long long "
+
+
+def _literal(value: Value, c_type: str) -> str:
+    return c_string(c_text(value)) if "char" in c_type else c_number(value)[0]
+
+
+def c_header(workload: Workload, winners: Sequence[Won]) -> str:
+    configs = [json.loads(each.row["config"]) for each in winners]
+    problem = {name: _c_type([each.problem[name] for each in winners]) for name in workload.problem}
+    fields = {name: _c_type([each[name] for each in configs]) for name in workload.space.names}
+    entries = []
+    for won in winners:
+        sizes = {name: (f"problem_{name}", "double" in kind) for name, kind in problem.items() if "char" not in kind}
+        try:
+            entries.append(_entry(workload, won, problem, fields, sizes))
+        except UntranslatableError:  # Then it serves its own problem alone.
+            entries.append(_entry(workload, won, problem, fields, {}))
+    prefix = re.sub(r"\W", "_", workload.name, flags=re.ASCII).strip("_")
+    return render(
+        "header.h",
+        prefix=prefix if prefix[:1].isalpha() else f"tuned_{prefix}",
+        problem=problem,
+        fields={_member(name): kind for name, kind in fields.items()},
+        entries=entries,
+        most_launches=max(len(each.launches) for each in entries),
+        options_size=max(len(each.options) + 24 * len(each.option_values) for each in entries),
+    )
+
+
+def _entry(
+    workload: Workload, won: Won, problem: dict[str, str], fields: dict[str, str], open_sizes: dict[str, Code]
+) -> _Entry:
+    instance, stored = Instance(workload, won.problem, won.facts), json.loads(won.row["config"])
+    config = {name: stored[name] for name in fields}
+    scope, plan = instance.scope.bind(config), instance.plan(config)
+    in_flags = scope.inputs(frozenset(PLACEHOLDER.findall(" ".join(workload.kernel.flags))))
+    open_sizes = {name: code for name, code in open_sizes.items() if name not in in_flags}
+    translator = Translator(scope, open_sizes)
+
+    def whole(expression: Expression) -> str:
+        return f"(size_t){translator.code(expression.tree)[0]}"
+
+    entry = _Entry(
+        names=[c_string(won.row["device"]), c_string(won.row["device_class"])],
+        holds=[
+            f"!strcmp(problem_{name}, {literal})" if "char" in kind else f"problem_{name} == {literal}"
+            for name, kind in problem.items()
+            if name not in open_sizes and (literal := _literal(won.problem[name], kind))
+        ],
+        distance=[
+            f"tunefleet_ratio((double)problem_{name}, (double){c_number(won.problem[name])[0]})" for name in open_sizes
+        ],
+        config={_member(name): _literal(config[name], kind) for name, kind in fields.items()},
+    )
+    checks = (
+        [each.require for each in workload.space.blocking.checks if not each.optional]
+        if workload.space.blocking
+        else []
+    )
+    conditions = [*workload.problem_constraints, *workload.space.constraints, *workload.space.requires, *checks]
+    entry.holds += [translator.code(each.tree)[0] for each in conditions if not translator.is_fixed(each.tree)]
+    for launch in workload.launches:
+        active = not launch.when or launch.when.evaluate(scope)
+        if launch.when and not translator.is_fixed(launch.when.tree):
+            entry.holds.append("!" * (not active) + translator.code(launch.when.tree)[0])
+        if active:
+            sizes = {"global": list(map(whole, launch.global_size)), "local": list(map(whole, launch.local_size))}
+            entry.launches.append({"function": c_string(launch.function), **sizes})
+    words = []
+    for name, text in plan.defines.items():
+        if (define := workload.kernel.defines.get(name)) and not translator.is_fixed(define.tree):
+            code, is_double = translator.code(define.tree)
+            if is_double:
+                raise UntranslatableError
+            entry.option_values.append(f"(long long){code}")
+            words.append(f"-D{name}=%lld")
+        else:
+            words.append(_word(f"-D{name}=", text))
+    entry.options = c_string(" ".join([*words, *(_word("", flag) for flag in plan.flags)]))
+    return entry
+
+
+def _word(start: str, text: str) -> str:
+    """Return part of a printf format. OpenCL splits its options at spaces outside double quotes."""
+    return (f'{start}"{text}"' if " " in text else start + text).replace("%", "%%")

@@ -1,0 +1,112 @@
+"""Reads the JSON of a results file that may be gzipped, or cut short by a run that was killed."""
+
+import json
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from tunefleet.search import limits
+from tunefleet.search.errors import InputError
+from tunefleet.workloads.bundle import decode
+
+_LISTS = ("cache", "results")
+_SPACE = re.compile(r"\s*")
+_PIECE = 1 << 20
+
+
+@dataclass
+class Document:
+    """`entries` are the values under the key `kind`, and `header` has the other keys."""
+
+    header: dict[str, Any] = field(default_factory=dict)
+    kind: str = ""
+    entries: list[Any] = field(default_factory=list)
+    cut_short: bool = False
+
+
+def _pieces(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    data, inflater = file.read(_PIECE), zlib.decompressobj(zlib.MAX_WBITS | 16)
+    is_gzip = data.startswith(b"\x1f\x8b")
+    while data:
+        yield inflater.decompress(data, _PIECE) if is_gzip else data
+        data = (inflater.unused_data.lstrip(b"\0") if inflater.eof else inflater.unconsumed_tail) or file.read(_PIECE)
+        if inflater.eof:
+            inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+    yield inflater.flush()
+
+
+def _content(path: Path) -> bytes:
+    """The size is found before anything is kept, so that a small file that inflates without end costs no memory."""
+    try:
+        with path.open("rb") as file:
+            size = 0
+            for piece in _pieces(file):
+                if (size := size + len(piece)) > limits.RESULTS_FILE_BYTES:
+                    raise InputError(f"{path} holds more than the limit of {limits.RESULTS_FILE_BYTES >> 20} MiB")
+            return b"".join(_pieces(file))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}") from None
+    except zlib.error as error:
+        raise InputError(f"{path} is a damaged gzip file: {error}") from None
+
+
+def read_document(path: str | os.PathLike[str]) -> Document:
+    reader = _Reader(decode(_content(Path(path).expanduser())))
+    try:
+        reader.read()
+    except json.JSONDecodeError as error:
+        # Only the last entry can be torn. Anything complete after the fault means damage.
+        if not reader.document.kind or "}" in error.doc[error.pos :]:
+            raise InputError(f"{path}: this is not valid JSON: {error}") from None
+        reader.document.cut_short = True
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: this is not valid JSON: {error}") from None
+    return reader.document
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self.document = Document()
+        self._text, self._at, self._decoder = text, 0, json.JSONDecoder()
+
+    def _next_is(self, marks: str) -> str:
+        self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
+        mark = self._text[self._at : self._at + 1]
+        self._at += bool(mark and mark in marks)
+        return mark if mark in marks else ""
+
+    def _expect(self, marks: str) -> str:
+        if not (mark := self._next_is(marks)):
+            raise json.JSONDecodeError(f"Expecting {' or '.join(marks)}", self._text, self._at)
+        return mark
+
+    def _value(self) -> Any:
+        self._next_is("")
+        value, self._at = self._decoder.raw_decode(self._text, self._at)
+        return value
+
+    def _keys(self, openers: str) -> Iterator[str]:
+        """Step through an object or a list, whose caller reads each value. A comma may follow the last."""
+        closer = "}" if self._expect(openers) == "{" else "]"
+        while not self._next_is(closer):
+            key = self._value() if closer == "}" else ""
+            if closer == "}":
+                self._expect(":")
+            yield str(key)
+            if self._expect("," + closer) == closer:
+                return
+
+    def read(self) -> None:
+        for key in self._keys("{"):
+            if key in _LISTS:
+                self.document.kind = key
+                self.document.entries.extend(self._value() for _ in self._keys("{["))
+            else:
+                self.document.header[key] = self._value()
+        if self._text[self._at :].strip("\x1a\0 \t\n"):
+            raise ValueError(f"more follows the end, at line {self._text.count(chr(10), 0, self._at) + 1}")

@@ -1,0 +1,159 @@
+"""Other tuners' results as trials: T4 files, and Kernel Tuner's caches."""
+
+import contextlib
+import json
+import os
+import re
+import statistics
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from tunefleet.reports.foreign_files import Document, read_document
+from tunefleet.search.axes import Config, Value
+from tunefleet.search.errors import InputError, suggest
+from tunefleet.search.trials import Status
+from tunefleet.workloads.assignments import parse_number
+from tunefleet.workloads.model import Problem
+
+_FAILURES = {
+    "InvalidConfig": Status.UNSUPPORTED,
+    "CompilationFailedConfig": Status.COMPILE_ERROR,
+    "RuntimeFailedConfig": Status.LAUNCH_ERROR,
+    "ErrorConfig": Status.LAUNCH_ERROR,
+}
+_INVALIDITIES = {
+    "correct": Status.OK,
+    "compile": Status.COMPILE_ERROR,
+    "runtime": Status.LAUNCH_ERROR,
+    "timeout": Status.TIMEOUT,
+    "correctness": Status.WRONG_RESULT,
+    "constraints": Status.UNSUPPORTED,
+}
+_UNITS_MS = {
+    **dict.fromkeys(("nanosecond", "ns"), 1e-6),
+    **dict.fromkeys(("microsecond", "us", "µs"), 1e-3),
+    **dict.fromkeys(("millisecond", "milisecond", "ms", ""), 1.0),
+    **dict.fromkeys(("second", "s"), 1e3),
+}
+
+
+@dataclass(frozen=True)
+class ForeignTrial:
+    config: Config
+    status: Status
+    message: str
+    time_ms: float | None
+    samples_ms: list[float]
+    compile_ms: float | None
+    finished_at: datetime | None
+
+
+@dataclass(frozen=True)
+class ForeignResults:
+    """The names are the file's own, as far as it has them."""
+
+    workload: str
+    device: str
+    problem: Problem
+    cut_short: bool
+    trials: list[ForeignTrial] = field(default_factory=list)
+
+
+def read_results(path: str | os.PathLike[str]) -> ForeignResults:
+    document = read_document(path)
+    header, is_cache = document.header, document.kind == "cache"
+    if not document.kind:
+        hint = " KTT's own JSON has to be converted to T4 first." * ("Results" in header)
+        hint += " A T1 file is a workload, for `tune submit`." * ("ConfigurationSpace" in header)
+        raise InputError(f"{path}: this has neither T4's `results` nor Kernel Tuner's `cache`.{hint}")
+    results, number = _described(document, re.sub(r"(?i)([._](t4|cache))?(\.json)?(\.gz)?$", "", Path(path).name)), 0
+    try:
+        for number, entry in enumerate(document.entries, 1):  # noqa: B007
+            if not isinstance(entry, dict):
+                raise ValueError("it is not an object")
+            results.trials.append(_cached(entry, header) if is_cache else _t4(entry, _table(header.get("metadata"))))
+    except KeyError as error:
+        raise InputError(f"{path}: entry {number:,} of `{document.kind}`: the key {error} is missing") from None
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path}: entry {number:,} of `{document.kind}`: {error}") from None
+    return results
+
+
+def _table(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _described(document: Document, stem: str) -> ForeignResults:
+    header, metadata = document.header, _table(document.header.get("metadata"))
+    sizes = header.get("problem_size", [])
+    sizes = [] if sizes == "callable" else sizes if isinstance(sizes, list) else [sizes]
+    problem = dict(zip(("size_x", "size_y", "size_z"), sizes, strict=False)) or _table(metadata.get("problem"))
+    workload = header.get("kernel_name") or metadata.get("workload") or stem
+    device = header.get("device_name") or metadata.get("device") or "unknown"
+    return ForeignResults(str(workload), str(device), _values(problem), document.cut_short)
+
+
+def _values(table: dict[str, Any]) -> dict[str, Value]:
+    def plain(value: Any) -> Value:
+        is_plain = isinstance(value, int | str) or (isinstance(value, float) and abs(value) < float("inf"))
+        return value if is_plain else json.dumps(value)
+
+    return {name: plain(value) for name, value in table.items()}
+
+
+def _number(value: Any, scale: float = 1.0) -> float | None:
+    value = parse_number(value) if isinstance(value, str) else value
+    return value * scale if type(value) in (int, float) and 0 < value < 1e200 else None
+
+
+def _moment(text: Any) -> datetime | None:
+    with contextlib.suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(str(text).removesuffix(" UTC"))
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return None
+
+
+def _trial(
+    config: Any, status: Status, cause: str, time: Any, samples: Any, compiling: Any, at: Any, scale: float
+) -> ForeignTrial:
+    """The file's own figure stands, even where it is not the mean or the median of its samples."""
+    if not isinstance(config, dict):
+        raise ValueError("its configuration is not an object")
+    samples_ms = [ms for each in (samples if isinstance(samples, list) else []) if (ms := _number(each, scale))]
+    if status is Status.OK and time is None and not samples_ms:
+        raise ValueError("it has no time. Only times can be imported.")
+    time_ms = (statistics.fmean(samples_ms) if time is None else _number(time, scale)) if status is Status.OK else None
+    if status is Status.OK and time_ms is None:
+        if isinstance(time, str) and parse_number(time) is None:
+            raise ValueError(f"its time {time[:40]!r} is not a number")
+        status, cause = Status.LAUNCH_ERROR, f"the time {time!r:.40} cannot be ranked"
+    message = "" if status is Status.OK else f"imported as {cause}"
+    return ForeignTrial(_values(config), status, message, time_ms, samples_ms, _number(compiling, scale), _moment(at))
+
+
+def _cached(entry: dict[str, Any], header: dict[str, Any]) -> ForeignTrial:
+    config = {str(name): entry[name] for name in header["tune_params_keys"]}
+    marks = [
+        value for name, value in entry.items() if name not in config and isinstance(value, str) and value in _FAILURES
+    ]
+    time, samples, compiling, at = map(entry.get, ("time", "times", "compile_time", "timestamp"))
+    status, cause = (_FAILURES[marks[0]], marks[0]) if marks else (Status.OK, "")
+    return _trial(config, status, cause, time, samples, compiling, at, 1.0)
+
+
+def _t4(entry: dict[str, Any], metadata: dict[str, Any]) -> ForeignTrial:
+    invalidity, times = str(entry["invalidity"]).strip().lower(), _table(entry.get("times"))
+    if invalidity not in _INVALIDITIES:
+        raise ValueError(f"unknown invalidity {invalidity!r}. {suggest(invalidity, _INVALIDITIES)}")
+    measured = {str(_table(each).get("name")).lower(): _table(each) for each in entry.get("measurements") or []}
+    time = measured.get("time") or measured.get("totalduration") or {}
+    unit = str(time.get("unit") or metadata.get("timeunit") or "").strip().lower()
+    if (scale := _UNITS_MS.get(unit) or _UNITS_MS.get(unit.removesuffix("s"))) is None:
+        raise ValueError(f"unknown unit of time {unit!r}")
+    compiling = times.get("compilation_time", times.get("compilation"))
+    status, samples = _INVALIDITIES[invalidity], times.get("runtimes")
+    return _trial(
+        entry["configuration"], status, invalidity, time.get("value"), samples, compiling, entry.get("timestamp"), scale
+    )

@@ -1,0 +1,83 @@
+/* Tuned configs, written by `tune export`. This is C99 and C++. */
+#ifndef TUNEFLEET_{{ prefix }}_H
+#define TUNEFLEET_{{ prefix }}_H
+
+#include <stddef.h>
+#include <stdio.h>
+#include <string.h>
+
+#ifndef TUNEFLEET_HELPERS
+#define TUNEFLEET_HELPERS
+static inline long long tunefleet_floor_div(long long a, long long b)
+{
+    return b ? a / b - (a % b != 0 && (a < 0) != (b < 0)) : 0;
+}
+
+static inline double tunefleet_ratio(double a, double b)
+{
+    return a == b ? 1 : a <= 0 || b <= 0 ? 256 : a > b ? a / b : b / a;
+}
+
+static inline size_t tunefleet_round_up(size_t size, size_t unit)
+{
+    return unit ? (size + unit - 1) / unit * unit : size;
+}
+#endif
+
+typedef struct {
+    int exact;          /* 0 if the config was tuned for the nearest problem that it suits, and not for this one */
+    const char *device; /* where it was tuned */
+    struct {
+{% for name, kind in fields.items() %}
+        {{ kind }}{{ name }};
+{% else %}
+        char none;
+{% endfor %}
+    } config;
+    char options[{{ options_size }}]; /* for the compiler, as in clBuildProgram */
+    int launch_count;
+    struct {
+        const char *function;
+        unsigned dimensions;
+        size_t global[3], local[3]; /* local[0] is 0 where the driver should choose */
+    } launches[{{ most_launches }}];
+} {{ prefix }}_choice;
+
+/* Fills in `choice` and returns 1, or returns 0 if nothing that was tuned suits this device and problem.
+ * `device` is the name that CL_DEVICE_NAME gives, or a device class, or NULL for any. */
+static inline int {{ prefix }}_choose(const char *device, {% for name, kind in problem.items() %}{{ kind }}problem_{{ name }}, {% endfor %}{{ prefix }}_choice *choice)
+{
+    double distance, nearest = 0;
+{% for entry in entries %}
+
+    distance = {{ (entry.distance or ["1"]) | join(" * ") }};
+    if ((!nearest || distance < nearest)
+        && (!device || !strcmp(device, {{ entry.names[0] }}) || !strcmp(device, {{ entry.names[1] }})){% for each in entry.holds %}
+
+        && {{ each }}{% endfor %}) {
+        nearest = distance;
+        memset(choice, 0, sizeof *choice);
+        choice->exact = distance == 1;
+        choice->device = {{ entry.names[0] }};
+{% for name, value in entry.config.items() %}
+        choice->config.{{ name }} = {{ value }};
+{% endfor %}
+        snprintf(choice->options, sizeof choice->options, {{ entry.options }} "%s", {% for each in entry.option_values %}{{ each }}, {% endfor %}"");
+        choice->launch_count = {{ entry.launches | length }};
+{% for launch in entry.launches %}
+{% set it = "choice->launches[%d]" % loop.index0 %}
+        {{ it }}.function = {{ launch.function }};
+        {{ it }}.dimensions = {{ launch.global | length }};
+{% for size in launch.local %}
+        {{ it }}.local[{{ loop.index0 }}] = {{ size }};
+{% endfor %}
+{% for size in launch.global %}
+        {{ it }}.global[{{ loop.index0 }}] = tunefleet_round_up({{ size }}, {{ it }}.local[{{ loop.index0 }}]);
+{% endfor %}
+{% endfor %}
+    }
+{% endfor %}
+    return nearest != 0;
+}
+
+#endif

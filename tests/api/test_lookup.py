@@ -1,0 +1,81 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from commands import tune, tune_json
+from stores import by_size, pretend, write_tiled
+
+import tunefleet
+from tunefleet.inspection import local_device
+from tunefleet.storage.store import Store
+
+
+@pytest.fixture
+def tiled(tmp_path):
+    pretend(path := write_tiled(tmp_path), by_size, {"n": [64, 1024]})
+    return path
+
+
+def test_a_tuned_size_gets_its_winner_and_another_the_nearest_that_is_allowed(tiled):
+    exact, near, constrained = (tunefleet.best(tiled, {"n": n}) for n in (1024, 2000, 15))
+    assert (exact.config, exact.exact, exact.source) == ({"TILE": 64, "STYLE": "plain"}, True, "winner")
+    assert exact.time_ms == pytest.approx(2, 0.01) and exact["options"] == "-DTILE=64 -DSTYLE=plain -DHALF=512"
+    assert (near.config["TILE"], near.exact, near.time_ms, near.tuned_for) == (64, False, None, {"n": 1024})
+    assert (near.launches, near.defines["HALF"]) == ([{"function": "tiled", "global": [32], "local": [8]}], "1000")
+    assert (constrained.config["TILE"], constrained.tuned_for) == (1, {"n": 64})
+    assert exact.as_json().keys() == near.as_json().keys() == tune_json("best", "tiled", "--problem", "n=2e3").keys()
+
+
+def test_an_edit_makes_a_winner_stale(tiled):
+    (tiled.parent / "tiled.cl").write_text("// edited")
+    for workload in (tiled, "tiled"):
+        choice = tunefleet.best(workload)
+        assert (choice.stale, choice.exact, choice.time_ms, choice.config["TILE"]) == (True, False, None, 64)
+    assert "before the workload was last edited" in tune("best", tiled).stdout
+    with pytest.raises(tunefleet.InputError, match="before its last edit"):
+        tunefleet.export(tiled, format="header")
+
+
+def test_a_poor_fresh_job_does_not_displace_the_winner(tiled):
+    pretend(tiled, by_size, budget=3, fresh=True)
+    assert tunefleet.best(tiled).config["TILE"] == 64
+
+
+def test_with_nothing_stored_the_ranked_or_default_config_stands_in(tmp_path):
+    choices = [tunefleet.best(each) for each in (write_tiled(tmp_path), "gemm")]
+    assert [(each.source, each.exact) for each in choices] == [("default", False), ("ranked", False)]
+    assert all("has no winner" in each.note for each in choices) and not (tmp_path / "tune-results").exists()
+
+
+def test_several_devices_need_a_name_unless_one_config_is_to_serve_all(tiled):
+    pretend(tiled, by_size, devices=["beta"])
+    with pytest.raises(tunefleet.InputError, match="--device"):
+        tunefleet.best(tiled)
+    assert [tunefleet.best(tiled, device=name).config["TILE"] for name in ("alpha", "BETA")] == [64, 4]
+    portable = tunefleet.best(tiled, {"n": 1024}, portable=True)
+    assert portable.config == {"TILE": 16, "STYLE": "plain"}
+    assert [each["slowdown"] for each in portable.costs] == pytest.approx([2.5, 2.5])
+    assert len(tunefleet.best(tiled, portable=True).costs) == 3
+
+
+def test_verifying_rejects_a_winner_that_is_wrong_at_another_size_and_that_is_remembered(tmp_path):
+    path = write_tiled(tmp_path, values='["plain"]')
+    device = local_device(tunefleet.load_workload(path), [], 1)
+    pretend(path, lambda name, problem, config: 100 / config["TILE"], devices=[device])
+    assert tunefleet.best(path, {"n": 1000}).config["TILE"] == 64
+    choice = tune_json("best", path, "--problem=n=1000", "--verify")
+    assert (choice["config"]["TILE"], choice["verified"], choice["exact"]) == (4, True, False)
+    assert [(each["config"]["TILE"], each["status"]) for each in choice["rejected"]] == [
+        (64, "wrong_result"),
+        (16, "wrong_result"),
+    ]
+    assert tunefleet.best(path, {"n": 1000}).config["TILE"] == 4 and len(Store().rows("trials", phase="verify")) == 2
+    pretend(path, by_size, devices=["beta"])
+    assert tunefleet.best(path).device == device.facts.name
+
+
+def test_a_lookup_loads_no_ray_and_no_driver(tiled):
+    code = "import sys, json, tunefleet; tunefleet.best('tiled.toml'); print(json.dumps(list(sys.modules)))"
+    loaded = set(json.loads(subprocess.check_output([sys.executable, "-c", code])))
+    assert not loaded & {"ray", "pyopencl", "scipy", "matplotlib", "duckdb", "pandas"}

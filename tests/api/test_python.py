@@ -1,0 +1,91 @@
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from clusters import Tree
+from commands import tune
+
+import tunefleet
+from tunefleet.cluster.ray_transport import private_environment
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SCRIPT = """
+import numpy as np, tunefleet
+x, seen = np.arange(100, dtype="f"), []
+source = "void f(int n, float a, const float *x, float *y) { while (n--) y[n] += a * x[n] + (V == 2); }"
+workload = tunefleet.build_workload(
+    source, "f", {"n": 100, "a": 2.0, "x": x, "y": x}, {"V": range(3)}, in_place="y",
+    reference=lambda a, x, y: y + a * x,
+)
+for _ in range(2):
+    job = tunefleet.submit(workload, on_progress=seen.append, fresh=True, workers=1, ray=RAY)
+    assert job.studies[0].statuses == {"ok": 2, "wrong_result": 1} and seen[-1].studies[0].done == 3
+assert sorted(tunefleet.results(job)["V"].to_pylist()) == [0, 1, 2] and tunefleet.best(workload).exact
+print("done")
+"""
+
+
+def test_a_script_with_no_main_guard_tunes_twice():
+    Path("script.py").write_text(SCRIPT.replace("RAY", "False"))
+    assert subprocess.check_output([sys.executable, "script.py"], text=True) == "done\n"
+
+
+@pytest.mark.slow
+def test_in_a_notebook_that_has_started_ray(tmp_path):
+    start = "from tunefleet.cluster.ray_start import *; start_private_ray(Path.home())"
+    cells = [
+        start,
+        SCRIPT.replace("RAY", "True"),
+        "assert ray.get(ray.remote(lambda: 7).remote()) == 7; ray.shutdown()",
+    ]
+    Path("notebook.py").write_text(
+        "from jupyter_client.manager import start_new_kernel\n"
+        "manager, client = start_new_kernel()\n"
+        f"print([client.execute_interactive(cell, timeout=200)['content']['status'] for cell in {cells!r}])\n"
+        "manager.shutdown_kernel()\n"
+    )
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        notebook = Tree(
+            [sys.executable, "notebook.py"], env=private_environment(Path(home), tmp_path), stdout=subprocess.PIPE
+        )
+        try:
+            assert notebook.process.communicate(timeout=300)[0].endswith("done\n['ok', 'ok', 'ok']\n")
+        finally:
+            notebook.kill()
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"outputs": "z"}, "no argument 'z'"),
+        ({"outputs": ()}, "no result to check"),
+        ({"arguments": {"y": [1, 2]}}, "is a list"),
+        ({"reference": lambda w: w}, "asks for 'w'"),
+        ({"parameters": {"V": [None]}}, "NoneType"),
+        ({"arguments": {"y": {"type": "int", "shape": [1]}}, "reference": lambda: 1}, "plain `def`"),
+    ],
+)
+def test_mistakes_in_building_are_named(changes, cause):
+    given = {"arguments": {"y": np.zeros(2)}, "parameters": {}, "outputs": "y"} | changes
+    with pytest.raises(tunefleet.InputError, match=cause):
+        tunefleet.build_workload("", "f", **given)
+
+
+@pytest.mark.slow
+def test_the_application_example_tunes_once_and_then_looks_up():
+    for n, tuned in ((300, 256), (1024, 1024)):
+        printed = subprocess.check_output([sys.executable, EXAMPLES / "application/transpose.py", str(n)], text=True)
+        assert printed.endswith(f"tuned for {{'n': {tuned}}}; correct: True\n")
+    assert len(os.listdir("tune-results/jobs")) == 2
+
+
+def test_the_c_example_is_built_with_its_winner(tmp_path):
+    shutil.copytree(EXAMPLES / "c", tmp_path, dirs_exist_ok=True)
+    winner = tunefleet.submit("dot.toml", ray=False).studies[0].best.config
+    subprocess.run(["cc", *tune("best", "dot.toml", "--options").stdout.split(), "main.c", "dot.c"], check=True)
+    assert subprocess.check_output("./a.out", text=True) == f"12288, with {winner['SUMS']} sums\n"

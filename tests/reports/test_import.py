@@ -1,0 +1,127 @@
+import contextlib
+import gzip
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from commands import tune_json
+from hypothesis import given
+from hypothesis import strategies as st
+from mangling import mangled_json
+from stores import by_size, pretend, write_tiled
+
+import tunefleet
+from tunefleet.reports.foreign_results import read_results
+from tunefleet.search import limits
+
+SAMPLES = Path(__file__).parents[3] / "shared" / "formats"
+HEAD = '{"device_name": "GPU", "kernel_name": "tiled", "problem_size": 1024, '
+HEAD += '"tune_params_keys": ["TILE", "STYLE"], "cache": {\n'
+ENTRIES = [
+    f'"{tile},{style}": {{"TILE": {tile}, "STYLE": "{style}", "time": {64 / tile}, '
+    '"times": [1, 2], "timestamp": "2024-04-20 03:41:57 UTC"},\n'
+    for tile in (1, 4, 16)
+    for style in ("plain", "a,b")
+] + ['"64,old": {"TILE": 64, "STYLE": "old", "time": "CompilationFailedConfig"},\n']
+ENTRIES += ['"64,new": {"TILE": 64, "STYLE": "new", "__error__": "RuntimeFailedConfig"},\n']
+OPEN_CACHE = HEAD + "".join(ENTRIES)
+T4 = json.dumps(
+    {
+        "results": [
+            {
+                "configuration": {"A": 1},
+                "times": {"compilation_time": 2000, "runtimes": [400]},
+                "invalidity": "correct",
+                "correctness": 1,
+                "measurements": [{"name": "TotalDuration", "value": 500, "unit": "Microseconds"}],
+            }
+        ]
+    }
+)
+KERNEL_TUNER = """
+import numpy, kernel_tuner
+source = 'extern "C" float f(float *y) { return V; }'
+space = {"V": [1, 2, 4], "S": ["a", "b"]}
+kernel_tuner.tune_kernel("f", source, 1, [numpy.zeros(1, "f")], space, lang="C", cache="c.json")
+"""
+
+
+@pytest.mark.parametrize("kind", ["cache", "t4"])
+def test_the_published_samples(kind):
+    if not (path := SAMPLES / f"convolution-a100.{kind}.json.gz").exists():
+        pytest.skip("needs the sample files")
+    done = tunefleet.import_results(path)
+    assert (done.added, done.failed, round(done.best_ms, 4)) == (4362, 161, 0.5536)
+    assert tunefleet.status(done.job).studies[0].trials == 4362
+
+
+def test_a_cache_that_kernel_tuner_has_just_written_imports_whole():
+    subprocess.run([sys.executable, "-W", "ignore", "-c", KERNEL_TUNER], check=True, capture_output=True)
+    assert tune_json("import", "c.json")["added"] == 6
+    table = tunefleet.results("f")
+    assert sorted(zip(table["V"].to_pylist(), table["time_ms"].to_pylist(), strict=True))[::2] == [
+        (1, 1),
+        (2, 2),
+        (4, 4),
+    ]
+
+
+def test_a_growing_cache_adds_only_what_is_new_and_guides_a_job(tmp_path):
+    Path("live.json").write_text(HEAD + "".join(ENTRIES[:5]) + ENTRIES[5][:30])
+    Path("whole.json.gz").write_bytes(gzip.compress((OPEN_CACHE[:-2] + "}\n}").encode("utf-16")))
+    first, second, third = map(tunefleet.import_results, ["live.json", "whole.json.gz", "whole.json.gz"])
+    assert [(each.added, each.cut_short) for each in (first, second, third)] == [(5, True), (3, False), (0, False)]
+    assert tunefleet.status(third.job).studies[0].statuses == {"ok": 6, "compile_error": 1, "launch_error": 1}
+    (study,) = pretend(write_tiled(tmp_path), by_size, strategy="guided").studies
+    assert study.reused == 0 and "GPU | imported" in study.learned_from[0]["source"]
+
+
+def test_a_file_cut_anywhere_gives_its_whole_entries():
+    for end in range(len(HEAD), len(OPEN_CACHE)):
+        Path("cut.json").write_text(OPEN_CACHE[:end])
+        assert len(read_results("cut.json").trials) == OPEN_CACHE[:end].count("}")
+    Path("cut.json").write_bytes(gzip.compress(OPEN_CACHE.encode())[:-14])
+    assert 0 < len(read_results("cut.json").trials) <= len(ENTRIES)
+
+
+def test_units_apply_to_all_times():
+    Path("ktt.json").write_text(T4)
+    (trial,) = read_results("ktt.json").trials
+    assert (trial.time_ms, trial.samples_ms, trial.compile_ms) == (0.5, [0.4], 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (OPEN_CACHE.replace('"time": 16.0', '"time": oops', 1), "line 4"),
+        (OPEN_CACHE.replace('"TILE": 4, ', "", 1), "entry 3 .* 'TILE' is missing"),
+        (T4.replace("Microseconds", "fortnights"), "unknown unit"),
+        ('{"Results": []}', "KTT"),
+        ("", "not valid JSON"),
+    ],
+)
+def test_damage_is_named_and_nothing_is_stored(text, cause):
+    Path("bad.json").write_text(text)
+    with pytest.raises(tunefleet.InputError, match=cause):
+        tunefleet.import_results("bad.json")
+    assert not Path("tune-results").exists()
+
+
+def test_the_limit_holds_for_what_a_file_inflates_to():
+    Path("bomb.gz").write_bytes(gzip.compress(b" " * (1 << 24), 1) * (1 + (limits.RESULTS_FILE_BYTES >> 24)))
+    with pytest.raises(tunefleet.InputError, match="limit of 256 MiB"):
+        tunefleet.import_results("bomb.gz")
+
+
+def test_a_mangled_file_gives_results_or_our_own_error(tmp_path):
+    @given(st.data())
+    def check(data):
+        (tmp_path / "x.json").write_text(
+            data.draw(mangled_json(data.draw(st.sampled_from([OPEN_CACHE[:-2] + "}}", T4]))))
+        )
+        with contextlib.suppress(tunefleet.InputError):
+            assert all(each.time_ms is None or each.time_ms > 0 for each in read_results(tmp_path / "x.json").trials)
+
+    check()

@@ -1,0 +1,88 @@
+"""Fills stores through the real job, with pretend workers whose times are known."""
+
+from queue import SimpleQueue
+from unittest import mock
+
+import tunefleet
+from tunefleet.cluster.job import Job
+from tunefleet.cluster.transport import Surveyed
+from tunefleet.devices.device import Device, Node
+from tunefleet.devices.station import Assignment
+from tunefleet.devices.worker import Ready
+from tunefleet.search.messages import Evaluated, Final, Finalist, FinalRun, Lease
+from tunefleet.search.trials import Result, Status
+from tunefleet.workloads.model import DeviceFacts
+
+
+class PretendTransport:
+    def __init__(self, devices, outcome):
+        self.news, self._outcome, self._instances = SimpleQueue(), outcome, {}
+        for number, each in enumerate(devices):
+            device = each if isinstance(each, Device) else Device("opencl", "0", "driver", DeviceFacts(name=each))
+            self.news.put(Node(*[f"node{number}"] * 3, 2, (device,)))
+        self.news.put(Surveyed())
+
+    def start(self, slot):
+        self.news.put(Ready(slot.name, (0,)))
+
+    def _result(self, study, config):
+        instance = self._instances[study]
+        outcome = self._outcome(instance.facts.name, instance.problem, config)
+        if isinstance(outcome, Result):
+            return outcome
+        samples = tuple(outcome * (1 + number % 5 / 1000) for number in range(20))
+        return Result(Status.OK, samples_ms=samples, compile_ms=1.0, wall_ms=2.0)
+
+    def post(self, worker, message):
+        if isinstance(message, Assignment):
+            self._instances[message.study] = message.instance
+        elif isinstance(message, Lease):
+            for task in message.tasks:
+                self.news.put(Evaluated(worker, task.id, self._result(message.study, task.config), 8))
+        elif isinstance(message, Final):
+            self.news.put(
+                FinalRun(worker, tuple(Finalist(self._result(message.study, each), 10) for each in message.configs))
+            )
+
+    def stop(self, worker):
+        pass
+
+    def close(self):
+        pass
+
+
+def pretend(workload, outcome, problem=None, devices=("alpha",), **options):
+    """`outcome` gets a device's name, a problem and a config. It returns milliseconds or a result."""
+    with mock.patch.object(Job, "_connect", lambda self: PretendTransport(devices, outcome)):
+        return tunefleet.submit(workload, problem, **{"budget": "all", "strategy": "exhaustive"} | options)
+
+
+def write_tiled(folder, name="tiled", values='["plain", "fancy"]'):
+    """Write a workload whose kernel is wrong unless TILE divides n, though its constraint asks for less."""
+    (folder / "tiled.cl").write_text("""
+        __kernel void tiled(int n, __global float *y) {
+            const int first = get_global_id(0) * TILE;
+            for (int i = first; first + TILE <= n && i < first + TILE; i++) y[i] = i + HALF - n / 2;
+        }""")
+    (folder / "tiled.py").write_text("def tiled(n): return range(n)")
+    (folder / "tiled.toml").write_text(f"""
+        name = {name!r}
+        kernel = {{ source = "tiled.cl", function = "tiled", defines.HALF = "n // 2" }}
+        problem.n = 1024
+        derived.groups = "ceil_div(n, TILE)"
+        space = {{ parameters = {{ TILE = [1, 4, 16, 64], STYLE = {values} }}, constraints = "4 * TILE <= n" }}
+        launch = {{ global = ["groups"], local = ["8 if n > 100 else 2"] }}
+        arguments = [
+            {{ name = "n", type = "int", value = "n" }},
+            {{ name = "y", type = "float", shape = ["n"], access = "out" }},
+        ]
+        check.reference = "tiled.py:tiled"
+        work.bytes = "4 * n"
+        """)
+    return folder / "tiled.toml"
+
+
+def by_size(device, problem, config):
+    """On alpha, the best TILE is n / 16. On any other device it is 4."""
+    ideal = problem["n"] / 16 if device == "alpha" else 4
+    return 1 + max(config["TILE"] / ideal, ideal / config["TILE"]) + (config["STYLE"] != "plain") / 2

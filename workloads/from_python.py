@@ -1,0 +1,153 @@
+"""Builds a workload from Python values. It becomes ordinary files in memory, so it can travel and be resumed."""
+
+import inspect
+import io
+import textwrap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from tunefleet.search.axes import Value
+from tunefleet.search.errors import InputError, suggest
+from tunefleet.workloads.loading import restore_workload
+from tunefleet.workloads.model import Workload
+
+_STORED_ANSWERS = """from pathlib import Path
+
+import numpy
+
+
+def answers():
+    return {{name: numpy.load(Path(__file__).with_name(f"expected-{{name}}.npy")) for name in {names!r}}}
+"""
+
+
+def build_workload(
+    source: str,
+    function: str,
+    arguments: Mapping[str, Any],
+    parameters: Mapping[str, Iterable[Value] | str],
+    *,
+    outputs: str | Sequence[str] = (),
+    in_place: str | Sequence[str] = (),
+    reference: Callable[..., Any] | None = None,
+    global_size: Sequence[int | str] | int | str | None = None,
+    local_size: Sequence[int | str] | int | str = (),
+    problem: Mapping[str, Value] | None = None,
+    constraints: str | Sequence[str] = (),
+    default: Mapping[str, Value] | None = None,
+    flags: str | Sequence[str] = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    name: str | None = None,
+) -> Workload:
+    """Return the workload of a kernel's source text. It is OpenCL if it has a `global_size`, and otherwise C.
+
+    `arguments` are in the kernel's order. Each is a NumPy array or scalar, an int (int32), a float (float32), or a
+    dict with the keys of an `[[arguments]]` table, for one that follows the problem. `outputs` names those that the
+    kernel only writes, and `in_place` those that it reads and writes. `reference` gets the inputs and problem values
+    that it names, and returns the output, or a dict of them.
+    """
+    origin, files = name or function, {"kernel.c" if global_size is None else "kernel.cl": source.encode()}
+    access = dict.fromkeys(_listed(outputs), "out") | dict.fromkeys(_listed(in_place), "inout")
+    for unknown in access.keys() - arguments.keys():
+        raise InputError(f"{origin}: there is no argument {unknown!r}. {suggest(unknown, arguments)}")
+    document: dict[str, Any] = {
+        "name": origin,
+        "kernel": {"source": next(iter(files)), "function": function, "flags": _listed(flags)},
+        "problem": problem or {},
+        "space": {"parameters": parameters, "constraints": constraints, "default": default or {}},
+        "arguments": [_argument(key, value, access.get(key, "in"), files) for key, value in arguments.items()],
+        "check": {key: value for key, value in {"rtol": rtol, "atol": atol}.items() if value is not None},
+    }
+    if global_size is not None:
+        document["launch"] = {"global": global_size, "local": local_size}
+    if reference and any(isinstance(each, Mapping) for each in arguments.values()):
+        files["reference.py"] = _source_of(reference, origin).encode()
+        document["check"]["reference"] = f"reference.py:{reference.__name__}"
+    elif reference:
+        answers = _answers(reference, {**(problem or {}), **arguments}, list(access), origin)
+        files |= {
+            f"expected-{key}.npy": _npy(value, f"{origin}: the answer for {key}") for key, value in answers.items()
+        }
+        files["reference.py"] = _STORED_ANSWERS.format(names=list(answers)).encode()
+        document["check"]["reference"] = "reference.py:answers"
+    try:
+        files["workload.toml"] = tomli_w.dumps(_plain(document)).encode()
+    except TypeError as error:
+        raise InputError(f"{origin}: {error}") from None
+    return restore_workload(files, "workload.toml", origin)
+
+
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        return np.dtype(value).name
+    return list(map(_plain, value)) if isinstance(value, Iterable) and not isinstance(value, str) else value
+
+
+def _npy(values: Any, what: str) -> bytes:
+    if np.asarray(values).dtype.kind not in "biufc":
+        raise InputError(f"{what} is not an array of numbers")
+    np.save(file := io.BytesIO(), np.asarray(values), allow_pickle=False)
+    return file.getvalue()
+
+
+def _argument(name: str, value: Any, access: str, files: dict[str, bytes]) -> dict[str, Any]:
+    if isinstance(value, Mapping):
+        return {"name": name, **({} if access == "in" else {"access": access}), **value}
+    if isinstance(value, np.ndarray) and value.ndim:
+        if access != "out":
+            files[f"{name}.npy"] = _npy(value, f"the argument {name}")
+        fill = {} if access == "out" else {"fill": f"{name}.npy"}
+        return {"name": name, "type": value.dtype.name, "shape": value.shape, "access": access, **fill}
+    if isinstance(value, np.ndarray | np.generic):
+        return {"name": name, "type": value.dtype.name, "value": value.item(), "access": access}
+    if not isinstance(value, int | float):
+        raise InputError(f"the argument {name} is a {type(value).__name__}, not a NumPy array, a number or a dict")
+    return {"name": name, "type": "float32" if isinstance(value, float) else "int32", "value": value, "access": access}
+
+
+def _answers(
+    reference: Callable[..., Any], offered: Mapping[str, Any], outputs: list[str], origin: str
+) -> Mapping[str, Any]:
+    given: dict[str, Any] = {}
+    for key, parameter in inspect.signature(reference).parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            given |= offered
+        elif key in offered:
+            given[key] = offered[key]
+        elif parameter.default is parameter.empty:
+            raise InputError(f"{origin}: the reference asks for {key!r}, which is no argument. {suggest(key, offered)}")
+    answers = reference(**{key: each.copy() if isinstance(each, np.ndarray) else each for key, each in given.items()})
+    return answers if isinstance(answers, Mapping) else dict.fromkeys(outputs[:1], answers)
+
+
+def _source_of(function: Callable[..., Any], origin: str) -> str:
+    """A store holds no pickles, so a reference that has to run later is kept as text, with the modules that it uses."""
+    refusal = f"{origin}: with arguments that follow the problem, the reference"
+    try:
+        text, used = textwrap.dedent(inspect.getsource(function)), inspect.getclosurevars(function)
+    except (OSError, TypeError):
+        text = ""
+    if not text.startswith("def "):
+        raise InputError(f"{refusal} must be a plain `def` whose source can be read")
+    lines = []
+    for key, value in {**used.globals, **used.nonlocals}.items():
+        if isinstance(value, ModuleType):
+            lines.append(f"import {value.__name__} as {key}\n")
+        elif type(value) in (bool, int, float, str):
+            lines.append(f"{key} = {value!r}\n")
+        elif value is not function:
+            raise InputError(f"{refusal} may use only modules and constants from outside it, unlike {key!r}")
+    return "from __future__ import annotations\n" + "".join(lines) + text
