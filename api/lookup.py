@@ -8,6 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from tunefleet.cluster.settings import is_cold
 from tunefleet.reports.choices import (
     Choice,
     Won,
@@ -67,7 +68,7 @@ def best(
     """
     opened = Store(store)
     loaded = find_workload(workload, opened)
-    winners = standing_winners(opened, loaded, cache.lower())
+    winners = standing_winners(opened, loaded, "cold" if is_cold(cache) else "warm")
     wished = [
         each for each in winners if not device or matches_device(each.row["device_class"], device, each.facts.kind)
     ]

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -63,7 +64,9 @@ def results(
     subject: Subject = None, *, problem: Problems = None, device: str | None = None, store: Location | None = None
 ) -> Any:
     """Return the search trials of a job or a workload as an Arrow table, with a typed column for each parameter."""
-    return wide_table(_select(subject, store, problem, device).trials())
+    table = wide_table((selection := _select(subject, store, problem, device)).trials())
+    _warn(selection.store)
+    return table
 
 
 def export(
@@ -84,6 +87,7 @@ def export(
         raise InputError(f"--format: {cause}. {suggest(form, FORMATS)}")
     selection = _select(subject, store, problem, device)
     content = _header(subject, selection) if form == "header" else WRITERS[form](selection)
+    _warn(selection.store)
     if output:
         _write(output, content)
     return content
@@ -131,6 +135,11 @@ def compare(before: JobResult | str, after: JobResult | str, *, store: Location 
     return compare_jobs(
         opened, *(find_job(opened, each.job if isinstance(each, JobResult) else each) for each in (before, after))
     )
+
+
+def _warn(store: Store) -> None:
+    for text in store.warnings():
+        warnings.warn(text.removeprefix("warning: "), stacklevel=3)
 
 
 def _write(output: Location, content: bytes) -> Path:

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 from types import FrameType
 from typing import Annotated
 
@@ -18,13 +19,17 @@ from tunefleet.cli import (
     replay_command,
     workload_commands,
 )
+from tunefleet.cli.output import note
 from tunefleet.search.errors import InputError, TuneError
 
 app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     no_args_is_help=True,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "token_normalize_func": lambda word: word.lower().replace("_", "-"),
+    },
 )
 for module in (
     job_commands,
@@ -63,12 +68,13 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, _interrupt)
     try:
         app(prog_name="tunefleet" if os.path.basename(sys.argv[0]) == "tunefleet" else "tune")
     except TuneError as error:
-        print(f"error: {error}", file=sys.stderr)
+        note(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)

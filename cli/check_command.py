@@ -20,13 +20,13 @@ def check(
     config: Annotated[
         str | None, Option(metavar="A=1,B=2", help="Values that differ from the default, or a blocking's text.")
     ] = None,
-    index: Annotated[int | None, Option(metavar="J", help="Take line J of `tune space --list`, from 0.")] = None,
+    index: Annotated[int | None, options.count(None, "J", "Take line J of `tune space --list`, from 0.")] = None,
     problem: options.Problem = None,
     sweep: Annotated[
         list[str] | None, Option(metavar="n=1..130", help="Check it, untimed, for each of these. Repeatable.")
     ] = None,
-    seed: Annotated[int, Option(min=0, metavar="N", help="The seed of the inputs, or of a sweep's first.")] = 0,
-    repeats: Annotated[int, Option(min=1, metavar="K", help="Fresh inputs for each size of a sweep.")] = 1,
+    seed: Annotated[int, options.count(0, "N", "The seed of the inputs, or of a sweep's first.")] = 0,
+    repeats: Annotated[int, options.count(1, "K", "Fresh inputs for each size of a sweep.")] = 1,
     cache: options.Cache = "warm",
     device: options.Devices = None,
     cores_per_worker: options.Cores = 1,

@@ -114,9 +114,8 @@ def import_(
         say_json(asdict(done))
         return
     best = f", best {format_ms(done.best_ms)}" if done.best_ms else ""
-    say(
-        f"{done.workload} on {done.device}: {done.trials:,} trial(s), {done.failed:,} failed{best}; {done.added:,} added"
-    )
+    counts = f"{done.trials:,} trial(s), {done.failed:,} failed{best}; {done.added:,} added"
+    say(f"{done.workload} on {done.device}: {counts}")
     say(f"Next: {shlex.join(['tune', 'report', done.job, *(['--store', store] if store else [])])}")
 
 

@@ -1,14 +1,45 @@
 """Options that several commands share, and the reading of their values."""
 
+import glob
 import math
+import os
 import re
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from tunefleet.search.errors import InputError
 
-WorkloadName = Annotated[str, Argument(metavar="WORKLOAD", help="A built-in workload's name, or a workload file.")]
+
+def _workloads(incomplete: str) -> list[str]:
+    from importlib import resources
+
+    builtins = [path.stem for path in Path(str(resources.files("tunefleet.workloads"))).glob("builtin/*/*.toml")]
+    files = [each + "/" * os.path.isdir(each) for each in glob.glob(f"{glob.escape(incomplete)}*")]
+    return sorted(each for each in builtins if each.startswith(incomplete)) + [
+        each for each in files if each.endswith(("/", ".toml", ".json"))
+    ]
+
+
+def count(least: int | None, metavar: str, help: str, *names: str) -> Any:
+    """Return an option that takes a whole number, also as 1_000 or 1e3."""
+
+    def parse(text: str) -> int:
+        try:
+            number = int(text) if re.fullmatch(r"\s*-?[\d_]+\s*", str(text)) else float(text)
+            if number == int(number) and (least is None or number >= least):
+                return int(number)
+        except (ValueError, OverflowError):
+            pass
+        raise BadParameter(f"{text!r} is not a whole number" + f" from {least} up" * (least is not None))
+
+    return Option(*names, parser=parse, metavar=metavar, help=help)
+
+
+WorkloadName = Annotated[
+    str, Argument(metavar="WORKLOAD", help="A built-in workload's name, or a workload file.", autocompletion=_workloads)
+]
 JobId = Annotated[str | None, Argument(metavar="[JOB]", help="A job's id, or its start or end. Default: the latest.")]
 Problem = Annotated[list[str] | None, Option("--problem", metavar="NAME=V", help="Set a problem value. Repeatable.")]
 Devices = Annotated[
@@ -16,7 +47,7 @@ Devices = Annotated[
     Option("--device", metavar="WHICH", help="cpu, gpu, all, part of a name, or a node's KEY=VALUE."),
 ]
 StoredDevice = Annotated[str | None, Option("--device", metavar="WHICH", help="cpu, gpu, or part of a stored name.")]
-Cores = Annotated[int, Option("--cores-per-worker", min=1, metavar="N", help="Physical cores for each CPU worker.")]
+Cores = Annotated[int, count(1, "N", "Physical cores for each CPU worker.", "--cores-per-worker")]
 Timeout = Annotated[str, Option("--timeout", metavar="SECONDS", help="The limit on one launch.")]
 BuildTimeout = Annotated[str, Option("--build-timeout", metavar="SECONDS", help="The limit on one build.")]
 StoreName = Annotated[

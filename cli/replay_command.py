@@ -14,8 +14,8 @@ def replay(
     space: Annotated[str, Argument(metavar="SPACE.parquet", help="Parameter columns, and then time_ms.")],
     strategy: options.StrategyName = "guided",
     budget: Annotated[str, Option(metavar="N|all", help="Evaluations in each run.")] = "100",
-    seeds: Annotated[int, Option(min=1, metavar="K", help="How many runs.")] = 20,
-    in_flight: Annotated[int, Option(min=1, metavar="Q", help="How many workers to pretend.")] = 1,
+    seeds: Annotated[int, options.count(1, "K", "How many runs.")] = 20,
+    in_flight: Annotated[int, options.count(1, "Q", "How many workers to pretend.")] = 1,
     warm_start: Annotated[
         list[str] | None, Option(metavar="FILE", help="A recorded space to learn from. Repeatable.")
     ] = None,

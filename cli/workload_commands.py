@@ -53,9 +53,9 @@ def workloads(as_json: options.Json = False) -> None:
 def space(
     workload: options.WorkloadName,
     as_list: Annotated[bool, Option("--list", help="Print the configs, one JSON object a line.")] = False,
-    seed: Annotated[int | None, Option(metavar="N", help="List them shuffled, as `random` tries them.")] = None,
+    seed: Annotated[int | None, options.count(None, "N", "List them shuffled, as `random` tries them.")] = None,
     shard: Annotated[str | None, Option(metavar="I/N", help="List only share I of N, counting from 0.")] = None,
-    limit: Annotated[int | None, Option(min=0, metavar="K", help="List at most this many.")] = None,
+    limit: Annotated[int | None, options.count(0, "K", "List at most this many.")] = None,
     problem: options.Problem = None,
     device: options.Devices = None,
     as_json: options.Json = False,

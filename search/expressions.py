@@ -10,6 +10,7 @@ from typing import Any
 
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError, suggest
+from tunefleet.search.spelling import as_python
 
 Names = Mapping[str, Any]
 FAULTS = (ArithmeticError, TypeError, ValueError, LookupError)
@@ -165,13 +166,15 @@ class Expression:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                tree = ast.parse(self.text.replace("\r", " ").replace("\n", " "), mode="eval").body
+                tree = ast.parse(as_python(self.text), mode="eval").body
         except (SyntaxError, ValueError) as fault:
-            raise self.error(f"{getattr(fault, 'msg', fault)}; expressions are written as in Python") from None
+            raise self.error(
+                f"{getattr(fault, 'msg', fault)}; expressions are written as in Python, such as `a if b == 1 else c`"
+            ) from None
         except (RecursionError, MemoryError):
             raise self.error(f"an expression may be nested at most {limits.EXPRESSION_DEPTH} deep") from None
         self._validate(tree, 1)
-        flattened: ast.expr = _FlattenFacts().visit(tree)
+        flattened: ast.expr = _Normalise().visit(tree)
         return flattened
 
     def _validate(self, node: ast.AST, depth: int) -> None:
@@ -212,11 +215,16 @@ def _quietly(names: Names, name: str) -> str:
         return "?"
 
 
-class _FlattenFacts(ast.NodeTransformer):
-    """Turns `device.kind` into one name, so that nothing ever reads a Python attribute."""
-
+class _Normalise(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.Name:
+        """`device.kind` becomes one name, so that nothing ever reads a Python attribute."""
         return ast.Name(f"device.{node.attr}", ast.Load())
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        match node:
+            case ast.UnaryOp(ast.UAdd(), ast.UnaryOp(ast.Invert(), ast.UnaryOp(ast.UAdd(), operand))):  # See C_NOT.
+                return ast.UnaryOp(ast.Not(), self.visit(operand))
+        return self.generic_visit(node)
 
 
 def free_names(node: ast.AST) -> frozenset[str]:

@@ -5,6 +5,7 @@ import os
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from itertools import accumulate
 from typing import Any
 
@@ -19,6 +20,7 @@ from tunefleet.storage.volume import LocalVolume, Volume
 Row = dict[str, Any]
 
 _PARALLEL_READS = 16
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def _volume(location: str) -> Volume:
@@ -95,7 +97,18 @@ class Store:
         return pa.concat_tables([pa.Table.from_batches([], schema).select(columns), *parts])
 
     def rows(self, table: str, columns: Sequence[str] | None = None, **wanted: str | Sequence[str]) -> list[Row]:
-        return list(self.read(table, columns, **wanted).to_pylist())
+        found = self.read(table, columns, **wanted)
+        return [
+            dict(zip(found.column_names, row, strict=True)) for row in zip(*map(_values, found.columns), strict=True)
+        ]
+
+
+def _values(column: Any) -> list[Any]:
+    """Arrow would import pandas to convert a moment."""
+    if not pa.types.is_timestamp(column.type):
+        return list(column.to_pylist())
+    counts = column.cast(pa.int64()).to_pylist()
+    return [None if each is None else _EPOCH + timedelta(microseconds=each) for each in counts]
 
 
 def _read_file(source: Any, schema: Any, columns: list[str], choices: Mapping[str, list[str]]) -> list[Any]:

@@ -5,7 +5,7 @@ import re
 import typing
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
 
 from tunefleet.search.axes import Value
 from tunefleet.search.errors import InputError, suggest
@@ -51,6 +51,16 @@ Texts = Annotated[list[str], OneOrMore]
 
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fold_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        folded = {key.lower().replace("-", "_"): value for key, value in given.items()}
+        if len(folded) < len(given):
+            raise ValueError("a key is given twice, in two spellings")
+        return folded
 
 
 class KernelTable(Table):

@@ -12,6 +12,7 @@ from typing import Any
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError, suggest
 from tunefleet.search.expressions import Expression
+from tunefleet.search.spelling import read_float
 from tunefleet.workloads.blocking_reader import read_blocking
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.model import (
@@ -33,11 +34,26 @@ _LANGUAGES: dict[str, Language] = {".cl": "opencl", ".opencl": "opencl", ".ocl":
 
 def read_toml(bundle: Bundle, entry: str, origin: str) -> Workload:
     try:
-        document = tomllib.loads(bundle.text(entry))
+        document = tomllib.loads(bundle.text(entry), parse_float=read_float)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{origin}: this is not valid TOML: {error}") from None
+        raise InputError(
+            f"{origin}: this is not valid TOML: {error}{_likely_cause(bundle.text(entry), error)}"
+        ) from None
     validate_workload(workload := read_document(document, bundle, entry, origin))
     return workload
+
+
+def _likely_cause(text: str, error: Exception) -> str:
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1].strip()[:200] if place else ""
+    hints = {
+        "[\u201c\u201d\u2018\u2019]": "Use straight quotes.",
+        r"\\": "Write paths with /, or put them in single quotes.",
+        r"\b(True|False|TRUE|FALSE)\b": "TOML spells them true and false.",
+        r"=\s*[^\s\"'\[{]": "Names and expressions go in quotes.",
+    }
+    hint = next((each for pattern, each in hints.items() if re.search(pattern, line)), "")
+    return f"\n  {line}\n{hint}".rstrip()
 
 
 def read_document(document: dict[str, Any], bundle: Bundle, entry: str, origin: str) -> Workload:

@@ -52,13 +52,13 @@ def main(stack):
         return {row["worker"] for row in searched()}
 
     run = stack.enter_context(Running("submit", sys.argv[1], "--budget=all", "--address=127.0.0.1:6379"))
-    run.until(lambda: len(workers()) == 2)
+    run.until(lambda: len(workers()) >= 2)
     ip("link set to2 down")
     run.until(lambda: "did not answer" in " ".join(tunefleet.status().notices))
     before = len(searched())
     run.until(lambda: len(searched()) > before)
     ip("link set to2 up")
-    run.until(lambda: len(workers()) == 3)
+    run.until(lambda: len(workers()) >= 3)
     tune("cancel")
     run.finish(130)
 

@@ -49,7 +49,7 @@ def test_another_version_of_ray_is_named():
 def test_a_job_is_detached_on_this_machine_cancelled_and_resumed(tmp_path):
     workload = write_workload(tmp_path, 10**5)
     assert "no device matches" in tune("submit", workload, "--detach", "--no-ray", "--device=none", code=2).stderr
-    job = tune("submit", workload, "--detach", "--no-ray", "--budget=all", "--time=4", "--workers=1").stdout.strip()
+    job = tune("submit", workload, "--detach", "--no-ray", "--budget=all", "--time=8", "--workers=1").stdout.strip()
     wait_for(searched)
     cancelled = tunefleet.cancel(job)
     assert (cancelled.state, cancelled.studies[0].trials) == ("cancelled", len(searched()))

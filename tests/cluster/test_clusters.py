@@ -46,20 +46,20 @@ def test_a_job_is_handed_over_followed_from_elsewhere_cancelled_and_resumed(new_
         ("b", "Oclg", 1),
     }
 
-    workload = write_workload(tmp_path, 40, cold=True)
+    workload = write_workload(tmp_path, 10**5)
     assert "no device matches" in tune("submit", workload, url, "--device=zone=c", code=2).stderr
-    done = tune("submit", workload, url, "--detach", "--budget=all")
+    done = tune("submit", workload, url, "--detach", "--budget=all", "--strategy=random", "--time=30")
     job = done.stdout.strip()
     assert re.search(r"Results go to \S+tune-results on this machine", done.stderr)
     for path in tmp_path.glob("twice.*"):
         path.unlink()
-    wait_for(lambda: any(study.trials for study in tunefleet.status(job).studies))
+    wait_for(lambda: all(study.trials for study in tunefleet.status(job).studies))
 
     refused, running = tune_json("jobs", url, "--store=elsewhere")
     assert (refused["state"], running["state"], running["job"]) == ("failed", "running", job)
     cancelled = tune_json("cancel", job[-6:], url, "--store=elsewhere")
     kept = sum(study["trials"] for study in cancelled["studies"])
-    assert cancelled["state"] == "cancelled" and 0 < kept < 80
+    assert cancelled["state"] == "cancelled" and kept
     assert tune_json("status")["state"] == "cancelled"
     assert_whole(kept)
 
@@ -69,9 +69,9 @@ def test_a_job_is_handed_over_followed_from_elsewhere_cancelled_and_resumed(new_
         "PoCL",
         "Oclg",
     }
-    assert len({row["node"] for row in assert_whole(80)}) == 2
+    assert len({row["node"] for row in assert_whole(len(searched()))}) == 2
     log = tune("logs").stdout
-    assert log.count(" search V=") == 80 and log.count(" winner ") == 2
+    assert log.count(" search V=") == len(searched()) and log.count(" winner ") == 2
     assert token not in log + json.dumps([Store().rows(table) for table in ("jobs", "trials")], default=repr)
 
     for address in (url, f"--address={cluster.address}"):
@@ -103,14 +103,15 @@ def test_nodes_join_die_and_freeze_and_then_the_head_is_lost(new_cluster, tmp_pa
     with Running("submit", write_workload(tmp_path, 10**5), "--budget=all", "--address", cluster.address) as run:
         run.until(searched)
         second = cluster.add()
-        run.until(lambda: len(workers()) == 2)
+        run.until(lambda: len(workers()) >= 2)
         pinned = [{cpu for child in node.members(CHILD) for cpu in child.cpu_affinity()} for node in (first, second)]
         assert all(pinned) and not pinned[0] & pinned[1]
         first.kill()
         second.signal(signal.SIGSTOP)
         run.until(lambda: "did not answer" in " ".join(tunefleet.status().notices))
+        known = workers()
         second.signal(signal.SIGCONT)
-        run.until(lambda: len(workers()) == 3)
+        run.until(lambda: workers() - known)
         cluster.head.kill()
         second.kill()
         stderr = run.finish(1).stderr

@@ -1,0 +1,73 @@
+"""The docs' commands and programs run as they are shown."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+import tunefleet
+from tunefleet.cli.app import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    """Return each block's language, the file that it is to be saved as if any, and its text."""
+    return re.findall(r"^```(\w+) ?(\S*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def shell(script):
+    prelude = f'tune() {{ {shlex.quote(sys.executable)} -m tunefleet "$@"; }}\n'
+    done = subprocess.run(["bash", "-ec", prelude + script], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, script + done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["README.md", "docs/tutorial.md", "docs/results.md", "docs/python.md"])
+def test_a_page_runs_from_top_to_bottom(name):
+    script = []
+    for number, (language, file, text) in enumerate(blocks(ROOT / name)):
+        if file or language == "python":
+            Path(file or f"block{number}.py").write_text(text)
+            script += [] if file else [f"{shlex.quote(sys.executable)} block{number}.py"]
+        elif language == "sh":  # `./run` only sets up the environment that these tests are in.
+            script += [
+                line.removeprefix("./run ") for line in text.splitlines() if not re.search("pytest|install", line)
+            ]
+    assert re.search("Winner|Best", shell("\n".join(script)))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_commands_and_options_exist(page):
+    text, commands = page.read_text(), typer.main.get_command(app).commands
+    for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", text):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
+    for command, rest in re.findall(r"(?:^|`|\(|run )tune (\w+)([^`#)\n]*)", text, re.MULTILINE):
+        known = {name for option in commands[command].params for name in option.opts}
+        assert set(re.findall(r"--[\w-]+", rest)) <= known, f"tune {command}{rest}"
+
+
+def test_the_public_names_are_those_that_the_docs_list():
+    table = (ROOT / "docs/python.md").read_text().partition("## The public interface")[2]
+    listed = {name for cell in re.findall(r"^\| (`.*?) \|", table, re.MULTILINE) for name in re.findall(r"\w+", cell)}
+    assert listed == set(tunefleet.__all__) and all(getattr(tunefleet, name) for name in listed)
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("tune su", "submit"), ("tune submit ge", "gemm"), ("tune best --po", "--portable")]
+)
+def test_completion(typed, offered):
+    words = {"COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" ")), "_TUNE_COMPLETE": "complete_bash"}
+    printed = subprocess.check_output([sys.executable, "-m", "tunefleet"], env=os.environ | words, text=True)
+    assert printed.split() == [offered]

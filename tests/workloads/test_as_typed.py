@@ -1,0 +1,121 @@
+"""Files as people save and type them give what clean ones do, and mangled ones give our own error."""
+
+import contextlib
+import tomllib
+from pathlib import Path
+
+import pytest
+import tomli_w
+from commands import tune, tune_json
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from mangling import mangled_document, mangled_text
+
+import tunefleet
+from tunefleet.search.blocking.schemes import Scheme
+from tunefleet.search.expressions import Expression
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.loading import write_starter
+from tunefleet.workloads.spaces import build_space, default_config
+
+
+def meaning(path):
+    workload = tunefleet.load_workload(path)
+    instance = Instance(workload, dict(workload.problem))
+    space = build_space(instance)
+    return repr(
+        (instance.problem, space.count, space[space.count // 2], instance.plan(default_config(instance, space)[0]))
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("1_000_000", "1e6"),
+        ("1_000_000", "1.0E+06"),
+        ("[kernel]\nsource", "[Kernel]\nSOURCE"),
+        ('"int32"', '"Int"'),
+        ('"inout"', '"InOut"'),
+        ("[1, 16, 64, 256]", "[1, 16, 16, 64, 256, 1]"),
+        ('"BLOCK * WORK <= 2048"', '"!(BLOCK * WORK > 2048u) && (true || !WORK)"'),
+        ('"BLOCK * WORK <= 2048"', '"BLOCK * WORK <= 2.048e3 AND NOT false"'),
+    ],
+)
+def test_another_spelling_means_the_same(old, new):
+    path = write_starter(Path())[0]
+    clean, text = meaning(path), path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new))
+    assert meaning(path) == clean
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("!2 == 1", False),
+        ("!0 + 1", 2),
+        ("1 != 2", True),
+        ("!!5", True),
+        ("'a&&!b' == 'a&&' + '!b'", True),
+        ("0x1e3", 483),
+        ("1e-1f", 0.1),
+    ],
+)
+def test_c_operators_keep_their_precedence_and_stay_out_of_strings(text, value):
+    assert Expression(text).evaluate({}) == value
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_files_saved_on_windows_run_from_a_folder_with_spaces_and_accents(encoding):
+    clean = tunefleet.load_workload(write_starter(Path("clean"))[0])
+    for path in (files := write_starter(Path("Mes noyaux é"))):
+        comment = "// größer\n" if path.suffix == ".cl" else "# größer\n"
+        path.write_bytes((path.read_text() + comment).replace("\n", "\r\n").encode(encoding))
+    assert meaning(files[0]) == meaning(clean.path)
+    if encoding == "cp1252":
+        assert tune_json("check", files[0], "--problem", "N=1e3")["status"] == "ok"
+
+
+def test_a_toml_error_shows_its_line_and_a_likely_cause():
+    path = write_starter(Path())[0]
+    path.write_text(path.read_text().replace('value = "n"', "value = n"))
+    with pytest.raises(tunefleet.InputError, match="value = n\nNames and expressions go in quotes"):
+        tunefleet.load_workload(path)
+
+
+def test_command_line_values():
+    assert len(tune_json("Space", "GEMM", "--LIST", "--limit", "1e1", "--seed", "1_0")) == 10
+    assert "not a whole number from 1 up" in tune("submit", "gemm", "--cores_per_worker", "1.5", code=2).stderr
+
+
+@given(
+    st.sampled_from(
+        ["a * (b + 2) <= 64 && !c", "[2**i for i in range(a) if i % b]", "min(a, b) / c in [1.5, 'x']"]
+    ).flatmap(mangled_text)
+)
+def test_a_mangled_expression_gives_a_value_or_our_own_error(text):
+    with contextlib.suppress(tunefleet.InputError):
+        assert isinstance(Expression(text).evaluate({"a": 4, "b": 3, "c": 2}), int | float | str | list)
+
+
+@given(mangled_text("ls:[k],T:[m,n],i:[#m,n,k]"), mangled_text("simd=16 l=k4 T=m2n4 i=k16m8n16 bufs=0"))
+def test_a_mangled_scheme_or_blocking_is_read_or_refused(scheme, blocking):
+    with contextlib.suppress(tunefleet.InputError):
+        assert Scheme.parse(scheme) == Scheme.parse(f" {scheme} ")
+    with contextlib.suppress(tunefleet.InputError):
+        assert tunefleet.Candidate.parse(blocking).blocking.simd > 0
+
+
+def test_a_mangled_workload_file_is_read_or_refused():
+    path = write_starter(Path())[0]
+
+    @given(mangled_document(tomllib.loads(path.read_text())))
+    def check(document):
+        try:
+            path.write_text(tomli_w.dumps(document))
+        except TypeError:
+            assume(False)
+        with contextlib.suppress(tunefleet.InputError):
+            assert meaning(path)
+
+    check()
