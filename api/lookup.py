@@ -10,6 +10,7 @@ from typing import Any
 
 from tunefleet.cluster.settings import is_cold
 from tunefleet.reports.choices import (
+    VERIFY_FILES,
     Choice,
     Won,
     choice_of,
@@ -19,7 +20,7 @@ from tunefleet.reports.choices import (
     standing_winners,
     stored_choices,
 )
-from tunefleet.reports.selection import matches_device, matches_problem
+from tunefleet.reports.selection import matches_problem, matching_classes
 from tunefleet.search.axes import Value, format_config
 from tunefleet.search.errors import InputError, StoreError, TuneError, suggest
 from tunefleet.storage.jobs import kept_files, now, read_jobs
@@ -40,11 +41,16 @@ def find_workload(workload: Workload | Location, store: Store) -> Workload:
     try:
         return as_workload(workload)
     except InputError:
-        if Path(str(workload)).exists():
-            raise
-        jobs = [each for each in read_jobs(store, workload=str(workload)) if each.files]
-        if not jobs:
-            raise
+        if stored := stored_workload(str(workload), store):
+            return stored
+        raise
+
+
+def stored_workload(name: str, store: Store, job: str | None = None) -> Workload | None:
+    """Return a job's workload, by default the latest job's of this name, as its file is now if that is still there."""
+    jobs = [each for each in read_jobs(store, workload=name) if each.files and job in (None, each.job)]
+    if not jobs:
+        return None
     extra = jobs[-1].extra
     if extra.get("path") and Path(extra["path"]).is_file():
         return load_workload(extra["path"])
@@ -69,18 +75,24 @@ def best(
     opened = Store(store)
     loaded = find_workload(workload, opened)
     winners = standing_winners(opened, loaded, "cold" if is_cold(cache) else "warm")
-    wished = [
-        each for each in winners if not device or matches_device(each.row["device_class"], device, each.facts.kind)
-    ]
+    loaded.require_kernel()
+    classes = matching_classes({each.row["device_class"]: each.facts.kind for each in winners}, device or "all")
+    wished = [each for each in winners if each.row["device_class"] in classes]
     choices = (
         _portable(opened, loaded, problem or {}, wished)
         if portable
         else _nearest(opened, loaded, problem or {}, wished, device)
     )
-    choice = _verified(opened, loaded, choices) if verify else next(choices)
+    choice = _verified(opened, loaded, choices, wished) if verify else next(choices)
     notes = [choice.note, *opened.warnings()]
     if device and winners and not wished:
         notes.append(suggest(device, {each.row["device"] for each in winners}))
+    elif (
+        device
+        and wished
+        and device.lower() not in (choice.device.lower(), wished[0].facts.kind, str(choice.device_class).lower())
+    ):
+        notes.append(f"{device!r} was taken to mean {choice.device}")
     return replace(choice, note="; ".join(filter(None, notes)))
 
 
@@ -151,7 +163,7 @@ def _portable(
         )
 
 
-def _verified(store: Store, workload: Workload, choices: Iterator[Choice]) -> Choice:
+def _verified(store: Store, workload: Workload, choices: Iterator[Choice], winners: list[Won]) -> Choice:
     """Return the first that is correct here. Those that are not are stored, so that no later lookup offers them."""
     import pyarrow as pa
 
@@ -161,7 +173,8 @@ def _verified(store: Store, workload: Workload, choices: Iterator[Choice]) -> Ch
 
     first, rejected = next(choices), list[dict[str, Any]]()
     wishes = [first.device] if first.device_class and first.source != "portable" else []
-    device = local_device(workload, wishes, 1)
+    cores = [each.facts.compute_units for each in winners if wishes and each.row["device_class"] == first.device_class]
+    device = local_device(workload, wishes, next(iter(cores), 1))
     instance = Instance(workload, first.problem, device.facts)
     default, _ = default_config(instance, build_space(instance))
     with closing(SingleWorker(device, TimeLimits(), lambda text: None)) as worker:
@@ -169,7 +182,7 @@ def _verified(store: Store, workload: Workload, choices: Iterator[Choice]) -> Ch
             if (result := worker.evaluate(instance, choice.config, default, 0, timed=False)).ok:
                 return replace(choice, verified=True, rejected=rejected)
             rejected.append({"config": choice.config, "status": str(result.status), "message": result.message})
-            name = f"verify-{now():%Y%m%d-%H%M%S-%f}"
+            name = f"{VERIFY_FILES}{now():%Y%m%d-%H%M%S-%f}"
             row: dict[str, Any] = {
                 "job": name,
                 "study": name,

@@ -1,5 +1,7 @@
 """Stored results as tables, files and comparisons."""
 
+import contextlib
+import json
 import os
 import uuid
 import warnings
@@ -7,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tunefleet.lookup import find_workload
-from tunefleet.reports.choices import standing_winners
+from tunefleet.lookup import stored_workload
+from tunefleet.reports.choices import standing_winners, still_holds
 from tunefleet.reports.exports import WRITERS
 from tunefleet.reports.selection import Selection, wide_table
 from tunefleet.reports.summary import JobResult
@@ -41,31 +43,38 @@ def _store_of(subject: Subject, store: Location | None) -> Store:
     return Store(store or (subject.store if isinstance(subject, JobResult) else None))
 
 
-def _select(subject: Subject, store: Location | None, problem: Problems, device: str | None) -> Selection:
+def _select(
+    subject: Subject, store: Location | None, problem: Problems, device: str | None
+) -> tuple[Selection, Workload | None]:
     """The subject is a job or a workload. With none, it is the latest job's workload."""
-    opened, job = _store_of(subject, store), None
-    if subject is None or isinstance(subject, JobResult | Workload):
-        job = subject.job if isinstance(subject, JobResult) else None
-        name = subject.name if isinstance(subject, Workload) else find_job(opened, job).workload
+    opened, job, workload = _store_of(subject, store), None, None
+    if isinstance(subject, Workload):
+        name, workload = subject.name, subject
+    elif subject is None or isinstance(subject, JobResult):
+        job = subject.job if subject else None
+        name = find_job(opened, job).workload
     elif (typed := os.fspath(subject)) in (stored := {row["workload"] for row in opened.rows("jobs", ["workload"])}):
         name = typed
     elif Path(typed).exists() or typed.lower() in builtin_files():
-        name = load_workload(typed).name
+        name = (workload := load_workload(typed)).name
     else:
         try:
             record = find_job(opened, typed)
         except InputError as error:
             raise InputError(f"{error} Nor is it a workload. {suggest(typed, stored)}") from None
         job, name = record.job, record.workload
-    return Selection(opened, job, name, problem or {}, device)
+    with contextlib.suppress(InputError):  # Results stay usable while their workload is being edited.
+        workload = workload or stored_workload(name, opened, job)
+    return Selection(opened, job, name, problem or {}, device, workload.source_hash if workload else None), workload
 
 
 def results(
     subject: Subject = None, *, problem: Problems = None, device: str | None = None, store: Location | None = None
 ) -> Any:
     """Return the search trials of a job or a workload as an Arrow table, with a typed column for each parameter."""
-    table = wide_table((selection := _select(subject, store, problem, device)).trials())
-    _warn(selection.store)
+    selection, _ = _select(subject, store, problem, device)
+    table = wide_table(selection.trials())
+    _warn(selection)
     return table
 
 
@@ -85,31 +94,33 @@ def export(
     if form not in FORMATS:
         cause = f"there is no format {format!r}" if format else f"the name {output} does not tell the format"
         raise InputError(f"--format: {cause}. {suggest(form, FORMATS)}")
-    selection = _select(subject, store, problem, device)
-    content = _header(subject, selection) if form == "header" else WRITERS[form](selection)
-    _warn(selection.store)
+    selection, workload = _select(subject, store, problem, device)
+    content = _header(selection, workload) if form == "header" else WRITERS[form](selection)
+    _warn(selection)
     if output:
         _write(output, content)
     return content
 
 
-def _header(subject: Subject, selection: Selection) -> bytes:
+def _header(selection: Selection, workload: Workload | None) -> bytes:
     from tunefleet.reports.c_header import c_header
 
-    is_named = isinstance(subject, Workload) or (subject and not selection.job and Path(str(subject)).exists())
-    workload = find_workload(subject if is_named else str(selection.workload), selection.store)  # type: ignore[arg-type]
-    wanted = {(row["problem"], row["device_class"]) for row in selection.read("winners", []).to_pylist()}
+    store, rows = selection.store, selection.read("winners", ["extra"]).sort_by("finished_at").to_pylist()
+    if not rows or not workload:
+        raise InputError(
+            f"the store {store.location} has no winner of {selection.workload}, or its file cannot be read"
+        )
+    wanted, cache = {(row["problem"], row["device_class"]) for row in rows}, json.loads(rows[-1]["extra"])["cache"]
     winners = [
         each
-        for each in standing_winners(selection.store, workload)
+        for each in standing_winners(store, workload, cache)
         if (each.row["problem"], each.row["device_class"]) in wanted
     ]
-    if not (current := [each for each in winners if not each.stale]):
-        cause = "only winners from before its last edit" if winners else "no winner"
-        raise InputError(
-            f"for {workload.name}, the store {selection.store.location} has {cause}. Run `tune submit` first."
-        )
-    return c_header(workload, current).encode()
+    if not (current := [each for each in winners if still_holds(store, workload, each)]):
+        raise InputError(f"{workload.name} has only winners from before its last edit, or wrong ones. Tune it again.")
+    if len(current) < len(wanted):
+        warnings.warn(f"{len(wanted) - len(current)} winner(s) no longer hold, and are left out", stacklevel=3)
+    return c_header(workload, sorted(current, key=lambda each: each.row["finished_at"], reverse=True)).encode()
 
 
 def report(
@@ -137,8 +148,10 @@ def compare(before: JobResult | str, after: JobResult | str, *, store: Location 
     )
 
 
-def _warn(store: Store) -> None:
-    for text in store.warnings():
+def _warn(selection: Selection) -> None:
+    hashes = set(selection.read("winners", ["source_hash"])["source_hash"].to_pylist())
+    stale = selection.source_hash and not selection.job and hashes - {selection.source_hash}
+    for text in [*selection.store.warnings(), *["some results are from before the workload's last edit"] * bool(stale)]:
         warnings.warn(text.removeprefix("warning: "), stacklevel=3)
 
 

@@ -12,7 +12,7 @@ from tunefleet.reports.templating import render
 from tunefleet.search.axes import Value
 from tunefleet.search.expressions import Expression
 from tunefleet.workloads.instance import Instance, c_text
-from tunefleet.workloads.model import PLACEHOLDER, Workload
+from tunefleet.workloads.model import PLACEHOLDER, Workload, expressions_in
 
 _KEYWORDS = re.compile(
     "auto|bool|break|case|char|class|const|continue|default|delete|do|double|else|enum|extern|false|float|for|goto|if"
@@ -78,11 +78,15 @@ def _entry(
     config = {name: stored[name] for name in fields}
     scope, plan = instance.scope.bind(config), instance.plan(config)
     in_flags = scope.inputs(frozenset(PLACEHOLDER.findall(" ".join(workload.kernel.flags))))
-    open_sizes = {name: code for name, code in open_sizes.items() if name not in in_flags}
+    in_lists = {name for each in expressions_in(workload.space.parameters) for name in workload.inputs_of(each)}
+    open_sizes = {name: code for name, code in open_sizes.items() if name not in in_flags | in_lists}
     translator = Translator(scope, open_sizes)
 
     def whole(expression: Expression) -> str:
-        return f"(size_t){translator.code(expression.tree)[0]}"
+        code, is_double = translator.code(expression.tree)
+        if not translator.is_fixed(expression.tree):
+            entry.holds += [f"{code} >= 1", *[f"{code} == (double)(long long){code}"] * is_double]
+        return f"(size_t){code}"
 
     entry = _Entry(
         names=[c_string(won.row["device"]), c_string(won.row["device_class"])],

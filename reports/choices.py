@@ -18,8 +18,9 @@ from tunefleet.storage.store import Row, Store
 from tunefleet.workloads.assignments import problem_distance
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import DeviceFacts, Problem, Workload
-from tunefleet.workloads.spaces import build_space, default_config
+from tunefleet.workloads.spaces import build_space, default_config, parameter_values
 
+VERIFY_FILES = "verify-"
 _FROM_ONE_SIZE = 20
 _FAULTS = [str(each) for each in (Status.WRONG_RESULT, Status.MEMORY_ERROR, Status.CRASHED, Status.COMPILE_ERROR)]
 
@@ -113,12 +114,31 @@ def is_usable(instance: Instance, config: Config) -> bool:
     try:
         return bool(
             config.keys() == set(instance.workload.space.names)
+            and all(config[name] in parameter_values(instance, name) for name in instance.workload.space.parameters)
             and instance.admits(config)
             and not instance.lacks(config)
             and instance.plan(config)
         )
     except InputError:
         return False
+
+
+def is_refuted(store: Store, won: Won) -> bool:
+    """Whether a lookup has found this winner wrong for its own problem since it won."""
+    wanted = {name: won.row[name] for name in ("fingerprint", "device_class", "config")}
+    rows = store.rows("trials", ["finished_at"], named=VERIFY_FILES, phase="verify", **wanted)
+    return any(row["finished_at"] > won.row["finished_at"] for row in rows)
+
+
+def still_holds(store: Store, workload: Workload, won: Won) -> bool:
+    """Lists of values and constraints can rule a winner out without making it stale."""
+    if won.stale or won.problem.keys() != workload.problem.keys():
+        return False
+    try:
+        instance = Instance(workload, won.problem, won.facts)
+    except InputError:
+        return False
+    return is_usable(instance, json.loads(won.row["config"])) and not is_refuted(store, won)
 
 
 def stored_choices(store: Store, instance: Instance, winners: Sequence[Won]) -> Iterator[Choice]:
@@ -128,7 +148,7 @@ def stored_choices(store: Store, instance: Instance, winners: Sequence[Won]) -> 
     for won in sorted(winners, key=lambda each: (each.stale, problem_distance(instance.problem, each.problem))):
         row, same = won.row, won.problem == instance.problem
         for config in islice((each for each in _by_time(store, won) if is_usable(instance, each)), _FROM_ONE_SIZE):
-            exact = same and not won.stale and to_json(config) == row["config"]
+            exact = same and not won.stale and to_json(config) == row["config"] and not is_refuted(store, won)
             if not exact and faulty is None:
                 faulty = _faulty(store, instance, row["device_class"])
             if to_json(config) in seen or (not exact and to_json(config) in (faulty or ())):

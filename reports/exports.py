@@ -64,12 +64,13 @@ def _parquet_bytes(table: Any) -> bytes:
 
 def _json(selection: Selection) -> bytes:
     parsed = ["problem", "config", "launches", "ties"]
-    winners = selection.read("winners", [*_WON, *parsed, "extra"]).sort_by("finished_at").to_pylist()
+    winners = selection.read("winners", [*_WON, *parsed, "source_hash", "extra"]).sort_by("finished_at").to_pylist()
     report = {
         "winners": [
             {name: row[name] for name in _WON}
             | {name: json.loads(row[name]) for name in parsed}
             | {name: json.loads(row["extra"])[name] for name in ("defines", "flags")}
+            | {"stale": selection.source_hash and row["source_hash"] != selection.source_hash}
             for row in winners
         ],
         "trials": [

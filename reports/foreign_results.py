@@ -143,14 +143,23 @@ def _cached(entry: dict[str, Any], header: dict[str, Any]) -> ForeignTrial:
     return _trial(config, status, cause, time, samples, compiling, at, 1.0)
 
 
+def _scale(unit: Any) -> float | None:
+    name = str(unit).strip().lower()
+    return _UNITS_MS.get(name) or _UNITS_MS.get(name.removesuffix("s"))
+
+
 def _t4(entry: dict[str, Any], metadata: dict[str, Any]) -> ForeignTrial:
     invalidity, times = str(entry["invalidity"]).strip().lower(), _table(entry.get("times"))
     if invalidity not in _INVALIDITIES:
         raise ValueError(f"unknown invalidity {invalidity!r}. {suggest(invalidity, _INVALIDITIES)}")
     measured = {str(_table(each).get("name")).lower(): _table(each) for each in entry.get("measurements") or []}
-    time = measured.get("time") or measured.get("totalduration") or {}
-    unit = str(time.get("unit") or metadata.get("timeunit") or "").strip().lower()
-    if (scale := _UNITS_MS.get(unit) or _UNITS_MS.get(unit.removesuffix("s"))) is None:
+    objectives = (measured.get(str(name).lower(), {}) for name in entry.get("objectives") or [])
+    time = (
+        measured.get("time")
+        or measured.get("totalduration")
+        or next((each for each in objectives if each.get("unit") and _scale(each["unit"])), {})
+    )
+    if (scale := _scale(unit := time.get("unit") or metadata.get("timeunit") or "")) is None:
         raise ValueError(f"unknown unit of time {unit!r}")
     compiling = times.get("compilation_time", times.get("compilation"))
     status, samples = _INVALIDITIES[invalidity], times.get("runtimes")

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,12 +22,19 @@ _MEASURED = ["status", "time_ms", "compile_ms", "wall_ms", "flops_per_s", "bytes
 _PLACED = ["workload", "device", "device_class", "job", "study", "trial", "worker", "finished_at", "samples_ms"]
 
 
-def matches_device(device_class: str, wish: str, kind: str = "") -> bool:
-    return wish.strip().lower() in (kind, "all") or wish.strip().lower() in device_class.lower()
+def matching_classes(kinds: Mapping[str, str], wish: str) -> set[str]:
+    """`kinds` has each device class's kind. A whole name counts before a part of one, and A100 is no part of A1000."""
+    wish = wish.strip().lower()
+    whole = {
+        each for each, kind in kinds.items() if wish in ("all", kind, each.lower(), each.lower().partition(" | ")[0])
+    }
+    return whole or {each for each in kinds if re.search(rf"{re.escape(wish)}(?!(?<=\d)\d)", each.lower())}
 
 
 def matches_problem(problem: Mapping[str, Value], wanted: Mapping[str, Value | Sequence[Value]]) -> bool:
     for typed, values in wanted.items():
+        if typed.lower() not in map(str.lower, problem):
+            return False
         name = known_name(typed, problem, "--problem")
         listed = [values] if isinstance(values, str | int | float) else values
         expanded = (each for item in listed for each in expand_range(item, "--problem"))
@@ -37,13 +45,14 @@ def matches_problem(problem: Mapping[str, Value], wanted: Mapping[str, Value | S
 
 @dataclass(frozen=True)
 class Selection:
-    """Without a `job`, trials that an edit of the workload has made stale are left out."""
+    """Of each problem and device class, it takes the latest version. `source_hash` is the workload's now, if known."""
 
     store: Store
     job: str | None = None
     workload: str | None = None
     problem: Mapping[str, Value | Sequence[Value]] = field(default_factory=dict)
     device: str | None = None
+    source_hash: str | None = None
 
     def read(self, table: str, columns: Sequence[str], **wanted: str) -> Any:
         wanted |= {name: value for name, value in (("job", self.job), ("workload", self.workload)) if value}
@@ -52,7 +61,7 @@ class Selection:
         groups = rows.group_by(keys, use_threads=False).aggregate([("finished_at", "max")]).sort_by("finished_at_max")
         latest = {tuple(each[key] for key in keys[:3]): each for each in groups.to_pylist()}
         classes = {device_class for _, _, device_class in latest}
-        wished = self._classes(classes)
+        wished = self._classes(classes, must=table == "trials")
         chosen = [
             each
             for each in latest.values()
@@ -68,12 +77,12 @@ class Selection:
             pc.is_in(names, pa.array(["\n".join(each[key] for key in keys) for each in chosen], pa.string()))
         )
 
-    def _classes(self, classes: set[str]) -> set[str]:
+    def _classes(self, classes: set[str], must: bool) -> set[str]:
         if not self.device or not classes:
             return classes
         rows = self.store.rows("winners", ["device_class", "extra"])
         kinds = {row["device_class"]: json.loads(row["extra"])["facts"]["kind"] for row in rows}
-        if wished := {each for each in classes if matches_device(each, self.device, kinds.get(each, ""))}:
+        if (wished := matching_classes({each: kinds.get(each, "") for each in classes}, self.device)) or not must:
             return wished
         raise InputError(f"--device {self.device}: nothing is stored for that. {suggest(self.device, classes)}")
 

@@ -73,8 +73,13 @@ class Store:
         with self.writing():
             self.volume.write(f"{table}/{name}.parquet", memoryview(sink.getvalue()))
 
-    def read(self, table: str, columns: Sequence[str] | None = None, **wanted: str | Sequence[str]) -> Any:
-        """Return an Arrow table of the rows whose columns have the wanted value, or one of the wanted values."""
+    def read(
+        self, table: str, columns: Sequence[str] | None = None, named: str = "", **wanted: str | Sequence[str]
+    ) -> Any:
+        """Return an Arrow table of the rows whose columns have the wanted value, or one of the wanted values.
+
+        Only files with `named` in their names are opened.
+        """
         schema = SCHEMAS[table]
         columns = list(columns or schema.names)
         choices = {name: [value] if isinstance(value, str) else list(value) for name, value in wanted.items()}
@@ -90,14 +95,16 @@ class Store:
                 return []
 
         with self.reading(), ThreadPoolExecutor(_PARALLEL_READS) as pool:
-            names = self.volume.names(table)
+            names = [name for name in self.volume.names(table) if named in name]
             if table == "jobs" and "job" in choices:
                 names = [name for name in names if any(job in name for job in choices["job"])] or names
             parts = [part for read in (pool.map if self.volume.remote else map)(read_one, names) for part in read]
         return pa.concat_tables([pa.Table.from_batches([], schema).select(columns), *parts])
 
-    def rows(self, table: str, columns: Sequence[str] | None = None, **wanted: str | Sequence[str]) -> list[Row]:
-        found = self.read(table, columns, **wanted)
+    def rows(
+        self, table: str, columns: Sequence[str] | None = None, named: str = "", **wanted: str | Sequence[str]
+    ) -> list[Row]:
+        found = self.read(table, columns, named, **wanted)
         return [
             dict(zip(found.column_names, row, strict=True)) for row in zip(*map(_values, found.columns), strict=True)
         ]

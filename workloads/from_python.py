@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import symtable
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
@@ -15,6 +16,7 @@ from tunefleet.search.errors import InputError, suggest
 from tunefleet.workloads.loading import restore_workload
 from tunefleet.workloads.model import Workload
 
+_LAZY = "from __future__ import annotations\n"
 _STORED_ANSWERS = """from pathlib import Path
 
 import numpy
@@ -137,17 +139,24 @@ def _source_of(function: Callable[..., Any], origin: str) -> str:
     """A store holds no pickles, so a reference that has to run later is kept as text, with the modules that it uses."""
     refusal = f"{origin}: with arguments that follow the problem, the reference"
     try:
-        text, used = textwrap.dedent(inspect.getsource(function)), inspect.getclosurevars(function)
+        text, enclosed = textwrap.dedent(inspect.getsource(function)), inspect.getclosurevars(function).nonlocals
     except (OSError, TypeError):
         text = ""
     if not text.startswith("def "):
         raise InputError(f"{refusal} must be a plain `def` whose source can be read")
     lines = []
-    for key, value in {**used.globals, **used.nonlocals}.items():
+    outside = {**function.__globals__, **enclosed}
+    for key in sorted(_free_names(symtable.symtable(_LAZY + text, "reference", "exec")) & outside.keys()):
+        value = outside[key]
         if isinstance(value, ModuleType):
             lines.append(f"import {value.__name__} as {key}\n")
         elif type(value) in (bool, int, float, str):
             lines.append(f"{key} = {value!r}\n")
         elif value is not function:
             raise InputError(f"{refusal} may use only modules and constants from outside it, unlike {key!r}")
-    return "from __future__ import annotations\n" + "".join(lines) + text
+    return _LAZY + "".join(lines) + text
+
+
+def _free_names(table: symtable.SymbolTable) -> set[str]:
+    own = {each.get_name() for each in table.get_symbols() if each.is_global() and each.is_referenced()}
+    return own.union(*map(_free_names, table.get_children()))

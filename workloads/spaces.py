@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
+from functools import lru_cache
 
 from tunefleet.search import limits
 from tunefleet.search.axes import Axis, Config, Value, format_config
@@ -16,7 +17,7 @@ from tunefleet.workloads.instance import Instance
 
 def build_space(instance: Instance) -> Space:
     rules = instance.workload.space
-    axes = [Axis.of(name, _values(instance, name)) for name in rules.parameters]
+    axes = [Axis.of(name, parameter_values(instance, name)) for name in rules.parameters]
     score = rules.score
     if rules.blocking:
         axes = rules.blocking.axes(instance.scope) + axes
@@ -25,7 +26,8 @@ def build_space(instance: Instance) -> Space:
     return Space(axes, rules.constraints, instance.scope, score)
 
 
-def _values(instance: Instance, name: str) -> list[Value]:
+@lru_cache(256)
+def parameter_values(instance: Instance, name: str) -> list[Value]:
     listed, where = instance.workload.space.parameters[name], f"{instance.workload.origin}: space.parameters.{name}"
     return checked_values(listed.evaluate(instance.scope) if isinstance(listed, Expression) else list(listed), where)
 

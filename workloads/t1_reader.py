@@ -126,7 +126,8 @@ class _Reader:
     def _launch(self) -> dict[str, list[str]]:
         kernel = self._kernel
         blocks = [name if name in self._values else "1" for name in ("block_size_x", "block_size_y", "block_size_z")]
-        local = list(vars(kernel.LocalSize).values()) if kernel.LocalSize else blocks
+        by_name = not kernel.LocalSize or (self._is_kernel_tuners and set(blocks) != {"1"})
+        local = blocks if by_name else list(vars(kernel.LocalSize).values())
         if self._is_kernel_tuners:
             grid = [kernel.GridDivX, kernel.GridDivY, kernel.GridDivZ]
             divisors = [

@@ -25,6 +25,7 @@ _STARTS, _HINTED_STARTS, _FEWEST_RESULTS = 8, 4, 4
 _MODELLED, _MODELLED_PENDING, _CAPACITY = 224, 48, 352
 _FIRST_FIT, _FIT_GROWTH = 16, 1.4
 _LEADERS, _PLANS_PER_DRAW, _HOPEFULS = 5, 6, 500
+_SCORE_POWER = 1.5
 _LARGEST_BATCH, _REMEMBERED = 4096, 12_000
 
 Point = tuple[int, ...]
@@ -113,10 +114,13 @@ class Planner:
         return starts
 
     def _random_starts(self) -> Iterator[Config]:
-        """Each size that is a power of two makes a config four times as likely."""
+        """Each size that is a power of two makes a config four times as likely. A score says more, if there is one."""
         sample = self._candidates.sample
         roundness = self._candidates.features.roundness(self._space.columns(sample), len(sample))
-        keys = roundness * math.log(4) + self._random.gumbel(size=len(sample))
+        liking = roundness * math.log(4)
+        if self._space.score:  # The chance falls with a power of the rank.
+            liking = -_SCORE_POWER * np.log(1 + score_prior(self._space, sample, sample) + 1 / len(sample))
+        keys = liking + self._random.gumbel(size=len(sample))
         return map(self._space.at, sample[np.argsort(-keys)])
 
     def _favourites(self, source: Source) -> Iterator[Config]:

@@ -79,3 +79,28 @@ def test_a_lookup_loads_no_ray_and_no_driver(tiled):
     code = "import sys, json, tunefleet; tunefleet.best('tiled.toml'); print(json.dumps(list(sys.modules)))"
     loaded = set(json.loads(subprocess.check_output([sys.executable, "-c", code])))
     assert not loaded & {"ray", "pyopencl", "scipy", "matplotlib", "duckdb", "pandas"}
+
+
+@pytest.mark.parametrize(("old", "new"), [("4 * TILE <= n", "TILE < 64"), ("16, 64]", "16]")])
+def test_a_winner_that_the_space_no_longer_has_is_neither_exact_nor_exported(tiled, old, new):
+    tiled.write_text(tiled.read_text().replace(old, new))
+    choice = tunefleet.best(tiled)
+    assert (choice.config["TILE"], choice.exact) == (16, False)
+    with pytest.warns(match="left out"):
+        assert b"TILE = 64" not in tunefleet.export(tiled, format="header")
+
+
+def test_a_winner_that_fails_at_its_own_size_is_not_offered_again(tmp_path):
+    path = write_tiled(tmp_path, values='["plain"]')
+    device = local_device(tunefleet.load_workload(path), [], 1)
+    pretend(path, lambda name, problem, config: 100 / config["TILE"], {"n": 1008}, [device])
+    for verify in (True, False):
+        choice = tunefleet.best(path, {"n": 1008}, verify=verify)
+        assert (choice.config["TILE"], choice.exact) == (16, False)
+
+
+def test_one_model_is_not_taken_for_another(tmp_path):
+    pretend(path := write_tiled(tmp_path), by_size, devices=["RTX A1000", "RTX 3090", "RTX 3090 Ti"])
+    assert tunefleet.best(path, device="A100").source == "default"
+    assert tunefleet.best(path, device="rtx 3090").device == "RTX 3090"
+    assert "taken to mean RTX A1000" in tunefleet.best(path, device="A1000").note

@@ -12,6 +12,8 @@ from commands import tune
 
 import tunefleet
 from tunefleet.cluster.ray_transport import private_environment
+from tunefleet.workloads.dataset import make_dataset
+from tunefleet.workloads.instance import Instance
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SCRIPT = """
@@ -87,5 +89,17 @@ def test_the_application_example_tunes_once_and_then_looks_up():
 def test_the_c_example_is_built_with_its_winner(tmp_path):
     shutil.copytree(EXAMPLES / "c", tmp_path, dirs_exist_ok=True)
     winner = tunefleet.submit("dot.toml", ray=False).studies[0].best.config
-    subprocess.run(["cc", *tune("best", "dot.toml", "--options").stdout.split(), "main.c", "dot.c"], check=True)
+    Path("options").write_text(tune("best", "dot.toml", "--options").stdout)
+    subprocess.run(["cc", "@options", "main.c", "dot.c"], check=True)
     assert subprocess.check_output("./a.out", text=True) == f"12288, with {winner['SUMS']} sums\n"
+
+
+def test_a_reference_that_is_kept_as_text_has_the_names_that_it_uses():
+    scale = 3
+
+    def reference(n, times=scale):
+        return sum(np.ones(n).T * scale for _ in range(times))
+
+    arguments = {"y": {"type": np.float32, "shape": ["n"]}}
+    workload = tunefleet.build_workload("", "f", arguments, {}, outputs="y", problem={"n": 2}, reference=reference)
+    assert make_dataset(Instance(workload, {"n": 3}), 0).expected["y"].tolist() == [9] * 3

@@ -81,6 +81,8 @@ def test_column_types(tmp_path, values, kind):
 def test_an_edit_leaves_stale_trials_out_of_a_workloads_export(tmp_path):
     first = pretend(path := write_tiled(tmp_path), by_size)
     (tmp_path / "tiled.cl").write_text("// edited")
+    with pytest.warns(match="last edit"):
+        assert json.loads(tunefleet.export())["winners"][0]["stale"]
     pretend(path, by_size, budget=3)
     assert [tunefleet.results(each).num_rows for each in (path, first)] == [3, 8]
 

@@ -23,6 +23,7 @@ def meaning(path):
     workload = tunefleet.load_workload(path)
     instance = Instance(workload, dict(workload.problem))
     space = build_space(instance)
+    space.require_configs()
     return repr(
         (instance.problem, space.count, space[space.count // 2], instance.plan(default_config(instance, space)[0]))
     )
@@ -101,7 +102,7 @@ def test_a_mangled_expression_gives_a_value_or_our_own_error(text):
 @given(mangled_text("ls:[k],T:[m,n],i:[#m,n,k]"), mangled_text("simd=16 l=k4 T=m2n4 i=k16m8n16 bufs=0"))
 def test_a_mangled_scheme_or_blocking_is_read_or_refused(scheme, blocking):
     with contextlib.suppress(tunefleet.InputError):
-        assert Scheme.parse(scheme) == Scheme.parse(f" {scheme} ")
+        assert Scheme.parse(scheme).text == scheme
     with contextlib.suppress(tunefleet.InputError):
         assert tunefleet.Candidate.parse(blocking).blocking.simd > 0
 
