@@ -97,6 +97,10 @@ def _described(document: Document, stem: str) -> ForeignResults:
 
 def _values(table: dict[str, Any]) -> dict[str, Value]:
     def plain(value: Any) -> Value:
+        """16, 16.0 and "16" are one value."""
+        value = number if isinstance(value, str) and (number := parse_number(value)) is not None else value
+        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+            return int(value)
         is_plain = isinstance(value, int | str) or (isinstance(value, float) and abs(value) < float("inf"))
         return value if is_plain else json.dumps(value)
 

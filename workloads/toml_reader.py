@@ -48,6 +48,7 @@ def _likely_cause(text: str, error: Exception) -> str:
     line = text.split("\n")[int(place[1]) - 1].strip()[:200] if place else ""
     hints = {
         "[\u201c\u201d\u2018\u2019]": "Use straight quotes.",
+        "\u00a0": "Replace the no-break space with a plain one.",
         r"\\": "Write paths with /, or put them in single quotes.",
         r"\b(True|False|TRUE|FALSE)\b": "TOML spells them true and false.",
         r"=\s*[^\s\"'\[{]": "Names and expressions go in quotes.",

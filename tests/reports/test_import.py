@@ -87,8 +87,9 @@ def test_a_file_cut_anywhere_gives_its_whole_entries():
 
 
 def test_units_apply_to_all_times():
-    Path("ktt.json").write_text(T4)
+    Path("ktt.json").write_text(T4.replace('"A": 1', '"A": "1", "B": 2.0'))
     (trial,) = read_results("ktt.json").trials
+    assert repr(trial.config) == "{'A': 1, 'B': 2}"
     assert (trial.time_ms, trial.samples_ms, trial.compile_ms) == (0.5, [0.4], 2)
 
 
