@@ -59,7 +59,7 @@ def chains(folder, lengths):
     return Path(folder, "chain.toml")
 
 
-def rows(runs):
+def rows(runs, planted_too):
     workload = KERNELS / "smooth.toml"
     found = winners(workload, runs)
     instance, device = instance_here(workload)
@@ -69,6 +69,8 @@ def rows(runs):
     true = dict(zip(keys, long_measurement(instance, device, list(map(space.config, keys)), 150), strict=True))
     behind = [true[space.key(each.config)] / min(true.values()) - 1 for each in found]
     yield ["Winner within 3% of the best", sum(each <= 0.03 for each in behind), f"at worst {max(behind):.1%} behind"]
+    if not planted_too:
+        return
     with tempfile.TemporaryDirectory() as folder:
         found = winners(chains(folder, [1000] * 200), runs)
         yield ["200 identical configs: no gain claimed", sum(each.speedup == 1 for each in found), ""]
@@ -81,5 +83,6 @@ def rows(runs):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=10)
-    runs = parser.parse_args().runs
-    print_table(["Check", f"Of {runs} runs", ""], rows(runs))
+    parser.add_argument("--first-only", action="store_true", help="leave the identical and planted configs out")
+    arguments = parser.parse_args()
+    print_table(["Check", f"Of {arguments.runs} runs", ""], rows(arguments.runs, not arguments.first_only))

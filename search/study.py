@@ -23,7 +23,7 @@ from tunefleet.search.verdict import SMALLEST_GAIN, Winner, decide, quiet_time
 FINALISTS = 6
 _FINALIST_WITHIN = 1.25
 _HEAT_SIZE, _HEAT_WITHIN = 128, 2.0
-_HEAT_SHARE, _SHORTEST_HEAT_S, _LONGEST_HEAT_S = 0.1, 0.3, 10.0
+_HEAT_SHARE, _WORTH_A_HEAT_S, _SHORTEST_HEAT_S, _LONGEST_HEAT_S = 0.1, 0.2, 2.5, 10.0
 _LEADERS_KEPT = 2000
 _STRETCH_PER_WORKER = 64
 _SAME_ERRORS_BEFORE_PROBING = 2
@@ -311,8 +311,8 @@ class Study:
         leaders = heapq.nsmallest(_HEAT_SIZE, levelled if self._handicap else self.leaders)
         # A busy neighbour can double a time, so many more configs than finalists get a second look if that is cheap.
         hopefuls = tuple(leader.config for leader in leaders if leader.rank_ms <= leaders[0].rank_ms * _HEAT_WITHIN)
-        if len(hopefuls) > FINALISTS and self._heat_s > _SHORTEST_HEAT_S:
-            return Final(self.id, hopefuls, None, min(self._heat_s, _LONGEST_HEAT_S))
+        if len(hopefuls) > FINALISTS and self._heat_s > _WORTH_A_HEAT_S:
+            return Final(self.id, hopefuls, None, min(max(self._heat_s, _SHORTEST_HEAT_S), _LONGEST_HEAT_S))
         configs = [
             leader.config for leader in leaders[:FINALISTS] if leader.rank_ms <= leaders[0].rank_ms * _FINALIST_WITHIN
         ]
