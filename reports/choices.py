@@ -126,7 +126,7 @@ def is_usable(instance: Instance, config: Config) -> bool:
 def is_refuted(store: Store, won: Won) -> bool:
     """Whether a lookup has found this winner wrong for its own problem since it won."""
     wanted = {name: won.row[name] for name in ("fingerprint", "device_class", "config")}
-    rows = store.rows("trials", ["finished_at"], named=VERIFY_FILES, phase="verify", **wanted)
+    rows = store.rows("trials", ["finished_at"], VERIFY_FILES, phase="verify", **wanted)
     return any(row["finished_at"] > won.row["finished_at"] for row in rows)
 
 

@@ -74,7 +74,7 @@ class Store:
             self.volume.write(f"{table}/{name}.parquet", memoryview(sink.getvalue()))
 
     def read(
-        self, table: str, columns: Sequence[str] | None = None, named: str = "", **wanted: str | Sequence[str]
+        self, table: str, columns: Sequence[str] | None = None, named: str = "", /, **wanted: str | Sequence[str]
     ) -> Any:
         """Return an Arrow table of the rows whose columns have the wanted value, or one of the wanted values.
 
@@ -102,7 +102,7 @@ class Store:
         return pa.concat_tables([pa.Table.from_batches([], schema).select(columns), *parts])
 
     def rows(
-        self, table: str, columns: Sequence[str] | None = None, named: str = "", **wanted: str | Sequence[str]
+        self, table: str, columns: Sequence[str] | None = None, named: str = "", /, **wanted: str | Sequence[str]
     ) -> list[Row]:
         found = self.read(table, columns, named, **wanted)
         return [
