@@ -107,7 +107,7 @@ def effect_of(axes: Any, effect: Effect) -> None:
 
 @_chart(3.6)
 def heat_map(axes: Any, rows: Effect, columns: Effect, best_ms: Array) -> None:
-    low, high = np.nanmin(best_ms), np.nanmax(best_ms) * 1.001
+    low, high = np.nanmin(best_ms), min(np.nanmax(best_ms) * 1.001, 4 * np.nanmin(best_ms))
     mesh = axes.pcolormesh(
         np.ma.masked_invalid(best_ms), norm=LogNorm(low, high), cmap="viridis_r", edgecolor="white", linewidth=0.5
     )
@@ -115,7 +115,7 @@ def heat_map(axes: Any, rows: Effect, columns: Effect, best_ms: Array) -> None:
     axes.set_xticks(np.arange(len(columns.labels)) + 0.5, [each.get_text() for each in axes.get_xticklabels()])
     axes.set_yticks(np.arange(len(rows.labels)) + 0.5, _short(rows.labels))
     axes.set_ylabel(*_short([rows.name], 40))
-    _time_axis(axes.figure.colorbar(mesh).ax.yaxis, low, high)
+    _time_axis(axes.figure.colorbar(mesh, extend="max").ax.yaxis, low, high)
 
 
 @_chart(3)

@@ -15,7 +15,7 @@ _MOST_LEVELS = 16
 
 @dataclass(frozen=True)
 class Effect:
-    """`share` is the part of the variance of log times that this parameter explains by itself, beyond chance.
+    """`share` is the part of the variance of the times' ranks that this parameter explains by itself, beyond chance.
 
     `levels` has each trial's position among `labels`, which are values or, where those are many, ranges of them.
     """
@@ -30,8 +30,9 @@ class Effect:
 
 def effects(parameters: Mapping[str, Any], times_ms: Array) -> list[Effect]:
     """Return the parameters that vary, the most telling first."""
-    logs = np.log(times_ms)
-    found = (_effect(name, *_levels(column), times_ms, logs - logs.mean()) for name, column in parameters.items())
+    _, places, counts = np.unique(times_ms, return_inverse=True, return_counts=True)
+    ranks = (np.cumsum(counts) - counts / 2)[places]  # With times themselves, one very slow config would decide.
+    found = (_effect(name, *_levels(column), times_ms, ranks - ranks.mean()) for name, column in parameters.items())
     return sorted((each for each in found if len(each.labels) > 1), key=lambda each: -each.share)
 
 

@@ -22,7 +22,7 @@ def test_the_parameter_that_matters_comes_first_and_chance_explains_nothing():
     draw = np.random.default_rng(0)
     a, b = draw.integers(4, size=300), draw.integers(100, size=300)
     found = effects({"b": pa.array(b), "a": pa.array(a), "c": pa.array([1] * 300)}, 2.0**a * draw.uniform(1, 1.1, 300))
-    assert [(each.name, round(each.share, 1), len(each.labels)) for each in found] == [("a", 1, 4), ("b", 0, 16)]
+    assert [(each.name, round(each.share, 1), len(each.labels)) for each in found] == [("a", 0.9, 4), ("b", 0, 16)]
 
 
 @pytest.mark.parametrize("outcome", [lambda *_: Result(Status.CRASHED, "no"), lambda *_: 1.0], ids=["failed", "equal"])
