@@ -1,5 +1,6 @@
 """Tunes convert, reduce and sliding-window on one core, beside NumPy, plain loops and the memory's bandwidth."""
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -95,7 +96,8 @@ def timing_accuracy():
 
 if __name__ == "__main__":
     use_one_blas_thread()
-    print_table(["Problem", "Winner, µs", "Times NumPy", "Times a plain loop"], in_cache())
-    print()
+    if "--large-only" not in sys.argv:
+        print_table(["Problem", "Winner, µs", "Times NumPy", "Times a plain loop"], in_cache())
+        print()
     print_table(["256 MiB", "Winner, GB/s", "Bandwidth, GB/s", "Share"], in_memory())
     timing_accuracy()

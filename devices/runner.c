@@ -260,7 +260,8 @@ int main(int argc, char **argv)
     if (kernel < 0)
         refuse("the kernel's process cannot be started", strerror(errno));
     if (kernel == 0) {
-        signal(SIGTERM, SIG_DFL);
+        for (int number = 1; number < NSIG; number++) /* A job started in the background has some ignored. */
+            signal(number, SIG_DFL);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         serve(argv[1], argv[2], atoi(argv[3]));
     }

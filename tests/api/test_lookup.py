@@ -90,6 +90,7 @@ def test_a_winner_that_the_space_no_longer_has_is_neither_exact_nor_exported(til
         assert b"TILE = 64" not in tunefleet.export(tiled, format="header")
 
 
+@pytest.mark.slow
 def test_a_winner_that_fails_at_its_own_size_is_not_offered_again(tmp_path):
     path = write_tiled(tmp_path, values='["plain"]')
     device = local_device(tunefleet.load_workload(path), [], 1)

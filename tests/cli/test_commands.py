@@ -21,7 +21,8 @@ def test_the_starter_tunes_and_its_job_is_listed():
     assert (job["workload"], job["state"], job["trials"]) == ("saxpy", "finished", 2)
     assert tune("status", job["job"][-6:]).stdout == stdout
 
-    checked = tune(*shlex.split(stdout.partition("Next: tune ")[2])).stdout
+    assert "exact     yes" in tune(*shlex.split(stdout.partition("Next: tune ")[2])).stdout
+    checked = tune("check", workload, "--problem", "n=4096").stdout
     fields = {line.split()[0] for line in checked.splitlines()}
     assert {"defines", "launch", "log", "compared", "time"} <= fields
     assert "n=4096" in checked

@@ -46,6 +46,7 @@ def test_another_version_of_ray_is_named():
             JobsApi(f"http://127.0.0.1:{server.server_port}").check()
 
 
+@pytest.mark.slow
 def test_a_job_is_detached_on_this_machine_cancelled_and_resumed(tmp_path):
     workload = write_workload(tmp_path, 10**5)
     assert "no device matches" in tune("submit", workload, "--detach", "--no-ray", "--device=none", code=2).stderr

@@ -42,7 +42,7 @@ def test_stored_trials_are_built_on_until_an_edit(tmp_path):
     workload = write_workload(tmp_path)
 
     def submit(**options):
-        job = tunefleet.submit(workload, budget=2, workers=1, ray=False, **options)
+        job = tunefleet.submit(workload, budget=2, workers=1, ray=False, strategy="random", **options)
         configs = {row["config"] for row in searched() if row["job"] == job.job}
         assert len(configs) == 2
         return configs, job.studies[0].reused, " ".join(job.notices)
@@ -66,6 +66,7 @@ def test_ctrl_c_shows_the_best_so_far(tmp_path):
     assert states() == ["interrupted"]
 
 
+@pytest.mark.slow
 def test_a_killed_job_is_resumed_once_and_repeats_nothing(tmp_path):
     workload = write_workload(tmp_path, cold=True)
     with Running("submit", workload, "--budget=8", "--workers=1", "--no-ray") as run:

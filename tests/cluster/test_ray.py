@@ -105,6 +105,7 @@ def test_ray_addresses_nothing_but_loopback(tmp_path):
     assert addresses and all(map(is_loopback, addresses)), addresses
 
 
+@pytest.mark.slow
 def test_sigkill_leaves_nothing_behind(tmp_path):
     with bare_machine() as env, Running("submit", write_workload(tmp_path), "--workers=1", env=env) as run:
         run.until(searched)

@@ -94,6 +94,7 @@ def test_the_same_code_is_built_once_for_all_sizes_workers_and_unused_parameters
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.slow
 def test_spare_cores_compile_for_a_gpu(tmp_path, builds, monkeypatch):
     monkeypatch.setenv("TUNE_LOGICAL_GPUS", "1")
     bodies = {f"V{number}": kernels.GOOD + f"if (n < 0) *y = {number};" for number in range(6)}

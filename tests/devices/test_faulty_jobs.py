@@ -75,6 +75,7 @@ def test_a_signature_mismatch_is_bad_input_and_stores_no_trial(language, tmp_pat
     assert Store(tmp_path / "store").rows("trials") == []
 
 
+@pytest.mark.slow
 def test_a_device_that_breaks_for_the_final_is_retired_and_no_finalist_is_blamed(tmp_path):
     broken = tmp_path / "broken"
     body = f'{kernels.GOOD} extern int access(const char *, int); *y += !access("{broken}", 0);'

@@ -44,6 +44,7 @@ def test_the_published_samples_have_their_spaces_and_say_why_they_cannot_run(nam
         tunefleet.submit(path)
 
 
+@pytest.mark.slow
 def test_the_example_runs_with_its_own_budget_and_reference():
     (study,) = tune_json("submit", ROOT / "examples/t1/add.t1.json", "--no-ray")["studies"]
     assert (study["statuses"], study["best"]["verified"], study["default"]) == (
