@@ -1,5 +1,6 @@
 """Runs samples of the built-in kernels on Oclgrind, a second OpenCL that reports races and bad accesses."""
 
+import re
 from contextlib import closing
 from pathlib import Path
 
@@ -35,7 +36,11 @@ def grind(tmp_path, monkeypatch):
         runnable = (config for config in shuffled(space, 0) if not instance.lacks(config))
         configs = [default, *(config for config, _ in zip(runnable, range(count), strict=False))]
         results = [(config, worker.evaluate(instance, config, default, 0, timed=False)) for config in configs]
-        return [(c, r.message, r.extra.get("output")) for c, r in results if not r.ok or r.extra["output"]]
+        # Its compiler counts its warnings aloud, and warns of every loop that it leaves rolled.
+        said = (
+            (c, r.message, re.sub(r"\d+ warnings? generated.\n", "", r.extra.get("output", ""))) for c, r in results
+        )
+        return [each for each in said if any(each[1:])]
 
     with closing(SingleWorker(device, TimeLimits(launch_s=120), print)) as worker:
         yield complaints
