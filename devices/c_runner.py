@@ -18,6 +18,7 @@ import numpy as np
 
 from tunefleet.devices.backend import Deadline, TrialError
 from tunefleet.devices.endings import describe_exit, overdue_result
+from tunefleet.devices.memory_files import memory_file
 from tunefleet.search.expressions import round_up
 from tunefleet.search.trials import Status
 from tunefleet.search.vectorised import Array
@@ -48,9 +49,8 @@ class SharedMemory:
         self._restore_file = -1
 
     def _allocate(self, size: int) -> tuple[int, Array]:
-        file = os.memfd_create("tunefleet-buffer")
+        file = memory_file("tunefleet-buffer", size)
         weakref.finalize(self, os.close, file)
-        os.ftruncate(file, size)
         return file, np.frombuffer(mmap.mmap(file, size), np.uint8)
 
     @contextlib.contextmanager

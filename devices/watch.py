@@ -11,6 +11,8 @@ import time
 from dataclasses import dataclass
 from enum import IntEnum
 
+from tunefleet.devices.memory_files import memory_file
+
 _LAYOUT = struct.Struct("ddii?")
 
 
@@ -39,8 +41,7 @@ class Activity:
 class Watch:
     def __init__(self, descriptor: int | None = None) -> None:
         if descriptor is None:
-            descriptor = os.memfd_create("tunefleet-watch")
-            os.ftruncate(descriptor, _LAYOUT.size)
+            descriptor = memory_file("tunefleet-watch", _LAYOUT.size)
         self.descriptor = descriptor
         self.item = 0
         self.joined = False
