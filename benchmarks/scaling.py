@@ -97,8 +97,8 @@ def simulate(store, strategy, trials, workers, mean_s):
     return trials / seconds, busy[0] / workers / pool.now()
 
 
-def simulated_rows(store):
-    for strategy, trials, mean_s in [("random", 10**6, 0.5), ("guided", 10**6, 0.5)]:
+def simulated_rows(store, strategies, trials=10**6, mean_s=0.5):
+    for strategy in strategies:
         per_s, share = simulate(store / strategy, strategy, trials, 1000, mean_s)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
         yield [strategy, f"{trials:,}", f"{per_s:,.0f}", f"{share:.1%}", peak]
@@ -107,12 +107,16 @@ def simulated_rows(store):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path, help="a folder for the stores of the simulated jobs")
-    parser.add_argument("--simulated-only", action="store_true")
+    parser.add_argument(
+        "parts", nargs="*", default=["random", "guided", "real"], help="strategies to simulate, or real"
+    )
     arguments = parser.parse_args()
     with cold() as store:
         header = ["Strategy", "Trials", "Trials/s", "1,000 workers busy", "Peak memory so far, MiB"]
-        print_table(header, simulated_rows(arguments.keep or store))
-    if not arguments.simulated_only:
+        print_table(
+            header, simulated_rows(arguments.keep or store, [each for each in arguments.parts if each != "real"])
+        )
+    if "real" in arguments.parts:
         runs = (
             run_job(Path(__file__).parent / "kernels/smooth.toml", "--budget=all", "--workers", each) for each in (1, 2)
         )

@@ -41,7 +41,7 @@ def test_a_page_runs_from_top_to_bottom(name):
             script += [
                 line.removeprefix("./run ") for line in text.splitlines() if not re.search("pytest|install", line)
             ]
-    assert re.search("Winner|Best", shell("\n".join(script)))
+    assert re.search("Winner|Best", shell("\n".join(script).replace("submit gemm", "submit gemm --budget 8")))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

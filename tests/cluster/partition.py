@@ -32,7 +32,10 @@ def start_worker(stack, number):
     inside = ["nsenter", f"--net=/proc/{holder}/ns/net"]
     ip(f"link add to{number} type veth peer name eth0 netns {holder}; link set to{number} master switch up")
     ip(f"link set lo up; address add 10.77.0.{number}/24 dev eth0; link set eth0 up", inside)
-    start(stack, [*inside, *RAY, "--address=10.77.0.1:6379", f"--node-ip-address=10.77.0.{number}", "--num-cpus=1"])
+    node = start(
+        stack, [*inside, *RAY, "--address=10.77.0.1:6379", f"--node-ip-address=10.77.0.{number}", "--num-cpus=1"]
+    )
+    wait_for(lambda: node.members("DashboardAgent"))  # Nodes that start at once pick the same names for their sockets.
 
 
 def main(stack):
@@ -44,7 +47,7 @@ def main(stack):
     ip("link set lo up; link add switch type bridge; address add 10.77.0.1/24 dev switch; link set switch up")
     options = ["--node-ip-address=10.77.0.1", "--port=6379", "--num-cpus=0", "--include-dashboard=false"]
     head = start(stack, [*RAY, "--head", f"--temp-dir={folder}", *options])
-    wait_for(lambda: head.members("raylet"))
+    wait_for(lambda: head.members("DashboardAgent"))
     for number in (2, 3):
         start_worker(stack, number)
 
@@ -55,10 +58,10 @@ def main(stack):
     run.until(lambda: len(workers()) >= 2)
     ip("link set to2 down")
     run.until(lambda: "did not answer" in " ".join(tunefleet.status().notices))
-    before = len(searched())
+    before, known = len(searched()), workers()
     run.until(lambda: len(searched()) > before)
     ip("link set to2 up")
-    run.until(lambda: len(workers()) >= 3)
+    run.until(lambda: workers() - known)
     tune("cancel")
     run.finish(130)
 
