@@ -25,7 +25,7 @@ _FINALIST_WITHIN = 1.25
 _HEAT_SIZE, _HEAT_WITHIN = 128, 2.0
 _HEAT_SHARE, _WORTH_A_HEAT_S, _SHORTEST_HEAT_S, _LONGEST_HEAT_S = 0.1, 0.2, 2.5, 10.0
 _LEADERS_KEPT = 2000
-_STRETCH_PER_WORKER = 64
+_STRETCH_PER_WORKER, _LONGEST_STRETCH = 64, 8192
 _SAME_ERRORS_BEFORE_PROBING = 2
 _PROBES = 8
 _UNSUPPORTED_IN_A_ROW = 10_000
@@ -170,7 +170,8 @@ class Study:
         return wanted if self.budget is None else max(0, min(wanted, self.budget - self._issued))
 
     def _refill(self, worker: str, most: int) -> bool:
-        wanted = self._allowance(most if self.strategy.adaptive else _STRETCH_PER_WORKER * self.shards.team)
+        stretch = min(_STRETCH_PER_WORKER * self.shards.team, _LONGEST_STRETCH)  # Workers wait while it is drawn.
+        wanted = self._allowance(most if self.strategy.adaptive else stretch)
         if self.stopped or self._exhausted or not wanted:
             return False
         proposals = self.strategy.ask(wanted)
