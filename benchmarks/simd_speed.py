@@ -76,13 +76,14 @@ def in_memory():
         LARGE / plain_ms("write_all", LARGE, ("uint8", 1), ("uint8", LARGE)),
         2 * LARGE / plain_ms("copy_all", LARGE, ("uint8", LARGE), ("uint8", LARGE)),
     )
-    rates = {"convert": (LARGE * 5 / 4 / winner_ms("convert", {"n": LARGE // 4}), writing)}
+
+    def share(label, ours, peak):
+        return [label, f"{ours / 1e6:.1f}", f"{peak / 1e6:.1f}", f"{ours / peak:.2f}"]
+
+    yield share("convert", LARGE * 5 / 4 / winner_ms("convert", {"n": LARGE // 4}, 10), writing)
     for dtype in ("float16", "float32", "uint8"):
         problem = {"n": LARGE // np.dtype(dtype).itemsize, "op": "minmax", "dtype": dtype}
-        rates[f"reduce, minmax of {dtype}"] = LARGE / winner_ms("reduce", problem, 25), reading
-    return [
-        [label, f"{ours / 1e6:.1f}", f"{peak / 1e6:.1f}", f"{ours / peak:.2f}"] for label, (ours, peak) in rates.items()
-    ]
+        yield share(f"reduce, minmax of {dtype}", LARGE / winner_ms("reduce", problem, 10), reading)
 
 
 def timing_accuracy():
@@ -91,7 +92,7 @@ def timing_accuracy():
     step_ns = plain_ms("chain", 1_500_000, word, word) / 1.5
     steps = round(200 / step_ns)
     measured_ns = plain_ms("chain", steps, word, word) * 1e6
-    print(f"\nA kernel of {steps * step_ns:.1f} ns is measured as {measured_ns:.1f} ns.")
+    print(f"A kernel of {steps * step_ns:.1f} ns is measured as {measured_ns:.1f} ns.\n")
 
 
 if __name__ == "__main__":
@@ -99,5 +100,5 @@ if __name__ == "__main__":
     if "--large-only" not in sys.argv:
         print_table(["Problem", "Winner, µs", "Times NumPy", "Times a plain loop"], in_cache())
         print()
-    print_table(["256 MiB", "Winner, GB/s", "Bandwidth, GB/s", "Share"], in_memory())
     timing_accuracy()
+    print_table(["256 MiB", "Winner, GB/s", "Bandwidth, GB/s", "Share"], in_memory())
