@@ -15,8 +15,10 @@ from tunefleet.cluster.transport import survey
 from tunefleet.devices.c_device import INSTALL_COMPILER
 from tunefleet.devices.device import Device
 from tunefleet.devices.probing import INSTALL_POCL, probe
-from tunefleet.devices.worker import Ready, Slot, Waiting
+from tunefleet.devices.worker_messages import Ready, Slot, Waiting
 from tunefleet.search.errors import TuneError
+
+_WITHOUT_RAY = "--no-ray runs a job without Ray."
 
 
 @dataclass(frozen=True)
@@ -66,15 +68,11 @@ def _ray(device: Device) -> Finding:
         try:
             news = transport.news.get(timeout=90)
         except Empty:
-            return Finding("Ray", "error", "no actor started within 90 s", "--no-ray runs a job without Ray.")
+            return Finding("Ray", "error", "no actor started within 90 s", _WITHOUT_RAY)
     if isinstance(news, Ready | Waiting):
         return Finding("Ray", "ok", f"version {version('ray')} started an actor on loopback")
-    return Finding(
-        "Ray",
-        "error",
-        str(getattr(news, "reason", None) or getattr(news, "error", "")),
-        "--no-ray runs a job without Ray.",
-    )
+    cause = getattr(news, "reason", None) or getattr(news, "error", "")
+    return Finding("Ray", "error", str(cause), _WITHOUT_RAY)
 
 
 def _command(fix: bool) -> Finding:

@@ -1,6 +1,5 @@
 """Asking how jobs are going, from anywhere, and cancelling them."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -13,8 +12,8 @@ from tunefleet.reports.log import LogReader
 from tunefleet.reports.summary import JobResult, list_jobs, summarise
 from tunefleet.storage.jobs import JobRecord, read_jobs
 from tunefleet.storage.store import Store
+from tunefleet.workloads.files import Location
 
-Location = str | os.PathLike[str]
 _RAY_STATES = {"PENDING": "running", "SUCCEEDED": "finished", "STOPPED": "cancelled"}
 
 
@@ -53,7 +52,10 @@ def read_log(
         for entry in reader.new_entries(record):
             write(entry)
 
-    tracker.follow(write_new) if follow else write_new(tracker.look())
+    if follow:
+        tracker.follow(write_new)
+    else:
+        write_new(tracker.look())
 
 
 def all_jobs(store: Store, address: str | None) -> list[dict[str, Any]]:

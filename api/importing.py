@@ -1,23 +1,23 @@
 """Taking other tuners' results into a store."""
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import pyarrow as pa
-
 from tunefleet.cluster.settings import Settings
 from tunefleet.reports.foreign_results import ForeignTrial, read_results
 from tunefleet.search.axes import Value
 from tunefleet.search.errors import InputError
+from tunefleet.search.trials import Phase, Result, Trial
 from tunefleet.storage.jobs import JobRecord, job_table, now, read_jobs
-from tunefleet.storage.schemas import SCHEMAS, to_json
+from tunefleet.storage.rows import identity_of, trial_row
+from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store
+from tunefleet.workloads.files import Location
 from tunefleet.workloads.loading import load_workload
 from tunefleet.workloads.model import digest
-
-Location = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -58,61 +58,63 @@ def import_results(
         trials.setdefault(to_json(trial.config), trial)
     key = digest([name, device, values, sorted(results.trials[0].config)])
     job = f"import-{key[:10]}"
-    identity = {"job": job, "study": job, "workload": name, "fingerprint": f"imported-{key}", "device": device}
-    identity |= {"device_class": f"{device} | imported", "problem": to_json(values)}
-    opened.create()
-    with opened.writing():
-        if not (lock := opened.volume.lock(job)):
+    identity = identity_of(
+        job=job,
+        study=job,
+        workload=name,
+        fingerprint=f"imported-{key}",
+        device=device,
+        device_class=f"{device} | imported",
+        problem=values,
+    )
+    earlier_ms = _add_new(opened, identity, trials, file)
+    repeated = [(earlier_ms[config] or 0, each.time_ms or 0) for config, each in trials.items() if config in earlier_ms]
+    times = [each.time_ms for each in trials.values() if each.time_ms]
+    return Imported(
+        job=job,
+        workload=name,
+        device=device,
+        problem=values,
+        trials=len(trials),
+        added=len(trials) - len(repeated),
+        differing=sum(abs(before - after) > 1e-6 * after for before, after in repeated),
+        failed=len(trials) - len(times),
+        best_ms=min(times, default=None),
+        cut_short=results.cut_short,
+    )
+
+
+def _add_new(store: Store, identity: Row, trials: dict[str, ForeignTrial], file: Location) -> dict[str, float | None]:
+    """Store the trials whose configs the job lacks. Return the times of those that it had before."""
+    job = identity["job"]
+    store.create()
+    with store.writing():
+        if not (lock := store.volume.lock(job)):
             raise InputError(f"another import into job {job} is under way")
     try:
-        stored = {row["config"]: row["time_ms"] for row in opened.rows("trials", ["config", "time_ms"], job=job)}
+        stored = {row["config"]: row["time_ms"] for row in store.rows("trials", ["config", "time_ms"], job=job)}
         new = [config for config in trials if config not in stored]
-        rows = [identity | _row(trials[config], config, number, file) for number, config in enumerate(new, len(stored))]
-        if rows:
-            opened.write("trials", f"{job}-{digest(new)[:10]}", pa.Table.from_pylist(rows, SCHEMAS["trials"]))
-        if rows or not read_jobs(opened, job=job):
-            opened.write(
-                "jobs", job, job_table(_record(identity, values, results.trials[0], len(stored) + len(new), file))
-            )
+        extra = {"imported_from": Path(file).name}
+        if rows := [_row(identity, trials[config], number, extra) for number, config in enumerate(new, len(stored))]:
+            store.write_rows("trials", f"{job}-{digest(new)[:10]}", rows)
+        if rows or not read_jobs(store, job=job):
+            record = _record(identity, next(iter(trials.values())), len(stored) + len(new), file)
+            store.write("jobs", job, job_table(record))
     except UnicodeError:
         raise InputError(f"{file}: a name in it is not valid text") from None
     finally:
         lock.release()
-    times = [each.time_ms for each in trials.values() if each.time_ms]
-    differing = sum(
-        abs((stored[config] or 0) - (each.time_ms or 0)) > 1e-6 * (each.time_ms or 0)
-        for config, each in trials.items()
-        if config in stored
-    )
-    return Imported(
-        job,
-        name,
-        device,
-        values,
-        len(trials),
-        len(new),
-        differing,
-        len(trials) - len(times),
-        min(times, default=None),
-        results.cut_short,
-    )
+    return stored
 
 
-def _row(trial: ForeignTrial, config: str, number: int, file: Location) -> Row:
-    return vars(trial) | {
-        "config": config,
-        "trial": number,
-        "node": "",
-        "worker": "",
-        "phase": "search",
-        "status": str(trial.status),
-        "verified": "none",
-        "finished_at": trial.finished_at or now(),
-        "extra": to_json({"imported_from": Path(file).name}),
-    }
+def _row(identity: Row, trial: ForeignTrial, number: int, extra: Row) -> Row:
+    result = Result(trial.status, trial.message, tuple(trial.samples_ms), trial.compile_ms, extra=extra)
+    row = trial_row(identity, Trial(number, Phase.SEARCH, trial.config, result), verified="none")
+    return row | {"time_ms": trial.time_ms, "finished_at": trial.finished_at or row["finished_at"]}
 
 
-def _record(identity: Row, problem: dict[str, Value], first: ForeignTrial, count: int, file: Location) -> JobRecord:
+def _record(identity: Row, first: ForeignTrial, count: int, file: Location) -> JobRecord:
+    problem = json.loads(identity["problem"])
     study = identity | {"default": {}, "order": [*problem, *first.config], "planned": count, "reused": 0, "failure": ""}
     study |= {"stage": "done", "space": None, "leaders": [], "default_time_ms": None}
     extra = {"origin": os.fspath(file), "imported": True, "studies": [study]}

@@ -15,9 +15,10 @@ from tunefleet.devices.probing import probe
 from tunefleet.search.axes import Config, format_config
 from tunefleet.search.errors import InputError
 from tunefleet.search.trials import Result
+from tunefleet.workloads.dictation import dictated_config
 from tunefleet.workloads.instance import Instance, Plan
 from tunefleet.workloads.model import Problem, Workload, expressions_in
-from tunefleet.workloads.spaces import build_space, default_config, dictated_config
+from tunefleet.workloads.spaces import build_space, default_config
 
 
 @dataclass(frozen=True)

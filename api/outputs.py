@@ -5,28 +5,27 @@ import json
 import os
 import uuid
 import warnings
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tunefleet.lookup import stored_workload
-from tunefleet.reports.choices import standing_winners, still_holds
 from tunefleet.reports.exports import WRITERS
-from tunefleet.reports.selection import Selection, wide_table
+from tunefleet.reports.selection import Selection
 from tunefleet.reports.summary import JobResult
-from tunefleet.search.axes import Value
+from tunefleet.reports.wide_table import wide_table
+from tunefleet.reports.winners import standing_winners, still_holds
 from tunefleet.search.errors import InputError, suggest
 from tunefleet.storage.jobs import find_job, read_jobs
+from tunefleet.storage.kept_workloads import stored_workload
 from tunefleet.storage.store import Store
+from tunefleet.workloads.files import Location
 from tunefleet.workloads.loading import builtin_files, load_workload
 from tunefleet.workloads.model import Workload
+from tunefleet.workloads.problems import Wanted
 
 if TYPE_CHECKING:
     from tunefleet.reports.comparison import Comparison
 
-Location = str | os.PathLike[str]
 Subject = JobResult | Workload | Location | None
-Problems = Mapping[str, Value | Sequence[Value]] | None
 FORMATS = ("header", *WRITERS)
 _ENDINGS = {
     ".t4.json": "t4",
@@ -44,7 +43,7 @@ def _store_of(subject: Subject, store: Location | None) -> Store:
 
 
 def _select(
-    subject: Subject, store: Location | None, problem: Problems, device: str | None
+    subject: Subject, store: Location | None, problem: Wanted | None, device: str | None
 ) -> tuple[Selection, Workload | None]:
     """The subject is a job or a workload. With none, it is the latest job's workload."""
     opened, job, workload = _store_of(subject, store), None, None
@@ -69,7 +68,7 @@ def _select(
 
 
 def results(
-    subject: Subject = None, *, problem: Problems = None, device: str | None = None, store: Location | None = None
+    subject: Subject = None, *, problem: Wanted | None = None, device: str | None = None, store: Location | None = None
 ) -> Any:
     """Return the search trials of a job or a workload as an Arrow table, with a typed column for each parameter."""
     selection, _ = _select(subject, store, problem, device)
@@ -83,7 +82,7 @@ def export(
     output: Location | None = None,
     *,
     format: str | None = None,
-    problem: Problems = None,
+    problem: Wanted | None = None,
     device: str | None = None,
     store: Location | None = None,
 ) -> bytes:
@@ -132,10 +131,8 @@ def report(
     opened = _store_of(job, store)
     typed = job.job if isinstance(job, JobResult) else job
     of_workload = read_jobs(opened, workload=typed) if typed else []
-    return _write(
-        output,
-        report_page(opened, of_workload[-1] if of_workload else find_job(opened, typed)).encode(errors="replace"),
-    )
+    record = of_workload[-1] if of_workload else find_job(opened, typed)
+    return _write(output, report_page(opened, record).encode(errors="replace"))
 
 
 def compare(before: JobResult | str, after: JobResult | str, *, store: Location | None = None) -> "Comparison":
@@ -150,9 +147,10 @@ def compare(before: JobResult | str, after: JobResult | str, *, store: Location 
 
 def _warn(selection: Selection) -> None:
     hashes = set(selection.read("winners", ["source_hash"])["source_hash"].to_pylist())
-    stale = selection.source_hash and not selection.job and hashes - {selection.source_hash}
-    for text in [*selection.store.warnings(), *["some results are from before the workload's last edit"] * bool(stale)]:
+    for text in selection.store.warnings():
         warnings.warn(text.removeprefix("warning: "), stacklevel=3)
+    if selection.source_hash and not selection.job and hashes - {selection.source_hash}:
+        warnings.warn("some results are from before the workload's last edit", stacklevel=3)
 
 
 def _write(output: Location, content: bytes) -> Path:

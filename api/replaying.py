@@ -1,17 +1,17 @@
 """Scoring a strategy on a recorded space."""
 
 import math
-import os
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tunefleet.search.errors import InputError
-from tunefleet.search.hints import FEWEST_RESULTS, MOST_SOURCES
+from tunefleet.search.hints import FEWEST_RESULTS, MOST_HINTS
 from tunefleet.search.replay import replay_once
 from tunefleet.search.strategies import describe_strategy, find_strategy
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.storage.recorded import read_recording
+from tunefleet.workloads.files import Location
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ class ReplayResult:
 
 
 def replay(
-    space: str | os.PathLike[str],
+    space: Location,
     strategy: str | type[Strategy] = "guided",
     *,
     budget: int | None = 100,
     seeds: int = 20,
     in_flight: int = 1,
-    warm_start: Sequence[str | os.PathLike[str]] = (),
+    warm_start: Sequence[Location] = (),
     noise: float = 0.0,
 ) -> ReplayResult:
     """Run a strategy on a recorded space once for each seed, as `tune replay` does."""
@@ -47,8 +47,8 @@ def replay(
             raise InputError(f"{option} must be at least 1, not {value}")
     if not 0 <= noise <= 1:
         raise InputError(f"--noise is a share from 0 to 1, such as 0.05, not {noise}")
-    if len(warm_start) > MOST_SOURCES:
-        raise InputError(f"--warm-start: the limit is {MOST_SOURCES} files")
+    if len(warm_start) > MOST_HINTS:
+        raise InputError(f"--warm-start: the limit is {MOST_HINTS} files")
     name, source = describe_strategy(strategy)
     factory, recording = find_strategy(name, source), read_recording(space)
     if recording.optimum_ms == math.inf:
@@ -58,10 +58,10 @@ def replay(
         if not set(each.names) & set(recording.names) or len(each.times_ms) < FEWEST_RESULTS:
             needs = f"at least {FEWEST_RESULTS} rows, and some of the parameters {', '.join(recording.names)}"
             raise InputError(f"--warm-start {path}: it needs {needs}")
-    sources, size = [each.as_source() for each in hinted], len(recording.times_ms)
+    hints, size = [each.as_hint() for each in hinted], len(recording.times_ms)
     count = min(budget or size, size)
     curves = [
-        recording.fractions(replay_once(recording, factory, seed, count, in_flight, sources, noise), count)
+        recording.fractions(replay_once(recording, factory, seed, count, in_flight, hints, noise), count)
         or [0.0] * count
         for seed in range(seeds)
     ]

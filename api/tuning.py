@@ -1,38 +1,36 @@
 """Running jobs."""
 
-import os
 import platform
 import shlex
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import Literal
 
 from tunefleet.cluster.addresses import is_jobs_url, read_address
-from tunefleet.cluster.job import Job, workload_of
+from tunefleet.cluster.job import Job
 from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.settings import Settings
 from tunefleet.cluster.tracking import Tracker, showing
 from tunefleet.reports.summary import JobResult, summarise
-from tunefleet.search.axes import Value
 from tunefleet.search.errors import InputError, TuneError
 from tunefleet.search.strategies import describe_strategy
 from tunefleet.search.strategies.base import Strategy
-from tunefleet.storage.jobs import JobRecord, find_job, has_lock, keep_files, new_job_id
+from tunefleet.storage.jobs import JobRecord, find_job, has_lock, new_job_id
+from tunefleet.storage.kept_workloads import keep_files, workload_of
 from tunefleet.storage.store import Store
-from tunefleet.workloads.assignments import expand_problems
+from tunefleet.workloads.files import Location
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.loading import as_workload
 from tunefleet.workloads.model import Workload
+from tunefleet.workloads.problems import Wanted, expand_problems
 from tunefleet.workloads.spaces import build_space
-
-Location = str | os.PathLike[str]
 
 
 def submit(
     workload: Workload | Location,
-    problem: Mapping[str, Value | Sequence[Value]] | None = None,
+    problem: Wanted | None = None,
     *,
     budget: int | Literal["all", "default"] | None = "default",
     time_s: float | None = None,

@@ -10,12 +10,11 @@ from pathlib import Path
 from common import cold, print_table, run_job
 from throughput import rate
 
-from tunefleet.cluster.job_log import describe
+from tunefleet.cluster.job_status import describe
 from tunefleet.cluster.journal import StoreJournal
 from tunefleet.cluster.settings import Settings
 from tunefleet.cluster.studies import StudySetup
 from tunefleet.devices.device import Device
-from tunefleet.search.controls import Controls
 from tunefleet.search.coordinator import Coordinator
 from tunefleet.search.simulation import DEVICE_CLASS, SimulatedPool
 from tunefleet.search.strategies import STRATEGIES
@@ -85,7 +84,7 @@ def simulate(store, strategy, trials, workers, mean_s):
         setup.default,
         trials,
         journal,
-        controls=Controls(),
+        controls=True,
     )
     coordinator = Coordinator(pool := ChargedPool(workers, evaluate, min(64, round(6 / mean_s))), [study])
     while not coordinator.finished:

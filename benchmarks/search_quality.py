@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from common import print_table, use_one_blas_thread
 
-from tunefleet.search.hints import Source
+from tunefleet.search.hints import Hint
 from tunefleet.search.replay import replay_once
 from tunefleet.search.strategies import describe_strategy, find_strategy
 from tunefleet.storage.recorded import read_recording
@@ -34,13 +34,13 @@ cold = cache(lambda path, seed: ours(path, seed, ()))
 
 def warm(path, seed, others, found_by="guided", spoil=lambda times, draw: times):
     """Each other device gives the 200 trials of a search of its own, which had another seed."""
-    sources, draw = [], random.Random(seed)
+    hints, draw = [], random.Random(seed)
     for other in others:
         known = recording(other)
         keys = cold(other, seed + 1) if found_by == "guided" else draw.sample(list(known.times_ms), BUDGET)
         times = spoil([known.times_ms[key] for key in keys], draw)
-        sources.append(Source(other.name, list(zip(map(known.space.config, keys), times, strict=True))))
-    return ours(path, seed, others, sources=sources)
+        hints.append(Hint(other.name, list(zip(map(known.space.config, keys), times, strict=True))))
+    return ours(path, seed, others, hints=hints)
 
 
 def shuffle(times, draw):

@@ -17,6 +17,7 @@ from tunefleet.cli import (
     lookup_command,
     machine_commands,
     replay_command,
+    space_command,
     workload_commands,
 )
 from tunefleet.cli.output import note
@@ -34,6 +35,7 @@ app = typer.Typer(
 for module in (
     job_commands,
     check_command,
+    space_command,
     workload_commands,
     lookup_command,
     data_commands,

@@ -8,6 +8,7 @@ from typer import Exit, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import format_launch, note, say, say_fields, say_json, stdout_reserved
+from tunefleet.cli.values import parse_seconds
 from tunefleet.reports.units import format_ms, format_rates
 from tunefleet.search.errors import InputError
 
@@ -41,16 +42,14 @@ def check(
     from tunefleet.cluster.single import SingleWorker
     from tunefleet.devices.requests import TimeLimits
     from tunefleet.inspection import check_config, local_device, sweep_config
-    from tunefleet.workloads.assignments import expand_problems, one_problem, parse_problems
     from tunefleet.workloads.instance import Instance
     from tunefleet.workloads.loading import load_workload
+    from tunefleet.workloads.problems import expand_problems, one_problem, parse_problems
 
     if config is not None and index is not None:
         raise InputError("give either --config or --index")
     given = config if index is None else index
-    limits = TimeLimits(
-        options.parse_seconds(timeout, "--timeout"), options.parse_seconds(build_timeout, "--build-timeout")
-    )
+    limits = TimeLimits(parse_seconds(timeout, "--timeout"), parse_seconds(build_timeout, "--build-timeout"))
     loaded = load_workload(workload)
     values = one_problem(loaded, parse_problems(problem or []))
     swept = expand_problems(loaded, parse_problems(sweep or [], "--sweep"), values, "--sweep")
@@ -60,13 +59,13 @@ def check(
         if sweep:
             report = _describe_sweep(sweep_config(worker, instance, given, swept, seed, repeats), workload)
         else:
-            report = _describe_check(check_config(worker, instance, given, seed)) | {
-                "device_class": chosen.device_class
-            }
+            report = _describe_check(check_config(worker, instance, given, seed), chosen.device_class)
     if as_json:
         say_json(report)
+    elif sweep:
+        _show_sweep(report)
     else:
-        _show_sweep(report) if sweep else _show_check(report)
+        _show_check(report)
     if report["status"] != "ok":
         raise Exit(1)
 
@@ -79,34 +78,36 @@ def _describe_sweep(swept: "SweepResult", workload: str) -> dict[str, Any]:
         return report
     problem, seed, result = swept.failure
     words = ["tune", "check", workload, "--problem", format_config(problem), "--seed", str(seed)]
-    command = shlex.join(words + ["--config", format_config(swept.config)] * bool(swept.config))
-    failure = {"problem": problem, "seed": seed, "message": result.message, "command": command}
+    if swept.config:
+        words += ["--config", format_config(swept.config)]
+    failure = {"problem": problem, "seed": seed, "message": result.message, "command": shlex.join(words)}
     return report | {"status": str(result.status), "failure": failure}
 
 
 def _show_sweep(report: dict[str, Any]) -> None:
     from tunefleet.search.axes import format_config
 
-    skipped = f"; {report['skipped']:,} skipped, which the constraints rule out" * bool(report["skipped"])
+    skipped = f"; {report['skipped']:,} skipped, which the constraints rule out" if report["skipped"] else ""
     say(f"{format_config(report['config'])}: {report['passed']:,} size(s) passed{skipped}")
     if failure := report["failure"]:
         say(f"{report['status']} at {format_config(failure['problem'])} with seed {failure['seed']}")
         say(textwrap.indent(f"{failure['message']}\n{failure['command']}", "  "))
 
 
-def _describe_check(checked: "CheckResult") -> dict[str, Any]:
+def _describe_check(checked: "CheckResult", device_class: str) -> dict[str, Any]:
     result, plan, instance = checked.result, checked.plan, checked.instance
     return {
         "workload": instance.workload.name,
         "problem": instance.problem,
         "device": instance.facts.name,
+        "device_class": device_class,
         "config": checked.config,
         "defines": plan.defines,
         "flags": plan.flags,
         "launches": [launch.as_json() for launch in plan.launches],
         "status": str(result.status),
         "message": result.message,
-        "verified": "reference" if instance.workload.check.reference else "default",
+        "verified": instance.workload.check.verified,
         "comparison": result.extra.get("comparison", []),
         "log": result.extra.get("log", ""),
         "output": result.extra.get("output", ""),
@@ -121,10 +122,8 @@ def _describe_check(checked: "CheckResult") -> dict[str, Any]:
 def _show_check(report: dict[str, Any]) -> None:
     from tunefleet.search.axes import format_config
 
-    samples, against = (
-        report["samples_ms"],
-        "the reference" if report["verified"] == "reference" else "the default config",
-    )
+    samples = report["samples_ms"]
+    against = "the reference" if report["verified"] == "reference" else "the default config"
     fields = {
         "workload": f"{report['workload']} {format_config(report['problem'])}",
         "device": report["device_class"],

@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import note, say, say_json, say_table
+from tunefleet.cli.values import parse_share
 from tunefleet.reports.units import format_ms
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def compare(
     import tunefleet
     from tunefleet.search.axes import format_config
 
-    share = None if threshold is None else options.parse_share(threshold, "--threshold")
+    share = None if threshold is None else parse_share(threshold, "--threshold")
     comparison = tunefleet.compare(before, after, store=store)
     regressions = [] if share is None else comparison.regressions(share)
     if as_json:

@@ -29,7 +29,7 @@ def export(
 ) -> None:
     """Write winners as a C header, or trials as JSON, CSV, Parquet, T4 or a recorded space."""
     import tunefleet
-    from tunefleet.workloads.assignments import parse_problems
+    from tunefleet.workloads.problems import parse_problems
 
     output, typed = None if output == "-" else output, (form or "json").lower()
     if not output and (
@@ -41,8 +41,10 @@ def export(
     )
     if not output:
         sys.stdout.buffer.write(content)
+    elif as_json:
+        say_json({"output": output, "bytes": len(content)})
     else:
-        say_json({"output": output, "bytes": len(content)}) if as_json else say(f"Wrote {output}")
+        say(f"Wrote {output}")
 
 
 def report(
@@ -55,7 +57,10 @@ def report(
     import tunefleet
 
     path = tunefleet.report(job, output, store=store)
-    say_json({"output": str(path), "bytes": path.stat().st_size}) if as_json else say(f"Wrote {path}")
+    if as_json:
+        say_json({"output": str(path), "bytes": path.stat().st_size})
+    else:
+        say(f"Wrote {path}")
 
 
 def sql(
@@ -79,13 +84,13 @@ def sql(
         sys.stdout.buffer.write(csv_bytes(table))
     else:
         rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
-        say_table(
-            table.column_names,
-            (
-                [f"{cell:.6g}" if isinstance(cell, float) else "" if cell is None else cell for cell in row]
-                for row in rows
-            ),
-        )
+        say_table(table.column_names, (list(map(_cell, row)) for row in rows))
+
+
+def _cell(value: object) -> object:
+    if value is None:
+        return ""
+    return f"{value:.6g}" if isinstance(value, float) else value
 
 
 def import_(
@@ -98,13 +103,11 @@ def import_(
 ) -> None:
     """Store another tuner's results, for reports, replay and warm starts."""
     import tunefleet
-    from tunefleet.workloads.assignments import parse_number, split_assignments
+    from tunefleet.search.spelling import parse_number, whole_if_equal
+    from tunefleet.workloads.typed_values import split_assignments
 
     pairs = (pair for text in problem or [] for pair in split_assignments(text, "--problem"))
-    values = {
-        name: text if (number := parse_number(text)) is None else int(number) if number == int(number) else number
-        for name, text in pairs
-    }
+    values = {name: text if (number := parse_number(text)) is None else whole_if_equal(number) for name, text in pairs}
     done = tunefleet.import_results(file, workload=workload, device=device, problem=values, store=store)
     if done.cut_short:
         note(f"warning: {file} is cut short; its whole entries were read")

@@ -10,6 +10,7 @@ from typer import Exit, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import note, say, say_json, say_table, stdout_reserved
+from tunefleet.cli.values import parse_budget, parse_seconds
 from tunefleet.reports.units import format_seconds
 
 if TYPE_CHECKING:
@@ -43,16 +44,16 @@ def submit(
 ) -> None:
     """Tune a workload."""
     import tunefleet
-    from tunefleet.workloads.assignments import parse_problems
+    from tunefleet.workloads.problems import parse_problems
 
     job = partial(
         tunefleet.submit,
         workload,
         parse_problems(problem or []),
-        budget="default" if budget is None else options.parse_budget(budget),
-        time_s=None if time is None else options.parse_seconds(time, "--time"),
-        timeout_s=options.parse_seconds(timeout, "--timeout"),
-        build_timeout_s=options.parse_seconds(build_timeout, "--build-timeout"),
+        budget="default" if budget is None else parse_budget(budget),
+        time_s=None if time is None else parse_seconds(time, "--time"),
+        timeout_s=parse_seconds(timeout, "--timeout"),
+        build_timeout_s=parse_seconds(build_timeout, "--build-timeout"),
         strategy=strategy,
         patience=patience,
         seed=seed,
@@ -79,7 +80,8 @@ def _announce(store: str | None, address: str | None, no_ray: bool) -> None:
         return
     volume = Store(store).volume
     if volume.remote:
-        note(f"Results go to the shared store {volume.url}" + ", with the head's credentials" * is_jobs_url(address))
+        credentials = ", with the head's credentials" if is_jobs_url(address) else ""
+        note(f"Results go to the shared store {volume.url}{credentials}")
     elif is_jobs_url(address):
         note(
             f"Results go to {volume.url} on this machine. The head keeps them until this or `tune status` fetches them."
@@ -109,7 +111,10 @@ def _run(job: Callable[..., "JobResult"], store: str | None, as_json: bool, deta
     with stdout_reserved(), watching() as show:
         result = job(on_progress=show)
     if detach and result.state in ("running", "finished"):
-        say_json(result.as_json()) if as_json else say(result.job)
+        if as_json:
+            say_json(result.as_json())
+        else:
+            say(result.job)
         note(f"Next: {shlex.join(['tune', 'status', result.job, '--watch', *(['--store', store] if store else [])])}")
         return
     _show(result, store, as_json)
@@ -196,17 +201,12 @@ def jobs(store: options.StoreName = None, address: options.Address = None, as_js
     elif not listed:
         say(f"The store {opened.location} has no jobs. Start one with: tune submit gemm")
     else:
+        columns = ["job", "workload", "state", "studies", "trials"]
         rows = [
-            [
-                *(
-                    "?" if each[name] is None else each[name]
-                    for name in ("job", "workload", "state", "studies", "trials")
-                ),
-                format_seconds(each["elapsed_s"]),
-            ]
+            [*("?" if each[name] is None else each[name] for name in columns), format_seconds(each["elapsed_s"])]
             for each in listed
         ]
-        say_table(["job", "workload", "state", "studies", "trials", "took"], rows)
+        say_table([*columns, "took"], rows)
 
 
 COMMANDS = (submit, resume, status, jobs, logs, cancel)

@@ -65,7 +65,7 @@ class _Lines:
 
 def _label(study: StudyProgress, progress: Progress) -> str:
     several = any(each.device != study.device for each in (progress.studies[0], progress.studies[-1]))
-    return format_config(study.problem) + f" on {study.device}" * several
+    return format_config(study.problem) + (f" on {study.device}" if several else "")
 
 
 def _clock(progress: Progress) -> str:

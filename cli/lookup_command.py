@@ -26,7 +26,7 @@ def best(
 ) -> None:
     """Show the stored winner, with its defines and launch sizes."""
     import tunefleet
-    from tunefleet.workloads.assignments import parse_problems
+    from tunefleet.workloads.problems import parse_problems
 
     with stdout_reserved():
         values = parse_problems(problem or [])
@@ -38,7 +38,10 @@ def best(
         return
     if choice.note:
         note(choice.note)
-    say_json(choice.as_json()) if as_json else say(shlex.join(choice.options))
+    if as_json:
+        say_json(choice.as_json())
+    else:
+        say(shlex.join(choice.options))
 
 
 def _show(choice: "Choice") -> None:
@@ -55,7 +58,7 @@ def _show(choice: "Choice") -> None:
             "launch": "\n".join(map(format_launch, choice.launches)),
             "time": f"{format_ms(choice.time_ms)}{gain}" if choice.time_ms else "",
             "exact": "; ".join(filter(None, ["yes" if choice.exact else "no", choice.note])),
-            "verified": "it is correct here" * choice.verified,
+            "verified": "it is correct here" if choice.verified else "",
             "rejected": "\n".join(rejected),
         }
     )

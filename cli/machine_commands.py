@@ -32,7 +32,7 @@ def devices(address: options.Address = None, as_json: options.Json = False) -> N
     columns = ["node", "language", "kind", "name", "driver", "workers"]
     labels = [",".join(f"{k}={v}" for k, v in each["labels"].items() if k != "ray.io/node-id") for each in listed]
     rows = [[*(each[name] for name in columns), text] for each, text in zip(listed, labels, strict=True)]
-    say_table([*columns, "labels" * any(labels)], rows)
+    say_table([*columns, "labels" if any(labels) else ""], rows)
     if not any(each["language"] == "opencl" for each in listed):
         say(f"No OpenCL device works; `tune doctor` says why. {INSTALL_POCL}")
 
@@ -49,10 +49,9 @@ def doctor(
     for finding in diagnose(fix, ray=not no_ray):
         findings.append(finding)
         if not as_json:
-            say(
-                f"{finding.level:<8}{finding.subject}: {finding.detail}"
-                + f"\n{'':8}{finding.mend}" * bool(finding.mend)
-            )
+            say(f"{finding.level:<8}{finding.subject}: {finding.detail}")
+            if finding.mend:
+                say(f"{'':8}{finding.mend}")
     healthy = all(finding.level != "error" for finding in findings)
     if as_json:
         say_json({"ok": healthy, "findings": [asdict(finding) for finding in findings]})

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import say, say_json, say_table, stdout_reserved
+from tunefleet.cli.values import parse_budget
 from tunefleet.reports.units import format_ms
 
 
@@ -29,7 +30,7 @@ def replay(
         result = tunefleet.replay(
             space,
             strategy,
-            budget=options.parse_budget(budget),
+            budget=parse_budget(budget),
             seeds=seeds,
             in_flight=in_flight,
             warm_start=warm_start or (),

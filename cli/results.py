@@ -5,7 +5,7 @@ import textwrap
 from dataclasses import replace
 
 from tunefleet.cli.output import say, say_table
-from tunefleet.cluster.settings import Settings
+from tunefleet.cluster.settings import Settings, is_cold
 from tunefleet.reports.summary import Best, Failure, JobResult, StudyResult
 from tunefleet.reports.units import format_ms, format_rates, format_seconds, format_statuses
 from tunefleet.search.axes import Config, format_config
@@ -27,18 +27,17 @@ def show_job(job: JobResult, store_option: str | None) -> None:
 def _show_study(job: JobResult, study: StudyResult) -> None:
     say(f"{study.workload} {format_config(study.problem)} on {study.device_class}")
     reused = f"; built on {study.reused:,} stored" if study.reused else ""
-    say(f"{study.trials:,} trial(s){': ' * bool(study.trials)}{format_statuses(study.statuses)}{reused}")
+    statuses = f": {format_statuses(study.statuses)}" if study.trials else ""
+    say(f"{study.trials:,} trial(s){statuses}{reused}")
     for each in study.learned_from:
         say(f"Learned from {each['trials']:,} trials of {each['source']}")
     say()
     if study.best:
         _show_best(study.best, study.default)
+    elif job.state in ("running", "interrupted", "cancelled", "dead"):
+        say("No config has been correct so far.")
     else:
-        say(
-            "No config has been correct so far."
-            if job.state in ("running", "interrupted", "cancelled", "dead")
-            else "No config is correct."
-        )
+        say("No config is correct.")
     if study.message:
         say(f"Stopped: {study.message}.")
     if len(study.top) > 1:
@@ -80,7 +79,9 @@ def _show_best(best: Best, default: Config) -> None:
 def _show_failure(job: JobResult, study: StudyResult, failure: Failure) -> None:
     say(f"  {failure.count:,} {failure.status}{'' if failure.phase == 'search' else f' in the {failure.phase} phase'}")
     lines = failure.message.splitlines()
-    say(textwrap.indent("\n".join(lines[:_MOST_LOG_LINES] + ["..."] * (len(lines) > _MOST_LOG_LINES)), "    "))
+    if len(lines) > _MOST_LOG_LINES:
+        lines[_MOST_LOG_LINES:] = ["..."]
+    say(textwrap.indent("\n".join(lines), "    "))
     config = ["--config", format_config(failure.config)] if failure.config else []
     limits = [
         word
@@ -100,7 +101,11 @@ def _target(job: JobResult, study: StudyResult) -> list[str]:
         words += ["--device", study.device]
     if job.settings["cores_per_worker"] != 1:
         words += ["--cores-per-worker", str(job.settings["cores_per_worker"])]
-    return words + ["--cache", "cold"] * (job.settings["cache"].lower() == "cold")
+    return words + _cache(job)
+
+
+def _cache(job: JobResult) -> list[str]:
+    return ["--cache", "cold"] if is_cold(job.settings["cache"]) else []
 
 
 def _next_command(job: JobResult, store: list[str]) -> str:
@@ -111,9 +116,7 @@ def _next_command(job: JobResult, store: list[str]) -> str:
     for study in job.studies:
         if study.best and study.best.final:
             problem = ["--problem", format_config(study.problem)] if study.problem else []
-            device = ["--device", study.device_class] * any(
-                each.device_class != study.device_class for each in job.studies
-            )
-            cache = ["--cache", "cold"] * (job.settings["cache"].lower() == "cold")
-            return shlex.join(["tune", "best", job.origin, *problem, *device, *cache, *store])
+            several = any(each.device_class != study.device_class for each in job.studies)
+            device = ["--device", study.device_class] if several else []
+            return shlex.join(["tune", "best", job.origin, *problem, *device, *_cache(job), *store])
     return ""

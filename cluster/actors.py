@@ -12,7 +12,8 @@ import ray
 
 from tunefleet.devices.device import Node
 from tunefleet.devices.probing import granted_gpu, probe
-from tunefleet.devices.worker import Message, Report, Slot, Worker
+from tunefleet.devices.worker import Worker
+from tunefleet.devices.worker_messages import Message, Report, Slot
 from tunefleet.search.errors import TuneError
 from tunefleet.workloads.model import Language
 

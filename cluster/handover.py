@@ -38,8 +38,10 @@ def _await(kind: str, ending: Callable[[], str | None], log: Callable[[], str]) 
             if said in ("refused", "failed"):
                 raise (InputError if said == "refused" else TuneError)(content.decode())
         if ended:
-            hint = "\nThe `python` on the head's PATH needs tunefleet." * ("No module named" in "".join(printed))
-            raise TuneError(without_token("\n".join(["the job could not start:", *(printed[-10:] or [ended])])) + hint)
+            lines = ["the job could not start:", *(printed[-10:] or [ended])]
+            if "No module named" in "".join(printed):
+                lines.append("The `python` on the head's PATH needs tunefleet.")
+            raise TuneError(without_token("\n".join(lines)))
         time.sleep(_POLL_S)
 
 
@@ -114,7 +116,6 @@ def survey_cluster(api: JobsApi) -> tuple[list[Node], list[Unusable]]:
     with contextlib.suppress(TuneError):
         api.delete(name)
     for node in nodes:
-        for device in node["devices"]:
-            device["facts"] = DeviceFacts(**device["facts"] | {"features": tuple(device["facts"]["features"])})
-        node["devices"] = tuple(Device(**device) for device in node["devices"])
+        devices = (each | {"facts": DeviceFacts.from_json(each["facts"])} for each in node["devices"])
+        node["devices"] = tuple(Device(**each) for each in devices)
     return [Node(**node) for node in nodes], [Unusable(**each) for each in unusable]

@@ -5,40 +5,36 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 
-from tunefleet.cluster.fleet import NODE_WAIT_S, Fleet
 from tunefleet.cluster.history import History
-from tunefleet.cluster.job_log import JobLog
+from tunefleet.cluster.job_status import JobStatus
 from tunefleet.cluster.journal import StoreJournal
+from tunefleet.cluster.local_transport import LocalTransport
 from tunefleet.cluster.placement import place, require_devices
+from tunefleet.cluster.pool import NODE_WAIT_S, WorkerPool
 from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.ray_transport import RayTransport
 from tunefleet.cluster.settings import Settings
 from tunefleet.cluster.studies import SEARCH_SEED, StudySetup, shared_datasets
-from tunefleet.cluster.transport import LocalTransport, Transport, survey
+from tunefleet.cluster.transport import Transport, survey
 from tunefleet.cluster.warm_start import WarmStart
 from tunefleet.search.axes import format_config
-from tunefleet.search.controls import Controls
 from tunefleet.search.coordinator import Coordinator
 from tunefleet.search.errors import Cancelled, InputError, StoreError, TuneError
 from tunefleet.search.strategies import find_strategy
 from tunefleet.search.study import Stage, Study
-from tunefleet.storage.jobs import JobRecord, kept_files
+from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.store import Store
 from tunefleet.storage.writer import JobWriter, Tap
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.loading import restore_workload
 from tunefleet.workloads.model import Workload
 
 _PROGRESS_S = 0.25
+_MANY_STUDIES, _TENDING_SHARE = 20, 0.02
 _IDLE_S = 10.0
 
 
-def workload_of(store: Store, record: JobRecord) -> Workload:
-    return restore_workload(kept_files(store, record), record.extra["entry"], record.extra["origin"])
-
-
 class Job:
-    _fleet: Fleet
+    _pool: WorkerPool
     _warm_start: WarmStart
     _coordinator: Coordinator
 
@@ -53,7 +49,7 @@ class Job:
     ) -> None:
         self._workload, self._settings, self._store, self._record = workload, settings, store, record
         self._on_progress, self._tap = on_progress, tap
-        self._log = JobLog(record, settings.time_s)
+        self._status = JobStatus(record, settings.time_s)
         self._datasets = shared_datasets(workload, settings)
         self._setups: dict[str, StudySetup] = {}
         self._studies: list[Study] = []
@@ -95,7 +91,7 @@ class Job:
         return RayTransport(languages, self._settings.address) if self._settings.ray else LocalTransport(languages)
 
     def _start(self, stack: ExitStack) -> None:
-        workload, settings, log = self._workload, self._settings, self._log
+        workload, settings, status = self._workload, self._settings, self._status
         for problem in settings.problems:
             Instance(workload, problem)
         self._store.create()
@@ -104,37 +100,37 @@ class Job:
         stack.enter_context(closing(transport))
         self._datasets(0, SEARCH_SEED)
         self._warm_start = WarmStart(self._store, workload.name, settings.fresh)
-        log.reached("inputs")
+        status.reached("inputs")
         nodes, unusable = survey(transport)
-        log.reached("devices")
+        status.reached("devices")
         faults = [f"node {each.node} is left out: {each.reason}" for each in unusable]
         if faults and not nodes:
             raise TuneError("\n".join(["no node of the cluster can be used.", *faults[:5]]))
         if nodes:
             require_devices(nodes, workload.kernel.language, settings.devices)
         slots = partial(place, language=workload.kernel.language, settings=settings, job=self._record.job)
-        self._fleet = Fleet(transport, settings, slots, self._setups, log.notice)
-        self._fleet.add_first(nodes)
-        if nodes and not self._fleet.devices:
+        self._pool = WorkerPool(transport, settings, slots, self._setups, status.notice)
+        self._pool.add_first(nodes)
+        if nodes and not self._pool.devices:
             most = max(node.cores for node in nodes)
             raise InputError(
                 f"--cores-per-worker {settings.cores_per_worker}: no node has more than {most} core(s) to use"
             )
-        time_s = None if settings.time_s is None else max(0.0, settings.time_s - log.searched_before_s)
-        self._coordinator = Coordinator(self._fleet, [], time_s)
-        setups = [setup for device_class in list(self._fleet.devices) for setup in self._set_up(device_class)]
+        time_s = None if settings.time_s is None else max(0.0, settings.time_s - status.searched_before_s)
+        self._coordinator = Coordinator(self._pool, [], time_s)
+        setups = [setup for device_class in list(self._pool.devices) for setup in self._set_up(device_class)]
         self._writer = JobWriter(self._store, self._record, self._tap)
         self._open_studies(setups, self._writer)
         for fault in faults:
-            log.notice(f"warning: {fault}")
+            status.notice(f"warning: {fault}")
         if not nodes:
-            log.notice("no node of the cluster has CPUs or GPUs; waiting for one to join")
+            status.notice("no node of the cluster has CPUs or GPUs; waiting for one to join")
         if not workload.check.reference:
-            log.notice("there is no reference, so outputs are compared with the default config's")
+            status.notice("there is no reference, so outputs are compared with the default config's")
 
     def _set_up(self, device_class: str) -> list[StudySetup]:
         self._classes.add(device_class)
-        device, problems = self._fleet.devices[device_class], range(len(self._settings.problems))
+        device, problems = self._pool.devices[device_class], range(len(self._settings.problems))
         return [
             StudySetup(self._record.job, self._workload, self._settings, each, device, self._datasets)
             for each in problems
@@ -147,7 +143,7 @@ class Job:
         for setup in setups:
             self._setups[setup.id] = setup
             strategy = make_strategy(setup.space, settings.seed)
-            journal = StoreJournal(setup, writer, self._log.notice, settings.fresh)
+            journal = StoreJournal(setup, writer, self._status.notice, settings.fresh)
             study = Study(
                 setup.id,
                 setup.device_class,
@@ -157,24 +153,25 @@ class Job:
                 journal,
                 setup.instance.lacks,
                 settings.patience,
-                Controls(),
+                controls=True,
             )
             if not settings.fresh:
                 strategy.hints = self._warm_start.enrol(setup, study.results)
             for text in filter(None, [setup.default_notice, *history.restore(study, setup)]):
-                self._log.notice(self._label(study) + text)
-            self._log.spent_before += study.spent
+                self._status.notice(self._label(study) + text)
+            self._status.spent_before += study.spent
             self._studies.append(study)
             self._running.append(study)
             if study.stage is not Stage.DONE:
                 self._coordinator.add(study)
         for warning in self._store.warnings():
-            self._log.notice(warning)
+            self._status.notice(warning)
 
     def _label(self, study: Study) -> str:
         instance = self._setups[study.id].instance
-        problem = f"{format_config(instance.problem)}: " * (len(self._settings.problems) > 1)
-        return f"{instance.facts.name}: " * (len(self._classes) > 1) + problem
+        device = f"{instance.facts.name}: " if len(self._classes) > 1 else ""
+        problem = f"{format_config(instance.problem)}: " if len(self._settings.problems) > 1 else ""
+        return device + problem
 
     def _search(self) -> None:
         assert self._writer
@@ -182,7 +179,9 @@ class Job:
         while not self._coordinator.finished or not self._studies:
             if (began := time.monotonic()) > due:
                 self._tend(self._writer)
-                due = began + max(_PROGRESS_S, 50 * (time.monotonic() - began) * (len(self._studies) > 20))
+                due = began + _PROGRESS_S
+                if len(self._studies) > _MANY_STUDIES:
+                    due = max(due, began + (time.monotonic() - began) / _TENDING_SHARE)
                 if not self._studies and began > waiting_until:
                     raise TuneError(f"no node with a usable device has joined the cluster in {NODE_WAIT_S:g} s")
             self._coordinator.step()
@@ -191,30 +190,30 @@ class Job:
 
     def _tend(self, writer: JobWriter) -> None:
         """Open studies for devices of a new class, let go of what is no longer needed, and report."""
-        for device_class in self._fleet.devices.keys() - self._classes:
+        for device_class in self._pool.devices.keys() - self._classes:
             try:
                 self._open_studies(self._set_up(device_class), writer)
             except InputError as error:
-                self._log.notice(f"warning: {device_class} is left out: {error}")
+                self._status.notice(f"warning: {device_class} is left out: {error}")
             except StoreError:  # The writer ends the job if the outage lasts.
                 self._classes.remove(device_class)
         for study in self._running:
-            for source in study.strategy.learned_from:
-                self._log.notice(f"{self._label(study)}learning from the trials of {source.label}")
+            for hint in study.strategy.learned_from:
+                self._status.notice(f"{self._label(study)}learning from the trials of {hint.label}")
             if study.stage is Stage.DONE:
-                self._fleet.release(study.id)
+                self._pool.release(study.id)
         self._running = [study for study in self._running if study.stage is not Stage.DONE]
         progress = self._progress()
         for device_class in self._classes - {study.device_class for study in self._running}:
-            self._fleet.dismiss(device_class)
+            self._pool.dismiss(device_class)
         for worker in self._coordinator.surplus(_IDLE_S):
-            self._fleet.give_back(worker)
+            self._pool.give_back(worker)
         if self._on_progress:
             self._on_progress(progress)
 
     def _progress(self) -> Progress:
         if (started_at := self._coordinator.started_at) is not None:
-            self._log.reached("worker", started_at)
+            self._status.reached("worker", started_at)
         studies = ((study, self._setups[study.id]) for study in self._studies)
         searched_s = 0.0 if started_at is None else time.monotonic() - started_at
-        return self._log.progress(studies, self._fleet.seats, self._coordinator.members, searched_s)
+        return self._status.progress(studies, self._pool.seats, self._coordinator.members, searched_s)

@@ -6,7 +6,7 @@ from tunefleet.cluster.settings import Settings
 from tunefleet.devices.c_device import INSTALL_COMPILER
 from tunefleet.devices.device import Device, Node
 from tunefleet.devices.probing import INSTALL_POCL
-from tunefleet.devices.worker import Slot
+from tunefleet.devices.worker_messages import Slot
 from tunefleet.search.errors import InputError, TuneError
 from tunefleet.search.splitting import balance211
 from tunefleet.workloads.model import Language
@@ -61,7 +61,7 @@ def place(node: Node, language: Language, settings: Settings, job: str) -> list[
     on_cores = [device.with_cores(cores) for device in devices if device.on_cores and node.cores >= cores]
     gpus = [device for device in devices if not device.on_cores]
     # Beside workers that measure on cores, a GPU gets one core. Otherwise the GPUs share them all, to compile on.
-    spare = node.cores - cores * bool(on_cores)
+    spare = node.cores - cores if on_cores else node.cores
     host_cores = min(1 if on_cores else _MOST_HOST_CORES, spare // max(1, len(gpus)))
     sets = (node.cores - len(gpus) * host_cores) // cores
     teams: list[tuple[Device, ...]] = [

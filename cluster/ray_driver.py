@@ -59,7 +59,10 @@ def main() -> None:
         from tunefleet.cluster.ray_start import join_cluster, start_private_ray
 
         address, languages = commands.get()
-        join_cluster(address) if address else start_private_ray(Path.cwd())
+        if address:
+            join_cluster(address)
+        else:
+            start_private_ray(Path.cwd())
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Ray stops a job's every process, and the job must end first.
         relay = Relay(connection.send, languages if address else None)
         asyncio.new_event_loop().run_until_complete(relay.serve(commands))

@@ -15,7 +15,7 @@ from tunefleet.cluster.actors import LISTEN_S, WorkerActor
 from tunefleet.cluster.ray_nodes import last_line, on_node, watch_nodes
 from tunefleet.cluster.transport import Died, Gone, News
 from tunefleet.devices.station import Assignment
-from tunefleet.devices.worker import Release, Retired, Slot, Waiting
+from tunefleet.devices.worker_messages import Release, Retired, Slot, Waiting
 from tunefleet.search.errors import TuneError
 from tunefleet.workloads.model import Language
 
@@ -103,7 +103,7 @@ class Relay:
         if self._languages is None:
             return _Actor.options(num_cpus=0, max_concurrency=2).remote()
         device = slot.devices[0]
-        cpus = 0 if slot.guest else device.facts.compute_units if device.on_cores else 0
+        cpus = device.facts.compute_units if device.on_cores and not slot.guest else 0
         return _Actor.options(num_cpus=cpus, num_gpus=gpus, max_concurrency=2, **on_node(slot.node)).remote()
 
     async def _with_gpu(self, slot: Slot) -> tuple[Any, Slot]:

@@ -18,13 +18,14 @@ from pathlib import Path
 from typing import Any
 
 from tunefleet.cluster.addresses import without_token
-from tunefleet.cluster.job import Job, workload_of
+from tunefleet.cluster.job import Job
 from tunefleet.cluster.ray_transport import RayTransport
 from tunefleet.cluster.settings import Settings
 from tunefleet.cluster.transport import survey
 from tunefleet.search.errors import Cancelled, InputError, TuneError
 from tunefleet.storage.feed import Feed, decode
 from tunefleet.storage.jobs import job_records
+from tunefleet.storage.kept_workloads import workload_of
 from tunefleet.storage.store import Store
 
 
@@ -62,7 +63,10 @@ def main() -> int:
     try:
         if wanted != version("tunefleet"):
             raise InputError(f"the cluster has tunefleet {version('tunefleet')}, and this machine has {wanted}")
-        _list_nodes(feed) if mode == "devices" else _run_job(feed, mode, *arguments)
+        if mode == "devices":
+            _list_nodes(feed)
+        else:
+            _run_job(feed, mode, *arguments)
     except Cancelled:
         return 130
     except Exception as error:

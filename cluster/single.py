@@ -8,7 +8,8 @@ from tunefleet.cluster.studies import for_workers
 from tunefleet.devices.device import Device
 from tunefleet.devices.requests import TimeLimits
 from tunefleet.devices.station import Assignment
-from tunefleet.devices.worker import Release, Report, Retired, Slot, Waiting, Worker
+from tunefleet.devices.worker import Worker
+from tunefleet.devices.worker_messages import Release, Report, Retired, Slot, Waiting
 from tunefleet.search.axes import Config
 from tunefleet.search.errors import InputError, TuneError
 from tunefleet.search.messages import Abandoned, Effort, Evaluated, Lease, Task

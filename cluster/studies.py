@@ -4,16 +4,15 @@ import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
 from tunefleet.cluster.settings import Settings, is_cold
 from tunefleet.devices.device import Device
 from tunefleet.devices.station import Assignment, FinalData
-from tunefleet.storage.schemas import to_json
-from tunefleet.workloads.assignments import expand_problems
+from tunefleet.storage.rows import identity_of
 from tunefleet.workloads.dataset import Dataset, make_dataset
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload, digest
+from tunefleet.workloads.problems import expand_problems
 from tunefleet.workloads.spaces import build_space, default_config
 
 SEARCH_SEED = 0
@@ -46,15 +45,15 @@ class StudySetup:
         self.device_class = device.device_class
         self.fingerprint = self.instance.fingerprint(device.driver, self.default)
         self.id = f"{job}-{digest([self.fingerprint, self.device_class])[:10]}"
-        self.identity: dict[str, Any] = {
-            "job": job,
-            "study": self.id,
-            "workload": workload.name,
-            "fingerprint": self.fingerprint,
-            "device": device.facts.name,
-            "device_class": self.device_class,
-            "problem": to_json(self.instance.problem),
-        }
+        self.identity = identity_of(
+            job=job,
+            study=self.id,
+            workload=workload.name,
+            fingerprint=self.fingerprint,
+            device=device.facts.name,
+            device_class=self.device_class,
+            problem=self.instance.problem,
+        )
         self._problem, self._limits, self._datasets = problem, settings.limits, datasets
 
     def assignment(self) -> Assignment:

@@ -96,11 +96,8 @@ class Tracker:
             if record is None or record.run != self._run:
                 return None
             if ending and record.state == "running":
-                record.state, record.message, record.finished_at = (
-                    "dead",
-                    ending.partition("\n")[0],
-                    record.heartbeat_at,
-                )
+                record.state, record.message = "dead", ending.partition("\n")[0]
+                record.finished_at = record.heartbeat_at
             record.extra = record.extra | {"cluster": self._url}
             self.store.write("jobs", self.job, job_table(record))
             return record

@@ -1,7 +1,6 @@
-"""How workers are started and reached, and the plainest way: threads here, each with a child process."""
+"""How workers are started and reached, and the news that comes back."""
 
 import threading
-import time
 from collections.abc import Collection
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -9,7 +8,7 @@ from typing import Protocol
 
 from tunefleet.devices.device import Node
 from tunefleet.devices.probing import probe
-from tunefleet.devices.worker import Message, Report, Slot, Worker
+from tunefleet.devices.worker_messages import Message, Report, Slot
 from tunefleet.search.errors import TuneError
 from tunefleet.workloads.model import Language
 
@@ -93,26 +92,3 @@ def probe_here(languages: Collection[Language], news: SimpleQueue[News]) -> None
             news.put(Broken(TuneError(str(error)) if isinstance(error, OSError) else error))
 
     threading.Thread(target=run, name="prober", daemon=True).start()
-
-
-class LocalTransport:
-    def __init__(self, languages: Collection[Language]) -> None:
-        self.news = SimpleQueue[News]()
-        self._workers: dict[str, Worker] = {}
-        probe_here(languages, self.news)
-
-    def start(self, slot: Slot) -> None:
-        self._workers[slot.name] = Worker(slot, self.news.put)
-
-    def post(self, worker: str, message: Message) -> None:
-        self._workers[worker].post(message)
-
-    def stop(self, worker: str) -> None:
-        self._workers[worker].cancel()
-
-    def close(self) -> None:
-        for worker in self._workers.values():
-            worker.cancel()
-        deadline = time.monotonic() + 2
-        for worker in self._workers.values():
-            worker.join(max(0.0, deadline - time.monotonic()))

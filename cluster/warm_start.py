@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 
 from tunefleet.cluster.studies import StudySetup
 from tunefleet.search.axes import format_config
-from tunefleet.search.hints import FEWEST_RESULTS, MOST_RESULTS, MOST_SOURCES, Hints, Source
+from tunefleet.search.hints import FEWEST_RESULTS, MOST_HINTS, MOST_RESULTS, Hint, Hints
 from tunefleet.search.trials import Phase, Status, rankable
 from tunefleet.storage.store import Store
-from tunefleet.workloads.assignments import problem_distance
 from tunefleet.workloads.model import Problem
+from tunefleet.workloads.problems import problem_distance
 
 _KEYS = ["fingerprint", "device_class", "problem"]
 
@@ -27,7 +27,7 @@ class _Offer:
     problem: Problem
     device_class: str
     size: int
-    source: Callable[[], Source]
+    hint: Callable[[], Hint]
 
 
 def label_of(problem: Problem, device_class: str) -> str:
@@ -40,7 +40,7 @@ class WarmStart:
         self._running: dict[tuple[str, str], _Offer] = {}
         self._stored = {} if fresh else self._read()
 
-    def enrol(self, setup: StudySetup, results: Source) -> Hints:
+    def enrol(self, setup: StudySetup, results: Hint) -> Hints:
         """Offer a study's results to the others as they come, and return its own hints."""
         problem = setup.instance.problem
         results.label = f"{label_of(problem, setup.device_class)}, in this job"
@@ -53,9 +53,9 @@ class WarmStart:
             offers = [offer for offer in (self._stored | self._running).values() if offer is not own]
             return sorted(offers, key=partial(_remoteness, own))
 
-        def hints() -> Sequence[Source]:
-            sources = (offer.source() for offer in by_relevance(len(self._running)))
-            return list(islice((each for each in sources if len(each.results) >= FEWEST_RESULTS), MOST_SOURCES))
+        def hints() -> Sequence[Hint]:
+            offered = (offer.hint() for offer in by_relevance(len(self._running)))
+            return list(islice((each for each in offered if len(each.results) >= FEWEST_RESULTS), MOST_HINTS))
 
         return hints
 
@@ -69,7 +69,7 @@ class WarmStart:
                 json.loads(group["problem"]),
                 group["device_class"],
                 group["time_ms_count"],
-                cache(partial(_read_source, trials, group)),
+                cache(partial(_read_hint, trials, group)),
             )
             for group in reversed(groups)  # Files are named by date, and the latest version wins a tie.
             if group["time_ms_count"]
@@ -82,7 +82,7 @@ def _remoteness(study: _Offer, offer: _Offer) -> float:
     return problem_distance(study.problem, offer.problem) + 2 * other_device + math.log2(100 / min(100, offer.size))
 
 
-def _read_source(trials: Any, group: dict[str, Any]) -> Source:
+def _read_hint(trials: Any, group: dict[str, Any]) -> Hint:
     rows = trials.filter(pc.and_(*(pc.equal(trials[key], group[key]) for key in _KEYS[:2])))
     if rows.num_rows > MOST_RESULTS:
         best = MOST_RESULTS // 4
@@ -90,4 +90,4 @@ def _read_source(trials: Any, group: dict[str, Any]) -> Source:
         rows = rows.sort_by("time_ms").take(np.r_[:best, spread])
     latest = dict(zip(rows["config"].to_pylist(), rows["time_ms"].to_pylist(), strict=True))
     results = [(json.loads(config), time_ms if rankable(time_ms) else None) for config, time_ms in latest.items()]
-    return Source(f"{label_of(json.loads(group['problem']), group['device_class'])}, stored", list(results))
+    return Hint(f"{label_of(json.loads(group['problem']), group['device_class'])}, stored", list(results))

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tunefleet.devices import requests
+from tunefleet.devices.child_handle import Child, ChildLostError
 from tunefleet.devices.device import Device
 from tunefleet.devices.endings import overdue_result
-from tunefleet.devices.process import Child, ChildLostError
 from tunefleet.devices.requests import Case
 from tunefleet.devices.watch import Step
 from tunefleet.search.axes import Config
@@ -155,7 +155,7 @@ class Bench:
                 return False
         raise TuneError(f"the device is retired, since configs that were good now fail: {result.message}")
 
-    def compare(self, case: Case, request: requests.Compare) -> list[Finalist | None]:
+    def run_final(self, case: Case, request: requests.RunFinal) -> list[Finalist | None]:
         """Run a final. A config that fails leaves it, and the others start again in a new child."""
         finalists: dict[int, Finalist | None] = {}
         failures = [0] * len(request.configs)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tunefleet.devices.answers import Answer, poison
 from tunefleet.devices.backend import Backend, Memory, TrialError
-from tunefleet.devices.comparison import Answer, poison
 from tunefleet.devices.requests import Case
 from tunefleet.search.trials import Status
 from tunefleet.search.vectorised import Array

@@ -68,7 +68,10 @@ class BuildCache:
         for used, size, path in entries:
             if excess <= 0 or time.time() - used < _IN_USE_S:
                 return
-            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
             excess -= size
 
     def _entries(self) -> Iterator[tuple[float, int, Path]]:

@@ -19,7 +19,7 @@ import numpy as np
 from tunefleet.devices.backend import Deadline, TrialError
 from tunefleet.devices.endings import describe_exit, overdue_result
 from tunefleet.devices.memory_files import memory_file
-from tunefleet.search.expressions import round_up
+from tunefleet.search.operators import round_up
 from tunefleet.search.trials import Status
 from tunefleet.search.vectorised import Array
 

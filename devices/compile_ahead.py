@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 
 from tunefleet.devices.bench import Bench
-from tunefleet.devices.process import CancelledError
+from tunefleet.devices.child_handle import ClosedError
 from tunefleet.devices.requests import Case, Prepare
 from tunefleet.search.errors import TuneError
 
@@ -36,7 +36,7 @@ class CompileAhead:
                 spent_ms = 0.0
                 try:
                     # Whatever goes wrong here, the measuring child builds the config itself and says why.
-                    with contextlib.suppress(TuneError, OSError, CancelledError):
+                    with contextlib.suppress(TuneError, OSError, ClosedError):
                         if built.set_running_or_notify_cancel():
                             spent_ms = bench.prepare(case, request)
                 finally:

@@ -39,10 +39,10 @@ class Device:
     @property
     def device_class(self) -> str:
         """The same for interchangeable devices. The digest separates models that a hypervisor gives one name."""
-        units = (
-            f"{self.facts.compute_units} {'core' if self.on_cores else 'unit'}{'s' * (self.facts.compute_units > 1)}"
+        count, unit = self.facts.compute_units, "core" if self.on_cores else "unit"
+        return (
+            f"{self.facts.name} | {self.driver} | {count} {unit}{'s' if count > 1 else ''} | {digest(self.facts)[:6]}"
         )
-        return f"{self.facts.name} | {self.driver} | {units} | {digest(self.facts)[:6]}"
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from tunefleet.devices import requests
+from tunefleet.devices.answers import bits, poison
 from tunefleet.devices.backend import Backend, Deadline, Program, TrialError
 from tunefleet.devices.buffers import Buffers, Layout
-from tunefleet.devices.comparison import bits, poison
 from tunefleet.devices.cpu import cpu_mhz
 from tunefleet.devices.requests import Reuse
 from tunefleet.devices.timing import LOSER, Series, interleave, race, run_heat
@@ -56,8 +56,8 @@ class Evaluator:
     def answer(self, request: requests.Request) -> Any:
         self._watch.item, self._watch.joined, self._built = 0, False, None
         with self._programs:
-            if isinstance(request, requests.Compare):
-                return self._compare(request)
+            if isinstance(request, requests.RunFinal):
+                return self._run_final(request)
             if isinstance(request, requests.Prepare):
                 return self._prepare(request)
             try:
@@ -143,7 +143,7 @@ class Evaluator:
         mhz = cpu_mhz(min(os.sched_getaffinity(0))) if self._case.instance.facts.kind == "cpu" else None
         return Result(Status.OK, "", tuple(samples), checked.program.compile_ms, cpu_mhz=mhz, extra=extra)
 
-    def _compare(self, request: requests.Compare) -> list[Finalist | None] | tuple[int, Result]:
+    def _run_final(self, request: requests.RunFinal) -> list[Finalist | None] | tuple[int, Result]:
         """Return the finalists, or the position and the result of the first config that fails."""
 
         def sample(item: int, checked: Checked) -> float:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from tunefleet.devices.bench import Bench
 from tunefleet.devices.compile_ahead import CompileAhead
 from tunefleet.devices.station import Station
-from tunefleet.search.expressions import ceil_div
 from tunefleet.search.messages import Effort, Lease, Task
+from tunefleet.search.operators import ceil_div
 from tunefleet.search.trials import Result
 
 _LARGEST_BATCH = 16

@@ -120,9 +120,8 @@ class OpenCLBackend:
         """OpenCL cannot flush a cache, so this overwrites it."""
         if self._evictor is None:
             device = self.queue.device
-            size = (
-                min(max(_LEAST_EVICTED_BYTES, 2 * device.global_mem_cache_size), device.max_mem_alloc_size) // 16 * 16
-            )
+            wanted = max(_LEAST_EVICTED_BYTES, 2 * device.global_mem_cache_size)
+            size = min(wanted, device.max_mem_alloc_size) // 16 * 16
             self._evictor = cl.Kernel(self._own_program(_EVICT), "evict"), cl.Buffer(self.queue.context, 0, size)
         kernel, buffer = self._evictor
         self._run(kernel, buffer, buffer.size // 16, None)

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from tunefleet.devices import requests
 from tunefleet.devices.c_device import c_device
+from tunefleet.devices.child_handle import Child, ChildLostError
 from tunefleet.devices.cpu import host_id, physical_cores
 from tunefleet.devices.device import PYPI_POCL, Device, Node
 from tunefleet.devices.environment import cache_folder, visible_gpus
 from tunefleet.devices.lifeline import Scratch
-from tunefleet.devices.process import Child, ChildLostError
 from tunefleet.search.errors import TuneError
 from tunefleet.workloads.model import Language
 

@@ -95,7 +95,7 @@ class Measure:
 
 
 @dataclass(frozen=True)
-class Compare:
+class RunFinal:
     """Build configs afresh, check them and time them side by side. Answered with a finalist or None for each."""
 
     configs: tuple[Config, ...]
@@ -104,4 +104,4 @@ class Compare:
     heat_s: float = 0
 
 
-Request = ListDevices | Attach | Open | Prepare | TakeAnswer | Verify | Measure | Compare
+Request = ListDevices | Attach | Open | Prepare | TakeAnswer | Verify | Measure | RunFinal

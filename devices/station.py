@@ -145,14 +145,14 @@ class Station:
         warm_up_launches = max(self._warm_ups, default=0)
         if final.heat_s:
             self._require_answer(self._case)
-            return self._bench.compare(
-                self._case, requests.Compare(final.configs, None, warm_up_launches, final.heat_s)
+            return self._bench.run_final(
+                self._case, requests.RunFinal(final.configs, None, warm_up_launches, final.heat_s)
             )
         if failures := self._edge_failures([config for config in final.configs if config not in self._sound]):
             return [failures.get(format_config(config)) for config in final.configs]
         self._require_answer(self._final_case)
-        request = requests.Compare(final.configs, final.baseline, warm_up_launches)
-        return self._bench.compare(self._final_case, request)
+        request = requests.RunFinal(final.configs, final.baseline, warm_up_launches)
+        return self._bench.run_final(self._final_case, request)
 
     def _edge_failures(self, configs: list[Config]) -> dict[str, Finalist]:
         failures: dict[str, Finalist] = {}

@@ -7,66 +7,22 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from tunefleet.devices.bench import Bench
+from tunefleet.devices.child_handle import ClosedError
 from tunefleet.devices.cpu import physical_cores, pin_process
 from tunefleet.devices.device import Device
 from tunefleet.devices.environment import cache_folder
 from tunefleet.devices.lifeline import Scratch
 from tunefleet.devices.locks import Claim
 from tunefleet.devices.look_ahead import LookAhead
-from tunefleet.devices.process import CancelledError
 from tunefleet.devices.station import Assignment, FinalData, Station, UnanswerableError
+from tunefleet.devices.worker_messages import Message, Ready, Release, Report, Retired, Slot, Waiting
 from tunefleet.search.errors import TuneError
-from tunefleet.search.messages import Abandoned, Evaluated, Event, Final, FinalRun, Lease, Order, Recall, Returned, Task
+from tunefleet.search.messages import Abandoned, Evaluated, Final, FinalRun, Lease, Recall, Returned, Task
 
 _RETRY_S = 0.2
-
-
-@dataclass(frozen=True)
-class Slot:
-    """A worker to start, on whichever of these alike devices is free.
-
-    A `guest` shares what another worker of the job holds, and is numbered from 1. A GPU's worker takes up to
-    `host_cores` free cores: one to drive the device, and the others to compile ahead.
-    """
-
-    name: str
-    job: str
-    node: str
-    devices: tuple[Device, ...]
-    guest: int = 0
-    host_cores: int = 0
-
-
-@dataclass(frozen=True)
-class Waiting:
-    worker: str
-
-
-@dataclass(frozen=True)
-class Ready:
-    worker: str
-    cpus: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Retired:
-    worker: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class Release:
-    """The study is over, so its data can go."""
-
-    study: str
-
-
-Message = Order | Assignment | FinalData | Release
-Report = Event | Waiting | Ready | Retired
 
 
 class Worker:
@@ -108,7 +64,7 @@ class Worker:
         try:
             with contextlib.ExitStack() as stack:
                 self._serve(stack)
-        except CancelledError:
+        except ClosedError:
             pass
         except (TuneError, OSError) as error:
             self._emit(Retired(self._slot.name, str(error)))
@@ -120,7 +76,10 @@ class Worker:
         stack.callback(claim.release)
         device, cpus = self._wait_for(claim)
         cpus, spare_cpus = (cpus, ()) if device.on_cores else self._host_cpus(claim)
-        pin_process(os.getpid(), cpus) if self._owns_process else os.sched_setaffinity(0, cpus)
+        if self._owns_process:
+            pin_process(os.getpid(), cpus)
+        else:
+            os.sched_setaffinity(0, cpus)
         scratch = Scratch("tunefleet-worker-")
         stack.callback(scratch.remove)
         make_bench = partial(Bench, device, cache_folder(), scratch.path, self._cancelled)
@@ -147,7 +106,7 @@ class Worker:
             self._emit(Waiting(self._slot.name))
         while claimed is None:
             if self._cancelled.wait(_RETRY_S):
-                raise CancelledError
+                raise ClosedError
             claimed = self._claim(claim)
         return claimed
 
@@ -178,7 +137,7 @@ class Worker:
         with self._changed:
             self._changed.wait_for(lambda: self._inbox or self._cancelled.is_set())
             if self._cancelled.is_set():
-                raise CancelledError
+                raise ClosedError
             return self._inbox.popleft()
 
     def _evaluate(self, lease: Lease, task: Task) -> None:

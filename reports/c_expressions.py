@@ -5,7 +5,8 @@ import math
 from collections.abc import Mapping
 from functools import reduce
 
-from tunefleet.search.expressions import FAULTS, Scope, evaluate_node, free_names
+from tunefleet.search.evaluation import FAULTS, evaluate_node, free_names
+from tunefleet.search.expressions import Scope
 
 Code = tuple[str, bool]
 """Its text, and whether it is a double. Otherwise it is a long long."""
@@ -98,7 +99,7 @@ class Translator:
         if not isinstance(right, ast.List | ast.Tuple | ast.Set):
             raise UntranslatableError
         found = " || ".join([f"{self.code(left)[0]} == {self.code(each)[0]}" for each in right.elts] or ["0"])
-        return f"{'!' * isinstance(operation, ast.NotIn)}({found})"
+        return f"!({found})" if isinstance(operation, ast.NotIn) else f"({found})"
 
 
 def _arithmetic(operation: type[ast.AST], left: Code, right: Code) -> Code:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tunefleet.reports.c_expressions import Code, Translator, UntranslatableError, c_number, c_string
-from tunefleet.reports.choices import Won
 from tunefleet.reports.templating import render
+from tunefleet.reports.winners import Won
 from tunefleet.search.axes import Value
 from tunefleet.search.expressions import Expression
 from tunefleet.workloads.instance import Instance, c_text
@@ -85,7 +85,9 @@ def _entry(
     def whole(expression: Expression) -> str:
         code, is_double = translator.code(expression.tree)
         if not translator.is_fixed(expression.tree):
-            entry.holds += [f"{code} >= 1", *[f"{code} == (double)(long long){code}"] * is_double]
+            entry.holds.append(f"{code} >= 1")
+            if is_double:
+                entry.holds.append(f"{code} == (double)(long long){code}")
         return f"(size_t){code}"
 
     entry = _Entry(
@@ -100,17 +102,12 @@ def _entry(
         ],
         config={_member(name): _literal(config[name], kind) for name, kind in fields.items()},
     )
-    checks = (
-        [each.require for each in workload.space.blocking.checks if not each.optional]
-        if workload.space.blocking
-        else []
-    )
-    conditions = [*workload.problem_constraints, *workload.space.constraints, *workload.space.requires, *checks]
+    conditions = [*workload.problem_constraints, *workload.space.conditions, *workload.space.requires]
     entry.holds += [translator.code(each.tree)[0] for each in conditions if not translator.is_fixed(each.tree)]
     for launch in workload.launches:
         active = not launch.when or launch.when.evaluate(scope)
         if launch.when and not translator.is_fixed(launch.when.tree):
-            entry.holds.append("!" * (not active) + translator.code(launch.when.tree)[0])
+            entry.holds.append(("" if active else "!") + translator.code(launch.when.tree)[0])
         if active:
             sizes = {"global": list(map(whole, launch.global_size)), "local": list(map(whole, launch.local_size))}
             entry.launches.append({"function": c_string(launch.function), **sizes})

@@ -9,18 +9,17 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from tunefleet.reports.winners import Won, is_refuted, is_usable
 from tunefleet.search.axes import Config, format_config
-from tunefleet.search.errors import InputError
 from tunefleet.search.strategies.ordered import Ranked
 from tunefleet.search.trials import Status
 from tunefleet.storage.schemas import to_json
-from tunefleet.storage.store import Row, Store
-from tunefleet.workloads.assignments import problem_distance
+from tunefleet.storage.store import Store
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import DeviceFacts, Problem, Workload
-from tunefleet.workloads.spaces import build_space, default_config, parameter_values
+from tunefleet.workloads.model import Problem
+from tunefleet.workloads.problems import problem_distance
+from tunefleet.workloads.spaces import build_space, default_config
 
-VERIFY_FILES = "verify-"
 _FROM_ONE_SIZE = 20
 _FAULTS = [str(each) for each in (Status.WRONG_RESULT, Status.MEMORY_ERROR, Status.CRASHED, Status.COMPILE_ERROR)]
 
@@ -74,73 +73,6 @@ def choice_of(instance: Instance, device_class: str | None, config: Config, sour
     )
 
 
-@dataclass(frozen=True)
-class Won:
-    """A row of the winners."""
-
-    row: Row
-    problem: Problem
-    extra: dict[str, Any]
-    stale: bool
-
-    @property
-    def facts(self) -> DeviceFacts:
-        return DeviceFacts(**self.extra["facts"] | {"features": tuple(self.extra["facts"]["features"])})
-
-
-def standing_winners(store: Store, workload: Workload, cache: str = "warm") -> list[Won]:
-    """Return one winner for each problem and device class, and one more where that is from before an edit.
-
-    A job builds on all before it, so its winner replaces theirs. One with `--fresh` does so only if it gains more.
-    """
-    standing: dict[tuple[str, str, bool], Won] = {}
-    for row in sorted(store.rows("winners", workload=workload.name), key=lambda row: row["finished_at"]):
-        won = Won(row, json.loads(row["problem"]), json.loads(row["extra"]), row["source_hash"] != workload.source_hash)
-        earlier = standing.get(key := (row["problem"], row["device_class"], won.stale))
-        rivals = earlier and won.extra.get("fresh") and earlier.row["fingerprint"] == row["fingerprint"]
-        if won.extra["cache"] == cache and not (
-            earlier and rivals and _merit(earlier.row, row) > _merit(row, earlier.row)
-        ):
-            standing[key] = won
-    return list(standing.values())
-
-
-def _merit(row: Row, other: Row) -> float:
-    """A gain over the default depends less on the machine's mood than a time does."""
-    return float(row["speedup"] if row["speedup"] and other["speedup"] else 1 / row["time_ms"])
-
-
-def is_usable(instance: Instance, config: Config) -> bool:
-    try:
-        return bool(
-            config.keys() == set(instance.workload.space.names)
-            and all(config[name] in parameter_values(instance, name) for name in instance.workload.space.parameters)
-            and instance.admits(config)
-            and not instance.lacks(config)
-            and instance.plan(config)
-        )
-    except InputError:
-        return False
-
-
-def is_refuted(store: Store, won: Won) -> bool:
-    """Whether a lookup has found this winner wrong for its own problem since it won."""
-    wanted = {name: won.row[name] for name in ("fingerprint", "device_class", "config")}
-    rows = store.rows("trials", ["finished_at"], VERIFY_FILES, phase="verify", **wanted)
-    return any(row["finished_at"] > won.row["finished_at"] for row in rows)
-
-
-def still_holds(store: Store, workload: Workload, won: Won) -> bool:
-    """Lists of values and constraints can rule a winner out without making it stale."""
-    if won.stale or won.problem.keys() != workload.problem.keys():
-        return False
-    try:
-        instance = Instance(workload, won.problem, won.facts)
-    except InputError:
-        return False
-    return is_usable(instance, json.loads(won.row["config"])) and not is_refuted(store, won)
-
-
 def stored_choices(store: Store, instance: Instance, winners: Sequence[Won]) -> Iterator[Choice]:
     """Yield the configs of one device class that suit the problem: those of the nearest size first, the stale last."""
     seen: set[str] = set()
@@ -154,25 +86,17 @@ def stored_choices(store: Store, instance: Instance, winners: Sequence[Won]) -> 
             if to_json(config) in seen or (not exact and to_json(config) in (faulty or ())):
                 continue
             seen.add(to_json(config))
-            note = (
-                "this was tuned before the workload was last edited"
-                if won.stale
-                else ""
-                if exact
-                else _borrowed(won, same)
-            )
-            choice = choice_of(
-                instance,
-                row["device_class"],
-                config,
-                "winner" if same and (exact or won.stale) else "nearest",
-                note=note,
-            )
-            measured = {"time_ms": row["time_ms"], "speedup": row["speedup"]} if exact else {}
-            yield replace(choice, exact=exact, stale=won.stale, tuned_for=won.problem, **measured)
+            source = "winner" if same and (exact or won.stale) else "nearest"
+            choice = choice_of(instance, row["device_class"], config, source, stale=won.stale, tuned_for=won.problem)
+            if exact:
+                yield replace(choice, exact=True, time_ms=row["time_ms"], speedup=row["speedup"])
+            else:
+                yield replace(choice, note=_why_inexact(won, same))
 
 
-def _borrowed(won: Won, same: bool) -> str:
+def _why_inexact(won: Won, same: bool) -> str:
+    if won.stale:
+        return "this was tuned before the workload was last edited"
     if same:
         return "the stored winner cannot be used, so this is the next best"
     return f"this problem has not been tuned, so this is from the nearest that has: {format_config(won.problem)}"
@@ -201,38 +125,3 @@ def fallback_choices(instance: Instance, device_class: str | None, cause: str) -
     for config in islice(ranked, _FROM_ONE_SIZE):
         yield choice_of(instance, device_class, config, "ranked", note=f"{cause}, so this is the highest-ranked config")
     yield choice_of(instance, device_class, default, "default", note=f"{cause}, so this is the default config")
-
-
-def portable_configs(store: Store, winners: Sequence[Won]) -> Iterator[tuple[Config, list[dict[str, Any]], int]]:
-    """Yield the configs that were correct in all these studies, by their worst slowdown.
-
-    Each comes with what it costs in each study, and with how many such configs there are.
-    """
-    tables = []
-    trials = store.read(
-        "trials",
-        ["fingerprint", "device_class", "config", "status", "time_ms"],
-        fingerprint=[each.row["fingerprint"] for each in winners],
-    )
-    for won in winners:
-        rows = trials.filter(pc.and_(*(pc.equal(trials[key], won.row[key]) for key in ("fingerprint", "device_class"))))
-        times = rows.group_by("config").aggregate([("time_ms", "min"), ("time_ms", "count"), ([], "count_all")])
-        times = times.filter(pc.equal(times["time_ms_count"], times["count_all"]))
-        tables.append(dict(zip(times["config"].to_pylist(), times["time_ms_min"].to_pylist(), strict=True)))
-    bests = [min(times.values(), default=0) for times in tables]
-    common = set.intersection(*map(set, tables))
-
-    def slowdowns(config: str) -> list[float]:
-        return [times[config] / best for times, best in zip(tables, bests, strict=True)]
-
-    for config in sorted(common, key=lambda each: (sorted(slowdowns(each), reverse=True), each)):
-        costs = [
-            {
-                "problem": won.problem,
-                "device_class": won.row["device_class"],
-                "time_ms": times[config],
-                "slowdown": slowdown,
-            }
-            for won, times, slowdown in zip(winners, tables, slowdowns(config), strict=True)
-        ]
-        yield json.loads(config), costs, len(common)

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from tunefleet.reports.selection import Selection, typed_columns, wide_table
+from tunefleet.reports.selection import Selection
+from tunefleet.reports.wide_table import typed_columns, wide_table
 from tunefleet.search.axes import format_config
 from tunefleet.search.errors import InputError
 from tunefleet.search.trials import Status

@@ -1,7 +1,6 @@
 """Reads the JSON of a results file that may be gzipped, or cut short by a run that was killed."""
 
 import json
-import os
 import re
 import zlib
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from typing import IO, Any
 
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError
-from tunefleet.workloads.bundle import decode
+from tunefleet.workloads.files import Location, decode
 
 _LISTS = ("cache", "results")
 _SPACE = re.compile(r"\s*")
@@ -19,7 +18,7 @@ _PIECE = 1 << 20
 
 
 @dataclass
-class Document:
+class ResultsFile:
     """`entries` are the values under the key `kind`, and `header` has the other keys."""
 
     header: dict[str, Any] = field(default_factory=dict)
@@ -55,23 +54,23 @@ def _content(path: Path) -> bytes:
         raise InputError(f"{path} is a damaged gzip file: {error}") from None
 
 
-def read_document(path: str | os.PathLike[str]) -> Document:
-    reader = _Reader(decode(_content(Path(path).expanduser())))
+def read_results_file(path: Location) -> ResultsFile:
+    scanner = _Scanner(decode(_content(Path(path).expanduser())))
     try:
-        reader.read()
+        scanner.read()
     except json.JSONDecodeError as error:
         # Only the last entry can be torn. Anything complete after the fault means damage.
-        if not reader.document.kind or "}" in error.doc[error.pos :]:
+        if not scanner.document.kind or "}" in error.doc[error.pos :]:
             raise InputError(f"{path}: this is not valid JSON: {error}") from None
-        reader.document.cut_short = True
+        scanner.document.cut_short = True
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: this is not valid JSON: {error}") from None
-    return reader.document
+    return scanner.document
 
 
-class _Reader:
+class _Scanner:
     def __init__(self, text: str) -> None:
-        self.document = Document()
+        self.document = ResultsFile()
         self._text, self._at, self._decoder = text, 0, json.JSONDecoder()
 
     def _next_is(self, marks: str) -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import statistics
 from dataclasses import dataclass, field
@@ -10,11 +9,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tunefleet.reports.foreign_files import Document, read_document
+from tunefleet.reports.foreign_files import ResultsFile, read_results_file
 from tunefleet.search.axes import Config, Value
 from tunefleet.search.errors import InputError, suggest
+from tunefleet.search.spelling import parse_number
 from tunefleet.search.trials import Status
-from tunefleet.workloads.assignments import parse_number
+from tunefleet.workloads.files import Location
 from tunefleet.workloads.model import Problem
 
 _FAILURES = {
@@ -30,6 +30,10 @@ _INVALIDITIES = {
     "timeout": Status.TIMEOUT,
     "correctness": Status.WRONG_RESULT,
     "constraints": Status.UNSUPPORTED,
+}
+_OTHER_FILES = {
+    "Results": " KTT's own JSON has to be converted to T4 first.",
+    "ConfigurationSpace": " A T1 file is a workload, for `tune submit`.",
 }
 _UNITS_MS = {
     **dict.fromkeys(("nanosecond", "ns"), 1e-6),
@@ -61,12 +65,11 @@ class ForeignResults:
     trials: list[ForeignTrial] = field(default_factory=list)
 
 
-def read_results(path: str | os.PathLike[str]) -> ForeignResults:
-    document = read_document(path)
+def read_results(path: Location) -> ForeignResults:
+    document = read_results_file(path)
     header, is_cache = document.header, document.kind == "cache"
     if not document.kind:
-        hint = " KTT's own JSON has to be converted to T4 first." * ("Results" in header)
-        hint += " A T1 file is a workload, for `tune submit`." * ("ConfigurationSpace" in header)
+        hint = "".join(text for key, text in _OTHER_FILES.items() if key in header)
         raise InputError(f"{path}: this has neither T4's `results` nor Kernel Tuner's `cache`.{hint}")
     results, number = _described(document, re.sub(r"(?i)([._](t4|cache))?(\.json)?(\.gz)?$", "", Path(path).name)), 0
     try:
@@ -85,7 +88,7 @@ def _table(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _described(document: Document, stem: str) -> ForeignResults:
+def _described(document: ResultsFile, stem: str) -> ForeignResults:
     header, metadata = document.header, _table(document.header.get("metadata"))
     sizes = header.get("problem_size", [])
     sizes = [] if sizes == "callable" else sizes if isinstance(sizes, list) else [sizes]

@@ -31,9 +31,8 @@ class LogReader:
         several = len(record.settings["problems"]) > 1
         for row in self._store.rows("trials", _COLUMNS, job=record.job):
             if (key := (row["study"], row["trial"])) not in self._seen:
-                config = format_config(
-                    json.loads(row["problem"]) | json.loads(row["config"]) if several else json.loads(row["config"])
-                )
+                problem = json.loads(row["problem"]) if several else {}
+                config = format_config(problem | json.loads(row["config"]))
                 outcome = f"{row['time_ms']:.4g} ms" if row["time_ms"] else f"{row['status']}: {row['message']}"
                 yield key, (row["finished_at"], row["worker"] or "job", f"{row['phase']} {config}: {outcome}")
         for row in self._store.rows("winners", job=record.job):

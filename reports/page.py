@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from tunefleet.reports import charts, units
 from tunefleet.reports.effects import best_of_pairs, effects
-from tunefleet.reports.selection import typed_columns
 from tunefleet.reports.summary import StudyResult, summarise
 from tunefleet.reports.templating import render
+from tunefleet.reports.wide_table import typed_columns
 from tunefleet.search.axes import format_config
 from tunefleet.search.vectorised import Array
 from tunefleet.storage.jobs import JobRecord

@@ -1,7 +1,5 @@
-"""Chooses stored rows by job, workload, problem and device, and gives trials one typed column for each parameter."""
+"""Chooses stored rows by job, workload, problem and device."""
 
-import contextlib
-import io
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -12,14 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from tunefleet.search.axes import Value, format_config
+from tunefleet.reports.wide_table import MEASURED, PLACED
+from tunefleet.search.axes import format_config
 from tunefleet.search.errors import InputError, suggest
 from tunefleet.storage.store import Store
-from tunefleet.workloads.assignments import expand_range, known_name, like
+from tunefleet.workloads.problems import Wanted, matches_problem
 
 _IDENTITY = ["job", "workload", "fingerprint", "device", "device_class", "problem"]
-_MEASURED = ["status", "time_ms", "compile_ms", "wall_ms", "flops_per_s", "bytes_per_s", "elements_per_s", "message"]
-_PLACED = ["workload", "device", "device_class", "job", "study", "trial", "worker", "finished_at", "samples_ms"]
 
 
 def matching_classes(kinds: Mapping[str, str], wish: str) -> set[str]:
@@ -31,18 +28,6 @@ def matching_classes(kinds: Mapping[str, str], wish: str) -> set[str]:
     return whole or {each for each in kinds if re.search(rf"{re.escape(wish)}(?!(?<=\d)\d)", each.lower())}
 
 
-def matches_problem(problem: Mapping[str, Value], wanted: Mapping[str, Value | Sequence[Value]]) -> bool:
-    for typed, values in wanted.items():
-        if typed.lower() not in map(str.lower, problem):
-            return False
-        name = known_name(typed, problem, "--problem")
-        listed = [values] if isinstance(values, str | int | float) else values
-        expanded = (each for item in listed for each in expand_range(item, "--problem"))
-        if problem[name] not in [like(each, problem[name], f"--problem {name}") for each in expanded]:
-            return False
-    return True
-
-
 @dataclass(frozen=True)
 class Selection:
     """Of each problem and device class, it takes the latest version. `source_hash` is the workload's now, if known."""
@@ -50,7 +35,7 @@ class Selection:
     store: Store
     job: str | None = None
     workload: str | None = None
-    problem: Mapping[str, Value | Sequence[Value]] = field(default_factory=dict)
+    problem: Wanted = field(default_factory=dict)
     device: str | None = None
     source_hash: str | None = None
 
@@ -88,43 +73,7 @@ class Selection:
 
     def trials(self) -> Any:
         """Return the search trials, or raise if there are none."""
-        rows = self.read("trials", ["config", *_MEASURED, *_PLACED], phase="search")
+        rows = self.read("trials", ["config", *MEASURED, *PLACED], phase="search")
         if not rows.num_rows:
             raise InputError(f"the store {self.store.location} has no trials of {self.job or self.workload}")
         return rows.sort_by([("job", "ascending"), ("study", "ascending"), ("trial", "ascending")])
-
-
-def typed_columns(objects: Any) -> dict[str, Any]:
-    """Return a column for each key of a column of JSON objects. One that mixes numbers and strings has strings."""
-    if not len(objects):
-        return {}
-    with contextlib.suppress(pa.ArrowException):
-        lines = "\n".join(objects.to_pylist()).encode()
-        parsed = pyarrow.json.read_json(io.BytesIO(lines))
-        if parsed.num_rows == len(objects) and not any(map(pa.types.is_temporal, parsed.schema.types)):
-            return {name: parsed[name] for name in parsed.column_names}
-    rows = list(map(json.loads, objects.to_pylist()))
-    return {
-        name: _column([row.get(name) for row in rows]) for name in dict.fromkeys(name for row in rows for name in row)
-    }
-
-
-def _column(values: list[Value | None]) -> Any:
-    try:
-        return pa.array(values)
-    except (pa.ArrowException, OverflowError):
-        return pa.array([None if value is None else str(value) for value in values], pa.string())
-
-
-def wide_table(trials: Any) -> Any:
-    """Return parameters, results, problem values and origin. A name that is taken gets `config_` or `problem_`."""
-    taken, parts = {*_MEASURED, *_PLACED}, dict[str, dict[str, Any]]()
-    for part in ("config", "problem"):
-        parts[part] = {}
-        for name, column in typed_columns(trials[part]).items():
-            while name in taken:
-                name = f"{part}_{name}"
-            parts[part][name] = column
-            taken.add(name)
-    measured, placed = ({name: trials[name] for name in names} for names in (_MEASURED, _PLACED))
-    return pa.table(parts["config"] | measured | parts["problem"] | placed)

@@ -22,12 +22,8 @@ class Axis:
         self.names = tuple(names)
         self.weight = 1.0
         self.is_blocking = False
-        self._columns: dict[str, Column] = {}
         distinct = list(dict.fromkeys(map(tuple, options)))
-        for number, name in enumerate(self.names):
-            values: dict[Value, int] = {}
-            positions = [values.setdefault(option[number], len(values)) for option in distinct]
-            self._columns[name] = Column(list(values), np.array(positions, np.intp))
+        self._columns = {name: Column.of([each[number] for each in distinct]) for number, name in enumerate(self.names)}
 
     @classmethod
     def of(cls, name: str, values: Iterable[Value]) -> "Axis":

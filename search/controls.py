@@ -25,7 +25,8 @@ class _Readings:
 class Controls:
     """One slow reading may be a passing disturbance, so a conclusion takes two in a row."""
 
-    def __init__(self) -> None:
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
         self.config: Config | None = None
         self.slowness: dict[str, float] = {}
         """For workers that are slower than their class, by how much."""
@@ -41,7 +42,7 @@ class Controls:
     def take_turn(self, worker: str, now: float, leader: Config | None) -> Config | None:
         """Return the control if this worker should time it now. It is the leader at the time of the first turn."""
         readings = self._workers.get(worker)
-        if not readings or readings.trials < _TRIALS_BETWEEN or now < readings.due_at:
+        if not self._enabled or not readings or readings.trials < _TRIALS_BETWEEN or now < readings.due_at:
             return None
         self.config = leader if self.config is None else self.config
         readings.trials, readings.due_at = 0, now + _SECONDS_BETWEEN
@@ -59,9 +60,9 @@ class Controls:
         if len(readings.latest_ms) < 2:
             return []
         now_ms = min(readings.latest_ms)
-        if now_ms > _TOLERATED * max(readings.first_ms) or max(readings.latest_ms) * _TOLERATED < min(
-            readings.first_ms
-        ):
+        slower = now_ms > _TOLERATED * max(readings.first_ms)
+        faster = max(readings.latest_ms) * _TOLERATED < min(readings.first_ms)
+        if slower or faster:
             warnings.append(f"warning: the speed of worker {worker} has drifted; the final's times are not affected")
         self._readings += 1
         if not self._usual_ms or self._readings % (1 + len(self._workers) // 8) == 0:

@@ -139,8 +139,9 @@ class Coordinator:
         if study is None:
             return
         if member.final and event.suspicion:
-            study.skip_heat()
-            self._losses[study.id, ()] += event.suspicion * (not member.final.heat_s)
+            study.leaders.skip_heat()
+            if not member.final.heat_s:
+                self._losses[study.id, ()] += event.suspicion
             if self._losses[study.id, ()] >= MOST_WORKERS_LOST_TO_A_CONFIG:
                 study.stop(f"every worker that ran the final was lost, the last because: {event.reason}")
         if len(configs) == 1:  # Of several, any may have been the one that was running.
@@ -214,12 +215,10 @@ class Coordinator:
         member.study = study
         member.tasks |= {task.id: task.config for task in tasks}
         self._idle.pop(member.name, None)
-        leader, best_ms = (study.leaders[0].config, study.leaders[0].time_ms) if study.leaders else (None, None)
-        if (
-            study.controls
-            and not suspect
-            and (control := study.controls.take_turn(member.name, self._pool.now(), leader)) is not None
-        ):
+        ranked = study.leaders.ranked
+        leader, best_ms = (ranked[0].config, ranked[0].time_ms) if ranked else (None, None)
+        control = None if suspect else study.controls.take_turn(member.name, self._pool.now(), leader)
+        if control is not None:
             tasks.insert(0, Task(next(self._ids), control, Effort.CONTROL))
             member.controls[tasks[0].id] = study
         self._pool.send(member.name, Lease(study.id, tuple(tasks), leader, best_ms))
@@ -230,7 +229,7 @@ class Coordinator:
         if any(member.final and member.study is study for member in self.members.values()):
             return
         busy_hosts = self._busy_hosts()
-        for member in sorted(self._idle.values(), key=lambda each: each.name in study.slowness):
+        for member in sorted(self._idle.values(), key=lambda each: each.name in study.controls.slowness):
             if member.device_class == study.device_class and member.host not in busy_hosts:
                 member.study, member.final = study, study.final()
                 assert member.final

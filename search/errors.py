@@ -27,4 +27,4 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if near := difflib.get_close_matches(word.lower(), by_folded, n=1):
         return f"Did you mean {by_folded[near[0]]!r}?"
     names = sorted(by_folded.values())
-    return f"Known: {', '.join(names[:20])}{', ...' * (len(names) > 20)}." if names else "None is defined."
+    return f"Known: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}." if names else "None is defined."

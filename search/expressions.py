@@ -1,123 +1,20 @@
 """A small subset of Python, read with `ast` and never given to `eval`."""
 
 import ast
-import math
-import operator
 import warnings
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError, suggest
+from tunefleet.search.evaluation import FAULTS, Names, evaluate_node, free_names
+from tunefleet.search.operators import BINARY, COMPARISONS, FUNCTIONS, UNARY
 from tunefleet.search.spelling import as_python
 
-Names = Mapping[str, Any]
-FAULTS = (ArithmeticError, TypeError, ValueError, LookupError)
-"""What `evaluate_node` raises for values that an expression cannot work on."""
-
-_SEQUENCES = (list, str)
-
-
-def _bounded(items: int) -> None:
-    if items > limits.EXPRESSION_STEPS:
-        raise ValueError(f"a list may have at most {limits.EXPRESSION_STEPS:,} items")
-
-
-def _fits(bits: int) -> None:
-    if bits > limits.INTEGER_BITS:
-        raise OverflowError(f"an integer may have at most {limits.INTEGER_BITS} bits")
-
-
-def _multiply(a: Any, b: Any) -> Any:
-    if isinstance(a, int) and isinstance(b, int):
-        _fits(a.bit_length() + b.bit_length())
-    elif isinstance(a, _SEQUENCES) and isinstance(b, int):
-        _bounded(len(a) * b)
-    elif isinstance(b, _SEQUENCES) and isinstance(a, int):
-        _bounded(len(b) * a)
-    return a * b
-
-
-def _power(a: Any, b: Any) -> Any:
-    if isinstance(a, int) and isinstance(b, int) and abs(a) > 1:
-        _fits((a.bit_length() - 1) * b)
-    result = a**b
-    if isinstance(result, complex):
-        raise ValueError("the power is not a real number")
-    return result
-
-
-def _shift(a: Any, b: Any) -> Any:
-    if isinstance(a, int) and isinstance(b, int):
-        _fits(a.bit_length() + b)
-    return a << b
-
-
-def _modulo(a: Any, b: Any) -> Any:
-    if isinstance(a, str):
-        raise TypeError("% needs numbers")
-    return a % b
-
-
-def _range(*bounds: int) -> list[int]:
-    numbers = range(*bounds)
-    _bounded(len(numbers[: limits.EXPRESSION_STEPS + 1]))
-    return list(numbers)
-
-
-def ceil_div(a: Any, b: Any) -> Any:
-    return -(-a // b)
-
-
-def round_up(a: Any, b: Any) -> Any:
-    return _multiply(ceil_div(a, b), b)
-
-
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{function.__name__: function for function in (min, max, abs, len, any, all, ceil_div, round_up)},
-    "sum": lambda items: sum(items),
-    "int": lambda value: int(value),
-    "float": float,
-    "list": list,
-    "range": _range,
-    "sqrt": math.sqrt,
-    "log2": math.log2,
-}
-BINARY: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: _multiply,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: _modulo,
-    ast.Pow: _power,
-    ast.LShift: _shift,
-    ast.RShift: operator.rshift,
-    ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_,
-    ast.BitXor: operator.xor,
-}
-COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.In: lambda a, b: a in b,
-    ast.NotIn: lambda a, b: a not in b,
-}
-_UNARY: dict[type[ast.AST], Callable[[Any], Any]] = {
-    ast.USub: operator.neg,
-    ast.UAdd: operator.pos,
-    ast.Not: operator.not_,
-    ast.Invert: lambda a: -1 - operator.index(a),
-}
 _ALLOWED = {
     *(ast.Constant, ast.Name, ast.Load, ast.Store, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.And, ast.Or, ast.Compare),
     *(ast.IfExp, ast.List, ast.Tuple, ast.Set, ast.ListComp, ast.GeneratorExp, ast.comprehension),
-    *(ast.Call, ast.Subscript, ast.Attribute, *BINARY, *COMPARISONS, *_UNARY),
+    *(ast.Call, ast.Subscript, ast.Attribute, *BINARY, *COMPARISONS, *UNARY),
 }
 
 
@@ -141,8 +38,7 @@ class Expression:
             raise
         except FAULTS as fault:
             self.require_names(names)
-            known = [f"{name}={_quietly(names, name)}" for name in sorted(self.names)]
-            raise self.error(f"{fault}" + (f" (with {', '.join(known)})" if known else "")) from None
+            raise self.error(f"{fault}{_with(self, names)}") from None
 
     def require_names(self, known: Mapping[str, Any] | set[str] | frozenset[str]) -> None:
         for name in sorted(self.names):
@@ -156,7 +52,8 @@ class Expression:
 
     def error(self, cause: str) -> InputError:
         shown = self.text if len(self.text) <= 200 else self.text[:200] + "..."
-        return InputError(f'{self.where}{": " * bool(self.where)}in "{shown}": {cause}')
+        place = f"{self.where}: " if self.where else ""
+        return InputError(f'{place}in "{shown}": {cause}')
 
     def _parse(self) -> ast.expr:
         if len(self.text) > limits.EXPRESSION_CHARACTERS:
@@ -208,6 +105,12 @@ def _conjuncts(node: ast.expr) -> list[ast.expr]:
     return [node]
 
 
+def _with(expression: Expression, names: Names) -> str:
+    """Return the words that show an expression's inputs in an error."""
+    known = [f"{name}={_quietly(names, name)}" for name in sorted(expression.names)]
+    return f" (with {', '.join(known)})" if known else ""
+
+
 def _quietly(names: Names, name: str) -> str:
     try:
         return repr(names[name])[:40]
@@ -225,89 +128,6 @@ class _Normalise(ast.NodeTransformer):
             case ast.UnaryOp(ast.UAdd(), ast.UnaryOp(ast.Invert(), ast.UnaryOp(ast.UAdd(), operand))):  # See C_NOT.
                 return ast.UnaryOp(ast.Not(), self.visit(operand))
         return self.generic_visit(node)
-
-
-def free_names(node: ast.AST) -> frozenset[str]:
-    """Return the names that an expression needs from outside."""
-    match node:
-        case ast.Name(id=name):
-            return frozenset([name])
-        case ast.Call(args=arguments):
-            return frozenset().union(*map(free_names, arguments))
-        case ast.ListComp(elt=element, generators=loops) | ast.GeneratorExp(elt=element, generators=loops):
-            names = free_names(element)
-            for loop in reversed(loops):
-                names = names.union(*map(free_names, loop.ifs)) - free_names(loop.target) | free_names(loop.iter)
-            return names
-    return frozenset().union(*map(free_names, ast.iter_child_nodes(node)))
-
-
-def evaluate_node(node: ast.expr, names: Names) -> Any:
-    """Evaluate part of an expression as Python would. Raises one of `FAULTS`."""
-    return _Evaluation().value(node, names)
-
-
-class _Evaluation:
-    """One evaluation, with its allowance of work."""
-
-    def __init__(self) -> None:
-        self._steps = 0
-
-    def _spend(self, value: Any) -> Any:
-        if type(value) in _SEQUENCES:
-            self._steps += len(value)
-        self._steps += 1
-        if self._steps > 2 * limits.EXPRESSION_STEPS:
-            raise ValueError(f"it takes more than the limit of {limits.EXPRESSION_STEPS:,} steps")
-        return value
-
-    def value(self, node: ast.expr, names: Names) -> Any:
-        match node:
-            case ast.Name():
-                return self._spend(names[node.id])
-            case ast.Constant():
-                return node.value
-            case ast.BinOp():
-                left, right = self.value(node.left, names), self.value(node.right, names)
-                return self._spend(BINARY[type(node.op)](left, right))
-            case ast.Compare():
-                left = self.value(node.left, names)
-                for comparison, operand in zip(node.ops, node.comparators, strict=True):
-                    right = self.value(operand, names)
-                    if not COMPARISONS[type(comparison)](left, right):
-                        return False
-                    left = right
-                return True
-            case ast.BoolOp():
-                for operand in node.values:
-                    result = self.value(operand, names)
-                    if bool(result) == isinstance(node.op, ast.Or):
-                        break
-                return result
-            case ast.Call(func=ast.Name(id=function)):
-                return self._spend(FUNCTIONS[function](*[self.value(argument, names) for argument in node.args]))
-            case ast.UnaryOp():
-                return _UNARY[type(node.op)](self.value(node.operand, names))
-            case ast.IfExp():
-                return self.value(node.body if self.value(node.test, names) else node.orelse, names)
-            case ast.List() | ast.Tuple() | ast.Set():
-                return [self.value(item, names) for item in node.elts]
-            case ast.Subscript():
-                return self.value(node.value, names)[self.value(node.slice, names)]
-            case ast.ListComp() | ast.GeneratorExp():
-                inner = ChainMap[str, Any]({}, names)  # type: ignore[arg-type]
-                return [self.value(node.elt, inner) for _ in self._loops(node.generators, inner)]
-        raise AssertionError(f"{node} passed validation")
-
-    def _loops(self, loops: list[ast.comprehension], names: ChainMap[str, Any]) -> Iterator[None]:
-        if not loops:
-            yield
-            return
-        (target,) = free_names(loops[0].target)
-        for item in self.value(loops[0].iter, names):
-            names[target] = self._spend(item)
-            if all(self.value(test, names) for test in loops[0].ifs):
-                yield from self._loops(loops[1:], names)
 
 
 class Scope(Mapping[str, Any]):
@@ -350,7 +170,8 @@ class Scope(Mapping[str, Any]):
 def whole_number(expression: Expression, scope: Scope, minimum: int = 1) -> int:
     value = expression.evaluate(scope)
     if not isinstance(value, int | float) or not minimum <= value < 2**63 or value != int(value):
-        inputs = ", ".join(f"{name}={_quietly(scope, name)}" for name in sorted(expression.names))
-        cause = f"{value!r} is not a whole number from {minimum} up" + f" (with {inputs})" * bool(inputs)
-        raise expression.error(cause + ". Use // or ceil_div to divide." * isinstance(value, float))
+        mend = ". Use // or ceil_div to divide." if isinstance(value, float) else ""
+        raise expression.error(
+            f"{value!r:.200} is not a whole number from {minimum} up{_with(expression, scope)}{mend}"
+        )
     return int(value)

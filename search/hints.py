@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from tunefleet.search.axes import Value
 
 FEWEST_RESULTS = 4
-MOST_SOURCES = 8
+MOST_HINTS = 8
 MOST_RESULTS = 2000
-"""Of a source that has more, the best and a sample of the rest are enough."""
+"""Of a hint that has more, the best and a sample of the rest are enough."""
 
 
 @dataclass(eq=False)
-class Source:
+class Hint:
     """Configs with times that can be compared with each other. A failure has no time. A running study's list grows."""
 
     label: str
     results: list[tuple[Mapping[str, Value], float | None]] = field(default_factory=list)
 
 
-Hints = Callable[[], Sequence[Source]]
-"""Gives the sources that are worth using now, the most relevant first."""
+Hints = Callable[[], Sequence[Hint]]
+"""Gives the hints that are worth using now, the most relevant first."""

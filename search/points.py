@@ -95,7 +95,7 @@ class Geometry:
     def _near(self, axis: int, position: int, random: np.random.Generator, extra: int) -> Array:
         """Return a lone parameter's nearest values and a few others, or the options that change few parameters."""
         size, names = len(self._space.axes[axis]), len(self._space.axes[axis].names)
-        most = 1 + _NEIGHBOURS_PER_AXIS * names + extra * (names > 1)
+        most = 1 + _NEIGHBOURS_PER_AXIS * names + (extra if names > 1 else 0)
         if size <= most:
             return np.arange(size)
         apart = self.along(axis, position, 2 if names > 1 else size) + random.random(size, np.float32)

@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from tunefleet.search.axes import Axis, Config, Key
 from tunefleet.search.coordinator import Coordinator
-from tunefleet.search.hints import Source
+from tunefleet.search.hints import Hint
 from tunefleet.search.simulation import DEVICE_CLASS, MemoryJournal, SimulatedPool
 from tunefleet.search.space import Space
 from tunefleet.search.strategies.base import Strategy
@@ -33,8 +33,8 @@ class Recording:
     def optimum_ms(self) -> float:
         return min(filter(None, self.times_ms.values()), default=math.inf)
 
-    def as_source(self) -> Source:
-        return Source(self.label, [(dict(zip(self.names, key, strict=True)), ms) for key, ms in self.times_ms.items()])
+    def as_hint(self) -> Hint:
+        return Hint(self.label, [(dict(zip(self.names, key, strict=True)), ms) for key, ms in self.times_ms.items()])
 
     def fractions(self, tried: Sequence[Key], budget: int) -> list[float]:
         """Return the optimum's time over the best one found, after each of `budget` evaluations."""
@@ -48,7 +48,7 @@ def replay_once(
     seed: int,
     budget: int,
     in_flight: int = 1,
-    sources: Sequence[Source] = (),
+    hints: Sequence[Hint] = (),
     noise: float = 0.0,
 ) -> list[Key]:
     """Return the configs that were tried, in order. `noise` is the deviation of the logarithm of a reported time."""
@@ -61,7 +61,7 @@ def replay_once(
         return Result(Status.OK, samples_ms=(time_ms * jitter.lognormvariate(0, noise),))
 
     searcher, journal = strategy(space, seed), MemoryJournal()
-    searcher.hints = lambda: sources
+    searcher.hints = lambda: hints
     study = Study("replay", DEVICE_CLASS, searcher, None, budget, journal)
     coordinator = Coordinator(SimulatedPool(min(in_flight, budget), evaluate), [study])
     while not study.searched:

@@ -118,10 +118,8 @@ class Space:
             position = positions[start + index // each]
             first, last = start + index // each, start + index // each + 1
             if number not in self._last_of_group:  # In a group's last column, each value has one row.
-                first, last = (
-                    bisect_left(positions, position, start, stop),
-                    bisect_right(positions, position, start, stop),
-                )
+                first = bisect_left(positions, position, start, stop)
+                last = bisect_right(positions, position, start, stop)
             index -= (first - start) * each
             spans[owner], total = (first, last), (last - first) * each
             values += axis.option(position)

@@ -1,5 +1,6 @@
 """Expressions and numbers as people type them, C programmers most of all."""
 
+import math
 import re
 from decimal import Decimal
 
@@ -41,3 +42,18 @@ def as_python(text: str) -> str:
         return _WORDS.get((token["word"] or "").lower(), token[0])
 
     return _TOKEN.sub(respell, re.sub(r"\s", " ", text)).strip()
+
+
+def parse_number(text: str) -> int | float | None:
+    """Read a finite number such as 1_000, 0x40 or 1e6, or return None."""
+    for convert in (int, lambda digits: int(digits, 0), float):
+        try:
+            number: int | float = convert(text)
+        except ValueError:
+            continue
+        return number if isinstance(number, int) or math.isfinite(number) else None
+    return None
+
+
+def whole_if_equal(number: int | float) -> int | float:
+    return int(number) if number == int(number) else float(number)

@@ -1,33 +1,24 @@
-"""One study's search: its budget, its shards and its leaders. It knows workers only by name."""
+"""One study: it spends its budget on a strategy's proposals, and takes in the results. It knows workers by name."""
 
-import heapq
 import math
-import random
-from bisect import insort
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Protocol
 
-from tunefleet.search.axes import Config, Key
+from tunefleet.search.axes import Config
+from tunefleet.search.broken_source import BrokenSourceWatch
 from tunefleet.search.controls import Controls
 from tunefleet.search.errors import InputError
-from tunefleet.search.hints import MOST_RESULTS, Source
+from tunefleet.search.hints import MOST_RESULTS, Hint
+from tunefleet.search.leaders import Leaders
 from tunefleet.search.messages import Final, Finalist
 from tunefleet.search.shards import Shards
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.trials import Phase, Result, Status, Trial, rankable
 from tunefleet.search.verdict import SMALLEST_GAIN, Winner, decide, quiet_time
 
-FINALISTS = 6
-_FINALIST_WITHIN = 1.25
-_HEAT_SIZE, _HEAT_WITHIN = 128, 2.0
-_HEAT_SHARE, _WORTH_A_HEAT_S, _SHORTEST_HEAT_S, _LONGEST_HEAT_S = 0.1, 0.2, 2.5, 10.0
-_LEADERS_KEPT = 2000
 _STRETCH_PER_WORKER, _LONGEST_STRETCH = 64, 8192
-_SAME_ERRORS_BEFORE_PROBING = 2
-_PROBES = 8
 _UNSUPPORTED_IN_A_ROW = 10_000
 
 
@@ -47,19 +38,11 @@ class Journal(Protocol):
     def notice(self, text: str) -> None: ...
 
 
-@dataclass(frozen=True, order=True)
-class Leader:
-    rank_ms: float
-    time_ms: float = field(compare=False)
-    config: Config = field(compare=False)
-    worker: str = field(compare=False)
-    """Who timed it, unless that worker's speed has been allowed for."""
-
-
 class Study:
     """`budget` counts new configs, and None means all. `lacks` says why the device cannot run a config, if so.
 
-    The search ends early after `patience` trials without a real gain. A recorded space has no `default`.
+    The search ends early after `patience` trials without a real gain. A recorded space has no `default`, and needs no
+    `controls` of its workers' speed.
     """
 
     def __init__(
@@ -72,7 +55,7 @@ class Study:
         journal: Journal,
         lacks: Callable[[Config], str | None] = lambda config: None,
         patience: int | None = None,
-        controls: Controls | None = None,
+        controls: bool = False,
     ) -> None:
         self.id = id
         self.device_class = device_class
@@ -81,12 +64,10 @@ class Study:
         self.default = default
         self.budget = budget
         self.journal = journal
-        self.controls = controls
-        self.slowness, self._handicap = (controls.slowness, controls.handicap) if controls else ({}, {})
+        self.controls = Controls(enabled=controls)
         self.stage = Stage.SEARCH
         self.statuses = Counter[Status]()
-        self.leaders: list[Leader] = []
-        self.default_ms: float | None = None
+        self.leaders = Leaders(self.space, default, self.controls)
         self.winner: Winner | None = None
         self.failure = ""
         self.reused = 0
@@ -96,21 +77,19 @@ class Study:
         """Configs that were leased to a worker that died. They run one at a time, to show which is at fault."""
         self.in_flight = 0
         self.stopped = False
-        self.results = Source(id)
+        self.results = Hint(id)
         """What other studies may learn from."""
         self._lacks = lacks
         self._patience = patience
         self._to_beat_ms = math.inf
         self._since_gain = 0
         self._issued = 0
-        self._heat_s = 0.0
         self._exhausted = False
         self._started = False
         self._default_number: int | None = None
         self._held: list[tuple[Config, Result, str, str]] = []
         self._unsupported_run = 0
-        self._compile_errors = Counter[str]()
-        self._probes: set[Key] | None = None
+        self._source_watch = BrokenSourceWatch(self.space, self._try_first)
 
     @property
     def spent(self) -> int:
@@ -146,12 +125,8 @@ class Study:
         self._check_patience()
         if not self._started and self.default is not None:
             self._started = True
-            if (
-                not self.stopped
-                and self._allowance(1)
-                and self.strategy.claim(self.default)
-                and self._admit([self.default])
-            ):
+            may_start = not self.stopped and self._allowance(1)
+            if may_start and self.strategy.claim(self.default) and self._admit([self.default]):
                 self._default_number, self.next_number = self.next_number, self.next_number + 1
                 self.in_flight += 1
                 return [self.default]
@@ -204,8 +179,12 @@ class Study:
 
     def requeue(self, configs: Sequence[Config], as_suspects: bool = False) -> None:
         self.in_flight -= len(configs)
-        if not self.stopped:
-            self.suspects.extend(configs) if as_suspects else self.shards.add(configs)
+        if self.stopped:
+            return
+        if as_suspects:
+            self.suspects.extend(configs)
+        else:
+            self.shards.add(configs)
 
     def stop(self, failure: str = "") -> None:
         """Hand out no more configs. With a failure, there will be no final either."""
@@ -217,8 +196,7 @@ class Study:
     def report(self, config: Config, result: Result, worker: str, node: str) -> None:
         """Take in the result of a leased config."""
         self.in_flight -= 1
-        if self.controls:
-            self.controls.count_trial(worker)
+        self.controls.count_trial(worker)
         is_default = self._default_number is not None and config == self.default
         if result.bad_workload and is_default:
             raise InputError(result.message)
@@ -235,8 +213,8 @@ class Study:
         self._check_patience()
 
     def report_control(self, result: Result, worker: str, node: str) -> None:
-        assert self.controls and self.controls.config is not None
-        self.write(Phase.CONTROL, self.controls.config, result, worker, node)
+        assert self.controls.config is not None
+        self._write(Phase.CONTROL, self.controls.config, result, worker, node)
         for warning in self.controls.report(worker, result):
             self.journal.notice(warning)
 
@@ -247,11 +225,11 @@ class Study:
 
     def _record(self, config: Config, result: Result, worker: str, node: str, number: int | None = None) -> None:
         self.statuses[result.status] += 1
-        self._heat_s += _HEAT_SHARE * (result.wall_ms or 0) / 1e3
+        self.leaders.count_work(result.wall_ms or 0)
         self._learn(config, result.status, result.time_ms, quiet_time(result.samples_ms) if result.ok else None, worker)
-        self.write(Phase.SEARCH, config, result, worker, node, number)
+        self._write(Phase.SEARCH, config, result, worker, node, number)
 
-    def write(
+    def _write(
         self, phase: Phase, config: Config, result: Result, worker: str, node: str, number: int | None = None
     ) -> None:
         if number is None:
@@ -261,7 +239,7 @@ class Study:
     def _learn(
         self, config: Config, status: Status, time_ms: float | None, rank_ms: float | None, worker: str = ""
     ) -> None:
-        self.strategy.tell(config, status, time_ms and time_ms / self.slowness.get(worker, 1))
+        self.strategy.tell(config, status, time_ms and time_ms / self.controls.slowness.get(worker, 1))
         gained = time_ms is not None and time_ms < self._to_beat_ms
         if status is not Status.UNSUPPORTED:
             self._since_gain = 0 if gained else self._since_gain + 1
@@ -269,71 +247,36 @@ class Study:
                 self.results.results.append((config, time_ms))
         if time_ms is not None and rank_ms is not None:
             self._to_beat_ms = time_ms / (1 + SMALLEST_GAIN) if gained else self._to_beat_ms
-            levelled = worker in self.slowness
-            insort(
-                self.leaders,
-                Leader(rank_ms / self.slowness.get(worker, 1), time_ms, config, "" if levelled else worker),
-            )
-            del self.leaders[_LEADERS_KEPT:]
-            if config == self.default:
-                self.default_ms = time_ms
+            self.leaders.add(config, time_ms, rank_ms, worker)
 
     def _watch_for_broken_source(self, config: Config, result: Result) -> None:
-        """Stop if configs from all over the space fail to compile, each with the same first error."""
-        if self.leaders or result.status is not Status.COMPILE_ERROR or self.stopped:
+        if self.leaders.ranked or result.status is not Status.COMPILE_ERROR or self.stopped:
             return
-        self._compile_errors[result.extra.get("first_error", "")] += 1
-        (error, count), *_ = self._compile_errors.most_common(1)
-        if not error or count < self.spent or count < _SAME_ERRORS_BEFORE_PROBING:
-            return
-        if self._probes is None:
-            self._probes = self._probe()
-        self._probes.discard(self.space.key(config))
-        if not self._probes:
-            self.stop(f"all {count} configs that were tried fail to compile with the same error")
+        if self._source_watch.is_broken(config, result.extra.get("first_error", ""), self.spent):
+            self.stop(f"all {self.spent} configs that were tried fail to compile with the same error")
 
-    def _probe(self) -> set[Key]:
-        """Put configs from all over the space ahead of the queue, and return them."""
+    def _try_first(self, wanted: list[Config]) -> list[Config]:
         queued = self.shards.take_all()
         self._issued -= len(queued)
-        count, draw = self.space.count, random.Random(0)
-        spread = [count - 1] + [(part * count + draw.randrange(count)) // _PROBES for part in range(_PROBES)]
-        chosen = [self.space[index] for index in dict.fromkeys(spread)]
-        probes = [config for config in chosen if config in queued or self.strategy.claim(config)]
-        for configs in (probes, [config for config in queued if config not in probes]):
+        first = [config for config in wanted if config in queued or self.strategy.claim(config)]
+        for configs in (first, [config for config in queued if config not in first]):
             self.shards.add(self._admit(configs[: self._allowance(len(configs))]))
-        return {self.space.key(config) for config in probes if not self._lacks(config)}
+        return [config for config in first if not self._lacks(config)]
 
     def final(self) -> Final | None:
         """Return the next final to run, or None if no config is left that could win."""
-        if self.failure or not self.leaders:
-            return None
-        levelled = (replace(each, rank_ms=each.rank_ms / self._handicap.get(each.worker, 1)) for each in self.leaders)
-        leaders = heapq.nsmallest(_HEAT_SIZE, levelled if self._handicap else self.leaders)
-        # A busy neighbour can double a time, so many more configs than finalists get a second look if that is cheap.
-        hopefuls = tuple(leader.config for leader in leaders if leader.rank_ms <= leaders[0].rank_ms * _HEAT_WITHIN)
-        if len(hopefuls) > FINALISTS and self._heat_s > _WORTH_A_HEAT_S:
-            return Final(self.id, hopefuls, None, min(max(self._heat_s, _SHORTEST_HEAT_S), _LONGEST_HEAT_S))
-        configs = [
-            leader.config for leader in leaders[:FINALISTS] if leader.rank_ms <= leaders[0].rank_ms * _FINALIST_WITHIN
-        ]
-        if self.default_ms is not None and self.default is not None and self.default not in configs:
-            configs.append(self.default)
-        baseline = next((number for number, config in enumerate(configs) if config == self.default), None)
-        return Final(self.id, tuple(configs), baseline)
+        return None if self.failure else self.leaders.final(self.id)
 
     def conclude(self, final: Final, finalists: Sequence[Finalist | None], worker: str, node: str) -> None:
         """Take in a final. If leaders failed in it and others deserve their places, the stage stays `FINAL`."""
-        failed = []
-        for config, finalist in zip(final.configs, finalists, strict=True):
-            if finalist and not (final.heat_s and finalist.result.ok):
-                self.write(Phase.FINAL, config, finalist.result, worker, node)
-                failed += [] if finalist.result.ok else [config]
-        self.leaders = [leader for leader in self.leaders if leader.config not in failed]
-        if self.default in failed:
-            self.default_ms = None
+        ran = [(config, each.result) for config, each in zip(final.configs, finalists, strict=True) if each]
+        for config, result in ran:
+            if not (final.heat_s and result.ok):
+                self._write(Phase.FINAL, config, result, worker, node)
+        failed = [config for config, result in ran if not result.ok]
+        self.leaders.drop(failed)
         if final.heat_s:
-            self._rank_by_heat(final, finalists)
+            self.leaders.rank_by_heat(final, finalists)
             return
         again = self.final() if failed else None
         if None in finalists or (again and any(config not in final.configs for config in again.configs)):
@@ -342,17 +285,3 @@ class Study:
         self.winner = decide(final.configs, list(filter(None, finalists)), final.baseline)
         if self.winner:
             self.journal.winner(self.winner, worker, node)
-
-    def skip_heat(self) -> None:
-        self._heat_s = 0
-
-    def _rank_by_heat(self, heat: Final, finalists: Sequence[Finalist | None]) -> None:
-        ran = zip(heat.configs, finalists, strict=True)
-        least_ms = {
-            self.space.key(config): min(each.result.samples_ms) for config, each in ran if each and each.result.ok
-        }
-        slowest_ms, self._heat_s = max(least_ms.values(), default=0), 0
-        self.leaders = sorted(
-            replace(each, rank_ms=least_ms.get(self.space.key(each.config), max(each.rank_ms, slowest_ms)), worker="")
-            for each in self.leaders
-        )

@@ -5,7 +5,7 @@ leaves that range, or is not a number, goes to the plain evaluator, once for eac
 """
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tunefleet.search.expressions import COMPARISONS, FAULTS, Expression, Scope, evaluate_node, free_names
+from tunefleet.search.evaluation import FAULTS, evaluate_node, free_names
+from tunefleet.search.expressions import Expression, Scope
+from tunefleet.search.operators import COMPARISONS
 
 Array = NDArray[Any]
 _EXACT = 2.0**53
@@ -25,6 +27,12 @@ class Column:
 
     values: Sequence[Any]
     positions: Array
+
+    @classmethod
+    def of(cls, items: Iterable[Any]) -> "Column":
+        numbers: dict[Any, int] = {}
+        positions = [numbers.setdefault(item, len(numbers)) for item in items]
+        return cls(list(numbers), np.array(positions, np.intp))
 
 
 @dataclass(frozen=True)

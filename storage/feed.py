@@ -50,9 +50,8 @@ class Feed:
             self.say(table, encode(rows))
             self._job_due = 0
         elif time.monotonic() > self._job_due or rows["state"][0].as_py() != "running":
-            self._job_due = (
-                time.monotonic() + self.say(table, encode(rows.drop_columns("files"))) / _JOB_ROW_BYTES_PER_S
-            )
+            size = self.say(table, encode(rows.drop_columns("files")))
+            self._job_due = time.monotonic() + size / _JOB_ROW_BYTES_PER_S
 
 
 def read_feed(text: str) -> tuple[list[tuple[str, bytes]], list[str]]:
@@ -66,7 +65,8 @@ def read_feed(text: str) -> tuple[list[tuple[str, bytes]], list[str]]:
                 continue
         except (ValueError, zlib.error):
             pass
-        others += [line] * bool(line)
+        if line:
+            others.append(line)
     return messages, others
 
 

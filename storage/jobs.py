@@ -1,22 +1,20 @@
 """A job's row: enough to resume it, and to tell whether it is alive."""
 
-import hashlib
 import json
 import platform
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import pyarrow as pa
 
-from tunefleet.search.errors import InputError, StoreError, suggest
+from tunefleet.search.errors import InputError, suggest
 from tunefleet.storage.schemas import SCHEMAS, to_json
 from tunefleet.storage.store import Row, Store
 
 DEAD_AFTER = timedelta(seconds=15)
-_INLINE_BYTES = 256 << 10
 _JSON_COLUMNS = ("settings", "versions", "extra")
 
 
@@ -56,30 +54,6 @@ class JobRecord:
     @property
     def elapsed_s(self) -> float:
         return ((self.finished_at or self.heartbeat_at) - self.started_at).total_seconds()
-
-
-def keep_files(store: Store, files: Mapping[str, bytes]) -> list[Row]:
-    """Return a row's `files`. The row is rewritten at every heartbeat, so large files are stored beside it."""
-    entries = []
-    for name, content in files.items():
-        sha256, inline = hashlib.sha256(content).hexdigest(), len(content) <= _INLINE_BYTES
-        with store.writing():
-            if not inline and not store.volume.exists(f"files/{sha256}"):
-                store.volume.write(f"files/{sha256}", content)
-        entries.append({"name": name, "sha256": sha256, "content": content if inline else None})
-    return entries
-
-
-def kept_files(store: Store, record: JobRecord) -> dict[str, bytes]:
-    try:
-        return {
-            each["name"]: store.volume.open(f"files/{each['sha256']}").read()
-            if each["content"] is None
-            else each["content"]
-            for each in record.files
-        }
-    except OSError as error:
-        raise StoreError(f"a file of job {record.job} is missing from the store: {error}") from None
 
 
 def job_table(record: JobRecord) -> Any:

@@ -11,12 +11,13 @@ from tunefleet.search.axes import Key
 from tunefleet.search.errors import InputError
 from tunefleet.search.replay import Recording
 from tunefleet.search.trials import rankable
+from tunefleet.workloads.files import Location
 
 _NUMBERS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_null)
 _VALUES = (*_NUMBERS, pa.types.is_boolean, pa.types.is_string, pa.types.is_large_string, pa.types.is_dictionary)
 
 
-def read_recording(path: str | os.PathLike[str]) -> Recording:
+def read_recording(path: Location) -> Recording:
     """A row fails if it has no believable time or a `status` other than ok. Of repeated configs, the last counts."""
     try:
         file = pq.ParquetFile(os.fspath(Path(path).absolute()))

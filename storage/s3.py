@@ -62,10 +62,8 @@ class S3Volume:
 
     def open(self, name: str) -> Any:
         for last in (False, False, True):  # A job's row may be replaced between the request for its size and the read.
-            with (
-                self.files.open_input_file(f"{self.root}/{name}") as file,
-                contextlib.suppress(*[OSError] * (not last)),
-            ):
+            tolerated = () if last else (OSError,)
+            with self.files.open_input_file(f"{self.root}/{name}") as file, contextlib.suppress(*tolerated):
                 content = file.read_buffer()
                 if last or not name.startswith("jobs/") or content[-4:].to_pybytes() == b"PAR1":
                     break

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from tunefleet.search.errors import InputError, StoreError
 from tunefleet.storage.schemas import FORMAT, FORMAT_KEY, SCHEMAS
 from tunefleet.storage.volume import LocalVolume, Volume
+from tunefleet.workloads.files import Location
 
 Row = dict[str, Any]
 
@@ -35,7 +36,7 @@ def _volume(location: str) -> Volume:
 
 
 class Store:
-    def __init__(self, location: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, location: Location | None = None) -> None:
         self.location = os.fspath(location or os.environ.get("TUNE_STORE") or "tune-results")
         self.volume = _volume(self.location)
         self._skipped: dict[str, str] = {}
@@ -72,6 +73,9 @@ class Store:
                 file.write_batch(batch)
         with self.writing():
             self.volume.write(f"{table}/{name}.parquet", memoryview(sink.getvalue()))
+
+    def write_rows(self, table: str, name: str, rows: list[Row]) -> None:
+        self.write(table, name, pa.Table.from_pylist(rows, SCHEMAS[table]))
 
     def read(
         self, table: str, columns: Sequence[str] | None = None, named: str = "", /, **wanted: str | Sequence[str]

@@ -122,7 +122,7 @@ class JobWriter:
 
     def _persist(self, action: Callable[[], None], patience_s: float, pause: Callable[[float], object]) -> None:
         """Ride out an outage of a remote store. `pause` returns true to give up."""
-        deadline = time.monotonic() + patience_s * self._store.volume.remote
+        deadline = time.monotonic() + (patience_s if self._store.volume.remote else 0)
         while True:
             try:
                 self._renew()

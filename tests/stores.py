@@ -8,7 +8,7 @@ from tunefleet.cluster.job import Job
 from tunefleet.cluster.transport import Surveyed
 from tunefleet.devices.device import Device, Node
 from tunefleet.devices.station import Assignment
-from tunefleet.devices.worker import Ready
+from tunefleet.devices.worker_messages import Ready
 from tunefleet.search.messages import Evaluated, Final, Finalist, FinalRun, Lease
 from tunefleet.search.trials import Result, Status
 from tunefleet.workloads.model import DeviceFacts

@@ -57,11 +57,17 @@ class BlockingRules:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return ("SIMD", *(parameter_name(*slot) for slot in self.slots), *["BUFS"] * self.has_twins)
+        names = ("SIMD", *(parameter_name(*slot) for slot in self.slots))
+        return (*names, "BUFS") if self.has_twins else names
 
     @property
     def all_checks(self) -> list[Check]:
         return [*self.checks, *(check for entry in self.schemes for check in entry.scheme.checks)]
+
+    @property
+    def mandatory(self) -> list[Expression]:
+        """The checks that every blocking must pass, whichever scheme made it."""
+        return [check.require for check in self.checks if not check.optional]
 
     def efficiency(self) -> Expression:
         """Return the share of the work that is not padding. One division keeps equal shares equal as floats."""
@@ -89,7 +95,7 @@ class BlockingRules:
             reasons = [f"{each.scheme}: {each.why_none}" for each in enumeration.outcomes]
             unsuitable = "no scheme's `when` holds; a tune_level of 1 uses them all"
             raise InputError(f"{self.where}: the space is empty. {'; '.join(reasons) or unsuitable}")
-        return [enumeration.axis(), *[Axis.of("BUFS", enumeration.hints)] * self.has_twins]
+        return [enumeration.axis(), Axis.of("BUFS", enumeration.hints)] if self.has_twins else [enumeration.axis()]
 
     def dictated(self, text: str, scope: Scope) -> Config:
         """Return the parameters that a blocking's text form sets."""

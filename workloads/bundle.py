@@ -1,7 +1,6 @@
 """A workload's files, held in memory so that they can travel to other nodes and into the store."""
 
 import ast
-import codecs
 import os
 import posixpath
 import re
@@ -10,24 +9,10 @@ from pathlib import Path
 
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError, suggest
+from tunefleet.workloads.files import decode
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include\b[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w))', re.MULTILINE)
 _QUOTED = re.compile(r'"([^"\n]+)"')
-
-
-def decode(data: bytes) -> str:
-    """Return the text of a file, however an editor saved it. Line ends become newlines."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 class Bundle:

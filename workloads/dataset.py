@@ -1,27 +1,23 @@
-"""A study's inputs and reference answers. This is the only module that runs a workload's Python code."""
+"""A study's inputs and reference answers."""
 
-import contextlib
-import inspect
 import io
 import math
-import runpy
-import sys
-import tempfile
-import traceback
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tunefleet.search.errors import InputError, suggest
+from tunefleet.search.errors import InputError
 from tunefleet.search.expressions import Expression
 from tunefleet.search.vectorised import Array
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Argument, ArrayFile, Function, Recipe
 from tunefleet.workloads.recipes import follow_recipe
+from tunefleet.workloads.user_code import WorkloadCode
 
 _FEW_OUTPUTS = 16
 _EXTRA_DRAWS = 4
@@ -49,39 +45,16 @@ def typical_size(values: Array) -> float:
 
 
 def make_dataset(instance: Instance, seed: int) -> Dataset:
-    with _workload_code(instance) as load:
+    with closing(WorkloadCode(instance.workload.bundle)) as code:
         try:
-            return _Maker(instance, load).dataset(seed)
+            return _Maker(instance, code).dataset(seed)
         except MemoryError:
             raise InputError(f"{instance.workload.origin}: the arguments do not fit in this machine's memory") from None
 
 
-@contextlib.contextmanager
-def _workload_code(instance: Instance) -> Iterator[Callable[[Function], Callable[..., Any]]]:
-    """Make the workload's Python files importable, and forget them afterwards so that an edit is seen."""
-    workload, path, loaded = instance.workload, list(sys.path), dict[str, dict[str, Any]]()
-    with tempfile.TemporaryDirectory(prefix="tunefleet-code-") as folder:
-
-        def load(function: Function) -> Callable[..., Any]:
-            if function.file not in loaded:
-                file = workload.bundle.unpack(Path(folder), workload.bundle.files) / function.file
-                sys.path.insert(0, str(file.parent))
-                loaded[function.file] = runpy.run_path(str(file))
-            found: Callable[..., Any] = loaded[function.file][function.name]
-            return found
-
-        try:
-            yield load
-        finally:
-            sys.path[:] = path
-            for name, module in list(sys.modules.items()):
-                if str(getattr(module, "__dict__", {}).get("__file__")).startswith(folder):
-                    del sys.modules[name]
-
-
 class _Maker:
-    def __init__(self, instance: Instance, load: Callable[[Function], Callable[..., Any]]) -> None:
-        self._instance, self._load = instance, load
+    def __init__(self, instance: Instance, code: WorkloadCode) -> None:
+        self._instance, self._code = instance, code
         workload, scope = instance.workload, instance.scope
         self._origin = workload.origin
         self._fixed = {name for name, each in workload.derived.items() if self._is_fixed(each)}
@@ -167,27 +140,9 @@ class _Maker:
             return np.ascontiguousarray(array.astype(dtype).reshape(shape))
 
     def _call(self, function: Function, key: str, arrays: Mapping[str, Any]) -> Any:
-        """Call it with the values that it names. It gets copies of arrays, so it may change them."""
-        where = f"{self._origin}: {key}: {function.file}:{function.name}"
         offered = {**arrays, **self._values} | {name: each for name, each in arrays.items() if hasattr(each, "flat")}
-        try:
-            code = self._load(function)
-            given: dict[str, Any] = {}
-            for name, parameter in inspect.signature(code).parameters.items():
-                if parameter.kind is parameter.VAR_KEYWORD:
-                    given |= offered
-                elif name in offered or name in self._fixed:
-                    given[name] = offered[name] if name in offered else self._instance.scope[name]
-                elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
-                    hint = suggest(name, [*offered, *self._fixed])
-                    raise InputError(f"{where} asks for {name!r}, which is no input. {hint}")
-            return code(**{name: each.copy() if isinstance(each, np.ndarray) else each for name, each in given.items()})
-        except (InputError, MemoryError):
-            raise
-        except (Exception, SystemExit) as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [f" at line {each.lineno}" for each in frames if each.filename.endswith(Path(function.file).name)]
-            raise InputError(f"{where} raised {type(error).__name__}{''.join(lines[-1:])}: {error}") from None
+        derived = {name: partial(self._instance.scope.__getitem__, name) for name in self._fixed}
+        return self._code.call(function, f"{self._origin}: {key}", offered, derived)
 
 
 def random_array(random: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

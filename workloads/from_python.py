@@ -15,6 +15,7 @@ from tunefleet.search.axes import Value
 from tunefleet.search.errors import InputError, suggest
 from tunefleet.workloads.loading import restore_workload
 from tunefleet.workloads.model import Workload
+from tunefleet.workloads.user_code import call_by_name
 
 _LAZY = "from __future__ import annotations\n"
 _STORED_ANSWERS = """from pathlib import Path
@@ -71,7 +72,9 @@ def build_workload(
         files["reference.py"] = _source_of(reference, origin).encode()
         document["check"]["reference"] = f"reference.py:{reference.__name__}"
     elif reference:
-        answers = _answers(reference, {**(problem or {}), **arguments}, list(access), origin)
+        answers = call_by_name(reference, f"{origin}: the reference", {**(problem or {}), **arguments})
+        if not isinstance(answers, Mapping):
+            answers = dict.fromkeys(list(access)[:1], answers)
         files |= {
             f"expected-{key}.npy": _npy(value, f"{origin}: the answer for {key}") for key, value in answers.items()
         }
@@ -118,21 +121,6 @@ def _argument(name: str, value: Any, access: str, files: dict[str, bytes]) -> di
     if not isinstance(value, int | float):
         raise InputError(f"the argument {name} is a {type(value).__name__}, not a NumPy array, a number or a dict")
     return {"name": name, "type": "float32" if isinstance(value, float) else "int32", "value": value, "access": access}
-
-
-def _answers(
-    reference: Callable[..., Any], offered: Mapping[str, Any], outputs: list[str], origin: str
-) -> Mapping[str, Any]:
-    given: dict[str, Any] = {}
-    for key, parameter in inspect.signature(reference).parameters.items():
-        if parameter.kind is parameter.VAR_KEYWORD:
-            given |= offered
-        elif key in offered:
-            given[key] = offered[key]
-        elif parameter.default is parameter.empty:
-            raise InputError(f"{origin}: the reference asks for {key!r}, which is no argument. {suggest(key, offered)}")
-    answers = reference(**{key: each.copy() if isinstance(each, np.ndarray) else each for key, each in given.items()})
-    return answers if isinstance(answers, Mapping) else dict.fromkeys(outputs[:1], answers)
 
 
 def _source_of(function: Callable[..., Any], origin: str) -> str:

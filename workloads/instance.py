@@ -11,7 +11,8 @@ import numpy as np
 from tunefleet.search import limits
 from tunefleet.search.axes import Config, Key, Value, format_config
 from tunefleet.search.errors import InputError
-from tunefleet.search.expressions import Expression, Scope, round_up, whole_number
+from tunefleet.search.expressions import Expression, Scope, whole_number
+from tunefleet.search.operators import round_up
 from tunefleet.workloads.dtypes import parse_dtype, to_scalar
 from tunefleet.workloads.model import PLACEHOLDER, Argument, DeviceFacts, Launch, Problem, Workload, digest
 
@@ -60,9 +61,8 @@ class Instance:
             if not constraint.evaluate(self.scope):
                 raise constraint.error(f"this does not hold for the problem {format_config(problem)}")
         self._work: dict[Key, dict[str, float]] = {}
-        self._work_depends_on = {name for each in workload.work.values() for name in workload.inputs_of(each)} & {
-            *workload.space.names
-        }
+        work_inputs = {name for each in workload.work.values() for name in workload.inputs_of(each)}
+        self._work_depends_on = work_inputs.intersection(workload.space.names)
         self.arguments = {argument.name: argument for argument in workload.arguments}
         self.dtypes = {name: self._dtype(argument) for name, argument in self.arguments.items()}
         self.alignments = {name: self._alignment(argument) for name, argument in self.arguments.items()}
@@ -81,10 +81,9 @@ class Instance:
 
     def admits(self, config: Config) -> bool:
         """Whether the config passes the constraints and the mandatory checks. Its values need not be listed ones."""
-        rules, scope = self.workload.space, self.scope.bind(config)
-        checks = [check.require for check in rules.blocking.checks if not check.optional] if rules.blocking else []
+        scope = self.scope.bind(config)
         try:
-            return all(each.evaluate(scope) for each in [*rules.constraints, *checks])
+            return all(each.evaluate(scope) for each in self.workload.space.conditions)
         except InputError:
             return False
 
@@ -148,7 +147,7 @@ class Instance:
         # Flags that set no optimisation level are taken as additions to the default ones.
         if kernel.language == "c" and not any(flag.startswith("-O") for flag in flags):
             targeted = any(flag.startswith(("-march", "-mcpu")) for flag in flags)
-            flags = ["-O3", *["-march=native"] * (not targeted), *flags]
+            flags = ["-O3", *flags] if targeted else ["-O3", "-march=native", *flags]
         return tuple(flags)
 
     def _flag_words(self, flag: str, scope: Scope) -> list[str]:
@@ -163,7 +162,8 @@ class Instance:
         for requirement in self.workload.space.requires:
             if not requirement.evaluate(self.scope.bind(config)):
                 used = {name: value for name, value in config.items() if name in self.workload.inputs_of(requirement)}
-                return f'the device does not meet "{requirement.text}"' + f" with {format_config(used)}" * bool(used)
+                values = f" with {format_config(used)}" if used else ""
+                return f'the device does not meet "{requirement.text}"{values}'
         return None
 
     def rates(self, config: Config, time_ms: float | None) -> dict[str, float]:
@@ -185,7 +185,8 @@ class Instance:
     def fingerprint(self, compiler: str, default: Mapping[str, Value]) -> str:
         """A digest of all that could change a result."""
         stand_in = None if self.workload.check.reference else default
-        return digest([self.workload.source_hash, self.problem, compiler, stand_in, *["cold"] * self.cold])
+        parts = [self.workload.source_hash, self.problem, compiler, stand_in]
+        return digest([*parts, "cold"] if self.cold else parts)
 
 
 def _insert(text: str, scope: Scope) -> str:

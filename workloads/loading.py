@@ -8,6 +8,7 @@ from pathlib import Path
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError, suggest
 from tunefleet.workloads.bundle import Bundle
+from tunefleet.workloads.files import Location
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.toml_reader import read_toml
 
@@ -18,7 +19,7 @@ def builtin_files() -> dict[str, Path]:
     return dict(sorted((path.stem, path) for path in _HERE.glob("builtin/*/*.toml")))
 
 
-def load_workload(name: str | os.PathLike[str]) -> Workload:
+def load_workload(name: Location) -> Workload:
     """Read a built-in workload, a workload file in TOML or T1, or the only workload file in a folder."""
     origin = os.fspath(name)
     path = _locate(origin)
@@ -27,7 +28,7 @@ def load_workload(name: str | os.PathLike[str]) -> Workload:
     return _read(bundle, entry, origin)
 
 
-def as_workload(workload: Workload | str | os.PathLike[str]) -> Workload:
+def as_workload(workload: Workload | Location) -> Workload:
     return workload if isinstance(workload, Workload) else load_workload(workload)
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -33,6 +33,10 @@ class DeviceFacts:
     local_mem_size: int = 48 << 10
     vector_width: int = 4
     features: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, facts: dict[str, Any]) -> "DeviceFacts":
+        return replace(cls(**facts), features=tuple(facts["features"]))
 
     def names(self) -> dict[str, Any]:
         return {f"device.{name}": value for name, value in vars(self).items()} | {"device.features": [*self.features]}
@@ -133,6 +137,11 @@ class Check:
     atol: Expression | None = None
     tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
 
+    @property
+    def verified(self) -> str:
+        """What outputs are compared with, in the store's words."""
+        return "reference" if self.reference else "default"
+
 
 @dataclass(frozen=True)
 class SpaceRules:
@@ -146,6 +155,11 @@ class SpaceRules:
     @property
     def names(self) -> tuple[str, ...]:
         return (*(self.blocking.names if self.blocking else ()), *self.parameters)
+
+    @property
+    def conditions(self) -> list[Expression]:
+        """All that a config must pass, even one whose values are not listed."""
+        return [*self.constraints, *(self.blocking.mandatory if self.blocking else ())]
 
 
 @dataclass(frozen=True, eq=False)

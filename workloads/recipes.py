@@ -22,9 +22,8 @@ def follow_recipe(
         case "normal":
             return random.standard_normal(count, np.float32)
         case "uniform":
-            values = (random if recipe.seed is None else np.random.default_rng(recipe.seed)).random(
-                count
-            ) * recipe.value
+            random = random if recipe.seed is None else np.random.default_rng(recipe.seed)
+            values = random.random(count) * recipe.value
             return values if dtype.kind == "f" else np.floor(values)
         case "raw":
             data = bundle.files[recipe.source]
@@ -37,8 +36,7 @@ def follow_recipe(
         indices = range(start, min(count, start + _PIECE))
         result = scores(expression, Scope(), {"i": Column(list(indices), np.arange(len(indices)))})
         if np.any(result.failed):
-            raise expression.error(
-                f"{expression.evaluate({'i': start + int(np.argmax(result.failed))})!r} is not a number"
-            )
+            culprit = expression.evaluate({"i": start + int(np.argmax(result.failed))})
+            raise expression.error(f"{culprit!r} is not a number")
         values[start : indices.stop] = result.values
     return values

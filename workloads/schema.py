@@ -187,7 +187,8 @@ def explain(error: dict[str, Any]) -> str:
     if error["type"] in ("model_type", "dict_type"):
         return f"{key}: expected a table, not {error['input']!r:.60}"
     found = "" if isinstance(error["input"], dict) else f" (found {error['input']!r:.60})"
-    return f"{key}{': ' * bool(key)}{error['msg'].removeprefix('Value error, ')}{found}"
+    cause = error["msg"].removeprefix("Value error, ") + found
+    return f"{key}: {cause}" if key else cause
 
 
 def _keys_at(place: list[Any]) -> list[str]:

@@ -9,13 +9,13 @@ from typing import Any
 from tunefleet.search.axes import Value
 from tunefleet.search.errors import InputError, suggest
 from tunefleet.search.expressions import Expression, Scope, whole_number
-from tunefleet.workloads.assignments import like
 from tunefleet.workloads.bundle import Bundle
+from tunefleet.workloads.document import read_document
 from tunefleet.workloads.dtypes import parse_dtype
 from tunefleet.workloads.model import Argument, Budget, Check, Kernel, Recipe, SpaceRules, Tolerance, Workload
 from tunefleet.workloads.spaces import checked_values
 from tunefleet.workloads.t1_schema import ArgumentPart, Filled, Reference, parse_t1
-from tunefleet.workloads.toml_reader import read_document
+from tunefleet.workloads.typed_values import like
 from tunefleet.workloads.validation import validate_workload
 
 _MODELS: dict[str | None, Value] = {"int": 0, "uint": 0, "float": 0.0, "bool": False, "string": ""}
@@ -25,7 +25,7 @@ _KTT_FORGIVES = 1e-4
 
 def read_t1(bundle: Bundle, entry: str, origin: str) -> Workload:
     """A file whose kernel cannot be run still gives its space."""
-    reader = _Reader(bundle, entry, origin)
+    reader = _T1Reader(bundle, entry, origin)
     name = re.sub(r"(?i)([._-]t1)?\.\w+$", "", entry) or entry
     bare = Workload(
         name, origin, entry, bundle, Kernel("opencl", (), ()), reader.space, (), (), Check(), budget=reader.budget()
@@ -37,7 +37,7 @@ def read_t1(bundle: Bundle, entry: str, origin: str) -> Workload:
     return workload
 
 
-class _Reader:
+class _T1Reader:
     def __init__(self, bundle: Bundle, entry: str, origin: str) -> None:
         self._bundle, self._entry, self._origin = bundle, entry, origin
         self._file = parse_t1(bundle.text(entry), origin)
@@ -86,18 +86,12 @@ class _Reader:
                 raise self._error(key, "this is missing")
         if kernel.Language.lower() != "opencl":
             raise self._error("Language", f"tunefleet runs OpenCL and C kernels, not {kernel.Language}")
-        launch, names = (
-            self._launch(),
-            [each.Name or f"argument{number}" for number, each in enumerate(kernel.Arguments)],
-        )
+        launch = self._launch()
+        names = [each.Name or f"argument{number}" for number, each in enumerate(kernel.Arguments)]
         arguments = tuple(map(self._argument, names, kernel.Arguments))
+        source = self._find(kernel.KernelFile, "KernelFile")
         document = {
-            "kernel": {
-                "source": self._find(kernel.KernelFile, "KernelFile"),
-                "language": "opencl",
-                "function": kernel.KernelName,
-            }
-            | self._options(),
+            "kernel": {"source": source, "language": "opencl", "function": kernel.KernelName, **self._options()},
             "launch": launch,
             "arguments": [{"name": each.name, "type": each.type, "value": 0} for each in arguments],
         }

@@ -6,9 +6,9 @@ from typing import Any
 
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError, suggest
-from tunefleet.workloads.assignments import expand_problems
 from tunefleet.workloads.dtypes import parse_dtype
 from tunefleet.workloads.model import PLACEHOLDER, DeviceFacts, Workload, expressions_in
+from tunefleet.workloads.problems import expand_problems
 
 
 def validate_workload(workload: Workload) -> None:

@@ -77,8 +77,10 @@ class Enumeration:
             rules, levels = scheme.rules_for(name), [number for number, level in enumerate(LEVELS) if level in flags]
             tiles = [[tile[number] for number in levels] for tile in level_tiles(self.shape[name], flags, rules)]
             if not tiles:
-                unit = f"iter_unit = {rules.iter_unit} admits only the powers of two that it divides, and "
-                why = f"{name} has no iteration block: {unit * (rules.iter_unit > 1)}none fits min_iter to max_iter"
+                why = "none fits min_iter to max_iter"
+                if rules.iter_unit > 1:
+                    why = f"iter_unit = {rules.iter_unit} admits only the powers of two that it divides, and {why}"
+                why = f"{name} has no iteration block: {why}"
                 self.outcomes.append(Outcome(scheme.text, 0, 0, 0, why))
                 return nothing
             axes.append(Axis([parameter_name(LEVELS[number], name) for number in levels], tiles))

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError
-from tunefleet.search.expressions import ceil_div, round_up
+from tunefleet.search.operators import ceil_div, round_up
 
 _GOOD_FILL = Fraction(3, 4)
 

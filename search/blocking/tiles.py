@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tunefleet.search.errors import InputError
-from tunefleet.search.expressions import round_up
+from tunefleet.search.operators import round_up
 
 LEVELS = ("loop", "thread_group", "iter")
 """In the order in which they print and sort."""
@@ -106,7 +106,7 @@ class Candidate:
 
     @property
     def text(self) -> str:
-        return self.blocking.text + f" bufs={self.bufs}" * (self.bufs != NO_HINT)
+        return self.blocking.text if self.bufs == NO_HINT else f"{self.blocking.text} bufs={self.bufs}"
 
     @property
     def csv(self) -> str:
@@ -114,4 +114,4 @@ class Candidate:
 
     @property
     def display(self) -> str:
-        return f'cfg="{self.blocking.text}{" s=x0 p=x0" * (self.bufs == 0)}"'
+        return f'cfg="{self.blocking.text} s=x0 p=x0"' if self.bufs == 0 else f'cfg="{self.blocking.text}"'

@@ -87,9 +87,8 @@ class Features:
             units += 1 if parameter.numbers is None else width
         # Pairs grow with the square of the parameters, and would drown them.
         pair_share = min(1.0, units / max(1, len(self._pairs)))
-        shares = np.array([1.0] * len(self._inputs) + [pair_share] * len(self._pairs))
+        self.shares = np.array([1.0] * len(self._inputs) + [pair_share] * len(self._pairs))
         self.units = units + pair_share * len(self._pairs)
-        self.shares = shares
         self._inputs += self._pairs
 
     def _products(self, columns: Mapping[str, Column]) -> list[Array]:

@@ -7,21 +7,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from tunefleet.search.axes import Config
-from tunefleet.search.hints import FEWEST_RESULTS, MOST_SOURCES, Source
+from tunefleet.search.hints import FEWEST_RESULTS, MOST_HINTS, Hint
 from tunefleet.search.model.candidates import Candidates
-from tunefleet.search.model.priors import SourcePrior, score_prior, trust
-from tunefleet.search.model.process import (
+from tunefleet.search.model.gaussian import (
     TOTAL_WEIGHT,
-    Kernel,
-    Process,
+    GaussianProcess,
+    Similarity,
     expected_improvement,
     normal_scores,
     standardised,
 )
+from tunefleet.search.model.priors import HintPrior, score_prior, trust
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.vectorised import Array
 
-_STARTS, _HINTED_STARTS, _FEWEST_RESULTS = 8, 4, 4
+_STARTS, _HINTED_STARTS, _FEWEST_TO_MODEL = 8, 4, 4
 _MODELLED, _MODELLED_PENDING, _CAPACITY = 224, 48, 352
 _FIRST_FIT, _FIT_GROWTH = 16, 1.4
 _LEADERS, _PLANS_PER_DRAW, _HOPEFULS = 5, 6, 500
@@ -38,7 +38,7 @@ class Planner:
     many trials in flight, one pass over the candidates gives many proposals.
     """
 
-    _kernel: Kernel
+    _similarity: Similarity
     _untried: Array
     _views: Array
     """The opinions as a matrix, with a row for each."""
@@ -49,9 +49,9 @@ class Planner:
         self._strategy, self._space, self._times, self._pending = strategy, strategy.space, times, pending
         self._random = np.random.default_rng([abs(strategy.seed), strategy.seed < 0])
         self._candidates = Candidates(self._space, self._random)
-        self._priors: dict[Source, SourcePrior] = {}
-        self._opinions: dict[Source | None, Array] = {}
-        self._process: Process | None = None
+        self._priors: dict[Hint, HintPrior] = {}
+        self._opinions: dict[Hint | None, Array] = {}
+        self._process: GaussianProcess | None = None
         self._modelled: dict[Point, int] = {}
         self._seen = self._plans = self._fitted_at = 0
         self._best = math.inf
@@ -65,12 +65,11 @@ class Planner:
         if len(self._times) > _REMEMBERED:
             self._forget()
         results, pending = len(self._times), len(self._pending)
-        if results < _FEWEST_RESULTS or results + pending < _STARTS:
+        if results < _FEWEST_TO_MODEL or results + pending < _STARTS:
             return list(itertools.islice(self._starts, 1))
-        batch = min(
-            _LARGEST_BATCH,
-            max(1, pending // 4 * (pending > 16), (results + len(self._forgotten)) // 32 * (results > 512)),
-        )
+        for_many_in_flight = pending // 4 if pending > 16 else 1
+        for_many_results = (results + len(self._forgotten)) // 32 if results > 512 else 1
+        batch = min(_LARGEST_BATCH, max(for_many_in_flight, for_many_results))
         scores = normal_scores(np.fromiter(self._times.values(), np.float64, results))
         if not self._catch_up():
             self._rebuild(scores)
@@ -99,7 +98,7 @@ class Planner:
         self._process = None
 
     def _advised_starts(self) -> list[Config]:
-        """Take turns between the best config by all opinions together, and each source's own."""
+        """Take turns between the best config by all opinions together, and each hint's own."""
         if not self._opinions:
             return []
         space, starts = self._space, list[Config]()
@@ -123,37 +122,38 @@ class Planner:
         keys = liking + self._random.gumbel(size=len(sample))
         return map(self._space.at, sample[np.argsort(-keys)])
 
-    def _favourites(self, source: Source) -> Iterator[Config]:
-        """Return a source's best configs as far as this space has them, and then those most like them."""
-        space, order = self._space, np.argsort(self._opinions[source], kind="stable")
-        shared = ({name: each[name] for name in space.names if name in each} for each in self._priors[source].leaders)
+    def _favourites(self, hint: Hint) -> Iterator[Config]:
+        """Return a hint's best configs as far as this space has them, and then those most like them."""
+        space, order = self._space, np.argsort(self._opinions[hint], kind="stable")
+        shared = ({name: each[name] for name in space.names if name in each} for each in self._priors[hint].leaders)
         own = (space.listed(config) for config in shared if config in space)
         return itertools.chain(own, map(space.at, self._candidates.sample[order]))
 
     def _update_priors(self) -> bool:
-        """Take in sources that are new or have grown by half, and return whether there were any."""
-        sources = [each for each in self._strategy.hints() if len(each.results) >= FEWEST_RESULTS][:MOST_SOURCES]
-        sizes = {source: prior.size for source, prior in self._priors.items()}
-        due = [source for source in sources if len(source.results) >= 1.5 * sizes.get(source, 0)]
-        self._priors = {source: self._priors[source] for source in sources if source in self._priors}
-        for source in due:
-            self._priors[source] = SourcePrior(source, self._candidates.features)
-        wanted: list[Source | None] = [source for source, prior in self._priors.items() if prior.is_informative]
-        wanted += [None] * bool(self._space.score)
-        changed = wanted != list(self._opinions) or any(source in wanted for source in due)
+        """Take in hints that are new or have grown by half, and return whether there were any."""
+        hints = [each for each in self._strategy.hints() if len(each.results) >= FEWEST_RESULTS][:MOST_HINTS]
+        sizes = {hint: prior.size for hint, prior in self._priors.items()}
+        due = [hint for hint in hints if len(hint.results) >= 1.5 * sizes.get(hint, 0)]
+        self._priors = {hint: self._priors[hint] for hint in hints if hint in self._priors}
+        for hint in due:
+            self._priors[hint] = HintPrior(hint, self._candidates.features)
+        wanted: list[Hint | None] = [hint for hint, prior in self._priors.items() if prior.is_informative]
+        if self._space.score:
+            wanted.append(None)
+        changed = wanted != list(self._opinions) or any(hint in wanted for hint in due)
         self._opinions = {
             key: self._opinion(key) if key in due or key not in self._opinions else self._opinions[key]
             for key in wanted
         }
-        self._strategy.learned_from.update(dict.fromkeys(source for source in wanted if source))
+        self._strategy.learned_from.update(dict.fromkeys(hint for hint in wanted if hint))
         return changed
 
-    def _opinion(self, source: Source | None) -> Array:
-        """Return the standardised opinion of a source, or of the workload's score, on each candidate."""
+    def _opinion(self, hint: Hint | None) -> Array:
+        """Return the standardised opinion of a hint, or of the workload's score, on each candidate."""
         candidates = self._candidates
-        if source is None:
+        if hint is None:
             return standardised(score_prior(self._space, candidates.points, candidates.sample))
-        return standardised(self._priors[source](candidates.encoded))
+        return standardised(self._priors[hint](candidates.encoded))
 
     def _find(self, points: list[Point]) -> Array:
         table = np.array(points, np.int32).reshape(len(points), len(self._space.axes))
@@ -208,7 +208,7 @@ class Planner:
         rows = self._find(modelled)
         if self._fit_is_due:
             self._fit(features, rows[: len(chosen)], scores[chosen])
-        self._process = Process(self._kernel, features, rows.tolist(), _CAPACITY)
+        self._process = GaussianProcess(self._similarity, features, rows.tolist(), _CAPACITY)
         self._modelled = {point: number for number, point in enumerate(modelled)}
         self._numbers = {points[number]: number for number in chosen.tolist()}
         self._seen, self._plans, self._best = results, 0, self._times[points[order[0]]]
@@ -219,10 +219,11 @@ class Planner:
 
     def _fit(self, features: Array, places: Array, scores: Array) -> None:
         shares = np.r_[self._candidates.features.shares, np.ones(len(self._views))]
-        self._kernel = Kernel(shares * TOTAL_WEIGHT / max(1, self._candidates.features.units + len(self._views)))
+        units = self._candidates.features.units + len(self._views)
+        self._similarity = Similarity(shares * TOTAL_WEIGHT / max(1, units))
         self._fitted_at = len(self._times)
         if self._fitted_at >= _FIRST_FIT:
-            self._kernel = self._kernel.fitted(features[places], self._residuals(places, scores)[0])
+            self._similarity = self._similarity.fitted(features[places], self._residuals(places, scores)[0])
 
     def _residuals(self, places: Array, scores: Array) -> tuple[Array, Array]:
         """Return what the priors leave unexplained of these results, and the priors' mean for every candidate."""

@@ -1,14 +1,11 @@
 """What is believed about configs before they are tried: from other studies, and from the workload's own score."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from tunefleet.search.axes import Value
-from tunefleet.search.hints import Source
+from tunefleet.search.hints import Hint
 from tunefleet.search.model.features import Features
-from tunefleet.search.model.process import TOTAL_WEIGHT, Kernel, covariance, normal_scores, standardised
+from tunefleet.search.model.gaussian import TOTAL_WEIGHT, Similarity, covariance, normal_scores, standardised
 from tunefleet.search.space import Space
 from tunefleet.search.vectorised import Array, Column, scores
 
@@ -16,19 +13,20 @@ _MODELLED = 240
 _SHRINKAGE = 5.0
 
 
-class SourcePrior:
-    """A source's opinion of any config, lower being faster: its own result, or else a model's guess.
+class HintPrior:
+    """A hint's opinion of any config, lower being faster: its own result, or else a model's guess.
 
-    The source's configs may have other values and other parameters. Only those that both have are compared.
+    The hint's configs may have other values and other parameters. Only those that both have are compared.
     """
 
-    def __init__(self, source: Source, features: Features) -> None:
-        self.size = len(source.results)
-        configs = [config for config, _ in source.results]
-        targets = standardised(normal_scores(np.array([time_ms or np.inf for _, time_ms in source.results])))
+    def __init__(self, hint: Hint, features: Features) -> None:
+        self.size = len(hint.results)
+        configs = [config for config, _ in hint.results]
+        targets = standardised(normal_scores(np.array([time_ms or np.inf for _, time_ms in hint.results])))
         order = np.argsort(targets, kind="stable")
-        self.leaders = [configs[number] for number in order[:16] if source.results[number][1]]
-        columns = {name: _column(name, configs) for name in features.names if all(name in each for each in configs)}
+        self.leaders = [configs[number] for number in order[:16] if hint.results[number][1]]
+        shared = [name for name in features.names if all(name in each for each in configs)]
+        columns = {name: Column.of(each[name] for each in configs) for name in shared}
         self._known = features.known(list(columns))
         encoded = features.encode(columns, len(configs))[:, self._known]
         self._mixer = np.random.default_rng(0).integers(1 << 62, size=encoded.shape[1]) * 2 + 1
@@ -39,9 +37,9 @@ class SourcePrior:
         if len(order) > _MODELLED:
             spread = np.linspace(_MODELLED // 3, len(order) - 1, _MODELLED - _MODELLED // 3).astype(np.intp)
             order = order[np.r_[: _MODELLED // 3, spread]]
-        self._kernel = Kernel(features.shares[self._known] * TOTAL_WEIGHT / max(1, features.units))
-        self._scaled = self._kernel.scale(encoded[order])
-        self._alpha = cho_solve(cho_factor(self._kernel.gram(self._scaled)), targets[order]).astype(np.float32)
+        self._similarity = Similarity(features.shares[self._known] * TOTAL_WEIGHT / max(1, features.units))
+        self._scaled = self._similarity.scale(encoded[order])
+        self._alpha = cho_solve(cho_factor(self._similarity.gram(self._scaled)), targets[order]).astype(np.float32)
 
     @property
     def is_informative(self) -> bool:
@@ -52,21 +50,14 @@ class SourcePrior:
 
     def __call__(self, encoded: Array) -> Array:
         encoded = encoded[:, self._known]
-        opinions = self._alpha @ covariance(self._scaled, self._kernel.scale(encoded))
+        opinions = self._alpha @ covariance(self._scaled, self._similarity.scale(encoded))
         hashes = self._hash(encoded)
         places = np.minimum(np.searchsorted(self._hashes, hashes), len(self._hashes) - 1)
         return np.where(self._hashes[places] == hashes, self._targets[places], opinions)
 
 
-def _column(name: str, configs: list[Mapping[str, Value]]) -> Column:
-    values: dict[Value, int] = {}
-    positions = [values.setdefault(config[name], len(values)) for config in configs]
-    return Column(list(values), np.array(positions, np.intp))
-
-
 def score_prior(space: Space, points: Array, sample: Array) -> Array:
     """Return minus the share of `sample` that the workload's score puts behind each point."""
-    assert space.score
 
     def scored(these: Array) -> Array:
         assert space.score

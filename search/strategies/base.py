@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from tunefleet.search.axes import Config, Key
-from tunefleet.search.hints import Hints, Source
+from tunefleet.search.hints import Hint, Hints
 from tunefleet.search.space import Space
 from tunefleet.search.trials import Status
 
@@ -23,8 +23,8 @@ class Strategy(ABC):
         self.taken: set[Key] = set()
         self.hints: Hints = tuple
         """Results from other devices, problems and versions of the kernel. A strategy may ignore them."""
-        self.learned_from: dict[Source, None] = {}
-        """The sources that it has used, which the job then names."""
+        self.learned_from: dict[Hint, None] = {}
+        """The hints that it has used, which the job then names."""
 
     @abstractmethod
     def propose(self) -> Config | None:

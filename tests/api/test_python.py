@@ -11,7 +11,7 @@ from clusters import Tree
 from commands import tune
 
 import tunefleet
-from tunefleet.cluster.ray_transport import private_environment
+from tunefleet.cluster.ray_environment import private_environment
 from tunefleet.workloads.dataset import make_dataset
 from tunefleet.workloads.instance import Instance
 

@@ -8,7 +8,7 @@ import pytest
 from commands import tune, tune_json, write_workload
 
 from tunefleet import diagnosis
-from tunefleet.cli.options import parse_seconds
+from tunefleet.cli.values import parse_seconds
 from tunefleet.search.errors import InputError
 
 

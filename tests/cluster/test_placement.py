@@ -3,14 +3,14 @@ from queue import SimpleQueue
 
 import pytest
 
-from tunefleet.cluster.fleet import Fleet
 from tunefleet.cluster.placement import choose_devices, place
+from tunefleet.cluster.pool import WorkerPool
 from tunefleet.cluster.settings import Settings
 from tunefleet.cluster.transport import Died, Gone
 from tunefleet.devices.device import Device, Node
 from tunefleet.devices.environment import child_environment
 from tunefleet.devices.probing import pick_granted
-from tunefleet.devices.worker import Retired
+from tunefleet.devices.worker_messages import Retired
 from tunefleet.workloads.model import DeviceFacts
 
 CPU = Device("opencl", "cpu", "PoCL", DeviceFacts(name="Xeon"))
@@ -71,7 +71,7 @@ class Recorder:
 
 def fleet_on(*nodes, **options):
     transport, settings = Recorder(), Settings([{}], **options)
-    fleet = Fleet(transport, settings, partial(place, language="opencl", settings=settings, job="job"), {}, print)
+    fleet = WorkerPool(transport, settings, partial(place, language="opencl", settings=settings, job="job"), {}, print)
     fleet.add_first(nodes)
 
     def after(*news):

@@ -17,7 +17,7 @@ import pytest
 from clusters import ACTOR, CHILD
 from commands import PATIENCE_S, TUNE, Running, is_alive, searched, tune_json, wait_for, write_workload
 
-from tunefleet.cluster.ray_transport import private_environment
+from tunefleet.cluster.ray_environment import private_environment
 from tunefleet.devices.probing import probe
 
 

@@ -1,6 +1,5 @@
 from simulated import line, make_study, searched, timed
 
-from tunefleet.search.controls import Controls
 from tunefleet.search.coordinator import Coordinator
 from tunefleet.search.simulation import SimulatedPool
 
@@ -21,7 +20,7 @@ class UnevenPool(SimulatedPool):
 
 
 def run(slowness, true_ms=lambda config: 1.0):
-    study = make_study(line(300), controls=Controls())
+    study = make_study(line(300), controls=True)
     coordinator = Coordinator(UnevenPool(true_ms, slowness), [study])
     while not coordinator.finished:
         coordinator.step()
@@ -60,7 +59,7 @@ def test_a_late_slowdown_does_not_flatter_what_the_worker_timed_before():
 
 def test_a_control_that_outlasts_its_study_is_not_given_to_the_next():
     for time_s in range(30, 44):
-        studies = [make_study(line(300), name=name, controls=Controls()) for name in "ab"]
+        studies = [make_study(line(300), name=name, controls=True) for name in "ab"]
         coordinator = Coordinator(SimulatedPool(1, lambda study, config: timed(1 + (study == "b"))), studies, time_s)
         while not coordinator.finished:
             coordinator.step()

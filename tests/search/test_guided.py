@@ -8,7 +8,7 @@ from simulated import line, make_study, run, searched, timed
 
 from tunefleet.search.axes import Axis
 from tunefleet.search.expressions import Expression
-from tunefleet.search.hints import Source
+from tunefleet.search.hints import Hint
 from tunefleet.search.replay import Recording, replay_once
 from tunefleet.search.space import Space
 from tunefleet.search.strategies import STRATEGIES
@@ -33,12 +33,12 @@ def bowl(config):
     return 1 + sizes + (config["MODE"] != "z") + 0.5 * (not config["FAST"])
 
 
-def search(space=MIXED, time_of=bowl, budget=50, seed=0, sources=(), workers=1, strategy="guided"):
+def search(space=MIXED, time_of=bowl, budget=50, seed=0, hints=(), workers=1, strategy="guided"):
     def evaluate(config):
         return timed(time_of(config)) if time_of(config) else Result(Status.CRASHED)
 
     study = make_study(space, budget, strategy, seed=seed)
-    study.strategy.hints = lambda: sources
+    study.strategy.hints = lambda: hints
     run([study], evaluate, workers)
     return [trial.config for trial in searched(study)], study
 
@@ -49,7 +49,7 @@ def best_times(**options):
 
 def sampled(time_of, space=MIXED):
     configs = [space[index] for index in random.Random(0).sample(range(space.count), 150)]
-    return Source("other", [(config, time_of(config)) for config in configs])
+    return Hint("other", [(config, time_of(config)) for config in configs])
 
 
 def test_it_beats_four_times_as_many_random_trials_on_mixed_parameters():
@@ -63,17 +63,17 @@ def test_it_learns_where_configs_fail():
 
 def test_a_source_with_other_values_and_parameters_helps():
     other = Space([Axis.of("A", [2, 5, 8, 20]), *MIXED.axes[2:], Axis.of("EXTRA", ["p", "q"])])
-    runs = [search(budget=5, sources=sources)[0] for sources in ([sampled(bowl, other)], [])]
+    runs = [search(budget=5, hints=hints)[0] for hints in ([sampled(bowl, other)], [])]
     warm, cold = (min(bowl(config | {"B": 2.5}) for config in configs) for configs in runs)
     assert warm < 1.2 < cold
 
 
 def test_a_misleading_source_is_outgrown():
-    assert best_times(budget=70, sources=[sampled(lambda config: 1 / bowl(config))]) < 1.05
+    assert best_times(budget=70, hints=[sampled(lambda config: 1 / bowl(config))]) < 1.05
 
 
 def test_a_source_is_taken_in_as_it_grows():
-    source, study = Source("running"), make_study(MIXED, 30, "guided")
+    source, study = Hint("running"), make_study(MIXED, 30, "guided")
     study.strategy.hints = lambda: [source]
 
     def evaluate(config):

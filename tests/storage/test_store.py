@@ -12,7 +12,8 @@ from commands import wait_for
 
 from tunefleet.search.errors import InputError, StoreError
 from tunefleet.storage import jobs, writer
-from tunefleet.storage.jobs import JobRecord, find_job, job_table, keep_files, kept_files, read_jobs
+from tunefleet.storage.jobs import JobRecord, find_job, job_table, read_jobs
+from tunefleet.storage.kept_workloads import keep_files, kept_files
 from tunefleet.storage.schemas import FORMAT_KEY, SCHEMAS
 from tunefleet.storage.store import Store
 from tunefleet.storage.writer import JobWriter

@@ -1,64 +1,23 @@
-"""Reads the `NAME=VALUE` lists of `--problem` and `--config`."""
+"""The problems that a user asks for, and how far apart two problems are."""
 
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from tunefleet.search import limits
 from tunefleet.search.axes import Value
-from tunefleet.search.errors import InputError, suggest
+from tunefleet.search.errors import InputError
 from tunefleet.workloads.model import Problem, Workload
+from tunefleet.workloads.typed_values import known_name, like, split_assignments
 
-_ASSIGNMENT = re.compile(r"(?:^|[,\s])\s*([A-Za-z_]\w*)\s*=(?!=)")
-
-
-def split_assignments(text: str, option: str) -> list[tuple[str, str]]:
-    """Split `A=1,B=2,3` into (A, 1) and (B, 2,3)."""
-    lead, *parts = _ASSIGNMENT.split(text.strip())
-    if lead or not parts:
-        raise InputError(f"{option}: write {text!r} as NAME=VALUE")
-    return [(name, value.strip().rstrip(",")) for name, value in zip(parts[::2], parts[1::2], strict=True)]
+Wanted = Mapping[str, Value | Sequence[Value]]
+"""One value or several for some of a problem's names, as a user gives them."""
 
 
-def known_name(name: str, names: Collection[str], option: str) -> str:
-    """Return the declared spelling of a name, which may be typed in another letter case if that is unambiguous."""
-    matches = [name] if name in names else [known for known in names if known.lower() == name.lower()]
-    if len(matches) != 1:
-        raise InputError(f"{option}: unknown name {name!r}. {suggest(name, names)}")
-    return matches[0]
-
-
-def parse_number(text: str) -> int | float | None:
-    for convert in (int, lambda digits: int(digits, 0), float):
-        try:
-            number: int | float = convert(text)
-        except ValueError:
-            continue
-        return number if isinstance(number, int) or math.isfinite(number) else None
-    return None
-
-
-def like(given: Value, model: Value, where: str) -> Value:
-    """Return a given value, or its text, in the type of `model`."""
-    if isinstance(model, str):
-        return str(given)
-    words = {"true": True, "false": False}
-    number = words.get(given.lower(), parse_number(given)) if isinstance(given, str) else given
-    if number is None or number != number or abs(number) == math.inf:
-        raise InputError(f"{where}: {given!r} is not a number")
-    if isinstance(model, bool):
-        if number not in (0, 1):
-            raise InputError(f"{where}: {given!r} is neither true nor false")
-        return bool(number)
-    if isinstance(model, float):
-        return float(number)
-    return int(number) if number == int(number) else float(number)
-
-
-def expand_range(item: Value, option: str) -> list[Value]:
+def _expand_range(item: Value, option: str) -> list[Value]:
     """Return the values that `1..130` or `8..128:8` stands for, both ends included. Anything else stands for itself."""
     if not isinstance(item, str) or not (
         match := re.fullmatch(r"(-?\d{1,18})\s*\.\.\s*(-?\d{1,18})(?::(\d{1,18}))?", item)
@@ -68,6 +27,13 @@ def expand_range(item: Value, option: str) -> list[Value]:
     if not step or not 0 < len(range(first, last + 1, step)) <= limits.STUDIES_PER_JOB:
         raise InputError(f"{option}: {item} must ascend, and give at most {limits.STUDIES_PER_JOB:,} values")
     return list(range(first, last + 1, step))
+
+
+def _values_like(model: Value, given: Value | Sequence[Value], where: str) -> list[Value]:
+    listed = np.atleast_1d(np.array(given, object)).tolist()
+    if not isinstance(model, str):
+        listed = [value for item in listed for value in _expand_range(item, where)]
+    return [like(value, model, where) for value in listed]
 
 
 def parse_problems(texts: Iterable[str], option: str = "--problem") -> dict[str, list[Value]]:
@@ -84,7 +50,7 @@ def parse_problems(texts: Iterable[str], option: str = "--problem") -> dict[str,
 
 def expand_problems(
     workload: Workload,
-    given: Mapping[str, Value | Sequence[Value]],
+    given: Wanted,
     base: Problem | None = None,
     option: str = "--problem",
 ) -> list[Problem]:
@@ -92,10 +58,7 @@ def expand_problems(
     choices: dict[str, list[Value]] = {}
     for typed, values in given.items():
         name = known_name(typed, workload.problem, option)
-        listed = np.atleast_1d(np.array(values, object)).tolist()
-        if not isinstance(workload.problem[name], str):
-            listed = [value for item in listed for value in expand_range(item, option)]
-        converted = [like(value, workload.problem[name], f"{option} {name}") for value in listed]
+        converted = _values_like(workload.problem[name], values, f"{option} {name}")
         choices[name] = list(dict.fromkeys([*choices.get(name, []), *converted]))
     lists = [choices.get(name, [value]) for name, value in (base or workload.problem).items()]
     if not 0 < (count := math.prod(map(len, lists))) <= limits.STUDIES_PER_JOB:
@@ -103,7 +66,7 @@ def expand_problems(
     return [dict(zip(workload.problem, values, strict=True)) for values in itertools.product(*lists)]
 
 
-def one_problem(workload: Workload, given: Mapping[str, Value | Sequence[Value]]) -> Problem:
+def one_problem(workload: Workload, given: Wanted) -> Problem:
     problems = expand_problems(workload, given)
     if len(problems) > 1:
         raise InputError("--problem: this command takes one value for each name")
@@ -116,7 +79,17 @@ def problem_distance(a: Problem, b: Problem) -> float:
     for name in a.keys() | b.keys():
         x, y = a.get(name, ""), b.get(name, "")
         if isinstance(x, str | bool) or isinstance(y, str | bool) or min(x, y) < 0:
-            total += 8 * (x != y)
+            total += 0 if x == y else 8
         elif x != y:
             total += abs(math.log2(x or 0.5) - math.log2(y or 0.5)) if min(x, y) or max(x, y) >= 1 else 1
     return total
+
+
+def matches_problem(problem: Mapping[str, Value], wanted: Wanted) -> bool:
+    for typed, values in wanted.items():
+        if typed.lower() not in map(str.lower, problem):
+            return False
+        name = known_name(typed, problem, "--problem")
+        if problem[name] not in _values_like(problem[name], values, f"--problem {name}"):
+            return False
+    return True

@@ -82,11 +82,9 @@ class Answer:
         values = reals(got)
         if all(self._passes(values, slice(start, start + _CHUNK)).all() for start in range(0, values.size, _CHUNK)):
             total = float(self._errors(got).sum()) if self._in_sum else 0
-            return (
-                f"{self.name}: the errors sum to {total:.4g}, over the limit of {self.atol:.4g}"
-                if total > self.atol
-                else None
-            )
+            if total > self.atol:
+                return f"{self.name}: the errors sum to {total:.4g}, over the limit of {self.atol:.4g}"
+            return None
         wrong = ~self._passes(values).reshape(-1, self._parts).all(axis=1)
         first = int(wrong.argmax())
         index = ", ".join(map(str, np.unravel_index(first, shape)))

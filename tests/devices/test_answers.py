@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tunefleet.devices.comparison import Answer, poison
+from tunefleet.devices.answers import Answer, poison
 from tunefleet.workloads.dataset import random_array, typical_size
 
 

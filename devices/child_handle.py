@@ -36,7 +36,7 @@ class ChildLostError(Exception):
         self.activity, self.overdue, self.outside = activity, overdue, outside
 
 
-class CancelledError(Exception):
+class ClosedError(Exception):
     """The owner of the child is being closed."""
 
 
@@ -79,7 +79,7 @@ class Child:
             self._connection.send(request)
             self._wait()
             answer = self._connection.recv()
-        except (ChildLostError, CancelledError):
+        except (ChildLostError, ClosedError):
             raise
         except Exception:  # A kernel can close the channel, or write anything to it.
             raise self._lose(overdue=False) from None
@@ -106,7 +106,7 @@ class Child:
             if self._connection.fileno() in ready:
                 return
             if self._cancelled.is_set():
-                raise CancelledError
+                raise ClosedError
             now, activity = time.monotonic(), self._watch.read()
             if now - looked > _PAUSE_S:
                 awake_since = now  # The whole machine stood still, which is not the config's fault.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-from tunefleet.cluster.fleet import Seat
+from tunefleet.cluster.pool import Seat
 from tunefleet.cluster.progress import Progress, StudyProgress, WorkerProgress
 from tunefleet.cluster.studies import StudySetup
 from tunefleet.search.coordinator import Member
@@ -16,7 +16,7 @@ _KEPT = 500
 _PROGRESS_KEPT = 32
 
 
-class JobLog:
+class JobStatus:
     def __init__(self, record: JobRecord, time_s: float | None) -> None:
         self.searched_before_s: float = record.extra.get("searched_s", 0.0)
         self.spent_before = 0
@@ -86,13 +86,13 @@ def describe(study: Study, setup: StudySetup) -> dict[str, Any]:
         "failure": study.failure,
         "stage": str(study.stage),
         "space": study.space.size,
-        "leaders": [{"config": each.config, "time_ms": each.time_ms} for each in study.leaders[:10]],
-        "default_time_ms": study.default_ms,
+        "leaders": [{"config": each.config, "time_ms": each.time_ms} for each in study.leaders.ranked[:10]],
+        "default_time_ms": study.leaders.default_ms,
     }
 
 
 def _study_progress(study: Study, setup: StudySetup) -> StudyProgress:
-    leader = min(study.leaders[:50], key=lambda each: each.time_ms, default=None)
+    leader = min(study.leaders.ranked[:50], key=lambda each: each.time_ms, default=None)
     return StudyProgress(
         problem=setup.instance.problem,
         device=setup.instance.facts.name,
@@ -102,7 +102,7 @@ def _study_progress(study: Study, setup: StudySetup) -> StudyProgress:
         statuses={str(status): count for status, count in study.statuses.items()},
         best_config=leader.config if leader else None,
         best_ms=leader.time_ms if leader else None,
-        default_ms=study.default_ms,
+        default_ms=study.leaders.default_ms,
     )
 
 

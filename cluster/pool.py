@@ -14,7 +14,7 @@ from tunefleet.cluster.studies import StudySetup
 from tunefleet.cluster.transport import Broken, Died, Gone, News, Surveyed, Transport, Unusable
 from tunefleet.devices.device import Device, Node
 from tunefleet.devices.station import Assignment
-from tunefleet.devices.worker import Ready, Release, Report, Retired, Slot, Waiting
+from tunefleet.devices.worker_messages import Ready, Release, Report, Retired, Slot, Waiting
 from tunefleet.search.errors import InputError
 from tunefleet.search.messages import Evaluated, Event, Final, Joined, Lost, Order
 from tunefleet.search.splitting import adjust_team
@@ -52,7 +52,7 @@ class Seat:
     finals: set[str] = field(default_factory=set)
 
 
-class Fleet:
+class WorkerPool:
     def __init__(
         self,
         transport: Transport,
@@ -64,13 +64,8 @@ class Fleet:
         self.seats: dict[str, Seat] = {}
         self.devices: dict[str, Device] = {}
         """One of each device class that has been met."""
-        self._transport, self._settings, self._place, self._setups, self._notice = (
-            transport,
-            settings,
-            place,
-            setups,
-            notice,
-        )
+        self._transport, self._settings, self._place = transport, settings, place
+        self._setups, self._notice = setups, notice
         self._places = defaultdict[str, list[Place]](list)
         self._team = defaultdict[str, int](int)
         self._done: set[str] = set()
@@ -109,7 +104,7 @@ class Fleet:
         for state, size in (("free", self._size(device_class)), ("given back", 1)):
             for place in self._places[device_class]:
                 if place.state == state and self._team[device_class] < size and device_class not in self._done:
-                    slot = replace(place.slot, name=place.slot.name + f"+{place.starts}" * bool(place.starts))
+                    slot = replace(place.slot, name=f"{place.slot.name}+{place.starts}") if place.starts else place.slot
                     place.state, place.starts = "taken", place.starts + 1
                     self.seats[slot.name] = Seat(place, device_class)
                     self._team[device_class] += 1
@@ -195,7 +190,8 @@ class Fleet:
             case Retired() | Died():
                 self._bury(seat.place, news)
             case _:
-                seat.place.deaths *= not isinstance(news, Evaluated)
+                if isinstance(news, Evaluated):
+                    seat.place.deaths = 0
                 self._events.append(news)
 
     def _bury(self, place: Place, news: Retired | Died) -> None:

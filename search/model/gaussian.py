@@ -35,7 +35,7 @@ def _squared_distances(a: Array, b: Array, b_norms: Array | None = None) -> Arra
 
 
 def covariance(a: Array, b: Array, b_norms: Array | None = None) -> Array:
-    """Return a constant plus Matérn 3/2, for rows that `Kernel.scale` gave."""
+    """Return a constant plus Matérn 3/2, for rows that `Similarity.scale` gave."""
     apart = _squared_distances(a, b, b_norms)
     np.sqrt(apart, out=apart)
     decay = np.exp(-apart)
@@ -46,8 +46,8 @@ def covariance(a: Array, b: Array, b_norms: Array | None = None) -> Array:
 
 
 @dataclass(frozen=True)
-class Kernel:
-    """How much each feature matters, and the variance of the noise."""
+class Similarity:
+    """The covariance function's settings: how much each feature matters, and the variance of the noise."""
 
     weights: Array
     noise: float = 0.01
@@ -59,16 +59,16 @@ class Kernel:
         wide = scaled.astype(np.float64)
         return np.asarray(covariance(wide, wide) + (self.noise + _JITTER) * np.eye(len(wide)))
 
-    def fitted(self, features: Array, targets: Array) -> "Kernel":
-        """Return the most probable kernel given these results, with this one as the centre of the prior."""
+    def fitted(self, features: Array, targets: Array) -> "Similarity":
+        """Return the most probable similarity given these results, with this one as the centre of the prior."""
         centre = np.log(np.r_[self.weights, self.noise])
         spreads = np.r_[np.full(len(self.weights), _WEIGHT_SPREAD), _NOISE_SPREAD]
 
         def loss(shifts: Array) -> tuple[float, Array]:
             *weights, noise = np.exp(centre + shifts * spreads)
-            kernel = Kernel(np.array(weights), noise)
-            scaled = kernel.scale(features).astype(np.float64)
-            factor = cho_factor(kernel.gram(scaled), lower=True, check_finite=False)
+            similarity = Similarity(np.array(weights), noise)
+            scaled = similarity.scale(features).astype(np.float64)
+            factor = cho_factor(similarity.gram(scaled), lower=True, check_finite=False)
             inverse = cho_solve(factor, np.eye(len(targets)), check_finite=False)
             alpha = inverse @ targets
             slope = inverse - np.outer(alpha, alpha)
@@ -80,22 +80,22 @@ class Kernel:
         bounds, options = [(-4, 4)] * len(centre), {"maxfun": _FIT_STEPS, "ftol": 1e-3}
         best = minimize(loss, np.zeros(len(centre)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
         *weights, noise = np.exp(centre + best.x * spreads)
-        return Kernel(np.array(weights), noise)
+        return Similarity(np.array(weights), noise)
 
 
-class Process:
+class GaussianProcess:
     """`rows` lists the candidates that were added. Each lowers `variance` near it, even before its result is in."""
 
-    def __init__(self, kernel: Kernel, features: Array, rows: list[int], capacity: int) -> None:
+    def __init__(self, similarity: Similarity, features: Array, rows: list[int], capacity: int) -> None:
         self.rows = list(rows)
-        self._noise = kernel.noise + _JITTER
-        self._scaled = kernel.scale(features)
+        self._noise = similarity.noise + _JITTER
+        self._scaled = similarity.scale(features)
         self._norms = np.einsum("ij,ij->i", self._scaled, self._scaled)
         self._gram, self._factor = np.zeros((2, capacity, capacity))
         # With the Gram matrix as L Lᵀ, this is L⁻¹ times the covariance of the rows with all candidates.
         self._whitened = np.empty((capacity, len(features)), np.float32)
         count = len(rows)
-        self._gram[:count, :count] = kernel.gram(self._scaled[rows])
+        self._gram[:count, :count] = similarity.gram(self._scaled[rows])
         factor = self._factor[:count, :count] = np.linalg.cholesky(self._gram[:count, :count])
         inverse = solve_triangular(factor, np.eye(count), lower=True).astype(np.float32)
         np.matmul(inverse, covariance(self._scaled[rows], self._scaled, self._norms), out=self._whitened[:count])

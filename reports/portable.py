@@ -1,0 +1,72 @@
+"""The config whose worst slowdown over several studies is least."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow.compute as pc
+
+from tunefleet.reports.choices import Choice, choice_of
+from tunefleet.reports.winners import Won, is_usable
+from tunefleet.search.axes import Config
+from tunefleet.search.errors import InputError, TuneError
+from tunefleet.storage.store import Store
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.model import Workload
+from tunefleet.workloads.problems import Wanted, matches_problem, one_problem
+
+
+def _by_worst_slowdown(store: Store, winners: Sequence[Won]) -> Iterator[tuple[Config, list[dict[str, Any]], int]]:
+    """Yield the configs that were correct in all these studies, by their worst slowdown.
+
+    Each comes with what it costs in each study, and with how many such configs there are.
+    """
+    tables = []
+    trials = store.read(
+        "trials",
+        ["fingerprint", "device_class", "config", "status", "time_ms"],
+        fingerprint=[each.row["fingerprint"] for each in winners],
+    )
+    for won in winners:
+        rows = trials.filter(pc.and_(*(pc.equal(trials[key], won.row[key]) for key in ("fingerprint", "device_class"))))
+        times = rows.group_by("config").aggregate([("time_ms", "min"), ("time_ms", "count"), ([], "count_all")])
+        times = times.filter(pc.equal(times["time_ms_count"], times["count_all"]))
+        tables.append(dict(zip(times["config"].to_pylist(), times["time_ms_min"].to_pylist(), strict=True)))
+    bests = [min(times.values(), default=0) for times in tables]
+    common = set.intersection(*map(set, tables))
+
+    def slowdowns(config: str) -> list[float]:
+        return [times[config] / best for times, best in zip(tables, bests, strict=True)]
+
+    for config in sorted(common, key=lambda each: (sorted(slowdowns(each), reverse=True), each)):
+        costs = [
+            {
+                "problem": won.problem,
+                "device_class": won.row["device_class"],
+                "time_ms": times[config],
+                "slowdown": slowdown,
+            }
+            for won, times, slowdown in zip(winners, tables, slowdowns(config), strict=True)
+        ]
+        yield json.loads(config), costs, len(common)
+
+
+def portable_choices(store: Store, workload: Workload, given: Wanted, winners: list[Won]) -> Iterator[Choice]:
+    """The launch sizes are for the given problem if that is one, and otherwise for the first that is covered."""
+    current = [each for each in winners if not each.stale]
+    covered = [each for each in current if matches_problem(each.problem, given)] or current
+    if not covered:
+        raise InputError(f"--portable: the store {store.location} has no current winner of {workload.name} to go by")
+    several = any(isinstance(each, list | tuple | range) and len(each) > 1 for each in given.values())
+    problem = covered[0].problem if several or not given else one_problem(workload, given)
+    instances = [Instance(workload, each.problem, each.facts) for each in covered]
+    instance, found = Instance(workload, problem, covered[0].facts), False
+    for config, costs, count in _by_worst_slowdown(store, covered):
+        if all(is_usable(each, config) for each in [instance, *instances]):
+            worst, found = max(each["slowdown"] for each in costs), True
+            note = f"its worst slowdown, {worst:.2f}, is the least of {count:,} config(s) that all these studies tried"
+            yield choice_of(instance, covered[0].row["device_class"], config, "portable", costs=costs, note=note)
+    if not found:
+        raise TuneError(
+            "--portable: no config has been correct in all studies. Tune them together with --strategy random."
+        )

@@ -1,0 +1,42 @@
+"""Reads the `NAME=VALUE` lists of `--problem` and `--config`."""
+
+import math
+import re
+from collections.abc import Collection
+
+from tunefleet.search.axes import Value
+from tunefleet.search.errors import InputError, suggest
+from tunefleet.search.spelling import parse_number, whole_if_equal
+
+_ASSIGNMENT = re.compile(r"(?:^|[,\s])\s*([A-Za-z_]\w*)\s*=(?!=)")
+
+
+def split_assignments(text: str, option: str) -> list[tuple[str, str]]:
+    """Split `A=1,B=2,3` into (A, 1) and (B, 2,3)."""
+    lead, *parts = _ASSIGNMENT.split(text.strip())
+    if lead or not parts:
+        raise InputError(f"{option}: write {text!r} as NAME=VALUE")
+    return [(name, value.strip().rstrip(",")) for name, value in zip(parts[::2], parts[1::2], strict=True)]
+
+
+def known_name(name: str, names: Collection[str], option: str) -> str:
+    """Return the declared spelling of a name, which may be typed in another letter case if that is unambiguous."""
+    matches = [name] if name in names else [known for known in names if known.lower() == name.lower()]
+    if len(matches) != 1:
+        raise InputError(f"{option}: unknown name {name!r}. {suggest(name, names)}")
+    return matches[0]
+
+
+def like(given: Value, model: Value, where: str) -> Value:
+    """Return a given value, or its text, in the type of `model`."""
+    if isinstance(model, str):
+        return str(given)
+    words = {"true": True, "false": False}
+    number = words.get(given.lower(), parse_number(given)) if isinstance(given, str) else given
+    if number is None or number != number or abs(number) == math.inf:
+        raise InputError(f"{where}: {given!r} is not a number. Write one as 4096 or 1e6.")
+    if isinstance(model, bool):
+        if number not in (0, 1):
+            raise InputError(f"{where}: {given!r} is neither true nor false")
+        return bool(number)
+    return float(number) if isinstance(model, float) else whole_if_equal(number)
