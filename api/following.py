@@ -84,6 +84,7 @@ def _as_listed(submission: dict[str, Any]) -> dict[str, Any]:
         "workload": submission["metadata"]["workload"],
         "state": _RAY_STATES.get(submission["status"], submission["status"].lower()),
         "studies": None,
+        "winners": None,
         "trials": None,
         "started_at": began.isoformat(),
         "elapsed_s": (ended - began).total_seconds(),

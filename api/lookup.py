@@ -1,5 +1,6 @@
 """Finding the config to use. This starts no Ray, and touches a device only to verify or to learn which one is here."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -44,6 +45,8 @@ def best(
     `device` is a kind, or part of a stored device's name. With `verify`, the config is run here first, and a wrong
     one gives way to the next. `portable` picks the config whose worst slowdown over the stored studies is least.
     """
+    if device is not None and not isinstance(device, str):
+        raise InputError(f"device is a name, such as a PyOpenCL device's `name`, and not a {type(device).__name__}")
     opened = Store(store)
     loaded = _find_workload(workload, opened)
     winners = standing_winners(opened, loaded, "cold" if is_cold(cache) else "warm")
@@ -61,7 +64,16 @@ def best(
     else:
         choice = next(choices)
     notes = [choice.note, *opened.warnings(), _about_device(device, choice, winners, wished) if device else ""]
+    if not choice.exact:
+        notes += _unfetched(opened, loaded)
     return replace(choice, note="; ".join(filter(None, notes)))
+
+
+def _unfetched(store: Store, workload: Workload) -> list[str]:
+    """A lookup contacts no cluster, so it can only point to the jobs whose results may be waiting on one."""
+    rows = store.rows("jobs", ["job", "extra"], workload=workload.name, state="running")
+    waiting = [row["job"] for row in rows if json.loads(row["extra"]).get("mirrored")]
+    return [f"`tune status {job}` fetches newer results from its cluster" for job in waiting]
 
 
 def _about_device(device: str, choice: Choice, winners: list[Won], wished: list[Won]) -> str:
@@ -84,7 +96,9 @@ def _nearest(
         from tunefleet.inspection import instance_here
 
         cause = f"the store {store.location} has no winner of {workload.name}"
-        if device:
+        if not store.exists():
+            cause = f"there is no store {store.location}"
+        elif device:
             cause += f" on {device}"
         try:
             instance = instance_here(workload, problem, [device] if device else [])

@@ -125,12 +125,13 @@ def _header(selection: Selection, workload: Workload | None) -> bytes:
 def report(
     job: JobResult | str | None = None, output: Location = "report.html", *, store: Location | None = None
 ) -> Path:
-    """Write a job's report, by default the latest job's, as one HTML file that works offline."""
+    """Write the report of a job, or of a workload's latest job, as one HTML file that works offline."""
     from tunefleet.reports.page import report_page
 
     opened = _store_of(job, store)
     typed = job.job if isinstance(job, JobResult) else job
-    of_workload = read_jobs(opened, workload=typed) if typed else []
+    name = load_workload(typed).name if typed and Path(typed).is_file() else typed
+    of_workload = read_jobs(opened, workload=name) if name else []
     record = of_workload[-1] if of_workload else find_job(opened, typed)
     return _write(output, report_page(opened, record).encode(errors="replace"))
 

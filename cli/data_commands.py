@@ -48,7 +48,7 @@ def export(
 
 
 def report(
-    job: options.JobId = None,
+    job: Annotated[str | None, Argument(metavar="[JOB|WORKLOAD]", help="Default: the latest job.")] = None,
     output: Annotated[str, Option("--output", "-o", metavar="FILE", help="The HTML file.")] = "report.html",
     store: options.StoreName = None,
     as_json: options.Json = False,

@@ -201,7 +201,7 @@ def jobs(store: options.StoreName = None, address: options.Address = None, as_js
     elif not listed:
         say(f"The store {opened.location} has no jobs. Start one with: tune submit gemm")
     else:
-        columns = ["job", "workload", "state", "studies", "trials"]
+        columns = ["job", "workload", "state", "studies", "winners", "trials"]
         rows = [
             [*("?" if each[name] is None else each[name] for name in columns), format_seconds(each["elapsed_s"])]
             for each in listed

@@ -45,9 +45,8 @@ class _Lines:
     def show_notices(self, progress: Progress) -> None:
         if self._notices is None:
             devices = ", ".join(dict.fromkeys(study.device for study in progress.studies)) or "no device yet"
-            self._write(
-                f"job {progress.job}: tuning {progress.workload} on {devices}, {len(progress.workers)} worker(s)"
-            )
+            workers = f", {len(progress.workers)} worker(s)" if progress.workers else ""
+            self._write(f"job {progress.job}: tuning {progress.workload} on {devices}{workers}")
         for notice in progress.notices[self._notices or 0 :]:
             self._write(notice)
         self._notices = len(progress.notices)
@@ -76,7 +75,7 @@ def _clock(progress: Progress) -> str:
 def _standing(study: StudyProgress) -> str:
     parts = [f"best {format_ms(study.best_ms)}"] if study.best_ms else []
     if study.best_ms and study.default_ms:
-        parts[0] += f" ({study.default_ms / study.best_ms:.2f}x default)"
+        parts[0] += f" (about {study.default_ms / study.best_ms:,.1f}x default)"
     parts += [format_statuses(study.statuses), "running the final" if study.stage == "final" else ""]
     return "; ".join(filter(None, parts))
 
@@ -91,7 +90,7 @@ def _view(progress: Progress) -> RenderableType:
     for study in studies[:_MOST_STUDIES]:
         bar = Table.grid(padding=(0, 1))
         count = _text(f"{study.done:,}/{study.planned:,}  {_label(study, progress)}")
-        bar.add_row(ProgressBar(float(max(1, study.planned)), study.done, width=30), count)
+        bar.add_row(ProgressBar(max(1, min(study.planned, 1e15)), study.done, width=30), count)
         parts += [bar, _text(f"  {_standing(study)}")]
         if study.best_config is not None:
             parts.append(_text(f"  {format_config(study.best_config)}", "green"))

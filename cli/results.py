@@ -42,7 +42,8 @@ def _show_study(job: JobResult, study: StudyResult) -> None:
         say(f"Stopped: {study.message}.")
     if len(study.top) > 1:
         say("\nFastest in the search:")
-        names = [name for name in study.top[0]["config"] if len({str(each["config"][name]) for each in study.top}) > 1]
+        configs = [each["config"] for each in study.top] + ([study.best.config] if study.best else [])
+        names = [name for name in configs[0] if len({str(each.get(name)) for each in configs}) > 1]
         rows = [
             [format_ms(each["time_ms"]), *(each["config"][name] for name in names), format_rates(each["rates"])]
             for each in study.top

@@ -1,5 +1,6 @@
 """Decides whether an output is right."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,10 @@ def poison(dtype: np.dtype[Any], count: int, second: bool = False) -> Array:
     return values
 
 
+def _pieces(values: Array) -> Iterator[slice]:
+    return (slice(start, start + _CHUNK) for start in range(0, values.size, _CHUNK))
+
+
 class Answer:
     """One output's expected values. An element passes if |got - expected| <= atol + rtol * |expected|.
 
@@ -65,10 +70,14 @@ class Answer:
         """Two comparisons against these cost far less than a difference and a tolerance for each trial."""
         expected = reals(self._expected)
         working = np.promote_types(expected.dtype, np.float32)
+        low, high = np.empty((2, expected.size), working)
         with np.errstate(all="ignore"):
-            slack = np.repeat(np.abs(self._expected).astype(working) * self.rtol + self.atol, self._parts)
-            slack[~np.isfinite(expected) | np.isnan(slack)] = 0
-            return expected - slack, expected + slack
+            for part in _pieces(expected):
+                sizes = np.abs(expected[part].view(self._expected.dtype)).astype(working)
+                slack = np.repeat(sizes * self.rtol + self.atol, self._parts)
+                slack[~np.isfinite(expected[part]) | np.isnan(slack)] = 0
+                low[part], high[part] = expected[part] - slack, expected[part] + slack
+        return low, high
 
     def _passes(self, values: Array, part: slice = slice(None)) -> Array:
         got, low = values[part], self._low[part]
@@ -80,8 +89,8 @@ class Answer:
     def fault(self, got: Array, shape: tuple[int, ...], poisoned: bool) -> str | None:
         """Return what is wrong with an output, if anything is."""
         values = reals(got)
-        if all(self._passes(values, slice(start, start + _CHUNK)).all() for start in range(0, values.size, _CHUNK)):
-            total = float(self._errors(got).sum()) if self._in_sum else 0
+        if all(self._passes(values, part).all() for part in _pieces(values)):
+            total = sum(float(each.sum()) for each in self._errors(got)) if self._in_sum else 0
             if total > self.atol:
                 return f"{self.name}: the errors sum to {total:.4g}, over the limit of {self.atol:.4g}"
             return None
@@ -101,11 +110,12 @@ class Answer:
     def tolerance(self) -> str:
         return f"rtol {self.rtol:.3g}, atol {self.atol:.3g}" if self.rtol or self.atol else "compared exactly"
 
-    def _errors(self, got: Array) -> Array:
-        with np.errstate(all="ignore"):
-            errors = np.abs(reals(got).astype(np.float64) - reals(self._expected))
-        return np.asarray(errors[np.isfinite(errors)])
+    def _errors(self, got: Array) -> Iterator[Array]:
+        for part in _pieces(reals(got)):
+            with np.errstate(all="ignore"):
+                errors = np.abs(reals(got)[part].astype(np.float64) - reals(self._expected)[part])
+            yield errors[np.isfinite(errors)]
 
     def summary(self, got: Array) -> str:
-        largest = float(self._errors(got).max(initial=0))
+        largest = max(float(each.max(initial=0)) for each in self._errors(got))
         return f"{self.name}: all {got.size:,} elements match; largest error {largest:.3g} ({self.tolerance})"

@@ -45,11 +45,13 @@ def check_signature(instance: Instance, launch: SizedLaunch, formals: Sequence[F
         argument, dtype = instance.arguments[name], instance.dtypes[name]
         kind = "scalar" if argument.value else "local array" if argument.access == "local" else "array"
         if kind != formal.kind or not (argument.access in ("scratch", "local") or _fits(dtype, formal)):
-            order = f" The kernel's order is {', '.join(names)}." if name != formal.name and name in names else ""
+            mend = f" The kernel's order is {', '.join(names)}." if name != formal.name and name in names else ""
+            if formal.kind == "local array" != kind:
+                mend = mend or ' Give it access = "local".'
             raise mismatch(
                 instance,
                 f"arguments.{name}: this is declared as {dtype} {kind}, but argument {position} of {function} "
-                f"({formal.name}) is {formal.type} {formal.kind}.{order}",
+                f"({formal.name}) is {formal.type} {formal.kind}.{mend}",
             )
         if formal.read_only and argument.is_output and len(instance.workload.launches) == 1:
             raise mismatch(

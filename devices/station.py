@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tunefleet.devices import requests
+from tunefleet.devices.advice import with_advice
 from tunefleet.devices.bench import Bench
 from tunefleet.devices.requests import Case, TimeLimits
 from tunefleet.search.axes import Config, format_config
@@ -91,7 +92,7 @@ class Station:
             if case.folder not in self._answers:
                 self._answers[case.folder] = self._bench.run(case, requests.TakeAnswer(self.default))
             if not self._answers[case.folder].ok:
-                raise UnanswerableError(self.default, self._answers[case.folder])
+                raise UnanswerableError(self.default, with_advice(self._answers[case.folder], case.instance))
 
     def preparation(self, configs: Sequence[Config], singles: bool) -> tuple[Case, requests.Prepare]:
         """A joint build that takes far longer than its parts should is given up, since one config may never end."""
@@ -123,7 +124,7 @@ class Station:
                 self._fastest = result.time_ms, task.config
             if thorough or len(result.samples_ms) > _WELL_SAMPLED:
                 self._warm_ups.append(sum(each > 3 * result.time_ms for each in result.extra["warm_up_ms"]))
-        return result
+        return with_advice(result, self._case.instance) if task.config == self.default else result
 
     def final(self, final: Final) -> Sequence[Finalist | None]:
         """Finalists are blamed only if the device still runs them, or others, as it did in the search."""

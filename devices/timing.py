@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tunefleet.search.trials import rankable
-from tunefleet.search.verdict import quiet_time
+from tunefleet.search.verdict import SMALLEST_GAIN, quiet_time, ratio_interval, standings
 
 LOSER = 1.3
 _HOPELESS = 15.0
@@ -19,6 +19,7 @@ _SETTLED = 0.03
 _MOST_WARM_UP_LAUNCHES = 10
 
 _PICKING_S, _MEASURING_S = 0.5, 1.0
+_CLEAR_GAIN, _MOST_STRETCHES = 1.15, 5
 _RUN_UP_LAUNCHES, _RUN_UP_MS = 8, 4.0
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 100
 _HEAT_RUN_UP_LAUNCHES, _FEWEST_IN_A_HEAT = 2, 12
@@ -75,6 +76,10 @@ class Series:
     samples_ms: list[float] = field(default_factory=list)
     picking: int = 0
 
+    @property
+    def measuring_ms(self) -> list[float]:
+        return self.samples_ms[self.picking :]
+
     def extend(self, launches: int = _RUN_UP_LAUNCHES) -> None:
         """Caches take several launches to settle after another kernel has run, so short launches get a run-up."""
         times: list[float] = []
@@ -94,7 +99,21 @@ def interleave(series: Sequence[Series], baseline: Series | None) -> None:
     for each in timed:
         each.picking = len(each.samples_ms)
     best = min((quiet_time(each.samples_ms) for each in timed), default=0)
-    _rounds([each for each in timed if each is baseline or min(each.samples_ms) <= LOSER * best], order, _MEASURING_S)
+    left = [each for each in timed if each is baseline or min(each.samples_ms) <= LOSER * best]
+    for _ in range(_MOST_STRETCHES):
+        _rounds(list(left), order, _MEASURING_S)
+        if baseline is None or not _gain_is_in_doubt(left, baseline):
+            return
+
+
+def _gain_is_in_doubt(series: list[Series], baseline: Series) -> bool:
+    """Whether the config that the first rounds picked looks clearly faster, while noise still denies it the win."""
+    if not baseline.measuring_ms:
+        return False
+    standing = standings({n: each.samples_ms[: each.picking] for n, each in enumerate(series) if each.measuring_ms})
+    picked = series[min(standing, key=standing.__getitem__)]
+    gain, low, _ = ratio_interval(baseline.measuring_ms, picked.measuring_ms)
+    return gain > _CLEAR_GAIN and low <= 1 + SMALLEST_GAIN
 
 
 def run_heat(series: Sequence[Series], seconds: float) -> None:

@@ -114,10 +114,12 @@ class Variants:
 
 def _may_follow(rest: str, words: set[str]) -> bool:
     """Whether tokens could be pasted to this end of a name."""
-    rest = rest.lstrip("_0123456789")
-    return not rest or any(
-        rest[:length] in words and _may_follow(rest[length:], words) for length in range(1, len(rest) + 1)
-    )
+    starts = {0}
+    for end in range(1, len(rest) + 1):
+        is_glue = end - 1 in starts and rest[end - 1] in "_0123456789"
+        if is_glue or any(rest[start:end] in words for start in starts):
+            starts.add(end)
+    return len(rest) in starts
 
 
 def _tokens(code: str) -> Iterator[tuple[str, int]]:

@@ -89,7 +89,8 @@ def stored_choices(store: Store, instance: Instance, winners: Sequence[Won]) -> 
             source = "winner" if same and (exact or won.stale) else "nearest"
             choice = choice_of(instance, row["device_class"], config, source, stale=won.stale, tuned_for=won.problem)
             if exact:
-                yield replace(choice, exact=True, time_ms=row["time_ms"], speedup=row["speedup"])
+                doubt = "the machine was too noisy to tell it from its rivals; tune again" if won.extra["noisy"] else ""
+                yield replace(choice, exact=True, time_ms=row["time_ms"], speedup=row["speedup"], note=doubt)
             else:
                 yield replace(choice, note=_why_inexact(won, same))
 

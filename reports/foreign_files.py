@@ -1,20 +1,23 @@
 """Reads the JSON of a results file that may be gzipped, or cut short by a run that was killed."""
 
+import io
 import json
 import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError
-from tunefleet.workloads.files import Location, decode
+from tunefleet.workloads.files import Location, decode, read_file, require_text, too_large
 
 _LISTS = ("cache", "results")
 _SPACE = re.compile(r"\s*")
 _PIECE = 1 << 20
+_GZIP = zlib.MAX_WBITS | 16
 
 
 @dataclass
@@ -27,31 +30,29 @@ class ResultsFile:
     cut_short: bool = False
 
 
-def _pieces(file: IO[bytes]) -> Iterator[bytes]:
-    file.seek(0)
-    data, inflater = file.read(_PIECE), zlib.decompressobj(zlib.MAX_WBITS | 16)
-    is_gzip = data.startswith(b"\x1f\x8b")
+def _inflated(packed: bytes) -> Iterator[bytes]:
+    file, inflater = io.BytesIO(packed), zlib.decompressobj(_GZIP)
+    data = file.read(_PIECE)
     while data:
-        yield inflater.decompress(data, _PIECE) if is_gzip else data
+        yield inflater.decompress(data, _PIECE)
         data = (inflater.unused_data.lstrip(b"\0") if inflater.eof else inflater.unconsumed_tail) or file.read(_PIECE)
         if inflater.eof:
-            inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+            inflater = zlib.decompressobj(_GZIP)
     yield inflater.flush()
 
 
 def _content(path: Path) -> bytes:
-    """The size is found before anything is kept, so that a small file that inflates without end costs no memory."""
-    try:
-        with path.open("rb") as file:
-            size = 0
-            for piece in _pieces(file):
-                if (size := size + len(piece)) > limits.RESULTS_FILE_BYTES:
-                    raise InputError(f"{path} holds more than the limit of {limits.RESULTS_FILE_BYTES >> 20} MiB")
-            return b"".join(_pieces(file))
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror or error}") from None
-    except zlib.error as error:
-        raise InputError(f"{path} is a damaged gzip file: {error}") from None
+    data = read_file(path, limits.RESULTS_FILE_BYTES)
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            # The size is found before anything is kept, so that a small file that inflates without end costs no memory.
+            if any(size > limits.RESULTS_FILE_BYTES for size in accumulate(map(len, _inflated(data)))):
+                raise too_large(path, limits.RESULTS_FILE_BYTES)
+            data = b"".join(_inflated(data))
+        except zlib.error as error:
+            raise InputError(f"{path} is a damaged gzip file: {error}") from None
+    require_text(data, path)
+    return data
 
 
 def read_results_file(path: Location) -> ResultsFile:
@@ -104,7 +105,10 @@ class _Scanner:
         for key in self._keys("{"):
             if key in _LISTS:
                 self.document.kind = key
-                self.document.entries.extend(self._value() for _ in self._keys("{["))
+                for _ in self._keys("{["):
+                    self.document.entries.append(entry := self._value())
+                    if not (entry and isinstance(entry, dict)):
+                        return  # It will be refused, so the rest is not worth reading.
             else:
                 self.document.header[key] = self._value()
         if self._text[self._at :].strip("\x1a\0 \t\n"):

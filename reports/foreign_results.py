@@ -74,8 +74,8 @@ def read_results(path: Location) -> ForeignResults:
     results, number = _described(document, re.sub(r"(?i)([._](t4|cache))?(\.json)?(\.gz)?$", "", Path(path).name)), 0
     try:
         for number, entry in enumerate(document.entries, 1):  # noqa: B007
-            if not isinstance(entry, dict):
-                raise ValueError("it is not an object")
+            if not (entry and isinstance(entry, dict)):
+                raise ValueError("it is empty, or not an object")
             results.trials.append(_cached(entry, header) if is_cache else _t4(entry, _table(header.get("metadata"))))
     except KeyError as error:
         raise InputError(f"{path}: entry {number:,} of `{document.kind}`: the key {error} is missing") from None

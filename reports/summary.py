@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from tunefleet.search.axes import Config
 from tunefleet.search.trials import Phase, Status
 from tunefleet.storage.jobs import JobRecord, read_jobs
-from tunefleet.storage.store import Row, Store
+from tunefleet.storage.store import Row, Store, split_by
 from tunefleet.workloads.model import Problem
 
 _RATES = ("flops_per_s", "bytes_per_s", "elements_per_s")
@@ -94,8 +94,9 @@ def summarise(store: Store, record: JobRecord) -> JobResult:
     columns = ["study", "phase", "status", "config", "message", "time_ms", "extra", *_RATES]
     trials = store.read("trials", columns, job=record.job)
     winners = {row["study"]: row for row in store.rows("winners", job=record.job)}
+    by_study = split_by(trials, "study")
     studies = [
-        _study(described, trials.filter(pc.equal(trials["study"], described["study"])), winners.get(described["study"]))
+        _study(described, by_study.get((described["study"],), trials[:0]), winners.get(described["study"]))
         for described in record.extra.get("studies", [])
     ]
     return JobResult(
@@ -116,12 +117,14 @@ def summarise(store: Store, record: JobRecord) -> JobResult:
 def list_jobs(store: Store) -> list[Row]:
     counts = pc.value_counts(store.read("trials", ["job"], phase=str(Phase.SEARCH))["job"]).to_pylist()
     trials = {each["values"]: each["counts"] for each in counts}
+    winners = Counter(row["job"] for row in store.rows("winners", ["job"]))
     return [
         {
             "job": record.job,
             "workload": record.workload,
             "state": record.state,
             "studies": len(record.extra.get("studies", [])),
+            "winners": winners[record.job],
             "trials": trials.get(record.job, 0),
             "started_at": record.started_at.isoformat(),
             "elapsed_s": record.elapsed_s,

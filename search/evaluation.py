@@ -6,11 +6,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tunefleet.search import limits
+from tunefleet.search.errors import InputError
 from tunefleet.search.operators import BINARY, COMPARISONS, FUNCTIONS, SEQUENCES, UNARY
 
 Names = Mapping[str, Any]
+_LOOP_STEPS = 2
 FAULTS = (ArithmeticError, TypeError, ValueError, LookupError)
 """What `evaluate_node` raises for values that an expression cannot work on."""
+
+
+class OverworkError(InputError):
+    """Unlike other faults, it is not tried again on other values: each try would take as long."""
 
 
 def free_names(node: ast.AST) -> frozenset[str]:
@@ -43,8 +49,8 @@ class _Evaluation:
         if type(value) in SEQUENCES:
             self._steps += len(value)
         self._steps += 1
-        if self._steps > 2 * limits.EXPRESSION_STEPS:
-            raise ValueError(f"it takes more than the limit of {limits.EXPRESSION_STEPS:,} steps")
+        if self._steps > limits.EXPRESSION_STEPS:
+            raise OverworkError(f"it takes more than the limit of {limits.EXPRESSION_STEPS:,} steps")
         return value
 
     def value(self, node: ast.expr, names: Names) -> Any:
@@ -91,6 +97,7 @@ class _Evaluation:
             return
         (target,) = free_names(loops[0].target)
         for item in self.value(loops[0].iter, names):
+            self._steps += _LOOP_STEPS
             names[target] = self._spend(item)
             if all(self.value(test, names) for test in loops[0].ifs):
                 yield from self._loops(loops[1:], names)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError, suggest
-from tunefleet.search.evaluation import FAULTS, Names, evaluate_node, free_names
+from tunefleet.search.evaluation import FAULTS, Names, OverworkError, evaluate_node, free_names
 from tunefleet.search.operators import BINARY, COMPARISONS, FUNCTIONS, UNARY
 from tunefleet.search.spelling import as_python
 
@@ -34,6 +34,8 @@ class Expression:
     def evaluate(self, names: Names) -> Any:
         try:
             return evaluate_node(self.tree, names)
+        except OverworkError as error:
+            raise self.overworked(error) from None
         except InputError:
             raise
         except FAULTS as fault:
@@ -55,6 +57,9 @@ class Expression:
         place = f"{self.where}: " if self.where else ""
         return InputError(f'{place}in "{shown}": {cause}')
 
+    def overworked(self, error: OverworkError) -> OverworkError:
+        return OverworkError(*self.error(str(error)).args)
+
     def _parse(self) -> ast.expr:
         if len(self.text) > limits.EXPRESSION_CHARACTERS:
             raise self.error(f"an expression may have at most {limits.EXPRESSION_CHARACTERS:,} characters")
@@ -65,6 +70,8 @@ class Expression:
                 warnings.simplefilter("ignore")
                 tree = ast.parse(as_python(self.text), mode="eval").body
         except (SyntaxError, ValueError) as fault:
+            if "integer string conversion" in str(fault):
+                raise self.error(f"an integer may have at most {limits.INTEGER_BITS} bits") from None
             raise self.error(
                 f"{getattr(fault, 'msg', fault)}; expressions are written as in Python, such as `a if b == 1 else c`"
             ) from None
@@ -81,6 +88,10 @@ class Expression:
         match node:
             case ast.Constant(value=value) if not isinstance(value, int | float | str):
                 raise self.error(f"{value!r} is not a number or a string")
+            case ast.Constant(value=int(value)) if value.bit_length() > limits.INTEGER_BITS:
+                raise self.error(f"an integer may have at most {limits.INTEGER_BITS} bits")
+            case ast.BinOp(left=ast.Constant(value=2 | 10 as base), op=ast.BitXor()):
+                raise self.error(f"^ is exclusive or. Write a power as {base} ** n, or swap the operands.")
             case ast.Attribute(value=owner) if not (isinstance(owner, ast.Name) and owner.id == "device"):
                 raise self.error("only `device` has attributes")
             case ast.Call(func=function) if not isinstance(function, ast.Name):

@@ -18,7 +18,7 @@ _SPARSE_CELLS = 128_000_000
 _FEW_SURVIVORS = 20_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Link:
     """A constraint, and the numbers of the axes that it reads."""
 
@@ -78,7 +78,7 @@ class Join:
         """Bind one more axis, or none, and apply the constraints that this completes."""
         self._unbound.discard(axis)
         ready = [link for link in self._pending if not link.axes & self._unbound]
-        self._pending = [link for link in self._pending if link not in ready]
+        self._pending = [link for link in self._pending if link.axes & self._unbound]
         width = 1 if axis is None else len(self._axes[axis])
         if self._group.rows * width > (_MOST_CELLS if self._group.weight == 1 else _SAMPLE_CELLS):
             valid, survivors = self._sample(axis, width, ready)

@@ -12,8 +12,8 @@ SEQUENCES = (list, str)
 
 
 def _bounded(items: int) -> None:
-    if items > limits.EXPRESSION_STEPS:
-        raise ValueError(f"a list may have at most {limits.EXPRESSION_STEPS:,} items")
+    if items > limits.LIST_ITEMS:
+        raise ValueError(f"a list may have at most {limits.LIST_ITEMS:,} items")
 
 
 def _fits(bits: int) -> None:
@@ -54,7 +54,7 @@ def _modulo(a: Any, b: Any) -> Any:
 
 def _range(*bounds: int) -> list[int]:
     numbers = range(*bounds)
-    _bounded(len(numbers[: limits.EXPRESSION_STEPS + 1]))
+    _bounded(len(numbers[: limits.LIST_ITEMS + 1]))
     return list(numbers)
 
 

@@ -63,9 +63,10 @@ class Space:
 
     def _linked(self) -> list[tuple[frozenset[int], list[Link]]]:
         axis_of = {name: number for number, axis in enumerate(self.axes) for name in axis.names}
+        known = {*self.names, *self.scope}
 
         def link_of(constraint: Expression) -> Link:
-            constraint.require_names({*self.names, *self.scope})
+            constraint.require_names(known)
             inputs = self.scope.inputs(constraint.names)
             return Link(constraint, frozenset(axis_of[name] for name in inputs if name in axis_of))
 

@@ -13,6 +13,7 @@ from tunefleet.search.errors import InputError
 from tunefleet.search.hints import MOST_RESULTS, Hint
 from tunefleet.search.leaders import Leaders
 from tunefleet.search.messages import Final, Finalist
+from tunefleet.search.operators import ceil_div
 from tunefleet.search.shards import Shards
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.trials import Phase, Result, Status, Trial, rankable
@@ -131,7 +132,7 @@ class Study:
                 self.in_flight += 1
                 return [self.default]
         # Leases shrink towards the end, so that workers finish together.
-        most = max(1, min(appetite, math.ceil((self.planned - self.spent - self.in_flight) / self.shards.team)))
+        most = max(1, min(appetite, ceil_div(self.planned - self.spent - self.in_flight, self.shards.team)))
         # What is in flight teaches nothing yet. That does not matter if every config will be tried anyway.
         if self.strategy.adaptive and (self._patience or self.planned + self.reused < self.space.size):
             most = min(most, 1 + (self.spent + self.reused) // (4 * self.shards.team))

@@ -5,7 +5,8 @@ leaves that range, or is not a number, goes to the plain evaluator, once for eac
 """
 
 import ast
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tunefleet.search.evaluation import FAULTS, evaluate_node, free_names
+from tunefleet.search.evaluation import FAULTS, OverworkError, evaluate_node, free_names
 from tunefleet.search.expressions import Expression, Scope
 from tunefleet.search.operators import COMPARISONS
 
@@ -59,18 +60,25 @@ class _InexactError(Exception):
     """NumPy might differ from Python here."""
 
 
+@contextmanager
+def _evaluating(expression: Expression, scope: Scope, columns: Mapping[str, Column]) -> Iterator["_Evaluation"]:
+    try:
+        with np.errstate(all="ignore"):
+            yield _Evaluation(scope, columns)
+    except OverworkError as error:
+        raise expression.overworked(error) from None
+
+
 def truths(expression: Expression, scope: Scope, columns: Mapping[str, Column]) -> Vector:
     """Return whether the expression holds for each config."""
-    with np.errstate(all="ignore"):
-        evaluation = _Evaluation(scope, columns)
+    with _evaluating(expression, scope, columns) as evaluation:
         result = evaluation.truth(expression.tree)
         return Vector(result.values, result.failed, evaluation.plain_cases)
 
 
 def scores(expression: Expression, scope: Scope, columns: Mapping[str, Column]) -> Vector:
     """Return the expression's value for each config, as floats."""
-    with np.errstate(all="ignore"):
-        evaluation = _Evaluation(scope, columns)
+    with _evaluating(expression, scope, columns) as evaluation:
         try:
             result = evaluation.vector(expression.tree)
         except _InexactError:
@@ -171,6 +179,8 @@ class _Evaluation:
         for number, case in enumerate(cases):
             try:
                 values.append(convert(evaluate_node(node, self._scope.bind(dict(zip(names, case, strict=True))))))
+            except OverworkError:
+                raise
             except FAULTS:
                 values.append(False)
                 failed[number] = True

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,20 +21,7 @@ _VALUES = (*_NUMBERS, pa.types.is_boolean, pa.types.is_string, pa.types.is_large
 def read_recording(path: Location) -> Recording:
     """A row fails if it has no believable time or a `status` other than ok. Of repeated configs, the last counts."""
     try:
-        file = pq.ParquetFile(os.fspath(Path(path).absolute()))
-        schema = file.schema_arrow
-        if file.metadata.num_rows > limits.ENUMERATED_ROWS:
-            raise InputError(f"{path}: a recorded space may have at most {limits.ENUMERATED_ROWS:,} rows")
-        if "time_ms" not in schema.names[1:] or "fingerprint" in schema.names or len({*schema.names}) < len(schema):
-            raise InputError(
-                f"{path}: a recorded space has a column for each parameter, and then time_ms. This has: "
-                f"{', '.join(schema.names)}. `tune export --format space` writes one from a store."
-            )
-        names = schema.names[: schema.names.index("time_ms")]
-        for name, allowed in {**dict.fromkeys(names, _VALUES), "time_ms": _NUMBERS}.items():
-            if not any(test(schema.field(name).type) for test in allowed):
-                raise InputError(f"{path}: the column {name} cannot hold {schema.field(name).type}")
-        columns = file.read([*names, "time_ms", *{"status"} & {*schema.names} - {*names}]).to_pydict()
+        names, columns = _read_columns(path)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}") from None
     except pa.ArrowException as error:
@@ -43,6 +31,46 @@ def read_recording(path: Location) -> Recording:
             raise InputError(f"{path}: the parameter {name} has rows with no value")
     times: dict[Key, float | None] = {}
     statuses = columns["status"] if "status" in columns and "status" not in names else ["ok"] * len(columns["time_ms"])
+    failed = {status for status in set(statuses) if str(status or "ok").lower() != "ok"}
     for *key, time_ms, status in zip(*(columns[name] for name in names), columns["time_ms"], statuses, strict=True):
-        times[tuple(key)] = time_ms if rankable(time_ms) and str(status or "ok").lower() == "ok" else None
+        times[tuple(key)] = time_ms if rankable(time_ms) and status not in failed else None
     return Recording(Path(path).name, tuple(names), times)
+
+
+def _read_columns(path: Location) -> tuple[list[str], dict[str, list[Any]]]:
+    """Return the parameters' names, and their columns with `time_ms` and any `status`."""
+    source = os.fspath(Path(path).expanduser().absolute())
+    file = pq.ParquetFile(source)
+    schema, metadata = file.schema_arrow, file.metadata
+    if "time_ms" not in schema.names[1:] or "fingerprint" in schema.names or len({*schema.names}) < len(schema):
+        raise InputError(
+            f"{path}: a recorded space has a column for each parameter, and then time_ms. This has: "
+            f"{', '.join(schema.names[:40])}. `tune export --format space` writes one from a store."
+        )
+    names = schema.names[: schema.names.index("time_ms")]
+    wanted = dict.fromkeys([*names, *{"status"} & {*schema.names}], _VALUES) | {"time_ms": _NUMBERS}
+    for name, allowed in wanted.items():
+        if not any(test(schema.field(name).type) for test in allowed):
+            raise InputError(f"{path}: the column {name} cannot hold {schema.field(name).type}")
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(number) for group in groups for number in range(group.num_columns))
+    chunks_read = [chunk for chunk in chunks if chunk.path_in_schema in wanted]
+    for what, count, most in (
+        ("rows", metadata.num_rows, limits.ENUMERATED_ROWS),
+        ("parameters", len(names), limits.ENTRIES),
+        ("cells", metadata.num_rows * len(names), limits.RECORDED_CELLS),
+        ("bytes once inflated", sum(each.total_uncompressed_size for each in chunks_read), limits.RESULTS_FILE_BYTES),
+    ):
+        if count > most:
+            raise InputError(f"{path}: a recorded space may have at most {most:,} {what}, not {count:,}")
+    # A string that the file holds once stays one object, however many rows have it.
+    shared = {chunk.path_in_schema for chunk in chunks_read if chunk.has_dictionary_page}
+    table = pq.ParquetFile(source, read_dictionary=list(shared)).read(list(wanted))
+    return names, {name: [value for part in table[name].chunks for value in _values(part)] for name in wanted}
+
+
+def _values(part: Any) -> list[Any]:
+    if not pa.types.is_dictionary(part.type):
+        return list(part.to_pylist())
+    distinct = part.dictionary.to_pylist()
+    return [None if position is None else distinct[position] for position in part.indices.to_pylist()]

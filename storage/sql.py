@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
 from tunefleet.search.errors import InputError
 from tunefleet.storage.schemas import SCHEMAS
@@ -20,6 +21,7 @@ def query(store: Store, text: str) -> Any:
             if not text.strip(" \n;"):
                 raise InputError(f"the query is empty. The tables are {', '.join(SCHEMAS)}.")
             connection.execute("SET TimeZone = 'UTC'")
-            return connection.execute(text).to_arrow_table()
+            answer = connection.sql(text)
+            return pa.table({}) if answer is None else answer.to_arrow_table()
         except duckdb.Error as error:
             raise InputError(f"{error}\nThe tables are {', '.join(SCHEMAS)}.") from None

@@ -6,9 +6,10 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -57,6 +58,10 @@ class Store:
 
     def reading(self) -> contextlib.AbstractContextManager[None]:
         return self._being("read")
+
+    def exists(self) -> bool:
+        with self.reading():
+            return any(self.volume.names(table) for table in SCHEMAS)
 
     def create(self) -> None:
         """Give each dataset a file with no rows, so that any reader can open it from the start."""
@@ -112,6 +117,16 @@ class Store:
         return [
             dict(zip(found.column_names, row, strict=True)) for row in zip(*map(_values, found.columns), strict=True)
         ]
+
+
+def split_by(table: Any, *keys: str) -> dict[tuple[str, ...], Any]:
+    """Return an Arrow table's rows for each value of these columns, in the order in which they first come."""
+    numbered = table.select(keys).append_column("row", pa.array(np.arange(table.num_rows)))
+    groups = numbered.group_by(keys, use_threads=False).aggregate([("row", "list")])
+    ordered = table.take(pc.list_flatten(groups["row_list"])) if groups.num_rows > 1 else table
+    ends = pairwise(accumulate(pc.list_value_length(groups["row_list"]).to_pylist(), initial=0))
+    values = zip(*(groups[key].to_pylist() for key in keys), strict=True)
+    return {value: ordered[start:stop] for value, (start, stop) in zip(values, ends, strict=True)}
 
 
 def _values(column: Any) -> list[Any]:

@@ -4,12 +4,13 @@ import ast
 import os
 import posixpath
 import re
+from collections import deque
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError, suggest
-from tunefleet.workloads.files import decode
+from tunefleet.workloads.files import decode, read_file
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include\b[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w))', re.MULTILINE)
 _QUOTED = re.compile(r'"([^"\n]+)"')
@@ -21,6 +22,7 @@ class Bundle:
     def __init__(self, files: Mapping[str, bytes] | None = None, folder: Path | None = None) -> None:
         self.files = dict(files or {})
         self.folder = folder
+        self._read_bytes = 0
 
     def name(self, path: str) -> str:
         """Return the one spelling under which a path is kept."""
@@ -32,17 +34,14 @@ class Bundle:
         name = self.name(path)
         if name not in self.files and self.folder:
             source = self.folder / path.replace("\\", "/")
-            try:
-                if not source.is_file():
-                    return None
-                room = min(most_bytes, limits.BUNDLE_BYTES - sum(map(len, self.files.values())))
-                if source.stat().st_size > room:
-                    raise InputError(f"{source} is larger than the limit of {most_bytes >> 20:,} MiB")
-                self.files[name] = source.read_bytes()
-            except (OSError, ValueError) as error:
-                if isinstance(error, InputError):
-                    raise
-                raise InputError(f"{source} cannot be read: {error}") from None
+            if not os.path.isfile(source):
+                return None
+            size = os.path.getsize(source)
+            if size <= most_bytes and self._read_bytes + size > limits.BUNDLE_BYTES:
+                limit = f"the limit of {limits.BUNDLE_BYTES >> 20:,} MiB"
+                raise InputError(f"with {source}, the workload's files together hold more than {limit}")
+            self.files[name] = read_file(source, most_bytes)
+            self._read_bytes += size
         return name if name in self.files else None
 
     def require(self, path: str, where: str, most_bytes: int = limits.BUNDLE_BYTES) -> str:
@@ -73,20 +72,20 @@ class Bundle:
 
         An `#include` of a macro could name any quoted string in the sources or in `mentions`.
         """
-        pending, folders, found = list(paths), list(folders), list[str]()
+        pending, folders, found = deque(paths), list(folders), dict[str, None]()
         while pending:
-            path = pending.pop(0)
+            path = pending.popleft()
             name = self.find(path, limits.SOURCE_FILE_BYTES)
             if name is None or name in found:
                 continue
-            found.append(name)
+            found[name] = None
             text = self.text(name)
             self.files[name] = text.encode()
-            for quoted, angled, macro in _INCLUDE.findall(text):
+            for quoted, angled, macro in dict.fromkeys(_INCLUDE.findall(text)):
                 headers = _QUOTED.findall("\n".join([text, *mentions])) if macro else [quoted or angled]
                 beside = [] if angled else [posixpath.dirname(path)]
                 pending += [posixpath.join(folder, header) for header in headers for folder in beside + folders]
-        return found
+        return list(found)
 
     def gather_python(self, path: str, where: str) -> dict[str, ast.Module]:
         """Take in a Python file and the modules beside it that it imports. Return them parsed, itself first."""

@@ -2,11 +2,13 @@
 
 import io
 import math
+import os
 import zlib
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,7 +46,22 @@ def typical_size(values: Array) -> float:
     return float(np.median(sizes)) if sizes.size else 0.0
 
 
+def _memory_bytes() -> int:
+    """Return the size of this machine's memory, or of its container's."""
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):
+        return min(physical, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return physical
+
+
 def make_dataset(instance: Instance, seed: int) -> Dataset:
+    # Linux would grant the memory, and kill the job when it is used. Every array is held at least twice.
+    size = sum(math.prod(shape) * instance.dtypes[name].itemsize for name, shape in instance.shapes.items())
+    if size > (most := _memory_bytes() // 2):
+        limit = f"the limit here of {most / 2**30:.1f} GiB, which is half of this machine's memory"
+        raise InputError(
+            f"{instance.workload.origin}: arguments: together they take {size / 2**30:.1f} GiB, over {limit}"
+        )
     with closing(WorkloadCode(instance.workload.bundle)) as code:
         try:
             return _Maker(instance, code).dataset(seed)
@@ -151,7 +168,9 @@ def random_array(random: np.random.Generator, shape: tuple[int, ...], dtype: np.
         return random_array(random, (*shape, 2), np.finfo(dtype).dtype).view(dtype).reshape(shape)
     if dtype.kind == "f":
         values = random.random(shape, np.float64 if dtype == np.float64 else np.float32)
-        return np.asarray((values * 2 - 1).astype(dtype, copy=False))
+        values *= 2
+        values -= 1
+        return np.asarray(values.astype(dtype, copy=False))
     if dtype.kind == "b":
         return np.asarray(random.integers(2, size=shape).astype(dtype))
     bounds = np.iinfo(dtype)

@@ -1,9 +1,43 @@
-"""Reads the files that users name."""
+"""Reads the files that users name: within a limit, and however an editor saved them."""
 
 import codecs
 import os
+from pathlib import Path
+
+from tunefleet.search.errors import InputError
 
 Location = str | os.PathLike[str]
+
+_NOT_TEXT = {
+    b"\x1f\x8b": "compressed with gzip. Unpack it first",
+    b"PK\x03\x04": "a zip file. Unpack it first",
+    b"BZh91AY": "compressed with bzip2. Unpack it first",
+    b"\xfd7zXZ": "compressed with xz. Unpack it first",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first",
+    b"PAR1": "a Parquet file, where text was expected",
+}
+
+
+def too_large(path: Location, most_bytes: int) -> InputError:
+    return InputError(f"{path} holds more than the limit of {most_bytes >> 20:,} MiB")
+
+
+def read_file(path: Path, most_bytes: int) -> bytes:
+    """It may be a pipe, whose size shows only as it is read."""
+    try:
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size <= most_bytes and len(data := file.read(-1 if size else most_bytes + 1)) <= most_bytes:
+                return data
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from None
+    raise too_large(path, most_bytes)
+
+
+def require_text(data: bytes, name: Location) -> None:
+    for start, kind in _NOT_TEXT.items():
+        if data.startswith(start):
+            raise InputError(f"{name} is {kind}.")
 
 
 def decode(data: bytes) -> str:

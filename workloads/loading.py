@@ -8,7 +8,7 @@ from pathlib import Path
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError, suggest
 from tunefleet.workloads.bundle import Bundle
-from tunefleet.workloads.files import Location
+from tunefleet.workloads.files import Location, require_text
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.toml_reader import read_toml
 
@@ -38,6 +38,7 @@ def restore_workload(files: Mapping[str, bytes], entry: str, origin: str) -> Wor
 
 
 def _read(bundle: Bundle, entry: str, origin: str) -> Workload:
+    require_text(bundle.files[entry], origin)
     if entry.lower().endswith(".json") or bundle.text(entry).lstrip().startswith("{"):
         from tunefleet.workloads.t1_reader import read_t1
 

@@ -1,7 +1,8 @@
 """An instance's space and its default config."""
 
 import itertools
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from tunefleet.search import limits
@@ -14,7 +15,9 @@ from tunefleet.workloads.instance import Instance
 
 def build_space(instance: Instance) -> Space:
     rules = instance.workload.space
-    axes = [Axis.of(name, parameter_values(instance, name)) for name in rules.parameters]
+    listed = ((name, parameter_values(instance, name)) for name in rules.parameters)
+    where = f"{instance.workload.origin}: space.parameters"
+    axes = [Axis.of(name, values) for name, values in gather_values(listed, where).items()]
     score = rules.score
     if rules.blocking:
         axes = rules.blocking.axes(instance.scope) + axes
@@ -29,13 +32,24 @@ def parameter_values(instance: Instance, name: str) -> list[Value]:
     return checked_values(listed.evaluate(instance.scope) if isinstance(listed, Expression) else list(listed), where)
 
 
+def gather_values(listed: Iterable[tuple[str, list[Value]]], where: str) -> dict[str, list[Value]]:
+    """Stop as soon as they are too many together, since a short expression can give a long list."""
+    gathered, count = {}, 0
+    for name, values in listed:
+        gathered[name], count = values, count + len(values)
+        if count > limits.VALUES_PER_SPACE:
+            raise InputError(f"{where}: all parameters together may have at most {limits.VALUES_PER_SPACE:,} values")
+    return gathered
+
+
 def checked_values(values: Value | list[Value], where: str) -> list[Value]:
     values = values if isinstance(values, list) else [values]
     if not values:
         raise InputError(f"{where}: there are no values")
     if len(values) > limits.VALUES_PER_PARAMETER:
         raise InputError(f"{where}: a parameter may have at most {limits.VALUES_PER_PARAMETER:,} values")
-    if any(isinstance(value, list) or value != value or value in (float("inf"), -float("inf")) for value in values):
+    kinds = set(map(type, values))
+    if list in kinds or (float in kinds and not all(math.isfinite(each) for each in values if type(each) is float)):
         raise InputError(f"{where}: values must be finite numbers, booleans or strings")
     return values
 

@@ -3,6 +3,8 @@
 import math
 import posixpath
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +15,7 @@ from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.document import read_document
 from tunefleet.workloads.dtypes import parse_dtype
 from tunefleet.workloads.model import Argument, Budget, Check, Kernel, Recipe, SpaceRules, Tolerance, Workload
-from tunefleet.workloads.spaces import checked_values
+from tunefleet.workloads.spaces import checked_values, gather_values
 from tunefleet.workloads.t1_schema import ArgumentPart, Filled, Reference, parse_t1
 from tunefleet.workloads.typed_values import like
 from tunefleet.workloads.validation import validate_workload
@@ -43,20 +45,27 @@ class _T1Reader:
         self._file = parse_t1(bundle.text(entry), origin)
         self._kernel = self._file.KernelSpecification
         self._is_kernel_tuners = bool(self._kernel.ProblemSize)
-        self._values: dict[str, list[Value]] = {}
+        self._values = gather_values(self._parameters(), f"{origin}: ConfigurationSpace.TuningParameters")
         self.space = self._space()
+
+    def _parameters(self) -> Iterator[tuple[str, list[Value]]]:
+        listed = self._file.ConfigurationSpace.TuningParameters
+        counts = Counter(each.Name for each in listed)
+        for each in listed:
+            at = f"{self._origin}: ConfigurationSpace.TuningParameters: {each.Name}"
+            if counts[each.Name] > 1 or not re.fullmatch(r"[A-Za-z_]\w*", each.Name, re.ASCII):
+                raise InputError(f"{at}: a parameter needs a name of its own, made of letters, digits and _")
+            values = checked_values(Expression(each.Values, at).evaluate(Scope()), at)
+            yield each.Name, [like(value, _MODELS.get(each.Type, value), at) for value in values]
 
     def _space(self) -> SpaceRules:
         part, where = self._file.ConfigurationSpace, f"{self._origin}: ConfigurationSpace"
-        default: dict[str, Value] = {}
-        for each in part.TuningParameters:
-            at = f"{where}.TuningParameters: {each.Name}"
-            if each.Name in self._values or not re.fullmatch(r"[A-Za-z_]\w*", each.Name, re.ASCII):
-                raise InputError(f"{at}: a parameter needs a name of its own, made of letters, digits and _")
-            values = checked_values(Expression(each.Values, at).evaluate(Scope()), at)
-            self._values[each.Name] = [like(value, _MODELS.get(each.Type, value), at) for value in values]
-            for value in filter(each.Default[:1].__contains__, self._values[each.Name]):
-                default[each.Name] = value
+        default = {
+            each.Name: value
+            for each in part.TuningParameters
+            for value in self._values[each.Name]
+            if value in each.Default[:1]
+        }
         constraints = tuple(Expression(each.Expression, f"{where}.Conditions") for each in part.Conditions)
         for constraint in constraints:
             constraint.require_names(self._values)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from tunefleet.search.errors import InputError
+from tunefleet.workloads.document_limits import require_within_limits
 from tunefleet.workloads.schema import AnyCase, OneOrMore, Term, Terms, Texts, explain
 
 
@@ -111,6 +112,7 @@ def parse_t1(text: str, origin: str) -> T1File:
         raise InputError(f"{origin}: this is not valid JSON: {error}") from None
     if isinstance(document, dict) and document.keys() & {"results", "cache"}:
         raise InputError(f"{origin}: this holds results and is no workload. `tune import` reads it.")
+    require_within_limits(document, origin)
     try:
         return T1File.model_validate(document)
     except ValidationError as invalid:

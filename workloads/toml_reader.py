@@ -3,21 +3,28 @@
 import re
 import tomllib
 
+from tunefleet.search import limits
 from tunefleet.search.errors import InputError
 from tunefleet.search.spelling import read_float
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.document import read_document
+from tunefleet.workloads.document_limits import require_within_limits
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.validation import validate_workload
 
+# tomllib's time grows with the square of the number of a key's parts.
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:\\.|[^"\n])*+"|'[^'\n]*+')[ \t]*+){{{limits.KEY_DEPTH}}}""")
+
 
 def read_toml(bundle: Bundle, entry: str, origin: str) -> Workload:
+    text = bundle.text(entry)
+    if _DEEP_KEY.search(text):
+        raise InputError(f"{origin}: tables and lists may be nested at most {limits.KEY_DEPTH} deep")
     try:
-        document = tomllib.loads(bundle.text(entry), parse_float=read_float)
+        document = tomllib.loads(text, parse_float=read_float)
     except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{origin}: this is not valid TOML: {error}{_likely_cause(bundle.text(entry), error)}"
-        ) from None
+        raise InputError(f"{origin}: this is not valid TOML: {error}{_likely_cause(text, error)}") from None
+    require_within_limits(document, origin)
     validate_workload(workload := read_document(document, bundle, entry, origin))
     return workload
 

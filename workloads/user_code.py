@@ -40,7 +40,7 @@ class WorkloadCode:
     """Makes a bundle's Python files importable until `close`, and then forgets them so that an edit is seen."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self._bundle, self._path = bundle, list(sys.path)
+        self._bundle, self._path, self._modules = bundle, list(sys.path), set(sys.modules)
         self._folder = tempfile.TemporaryDirectory(prefix="tunefleet-code-")
         self._globals: dict[str, dict[str, Any]] = {}
 
@@ -65,7 +65,7 @@ class WorkloadCode:
 
     def close(self) -> None:
         sys.path[:] = self._path
-        for name, module in list(sys.modules.items()):
-            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(self._folder.name):
+        for name in set(sys.modules) - self._modules:
+            if str(getattr(sys.modules.get(name), "__dict__", {}).get("__file__")).startswith(self._folder.name):
                 del sys.modules[name]
         self._folder.cleanup()

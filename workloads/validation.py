@@ -2,6 +2,7 @@
 
 import graphlib
 from collections import Counter
+from itertools import accumulate
 from typing import Any
 
 from tunefleet.search import limits
@@ -20,8 +21,9 @@ def validate_workload(workload: Workload) -> None:
     for name in workload.space.default:
         if name not in parameters:
             raise InputError(f"{origin}: space.default: unknown parameter {name!r}. {suggest(name, parameters)}")
-    for sizes in workload.edge_sizes:
-        expand_problems(workload, sizes, option=f"{origin}: check.sizes")
+    counts = (len(expand_problems(workload, each, option=f"{origin}: check.sizes")) for each in workload.edge_sizes)
+    if any(count > limits.STUDIES_PER_JOB for count in accumulate(counts)):
+        raise InputError(f"{origin}: check.sizes: together they may give at most {limits.STUDIES_PER_JOB:,} problems")
     values = [*workload.problem, *workload.derived]
     _check_placeholders(" ".join(workload.kernel.flags), [*values, *parameters], f"{origin}: kernel.flags")
     for argument in workload.arguments:

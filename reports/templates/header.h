@@ -24,6 +24,12 @@ static inline size_t tunefleet_round_up(size_t size, size_t unit)
 }
 #endif
 
+/* A C kernel is built with each parameter as a macro, which must not reach the members of the same names. */
+{% for name in fields %}
+#pragma push_macro("{{ name }}")
+#undef {{ name }}
+{% endfor %}
+
 typedef struct {
     int exact;          /* 0 if the config was tuned for the nearest problem that it suits, and not for this one */
     const char *device; /* where it was tuned */
@@ -79,5 +85,9 @@ static inline int {{ prefix }}_choose(const char *device, {% for name, kind in p
 {% endfor %}
     return nearest != 0;
 }
+
+{% for name in fields %}
+#pragma pop_macro("{{ name }}")
+{% endfor %}
 
 #endif

@@ -1,4 +1,5 @@
 import json
+import random
 import subprocess
 import sys
 
@@ -8,6 +9,8 @@ from stores import by_size, pretend, write_tiled
 
 import tunefleet
 from tunefleet.inspection import local_device
+from tunefleet.search.trials import Result, Status
+from tunefleet.storage.jobs import job_table, read_jobs
 from tunefleet.storage.store import Store
 
 
@@ -45,7 +48,10 @@ def test_a_poor_fresh_job_does_not_displace_the_winner(tiled):
 def test_with_nothing_stored_the_ranked_or_default_config_stands_in(tmp_path):
     choices = [tunefleet.best(each) for each in (write_tiled(tmp_path), "gemm")]
     assert [(each.source, each.exact) for each in choices] == [("default", False), ("ranked", False)]
-    assert all("has no winner" in each.note for each in choices) and not (tmp_path / "tune-results").exists()
+    assert (
+        all("there is no store tune-results" in each.note for each in choices)
+        and not (tmp_path / "tune-results").exists()
+    )
 
 
 def test_several_devices_need_a_name_unless_one_config_is_to_serve_all(tiled):
@@ -105,3 +111,25 @@ def test_one_model_is_not_taken_for_another(tmp_path):
     assert tunefleet.best(path, device="A100").source == "default"
     assert tunefleet.best(path, device="rtx 3090").device == "RTX 3090"
     assert "taken to mean RTX A1000" in tunefleet.best(path, device="A1000").note
+
+
+def test_a_lookup_says_when_its_winner_came_from_a_noisy_final(tmp_path):
+    def noisy(device, problem, config):
+        draw = random.Random(str(config))
+        return Result(Status.OK, samples_ms=tuple(draw.uniform(1, 3) for _ in range(20)))
+
+    pretend(path := write_tiled(tmp_path), noisy)
+    choice = tunefleet.best(path)
+    assert choice.exact and "too noisy" in choice.note
+
+
+def test_a_lookup_points_to_results_that_wait_on_a_cluster(tiled):
+    (record,) = read_jobs(Store())
+    record.state, record.extra["mirrored"] = "running", True
+    Store().write("jobs", record.job, job_table(record))
+    assert f"tune status {record.job}" in tunefleet.best(tiled, {"n": 77}).note
+
+
+def test_a_device_is_given_by_name(tiled):
+    with pytest.raises(tunefleet.InputError, match="device is a name"):
+        tunefleet.best(tiled, device=object())

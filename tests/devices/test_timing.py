@@ -29,3 +29,14 @@ def test_slow_first_launches_do_not_change_a_time(steady_ms, best):
     times = itertools.chain([10 * steady_ms] * 3, itertools.repeat(steady_ms))
     warm_up, samples = race(times.__next__, next(times), best and best * steady_ms, not best, 3 if best else 0)
     assert (len(warm_up), statistics.median(samples)) == (3, steady_ms)
+
+
+@pytest.mark.parametrize(
+    ("default_ms", "goes_on"),
+    [([5.0], False), ([7.0], False), ([7.0] * 6 + [5.0] * 5, True)],
+    ids=["tie", "gain", "doubt"],
+)
+def test_a_final_goes_on_only_while_noise_hides_a_clear_gain(default_ms, goes_on):
+    rival, default = Series(lambda: 5.0), Series(itertools.cycle(default_ms).__next__)
+    interleave([rival, default], default)
+    assert (len(rival.measuring_ms) > rival.picking) == goes_on

@@ -41,6 +41,8 @@ def test_the_header_agrees_with_the_lookup_and_keeps_names_as_text(tmp_path):
         }}
         int main(void) {{ {calls} show("other", 64); show("alpha", 3); return 0; }}""")
     subprocess.run(["cc", "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "main.c"], check=True)
+    Path("kernel.c").write_text('#include "tuned.h"\nint tile = TILE;\n')
+    subprocess.run(["cc", "-DTILE=4", "-DSTYLE=plain", "-fsyntax-only", "kernel.c"], check=True)
     choices = (tunefleet.best(path, {"n": n}, device=device) for device, n in cases)
     expected = [
         f"{each.exact:d} {each.config['TILE']} {launch['global'][0]} {launch['local'][0]} {' '.join(each.options)}"

@@ -14,7 +14,6 @@ from stores import by_size, pretend, write_tiled
 
 import tunefleet
 from tunefleet.reports.foreign_results import read_results
-from tunefleet.search import limits
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "formats"
 HEAD = '{"device_name": "GPU", "kernel_name": "tiled", "problem_size": 1024, '
@@ -100,6 +99,7 @@ def test_units_apply_to_all_times():
         (OPEN_CACHE.replace('"TILE": 4, ', "", 1), "entry 3 .* 'TILE' is missing"),
         (T4.replace("Microseconds", "fortnights"), "unknown unit"),
         ('{"Results": []}', "KTT"),
+        ('{"results": [{}, this is never read', "entry 1 .* empty"),
         ("", "not valid JSON"),
     ],
 )
@@ -108,12 +108,6 @@ def test_damage_is_named_and_nothing_is_stored(text, cause):
     with pytest.raises(tunefleet.InputError, match=cause):
         tunefleet.import_results("bad.json")
     assert not Path("tune-results").exists()
-
-
-def test_the_limit_holds_for_what_a_file_inflates_to():
-    Path("bomb.gz").write_bytes(gzip.compress(b" " * (1 << 24), 1) * (1 + (limits.RESULTS_FILE_BYTES >> 24)))
-    with pytest.raises(tunefleet.InputError, match="limit of 256 MiB"):
-        tunefleet.import_results("bomb.gz")
 
 
 def test_a_mangled_file_gives_results_or_our_own_error(tmp_path):

@@ -7,6 +7,7 @@ from simulated import line, make_study, run, searched, timed
 from tunefleet.search.errors import InputError
 from tunefleet.search.messages import Lost
 from tunefleet.search.shards import Shards
+from tunefleet.search.study import Study
 from tunefleet.search.trials import Result, Status
 
 
@@ -160,3 +161,11 @@ def test_a_final_that_takes_down_its_workers_is_given_up():
 
     run([study], workers=9, meddle=meddle)
     assert "ran the final was lost" in study.failure
+
+
+def test_a_steps_work_does_not_grow_with_the_studies_that_wait(monkeypatch):
+    looks, final = Counter(), Study.final
+    monkeypatch.setattr(Study, "final", lambda study: looks.update([study.id]) or final(study))
+    studies = [make_study(line(3), name=str(number)) for number in range(60)]
+    run(studies, workers=2)
+    assert all(study.winner for study in studies) and max(looks.values()) < 5

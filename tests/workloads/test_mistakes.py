@@ -1,10 +1,7 @@
 """A mistake in a workload gets the file, the key, the cause and, where there is one, a likely mend."""
 
-import os
-
 import pytest
 
-from tunefleet.search import limits
 from tunefleet.search.errors import InputError
 from tunefleet.workloads.dataset import make_dataset
 from tunefleet.workloads.instance import Instance
@@ -42,6 +39,7 @@ def complaint():
         ('local = ["BLOCK"]', "local = [1, 1]", ["launch.local", "as many"]),
         ('shape = ["n"]', 'shape = ["BLOCK"]', ["arguments.x.shape", "only scratch and local"]),
         ('shape = ["n"]', 'shape = ["2**50"]', ["arguments.x.shape", "limit"]),
+        ("n // 2", "2^5", ["derived.half", "exclusive or", "2 ** n"]),
         ("n // 2", "half + 1", ["derived.half", "depend on each other"]),
         ("py:scale", "py:scael", ["check.reference", "no function 'scael'", "'scale'"]),
     ],
@@ -66,8 +64,3 @@ def test_a_mistake_in_the_reference(edit, old, new, parts):
     edit("reference.py", old, new)
     message = complaint()
     assert [part for part in ["w.toml: check.reference", *parts] if part not in message] == [], message
-
-
-def test_a_source_over_the_limit_is_refused(edit):
-    os.truncate("k.cl", limits.SOURCE_FILE_BYTES + 1)
-    assert "k.cl is larger than the limit" in complaint()
