@@ -1,7 +1,7 @@
 """tunefleet finds the fastest correct configuration of a compute kernel.
 
-The names below are the public interface; the subpackages are internal. Each name is imported when it is first used,
-because `tune --help` and every child process import this package.
+The names below are the public interface; the modules and subpackages are internal. Each name is imported when it is
+first used, because `tune --help` and every child process import this package.
 """
 
 import importlib

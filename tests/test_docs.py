@@ -58,6 +58,11 @@ def test_links_lead_somewhere_and_commands_and_options_exist(page):
         assert set(re.findall(r"--[\w-]+", rest)) <= known, f"tune {command}{rest}"
 
 
+def test_the_files_that_the_architecture_names_exist():
+    named = re.findall(r"`([\w/]+\.(?:py|json))`", (ROOT / "docs/architecture.md").read_text())
+    assert named and [name for name in named if not any(ROOT.glob(f"[!.]*/**/{Path(name).name}"))] == []
+
+
 def test_the_public_names_are_those_that_the_docs_list():
     table = (ROOT / "docs/python.md").read_text().partition("## The public interface")[2]
     listed = {name for cell in re.findall(r"^\| (`.*?) \|", table, re.MULTILINE) for name in re.findall(r"\w+", cell)}
