@@ -2,16 +2,12 @@
 
 import itertools
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 
-from tunefleet.cluster.addresses import is_jobs_url, read_address
 from tunefleet.cluster.placement import choose_devices, require_devices
-from tunefleet.cluster.ray_transport import RayTransport
-from tunefleet.cluster.single import SingleWorker
-from tunefleet.cluster.transport import Unusable, survey
-from tunefleet.devices.device import Device, Node
+from tunefleet.devices.device import Device
 from tunefleet.devices.probing import probe
+from tunefleet.devices.single import SingleWorker
 from tunefleet.search.axes import Config, format_config
 from tunefleet.search.errors import InputError
 from tunefleet.search.trials import Result
@@ -37,19 +33,6 @@ class SweepResult:
     passed: int
     skipped: int
     failure: tuple[Problem, int, Result] | None
-
-
-def list_nodes(address: str | None) -> tuple[list[Node], list[Unusable]]:
-    """Probe this machine, or every node of a cluster."""
-    if not (address := read_address(address)):
-        return [probe()], []
-    if is_jobs_url(address):
-        from tunefleet.cluster.handover import survey_cluster
-        from tunefleet.cluster.jobs_api import JobsApi
-
-        return survey_cluster(JobsApi(address))
-    with closing(RayTransport(("opencl", "c"), address)) as transport:
-        return survey(transport)
 
 
 def local_device(workload: Workload, wishes: Sequence[str], cores: int) -> Device:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
-from tunefleet.cluster.single import SingleWorker
 from tunefleet.devices.requests import TimeLimits
+from tunefleet.devices.single import SingleWorker
 from tunefleet.inspection import local_device
 from tunefleet.reports.choices import Choice
 from tunefleet.reports.winners import VERIFY_FILES, Won

@@ -59,9 +59,9 @@ def least(write, capped=False, code=0):
 
 
 def refusals():
-    yield ["(none: `tune space` on a small workload)", *(f"{each:.2f}" for each in least(sized.workload, True))]
+    yield ["(none: `tune space` on a small workload)", "{:.1f}; {:.0f}".format(*least(sized.workload, True))]
     for name, (write, _) in sized.PAST_A_LIMIT.items():
-        yield [name, *(f"{each:.2f}" for each in least(write, True, code=2))]
+        yield [name, "{:.1f}; {:.0f}".format(*least(write, True, code=2))]
 
 
 def search(parameters):
@@ -78,7 +78,7 @@ USUAL = {
     "constraints": (sized.constraints, 100),
     "derived names": (sized.derived, 100),
     "linked configs": (sized.configs, 400_000),
-    "a blocked dimension's length": (sized.blockings, 5040),
+    "a blocked dimension's length": (sized.blockings, 4096),
     "headers": (sized.headers, 300),
     "source lines": (sized.source_lines, 5000),
     "bytes in each of two arguments": (sized.buffer, 16 << 20),
@@ -101,6 +101,6 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=["refusals", "growth"], help="refusals, growth")
     parts = parser.parse_args().parts
     if "refusals" in parts:
-        print_table(["Past the limit on", "Seconds", "MiB"], refusals())
+        print_table(["Past the limit on", "Seconds; MiB"], refusals())
     if "growth" in parts:
         print_table(["Input", "Usual size", "Seconds at 1× and 10×", "Ratio", "MiB", "Ratio"], growth())

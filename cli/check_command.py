@@ -39,9 +39,10 @@ def check(
     from contextlib import closing
 
     from tunefleet.cluster.settings import is_cold
-    from tunefleet.cluster.single import SingleWorker
     from tunefleet.devices.requests import TimeLimits
+    from tunefleet.devices.single import SingleWorker
     from tunefleet.inspection import check_config, local_device, sweep_config
+    from tunefleet.workloads.dataset import require_room
     from tunefleet.workloads.instance import Instance
     from tunefleet.workloads.loading import load_workload
     from tunefleet.workloads.problems import expand_problems, one_problem, parse_problems
@@ -53,6 +54,7 @@ def check(
     loaded = load_workload(workload)
     values = one_problem(loaded, parse_problems(problem or []))
     swept = expand_problems(loaded, parse_problems(sweep or [], "--sweep"), values, "--sweep")
+    require_room(Instance(loaded, values))  # Before the devices are probed, which takes a second.
     chosen = local_device(loaded, device or [], cores_per_worker)
     instance = Instance(loaded, values, chosen.facts, is_cold(cache))
     with stdout_reserved(), closing(SingleWorker(chosen, limits, note)) as worker:

@@ -12,7 +12,7 @@ from tunefleet.cli.output import note, say, say_json, say_table
 def devices(address: options.Address = None, as_json: options.Json = False) -> None:
     """List the devices that can run kernels."""
     from tunefleet.devices.probing import INSTALL_POCL
-    from tunefleet.inspection import list_nodes
+    from tunefleet.nodes import list_nodes
 
     nodes, unusable = list_nodes(address)
     for fault in unusable:

@@ -25,6 +25,7 @@ from tunefleet.search.study import Stage, Study
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.store import Store
 from tunefleet.storage.writer import JobWriter, Tap
+from tunefleet.workloads.dataset import require_room
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
 
@@ -93,7 +94,7 @@ class Job:
     def _start(self, stack: ExitStack) -> None:
         workload, settings, status = self._workload, self._settings, self._status
         for problem in settings.problems:
-            Instance(workload, problem)
+            require_room(Instance(workload, problem))
         self._store.create()
         # Ray starts, the devices are probed and the reference runs, all at once.
         transport = self._connect()

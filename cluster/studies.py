@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache
 
 from tunefleet.cluster.settings import Settings, is_cold
@@ -25,12 +24,6 @@ Datasets = Callable[[int, int], Dataset]
 def shared_datasets(workload: Workload, settings: Settings) -> Datasets:
     """Data depends on no device, so it is made once for all workers and device classes."""
     return lru_cache(4)(lambda problem, seed: make_dataset(Instance(workload, settings.problems[problem]), seed))
-
-
-def for_workers(instance: Instance) -> Instance:
-    """Return the instance without the files that only the making of data needs."""
-    workload = replace(instance.workload, bundle=instance.workload.bundle.only(instance.workload.kernel.files))
-    return Instance(workload, instance.problem, instance.facts, instance.cold)
 
 
 class StudySetup:
@@ -58,7 +51,7 @@ class StudySetup:
 
     def assignment(self) -> Assignment:
         dataset = self._datasets(self._problem, SEARCH_SEED)
-        return Assignment(self.id, for_workers(self.instance), dataset, self.default, self._limits)
+        return Assignment(self.id, self.instance.for_workers(), dataset, self.default, self._limits)
 
     def final_data(self) -> FinalData:
         seed, workload = 1 + zlib.crc32(self.identity["job"].encode()), self.instance.workload

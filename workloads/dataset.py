@@ -54,14 +54,18 @@ def _memory_bytes() -> int:
     return physical
 
 
-def make_dataset(instance: Instance, seed: int) -> Dataset:
-    # Linux would grant the memory, and kill the job when it is used. Every array is held at least twice.
+def require_room(instance: Instance) -> None:
+    """Linux would grant the memory, and kill the job when it is used. Every array is held at least twice."""
     size = sum(math.prod(shape) * instance.dtypes[name].itemsize for name, shape in instance.shapes.items())
     if size > (most := _memory_bytes() // 2):
         limit = f"the limit here of {most / 2**30:.1f} GiB, which is half of this machine's memory"
         raise InputError(
             f"{instance.workload.origin}: arguments: together they take {size / 2**30:.1f} GiB, over {limit}"
         )
+
+
+def make_dataset(instance: Instance, seed: int) -> Dataset:
+    require_room(instance)
     with closing(WorkloadCode(instance.workload.bundle)) as code:
         try:
             return _Maker(instance, code).dataset(seed)

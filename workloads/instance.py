@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -78,6 +78,11 @@ class Instance:
         if not all(constraint.evaluate(scope) for constraint in self.workload.problem_constraints):
             return None
         return Instance(self.workload, problem, self.facts, self.cold)
+
+    def for_workers(self) -> "Instance":
+        """Return the instance without the files that only the making of data needs."""
+        workload = replace(self.workload, bundle=self.workload.bundle.only(self.workload.kernel.files))
+        return Instance(workload, self.problem, self.facts, self.cold)
 
     def admits(self, config: Config) -> bool:
         """Whether the config passes the constraints and the mandatory checks. Its values need not be listed ones."""

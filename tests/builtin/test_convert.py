@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import tunefleet
-from tunefleet.cluster.single import SingleWorker
 from tunefleet.devices.requests import TimeLimits
+from tunefleet.devices.single import SingleWorker
 from tunefleet.inspection import local_device
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.spaces import build_space, default_config

@@ -8,8 +8,8 @@ import pytest
 from kernels import write_workload
 
 from tunefleet import load_workload
-from tunefleet.cluster.single import SingleWorker
 from tunefleet.devices.requests import TimeLimits
+from tunefleet.devices.single import SingleWorker
 from tunefleet.inspection import local_device
 from tunefleet.search.strategies.ordered import shuffled
 from tunefleet.workloads.instance import Instance

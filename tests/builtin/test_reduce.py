@@ -17,9 +17,9 @@ from commands import tune
 
 import tunefleet
 from tunefleet import load_workload
-from tunefleet.cluster.single import SingleWorker
 from tunefleet.devices.cpu import cpu_features
 from tunefleet.devices.requests import TimeLimits
+from tunefleet.devices.single import SingleWorker
 from tunefleet.inspection import local_device
 from tunefleet.search.strategies.ordered import shuffled
 from tunefleet.workloads.instance import Instance

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from tunefleet import load_workload
-from tunefleet.cluster.single import SingleWorker
 from tunefleet.devices.requests import TimeLimits
+from tunefleet.devices.single import SingleWorker
 from tunefleet.inspection import local_device
 from tunefleet.search.errors import InputError
 from tunefleet.workloads.dataset import make_dataset

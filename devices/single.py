@@ -1,10 +1,8 @@
 """Tries configs one at a time on a worker of this machine, with no Ray and no store."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from queue import SimpleQueue
 
-from tunefleet.cluster.studies import for_workers
 from tunefleet.devices.device import Device
 from tunefleet.devices.requests import TimeLimits
 from tunefleet.devices.station import Assignment
@@ -27,8 +25,8 @@ class SingleWorker:
     def evaluate(self, instance: Instance, config: Config, default: Config, seed: int, timed: bool = True) -> Result:
         if reason := instance.lacks(config):
             return Result(Status.UNSUPPORTED, reason)
-        assignment = Assignment("check", for_workers(instance), make_dataset(instance, seed), default, self._limits)
-        self._worker.post(replace(assignment, explain=True))
+        dataset = make_dataset(instance, seed)
+        self._worker.post(Assignment("check", instance.for_workers(), dataset, default, self._limits, explain=True))
         self._worker.post(Lease("check", (Task(0, config, Effort.THOROUGH if timed else Effort.VERIFY),), None, None))
         self._worker.post(Release("check"))
         while True:

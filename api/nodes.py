@@ -1,0 +1,22 @@
+"""The devices of this machine, or of a cluster's nodes."""
+
+from contextlib import closing
+
+from tunefleet.cluster.addresses import is_jobs_url, read_address
+from tunefleet.cluster.ray_transport import RayTransport
+from tunefleet.cluster.transport import Unusable, survey
+from tunefleet.devices.device import Node
+from tunefleet.devices.probing import probe
+
+
+def list_nodes(address: str | None) -> tuple[list[Node], list[Unusable]]:
+    """Probe this machine, or every node of a cluster."""
+    if not (address := read_address(address)):
+        return [probe()], []
+    if is_jobs_url(address):
+        from tunefleet.cluster.handover import survey_cluster
+        from tunefleet.cluster.jobs_api import JobsApi
+
+        return survey_cluster(JobsApi(address))
+    with closing(RayTransport(("opencl", "c"), address)) as transport:
+        return survey(transport)
