@@ -156,7 +156,7 @@ def _warn(selection: Selection) -> None:
 
 def _write(output: Location, content: bytes) -> Path:
     """A failed write leaves what was there."""
-    path = Path(output).expanduser()
+    path = Path(os.path.expanduser(output))
     temporary = path.resolve().parent / f".{uuid.uuid4().hex}.tmp"
     try:
         if path.exists() and not path.is_file():

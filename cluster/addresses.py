@@ -42,7 +42,7 @@ def find_token() -> str | None:
         return token
     named = os.environ.get("RAY_AUTH_TOKEN_PATH")
     try:
-        return Path(named or "~/.ray/auth_token").expanduser().read_text(errors="replace").strip() or None
+        return Path(os.path.expanduser(named or "~/.ray/auth_token")).read_text(errors="replace").strip() or None
     except OSError as error:
         if named:
             raise InputError(f"RAY_AUTH_TOKEN_PATH: {named} cannot be read: {error.strerror}") from None

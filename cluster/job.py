@@ -177,9 +177,11 @@ class Job:
     def _search(self) -> None:
         assert self._writer
         due, waiting_until = 0.0, time.monotonic() + NODE_WAIT_S
-        while not self._coordinator.finished or not self._studies:
-            if (began := time.monotonic()) > due:
-                self._tend(self._writer)
+        while not (self._coordinator.finished and self._studies and self._pool.devices.keys() <= self._classes):
+            if time.monotonic() > due:
+                self._open_new_classes(self._writer)
+                began = time.monotonic()
+                self._tend()
                 due = began + _PROGRESS_S
                 if len(self._studies) > _MANY_STUDIES:
                     due = max(due, began + (time.monotonic() - began) / _TENDING_SHARE)
@@ -187,10 +189,9 @@ class Job:
                     raise TuneError(f"no node with a usable device has joined the cluster in {NODE_WAIT_S:g} s")
             self._coordinator.step()
             self._writer.check()
-        self._tend(self._writer)
+        self._tend()
 
-    def _tend(self, writer: JobWriter) -> None:
-        """Open studies for devices of a new class, let go of what is no longer needed, and report."""
+    def _open_new_classes(self, writer: JobWriter) -> None:
         for device_class in self._pool.devices.keys() - self._classes:
             try:
                 self._open_studies(self._set_up(device_class), writer)
@@ -198,6 +199,9 @@ class Job:
                 self._status.notice(f"warning: {device_class} is left out: {error}")
             except StoreError:  # The writer ends the job if the outage lasts.
                 self._classes.remove(device_class)
+
+    def _tend(self) -> None:
+        """Let go of what is no longer needed, and report."""
         for study in self._running:
             for hint in study.strategy.learned_from:
                 self._status.notice(f"{self._label(study)}learning from the trials of {hint.label}")

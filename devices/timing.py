@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tunefleet.search.trials import rankable
-from tunefleet.search.verdict import SMALLEST_GAIN, quiet_time, ratio_interval, standings
+from tunefleet.search.verdict import beats, pick_fastest, quiet_time
 
 LOSER = 1.3
 _HOPELESS = 15.0
@@ -110,10 +110,10 @@ def _gain_is_in_doubt(series: list[Series], baseline: Series) -> bool:
     """Whether the config that the first rounds picked looks clearly faster, while noise still denies it the win."""
     if not baseline.measuring_ms:
         return False
-    standing = standings({n: each.samples_ms[: each.picking] for n, each in enumerate(series) if each.measuring_ms})
-    picked = series[min(standing, key=standing.__getitem__)]
-    gain, low, _ = ratio_interval(baseline.measuring_ms, picked.measuring_ms)
-    return gain > _CLEAR_GAIN and low <= 1 + SMALLEST_GAIN
+    early = {number: each.samples_ms[: each.picking] for number, each in enumerate(series) if each.measuring_ms}
+    picked_ms, default_ms = series[pick_fastest(early)].measuring_ms, baseline.measuring_ms
+    looks_faster = statistics.median(default_ms) > _CLEAR_GAIN * statistics.median(picked_ms)
+    return looks_faster and not beats(picked_ms, default_ms)
 
 
 def run_heat(series: Sequence[Series], seconds: float) -> None:

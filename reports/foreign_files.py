@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import zlib
 from collections.abc import Iterator
@@ -56,7 +57,7 @@ def _content(path: Path) -> bytes:
 
 
 def read_results_file(path: Location) -> ResultsFile:
-    scanner = _Scanner(decode(_content(Path(path).expanduser())))
+    scanner = _Scanner(decode(_content(Path(os.path.expanduser(path)))))
     try:
         scanner.read()
     except json.JSONDecodeError as error:

@@ -1,7 +1,6 @@
 """Evaluates an expression's syntax tree for one set of values, with an allowance of work."""
 
 import ast
-from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,7 +9,6 @@ from tunefleet.search.errors import InputError
 from tunefleet.search.operators import BINARY, COMPARISONS, FUNCTIONS, SEQUENCES, UNARY
 
 Names = Mapping[str, Any]
-_LOOP_STEPS = 2
 FAULTS = (ArithmeticError, TypeError, ValueError, LookupError)
 """What `evaluate_node` raises for values that an expression cannot work on."""
 
@@ -39,8 +37,18 @@ def evaluate_node(node: ast.expr, names: Names) -> Any:
     return _Evaluation().value(node, names)
 
 
+class _Locals(dict[str, Any]):
+    """A comprehension's own names, in front of those outside it."""
+
+    def __init__(self, outside: Names) -> None:
+        self._outside = outside
+
+    def __missing__(self, name: str) -> Any:
+        return self._outside[name]
+
+
 class _Evaluation:
-    """One evaluation, with its allowance of work."""
+    """One evaluation. Each node costs a step, and so does each item of a list or string, however deep it lies."""
 
     def __init__(self) -> None:
         self._steps = 0
@@ -48,17 +56,20 @@ class _Evaluation:
     def _spend(self, value: Any) -> Any:
         if type(value) in SEQUENCES:
             self._steps += len(value)
-        self._steps += 1
         if self._steps > limits.EXPRESSION_STEPS:
             raise OverworkError(f"it takes more than the limit of {limits.EXPRESSION_STEPS:,} steps")
+        if type(value) is list and not set(map(type, value)).isdisjoint(SEQUENCES):
+            for item in value:
+                self._spend(item)
         return value
 
     def value(self, node: ast.expr, names: Names) -> Any:
+        self._steps += 1
         match node:
             case ast.Name():
                 return self._spend(names[node.id])
             case ast.Constant():
-                return node.value
+                return self._spend(node.value)
             case ast.BinOp():
                 left, right = self.value(node.left, names), self.value(node.right, names)
                 return self._spend(BINARY[type(node.op)](left, right))
@@ -83,21 +94,19 @@ class _Evaluation:
             case ast.IfExp():
                 return self.value(node.body if self.value(node.test, names) else node.orelse, names)
             case ast.List() | ast.Tuple() | ast.Set():
-                return [self.value(item, names) for item in node.elts]
+                return self._spend([self.value(item, names) for item in node.elts])
             case ast.Subscript():
                 return self.value(node.value, names)[self.value(node.slice, names)]
             case ast.ListComp() | ast.GeneratorExp():
-                inner = ChainMap[str, Any]({}, names)  # type: ignore[arg-type]
+                inner = _Locals(names)
                 return [self.value(node.elt, inner) for _ in self._loops(node.generators, inner)]
         raise AssertionError(f"{node} passed validation")
 
-    def _loops(self, loops: list[ast.comprehension], names: ChainMap[str, Any]) -> Iterator[None]:
-        if not loops:
-            yield
-            return
-        (target,) = free_names(loops[0].target)
-        for item in self.value(loops[0].iter, names):
-            self._steps += _LOOP_STEPS
-            names[target] = self._spend(item)
-            if all(self.value(test, names) for test in loops[0].ifs):
-                yield from self._loops(loops[1:], names)
+    def _loops(self, loops: list[ast.comprehension], names: _Locals) -> Iterator[None]:
+        loop, *inner = loops
+        (target,) = free_names(loop.target)
+        for item in self.value(loop.iter, names):
+            self._steps += 1
+            names[target] = item
+            if not loop.ifs or all(self.value(test, names) for test in loop.ifs):
+                yield from self._loops(inner, names) if inner else (None,)

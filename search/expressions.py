@@ -1,6 +1,7 @@
 """A small subset of Python, read with `ast` and never given to `eval`."""
 
 import ast
+import reprlib
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -124,7 +125,7 @@ def _with(expression: Expression, names: Names) -> str:
 
 def _quietly(names: Names, name: str) -> str:
     try:
-        return repr(names[name])[:40]
+        return reprlib.repr(names[name])
     except InputError:
         return "?"
 
@@ -183,6 +184,6 @@ def whole_number(expression: Expression, scope: Scope, minimum: int = 1) -> int:
     if not isinstance(value, int | float) or not minimum <= value < 2**63 or value != int(value):
         mend = ". Use // or ceil_div to divide." if isinstance(value, float) else ""
         raise expression.error(
-            f"{value!r:.200} is not a whole number from {minimum} up{_with(expression, scope)}{mend}"
+            f"{reprlib.repr(value)} is not a whole number from {minimum} up{_with(expression, scope)}{mend}"
         )
     return int(value)

@@ -1,4 +1,4 @@
-"""The operators and functions of expressions. None can be made to take unbounded time or memory."""
+"""The operators and functions of expressions. None makes a number or a list past the limits."""
 
 import ast
 import math

@@ -14,7 +14,6 @@ from tunefleet.search.messages import (
     FinalRun,
     Joined,
     Lease,
-    Lost,
     Order,
     Recall,
     Returned,
@@ -64,10 +63,6 @@ class SimulatedPool:
             result = self._evaluate(study, task.config)
             self._running.add(worker)
             self._schedule((result.wall_ms or 1e3) / 1e3, Evaluated(worker, task.id, result, self._appetite))
-
-    def lose(self, worker: str, suspicion: float = 0) -> None:
-        del self._queues[worker]
-        self._schedule(0, Lost(worker, "lost", suspicion))
 
     def poll(self, timeout_s: float) -> list[Event]:
         """Return one event at a time, so that each proposal knows exactly the results that came before it."""

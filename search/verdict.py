@@ -51,15 +51,15 @@ def ratio_interval(slow: Sequence[float], fast: Sequence[float], paired: bool = 
     return ratio, min(float(low), ratio), max(float(high), ratio)
 
 
-def standings(series: Mapping[int, Sequence[float]]) -> dict[int, float]:
-    """Return a time for each series that stayed to the end, from the third of the rounds that were disturbed least."""
+def pick_fastest(series: Mapping[int, Sequence[float]]) -> int:
+    """Pick among the series that stayed to the end, by the third of the rounds that were disturbed least."""
     longest = max(map(len, series.values()))
     stayed = {number: samples for number, samples in series.items() if 2 * len(samples) > longest}
     rounds = min(map(len, stayed.values()))
     times = np.array([samples[:rounds] for samples in stayed.values()])
     levels = np.median(times / np.median(times, axis=1, keepdims=True), axis=0)
     quiet = np.argsort(levels, kind="stable")[: max(5, rounds // 3)]
-    return dict(zip(stayed, np.median(times[:, quiet] / levels[quiet], axis=1).tolist(), strict=True))
+    return list(stayed)[np.median(times[:, quiet] / levels[quiet], axis=1).argmin()]
 
 
 def decide(configs: Sequence[Config], finalists: Sequence[Finalist], baseline: int | None) -> Winner | None:
@@ -70,15 +70,14 @@ def decide(configs: Sequence[Config], finalists: Sequence[Finalist], baseline: i
     early = {number: each.result.samples_ms[: each.picking] for number, each in correct.items()}
     late = {number: each.result.samples_ms[each.picking :] for number, each in correct.items()}
     late = {number: samples for number, samples in late.items() if samples}
-    standing = standings({number: early[number] for number in late})
-    chosen = min(standing, key=standing.__getitem__)
+    chosen = pick_fastest({number: early[number] for number in late})
     gain: tuple[float | None, ...] = (None, None, None)
     if baseline in late:
         gain = ratio_interval(late[baseline], late[chosen])
-        if not _beats(late[chosen], late[baseline]):
+        if not beats(late[chosen], late[baseline]):
             chosen, gain = baseline, (1.0, 1.0, 1.0)
     rivals = [number for number in late if number != chosen]
-    ties = [number for number in rivals if not _beats(late[chosen], late[number])]
+    ties = [number for number in rivals if not beats(late[chosen], late[number])]
     intervals = [ratio_interval(late[number], late[chosen]) for number in ties]
     return Winner(
         config=configs[chosen],
@@ -93,5 +92,5 @@ def decide(configs: Sequence[Config], finalists: Sequence[Finalist], baseline: i
     )
 
 
-def _beats(fast: Sequence[float], slow: Sequence[float]) -> bool:
+def beats(fast: Sequence[float], slow: Sequence[float]) -> bool:
     return ratio_interval(slow, fast)[1] > 1 + SMALLEST_GAIN

@@ -39,7 +39,7 @@ def read_recording(path: Location) -> Recording:
 
 def _read_columns(path: Location) -> tuple[list[str], dict[str, list[Any]]]:
     """Return the parameters' names, and their columns with `time_ms` and any `status`."""
-    source = os.fspath(Path(path).expanduser().absolute())
+    source = os.path.abspath(os.path.expanduser(path))
     file = pq.ParquetFile(source)
     schema, metadata = file.schema_arrow, file.metadata
     if "time_ms" not in schema.names[1:] or "fingerprint" in schema.names or len({*schema.names}) < len(schema):

@@ -122,7 +122,8 @@ class Store:
 def split_by(table: Any, *keys: str) -> dict[tuple[str, ...], Any]:
     """Return an Arrow table's rows for each value of these columns, in the order in which they first come."""
     numbered = table.select(keys).append_column("row", pa.array(np.arange(table.num_rows)))
-    groups = numbered.group_by(keys, use_threads=False).aggregate([("row", "list")])
+    groups = numbered.group_by(keys, use_threads=False).aggregate([("row", "list"), ("row", "min")])
+    groups = groups.sort_by("row_min")
     ordered = table.take(pc.list_flatten(groups["row_list"])) if groups.num_rows > 1 else table
     ends = pairwise(accumulate(pc.list_value_length(groups["row_list"]).to_pylist(), initial=0))
     values = zip(*(groups[key].to_pylist() for key in keys), strict=True)

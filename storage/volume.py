@@ -67,7 +67,7 @@ class LocalVolume:
     remote = False
 
     def __init__(self, location: str) -> None:
-        self.root = Path(location.removeprefix("file://")).expanduser().absolute()
+        self.root = Path(os.path.expanduser(location.removeprefix("file://"))).absolute()
         self.url = str(self.root)
 
     def names(self, folder: str) -> list[str]:

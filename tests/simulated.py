@@ -3,11 +3,18 @@
 from tunefleet.search.axes import Axis
 from tunefleet.search.coordinator import Coordinator
 from tunefleet.search.expressions import Expression
+from tunefleet.search.messages import Lost
 from tunefleet.search.simulation import DEVICE_CLASS, MemoryJournal, SimulatedPool
 from tunefleet.search.space import Space
 from tunefleet.search.strategies import STRATEGIES
 from tunefleet.search.study import Study
 from tunefleet.search.trials import Result, Status
+
+
+class LosingPool(SimulatedPool):
+    def lose(self, worker, suspicion=0):
+        del self._queues[worker]
+        self._schedule(0, Lost(worker, "lost", suspicion))
 
 
 def line(size):
@@ -24,7 +31,7 @@ def timed(time_ms, wall_ms=None):
 
 
 def run(studies, evaluate=lambda config: timed(1.0 + config["V"]), workers=1, appetite=1, time_s=None, meddle=None):
-    pool = SimulatedPool(workers, lambda study, config: evaluate(config), appetite)
+    pool = LosingPool(workers, lambda study, config: evaluate(config), appetite)
     coordinator = Coordinator(pool, studies, time_s)
     for _ in range(100_000):
         coordinator.step()

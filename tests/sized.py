@@ -17,7 +17,7 @@ SPACE, CHECK = ["space", "w.toml"], ["check", "w.toml"]
 
 def workload(more="", parameters="V = [1, 2]", n=256, source=""):
     Path("k.c").write_text(source + KERNEL)
-    Path("reference.py").write_text("def twice(x): return 2 * x\n")
+    Path("reference.py").write_text("try: import helper\nexcept ImportError: pass\ndef twice(x): return 2 * x\n")
     Path("w.toml").write_text(f"""
 kernel = {{ source = "k.c", function = "twice" }}
 problem.n = {n}
@@ -148,6 +148,7 @@ def recorded_columns(rows, count):
 PAST_A_LIMIT = {
     "a workload file": (lambda: padded("w.toml", limits.WORKLOAD_FILE_BYTES + 1), "w.toml .* limit of 1 MiB"),
     "a source file": (lambda: padded("k.c", limits.SOURCE_FILE_BYTES + 1), "k.c .* limit of 64 MiB"),
+    "a Python module": (lambda: padded("helper.py", limits.SOURCE_FILE_BYTES + 1), "helper.py .* limit of 64 MiB"),
     "a data file": (lambda: padded("x.bin", limits.BUNDLE_BYTES + 1, 'files = "x.bin"'), "limit of 1,024 MiB"),
     "a key's length": (lambda: workload("x" * 500_000 + " = 1"), "at most 200 characters"),
     "a key's depth": (lambda: workload("a." * 400_000 + "b = 1"), "at most 32 deep"),
@@ -162,7 +163,12 @@ PAST_A_LIMIT = {
     "an expression's integer": (lambda: constraint(f"V < {'9' * 5000}"), "4096 bits"),
     "an expression's length": (lambda: constraint("V + " * 10_000 + "1"), "20,000 characters"),
     "an expression's depth": (lambda: constraint("-" * 10_000 + "V"), "at most 100 deep"),
-    "an expression's work": (lambda: constraint("[V for a in range(999) for b in range(999)]"), "1,000,000 steps"),
+    "an expression's work": (lambda: constraint("[V for a in range(999) for b in range(999)]"), "2,000,000 steps"),
+    "nested lists": (
+        lambda: constraint("[[[V] * 9999] * 9999] * 9999 == [[[V] * 9999] * 9999] * 9999"),
+        "2,000,000 steps",
+    ),
+    "repeated lists": (lambda: constraint(f"[[{'1,' * 5000}] for a in range(200_000)]"), "2,000,000 steps"),
     "a blocked dimension": (lambda: blockings(limits.BLOCKED_DIMENSION + 1), "at most 68,719,476,736 long"),
     "one argument": (lambda: buffer(limits.BUFFER_BYTES + 4), "limit of 16 GiB"),
     "all arguments": (lambda: arrays(900, limits.BUFFER_BYTES), "half of this machine's memory"),

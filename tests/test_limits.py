@@ -17,6 +17,7 @@ from commands import TUNE
 import tunefleet
 from tunefleet.cli.app import app
 from tunefleet.search import limits
+from tunefleet.search.expressions import Expression
 from tunefleet.storage.recorded import read_recording
 
 
@@ -74,3 +75,7 @@ def test_results_can_come_through_a_pipe():
     sized.results(3)
     printed = subprocess.check_output([*TUNE, "import", "/dev/stdin"], input=Path("r.json.gz").read_bytes())
     assert b"3 added" in printed
+
+
+def test_the_divisors_of_a_large_size_are_within_the_limits():
+    assert len(Expression("[i for i in range(1, n + 1) if n % i == 0]").evaluate({"n": 196_608})) == 34

@@ -100,7 +100,7 @@ class Bundle:
                 raise InputError(f"{where}: {name} is not valid Python: {error}") from None
             for imported in _imports(modules[name]):
                 stem = posixpath.join(posixpath.dirname(path), imported.replace(".", "/"))
-                found = [self.find(stem + ending) for ending in (".py", "/__init__.py")]
+                found = [self.find(stem + ending, limits.SOURCE_FILE_BYTES) for ending in (".py", "/__init__.py")]
                 pending += [each for each in found if each and each not in modules]
         return modules
 

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -114,8 +115,8 @@ class _Maker:
                 return np.full(shape, instance.constant_fill(argument))
             case ArrayFile(file=file):
                 try:
-                    values = np.load(io.BytesIO(instance.workload.bundle.files[file]), allow_pickle=False)
-                except (ValueError, EOFError, OSError) as error:
+                    values = np.lib.format.read_array(io.BytesIO(instance.workload.bundle.files[file]))
+                except (ValueError, EOFError, OSError, TokenError) as error:
                     raise InputError(f"{self._origin}: {key}: {file} is not a plain .npy array: {error}") from None
             case Function():
                 values = self._call(argument.fill, key, {"rng": random, "shape": shape, "dtype": dtype, **earlier})

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import stat
 from pathlib import Path
 
 from tunefleet.search.errors import InputError
@@ -26,8 +27,9 @@ def read_file(path: Path, most_bytes: int) -> bytes:
     """It may be a pipe, whose size shows only as it is read."""
     try:
         with path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            if size <= most_bytes and len(data := file.read(-1 if size else most_bytes + 1)) <= most_bytes:
+            status = os.fstat(file.fileno())
+            asked = -1 if stat.S_ISREG(status.st_mode) else most_bytes + 1
+            if status.st_size <= most_bytes and len(data := file.read(asked)) <= most_bytes:
                 return data
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from None

@@ -47,7 +47,7 @@ def _read(bundle: Bundle, entry: str, origin: str) -> Workload:
 
 
 def _locate(name: str) -> Path:
-    path, builtins = Path(name).expanduser(), builtin_files()
+    path, builtins = Path(os.path.expanduser(name)), builtin_files()
     try:
         if path.is_file():
             if path.suffix.lower() in (".cl", ".c"):

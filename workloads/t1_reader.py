@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from tunefleet.search import limits
 from tunefleet.search.axes import Value
 from tunefleet.search.errors import InputError, suggest
 from tunefleet.search.expressions import Expression, Scope, whole_number
@@ -98,7 +99,7 @@ class _T1Reader:
         launch = self._launch()
         names = [each.Name or f"argument{number}" for number, each in enumerate(kernel.Arguments)]
         arguments = tuple(map(self._argument, names, kernel.Arguments))
-        source = self._find(kernel.KernelFile, "KernelFile")
+        source = self._find(kernel.KernelFile, "KernelFile", limits.SOURCE_FILE_BYTES)
         document = {
             "kernel": {"source": source, "language": "opencl", "function": kernel.KernelName, **self._options()},
             "launch": launch,
@@ -120,9 +121,9 @@ class _T1Reader:
             "defines": given | {"kernel_tuner": 1},
         }
 
-    def _find(self, path: str, key: str) -> str:
+    def _find(self, path: str, key: str, most_bytes: int = limits.BUNDLE_BYTES) -> str:
         for candidate in (path, posixpath.join("..", path), posixpath.basename(path.replace("\\", "/"))):
-            if self._bundle.find(candidate):
+            if self._bundle.find(candidate, most_bytes):
                 return candidate
         return self._bundle.require(path, f"{self._origin}: KernelSpecification.{key}")
 

@@ -1,6 +1,6 @@
 """The strategies, by name."""
 
-from pathlib import Path
+import os
 from tokenize import open as open_source
 
 from tunefleet.search.errors import InputError, suggest
@@ -36,7 +36,7 @@ def describe_strategy(strategy: str | type[Strategy]) -> tuple[str, str]:
     if not (file := strategy.rpartition(":")[0]).endswith(".py"):
         return strategy, ""
     try:
-        with open_source(Path(file).expanduser()) as source:
+        with open_source(os.path.expanduser(file)) as source:
             return strategy, source.read()
     except (OSError, SyntaxError, UnicodeError) as error:
         raise InputError(f"--strategy: {file} cannot be read: {getattr(error, 'strerror', error)}") from None

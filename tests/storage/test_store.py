@@ -15,7 +15,7 @@ from tunefleet.storage import jobs, writer
 from tunefleet.storage.jobs import JobRecord, find_job, job_table, read_jobs
 from tunefleet.storage.kept_workloads import keep_files, kept_files
 from tunefleet.storage.schemas import FORMAT_KEY, SCHEMAS
-from tunefleet.storage.store import Store
+from tunefleet.storage.store import Store, split_by
 from tunefleet.storage.writer import JobWriter
 
 
@@ -116,3 +116,11 @@ def test_a_flush_leaves_earlier_rows_where_a_reader_with_the_old_footer_expects_
     job.close("finished")
     old_footer = pq.read_metadata(pa.BufferReader(versions[0]))
     assert pq.ParquetFile(pa.BufferReader(versions[1]), metadata=old_footer).read()["trial"].to_pylist() == [1]
+
+
+def test_split_by_keeps_the_order_of_groups_and_of_their_rows():
+    keys = [(f"a{number * 37 % 200}", f"b{number % 2}") for number in range(600)]
+    table = pa.table({"a": [a for a, _ in keys], "b": [b for _, b in keys], "n": range(600)})
+    groups = split_by(table, "a", "b")
+    assert list(groups) == list(dict.fromkeys(keys))
+    assert groups[keys[5]]["n"].to_pylist() == [5, 205, 405] and split_by(table[:0], "a") == {}

@@ -1,7 +1,10 @@
 """A mistake in a workload gets the file, the key, the cause and, where there is one, a likely mend."""
 
+from pathlib import Path
+
 import pytest
 
+import tunefleet
 from tunefleet.search.errors import InputError
 from tunefleet.workloads.dataset import make_dataset
 from tunefleet.workloads.instance import Instance
@@ -64,3 +67,16 @@ def test_a_mistake_in_the_reference(edit, old, new, parts):
     edit("reference.py", old, new)
     message = complaint()
     assert [part for part in ["w.toml: check.reference", *parts] if part not in message] == [], message
+
+
+@pytest.mark.parametrize("content", [b"", b"PK\x03\x04 torn", b"\x93NUMPY\x01\x00\x04\x00{'a\n"])
+def test_a_damaged_array_file(edit, content):
+    Path("x.npy").write_bytes(content)
+    edit("w.toml", 'shape = ["n"]', 'shape = ["n"]\nfill = "x.npy"')
+    assert "x.npy is not a plain .npy array" in complaint()
+
+
+@pytest.mark.parametrize("read", [load_workload, tunefleet.import_results, tunefleet.replay])
+def test_a_tilde_with_its_slash_forgotten(read):
+    with pytest.raises(InputError, match="~kernels"):
+        read("~kernels/w.toml")
