@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import say, say_json, say_table, stdout_reserved
-from tunefleet.cli.values import parse_budget
+from tunefleet.cli.values import parse_budget, parse_share
 from tunefleet.reports.units import format_ms
 
 
@@ -20,7 +20,7 @@ def replay(
     warm_start: Annotated[
         list[str] | None, Option(metavar="FILE", help="A recorded space to learn from. Repeatable.")
     ] = None,
-    noise: Annotated[float, Option(metavar="0.05", help="Disturb the times that the strategy sees.")] = 0.0,
+    noise: Annotated[str, Option(metavar="5%", help="Disturb the times that the strategy sees.")] = "0",
     as_json: options.Json = False,
 ) -> None:
     """Score a strategy on a recorded space, with no device."""
@@ -34,7 +34,7 @@ def replay(
             seeds=seeds,
             in_flight=in_flight,
             warm_start=warm_start or (),
-            noise=noise,
+            noise=parse_share(noise, "--noise"),
         )
     if as_json:
         say_json(asdict(result))

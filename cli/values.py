@@ -6,7 +6,13 @@ import re
 from tunefleet.search.errors import InputError
 from tunefleet.search.spelling import parse_number
 
-_SECONDS = {"ms": 1e-3, "": 1.0, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+_SECONDS = {
+    "ms": 1e-3,
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("d", "day", "days"), 86400.0),
+}
 _SPAN = r"(\d*\.?\d+(?:e-?\d+)?)\s*([a-z]*)\s*"
 
 

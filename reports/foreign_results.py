@@ -95,7 +95,7 @@ def _described(document: ResultsFile, stem: str) -> ForeignResults:
     problem = dict(zip(("size_x", "size_y", "size_z"), sizes, strict=False)) or _table(metadata.get("problem"))
     workload = header.get("kernel_name") or metadata.get("workload") or stem
     device = header.get("device_name") or metadata.get("device") or "unknown"
-    return ForeignResults(str(workload), str(device), _values(problem), document.cut_short)
+    return ForeignResults(str(workload).strip(), str(device).strip(), _values(problem), document.cut_short)
 
 
 def _values(table: dict[str, Any]) -> dict[str, Value]:

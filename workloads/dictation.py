@@ -1,6 +1,6 @@
 """The config that a user names with `--config`."""
 
-from collections.abc import Mapping
+import json
 
 from tunefleet.search.axes import Config, Value, format_config
 from tunefleet.search.blocking.tiles import LETTERS
@@ -13,11 +13,10 @@ from tunefleet.workloads.spaces import default_config, first_matching
 from tunefleet.workloads.typed_values import known_name, like, split_assignments
 
 
-def dictated_config(instance: Instance, space: Space, given: str | Mapping[str, Value]) -> Config:
+def dictated_config(instance: Instance, space: Space, given: str) -> Config:
     """Return the config that `--config` means. Other parameters keep their defaults; values need not be listed ones."""
-    pairs = _typed_pairs(instance, given) if isinstance(given, str) else list(given.items())
     wanted: Config = {}
-    for typed, text in pairs:
+    for typed, text in _typed_pairs(instance, given):
         name = known_name(typed, space.names, "--config")
         value = _dictated_value(text, list(space.values(name)), f"--config {name}")
         if wanted.setdefault(name, value) != value:
@@ -42,7 +41,13 @@ def dictated_config(instance: Instance, space: Space, given: str | Mapping[str, 
 
 
 def _typed_pairs(instance: Instance, text: str) -> list[tuple[str, Value]]:
-    """Parameters may be given one by one, as the text of a blocking, or both."""
+    """Parameters may be given one by one, as the text of a blocking, or both; or in JSON, as a space is listed."""
+    if text.lstrip().startswith("{"):
+        try:
+            values = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"--config: this is not valid JSON: {error}") from None
+        return [(name, each if isinstance(each, int | str) else json.dumps(each)) for name, each in values.items()]
     pairs, blocking = split_assignments(text, "--config"), instance.workload.space.blocking
     keys = {"simd", "bufs", *LETTERS.values()} - set(instance.workload.space.names)
     if not blocking or not any(name in keys & set(LETTERS.values()) for name, _ in pairs):

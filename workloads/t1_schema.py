@@ -122,6 +122,7 @@ def parse_t1(text: str, origin: str) -> T1File:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     table: dict[str, Any] = {}
     for key, value in pairs:
-        if table.setdefault(key, value) != value:
+        if key in table and table[key] != value:
             raise ValueError(f"the key {key!r} is given twice")
+        table[key] = value
     return table

@@ -14,6 +14,7 @@ from mangling import mangled_document, mangled_text
 import tunefleet
 from tunefleet.search.blocking.schemes import Scheme
 from tunefleet.search.expressions import Expression
+from tunefleet.workloads.dictation import dictated_config
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.loading import write_starter
 from tunefleet.workloads.spaces import build_space, default_config
@@ -86,6 +87,9 @@ def test_a_toml_error_shows_its_line_and_a_likely_cause():
 
 def test_command_line_values():
     assert len(tune_json("Space", "GEMM", "--LIST", "--limit", "1e1", "--seed", "1_0")) == 10
+    instance = Instance(workload := tunefleet.load_workload(write_starter(Path())[0]), dict(workload.problem))
+    forms = ["block = 16, WORK=2", '{"BLOCK": 16, "WORK": 2.0}']
+    assert [dictated_config(instance, build_space(instance), each) for each in forms] == [{"BLOCK": 16, "WORK": 2}] * 2
     assert "not a whole number from 1 up" in tune("submit", "gemm", "--cores_per_worker", "1.5", code=2).stderr
 
 
