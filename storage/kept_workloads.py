@@ -26,13 +26,12 @@ def keep_files(store: Store, files: Mapping[str, bytes]) -> list[Row]:
 
 
 def kept_files(store: Store, record: JobRecord) -> dict[str, bytes]:
+    def content(entry: Row) -> bytes:
+        inline = entry["content"]
+        return bytes(store.volume.open(f"files/{entry['sha256']}").read() if inline is None else inline)
+
     try:
-        return {
-            each["name"]: store.volume.open(f"files/{each['sha256']}").read()
-            if each["content"] is None
-            else each["content"]
-            for each in record.files
-        }
+        return {each["name"]: content(each) for each in record.files}
     except OSError as error:
         raise StoreError(f"a file of job {record.job} is missing from the store: {error}") from None
 

@@ -69,32 +69,32 @@ class Recorder:
         self.running.remove(worker)
 
 
-def fleet_on(*nodes, **options):
+def pool_on(*nodes, **options):
     transport, settings = Recorder(), Settings([{}], **options)
-    fleet = WorkerPool(transport, settings, partial(place, language="opencl", settings=settings, job="job"), {}, print)
-    fleet.add_first(nodes)
+    pool = WorkerPool(transport, settings, partial(place, language="opencl", settings=settings, job="job"), {}, print)
+    pool.add_first(nodes)
 
     def after(*news):
         for each in news:
             transport.news.put(each)
-        fleet.poll(0)
+        pool.poll(0)
         return sorted(transport.running)
 
-    return fleet, after
+    return pool, after
 
 
 def test_a_limited_team_is_made_whole_from_other_nodes():
-    fleet, after = fleet_on(node("a", CPU), node("b", CPU), workers=2)
+    pool, after = pool_on(node("a", CPU), node("b", CPU), workers=2)
     assert after() == ["a/0", "a/1"]
     assert after(Died("a/0", "killed")) == ["a/0+1", "a/1"]
     assert after(Retired("a/1", "broken")) == ["a/0+1", "b/0"]
-    assert after(Gone("a"), Gone("b")) == [] and fleet.expects(CPU.device_class)
+    assert after(Gone("a"), Gone("b")) == [] and pool.expects(CPU.device_class)
     assert after(node("c", CPU, cores=8)) == ["c/0", "c/1"]
 
 
 def test_idle_workers_are_given_back_and_recalled_only_if_none_is_left():
-    fleet, after = fleet_on(node("a", CPU, cores=1), node("b", CPU, cores=1), node("g", gpu("a")))
-    fleet.dismiss(gpu("a").device_class)
-    fleet.give_back("b/0")
+    pool, after = pool_on(node("a", CPU, cores=1), node("b", CPU, cores=1), node("g", gpu("a")))
+    pool.dismiss(gpu("a").device_class)
+    pool.give_back("b/0")
     assert after(node("h", gpu("a"))) == ["a/0"]
     assert after(Gone("a")) == ["b/0+1"]
