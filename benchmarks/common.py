@@ -95,7 +95,7 @@ def instance_here(workload, **problem):
 def long_measurement(instance, device, configs, rounds=9):
     """Return each config's milliseconds: the 5th percentile of many samples, taken in shuffled rounds.
 
-    On a shared machine, that repeats to about 1%, where the median can move by half.
+    On a shared machine, that repeats to a few percent, where the median can move by half.
     """
     from tunefleet.devices.bench import Bench
     from tunefleet.devices.environment import cache_folder
