@@ -2,15 +2,12 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument
 
 from tunefleet.cli import options
 from tunefleet.cli.output import say, say_json
-
-if TYPE_CHECKING:
-    pass
 
 
 def init(folder: Annotated[Path, Argument(help="Where to write it.")] = Path(), as_json: options.Json = False) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tunefleet.devices.signatures import parameter_lists
 from tunefleet.devices.variants import without_comments
 from tunefleet.search.trials import Result, Status
 from tunefleet.workloads.instance import Instance
@@ -42,6 +43,6 @@ def _on_running(result: Result, instance: Instance, code: str) -> Iterator[str]:
 
 
 def _parameter_names(launch: Launch, code: str) -> list[str]:
-    found = re.search(rf"\b{launch.function}\s*\(([^(){{}};]*)\)\s*\{{", code)
-    declarations = re.sub(r"\[.*?\]", "", found[1]).split(",") if found else []
+    lists = parameter_lists(code, launch.function)
+    declarations = re.sub(r"\[.*?\]", "", lists[0]).split(",") if lists else []
     return [words[-1] for each in declarations if (words := re.findall(r"\w+", each))]

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from tunefleet.devices.signatures import Formal
+from tunefleet.devices.signatures import Formal, parameter_lists
 from tunefleet.workloads.dtypes import C_TYPES
 from tunefleet.workloads.instance import Instance, SizedLaunch
 
@@ -55,7 +55,7 @@ void {name}(void **tunefleet_arguments, long tunefleet_count) {{
 @lru_cache(4)
 def read_signature(code: str, function: str) -> list[Formal] | None:
     """Return the function's parameters if they are plain to see in code without comments, or else None."""
-    lists = set(re.findall(rf"\b{function}\s*\(([^(){{}};]*)\)\s*\{{", code))
+    lists = set(parameter_lists(code, function))
     if len(lists) != 1 or "#" in (listed := lists.pop()):
         return None
     formals = []

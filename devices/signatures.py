@@ -29,6 +29,11 @@ class Formal:
     converts: bool = False
 
 
+def parameter_lists(code: str, function: str) -> list[str]:
+    """Return the text between the brackets of each of a function's definitions, in code without comments."""
+    return re.findall(rf"\b{function}\s*\(([^(){{}};]*)\)\s*\{{", code)
+
+
 def mismatch(instance: Instance, text: str) -> TrialError:
     return TrialError(Status.LAUNCH_ERROR, f"{instance.workload.origin}: {text}", bad_workload=True)
 

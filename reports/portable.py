@@ -10,7 +10,7 @@ from tunefleet.reports.choices import Choice, choice_of
 from tunefleet.reports.winners import Won, is_usable
 from tunefleet.search.axes import Config
 from tunefleet.search.errors import InputError, TuneError
-from tunefleet.storage.store import Store
+from tunefleet.storage.store import Store, split_by
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.problems import Wanted, matches_problem, one_problem
@@ -27,8 +27,9 @@ def _by_worst_slowdown(store: Store, winners: Sequence[Won]) -> Iterator[tuple[C
         ["fingerprint", "device_class", "config", "status", "time_ms"],
         fingerprint=[each.row["fingerprint"] for each in winners],
     )
+    by_study = split_by(trials, "fingerprint", "device_class")
     for won in winners:
-        rows = trials.filter(pc.and_(*(pc.equal(trials[key], won.row[key]) for key in ("fingerprint", "device_class"))))
+        rows = by_study.get((won.row["fingerprint"], won.row["device_class"]), trials[:0])
         times = rows.group_by("config").aggregate([("time_ms", "min"), ("time_ms", "count"), ([], "count_all")])
         times = times.filter(pc.equal(times["time_ms_count"], times["count_all"]))
         tables.append(dict(zip(times["config"].to_pylist(), times["time_ms_min"].to_pylist(), strict=True)))

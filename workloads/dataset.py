@@ -115,7 +115,8 @@ class _Maker:
                 return np.full(shape, instance.constant_fill(argument))
             case ArrayFile(file=file):
                 try:
-                    values = np.lib.format.read_array(io.BytesIO(instance.workload.bundle.files[file]))
+                    content = io.BytesIO(instance.workload.bundle.files[file])
+                    values = np.lib.format.read_array(content, allow_pickle=False)
                 except (ValueError, EOFError, OSError, TokenError) as error:
                     raise InputError(f"{self._origin}: {key}: {file} is not a plain .npy array: {error}") from None
             case Function():

@@ -52,6 +52,8 @@ def test_with_nothing_stored_the_ranked_or_default_config_stands_in(tmp_path):
         all("there is no store tune-results" in each.note for each in choices)
         and not (tmp_path / "tune-results").exists()
     )
+    Store().create()
+    assert "has no winner" in tunefleet.best("gemm").note
 
 
 def test_several_devices_need_a_name_unless_one_config_is_to_serve_all(tiled):

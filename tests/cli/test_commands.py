@@ -85,6 +85,7 @@ def test_bad_input_exits_2_and_is_named(tmp_path, command, named):
 
 def test_lengths_of_time():
     assert [parse_seconds(text, "--time") for text in ("90", "1h30m", "500ms", "1.5 Minutes")] == [90, 5400, 0.5, 90]
+    assert parse_seconds("1.5 min", "--time") == 90
     for text in ("", "-1", "0", "1h30", "5 weeks", "1e999"):
         with pytest.raises(InputError, match="--time"):
             parse_seconds(text, "--time")
