@@ -19,21 +19,32 @@ def keep_files(store: Store, files: Mapping[str, bytes]) -> list[Row]:
     for name, content in files.items():
         sha256, inline = hashlib.sha256(content).hexdigest(), len(content) <= _INLINE_BYTES
         with store.writing():
-            if not inline and not store.volume.exists(f"files/{sha256}"):
+            if not inline and _intact_file(store, sha256) is None:
                 store.volume.write(f"files/{sha256}", content)
         entries.append({"name": name, "sha256": sha256, "content": content if inline else None})
     return entries
 
 
 def kept_files(store: Store, record: JobRecord) -> dict[str, bytes]:
-    def content(entry: Row) -> bytes:
-        inline = entry["content"]
-        return bytes(store.volume.open(f"files/{entry['sha256']}").read() if inline is None else inline)
+    def beside(sha256: str) -> bytes:
+        if (content := _intact_file(store, sha256)) is None:
+            cause = f"{store.location}/files/{sha256} is missing or damaged"
+            raise StoreError(f"a file of job {record.job} is lost: {cause}. A job with the same file stores it again.")
+        return content
 
-    try:
-        return {each["name"]: content(each) for each in record.files}
-    except OSError as error:
-        raise StoreError(f"a file of job {record.job} is missing from the store: {error}") from None
+    with store.reading():
+        return {
+            each["name"]: beside(each["sha256"]) if each["content"] is None else each["content"]
+            for each in record.files
+        }
+
+
+def _intact_file(store: Store, sha256: str) -> bytes | None:
+    if not store.volume.exists(name := f"files/{sha256}"):
+        return None
+    with store.volume.open(name) as file:
+        content: bytes = file.read()
+    return content if hashlib.sha256(content).hexdigest() == sha256 else None
 
 
 def workload_of(store: Store, record: JobRecord) -> Workload:

@@ -24,8 +24,8 @@ def read_recording(path: Location) -> Recording:
         names, columns = _read_columns(path)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}") from None
-    except pa.ArrowException as error:
-        raise InputError(f"{path} is not a Parquet file: {error}") from None
+    except (pa.ArrowException, UnicodeError) as error:
+        raise InputError(f"{path} is not a Parquet file, or is damaged: {error}") from None
     for name in names:
         if any(value is None or value != value for value in set(columns[name])):
             raise InputError(f"{path}: the parameter {name} has rows with no value")
@@ -40,7 +40,7 @@ def read_recording(path: Location) -> Recording:
 def _read_columns(path: Location) -> tuple[list[str], dict[str, list[Any]]]:
     """Return the parameters' names, and their columns with `time_ms` and any `status`."""
     source = os.path.abspath(os.path.expanduser(path))
-    file = pq.ParquetFile(source)
+    file = pq.ParquetFile(source, page_checksum_verification=True)
     schema, metadata = file.schema_arrow, file.metadata
     if "time_ms" not in schema.names[1:] or "fingerprint" in schema.names or len({*schema.names}) < len(schema):
         raise InputError(
@@ -52,21 +52,30 @@ def _read_columns(path: Location) -> tuple[list[str], dict[str, list[Any]]]:
     for name, allowed in wanted.items():
         if not any(test(schema.field(name).type) for test in allowed):
             raise InputError(f"{path}: the column {name} cannot hold {schema.field(name).type}")
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    chunks = (group.column(number) for group in groups for number in range(group.num_columns))
-    chunks_read = [chunk for chunk in chunks if chunk.path_in_schema in wanted]
+    # Asking for a column's own metadata would abort the process if that is damaged.
+    inflated = sum(metadata.row_group(number).total_byte_size for number in range(metadata.num_row_groups))
     for what, count, most in (
         ("rows", metadata.num_rows, limits.ENUMERATED_ROWS),
         ("parameters", len(names), limits.ENTRIES),
         ("cells", metadata.num_rows * len(names), limits.RECORDED_CELLS),
-        ("bytes once inflated", sum(each.total_uncompressed_size for each in chunks_read), limits.RESULTS_FILE_BYTES),
+        ("bytes once inflated", inflated, limits.RESULTS_FILE_BYTES),
     ):
         if count > most:
             raise InputError(f"{path}: a recorded space may have at most {most:,} {what}, not {count:,}")
     # A string that the file holds once stays one object, however many rows have it.
-    shared = {chunk.path_in_schema for chunk in chunks_read if chunk.has_dictionary_page}
-    table = pq.ParquetFile(source, read_dictionary=list(shared)).read(list(wanted))
-    return names, {name: [value for part in table[name].chunks for value in _values(part)] for name in wanted}
+    sharing = pq.ParquetFile(source, read_dictionary=list(wanted), page_checksum_verification=True)
+
+    def read(name: str) -> list[Any]:
+        try:
+            column = sharing.read([name])[name]
+        except OSError:  # Arrow cannot share strings that are delta-encoded.
+            column = file.read([name])[name]
+        if len(column) != metadata.num_rows:
+            raise InputError(f"{path} is damaged: {name} has {len(column):,} of its {metadata.num_rows:,} rows")
+        column.validate(full=True)
+        return [value for part in column.chunks for value in _values(part)]
+
+    return names, {name: read(name) for name in wanted}
 
 
 def _values(part: Any) -> list[Any]:

@@ -6,6 +6,7 @@ import pytest
 from commands import searched, tune, tune_json, write_workload
 
 import tunefleet
+from tunefleet.storage.recorded import read_recording
 
 EXAMPLE = Path(__file__).parents[2] / "examples/optuna_strategy.py"
 BACKWARDS = """
@@ -65,6 +66,24 @@ def test_a_bad_recording_is_refused_with_its_cause(table, cause):
     pq.write_table(pa.table(table), "bad.parquet")
     with pytest.raises(tunefleet.InputError, match=cause):
         tunefleet.replay("bad.parquet")
+
+
+def test_a_flipped_bit_anywhere_in_a_recording_gives_a_result_or_our_own_error():
+    whole, refused = Path("s.parquet").read_bytes(), 0
+    for position in range(len(whole)):
+        flipped = bytes([whole[position] ^ 1 << position % 8])
+        Path("bad.parquet").write_bytes(whole[:position] + flipped + whole[position + 1 :])
+        try:
+            assert len(read_recording("bad.parquet").times_ms) <= 30
+        except tunefleet.InputError as error:
+            refused += "bad.parquet" in str(error)
+    assert refused > len(whole) / 4
+
+
+def test_strings_in_another_encoding_give_the_same_recording():
+    encodings = {"use_dictionary": False, "column_encoding": {"KIND": "DELTA_BYTE_ARRAY"}}
+    pq.write_table(pq.read_table("s.parquet"), "delta.parquet", **encodings)
+    assert read_recording("delta.parquet").times_ms == read_recording("s.parquet").times_ms
 
 
 @pytest.mark.parametrize(("name", "cause"), [("mine.py", "not a Parquet file"), ("none.parquet", "cannot be read")])

@@ -95,6 +95,11 @@ def test_small_and_large_files_come_back(store):
     files = {"a.cl": b"kernel", "x.npy": os.urandom(1 << 20)}
     write_job(store, record(files=keep_files(store, files)))
     assert kept_files(store, find_job(store, None)) == files
+    (large := next(Path("store/files").iterdir())).write_bytes(files["x.npy"][::-1])
+    with pytest.raises(StoreError, match=f"{large} is missing or damaged"):
+        kept_files(store, find_job(store, None))
+    keep_files(store, files)
+    assert kept_files(store, find_job(store, None)) == files
 
 
 def test_unreadable_files_are_named_and_the_rest_is_used(store):
@@ -105,6 +110,24 @@ def test_unreadable_files_are_named_and_the_rest_is_used(store):
     assert store.rows("trials", ["job"]) == [{"job": "a"}]
     newer, torn = store.warnings()
     assert "upgrade tunefleet" in newer and "torn.parquet" in torn
+
+
+def test_a_flipped_bit_anywhere_in_a_file_is_named_or_changes_nothing(store):
+    store.write_rows("winners", "one", [{"job": "a", "config": '{"TILE": 16}', "time_ms": 1.5}])
+    path, rows, unnoticed = Path("store/winners/one.parquet"), store.rows("winners", job="a"), 0
+    whole = path.read_bytes()
+    for position in range(0, len(whole), 3):
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 1 << position % 8]) + whole[position + 1 :])
+        found = (opened := Store("store")).rows("winners", job="a")
+        assert found == ([] if opened.warnings() else rows)
+        unnoticed += bool(found)
+    assert unnoticed <= 6  # Those in the checksum's own mark.
+
+
+def test_a_file_that_another_tool_has_rewritten_stays_usable(store):
+    store.write_rows("trials", "two", [{"job": "a"}, {"job": "b"}])
+    pq.write_table(pq.ParquetFile(path := "store/trials/two.parquet").read()[1:], path)
+    assert (store.rows("trials", ["job"]), store.warnings()) == ([{"job": "b"}], [])
 
 
 def test_a_flush_leaves_earlier_rows_where_a_reader_with_the_old_footer_expects_them(store):
