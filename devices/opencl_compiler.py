@@ -13,7 +13,7 @@ from tunefleet.devices.locks import file_lock
 from tunefleet.devices.requests import Case
 from tunefleet.devices.sources import Sources
 from tunefleet.search.trials import Status
-from tunefleet.workloads.instance import Plan
+from tunefleet.workloads.instance import Plan, opencl_word
 
 _PROGRAMS_KEPT = 64
 _DEVICE_FAULTS = (cl.status_code.OUT_OF_RESOURCES, cl.status_code.OUT_OF_HOST_MEMORY, cl.status_code.INVALID_DEVICE)
@@ -31,7 +31,8 @@ class OpenCLCompiler:
         self._programs: dict[str, Any] = {}
 
     def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]:
-        return (*(f"-I{folder.relative_to(self._cache.root)}" for folder in sources.include_folders), *plan.flags)
+        folders = (f"-I{folder.relative_to(self._cache.root)}" for folder in sources.include_folders)
+        return (*folders, *map(opencl_word, plan.flags))
 
     def tail(self, case: Case, plan: Plan, suffix: str) -> str:
         return ""

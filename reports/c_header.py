@@ -11,7 +11,7 @@ from tunefleet.reports.templating import render
 from tunefleet.reports.winners import Won
 from tunefleet.search.axes import Value
 from tunefleet.search.expressions import Expression
-from tunefleet.workloads.instance import Instance, c_text
+from tunefleet.workloads.instance import Instance, c_text, opencl_word
 from tunefleet.workloads.model import PLACEHOLDER, Workload, expressions_in
 
 _KEYWORDS = re.compile(
@@ -120,11 +120,11 @@ def _entry(
             entry.option_values.append(f"(long long){code}")
             words.append(f"-D{name}=%lld")
         else:
-            words.append(_word(f"-D{name}=", text))
-    entry.options = c_string(" ".join([*words, *(_word("", flag) for flag in plan.flags)]))
+            words.append(_word(f"-D{name}={text}"))
+    entry.options = c_string(" ".join([*words, *map(_word, plan.flags)]))
     return entry
 
 
-def _word(start: str, text: str) -> str:
-    """Return part of a printf format. OpenCL splits its options at spaces outside double quotes."""
-    return (f'{start}"{text}"' if " " in text else start + text).replace("%", "%%")
+def _word(option: str) -> str:
+    """Return part of a printf format."""
+    return opencl_word(option).replace("%", "%%")

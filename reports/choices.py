@@ -15,7 +15,7 @@ from tunefleet.search.strategies.ordered import Ranked
 from tunefleet.search.trials import Status
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Store
-from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.instance import Instance, opencl_word
 from tunefleet.workloads.model import Problem
 from tunefleet.workloads.problems import problem_distance
 from tunefleet.workloads.spaces import build_space, default_config
@@ -54,7 +54,9 @@ class Choice:
     @property
     def options(self) -> list[str]:
         """The compiler's options: the defines, and then the flags."""
-        return [*(f"-D{name}={value}" for name, value in self.defines.items()), *self.flags]
+        words = [*(f"-D{name}={value}" for name, value in self.defines.items()), *self.flags]
+        is_opencl = any(launch["global"] for launch in self.launches)
+        return list(map(opencl_word, words)) if is_opencl else words
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"options": shlex.join(self.options)}

@@ -46,6 +46,12 @@ def c_text(value: Value) -> str:
     return str(int(value) if isinstance(value, bool) else value)
 
 
+def opencl_word(option: str) -> str:
+    """OpenCL splits its options at spaces, unless they stand in double quotes after the `=`."""
+    start, _, value = option.partition("=")
+    return f'{start}="{value}"' if " " in value and '"' not in value else option
+
+
 class Instance:
     """Raises InputError if the workload refuses the problem. With `cold`, launches are timed on evicted data."""
 

@@ -94,6 +94,27 @@ def test_the_c_example_is_built_with_its_winner(tmp_path):
     assert subprocess.check_output("./a.out", text=True) == f"12288, with {winner['SUMS']} sums\n"
 
 
+def test_options_with_spaces_reach_an_opencl_compiler_in_a_trial_and_in_a_program():
+    source = "__kernel void f(__global int *y) { y[0] = sizeof(WIDE) + sizeof(NARROW); }"
+    workload = tunefleet.build_workload(
+        source,
+        "f",
+        {"y": np.zeros(1, np.int32)},
+        {"WIDE": ["unsigned long"]},
+        outputs="y",
+        reference=lambda: [10],
+        global_size=1,
+        flags="-DNARROW='unsigned short'",
+    )
+    assert tunefleet.submit(workload, ray=False).studies[0].statuses == {"ok": 1}
+    choice = tunefleet.best(workload)
+    program = f"""import pyopencl as cl
+devices = [each for platform in cl.get_platforms() for each in platform.get_devices()]
+device = next(each for each in devices if each.name.strip() == {choice.device!r})
+print(cl.Program(cl.Context([device]), {source!r}).build({choice.options!r}).kernel_names)"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "f\n"
+
+
 def test_a_reference_that_is_kept_as_text_has_the_names_that_it_uses():
     scale = 3
 
