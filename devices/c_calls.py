@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from tunefleet.devices.signatures import Formal, parameter_lists
-from tunefleet.workloads.dtypes import C_TYPES
+from tunefleet.workloads.dtypes import C_TYPES, QUALIFIERS
 from tunefleet.workloads.instance import Instance, SizedLaunch
 
 CALL_FILE = "<call>"
@@ -20,7 +20,6 @@ _SCALARS = {
     "complex128": "double _Complex",
 }
 _TYPE_WORDS = {*" ".join(C_TYPES).split(), "complex", "_Complex"}
-_QUALIFIERS = {"const", "volatile", "register", "restrict", "__restrict", "__restrict__"}
 
 
 def call_loop(instance: Instance, launch: SizedLaunch, name: str) -> str:
@@ -60,7 +59,7 @@ def read_signature(code: str, function: str) -> list[Formal] | None:
         return None
     formals = []
     for text in listed.split(","):
-        words = [word for word in re.findall(r"\w+", re.sub(r"\[.*?\]", "", text)) if word not in _QUALIFIERS]
+        words = [word for word in re.findall(r"\w+", re.sub(r"\[.*?\]", "", text)) if word not in QUALIFIERS]
         # Beside a type's own words, others are macros for qualifiers and attributes.
         type_name = " ".join([word for word in words[:-1] if word in _TYPE_WORDS] or words[:-1])
         is_array = "*" in text or "[" in text

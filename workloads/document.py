@@ -14,6 +14,7 @@ from tunefleet.search.expressions import Expression
 from tunefleet.workloads.blocking_reader import read_blocking
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.model import (
+    PLACEHOLDER,
     Argument,
     ArrayFile,
     Check,
@@ -116,6 +117,11 @@ class _DocumentReader:
                 folders.append(word[2:] or next(words, "."))
             else:
                 flags.append(word)
+        for folder in filter(PLACEHOLDER.search, folders):
+            raise InputError(
+                f"{self._at('kernel.flags')}: -I{folder}: an include folder cannot vary. "
+                """Write `#include HEADER`, with a parameter such as HEADER = ['"a/k.h"', '"b/k.h"']."""
+            )
         return tuple(flags), folders
 
     def _space(self) -> SpaceRules:

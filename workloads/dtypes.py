@@ -1,5 +1,6 @@
 """Element types, under NumPy's names and C's."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -7,29 +8,46 @@ import numpy as np
 from tunefleet.search.errors import InputError, suggest
 
 _INTEGERS = {"char": "int8", "short": "int16", "int": "int32", "long": "int64", "long long": "int64"}
+_INTEGERS |= {f"{name} int": _INTEGERS[name] for name in ("short", "long", "long long")}
 C_TYPES = {
     **_INTEGERS,
     **{f"signed {name}": sized for name, sized in _INTEGERS.items()},
-    **{f"{prefix}{name}": f"u{sized}" for name, sized in _INTEGERS.items() for prefix in ("u", "unsigned ")},
+    **{f"unsigned {name}": f"u{sized}" for name, sized in _INTEGERS.items()},
+    **{f"u{name}": f"u{sized}" for name, sized in _INTEGERS.items() if " " not in name},
     **{f"{sized}_t": sized for signed in _INTEGERS.values() for sized in (signed, f"u{signed}")},
     "unsigned": "uint32",
-    "size_t": "uint64",
-    "ptrdiff_t": "int64",
+    **dict.fromkeys(("size_t", "uintptr_t"), "uint64"),
+    **dict.fromkeys(("ssize_t", "ptrdiff_t", "intptr_t"), "int64"),
     "half": "float16",
     "_Float16": "float16",
     "float": "float32",
     "double": "float64",
     "bool": "bool",
 }
-_NAMES = {name.lower(): sized for name, sized in C_TYPES.items()}
-_NAMES |= {sized: sized for sized in [*C_TYPES.values(), "complex64", "complex128"]}
+QUALIFIERS = {"const", "volatile", "register", "restrict", "__restrict", "__restrict__"}
+_NOT_THE_TYPE = {*QUALIFIERS, "global", "constant", "local"}
+_NAMES = C_TYPES | {"float complex": "complex64", "double complex": "complex128"}
+_NAMES |= {sized: sized for sized in _NAMES.values()}
+
+
+def _words(text: str) -> tuple[str, ...]:
+    """Return the words that decide an element type. C takes them in any order, and a pasted declaration has others."""
+    words = re.sub(r"\b(_+|cl_|std::|(np|numpy)\.(?=\w+\d))", "", text.lower()).replace("*", " ", 1).split()
+    return tuple(sorted(word for word in words if word.rstrip("_") not in _NOT_THE_TYPE))
+
+
+_BY_WORDS = {_words(name): np.dtype(sized) for name, sized in _NAMES.items()}
 
 
 def parse_dtype(text: str, where: str) -> np.dtype[Any]:
-    name = " ".join(text.lower().split())
-    if name not in _NAMES:
-        raise InputError(f"{where}: there is no type {text!r}. {suggest(name, _NAMES)}")
-    return np.dtype(_NAMES[name])
+    if (words := _words(text)) in _BY_WORDS:
+        return _BY_WORDS[words]
+    name = " ".join(words)
+    vector = re.fullmatch(r"([a-z]+)(2|3|4|8|16)", name)
+    if vector and vector[1] in C_TYPES:
+        lanes = 4 if vector[2] == "3" else vector[2]
+        raise InputError(f"{where}: {text!r} is a vector. Declare an array of {vector[1]}, with {lanes} for each.")
+    raise InputError(f"{where}: there is no type {text!r}. {suggest(name or text, _NAMES)}")
 
 
 def to_scalar(value: Any, dtype: np.dtype[Any]) -> Any:

@@ -10,6 +10,7 @@ from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.document import read_document
 from tunefleet.workloads.document_limits import require_within_limits
 from tunefleet.workloads.model import Workload
+from tunefleet.workloads.quoted_numbers import unquote_numbers
 from tunefleet.workloads.validation import validate_workload
 
 # tomllib's time grows with the square of the number of a key's parts.
@@ -25,7 +26,7 @@ def read_toml(bundle: Bundle, entry: str, origin: str) -> Workload:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{origin}: this is not valid TOML: {error}{_likely_cause(text, error)}") from None
     require_within_limits(document, origin)
-    validate_workload(workload := read_document(document, bundle, entry, origin))
+    validate_workload(workload := unquote_numbers(read_document(document, bundle, entry, origin)))
     return workload
 
 

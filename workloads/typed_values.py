@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from tunefleet.search.axes import Value
 from tunefleet.search.errors import InputError, suggest
+from tunefleet.search.expressions import Expression
 from tunefleet.search.spelling import parse_number, whole_if_equal
 
 _ASSIGNMENT = re.compile(r"(?:^|[,\s])\s*([A-Za-z_]\w*)\s*=(?!=)")
@@ -27,14 +28,26 @@ def known_name(name: str, names: Collection[str], option: str) -> str:
     return matches[0]
 
 
+def calculate(text: str) -> int | float | None:
+    """Read a number, or a product, power or shift of numbers. Other text gives None, so 2026-12-25 is no difference."""
+    if parse_number(text) is None and not re.search(r"\*|<<", text):
+        return None
+    try:
+        value = Expression(text).evaluate({})
+    except InputError:
+        return None
+    return value if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)) else None
+
+
 def like(given: Value, model: Value, where: str) -> Value:
     """Return a given value, or its text, in the type of `model`."""
     if isinstance(model, str):
         return str(given)
     words = {"true": True, "false": False}
     number = words.get(given.lower(), parse_number(given)) if isinstance(given, str) else given
+    number = calculate(str(given)) if number is None else number
     if number is None or number != number or abs(number) == math.inf:
-        raise InputError(f"{where}: {given!r} is not a number. Write one as 4096 or 1e6.")
+        raise InputError(f"{where}: {given!r} is not a number. Write one as 4096, 1e6 or 2**20.")
     if isinstance(model, bool):
         if number not in (0, 1):
             raise InputError(f"{where}: {given!r} is neither true nor false")

@@ -15,8 +15,10 @@ import tunefleet
 from tunefleet.search.blocking.schemes import Scheme
 from tunefleet.search.expressions import Expression
 from tunefleet.workloads.dictation import dictated_config
+from tunefleet.workloads.dtypes import parse_dtype
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.loading import write_starter
+from tunefleet.workloads.problems import expand_problems, parse_problems
 from tunefleet.workloads.spaces import build_space, default_config
 
 
@@ -35,6 +37,12 @@ def meaning(path):
     [
         ("1_000_000", "1e6"),
         ("1_000_000", "1.0E+06"),
+        ("1_000_000", '"1e6"'),
+        ("1_000_000", '"15625 << 6"'),
+        ("[1, 16, 64, 256]", '["1", "16", 64, "256"]'),
+        ('"int32"', '"const signed int"'),
+        ('"int32"', '"np.int32"'),
+        ('"float32"', '"cl_float"'),
         ("[kernel]\nsource", "[Kernel]\nSOURCE"),
         ('"int32"', '"Int"'),
         ('"inout"', '"InOut"'),
@@ -67,6 +75,37 @@ def test_c_operators_keep_their_precedence_and_stay_out_of_strings(text, value):
     assert Expression(text).evaluate({}) == value
 
 
+@pytest.mark.parametrize(
+    ("typed", "sized"),
+    [
+        ("__global const float * __restrict__", "float32"),
+        ("long unsigned int", "uint64"),
+        ("short int", "int16"),
+        ("std::uint8_t", "uint8"),
+        ("double _Complex", "complex128"),
+        ("_Float16", "float16"),
+        ("long long", "int64"),
+    ],
+)
+def test_c_type_names(typed, sized):
+    assert parse_dtype(typed, "") == sized
+
+
+def test_text_that_looks_like_a_number_stays_text_where_that_matters():
+    workload = tunefleet.build_workload(
+        "",
+        "f",
+        {"y": {"type": "int", "shape": [1]}},
+        {"PLAIN": ["4", "auto"], "DOUBLE": ["1e3", "0x10"], "COMPARED": ["1", "2"]},
+        outputs="y",
+        problem={"day": "2026-12-25", "arch": "80", "pointer": "float*", "n": "4 * 1024"},
+        constraints=["arch == '80' and COMPARED != '1'", "PLAIN != 4"],
+    )
+    assert workload.problem == {"day": "2026-12-25", "arch": "80", "pointer": "float*", "n": 4096}
+    space = build_space(Instance(workload, dict(workload.problem)))
+    assert list(space) == [{"PLAIN": "auto", "DOUBLE": each, "COMPARED": "2"} for each in ("1e3", "0x10")]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_files_saved_on_windows_run_from_a_folder_with_spaces_and_accents(encoding):
     clean = tunefleet.load_workload(write_starter(Path("clean"))[0])
@@ -90,6 +129,10 @@ def test_command_line_values():
     instance = Instance(workload := tunefleet.load_workload(write_starter(Path())[0]), dict(workload.problem))
     forms = ["block = 16, WORK=2", '{"BLOCK": 16, "WORK": 2.0}']
     assert [dictated_config(instance, build_space(instance), each) for each in forms] == [{"BLOCK": 16, "WORK": 2}] * 2
+    sizes = expand_problems(workload, parse_problems(["n=2**10, 1<<11,3 * 1024,2**12-1"]))
+    assert [each["n"] for each in sizes] == [1024, 2048, 3072, 4095]
+    with pytest.raises(tunefleet.InputError, match=r"not a number.*2\*\*20"):
+        expand_problems(workload, parse_problems(["n=2^20"]))
     assert "not a whole number from 1 up" in tune("submit", "gemm", "--cores_per_worker", "1.5", code=2).stderr
 
 
