@@ -5,10 +5,13 @@ import re
 import shlex
 import subprocess
 import sys
+from contextlib import ExitStack
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
 import typer
+from clusters import Tree
 
 import tunefleet
 from tunefleet.cli.app import app
@@ -29,19 +32,37 @@ def shell(script):
     return done.stdout
 
 
+def start_cluster(line, stack):
+    """Start it as the line says, and return the `export` lines that it prints."""
+    tree = Tree([sys.executable, *shlex.split(line, comments=True)[1:]], stdout=subprocess.PIPE, cwd=ROOT)
+    stack.callback(tree.kill)
+    stack.callback(tree.process.wait, 60)
+    stack.callback(tree.process.terminate)
+    return "".join(takewhile(lambda printed: printed.startswith("export "), tree.process.stdout))
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["README.md", "docs/tutorial.md", "docs/results.md", "docs/python.md"])
-def test_a_page_runs_from_top_to_bottom(name):
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if {"sh", "python"} & {each[0] for each in blocks(page)}],
+    ids=lambda page: page.name,
+)
+def test_a_page_runs_from_top_to_bottom(page):
+    if "ISA=AVX2" in page.read_text() and "avx2" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("needs AVX2")
     script = []
-    for number, (language, file, text) in enumerate(blocks(ROOT / name)):
-        if file or language == "python":
-            Path(file or f"block{number}.py").write_text(text)
-            script += [] if file else [f"{shlex.quote(sys.executable)} block{number}.py"]
-        elif language == "sh":  # `./run` only sets up the environment that these tests are in.
-            script += [
-                line.removeprefix("./run ") for line in text.splitlines() if not re.search("pytest|install", line)
-            ]
-    assert re.search("Winner|Best", shell("\n".join(script).replace("submit gemm", "submit gemm --budget 8")))
+    with ExitStack() as stack:
+        for number, (language, file, text) in enumerate(blocks(page)):
+            if file or language == "python":
+                Path(file or f"block{number}.py").write_text(text)
+                script += [] if file else [f"{shlex.quote(sys.executable)} block{number}.py"]
+            for line in text.splitlines() if language == "sh" else ():
+                if "local_cluster.py" in line:
+                    script.append(start_cluster(line, stack) + 'test "$TUNE_ADDRESS"')
+                elif "pytest" not in line:  # `./run` only sets up the environment that these tests are in.
+                    script.append(re.sub(r"submit (gemm|reduce)", r"\g<0> --budget 8", line.removeprefix("./run ")))
+        printed = shell("\n".join(script))
+    assert re.search("Winner|Best", printed) or "submit" not in " ".join(script)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
