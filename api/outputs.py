@@ -97,6 +97,7 @@ def export(
     content = _header(selection, workload) if form == "header" else WRITERS[form](selection)
     _warn(selection)
     if output:
+        _spare_sources(output, workload)
         _write(output, content)
     return content
 
@@ -133,7 +134,11 @@ def report(
     name = load_workload(typed).name if typed and Path(typed).is_file() else typed
     of_workload = read_jobs(opened, workload=name) if name else []
     record = of_workload[-1] if of_workload else find_job(opened, typed)
-    return _write(output, report_page(opened, record).encode(errors="replace"))
+    if Path(output).suffix.lower() not in ("", ".html", ".htm"):
+        raise InputError(f"--output: the report is an HTML page, so its name must end in .html, unlike {output}")
+    page = report_page(opened, record).encode(errors="replace")
+    _warn_of_damage(opened)
+    return _write(output, page)
 
 
 def compare(before: JobResult | str, after: JobResult | str, *, store: Location | None = None) -> "Comparison":
@@ -148,10 +153,20 @@ def compare(before: JobResult | str, after: JobResult | str, *, store: Location 
 
 def _warn(selection: Selection) -> None:
     hashes = set(selection.read("winners", ["source_hash"])["source_hash"].to_pylist())
-    for text in selection.store.warnings():
-        warnings.warn(text.removeprefix("warning: "), stacklevel=3)
+    _warn_of_damage(selection.store, depth=4)
     if selection.source_hash and not selection.job and hashes - {selection.source_hash}:
         warnings.warn("some results are from before the workload's last edit", stacklevel=3)
+
+
+def _warn_of_damage(store: Store, depth: int = 3) -> None:
+    for text in store.warnings():
+        warnings.warn(text.removeprefix("warning: "), stacklevel=depth)
+
+
+def _spare_sources(output: Location, workload: Workload | None) -> None:
+    path = Path(os.path.expanduser(output))
+    if workload and os.path.isfile(path) and path.resolve() in map(workload.bundle.on_disk, workload.bundle.files):
+        raise InputError(f"--output: {path} is one of the workload's own files. Choose another name.")
 
 
 def _write(output: Location, content: bytes) -> Path:

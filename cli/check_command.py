@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 def check(
     workload: options.WorkloadName,
     config: Annotated[
-        str | None, Option(metavar="A=1,B=2", help="Values that differ from the default, or a blocking's text.")
+        list[str] | None,
+        Option(metavar="A=1,B=2", help="Values that differ from the default, or a blocking's text. Repeatable."),
     ] = None,
     index: Annotated[int | None, options.count(None, "J", "Take line J of `tune space --list`, from 0.")] = None,
     problem: options.Problem = None,
@@ -47,9 +48,9 @@ def check(
     from tunefleet.workloads.loading import load_workload
     from tunefleet.workloads.problems import expand_problems, one_problem, parse_problems
 
-    if config is not None and index is not None:
+    if config and index is not None:
         raise InputError("give either --config or --index")
-    given = config if index is None else index
+    given = ",".join(config) if config else index
     limits = TimeLimits(parse_seconds(timeout, "--timeout"), parse_seconds(build_timeout, "--build-timeout"))
     loaded = load_workload(workload)
     values = one_problem(loaded, parse_problems(problem or []))

@@ -184,7 +184,10 @@ def cancel(
     """End a running job. Its results are kept, and it can be resumed."""
     import tunefleet
 
-    _show(tunefleet.cancel(job, store=store, address=address), store, as_json)
+    result = tunefleet.cancel(job, store=store, address=address)
+    if result.state != "cancelled":
+        note(f"Job {result.job} was no longer running, so there was nothing to cancel.")
+    _show(result, store, as_json)
 
 
 def jobs(store: options.StoreName = None, address: options.Address = None, as_json: options.Json = False) -> None:

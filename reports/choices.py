@@ -16,7 +16,7 @@ from tunefleet.search.trials import Status
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Store
 from tunefleet.workloads.instance import Instance, opencl_word
-from tunefleet.workloads.model import Problem
+from tunefleet.workloads.model import Problem, Workload
 from tunefleet.workloads.problems import problem_distance
 from tunefleet.workloads.spaces import build_space, default_config
 
@@ -70,9 +70,15 @@ def choice_of(instance: Instance, device_class: str | None, config: Config, sour
     plan = instance.plan(config)
     launches = [launch.as_json() for launch in plan.launches]
     name, device = instance.workload.name, instance.facts.name
-    return Choice(
-        name, instance.problem, device, device_class, config, plan.defines, list(plan.flags), launches, source, **facts
-    )
+    flags = [*_include_flags(instance.workload), *plan.flags]
+    return Choice(name, instance.problem, device, device_class, config, plan.defines, flags, launches, source, **facts)
+
+
+def _include_flags(workload: Workload) -> list[str]:
+    """Say where the kernel's own headers lie, if it has any."""
+    kernel = workload.kernel
+    has_headers = set(kernel.files).difference(kernel.sources, kernel.libraries)
+    return [f"-I{path}" for path in map(workload.bundle.on_disk, kernel.include_dirs) if path and has_headers]
 
 
 def stored_choices(store: Store, instance: Instance, winners: Sequence[Won]) -> Iterator[Choice]:

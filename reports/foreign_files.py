@@ -63,7 +63,8 @@ def read_results_file(path: Location) -> ResultsFile:
     except json.JSONDecodeError as error:
         # Only the last entry can be torn. Anything complete after the fault means damage.
         if not scanner.document.kind or "}" in error.doc[error.pos :]:
-            raise InputError(f"{path}: this is not valid JSON: {error}") from None
+            hint = "" if error.pos else ". T4 results and Kernel Tuner caches are JSON, plain or gzipped."
+            raise InputError(f"{path}: this is not valid JSON: {error}{hint}") from None
         scanner.document.cut_short = True
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: this is not valid JSON: {error}") from None

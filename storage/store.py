@@ -34,6 +34,8 @@ def _volume(location: str) -> Volume:
         return S3Volume(location)
     if is_url and scheme != "file":
         raise InputError(f"--store: a store is a folder or an s3:// URL, not {scheme}://")
+    if os.path.isfile(location):
+        raise InputError(f"--store: {location} is a file, but a store is a folder")
     return LocalVolume(location)
 
 

@@ -29,6 +29,11 @@ class Bundle:
         path = posixpath.normpath(path.replace("\\", "/"))
         return "absolute" + path if posixpath.isabs(path) else path
 
+    def on_disk(self, name: str) -> Path | None:
+        """Return where a file or folder of the bundle lies on this machine, if it does."""
+        places = [self.folder / name, Path(name.removeprefix("absolute"))] if self.folder else []
+        return next((each.resolve() for each in places[: 1 + name.startswith("absolute/")] if each.exists()), None)
+
     def find(self, path: str, most_bytes: int = limits.BUNDLE_BYTES) -> str | None:
         """Make sure that the file is in the bundle and return its name, or None if there is no such file."""
         name = self.name(path)

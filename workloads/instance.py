@@ -47,9 +47,10 @@ def c_text(value: Value) -> str:
 
 
 def opencl_word(option: str) -> str:
-    """OpenCL splits its options at spaces, unless they stand in double quotes after the `=`."""
-    start, _, value = option.partition("=")
-    return f'{start}="{value}"' if " " in value and '"' not in value else option
+    """OpenCL splits its options at spaces, unless they stand in double quotes after the `=` or the `-I`."""
+    cut = 2 if option.startswith("-I") else option.find("=") + 1
+    start, value = option[:cut], option[cut:]
+    return f'{start}"{value}"' if cut and " " in value and '"' not in value else option
 
 
 class Instance:
@@ -66,6 +67,8 @@ class Instance:
         for constraint in workload.problem_constraints:
             if not constraint.evaluate(self.scope):
                 raise constraint.error(f"this does not hold for the problem {format_config(problem)}")
+        for tolerance in filter(None, (workload.check.rtol, workload.check.atol)):
+            self.number(tolerance)
         self._work: dict[Key, dict[str, float]] = {}
         work_inputs = {name for each in workload.work.values() for name in workload.inputs_of(each)}
         self._work_depends_on = work_inputs.intersection(workload.space.names)

@@ -5,7 +5,16 @@ import re
 import typing
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from tunefleet.search.axes import Value
 from tunefleet.search.errors import InputError, suggest
@@ -121,6 +130,17 @@ class SpaceTable(Table):
     requires: Terms = []
     default: dict[str, Constant] = {}
 
+    @field_validator("parameters", mode="before")
+    @classmethod
+    def _refuse_stray_keys(cls, given: Any) -> Any:
+        """In TOML, a key that is typed below the list of parameters is one of them."""
+        for key, values in given.items() if isinstance(given, dict) else ():
+            are_numbers = all(isinstance(each, int | float) for each in _as_list(values))
+            if (key in cls.model_fields or key == "problem_constraints") and not are_numbers:
+                home = "under [space]" if key in cls.model_fields else "at the top of the file"
+                raise ValueError(f"{key} belongs {home}, not among the parameters")
+        return given
+
 
 class LaunchTable(Table):
     global_: Annotated[Terms, Field(alias="global", min_length=1, max_length=3)]
@@ -181,6 +201,8 @@ def explain(error: dict[str, Any]) -> str:
     place = [step for step in error["loc"] if step != "[key]"]
     key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
     if error["type"] == "extra_forbidden":
+        if key in SpaceTable.model_fields:
+            return f"{key}: unknown key. Did you mean space.{key}?"
         return f"{key}: unknown key. {suggest(place[-1], _keys_at(place[:-1]))}"
     if error["type"] == "missing":
         return f"{key}: this key is required"

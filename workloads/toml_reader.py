@@ -26,7 +26,7 @@ def read_toml(bundle: Bundle, entry: str, origin: str) -> Workload:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{origin}: this is not valid TOML: {error}{_likely_cause(text, error)}") from None
     require_within_limits(document, origin)
-    validate_workload(workload := unquote_numbers(read_document(document, bundle, entry, origin)))
+    validate_workload(workload := unquote_numbers(read_document(document, bundle, entry, origin), origin))
     return workload
 
 

@@ -55,6 +55,9 @@ def _check_distinct_names(workload: Workload) -> None:
 def _check_expressions(workload: Workload) -> None:
     problem, facts = set(workload.problem), set(DeviceFacts().names())
     known = {*problem, *facts, *workload.space.names, *workload.derived}
+    for fill in expressions_in([argument.fill for argument in workload.arguments]):
+        if fill.names - known and fill.text.isidentifier():
+            raise fill.error('a fill is "random", a number such as 0, a .npy file or "inputs.py:make"')
     for expression in expressions_in(workload):
         expression.require_names(known)
     _check_derived(workload)

@@ -2,6 +2,7 @@ import json
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from commands import tune, tune_json
@@ -135,3 +136,23 @@ def test_a_lookup_points_to_results_that_wait_on_a_cluster(tiled):
 def test_a_device_is_given_by_name(tiled):
     with pytest.raises(tunefleet.InputError, match="device is a name"):
         tunefleet.best(tiled, device=object())
+
+
+@pytest.mark.parametrize("language", ["c", "cl"])
+def test_the_options_find_a_kernels_headers_from_any_folder(language):
+    folder = Path("mes noyaux é")
+    (folder / "inc").mkdir(parents=True)
+    (folder / "inc" / "one.h").write_text("#define ONE 1\n")
+    kernel, space, launch = ("__kernel", "__global", "[launch]\nglobal = 1") if language == "cl" else ("", "", "")
+    source = f'#include "one.h"\n{kernel} void f({space} int *y) {{ y[0] = ONE; }}'
+    (folder / f"k.{language}").write_text(source)
+    (folder / "w.toml").write_text(f"""arguments = {{ name = "y", type = "int", shape = 1, access = "out" }}
+        kernel = {{ source = "k.{language}", function = "f", include_dirs = "inc" }}
+        {launch}""")
+    if language == "c":
+        Path("options").write_text(tune("best", folder / "w.toml", "--options").stdout)
+        subprocess.run(["cc", "@options", "-c", folder / "k.c"], check=True)
+    else:
+        options = tunefleet.best(folder / "w.toml").options
+        program = f"import pyopencl as cl; cl.Program(cl.create_some_context(False), {source!r}).build({options!r})"
+        subprocess.run([sys.executable, "-c", program], check=True)

@@ -26,6 +26,9 @@ def test_the_starter_tunes_and_its_job_is_listed():
     fields = {line.split()[0] for line in checked.splitlines()}
     assert {"defines", "launch", "log", "compared", "time"} <= fields
     assert "n=4096" in checked
+    twice = tune_json("check", workload, "--problem=n=4096", "--config=BLOCK=16", "--config=WORK=2")
+    assert twice["config"] == {"BLOCK": 16, "WORK": 2}
+    assert "nothing to cancel" in tune("cancel").stderr
 
 
 def test_init_overwrites_nothing():

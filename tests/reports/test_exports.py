@@ -128,3 +128,22 @@ def test_compare_finds_a_slowdown_and_can_fail_on_it(tmp_path):
         0
     )
     assert tunefleet.compare(before, same).studies[0].best.verdict == "same"
+
+
+def test_an_output_may_not_replace_a_source_or_misname_a_report(tmp_path):
+    path = write_tiled(tmp_path)
+    pretend(path, by_size)
+    before = path.read_bytes()
+    with pytest.raises(tunefleet.InputError, match="one of the workload's own files"):
+        tunefleet.export(path, path, format="json")
+    for name in (path, "report.pdf"):
+        with pytest.raises(tunefleet.InputError, match=r"must end in \.html"):
+            tunefleet.report(path.stem, name)
+    assert path.read_bytes() == before
+
+
+def test_a_report_names_a_damaged_file_of_the_store(tmp_path):
+    job = pretend(write_tiled(tmp_path), by_size)
+    Path(job.store, "trials", "torn.parquet").write_bytes(b"PAR1")
+    with pytest.warns(UserWarning, match="torn.parquet is skipped"):
+        tunefleet.report(job)

@@ -91,6 +91,16 @@ def test_c_type_names(typed, sized):
     assert parse_dtype(typed, "") == sized
 
 
+def test_booleans_in_quotes_are_booleans_and_a_parameter_may_be_named_like_a_key():
+    parameters = {"FAST": ["True", "false"], "blocking": [8]}
+    arguments = {"y": {"type": "int", "shape": [1]}}
+    workload = tunefleet.build_workload(
+        "", "f", arguments, parameters, outputs="y", problem={"exact": "false"}, constraints=["FAST == exact"]
+    )
+    instance = Instance(workload, dict(workload.problem))
+    assert [instance.plan(each).defines for each in build_space(instance)] == [{"FAST": "0", "blocking": "8"}]
+
+
 def test_text_that_looks_like_a_number_stays_text_where_that_matters():
     workload = tunefleet.build_workload(
         "",
