@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from tunefleet.devices.environment import cache_limit_bytes
 from tunefleet.devices.locks import file_lock
 
 _IN_USE_S = 60.0
+_LOCK_DIGITS = 3
 _TRIM_EVERY_S = 60.0
 
 
@@ -33,7 +34,14 @@ class BuildCache:
         self.folder.mkdir(exist_ok=True)
 
     def lock(self, key: str, wait_s: float) -> contextlib.AbstractContextManager[bool]:
-        return file_lock(self.root / "locks" / key[:3], wait_s)
+        return file_lock(self.root / "locks" / key[:_LOCK_DIGITS], wait_s)
+
+    @contextlib.contextmanager
+    def lock_free(self, keys: Collection[str]) -> Iterator[list[str]]:
+        """Lock the keys that nobody else holds, and yield them. Several may share one lock."""
+        with contextlib.ExitStack() as locks:
+            held = {name: locks.enter_context(self.lock(name, 0)) for name in {key[:_LOCK_DIGITS] for key in keys}}
+            yield [key for key in keys if held[key[:_LOCK_DIGITS]]]
 
     def find(self, key: str) -> Built | None:
         try:

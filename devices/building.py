@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -92,10 +92,9 @@ class Builder:
             if sources.variants.can_join(unit.defines, unit.plan.flags) and unit.key not in self._failures:
                 groups.setdefault(unit.options, {})[unit.key] = unit
         for group in groups.values():
-            with ExitStack() as locks:
-                # What another worker is building now will be in the cache by the time it is needed.
-                free = [unit for key, unit in group.items() if locks.enter_context(self._cache.lock(key, 0))]
-                self._join(case, sources, [each for each in free if not self._cache.find(each.key)], limit_s)
+            # What another worker is building now will be in the cache by the time it is needed.
+            with self._cache.lock_free(group) as free:
+                self._join(case, sources, [group[key] for key in free if not self._cache.find(key)], limit_s)
         for plan in plans if singles else ():
             with suppress(TrialError):
                 self.build(case, plan, Reuse.ANY)

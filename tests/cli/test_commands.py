@@ -78,6 +78,7 @@ def test_space(tmp_path):
         ("submit twice.toml --no-ray --device abacus", "no device matches"),
         ("space twice.toml --list --shard 2/2", "--shard"),
         ("status", "has no jobs"),
+        ("jobs --store twice.toml", "is a file"),
     ],
 )
 def test_bad_input_exits_2_and_is_named(tmp_path, command, named):

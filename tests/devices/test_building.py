@@ -74,6 +74,12 @@ def test_configs_share_a_build_and_each_keeps_its_own_fate(new_rig, language, tm
     assert [each[0] for each in builds()[2:]] == [1, 1, 1], "a failure is judged on a build of its own"
 
 
+def test_configs_that_share_a_lock_do_not_keep_each_other_out_of_a_build(tmp_path):
+    cache = BuildCache(tmp_path)
+    with cache.lock("bbb1", 0), cache.lock_free(["aaa1", "bbb1", "aaa2"]) as free:
+        assert free == ["aaa1", "aaa2"]
+
+
 def test_a_source_that_cannot_be_joined_falls_back_to_single_builds(new_rig, language, tmp_path, builds):
     path = write_workload(tmp_path, ["GOOD", "ALSO_GOOD"], language)
     (source,) = tmp_path.glob("kernel.*")

@@ -101,6 +101,7 @@ def test_units_apply_to_all_times():
         ('{"Results": []}', "KTT"),
         ('{"results": [{}, this is never read', "entry 1 .* empty"),
         ("", "not valid JSON"),
+        ("TILE,time\n4,1.5\n", "T4 results and Kernel Tuner caches are JSON"),
     ],
 )
 def test_damage_is_named_and_nothing_is_stored(text, cause):
