@@ -54,5 +54,7 @@ def test_the_wheel_runs_a_job_outside_the_checkout(copy, tmp_path):
     ids=["type error", "upward import"],
 )
 def test_lint_finds_a_planted_fault(copy, planted, complaint):
+    if (ROOT / ".mypy_cache").exists():  # From nothing, mypy takes up to a minute.
+        shutil.copytree(ROOT / ".mypy_cache", copy / ".mypy_cache")
     (copy / "storage" / "planted.py").write_text(planted)
     assert complaint in run(ROOT / "scripts" / "lint", copy, code=1)

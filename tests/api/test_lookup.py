@@ -68,6 +68,7 @@ def test_several_devices_need_a_name_unless_one_config_is_to_serve_all(tiled):
     assert len(tunefleet.best(tiled, portable=True).costs) == 3
 
 
+@pytest.mark.slow
 def test_verifying_rejects_a_winner_that_is_wrong_at_another_size_and_that_is_remembered(tmp_path):
     path = write_tiled(tmp_path, values='["plain"]')
     device = local_device(tunefleet.load_workload(path), [], 1)

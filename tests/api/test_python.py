@@ -94,6 +94,7 @@ def test_the_c_example_is_built_with_its_winner(tmp_path):
     assert subprocess.check_output("./a.out", text=True) == f"12288, with {winner['SUMS']} sums\n"
 
 
+@pytest.mark.slow
 def test_options_with_spaces_reach_an_opencl_compiler_in_a_trial_and_in_a_program():
     source = "__kernel void f(__global int *y) { y[0] = sizeof(WIDE) + sizeof(NARROW); }"
     workload = tunefleet.build_workload(

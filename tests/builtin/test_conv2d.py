@@ -24,6 +24,7 @@ def assert_samples_are_correct(problem, style, budget):
 
 
 @pytest.mark.parametrize("style", STYLES)
+@pytest.mark.slow
 def test_each_style_is_correct_on_a_ragged_strided_padded_layer(style):
     assert_samples_are_correct(layer(2, 13, 37, 11, 14, 3, 2, 1), style, budget=4)
 

@@ -1,6 +1,9 @@
+import pytest
+
 import tunefleet
 
 
+@pytest.mark.slow
 def test_both_styles_are_correct_on_a_ragged_shape():
     problem = {"m": 37, "n": 53, "k": 29, "style": ["cpu", "gpu"]}
     job = tunefleet.submit("gemm", problem, budget=4, ray=False, workers=1)

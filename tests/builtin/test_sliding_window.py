@@ -206,6 +206,7 @@ def test_the_small_variant_ends_at_eight_weights():
     assert [bound(m=m).admits(config("LOCAL", small=True)) for m in (8, 9)] == [True, False]
 
 
+@pytest.mark.slow
 def test_a_sample_of_each_style(on_default_device):
     for style in ("PLAIN", "VECTORS", "LOCAL"):
         on_default_device(config(style), shapes([1, 129], [1, 33]))

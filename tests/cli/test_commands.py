@@ -37,6 +37,7 @@ def test_init_overwrites_nothing():
     assert Path("saxpy.cl").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_each_failure_comes_with_a_command_that_reproduces_it(tmp_path):
     (folder := tmp_path / "my kernels").mkdir()
     workload = write_workload(folder, 4, "#if V == 1\n#error no\n#elif V > 1\nif (i > 300) y[i] = 9;\n#endif")
@@ -46,6 +47,7 @@ def test_each_failure_comes_with_a_command_that_reproduces_it(tmp_path):
     assert [tune_json(*command, code=1)["status"] for command in commands] == ["wrong_result", "compile_error"]
 
 
+@pytest.mark.slow
 def test_a_kernel_that_never_compiles_stops_early(tmp_path):
     done = tune("submit", write_workload(tmp_path, fault="mistake;"), "--no-ray", "--json", code=1)
     (study,) = json.loads(done.stdout)["studies"]

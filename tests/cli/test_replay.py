@@ -111,6 +111,7 @@ def test_a_strategy_that_only_repeats_itself_ends():
     assert tunefleet.replay("s.parquet", "mine.py:Stuck", seeds=1).mean_fraction == 1 / 26
 
 
+@pytest.mark.slow
 def test_a_users_strategy_steers_a_real_job():
     tune("submit", write_workload(".", 9), "--strategy", "mine.py:Backwards", "--budget", 3, "--no-ray", "--workers", 1)
     assert [row["config"] for row in searched()] == ['{"V": 0}', '{"V": 8}', '{"V": 7}']

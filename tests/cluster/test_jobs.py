@@ -17,6 +17,7 @@ def states():
     return [record.state for record in read_jobs(Store())]
 
 
+@pytest.mark.slow
 def test_budget_is_exact_with_more_workers_than_cores(tmp_path):
     cpus = sorted(os.sched_getaffinity(0))[:2]
     arguments = ("--budget=5", "--workers=4", "--device=cpu", "--no-ray")
@@ -38,6 +39,7 @@ def test_time_ends_the_search(tmp_path):
     assert job.studies[0].best.final
 
 
+@pytest.mark.slow
 def test_stored_trials_are_built_on_until_an_edit(tmp_path):
     workload = write_workload(tmp_path)
 

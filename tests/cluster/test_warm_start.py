@@ -1,3 +1,4 @@
+import pytest
 from commands import write_workload
 
 import tunefleet
@@ -7,6 +8,7 @@ def submit(n, **options):
     return tunefleet.submit("twice.toml", {"n": n}, ray=False, workers=1, **{"budget": 5} | options)
 
 
+@pytest.mark.slow
 def test_other_sizes_and_versions_guide_a_job_and_are_never_its_results():
     write_workload(".", 5)
     assert submit(256).studies[0].learned_from == []

@@ -127,6 +127,7 @@ def test_what_the_node_lacks_is_never_run_and_costs_no_budget(tmp_path):
 BLOCKS_OF_EIGHT = {"SLOW": f"usleep(300); {GOOD}", "FAST": "for (int i = 0; i < n / 8 * 8; i++) y[i] = 2 * x[i];"}
 
 
+@pytest.mark.slow
 def test_a_sweep_names_the_first_size_and_seed_that_fail(tmp_path):
     path = write(tmp_path, BLOCKS_OF_EIGHT, space='constraints = ["n != 16"]')
     passed = tune_json("check", path, "--sweep", "n=1..20", "--repeats", 2)

@@ -50,6 +50,7 @@ def test_each_fault_has_its_own_status_and_the_rest_are_measured(job, language):
     assert "no_such_extension" in job.trials["NOTHING"]["message"]
 
 
+@pytest.mark.slow
 def test_only_a_timeout_is_tried_again_and_only_under_a_higher_limit(job):
     store = job.path.parent / "store"
     assert kernels.searched(store, submit(job.path, timeout_s=0.5).job) == {}

@@ -111,6 +111,7 @@ def test_errors_name_the_cause(blocking, cause):
     assert cause in str(error.value)
 
 
+@pytest.mark.slow
 def test_check_runs_the_jth_config():
     _, space = load()
     report = tune_json("check", "w.toml", "--index", 7)
