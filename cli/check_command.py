@@ -50,6 +50,8 @@ def check(
 
     if config and index is not None:
         raise InputError("give either --config or --index")
+    if config and len(config) > 1 and any(each.lstrip().startswith("{") for each in config):
+        raise InputError("--config: one that is given as JSON must be the only one")
     given = ",".join(config) if config else index
     limits = TimeLimits(parse_seconds(timeout, "--timeout"), parse_seconds(build_timeout, "--build-timeout"))
     loaded = load_workload(workload)

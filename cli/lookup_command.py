@@ -1,6 +1,5 @@
 """`tune best`: the config to use."""
 
-import shlex
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -41,7 +40,7 @@ def best(
     if as_json:
         say_json(choice.as_json())
     else:
-        say(shlex.join(choice.options))
+        say(choice["options"])
 
 
 def _show(choice: "Choice") -> None:
@@ -54,7 +53,7 @@ def _show(choice: "Choice") -> None:
             "workload": f"{choice.workload} {format_config(choice.problem)}",
             "device": choice.device_class or choice.device,
             "config": format_config(choice.config),
-            "options": shlex.join(choice.options),
+            "options": choice["options"],
             "launch": "\n".join(map(format_launch, choice.launches)),
             "time": f"{format_ms(choice.time_ms)}{gain}" if choice.time_ms else "",
             "exact": "; ".join(filter(None, ["yes" if choice.exact else "no", choice.note])),

@@ -53,13 +53,15 @@ class Choice:
 
     @property
     def options(self) -> list[str]:
-        """The compiler's options: the defines, and then the flags."""
-        words = [*(f"-D{name}={value}" for name, value in self.defines.items()), *self.flags]
+        """The compiler's options: the defines, and then the flags. For OpenCL, values with spaces are in quotes."""
         is_opencl = any(launch["global"] for launch in self.launches)
-        return list(map(opencl_word, words)) if is_opencl else words
+        return list(map(opencl_word, self._words())) if is_opencl else self._words()
+
+    def _words(self) -> list[str]:
+        return [*(f"-D{name}={value}" for name, value in self.defines.items()), *self.flags]
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self) | {"options": shlex.join(self.options)}
+        return asdict(self) | {"options": shlex.join(self._words())}
 
     def __getitem__(self, key: str) -> Any:
         return self.as_json()[key]

@@ -14,6 +14,7 @@ from tunefleet.workloads.files import decode, read_file
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include\b[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w))', re.MULTILINE)
 _QUOTED = re.compile(r'"([^"\n]+)"')
+_ANGLED = re.compile(r"<([\w./-]+)>")
 
 
 class Bundle:
@@ -75,8 +76,10 @@ class Bundle:
     def gather_sources(self, paths: Iterable[str], folders: Iterable[str], mentions: Iterable[str] = ()) -> list[str]:
         """Take in source files and all that they include, as UTF-8. Return their names.
 
-        An `#include` of a macro could name any quoted string in the sources or in `mentions`.
+        An `#include` of a macro could name any quoted string in the sources or in `mentions`, or a `<path>` there.
         """
+        mentioned = "\n".join(mentions)
+        named = _QUOTED.findall(mentioned) + _ANGLED.findall(mentioned)
         pending, folders, found = deque(paths), list(folders), dict[str, None]()
         while pending:
             path = pending.popleft()
@@ -87,7 +90,7 @@ class Bundle:
             text = self.text(name)
             self.files[name] = text.encode()
             for quoted, angled, macro in dict.fromkeys(_INCLUDE.findall(text)):
-                headers = _QUOTED.findall("\n".join([text, *mentions])) if macro else [quoted or angled]
+                headers = _QUOTED.findall(text) + named if macro else [quoted or angled]
                 beside = [] if angled else [posixpath.dirname(path)]
                 pending += [posixpath.join(folder, header) for header in headers for folder in beside + folders]
         return list(found)

@@ -120,7 +120,7 @@ class _DocumentReader:
         for folder in filter(PLACEHOLDER.search, folders):
             raise InputError(
                 f"{self._at('kernel.flags')}: -I{folder}: an include folder cannot vary. "
-                """Write `#include HEADER`, with a parameter such as HEADER = ['"a/k.h"', '"b/k.h"']."""
+                """Write `#include HEADER`, with a parameter such as HEADER = ["<a/k.h>", "<b/k.h>"]."""
             )
         return tuple(flags), folders
 

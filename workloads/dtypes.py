@@ -40,14 +40,17 @@ _BY_WORDS = {_words(name): np.dtype(sized) for name, sized in _NAMES.items()}
 
 
 def parse_dtype(text: str, where: str) -> np.dtype[Any]:
-    if (words := _words(text)) in _BY_WORDS:
-        return _BY_WORDS[words]
-    name = " ".join(words)
+    name = " ".join(words := _words(text))
+    # NumPy's int8 is a byte. OpenCL's is a vector, and its cl_bool has four bytes.
+    is_opencl = re.search(r"(?i)\b(cl_|_*(global|constant|local)\b)", text)
     vector = re.fullmatch(r"([a-z]+)(2|3|4|8|16)", name)
+    if words in _BY_WORDS and not (is_opencl and vector) and "cl_bool" not in text:
+        return _BY_WORDS[words]
     if vector and vector[1] in C_TYPES:
         lanes = 4 if vector[2] == "3" else vector[2]
         raise InputError(f"{where}: {text!r} is a vector. Declare an array of {vector[1]}, with {lanes} for each.")
-    raise InputError(f"{where}: there is no type {text!r}. {suggest(name or text, _NAMES)}")
+    mend = "Declare it as uint32." if name == "bool" else suggest(name or text, _NAMES)
+    raise InputError(f"{where}: there is no type {text!r}. {mend}")
 
 
 def to_scalar(value: Any, dtype: np.dtype[Any]) -> Any:

@@ -135,8 +135,9 @@ class SpaceTable(Table):
     def _refuse_stray_keys(cls, given: Any) -> Any:
         """In TOML, a key that is typed below the list of parameters is one of them."""
         for key, values in given.items() if isinstance(given, dict) else ():
-            are_numbers = all(isinstance(each, int | float) for each in _as_list(values))
-            if (key in cls.model_fields or key == "problem_constraints") and not are_numbers:
+            has_text = any(isinstance(each, str) for each in _as_list(values))
+            is_table = key in cls.model_fields and isinstance(values, dict)
+            if is_table or (has_text and key in ("constraints", "requires", "score", "problem_constraints")):
                 home = "under [space]" if key in cls.model_fields else "at the top of the file"
                 raise ValueError(f"{key} belongs {home}, not among the parameters")
         return given

@@ -10,6 +10,7 @@ from tunefleet.search.expressions import Expression
 from tunefleet.search.spelling import parse_number, whole_if_equal
 
 _ASSIGNMENT = re.compile(r"(?:^|[,\s])\s*([A-Za-z_]\w*)\s*=(?!=)")
+_ARITHMETIC = r"(?:[\d\s_.eE*/+()-]|<<)+"
 
 
 def split_assignments(text: str, option: str) -> list[tuple[str, str]]:
@@ -30,13 +31,13 @@ def known_name(name: str, names: Collection[str], option: str) -> str:
 
 def calculate(text: str) -> int | float | None:
     """Read a number, or a product, power or shift of numbers. Other text gives None, so 2026-12-25 is no difference."""
-    if parse_number(text) is None and not re.search(r"\*|<<", text):
+    if parse_number(text) is None and not (re.search(r"\*|<<", text) and re.fullmatch(_ARITHMETIC, text)):
         return None
     try:
         value = Expression(text).evaluate({})
     except InputError:
         return None
-    return value if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)) else None
+    return value if isinstance(value, int | float) and abs(value) < 1e300 else None
 
 
 def like(given: Value, model: Value, where: str) -> Value:

@@ -145,10 +145,11 @@ def test_the_options_find_a_kernels_headers_from_any_folder(language):
     (folder / "inc").mkdir(parents=True)
     (folder / "inc" / "one.h").write_text("#define ONE 1\n")
     kernel, space, launch = ("__kernel", "__global", "[launch]\nglobal = 1") if language == "cl" else ("", "", "")
-    source = f'#include "one.h"\n{kernel} void f({space} int *y) {{ y[0] = ONE; }}'
+    source = f"#include HEADER\n{kernel} void f({space} int *y) {{ y[0] = ONE; }}"
     (folder / f"k.{language}").write_text(source)
     (folder / "w.toml").write_text(f"""arguments = {{ name = "y", type = "int", shape = 1, access = "out" }}
         kernel = {{ source = "k.{language}", function = "f", include_dirs = "inc" }}
+        space.parameters.HEADER = ["<one.h>"]
         {launch}""")
     if language == "c":
         Path("options").write_text(tune("best", folder / "w.toml", "--options").stdout)

@@ -92,13 +92,13 @@ def test_c_type_names(typed, sized):
 
 
 def test_booleans_in_quotes_are_booleans_and_a_parameter_may_be_named_like_a_key():
-    parameters = {"FAST": ["True", "false"], "blocking": [8]}
+    parameters = {"FAST": ["True", "false"], "blocking": ["rows"]}
     arguments = {"y": {"type": "int", "shape": [1]}}
     workload = tunefleet.build_workload(
         "", "f", arguments, parameters, outputs="y", problem={"exact": "false"}, constraints=["FAST == exact"]
     )
     instance = Instance(workload, dict(workload.problem))
-    assert [instance.plan(each).defines for each in build_space(instance)] == [{"FAST": "0", "blocking": "8"}]
+    assert [instance.plan(each).defines for each in build_space(instance)] == [{"FAST": "0", "blocking": "rows"}]
 
 
 def test_text_that_looks_like_a_number_stays_text_where_that_matters():
@@ -106,14 +106,18 @@ def test_text_that_looks_like_a_number_stays_text_where_that_matters():
         "",
         "f",
         {"y": {"type": "int", "shape": [1]}},
-        {"PLAIN": ["4", "auto"], "DOUBLE": ["1e3", "0x10"], "COMPARED": ["1", "2"]},
+        {"MIXED": ["4", "auto"], "DOUBLE": ["1e3", "0x10"], "COMPARED": ["1", "2"], "ORDER": ["12", "21"]},
         outputs="y",
-        problem={"day": "2026-12-25", "arch": "80", "pointer": "float*", "n": "4 * 1024"},
-        constraints=["arch == '80' and COMPARED != '1'", "PLAIN != 4"],
+        problem=(text := {"day": "2026-12-25", "arch": "80", "pointer": "float*", "w": "4", "v": "1.10", "x": "4*2^3"})
+        | {"n": "4 * 1024"},
+        constraints=["arch != '90' and COMPARED in ['2']", "MIXED != w", "ORDER[0] == '1'"],
+        flags="-DV={v}",
     )
-    assert workload.problem == {"day": "2026-12-25", "arch": "80", "pointer": "float*", "n": 4096}
+    assert workload.problem == text | {"n": 4096}
     space = build_space(Instance(workload, dict(workload.problem)))
-    assert list(space) == [{"PLAIN": "auto", "DOUBLE": each, "COMPARED": "2"} for each in ("1e3", "0x10")]
+    assert list(space) == [
+        {"MIXED": "auto", "DOUBLE": each, "COMPARED": "2", "ORDER": "12"} for each in ("1e3", "0x10")
+    ]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
@@ -141,8 +145,9 @@ def test_command_line_values():
     assert [dictated_config(instance, build_space(instance), each) for each in forms] == [{"BLOCK": 16, "WORK": 2}] * 2
     sizes = expand_problems(workload, parse_problems(["n=2**10, 1<<11,3 * 1024,2**12-1"]))
     assert [each["n"] for each in sizes] == [1024, 2048, 3072, 4095]
-    with pytest.raises(tunefleet.InputError, match=r"not a number.*2\*\*20"):
-        expand_problems(workload, parse_problems(["n=2^20"]))
+    for typed in ("2^20", "4*2^20", "2*2>1", "2**2000"):
+        with pytest.raises(tunefleet.InputError, match=r"not a number.*2\*\*20"):
+            expand_problems(workload, parse_problems([f"n={typed}"]))
     assert "not a whole number from 1 up" in tune("submit", "gemm", "--cores_per_worker", "1.5", code=2).stderr
 
 
