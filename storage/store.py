@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tunefleet.search.errors import InputError, StoreError
-from tunefleet.storage.checksums import require_intact, with_checksum
+from tunefleet.storage.checksums import Checksums, with_checksums
 from tunefleet.storage.schemas import FORMAT, FORMAT_KEY, SCHEMAS
 from tunefleet.storage.volume import LocalVolume, Volume
 from tunefleet.workloads.files import Location
@@ -80,7 +80,7 @@ class Store:
             for batch in rows.to_batches():
                 file.write_batch(batch)
         with self.writing():
-            self.volume.write(f"{table}/{name}.parquet", with_checksum(memoryview(sink.getvalue())))
+            self.volume.write(f"{table}/{name}.parquet", with_checksums(memoryview(sink.getvalue())))
 
     def write_rows(self, table: str, name: str, rows: list[Row]) -> None:
         self.write(table, name, pa.Table.from_pylist(rows, SCHEMAS[table]))
@@ -101,7 +101,7 @@ class Store:
             source = self.volume.open(name) if self.volume.remote else None
             try:
                 with source or self.volume.open(name) as file:
-                    return _read_file(file.read_buffer(), schema, columns, choices)
+                    return _read_file(file, schema, columns, choices)
             except (OSError, ValueError, pa.ArrowException) as error:
                 self._skipped[f"{self.location}/{name}"] = str(error).splitlines()[0]
                 return []
@@ -141,9 +141,9 @@ def _values(column: Any) -> list[Any]:
     return [None if each is None else _EPOCH + timedelta(microseconds=each) for each in counts]
 
 
-def _read_file(content: Any, schema: Any, columns: list[str], choices: Mapping[str, list[str]]) -> list[Any]:
-    require_intact(memoryview(content))
-    file = pq.ParquetFile(pa.BufferReader(content))
+def _read_file(source: Any, schema: Any, columns: list[str], choices: Mapping[str, list[str]]) -> list[Any]:
+    checksums = Checksums(source)
+    file = pq.ParquetFile(source)
     version = (file.schema_arrow.metadata or {}).get(FORMAT_KEY, b"").decode()
     if version.isdigit() and int(version) > FORMAT:
         raise ValueError(f"it has format {version}, and this tunefleet reads up to {FORMAT}: upgrade tunefleet")
@@ -152,6 +152,7 @@ def _read_file(content: Any, schema: Any, columns: list[str], choices: Mapping[s
     groups = [number for number in range(file.num_row_groups) if _may_hold(file.metadata.row_group(number), choices)]
     if not groups:
         return []
+    checksums.check_body()
     rows = file.read_row_groups(groups, list(dict.fromkeys([*columns, *choices])), use_threads=False)
     for name, values in choices.items():
         rows = rows.filter(pc.is_in(rows[name], _strings(values)))
