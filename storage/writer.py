@@ -89,12 +89,16 @@ class JobWriter:
         self._thread.start()
 
     def _take_lock(self) -> Lock:
-        for _ in range(5):  # `tune status` holds the lock for an instant when it asks whether the job is alive.
+        """`tune status` holds a local lock for an instant. A dead job's claim on S3 outlasts its last heartbeat."""
+        deadline = time.monotonic() + (3 * HEARTBEAT_S if self._store.volume.remote else 0.1)
+        while True:
+            is_last = time.monotonic() > deadline
             with self._store.writing():
                 if lock := self._store.volume.lock(self.record.job):
                     return lock
+            if is_last:
+                raise InputError(f"job {self.record.job} is still running")
             time.sleep(0.02)
-        raise InputError(f"job {self.record.job} is still running")
 
     def add(self, table: str, row: Row) -> None:
         self._tables[table][0].append(row)

@@ -8,10 +8,13 @@ from datetime import timedelta
 import pandas
 import pytest
 from commands import Running, searched, tune, tune_json, write_workload
+from stores import by_size, pretend, write_tiled
 
 from tunefleet.search.errors import InputError, StoreError
 from tunefleet.storage import s3
+from tunefleet.storage.jobs import find_job
 from tunefleet.storage.store import Store
+from tunefleet.storage.writer import JobWriter
 
 URL = "s3://results/a folder"
 
@@ -44,6 +47,16 @@ def test_an_outage_and_a_killed_driver_lose_and_repeat_nothing(minio, tmp_path):
     assert cancelled["studies"][0]["trials"] == len(searched(URL)) == len({row["config"] for row in searched(URL)})
     volume = Store(URL).volume
     assert len(pandas.read_parquet(f"{volume.root}/trials", filesystem=volume.files)) == len(Store(URL).rows("trials"))
+
+
+@pytest.mark.slow
+def test_a_resume_waits_for_the_claim_that_a_dead_job_renewed_last(minio, monkeypatch, tmp_path):
+    job = pretend(write_tiled(tmp_path), by_size, store=URL)
+    monkeypatch.setattr(s3, "CLAIM_LASTS", timedelta(seconds=3))
+    store = Store(URL)
+    assert store.volume.lock(job.job)
+    JobWriter(store, find_job(store, job.job)).close("cancelled")
+    assert find_job(store, job.job).state == "cancelled"
 
 
 @pytest.mark.slow
