@@ -32,8 +32,12 @@ class Bundle:
 
     def on_disk(self, name: str) -> Path | None:
         """Return where a file or folder of the bundle lies on this machine, if it does."""
-        places = [self.folder / name, Path(name.removeprefix("absolute"))] if self.folder else []
-        return next((each.resolve() for each in places[: 1 + name.startswith("absolute/")] if each.exists()), None)
+        if not self.folder:
+            return None
+        places = [self.folder / name]
+        if name.startswith("absolute/"):
+            places.append(Path(name.removeprefix("absolute")))
+        return next((each.resolve() for each in places if each.exists()), None)
 
     def find(self, path: str, most_bytes: int = limits.BUNDLE_BYTES) -> str | None:
         """Make sure that the file is in the bundle and return its name, or None if there is no such file."""

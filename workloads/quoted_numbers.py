@@ -9,9 +9,7 @@ from tunefleet.search.errors import InputError
 from tunefleet.search.expressions import Expression, Scope
 from tunefleet.search.spelling import parse_number
 from tunefleet.workloads.model import PLACEHOLDER, Workload, expressions_in
-from tunefleet.workloads.typed_values import calculate
-
-_BOOLEANS = {"true": True, "false": False}
+from tunefleet.workloads.typed_values import BOOLEANS, calculate
 
 
 def unquote_numbers(workload: Workload, origin: str) -> Workload:
@@ -28,7 +26,7 @@ def unquote_numbers(workload: Workload, origin: str) -> Workload:
 
 
 def _sized(value: Value) -> Value:
-    number = _BOOLEANS.get(value.lower(), calculate(value)) if isinstance(value, str) else None
+    number = BOOLEANS.get(value.lower(), calculate(value)) if isinstance(value, str) else None
     return value if number is None else number
 
 
@@ -37,7 +35,7 @@ def _listed(value: Value) -> Value:
     if not isinstance(value, str):
         return value
     number = parse_number(value)
-    return number if number is not None and str(number) == value else _BOOLEANS.get(value.lower(), value)
+    return number if number is not None and str(number) == value else BOOLEANS.get(value.lower(), value)
 
 
 def _refuse_comments(values: Sequence[Value], where: str) -> None:

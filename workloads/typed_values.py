@@ -9,6 +9,7 @@ from tunefleet.search.errors import InputError, suggest
 from tunefleet.search.expressions import Expression
 from tunefleet.search.spelling import parse_number, whole_if_equal
 
+BOOLEANS = {"true": True, "false": False}
 _ASSIGNMENT = re.compile(r"(?:^|[,\s])\s*([A-Za-z_]\w*)\s*=(?!=)")
 _ARITHMETIC = r"(?:[\d\s_.eE*/+()-]|<<)+"
 
@@ -44,8 +45,7 @@ def like(given: Value, model: Value, where: str) -> Value:
     """Return a given value, or its text, in the type of `model`."""
     if isinstance(model, str):
         return str(given)
-    words = {"true": True, "false": False}
-    number = words.get(given.lower(), parse_number(given)) if isinstance(given, str) else given
+    number = BOOLEANS.get(given.lower(), parse_number(given)) if isinstance(given, str) else given
     number = calculate(str(given)) if number is None else number
     if number is None or number != number or abs(number) == math.inf:
         raise InputError(f"{where}: {given!r} is not a number. Write one as 4096, 1e6 or 2**20.")
