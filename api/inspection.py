@@ -10,6 +10,7 @@ from tunefleet.devices.probing import probe
 from tunefleet.devices.single import SingleWorker
 from tunefleet.search.axes import Config, format_config
 from tunefleet.search.errors import InputError
+from tunefleet.search.messages import Effort
 from tunefleet.search.trials import Result
 from tunefleet.workloads.dictation import dictated_config
 from tunefleet.workloads.instance import Instance, Plan
@@ -68,7 +69,9 @@ def _named_config(instance: Instance, given: str | int | None) -> tuple[Config, 
 
 def check_config(worker: SingleWorker, instance: Instance, given: str | int | None, seed: int) -> CheckResult:
     config, default = _named_config(instance, given)
-    return CheckResult(instance, config, instance.plan(config), worker.evaluate(instance, config, default, seed))
+    return CheckResult(
+        instance, config, instance.plan(config), worker.evaluate(instance, config, default, seed, Effort.THOROUGH)
+    )
 
 
 def sweep_config(
@@ -83,7 +86,7 @@ def sweep_config(
             skipped += 1
             continue
         for each in itertools.islice(seeds, repeats):
-            if not (result := worker.evaluate(sized, config, default, each, timed=False)).ok:
+            if not (result := worker.evaluate(sized, config, default, each, Effort.VERIFY)).ok:
                 return SweepResult(config, passed, skipped, (problem, each, result))
         passed += 1
     if not passed:

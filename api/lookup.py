@@ -1,23 +1,31 @@
-"""Finding the config to use. This starts no Ray, and touches a device only to verify or to learn which one is here."""
+"""Finding the config to use. This starts no Ray, and runs a config only if the store cannot vouch for it."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 from tunefleet.cluster.settings import is_cold
-from tunefleet.reports.choices import Choice, fallback_choices, stored_choices
-from tunefleet.reports.portable import portable_choices
-from tunefleet.reports.selection import matching_classes
-from tunefleet.reports.winners import Won, standing_winners
-from tunefleet.search.errors import InputError, TuneError, suggest
-from tunefleet.storage.kept_workloads import stored_workload
+from tunefleet.devices.device import Device
+from tunefleet.devices.this_machine import ThisMachine
+from tunefleet.lookup_devices import Target, find_target
+from tunefleet.reports.choices import Choice, exact_choice, fallback_choices, stored_choices
+from tunefleet.search.axes import format_config
+from tunefleet.search.errors import InputError, TuneError
+from tunefleet.storage.named_workloads import stored_workload
+from tunefleet.storage.schemas import to_json
+from tunefleet.storage.standing import Standing
 from tunefleet.storage.store import Store
 from tunefleet.workloads.files import Location
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.loading import as_workload
-from tunefleet.workloads.model import Workload
+from tunefleet.workloads.model import Problem, Workload
 from tunefleet.workloads.problems import Wanted, one_problem
+
+_MOST_CHECKS = 50
+_UNCHECKED = "--no-verify gives it unchecked"
 
 
 def _find_workload(workload: Workload | Location, store: Store) -> Workload:
@@ -36,34 +44,34 @@ def best(
     *,
     device: str | None = None,
     store: Location | None = None,
-    verify: bool = False,
+    verify: bool | None = None,
     portable: bool = False,
     cache: str = "warm",
 ) -> Choice:
-    """Return the stored winner or, marked as not exact, the best stand-in for it, as `tune best` does.
+    """Return the stored winner or else the best stand-in that is correct here, as `tune best` does.
 
-    `device` is a kind, or part of a stored device's name. With `verify`, the config is run here first, and a wrong
-    one gives way to the next. `portable` picks the config whose worst slowdown over the stored studies is least.
+    `device` is a kind, or part of a stored device's name. `verify=True` runs even an exact winner first, and
+    `verify=False` runs nothing. `portable` picks the config whose worst slowdown over the stored studies is least.
+    Raises TuneError if there is no config to give.
     """
     if device is not None and not isinstance(device, str):
         raise InputError(f"device is a name, such as a PyOpenCL device's `name`, and not a {type(device).__name__}")
     opened = Store(store)
     loaded = _find_workload(workload, opened)
-    winners = standing_winners(opened, loaded, "cold" if is_cold(cache) else "warm")
     loaded.require_kernel()
-    classes = matching_classes({each.row["device_class"]: each.facts.kind for each in winners}, device or "all")
-    wished = [each for each in winners if each.row["device_class"] in classes]
+    machine = ThisMachine(loaded.kernel.language)
+    standing = Standing(opened, loaded, machine.has, "cold" if is_cold(cache) else "warm")
     if portable:
-        choices = portable_choices(opened, loaded, problem or {}, wished)
-    else:
-        choices = _nearest(opened, loaded, problem or {}, wished, device)
-    if verify:
-        from tunefleet.verifying import first_correct  # Only this loads the measuring side.
+        from tunefleet.reports.portable import portable_choices
 
-        choice = first_correct(opened, loaded, choices, wished)
+        target = find_target(standing, machine, device, None)
+        choices = portable_choices(standing, problem or {}, target.wished)
     else:
-        choice = next(choices)
-    notes = [choice.note, *opened.warnings(), _about_device(device, choice, winners, wished) if device else ""]
+        values = one_problem(loaded, problem or {})
+        target = find_target(standing, machine, device, values)
+        choices = _candidates(standing, target, values)
+    choice = _first_correct(standing, target, choices, verify)
+    notes = [choice.note, *opened.warnings(), target.note]
     if not choice.exact:
         notes += _unfetched(opened, loaded)
     return replace(choice, note="; ".join(filter(None, notes)))
@@ -76,57 +84,77 @@ def _unfetched(store: Store, workload: Workload) -> list[str]:
     return [f"`tune status {job}` fetches newer results from its cluster" for job in waiting]
 
 
-def _about_device(device: str, choice: Choice, winners: list[Won], wished: list[Won]) -> str:
-    if not wished:
-        return suggest(device, {each.row["device"] for each in winners}) if winners else ""
-    if device.lower() in (choice.device.lower(), wished[0].facts.kind, str(choice.device_class).lower()):
-        return ""
-    return f"{device!r} was taken to mean {choice.device}"
+def _candidates(standing: Standing, target: Target, problem: Problem) -> Iterator[Choice]:
+    instance, store = Instance(standing.workload, problem, target.facts), standing.store
+    study = to_json(problem), target.device_class
+    for won in standing.winners(lambda won: (won.row["problem"], won.device_class) == study):
+        yield exact_choice(instance, won)
+    if target.tuned_on and target.device_class:
+        yield from stored_choices(standing, instance, target.device_class, target.tuned_on)
+        cause = "no stored config suits this problem"
+    elif store.exists():
+        cause = f"the store {store.location} has no winner of {standing.workload.name}{target.wish}"
+    else:
+        cause = f"there is no store {store.location}"
+    yield from fallback_choices(instance, target.device_class, cause)
 
 
-def _nearest(
-    store: Store,
-    workload: Workload,
-    given: Wanted,
-    winners: list[Won],
-    device: str | None,
-) -> Iterator[Choice]:
-    problem = one_problem(workload, given)
-    if not winners:
-        from tunefleet.inspection import instance_here
+def _first_correct(standing: Standing, target: Target, choices: Iterator[Choice], verify: bool | None) -> Choice:
+    """Return the first that the store vouches for, or that passes a check here."""
+    first, evidence = next(choices), standing.evidence
+    if first.exact and not verify:
+        standing.require_intact()
+        return first
+    problem, rejected, seen, last = to_json(first.problem), list[dict[str, Any]](), set[str](), ""
+    with ExitStack() as stack:
+        verifier = None
+        for choice in chain([first], choices):
+            config = to_json(choice.config)
+            if config in seen or (len(rejected) >= _MOST_CHECKS and choice.source != "default"):
+                continue
+            seen.add(config)
+            classes = dict.fromkeys(filter(None, [choice.device_class, target.device_class]))
+            against = (evidence.fault(config, problem, each) or evidence.dispute(each) for each in classes)
+            fault = None if choice.exact else next(filter(None, against), None)
+            checked = evidence.last_check(config, problem, target.device_class or "") if not verify else None
+            standing.require_intact()
+            if failure := fault or (checked if checked and checked["status"] != "ok" else None):
+                last = f"{format_config(choice.config)} is stored as {failure['status']}: {failure['message']}"
+                continue
+            if checked or verify is False:
+                return replace(choice, verified=bool(checked))
+            if verifier is None:
+                from tunefleet.verifying import Verifier  # Only this loads the measuring side.
 
-        cause = f"the store {store.location} has no winner of {workload.name}"
-        if not store.exists():
-            cause = f"there is no store {store.location}"
-        elif device:
-            cause += f" on {device}"
-        try:
-            instance = instance_here(workload, problem, [device] if device else [])
-        except TuneError:
-            instance = Instance(workload, problem)
-        return fallback_choices(instance, None, cause)
-    device_class = _one_class(workload, winners, device)
-    winners = [each for each in winners if each.row["device_class"] == device_class]
-    instance = Instance(workload, problem, winners[0].facts)
-    return chain(
-        stored_choices(store, instance, winners),
-        fallback_choices(instance, device_class, "no stored config suits this problem"),
+                verifier = stack.enter_context(closing(Verifier(standing, _device_to_check(target, choice))))
+            try:
+                result = verifier.check(choice.config, choice.problem)
+            except TuneError as error:
+                raise TuneError(f"{_in_doubt(choice)}, and that check cannot run: {error}\n{_UNCHECKED}.") from None
+            if result.ok:
+                stack.close()
+                return replace(_once_checked(standing, target, choice), verified=True, rejected=rejected)
+            rejected.append({"config": choice.config, "status": str(result.status), "message": result.message})
+            last = f"{format_config(choice.config)} ends in {result.status}: {result.message}"
+    raise TuneError(
+        f"none of {len(seen)} config(s) is correct for {format_config(first.problem) or 'this workload'}. {last}"
     )
 
 
-def _one_class(workload: Workload, winners: Sequence[Won], device: str | None) -> str:
-    """Return the only class, else the one of this machine."""
-    classes = {each.row["device_class"]: each.facts.compute_units for each in winners}
-    if len(classes) == 1 or device in classes:
-        return str(device if device in classes else next(iter(classes)))
-    from tunefleet.cluster.placement import choose_devices
-    from tunefleet.devices.probing import probe
+def _in_doubt(choice: Choice) -> str:
+    return f"{format_config(choice.config)} must be checked first{f' ({choice.note})' if choice.note else ''}"
 
-    node = probe([workload.kernel.language])
-    for each in [*choose_devices(node, workload.kernel.language, ()), *node.devices]:
-        for device_class in sorted(classes, key=classes.__getitem__):
-            if each.with_cores(classes[device_class]).device_class == device_class:
-                return str(device_class)
-    raise InputError(
-        "\n  ".join(["several devices are stored, and none is this machine's. Name one with --device:", *classes])
-    )
+
+def _device_to_check(target: Target, choice: Choice) -> Device:
+    if target.here is None:
+        raise TuneError(f"{_in_doubt(choice)}, but {target.why_not_here}. Look it up on such a device; {_UNCHECKED}.")
+    return target.here
+
+
+def _once_checked(standing: Standing, target: Target, choice: Choice) -> Choice:
+    """A winner that lacked only a check, such as that of a new edge size, stands again once it has passed."""
+    if choice.source != "winner" or choice.exact or choice.stale:
+        return choice
+    anew = Standing(standing.store, standing.workload, lambda _: True, standing.cache)
+    now = next(_candidates(anew, target, choice.problem))
+    return now if now.exact and now.config == choice.config else choice

@@ -3,19 +3,22 @@
 import contextlib
 import json
 import os
-import uuid
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tunefleet.devices.this_machine import ThisMachine
+from tunefleet.output_files import write_output
 from tunefleet.reports.exports import WRITERS
 from tunefleet.reports.selection import Selection
 from tunefleet.reports.summary import JobResult
 from tunefleet.reports.wide_table import wide_table
-from tunefleet.reports.winners import standing_winners, still_holds
-from tunefleet.search.errors import InputError, suggest
-from tunefleet.storage.jobs import find_job, read_jobs
-from tunefleet.storage.kept_workloads import stored_workload
+from tunefleet.search.errors import InputError, TuneError, suggest
+from tunefleet.storage.jobs import JobRecord, find_job, read_jobs
+from tunefleet.storage.kept_workloads import workload_of
+from tunefleet.storage.named_workloads import as_it_is_now, latest_job_of
+from tunefleet.storage.origins import Origins
+from tunefleet.storage.standing import Standing
 from tunefleet.storage.store import Store
 from tunefleet.workloads.files import Location
 from tunefleet.workloads.loading import builtin_files, load_workload
@@ -44,16 +47,16 @@ def _store_of(subject: Subject, store: Location | None) -> Store:
 
 def _select(
     subject: Subject, store: Location | None, problem: Wanted | None, device: str | None
-) -> tuple[Selection, Workload | None]:
-    """The subject is a job or a workload. With none, it is the latest job's workload."""
-    opened, job, workload = _store_of(subject, store), None, None
+) -> tuple[Selection, bool]:
+    """The subject is a job or a workload; with none, the latest job's workload. Also say if its file can be read."""
+    opened, record, workload = _store_of(subject, store), None, None
     if isinstance(subject, Workload):
         name, workload = subject.name, subject
     elif subject is None or isinstance(subject, JobResult):
-        job = subject.job if subject else None
-        name = find_job(opened, job).workload
+        record = find_job(opened, subject.job if subject else None)
+        name = record.workload
     elif (typed := os.fspath(subject)) in (stored := {row["workload"] for row in opened.rows("jobs", ["workload"])}):
-        name = typed
+        name, record = typed, latest_job_of(typed, opened)
     elif Path(typed).exists() or typed.lower() in builtin_files():
         name = (workload := load_workload(typed)).name
     else:
@@ -61,10 +64,31 @@ def _select(
             record = find_job(opened, typed)
         except InputError as error:
             raise InputError(f"{error} Nor is it a workload. {suggest(typed, stored)}") from None
-        job, name = record.job, record.workload
-    with contextlib.suppress(InputError):  # Results stay usable while their workload is being edited.
-        workload = workload or stored_workload(name, opened, job)
-    return Selection(opened, job, name, problem or {}, device, workload.source_hash if workload else None), workload
+        name = record.workload
+    job = record if record and subject is not None and subject != name else None
+    is_readable = True
+    if record and record.files:
+        workload, is_readable = _known_workload(opened, record, name)
+    standing = None
+    if workload:
+        cache = job.settings["cache"] if job else _usual_cache(opened, name)
+        standing = Standing(opened, workload, ThisMachine(workload.kernel.language).has, cache)
+    return Selection(opened, name, standing, job.job if job else None, problem or {}, device), is_readable
+
+
+def _known_workload(store: Store, record: JobRecord, name: str) -> tuple[Workload | None, bool]:
+    """Results stay usable while their workload is being edited, by the files that its job kept."""
+    for read, is_as_it_is_now in ((as_it_is_now, True), (workload_of, False)):
+        with contextlib.suppress(TuneError):
+            if (workload := read(store, record)).name == name:
+                return workload, is_as_it_is_now
+    return None, False
+
+
+def _usual_cache(store: Store, name: str) -> str:
+    """A workload's results are its warm ones, unless it has only been tuned cold."""
+    modes = {json.loads(row["settings"])["cache"].lower() for row in store.rows("jobs", ["settings"], workload=name)}
+    return "cold" if modes == {"cold"} else "warm"
 
 
 def results(
@@ -93,52 +117,57 @@ def export(
     if form not in FORMATS:
         cause = f"there is no format {format!r}" if format else f"the name {output} does not tell the format"
         raise InputError(f"--format: {cause}. {suggest(form, FORMATS)}")
-    selection, workload = _select(subject, store, problem, device)
-    content = _header(selection, workload) if form == "header" else WRITERS[form](selection)
+    selection, is_readable = _select(subject, store, problem, device)
+    content = _header(selection, is_readable) if form == "header" else WRITERS[form](selection)
     _warn(selection)
     if output:
-        _spare_sources(output, workload)
-        _write(output, content)
+        write_output(output, content, selection.store, selection.standing.workload if selection.standing else None)
     return content
 
 
-def _header(selection: Selection, workload: Workload | None) -> bytes:
-    from tunefleet.reports.c_header import c_header
+def _header(selection: Selection, is_readable: bool) -> bytes:
+    from tunefleet.headers import header_text
 
-    store, rows = selection.store, selection.read("winners", ["extra"]).sort_by("finished_at").to_pylist()
-    if not rows or not workload:
-        raise InputError(
-            f"the store {store.location} has no winner of {selection.workload}, or its file cannot be read"
-        )
-    wanted, cache = {(row["problem"], row["device_class"]) for row in rows}, json.loads(rows[-1]["extra"])["cache"]
-    winners = [
-        each
-        for each in standing_winners(store, workload, cache)
-        if (each.row["problem"], each.row["device_class"]) in wanted
-    ]
-    if not (current := [each for each in winners if still_holds(store, workload, each)]):
-        raise InputError(f"{workload.name} has only winners from before its last edit, or wrong ones. Tune it again.")
-    if len(current) < len(wanted):
-        warnings.warn(f"{len(wanted) - len(current)} winner(s) no longer hold, and are left out", stacklevel=3)
-    return c_header(workload, sorted(current, key=lambda each: each.row["finished_at"], reverse=True)).encode()
+    if not (standing := selection.standing) or not is_readable:
+        place = selection.store.location
+        raise InputError(f"the store {place} has no winner of {selection.workload}, or its file cannot be read")
+    return header_text(standing, ThisMachine(standing.workload.kernel.language), selection.has_study_of).encode()
 
 
 def report(
-    job: JobResult | str | None = None, output: Location = "report.html", *, store: Location | None = None
+    job: JobResult | str | None = None, output: Location | None = None, *, store: Location | None = None
 ) -> Path:
-    """Write the report of a job, or of a workload's latest job, as one HTML file that works offline."""
-    from tunefleet.reports.page import report_page
+    """Write the report of a job, or of a workload's latest job, as one HTML file that works offline.
+
+    With no `output` that is report.html, unless a file of that name is there and is no report.
+    """
+    from tunefleet.reports.page import is_report, report_page
 
     opened = _store_of(job, store)
     typed = job.job if isinstance(job, JobResult) else job
-    name = load_workload(typed).name if typed and Path(typed).is_file() else typed
-    of_workload = read_jobs(opened, workload=name) if name else []
-    record = of_workload[-1] if of_workload else find_job(opened, typed)
+    workload = load_workload(typed) if typed and Path(typed).is_file() else None
+    record = (_latest_job(opened, workload) if workload else latest_job_of(typed or "", opened)) or find_job(
+        opened, typed
+    )
+    if not output:
+        output = "report.html"
+        if os.path.exists(output) and not is_report(Path(output)):
+            raise InputError(f"{output} is there, and tunefleet did not write it. Name another file with --output.")
     if Path(output).suffix.lower() not in ("", ".html", ".htm"):
         raise InputError(f"--output: the report is an HTML page, so its name must end in .html, unlike {output}")
     page = report_page(opened, record).encode(errors="replace")
     _warn_of_damage(opened)
-    return _write(output, page)
+    return write_output(output, page, opened, workload)
+
+
+def _latest_job(store: Store, workload: Workload) -> JobRecord:
+    """Return the latest job of these very files or, if there is none, of an earlier version."""
+    origins = Origins(store, workload, lambda _: False)
+    jobs = [each for each in read_jobs(store, workload=workload.name) if origins.is_kin({"job": each.job})]
+    current = [each for each in jobs if (made := origins.of_job(each.job)) and made.source_hash == workload.source_hash]
+    if not jobs:
+        raise InputError(f"the store {store.location} has no job of {workload.origin}")
+    return (current or jobs)[-1]
 
 
 def compare(before: JobResult | str, after: JobResult | str, *, store: Location | None = None) -> "Comparison":
@@ -152,37 +181,12 @@ def compare(before: JobResult | str, after: JobResult | str, *, store: Location 
 
 
 def _warn(selection: Selection) -> None:
-    hashes = set(selection.read("winners", ["source_hash"])["source_hash"].to_pylist())
+    has_stale = not selection.job and not all(stands for _, stands in selection.winners())
     _warn_of_damage(selection.store, depth=4)
-    if selection.source_hash and not selection.job and hashes - {selection.source_hash}:
+    if has_stale and not selection.store.damaged:
         warnings.warn("some results are from before the workload's last edit", stacklevel=3)
 
 
 def _warn_of_damage(store: Store, depth: int = 3) -> None:
     for text in store.warnings():
         warnings.warn(text.removeprefix("warning: "), stacklevel=depth)
-
-
-def _spare_sources(output: Location, workload: Workload | None) -> None:
-    path = Path(os.path.expanduser(output))
-    if workload and os.path.isfile(path) and path.resolve() in map(workload.bundle.on_disk, workload.bundle.files):
-        raise InputError(f"--output: {path} is one of the workload's own files. Choose another name.")
-
-
-def _write(output: Location, content: bytes) -> Path:
-    """A failed write leaves what was there."""
-    path = Path(os.path.expanduser(output))
-    temporary = path.resolve().parent / f".{uuid.uuid4().hex}.tmp"
-    try:
-        if path.exists() and not path.is_file():
-            path.write_bytes(content)
-        else:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                temporary.write_bytes(content)
-                temporary.replace(path.resolve())
-            finally:
-                temporary.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"--output: {path} cannot be written: {error.strerror}") from None
-    return path

@@ -19,6 +19,7 @@ from tunefleet.search.strategies import describe_strategy
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.storage.jobs import JobRecord, find_job, has_lock, new_job_id
 from tunefleet.storage.kept_workloads import keep_files, workload_of
+from tunefleet.storage.origins import origin_fields
 from tunefleet.storage.store import Store
 from tunefleet.workloads.files import Location
 from tunefleet.workloads.instance import Instance
@@ -83,9 +84,9 @@ def submit(
         job=new_job_id(),
         workload=loaded.name,
         settings=asdict(settings),
-        files=keep_files(opened, loaded.bundle.files),
+        files=keep_files(opened, loaded.bundle),
         versions=versions | {"python": platform.python_version()},
-        extra={"entry": loaded.entry, "origin": loaded.origin, "path": loaded.path},
+        extra={"entry": loaded.entry, "origin": loaded.origin, **origin_fields(loaded)},
     )
     return _carry_out(loaded, opened, record, detach, on_progress)
 

@@ -1,58 +1,75 @@
-"""Runs a lookup's choices on this machine before one is offered."""
+"""Runs configs on this machine before a lookup or a header offers them, and stores what comes of that."""
 
-from collections.abc import Iterator
-from contextlib import closing, suppress
-from dataclasses import replace
-from itertools import chain, islice
+import json
+from contextlib import suppress
 from typing import Any
 
+from tunefleet.cluster.settings import Settings
+from tunefleet.devices.device import Device
 from tunefleet.devices.requests import TimeLimits
 from tunefleet.devices.single import SingleWorker
-from tunefleet.inspection import local_device
-from tunefleet.reports.choices import Choice
-from tunefleet.reports.winners import VERIFY_FILES, Won
-from tunefleet.search.axes import format_config
-from tunefleet.search.errors import StoreError, TuneError
+from tunefleet.search.axes import Config
+from tunefleet.search.errors import StoreError
+from tunefleet.search.messages import Effort
 from tunefleet.search.trials import Phase, Result, Trial
 from tunefleet.storage.jobs import now
+from tunefleet.storage.origins import DATA, LOOKUP, origin_fields
 from tunefleet.storage.rows import identity_of, trial_row
-from tunefleet.storage.store import Store
+from tunefleet.storage.standing import Standing, lookup_suffix
+from tunefleet.storage.store import Row
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Workload
+from tunefleet.workloads.model import Problem
 from tunefleet.workloads.spaces import build_space, default_config
 
-_MOST_ATTEMPTS = 100
 
+class Verifier:
+    """`close` writes the outcomes to the store, if there is one and it can be written."""
 
-def first_correct(store: Store, workload: Workload, choices: Iterator[Choice], winners: list[Won]) -> Choice:
-    """Return the first that is correct here. Those that are not are stored, so that no later lookup offers them."""
-    first, rejected = next(choices), list[dict[str, Any]]()
-    wishes = [first.device] if first.device_class and first.source != "portable" else []
-    cores = [each.facts.compute_units for each in winners if wishes and each.row["device_class"] == first.device_class]
-    device = local_device(workload, wishes, next(iter(cores), 1))
-    instance = Instance(workload, first.problem, device.facts)
-    default, _ = default_config(instance, build_space(instance))
+    def __init__(self, standing: Standing, device: Device) -> None:
+        self._store, self._workload, self._device = standing.store, standing.workload, device
+        self._worker = SingleWorker(device, self._limits(), lambda text: None)
+        self._name = f"{LOOKUP}{now():%Y%m%d-%H%M%S-%f}{lookup_suffix(self._workload.name)}"
+        self._defaults: dict[str, Config] = {}
+        self._rows: list[Row] = []
 
-    def remember(choice: Choice, result: Result) -> None:
-        name = f"{VERIFY_FILES}{now():%Y%m%d-%H%M%S-%f}"
+    def _limits(self) -> TimeLimits:
+        """A kernel or a reference that needed longer limits in its jobs needs them here too."""
+        jobs = [
+            json.loads(row["settings"]) for row in self._store.rows("jobs", ["settings"], workload=self._workload.name)
+        ]
+        names = ("timeout_s", "build_timeout_s")
+        return TimeLimits(*(max([getattr(Settings, name), *(each[name] for each in jobs)]) for name in names))
+
+    def check(self, config: Config, problem: Problem, brief: bool = False) -> Result:
+        """Check it as a winner is checked or, if `brief`, as a trial is. Raises TuneError if nothing can be judged."""
+        instance = Instance(self._workload, problem, self._device.facts)
+        if (key := repr(problem)) not in self._defaults:
+            self._defaults[key], _ = default_config(instance, build_space(instance))
+        default = self._defaults[key]
+        result = self._worker.evaluate(instance, config, default, 0, Effort.VERIFY if brief else Effort.AUDIT)
+        self._note(instance, config, default, result, brief)
+        return result
+
+    def _note(self, instance: Instance, config: Config, default: Config, result: Result, brief: bool) -> None:
+        device, workload = self._device, self._workload
+        depends = {DATA: self._worker.data_from(workload), device.device_class: self._worker.built_from}
+        extra: dict[str, Any] = {"origin": origin_fields(workload) | {"depends": depends, "default": default}}
         identity = identity_of(
-            job=name,
-            study=name,
+            job=self._name,
+            study=self._name,
             workload=workload.name,
             fingerprint=instance.fingerprint(device.driver, default),
             device=device.facts.name,
             device_class=device.device_class,
             problem=instance.problem,
         )
-        trial = Trial(0, Phase.VERIFY, choice.config, Result(result.status, result.message))
-        with suppress(StoreError):  # An application's store may be read-only.
-            store.write_rows("trials", name, [trial_row(identity, trial, workload.check.verified)])
+        stored = Result(result.status, result.message, extra=result.extra | extra | {"brief": brief})
+        self._rows.append(
+            trial_row(identity, Trial(len(self._rows), Phase.VERIFY, config, stored), workload.check.verified)
+        )
 
-    with closing(SingleWorker(device, TimeLimits(), lambda text: None)) as worker:
-        for choice in islice(chain([first], choices), _MOST_ATTEMPTS):
-            if (result := worker.evaluate(instance, choice.config, default, 0, timed=False)).ok:
-                return replace(choice, verified=True, rejected=rejected)
-            rejected.append({"config": choice.config, "status": str(result.status), "message": result.message})
-            remember(choice, result)
-    problem, last = format_config(first.problem), rejected[-1]["message"]
-    raise TuneError(f"none of {len(rejected)} configs is correct for {problem}. The last: {last}")
+    def close(self) -> None:
+        self._worker.close()
+        with suppress(StoreError):  # An application's store may be read-only.
+            if self._rows and self._store.exists():
+                self._store.write_rows("trials", self._name, self._rows)

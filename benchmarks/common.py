@@ -98,10 +98,10 @@ def long_measurement(instance, device, configs, rounds=9):
     On a shared machine, that repeats to a few percent, where the median can move by half.
     """
     from tunefleet.devices.bench import Bench
-    from tunefleet.devices.environment import cache_folder
     from tunefleet.devices.requests import TimeLimits
     from tunefleet.devices.station import Assignment, Station
     from tunefleet.search.messages import Effort, Lease, Task
+    from tunefleet.storage.cache_folder import cache_folder
     from tunefleet.workloads.dataset import make_dataset
 
     samples, allowed = [[] for _ in configs], os.sched_getaffinity(0)

@@ -38,7 +38,7 @@ def compare(
         for each in comparison.unmatched:
             say(f"Only in {each['job']}: {format_config(each['problem'])} on {each['device_class']}")
     if regressions:
-        note(f"error: {len(regressions)} winner(s) are gone, or slower by over {share:.1%}")
+        note(f"error: {len(regressions)} winner(s) are gone, fail, or are slower by over {share:.1%}")
         raise Exit(1)
 
 
@@ -49,6 +49,7 @@ def _show(study: "StudyChange") -> None:
     say(f"{format_config(study.problem)} on {devices}".strip())
     changes = {
         "winner": study.best,
+        "former winner": study.former if study.config_before != study.config_after else None,
         "default": study.default,
         f"mean of {study.common:,} common configs": study.overall,
     }

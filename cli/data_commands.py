@@ -49,7 +49,7 @@ def export(
 
 def report(
     job: Annotated[str | None, Argument(metavar="[JOB|WORKLOAD]", help="Default: the latest job.")] = None,
-    output: Annotated[str, Option("--output", "-o", metavar="FILE", help="The HTML file.")] = "report.html",
+    output: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Default: report.html.")] = None,
     store: options.StoreName = None,
     as_json: options.Json = False,
 ) -> None:
@@ -64,18 +64,19 @@ def report(
 
 
 def sql(
-    text: Annotated[str, Argument(metavar="QUERY", help="DuckDB's SQL, on the tables trials, winners and jobs.")],
+    text: Annotated[str, Argument(metavar="QUERY", help="DuckDB's SQL, on trials, winners, current_winners and jobs.")],
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     store: options.StoreName = None,
     as_json: options.Json = False,
 ) -> None:
     """Query the store."""
+    from tunefleet.devices.this_machine import ThisMachine
     from tunefleet.reports.exports import csv_bytes
     from tunefleet.storage.sql import query
     from tunefleet.storage.store import Store
 
     opened = Store(store)
-    table = query(opened, text)
+    table = query(opened, text, lambda language: ThisMachine(language).has)
     for warning in opened.warnings():
         note(warning)
     if as_json:

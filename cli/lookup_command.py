@@ -16,7 +16,9 @@ def best(
     workload: options.WorkloadName,
     problem: options.Problem = None,
     device: options.StoredDevice = None,
-    verify: Annotated[bool, Option("--verify", help="Run it here first, and take the next if it is wrong.")] = False,
+    verify: Annotated[
+        bool | None, Option("--verify/--no-verify", help="Run even an exact winner first, or run nothing.")
+    ] = None,
     portable: Annotated[bool, Option("--portable", help="Best worst case over the stored devices and sizes.")] = False,
     cache: options.Cache = "warm",
     only_options: Annotated[bool, Option("--options", help="Print only the compiler's options.")] = False,
@@ -57,7 +59,7 @@ def _show(choice: "Choice") -> None:
             "launch": "\n".join(map(format_launch, choice.launches)),
             "time": f"{format_ms(choice.time_ms)}{gain}" if choice.time_ms else "",
             "exact": "; ".join(filter(None, ["yes" if choice.exact else "no", choice.note])),
-            "verified": "it is correct here" if choice.verified else "",
+            "verified": "it is correct here" if choice.verified else "" if choice.exact else "no",
             "rejected": "\n".join(rejected),
         }
     )

@@ -36,10 +36,12 @@ def _show_study(job: JobResult, study: StudyResult) -> None:
         _show_best(study.best, study.default)
     elif job.state in ("running", "interrupted", "cancelled", "dead"):
         say("No config has been correct so far.")
+    elif study.message or job.state == "failed":
+        say("There is no winner.")
     else:
         say("No config is correct.")
     if study.message:
-        say(f"Stopped: {study.message}.")
+        say(f"Stopped: {study.message.removesuffix('.')}.")
     if len(study.top) > 1:
         say("\nFastest in the search:")
         configs = [each["config"] for each in study.top] + ([study.best.config] if study.best else [])

@@ -14,13 +14,17 @@ from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
+import pyarrow.compute as pc
+
 from tunefleet.cluster.addresses import without_token
 from tunefleet.cluster.jobs_api import PACKAGE_BYTES, JobsApi
 from tunefleet.cluster.transport import Unusable
 from tunefleet.devices.device import Device, Node
 from tunefleet.search.errors import InputError, TuneError
+from tunefleet.storage.faults import FAULTS
 from tunefleet.storage.feed import encode, read_feed
 from tunefleet.storage.jobs import JobRecord, job_table
+from tunefleet.storage.kept_workloads import kept_files
 from tunefleet.storage.store import Store
 from tunefleet.workloads.model import DeviceFacts
 
@@ -91,13 +95,10 @@ def _package(store: Store, record: JobRecord, mirrored: bool) -> bytes:
         Path(folder, "job").write_bytes(encode(job_table(record)))
         if mirrored:
             seed = Store(Path(folder, "store"))
-            wanted = {"job": record.job} if record.settings["fresh"] else {"workload": record.workload}
-            trials = store.read("trials", **wanted).combine_chunks()
-            seed.write("trials", "earlier", trials)
-            seed.write("winners", "earlier", store.read("winners", job=record.job))
-            for name in (f"files/{each['sha256']}" for each in record.files if each["content"] is None):
-                with store.reading(), store.volume.open(name) as file:
-                    seed.volume.write(name, file.read())
+            _seed(seed, store, record)
+            contents = kept_files(store, record)
+            for each in (each for each in record.files if each["content"] is None):
+                seed.volume.write(f"files/{each['sha256']}", contents[each["name"]])
         with zipfile.ZipFile(package := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for path in filter(Path.is_file, Path(folder).rglob("*")):
                 archive.write(path, path.relative_to(folder))
@@ -107,6 +108,19 @@ def _package(store: Store, record: JobRecord, mirrored: bool) -> bytes:
             f"{PACKAGE_BYTES >> 20}. Use a store on S3, or leave the trials behind with --fresh."
         )
     return package.getvalue()
+
+
+def _seed(seed: Store, store: Store, record: JobRecord) -> None:
+    """Copy the rows that a job builds on. Even a fresh one must know which configs have been found wrong."""
+    trials = store.read("trials", workload=record.workload)
+    if record.settings["fresh"]:
+        trials = trials.filter((pc.field("job") == record.job) | pc.field("status").isin(FAULTS))
+    seed.write("trials", "earlier", trials.combine_chunks())
+    seed.write("winners", "earlier", store.read("winners", job=record.job))
+    earlier = [row for row in store.rows("jobs", workload=record.workload) if row["job"] != record.job]
+    for row in earlier:  # Their hashes say what they ran, and their files stay here.
+        row["files"] = [each | {"content": None} for each in row["files"]]
+    seed.write_rows("jobs", "earlier", earlier)
 
 
 def survey_cluster(api: JobsApi) -> tuple[list[Node], list[Unusable]]:

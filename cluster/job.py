@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 
+from tunefleet.cluster.dependencies import Dependencies, OutdatedError
 from tunefleet.cluster.history import History
 from tunefleet.cluster.job_status import JobStatus
 from tunefleet.cluster.journal import StoreJournal
@@ -14,18 +15,25 @@ from tunefleet.cluster.pool import NODE_WAIT_S, WorkerPool
 from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.ray_transport import RayTransport
 from tunefleet.cluster.settings import Settings
-from tunefleet.cluster.studies import SEARCH_SEED, StudySetup, shared_datasets
+from tunefleet.cluster.studies import StudySetup, final_seed
 from tunefleet.cluster.transport import Transport, survey
 from tunefleet.cluster.warm_start import WarmStart
+from tunefleet.devices.cpu import host_id
+from tunefleet.devices.data_maker import DataMaker
+from tunefleet.devices.station import SEARCH_SEED
 from tunefleet.search.axes import format_config
 from tunefleet.search.coordinator import Coordinator
 from tunefleet.search.errors import Cancelled, InputError, StoreError, TuneError
 from tunefleet.search.strategies import find_strategy
 from tunefleet.search.study import Stage, Study
+from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.jobs import JobRecord
+from tunefleet.storage.origins import DATA
+from tunefleet.storage.schemas import to_json
+from tunefleet.storage.standing import Standing
 from tunefleet.storage.store import Store
 from tunefleet.storage.writer import JobWriter, Tap
-from tunefleet.workloads.dataset import require_room
+from tunefleet.workloads.dataset import Draw, require_room
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
 
@@ -51,7 +59,8 @@ class Job:
         self._workload, self._settings, self._store, self._record = workload, settings, store, record
         self._on_progress, self._tap = on_progress, tap
         self._status = JobStatus(record, settings.time_s)
-        self._datasets = shared_datasets(workload, settings)
+        self._dependencies = Dependencies(record, lambda: self._writer.describe_first() if self._writer else None)
+        self._classes_here: set[str] = set()
         self._setups: dict[str, StudySetup] = {}
         self._studies: list[Study] = []
         self._classes: set[str] = set()
@@ -60,6 +69,13 @@ class Job:
 
     def run(self) -> None:
         """Leave the outcome in the store. An interrupt ends the job in good order, once it has a row there."""
+        try:
+            self._run()
+        except OutdatedError:
+            # The job's row now says how the workers' files are, so a second start leaves the outdated trials out.
+            Job(self._workload, self._settings, self._store, self._record, self._on_progress, self._tap).run()
+
+    def _run(self) -> None:
         state, message = "failed", "a bug in tunefleet"
         try:
             with ExitStack() as stack:
@@ -71,6 +87,9 @@ class Job:
             state, message = "cancelled" if isinstance(interrupt, Cancelled) else "interrupted", ""
             if not self._writer:
                 raise
+        except OutdatedError:
+            state, message = "running", ""
+            raise
         except TuneError as error:
             message = str(error)
             raise
@@ -99,8 +118,11 @@ class Job:
         # Ray starts, the devices are probed and the reference runs, all at once.
         transport = self._connect()
         stack.enter_context(closing(transport))
-        self._datasets(0, SEARCH_SEED)
-        self._warm_start = WarmStart(self._store, workload.name, settings.fresh)
+        maker = stack.enter_context(closing(DataMaker(workload, settings.build_timeout_s)))
+        first_data = maker.make(Draw(settings.problems[0], SEARCH_SEED), keep=True)
+        self._warm_start = WarmStart(self._standing(), settings.fresh)
+        first_data.result()
+        self._try_edges(maker)
         status.reached("inputs")
         nodes, unusable = survey(transport)
         status.reached("devices")
@@ -110,7 +132,11 @@ class Job:
         if nodes:
             require_devices(nodes, workload.kernel.language, settings.devices)
         slots = partial(place, language=workload.kernel.language, settings=settings, job=self._record.job)
-        self._pool = WorkerPool(transport, settings, slots, self._setups, status.notice)
+        self._pool = WorkerPool(transport, settings, slots, self._setups, status.notice, maker, self._dependencies)
+        own_slots = (slot for node in nodes if node.host == host_id() for slot in slots(node))
+        self._classes_here = {slot.devices[0].device_class for slot in own_slots}
+        self._dependencies.require_unchanged(self._classes_here.__contains__)
+        self._dependencies.note(DATA, maker.outside)
         self._pool.add_first(nodes)
         if nodes and not self._pool.devices:
             most = max(node.cores for node in nodes)
@@ -126,20 +152,38 @@ class Job:
             status.notice(f"warning: {fault}")
         if not nodes:
             status.notice("no node of the cluster has CPUs or GPUs; waiting for one to join")
-        if not workload.check.reference:
-            status.notice("there is no reference, so outputs are compared with the default config's")
+        if names := workload.unreferenced:
+            which = f" for {', '.join(names)}" if workload.check.reference else ""
+            status.notice(f"there is no reference{which}, so outputs are compared with the default config's")
+
+    def _standing(self) -> Standing:
+        return Standing(self._store, self._workload, lambda each: each in self._classes_here, self._settings.cache)
+
+    def _try_edges(self, maker: DataMaker) -> None:
+        """A reference that fails on an edge size would otherwise be found out only after the search."""
+        tried: set[str] = set()
+        for problem in self._settings.problems if self._workload.edge_sizes else ():
+            for edge in Instance(self._workload, problem).edges():
+                if to_json(edge.problem) not in tried:
+                    tried.add(to_json(edge.problem))
+                    try:
+                        maker.make(Draw(edge.problem, final_seed(self._record.job))).result()
+                    except InputError as error:
+                        raise InputError(f"{error} (at {format_config(edge.problem)}, of check.sizes)") from None
 
     def _set_up(self, device_class: str) -> list[StudySetup]:
         self._classes.add(device_class)
-        device, problems = self._pool.devices[device_class], range(len(self._settings.problems))
+        job, settings, device = self._record.job, self._settings, self._pool.devices[device_class]
+        described = self._record.extra.get("studies", [])
+        begun = {each["problem"]: each for each in described if plain_class(each["device_class"]) == device_class}
         return [
-            StudySetup(self._record.job, self._workload, self._settings, each, device, self._datasets)
-            for each in problems
+            StudySetup(job, self._workload, settings, each, device, begun.get(to_json(each)))
+            for each in settings.problems
         ]
 
     def _open_studies(self, setups: list[StudySetup], writer: JobWriter) -> None:
         settings = self._settings
-        history = History(self._store, self._record.job, settings, setups)
+        history = History(self._standing(), self._record.job, settings, setups)
         make_strategy = find_strategy(settings.strategy, settings.strategy_source)
         for setup in setups:
             self._setups[setup.id] = setup
@@ -165,6 +209,7 @@ class Job:
             self._running.append(study)
             if study.stage is not Stage.DONE:
                 self._coordinator.add(study)
+        self._dependencies.relied_on |= history.relied_on
         for warning in self._store.warnings():
             self._status.notice(warning)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tunefleet.cluster.settings import Settings
 from tunefleet.devices.c_device import INSTALL_COMPILER
 from tunefleet.devices.device import Device, Node
-from tunefleet.devices.probing import INSTALL_POCL
+from tunefleet.devices.probing import INSTALL_POCL, NO_EXEC
 from tunefleet.devices.worker_messages import Slot
 from tunefleet.search.errors import InputError, TuneError
 from tunefleet.search.splitting import balance211
@@ -47,6 +47,8 @@ def require_devices(nodes: Sequence[Node], language: Language, wishes: Sequence[
         raise InputError(f"--device {', '.join(wishes)}: no device matches. There is: {there}")
     faults = "".join(dict.fromkeys(f"\n  {device.facts.name} ({device.driver}): {device.fault}" for device in devices))
     where = "here" if nodes[0].id == "local" else "on any node"
+    if NO_EXEC in faults:
+        raise TuneError(f"no kernel can run {where}.{faults}")
     if language == "c":
         raise TuneError(f"C kernels cannot be built {where}.{faults}\n{INSTALL_COMPILER}")
     raise TuneError(f"no OpenCL device works {where}.{faults}\n{INSTALL_POCL}")

@@ -9,15 +9,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from queue import Empty
 
+from tunefleet.cluster.dependencies import Dependencies
 from tunefleet.cluster.settings import Settings
 from tunefleet.cluster.studies import StudySetup
-from tunefleet.cluster.transport import Broken, Died, Gone, News, Surveyed, Transport, Unusable
+from tunefleet.cluster.transport import Broken, Died, Gone, Made, News, Surveyed, Transport, Unusable
+from tunefleet.devices.data_maker import DataMaker
 from tunefleet.devices.device import Device, Node
-from tunefleet.devices.station import Assignment
-from tunefleet.devices.worker_messages import Ready, Release, Report, Retired, Slot, Waiting
+from tunefleet.devices.station import SEARCH_SEED
+from tunefleet.devices.worker_messages import Read, Ready, Release, Report, Retired, Slot, Supply, Waiting, Wants
 from tunefleet.search.errors import InputError
-from tunefleet.search.messages import Evaluated, Event, Final, Joined, Lost, Order
+from tunefleet.search.messages import Evaluated, Event, Joined, Lost, Order
 from tunefleet.search.splitting import adjust_team
+from tunefleet.storage.origins import DATA
 
 NODE_WAIT_S = 120.0
 MOST_WORKERS_PER_DEVICE = 16
@@ -49,7 +52,6 @@ class Seat:
     state: str = "starting"
     cpus: tuple[int, ...] = ()
     studies: set[str] = field(default_factory=set)
-    finals: set[str] = field(default_factory=set)
 
 
 class WorkerPool:
@@ -60,6 +62,8 @@ class WorkerPool:
         place: Callable[[Node], list[Slot]],
         setups: Mapping[str, StudySetup],
         notice: Callable[[str], None],
+        maker: DataMaker,
+        dependencies: Dependencies,
     ) -> None:
         self.seats: dict[str, Seat] = {}
         self.devices: dict[str, Device] = {}
@@ -70,7 +74,7 @@ class WorkerPool:
         self._team = defaultdict[str, int](int)
         self._done: set[str] = set()
         self._awaited_until: dict[str, float] = {}
-        self._assignments: dict[str, Assignment] = {}
+        self._maker, self._dependencies = maker, dependencies
         self._events: list[Event] = []
 
     def add_first(self, nodes: Sequence[Node]) -> None:
@@ -116,12 +120,7 @@ class WorkerPool:
             return
         if order.study not in seat.studies:
             seat.studies.add(order.study)
-            if order.study not in self._assignments:
-                self._assignments = dict(list(self._assignments.items())[-3:]) | {order.study: setup.assignment()}
-            self._transport.post(worker, self._assignments[order.study])
-        if isinstance(order, Final) and not order.heat_s and order.study not in seat.finals:
-            seat.finals.add(order.study)
-            self._transport.post(worker, setup.final_data())
+            self._transport.post(worker, setup.assignment())
         self._transport.post(worker, order)
 
     def release(self, study: str) -> None:
@@ -175,7 +174,7 @@ class WorkerPool:
             case _ if news.worker in self.seats:  # Otherwise it was given up, and its work is being done elsewhere.
                 self._hear(self.seats[news.worker], news)
 
-    def _hear(self, seat: Seat, news: Report | Died) -> None:
+    def _hear(self, seat: Seat, news: Report | Died | Made) -> None:
         match news:
             case Waiting():
                 seat.state = "waiting"
@@ -187,6 +186,14 @@ class WorkerPool:
             case Ready():
                 seat.state, seat.cpus = "ready", news.cpus
                 self._events.append(Joined(news.worker, seat.place.node.name, seat.device_class, seat.place.node.host))
+            case Wants():
+                made = self._maker.make(news.draw, keep=news.draw.seed == SEARCH_SEED)
+                made.add_done_callback(lambda made: self._transport.news.put(Made(news.worker, news, made)))
+            case Made():
+                self._dependencies.note(DATA, self._maker.outside)
+                self._transport.post(news.worker, Supply.of(news.wanted, news.made))
+            case Read():
+                self._dependencies.note(seat.device_class, news.files)
             case Retired() | Died():
                 self._bury(seat.place, news)
             case _:

@@ -7,7 +7,8 @@ import site
 from pathlib import Path
 
 from tunefleet.cluster.addresses import find_token, is_jobs_url
-from tunefleet.devices.environment import cache_folder, lock_folder
+from tunefleet.devices.environment import lock_folder
+from tunefleet.storage.cache_folder import cache_folder
 
 _QUIET = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -31,7 +32,7 @@ def private_environment(home: Path, temporary: Path) -> dict[str, str]:
             "TUNE_USER_HOME": os.environ.get("HOME", ""),
             "PYTHONUSERBASE": site.getuserbase(),
             "TMPDIR": str(temporary),
-            "TUNE_CACHE_DIR": str(cache_folder()),
+            "TUNE_CACHE_DIR": str(cache_folder().parent),
             "TUNE_LOCK_DIR": str(lock_folder().absolute()),
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),

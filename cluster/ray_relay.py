@@ -14,8 +14,7 @@ from ray.exceptions import ActorUnschedulableError, RayError
 from tunefleet.cluster.actors import LISTEN_S, WorkerActor
 from tunefleet.cluster.ray_nodes import last_line, on_node, watch_nodes
 from tunefleet.cluster.transport import Died, Gone, News
-from tunefleet.devices.station import Assignment
-from tunefleet.devices.worker_messages import Release, Retired, Slot, Waiting
+from tunefleet.devices.worker_messages import Release, Retired, Slot, Supply, Waiting
 from tunefleet.search.errors import TuneError
 from tunefleet.workloads.model import Language
 
@@ -28,14 +27,14 @@ _Actor: Any = ray.remote(WorkerActor)
 class Relay:
     """`languages` are those to probe a joined cluster for, and None on a private Ray.
 
-    A command is a slot to start, an assignment to keep in Ray's object store, or a worker's name with a message, with
-    the study of a kept assignment, or with None to stop it.
+    A command is a slot to start, a supply to keep in Ray's object store, or a worker's name with a message, with
+    the study of a kept supply, or with None to stop it.
     """
 
     def __init__(self, tell: Callable[[list[News]], None], languages: Collection[Language] | None) -> None:
         self._tell, self._languages = tell, languages
         self._workers: dict[str, tuple[asyncio.Task[None], asyncio.Queue[Any]]] = {}
-        self._assignments: dict[str, Any] = {}
+        self._supplies: dict[str, Any] = {}
         self._granted: dict[str, dict[str | None, list[Any]]] = defaultdict(lambda: defaultdict(list))
         self._seekers: dict[str, int] = defaultdict(int)
 
@@ -48,16 +47,16 @@ class Relay:
                     case Slot():
                         inbox = asyncio.Queue[Any]()
                         self._workers[command.name] = tasks.create_task(self._attend(command, inbox)), inbox
-                    case Assignment():
-                        self._assignments[command.study] = await asyncio.to_thread(ray.put, command)
+                    case Supply():
+                        self._supplies[command.study] = await asyncio.to_thread(ray.put, command)
                     case (worker, None):
                         self._workers.pop(worker)[0].cancel()
                     case (worker, str(study)):
-                        self._workers[worker][1].put_nowait(self._assignments[study])
+                        self._workers[worker][1].put_nowait(self._supplies[study])
                     case (worker, message):
                         self._workers[worker][1].put_nowait(message)
                         if isinstance(message, Release):
-                            self._assignments.pop(message.study, None)
+                            self._supplies.pop(message.study, None)
 
     async def _attend(self, slot: Slot, inbox: asyncio.Queue[Any]) -> None:
         is_remote, actor = self._languages is not None, None

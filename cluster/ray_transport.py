@@ -19,8 +19,8 @@ from tunefleet.cluster.addresses import without_token
 from tunefleet.cluster.ray_environment import joining_environment, private_environment
 from tunefleet.cluster.transport import Broken, News, probe_here
 from tunefleet.devices.lifeline import Scratch
-from tunefleet.devices.station import Assignment
-from tunefleet.devices.worker_messages import Message, Release, Slot
+from tunefleet.devices.station import SEARCH_SEED
+from tunefleet.devices.worker_messages import Message, Release, Slot, Supply
 from tunefleet.search.errors import TuneError
 from tunefleet.workloads.model import Language
 
@@ -82,13 +82,16 @@ class RayTransport:
         self._send(slot)
 
     def post(self, worker: str, message: Message) -> None:
-        """An assignment has a study's inputs, so it goes to Ray's object store once, for all workers."""
+        """The inputs of a study's search go to Ray's object store once, for all workers."""
         if isinstance(message, Release):
             self._shared.discard(message.study)
-        if isinstance(message, Assignment) and message.study not in self._shared:
+        if not (isinstance(message, Supply) and message.draw.seed == SEARCH_SEED):
+            self._send((worker, message))
+            return
+        if message.study not in self._shared:
             self._shared.add(message.study)
             self._send(message)
-        self._send((worker, message.study if isinstance(message, Assignment) else message))
+        self._send((worker, message.study))
 
     def stop(self, worker: str) -> None:
         self._send((worker, None))

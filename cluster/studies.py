@@ -1,43 +1,44 @@
-"""Sets a study up for a device class: its space, its identity, and the data that workers need."""
+"""Sets a study up for a device class: its space, its identity, and what workers are told of it."""
 
 import zlib
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Mapping
+from typing import Any
 
 from tunefleet.cluster.settings import Settings, is_cold
 from tunefleet.devices.device import Device
-from tunefleet.devices.station import Assignment, FinalData
+from tunefleet.devices.station import SEARCH_SEED, Assignment
 from tunefleet.storage.rows import identity_of
-from tunefleet.workloads.dataset import Dataset, make_dataset
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Workload, digest
-from tunefleet.workloads.problems import expand_problems
+from tunefleet.workloads.model import Problem, Workload, digest
 from tunefleet.workloads.spaces import build_space, default_config
 
-SEARCH_SEED = 0
-"""Every job searches on the same inputs, so that its trials can be compared with stored ones."""
 
-Datasets = Callable[[int, int], Dataset]
-"""Gives the data for a job's problem, by the problem's position and a seed."""
-
-
-def shared_datasets(workload: Workload, settings: Settings) -> Datasets:
-    """Data depends on no device, so it is made once for all workers and device classes."""
-    return lru_cache(4)(lambda problem, seed: make_dataset(Instance(workload, settings.problems[problem]), seed))
+def final_seed(job: str) -> int:
+    return 1 + zlib.crc32(job.encode())
 
 
 class StudySetup:
+    """A study that an earlier run of the job has `begun` keeps the identity and the default that it had then."""
+
     def __init__(
-        self, job: str, workload: Workload, settings: Settings, problem: int, device: Device, datasets: Datasets
+        self,
+        job: str,
+        workload: Workload,
+        settings: Settings,
+        problem: Problem,
+        device: Device,
+        begun: Mapping[str, Any] | None = None,
     ) -> None:
-        self.instance = Instance(workload, settings.problems[problem], device.facts, is_cold(settings.cache))
+        self.instance = Instance(workload, problem, device.facts, is_cold(settings.cache))
         self.space = build_space(self.instance)
         self.default, self.default_notice = default_config(self.instance, self.space)
+        if begun and begun["default"] in self.space:
+            self.default = self.space.listed(begun["default"])
         self.instance.plan(self.default)
         self.instance.rates(self.default, 1.0)
         self.device_class = device.device_class
-        self.fingerprint = self.instance.fingerprint(device.driver, self.default)
-        self.id = f"{job}-{digest([self.fingerprint, self.device_class])[:10]}"
+        self.fingerprint = begun["fingerprint"] if begun else self.instance.fingerprint(device.driver, self.default)
+        self.id = begun["study"] if begun else f"{job}-{digest([self.fingerprint, self.device_class])[:10]}"
         self.identity = identity_of(
             job=job,
             study=self.id,
@@ -47,18 +48,8 @@ class StudySetup:
             device_class=self.device_class,
             problem=self.instance.problem,
         )
-        self._problem, self._limits, self._datasets = problem, settings.limits, datasets
+        self._limits = settings.limits
 
     def assignment(self) -> Assignment:
-        dataset = self._datasets(self._problem, SEARCH_SEED)
-        return Assignment(self.id, self.instance.for_workers(), dataset, self.default, self._limits)
-
-    def final_data(self) -> FinalData:
-        seed, workload = 1 + zlib.crc32(self.identity["job"].encode()), self.instance.workload
-        problems = [
-            each for sizes in workload.edge_sizes for each in expand_problems(workload, sizes, self.instance.problem)
-        ]
-        edges = tuple(
-            (each.problem, make_dataset(each, seed)) for each in filter(None, map(self.instance.resized, problems))
-        )
-        return FinalData(self.id, self._datasets(self._problem, seed), seed, edges)
+        seeds = SEARCH_SEED, final_seed(self.identity["job"])
+        return Assignment(self.id, self.instance.for_workers(), self.default, self._limits, *seeds)

@@ -2,14 +2,16 @@
 
 import threading
 from collections.abc import Collection
+from concurrent.futures import Future
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Protocol
 
 from tunefleet.devices.device import Node
 from tunefleet.devices.probing import probe
-from tunefleet.devices.worker_messages import Message, Report, Slot
+from tunefleet.devices.worker_messages import Message, Report, Slot, Wants
 from tunefleet.search.errors import TuneError
+from tunefleet.workloads.dataset import Dataset
 from tunefleet.workloads.model import Language
 
 
@@ -47,7 +49,16 @@ class Broken:
     error: Exception
 
 
-News = Report | Died | Node | Unusable | Gone | Surveyed | Broken
+@dataclass(frozen=True)
+class Made:
+    """The data that a worker wants is ready, or has failed."""
+
+    worker: str
+    wanted: Wants
+    made: Future[Dataset]
+
+
+News = Report | Died | Made | Node | Unusable | Gone | Surveyed | Broken
 
 
 class Transport(Protocol):

@@ -16,7 +16,9 @@ from tunefleet.cluster.studies import StudySetup
 from tunefleet.search.axes import Value, format_config
 from tunefleet.search.hints import FEWEST_RESULTS, MOST_HINTS, MOST_RESULTS, Hint, Hints
 from tunefleet.search.trials import Phase, Status, rankable
-from tunefleet.storage.store import Store, split_by
+from tunefleet.storage.device_classes import plain_class
+from tunefleet.storage.standing import Standing
+from tunefleet.storage.store import split_by
 from tunefleet.workloads.model import Problem
 from tunefleet.workloads.problems import problem_distance
 
@@ -41,8 +43,8 @@ def _label(problem: Problem, device_class: str) -> str:
 
 
 class WarmStart:
-    def __init__(self, store: Store, workload: str, fresh: bool) -> None:
-        self._offers = {} if fresh else _stored_offers(store, workload)
+    def __init__(self, standing: Standing, fresh: bool) -> None:
+        self._offers = {} if fresh else _stored_offers(standing)
         self._enrolled = 0
         self._in_order: list[_Offer] = []
 
@@ -74,15 +76,17 @@ class WarmStart:
         )
 
 
-def _stored_offers(store: Store, workload: str) -> dict[tuple[str, str], _Offer]:
+def _stored_offers(standing: Standing) -> dict[tuple[str, str], _Offer]:
     keys = ["fingerprint", "device_class", "problem"]
-    trials = store.read("trials", [*keys, "config", "status", "time_ms"], workload=workload, phase=str(Phase.SEARCH))
+    columns = [*keys, "job", "config", "status", "time_ms"]
+    trials = standing.store.read("trials", columns, workload=standing.workload.name, phase=str(Phase.SEARCH))
     trials = trials.filter(pc.not_equal(trials["status"], str(Status.UNSUPPORTED)))
     offers = {}
     # Files are named by date, and the latest version wins a tie.
     for (fingerprint, device_class, text), rows in reversed(split_by(trials, *keys).items()):
-        if timed := rows.num_rows - rows["time_ms"].null_count:
-            problem = json.loads(text)
+        timed = rows.num_rows - rows["time_ms"].null_count
+        if timed and standing.origins.is_kin({"job": rows["job"][-1].as_py()}):
+            problem, device_class = json.loads(text), plain_class(device_class)
             hint = cache(partial(_read_hint, rows, f"{_label(problem, device_class)}, stored"))
             offers[fingerprint, device_class] = _Offer(problem, device_class, timed, hint)
     return offers

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tunefleet.devices.signatures import parameter_lists
-from tunefleet.devices.variants import without_comments
 from tunefleet.search.trials import Result, Status
+from tunefleet.workloads.includes import without_comments
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Launch
 
@@ -33,6 +33,12 @@ def _on_running(result: Result, instance: Instance, code: str) -> Iterator[str]:
         taken = _parameter_names(launch, code)
         if sorted(taken) == sorted(launch.arguments) and taken != list(launch.arguments):
             yield f"{launch.function} takes ({', '.join(taken)}), and is given ({', '.join(launch.arguments)})."
+    arrays = [each for each in instance.arguments.values() if each.shape]
+    if instance.workload.kernel.language == "c" and not any(each.align or each.overread for each in arrays):
+        if "SIGSEGV" in result.message and "`align`" not in result.message:
+            yield "Arrays are aligned only as their elements are. If the kernel needs more, state that with `align`."
+        elif "read or written at byte" in result.message:
+            yield "If the kernel is meant to read a little past an array, state how many bytes with `overread`."
     if "never written" in result.message:
         yield 'If the kernel is meant to read them, or to leave some alone, use access = "inout" and fill = 0.'
         return

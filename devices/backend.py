@@ -10,6 +10,7 @@ from tunefleet.devices.watch import Step
 from tunefleet.search.trials import Result, Status
 from tunefleet.search.vectorised import Array
 from tunefleet.workloads.instance import Plan
+from tunefleet.workloads.outside_files import OutsideFiles
 
 _MESSAGE_CHARACTERS = 8000
 
@@ -25,7 +26,7 @@ class TrialError(Exception):
 
     @classmethod
     def of(cls, result: Result) -> "TrialError":
-        return cls(result.status, result.message, **result.extra)
+        return cls(result.status, result.message, result.bad_workload, **result.extra)
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,16 @@ class Deadline:
 
     step: Step
     limit_s: float
+
+
+@dataclass(frozen=True)
+class Extent:
+    """An array's bytes: all of them, those of one row, its least alignment, and those past it that may be read."""
+
+    size: int
+    row: int = 0
+    align: int = 1
+    overread: int = 0
 
 
 class Memory(Protocol):
@@ -69,11 +80,15 @@ class Backend(Protocol):
 
     placements: Sequence[str]
     """The ways in which buffers are laid out. A config is checked in each, and timed in the last."""
+    awkward_placements: Sequence[str]
+    """Further ways, in which only a config that may win is checked."""
+    built_from: OutsideFiles
+    """The files from outside the workload that its builds have read."""
 
     def prove(self) -> None:
         """Build and launch a small kernel, and check its result."""
 
-    def allocate(self, size: int, align: int | None, placement: str) -> Memory: ...
+    def allocate(self, extent: Extent, placement: str) -> Memory: ...
 
     def build(self, case: Case, plan: Plan, reuse: Reuse) -> Program: ...
 

@@ -19,8 +19,10 @@ from tunefleet.search.axes import Config
 from tunefleet.search.errors import TuneError
 from tunefleet.search.messages import Finalist
 from tunefleet.search.trials import Result, Status
+from tunefleet.workloads.outside_files import OutsideFiles
 
 _ATTEMPTS = 3
+_JOINED_REPEATS = 3
 _TRUSTED_IF_JOINED = (Status.OK, Status.PRUNED, Status.TIMEOUT)
 _NEVER_RAN = (Status.COMPILE_ERROR, Status.UNSUPPORTED)
 
@@ -31,7 +33,10 @@ class Bench:
     def __init__(
         self, device: Device, cache: Path, scratch: Path, cancelled: threading.Event, spare_cpus: Sequence[int] = ()
     ) -> None:
-        self._spare_cpus = spare_cpus
+        self.facts = device.facts
+        self.built_from: OutsideFiles = {}
+        """The outside files that its builds have read."""
+        self._spare_cpus, self._spread_cpus = spare_cpus, list[int]()
         self._spare: Child | None = None
         self._started = False
         self._errors: set[str] = set()
@@ -42,13 +47,17 @@ class Bench:
         """Whether the child has run nothing but known-good configs."""
         self._from_outside = self._joined = False
 
+    def spread_over(self, cpus: Sequence[int]) -> None:
+        """Give each of a kernel's threads a CPU of its own, so that they really run at once."""
+        self._spread_cpus = list(cpus)
+
     def _spawn(self) -> Child:
         threads = self._device.facts.compute_units if self._device.on_cores else 1
-        return Child(self._cache, self._scratch, threads, self._cancelled, self._device.language)
+        return Child(self._cache, self._scratch, threads, self._cancelled, self._device.language, self._spread_cpus)
 
     def _next_child(self) -> Child:
         child, self._spare = self._spare or self._spawn(), None
-        child.pin(os.sched_getaffinity(0))
+        child.pin(self._spread_cpus or os.sched_getaffinity(0))
         if self._started and self._spare_cpus:
             self._spare = self._spawn()
             self._spare.pin(self._spare_cpus)
@@ -68,6 +77,8 @@ class Bench:
                 self.stop()
                 if attempt == _ATTEMPTS:
                     raise TuneError(f"{self._device.facts.name} cannot be used: {fault}")
+            elif self._spread_cpus:
+                self._child.spread_threads(self._spread_cpus)
         assert self._child
         return self._child
 
@@ -96,7 +107,7 @@ class Bench:
                 child.ask(requests.Open(case))
                 self._case = case
             answer = child.ask(request)
-            self._joined = child.activity.joined
+            self._joined, self.built_from = child.activity.joined, child.built_from | self.built_from
             return answer
         except ChildLostError as lost:
             self._child, self._from_outside, self._joined = None, lost.outside, lost.activity.joined
@@ -107,7 +118,7 @@ class Bench:
         result: Result = answer[1] if isinstance(answer, tuple) else answer
         if result.status in (Status.CRASHED, Status.LAUNCH_ERROR):
             result = replace(result, message=f"{result.message}\n{child.output}".strip())
-        elif isinstance(request, requests.Measure | requests.Verify) and request.explain:
+        elif isinstance(request, requests.Measure) and request.explain:
             result.extra["output"] = child.output
         if result.status is Status.MEMORY_ERROR and self._device.language == "opencl":
             self.stop()  # Whatever wrote to a guard may have written beyond it.
@@ -122,18 +133,33 @@ class Bench:
             result = self._attempt(case, request)
             self._clean = self._clean and result.status in _NEVER_RAN
             if self._joined and isinstance(request, requests.Measure) and result.status not in _TRUSTED_IF_JOINED:
-                # Only a config's own build can be blamed on it.
-                result = self.run(case, replace(request, reuse=requests.Reuse.ALONE), known_good)
+                result = self._judge_alone(case, request, result, known_good)
                 break
             if result.status is Status.COMPILE_ERROR and not self._compiler_is_sound(case, result, known_good):
                 continue
             if result.ok or result.status in _NEVER_RAN or result.bad_workload:
                 break
             # An earlier kernel may have damaged the process, or something outside may have killed it.
-            doubtful = self._from_outside or (result.status is Status.CRASHED and not (was_clean and attempt))
+            unconfirmed = result.status is Status.CRASHED and not (result.is_misdeed or (was_clean and attempt))
+            doubtful = self._from_outside or unconfirmed
             if (self.is_sound(case, known_good) or was_clean) and not doubtful:
                 break
         return replace(result, wall_ms=(time.perf_counter() - started) * 1e3)
+
+    def _judge_alone(self, case: Case, request: requests.Measure, seen: Result, known_good: Sequence[Config]) -> Result:
+        """Return the result of a config that has failed in a joint build.
+
+        The fault is that build's only if it comes every time there, and not in the config's own. One that comes now
+        and then is a race.
+        """
+        counts = seen.is_misdeed and self.is_sound(case, known_good)
+        alone = self.run(case, replace(request, reuse=requests.Reuse.ALONE), known_good)
+        if not (alone.ok and counts):
+            return alone
+        again = replace(request, reuse=requests.Reuse.JOINED)
+        if not any(self._attempt(case, again).ok for _ in range(_JOINED_REPEATS)):
+            return alone
+        return replace(seen, message=f"{seen.message} (only now and then)")
 
     def _compiler_is_sound(self, case: Case, result: Result, known_good: Sequence[Config]) -> bool:
         """An error that points into no source, and has not been seen before, may be the node's fault."""
@@ -146,11 +172,11 @@ class Bench:
 
     def is_sound(self, case: Case, known_good: Sequence[Config], reuse: requests.Reuse = requests.Reuse.ANY) -> bool:
         """Return whether a known-good config still works. If not, leave a new child in which one does."""
-        if not known_good or self._attempt(case, requests.Verify(known_good[0], reuse=reuse)).ok:
+        if not known_good or self._attempt(case, requests.Verify(known_good[0], reuse, is_brief=True)).ok:
             return True
         for config in [*known_good, *known_good]:
             self.stop()
-            result = self._attempt(case, requests.Verify(config, reuse=reuse))
+            result = self._attempt(case, requests.Verify(config, reuse, is_brief=True))
             if result.ok:
                 return False
         raise TuneError(f"the device is retired, since configs that were good now fail: {result.message}")
@@ -169,11 +195,15 @@ class Bench:
                 break
             number, result = entrants[min(answer[0], len(entrants) - 1)], answer[1]
             failures[number] += 1
-            doubtful = self._from_outside or result.status is Status.CRASHED
-            if not doubtful or failures[number] == _ATTEMPTS:
-                # A failure in a joint build proves nothing, and the final will judge the config if it gets there.
-                finalists[number] = None if self._joined else Finalist(result)
+            doubtful = self._from_outside or (result.status is Status.CRASHED and not result.is_misdeed)
+            was_joined = self._joined
             self.stop()
+            if doubtful and failures[number] < _ATTEMPTS:
+                continue
+            if was_joined:
+                measure = requests.Measure(request.configs[number], None, False, 0, False, requests.Reuse.ANY)
+                result = self._judge_alone(case, measure, result, ())
+            finalists[number] = None if result.ok else Finalist(result)
         return [finalists[number] for number in range(len(request.configs))]
 
 

@@ -1,14 +1,17 @@
 """A case's arrays on the device: filled, poisoned, guarded and inspected."""
 
+import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tunefleet.devices.adequacy import why_useless
 from tunefleet.devices.answers import Answer, poison
-from tunefleet.devices.backend import Backend, Memory, TrialError
+from tunefleet.devices.backend import Backend, Extent, Memory, TrialError
 from tunefleet.devices.requests import Case
 from tunefleet.search.trials import Status
 from tunefleet.search.vectorised import Array
@@ -17,9 +20,10 @@ from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.model import Argument
 
 _CHUNK_BYTES = 1 << 20
+_GROSS_FACTOR, _GROSS_RTOL = 100, 0.05
 
 
-@lru_cache(256)
+@lru_cache(64)
 def _guard(name: str, dtype: np.dtype[Any], size: int) -> Array:
     """Guards differ between arguments and hold ordinary numbers, so that a stray `y[i] += x[i]` changes them."""
     random = np.random.default_rng(zlib.crc32(name.encode()))
@@ -46,8 +50,6 @@ class Slab:
         self._lead = _guard(argument.name + "<", initial.dtype, memory.lead)
         self._tail = _guard(argument.name + ">", initial.dtype, memory.tail)
         self._intact = False
-        if argument.access == "inout" or (argument.access == "scratch" and argument.fill):
-            memory.restore_before_timing(initial)
 
     def reset(self) -> None:
         if not (self._intact and self.argument.access == "in"):
@@ -83,9 +85,9 @@ class Slab:
 class Layout:
     """All the arrays of one config in one placement."""
 
-    def __init__(self, slabs: list[Slab]) -> None:
+    def __init__(self, slabs: list[Slab], memory: Mapping[str, Memory] | None = None) -> None:
         self.slabs = slabs
-        self.memory = {slab.argument.name: slab.memory for slab in slabs}
+        self.memory = memory or {slab.argument.name: slab.memory for slab in slabs}
         self.size = sum(slab.initial.nbytes for slab in slabs)
 
     def reset(self) -> None:
@@ -113,16 +115,13 @@ class Buffers:
         self._backend, self._case = backend, case
         self._slabs: dict[tuple[str, str], Slab] = {}
         outputs = [name for name, argument in case.instance.arguments.items() if argument.is_output]
-        self.answers = {name: self._answer(name) for name in outputs if case.expected_file(name).exists()}
+        self.answers = {name: _answer(case, name) for name in outputs if case.expected_file(name).exists()}
 
-    def _answer(self, name: str) -> Answer:
-        instance, check = self._case.instance, self._case.instance.workload.check
-        expected = np.asarray(np.load(self._case.expected_file(name), mmap_mode="r"))
-        scale = self._case.scales[name] if name in self._case.scales else typical_size(expected)
-        rtol, atol = (None if each is None else instance.number(each) for each in (check.rtol, check.atol))
-        if own := check.tolerances.get(name):
-            return Answer(name, expected, scale, own.rtol, own.atol, own.in_sum)
-        return Answer(name, expected, scale, rtol, atol)
+    def why_useless(self) -> str | None:
+        """Return why wrong work could pass the check, if it could."""
+        case = self._case
+        inputs = {name: _load(case.input_file(name)) for name, each in case.instance.arguments.items() if each.is_input}
+        return why_useless(case.instance, self.answers, inputs, case.is_random)
 
     def layout(self, plan: Plan, placement: str) -> Layout:
         instance, slabs = self._case.instance, []
@@ -131,17 +130,30 @@ class Buffers:
             if argument.access == "local":
                 continue
             if slab is None or slab.initial.size != count:
-                memory = self._backend.allocate(
-                    count * instance.dtypes[name].itemsize, instance.alignments[name], placement
-                )
+                memory = self._backend.allocate(self._extent(name, count), placement)
                 slab = self._slabs[name, placement] = Slab(argument, memory, self._initial(argument, count))
+                if argument.access == "inout" or (argument.access == "scratch" and argument.fill):
+                    memory.restore_before_timing(slab.initial)
             slabs.append(slab)
         return Layout(slabs)
+
+    def _extent(self, name: str, count: int) -> Extent:
+        """A flat array may hold a matrix, so it is taken for a square one."""
+        instance = self._case.instance
+        shape, itemsize = instance.shapes.get(name, ()), instance.dtypes[name].itemsize
+        row = max(math.prod(shape[1:]), math.isqrt(count))
+        return Extent(count * itemsize, row * itemsize, instance.alignments[name], instance.overreads[name])
+
+    def over(self, layout: Layout) -> Layout:
+        """Return this case's data at the addresses of another's."""
+        layout.distrust()
+        slabs = [Slab(e.argument, e.memory, self._initial(e.argument, e.initial.size)) for e in layout.slabs]
+        return Layout(slabs, layout.memory)
 
     def _initial(self, argument: Argument, count: int) -> Array:
         instance, name = self._case.instance, argument.name
         if argument.is_input:
-            return np.asarray(np.load(self._case.input_file(name), mmap_mode="r"))
+            return _load(self._case.input_file(name))
         if name in self.answers:
             return self.answers[name].poison
         if (fill := instance.constant_fill(argument)) is not None:
@@ -150,13 +162,43 @@ class Buffers:
 
     def verify(self, layout: Layout, explain: bool = False) -> list[str]:
         """Raise if a launch left anything wrong. With `explain`, return a line on each output."""
-        faults, lines = [], []
+        faults, lines, sketches = [], [], dict[str, list[float]]()
         for slab, values in layout.outputs():
-            answer, shape = self.answers[slab.argument.name], self._case.instance.shapes[slab.argument.name]
+            name = slab.argument.name
+            answer, shape = self.answers[name], self._case.instance.shapes[name]
             if fault := answer.fault(values, shape, poisoned=slab.argument.access == "out"):
                 faults.append(fault)
+                if name in self._case.instance.workload.unreferenced and "never written" not in fault:
+                    sketches[name] = answer.sketch(values)
             elif explain:
                 lines.append(answer.summary(values))
         if faults:
-            raise TrialError(Status.WRONG_RESULT, "\n".join(faults))
+            # Where only the default config's word stands against this one, others may side with this one.
+            extra = {"sketches": sketches} if len(sketches) == len(faults) else {}
+            raise TrialError(Status.WRONG_RESULT, "\n".join(faults), False, **extra)
         return lines
+
+
+def _load(path: Path) -> Array:
+    return np.asarray(np.load(path, mmap_mode="r"))
+
+
+def _answer(case: Case, name: str) -> Answer:
+    instance, check = case.instance, case.instance.workload.check
+    expected = _load(case.expected_file(name))
+    scale = case.scales[name] if name in case.scales else typical_size(expected)
+    if case.usual:
+        return _gross_answer(_answer(case.usual, name), expected, scale)
+    if own := check.tolerances.get(name):
+        return Answer(name, expected, scale, own.rtol, own.atol, own.in_sum)
+    rtol, atol = (None if each is None else instance.number(each) for each in (check.rtol, check.atol))
+    follows_change = instance.arguments[name].access == "inout" and rtol is None and atol is None
+    return Answer(name, expected, scale, rtol, atol, initial=_load(case.input_file(name)) if follows_change else None)
+
+
+def _gross_answer(usual: Answer, expected: Array, scale: float) -> Answer:
+    """Large inputs magnify rounding, which must not count against a kernel that is right."""
+    rtol = min(_GROSS_FACTOR * usual.rtol, max(usual.rtol, _GROSS_RTOL))
+    growth = max(1, scale / usual.scale) if usual.scale else 1
+    atol = usual.atol * growth * (rtol / usual.rtol if usual.rtol else _GROSS_FACTOR)
+    return Answer(usual.name, expected, scale, rtol, max(atol, rtol * scale), gross=True)

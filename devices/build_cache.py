@@ -3,28 +3,38 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import time
 import uuid
 from collections.abc import Collection, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tunefleet.devices.environment import cache_limit_bytes
 from tunefleet.devices.locks import file_lock
+from tunefleet.workloads.outside_files import OutsideFiles, changed_files
 
 _IN_USE_S = 60.0
 _LOCK_DIGITS = 3
 _TRIM_EVERY_S = 60.0
+_OWN_ENTRY = re.compile(
+    r"(builds|notes)/[0-9a-f]{24,32}(-joined)?(\.json|\.bin|\.tmp)?|pocl/([A-P]{2}/[A-P]+|tempfile[^/]+)"
+)
+"""The names that we and PoCL give. Anything else was put there by someone, and stays."""
 
 
 @dataclass(frozen=True)
 class Built:
-    """One config's code lies in the file `artifact`. If others share that, its function names end in `suffix`."""
+    """One config's code lies in the file `artifact`. If others share that, its function names end in `suffix`.
+
+    It is good for as long as the `outside` files stay as they are.
+    """
 
     artifact: str
     suffix: str = ""
     log: str = ""
+    outside: OutsideFiles = field(default_factory=dict)
 
 
 class BuildCache:
@@ -50,10 +60,10 @@ class BuildCache:
                 os.utime(self.folder / name)
         except (OSError, ValueError, TypeError):
             return None
-        return built
+        return None if changed_files(built.outside, absent_too=True) else built
 
     def note(self, key: str, built: Built) -> None:
-        self.write(f"{key}.json", json.dumps(asdict(built)).encode())
+        self.write(f"{key}.json", json.dumps(vars(built)).encode())
 
     def write(self, name: str, content: bytes) -> None:
         temporary = self.folder / f"{uuid.uuid4().hex}.tmp"
@@ -83,7 +93,10 @@ class BuildCache:
             excess -= size
 
     def _entries(self) -> Iterator[tuple[float, int, Path]]:
-        for entry in [*self.folder.iterdir(), *self.root.glob("pocl/*/*"), *self.root.glob("pocl/tempfile*")]:
+        found = (
+            entry for pattern in ("builds/*", "notes/*", "pocl/*", "pocl/*/*") for entry in self.root.glob(pattern)
+        )
+        for entry in (each for each in found if _OWN_ENTRY.fullmatch(str(each.relative_to(self.root)))):
             with contextlib.suppress(OSError):
                 statuses = [path.stat() for path in [entry, *entry.rglob("*")]]
                 yield max(each.st_mtime for each in statuses), sum(512 * each.st_blocks for each in statuses), entry

@@ -8,17 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from tunefleet.devices.backend import Deadline, Memory, TrialError
+from tunefleet.devices.backend import Deadline, Extent, Memory, TrialError
 from tunefleet.devices.build_cache import BuildCache
 from tunefleet.devices.building import Builder
-from tunefleet.devices.c_calls import CALL_FILE, LOOP, read_signature
+from tunefleet.devices.c_calls import CALL_FILE, LOOP, is_plain, read_signature
 from tunefleet.devices.c_compiler import LIBRARY_FLAGS, CCompiler
-from tunefleet.devices.c_runner import AGAINST_END, AGAINST_START, Command, Runner, SharedMemory
+from tunefleet.devices.c_runner import AGAINST_END, AGAINST_START, LEAST_ALIGNED, Command, Runner, SharedMemory, Turns
+from tunefleet.devices.c_types import compiled_signature
 from tunefleet.devices.device import Device
 from tunefleet.devices.environment import c_emulator
 from tunefleet.devices.requests import Case, Reuse
-from tunefleet.devices.signatures import check_signature, mismatch
-from tunefleet.devices.sources import sources_of
+from tunefleet.devices.signatures import Formal, check_signature, mismatch
+from tunefleet.devices.sources import Sources, sources_of
 from tunefleet.devices.watch import Step, Watch
 from tunefleet.search.trials import Status
 from tunefleet.workloads.instance import Plan
@@ -30,12 +31,15 @@ _PROOF_S = 120
 
 class CBackend:
     placements: Sequence[str] = (AGAINST_END, AGAINST_START)
+    awkward_placements: Sequence[str] = (LEAST_ALIGNED,)
 
     def __init__(self, device: Device, cache: Path, watch: Watch) -> None:
         self._cache = BuildCache(cache)
         self._compiler = CCompiler(device, self._cache)
         self._builder = Builder(self._compiler, self._cache, watch)
-        self.prepare = self._builder.prepare
+        self.prepare, self.built_from = self._builder.prepare, self._builder.built_from
+        self._watch, self._turns = watch, Turns()
+        self._signatures: dict[str, list[Formal]] = {}
         runner = self._tool(Path(__file__).with_name("runner.c").read_text(), ["-O2", "-lm", "-ldl"])
         self._runner = [*c_emulator(), str(runner)]
 
@@ -45,28 +49,28 @@ class CBackend:
         path = self._cache.root / f"tool-{key}"
         with self._cache.lock(key, _PROOF_S):
             if not path.exists():
-                done, log = self._compiler.compile(key, text, options)
-                if not done:
-                    raise TrialError(Status.COMPILE_ERROR, log)
+                if not (compiled := self._compiler.compile(key, text, options)).worked:
+                    raise TrialError(Status.COMPILE_ERROR, compiled.log)
                 (self._cache.folder / key).replace(path)
         return path
 
     def prove(self) -> None:
         library = self._tool(_PROOF, LIBRARY_FLAGS)
-        memory, deadline = SharedMemory(4, None, AGAINST_START), Deadline(Step.LAUNCH, _PROOF_S)
-        with closing(Runner(self._runner, library, "prove")) as runner, memory.view(write=False) as view:
+        memory, deadline = SharedMemory(Extent(4), AGAINST_START), Deadline(Step.LAUNCH, _PROOF_S)
+        with closing(Runner(self._runner, library, "prove", self._turns)) as runner, memory.view(write=False) as view:
             runner.bind({"x": memory}, deadline)
             runner.run(Command.LAUNCH, deadline)
             if view[:4].view(np.int32)[0] != 42:
                 raise TrialError(Status.WRONG_RESULT, "a test kernel gave a wrong result")
 
-    def allocate(self, size: int, align: int | None, placement: str) -> SharedMemory:
-        return SharedMemory(size, align, placement)
+    def allocate(self, extent: Extent, placement: str) -> SharedMemory:
+        return SharedMemory(extent, placement)
 
     def build(self, case: Case, plan: Plan, reuse: Reuse) -> "CProgram":
         sources, (launch,) = sources_of(case.instance.workload, self._cache.root), plan.launches
         if (formals := read_signature(sources.code, launch.function)) is not None:
             check_signature(case.instance, launch, formals)
+        self._turns.give(None)
         started = time.perf_counter()
         try:
             built = self._builder.build(case, plan, reuse)
@@ -78,8 +82,26 @@ class CBackend:
             call = f"{launch.function}({', '.join(launch.arguments)})"
             raise mismatch(case.instance, f"arguments: the source cannot be called as {call}: {cause}") from None
         compile_ms = (time.perf_counter() - started) * 1e3
-        runner = Runner(self._runner, self._cache.folder / built.artifact, LOOP + built.suffix)
+        if reuse in (Reuse.ALONE, Reuse.NONE) and not is_plain(formals, sources.code):
+            self._check_hidden_types(case, plan, sources)
+        runner = Runner(self._runner, self._cache.folder / built.artifact, LOOP + built.suffix, self._turns)
         return CProgram(runner, case, plan, built.log, compile_ms)
+
+    def _check_hidden_types(self, case: Case, plan: Plan, sources: Sources) -> None:
+        """This takes a run of the compiler, so it is done once for a config, and not in the search."""
+        source, options = (
+            sources.text(sources.variants.used(plan.defines, plan.flags)),
+            self._compiler.options(sources, plan),
+        )
+        (launch,), instance = plan.launches, case.instance
+        key = digest([source, options, self._compiler.tail(case, plan, "")])
+        if key not in self._signatures:
+            self._watch.begin(Step.BUILD, case.limits.build_s)
+            self._signatures[key] = compiled_signature(
+                instance, launch, lambda calls: self._compiler.diagnose(source + calls, options)
+            )
+            self._watch.begin(Step.OTHER)
+        check_signature(instance, launch, self._signatures[key])
 
 
 class CProgram:

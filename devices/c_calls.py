@@ -10,7 +10,7 @@ from tunefleet.workloads.instance import Instance, SizedLaunch
 CALL_FILE = "<call>"
 LOOP = "tunefleet_loop"
 
-_SCALARS = {
+C_SCALARS = {
     **{f"{sign}int{bits}": f"__{sign.upper()}INT{bits}_TYPE__" for sign in ("", "u") for bits in (8, 16, 32, 64)},
     "bool": "_Bool",
     "float16": "_Float16",
@@ -29,7 +29,7 @@ def call_loop(instance: Instance, launch: SizedLaunch, name: str) -> str:
     """
     lines = []
     for number, argument in enumerate(launch.arguments):
-        kind, pointer = _SCALARS[instance.dtypes[argument].name], f"tunefleet_arguments[{number}]"
+        kind, pointer = C_SCALARS[instance.dtypes[argument].name], f"tunefleet_arguments[{number}]"
         is_scalar = instance.arguments[argument].value is not None
         lines.append(
             f"{kind} tunefleet_{number} = *({kind} *){pointer};"
@@ -68,3 +68,9 @@ def read_signature(code: str, function: str) -> list[Formal] | None:
         read_only = is_array and "const" in re.findall(r"\w+", text.partition("*")[0])
         formals.append(Formal(words[-1], "array" if is_array else "scalar", type_name, read_only, converts=True))
     return formals
+
+
+def is_plain(formals: list[Formal] | None, code: str) -> bool:
+    """Whether the text shows the parameters' real types."""
+    redefines_a_type = re.search(rf"#\s*define\s+({'|'.join(_TYPE_WORDS)})\b", code)
+    return formals is not None and all(each.type in C_TYPES for each in formals) and not redefines_a_type

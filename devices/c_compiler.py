@@ -1,5 +1,8 @@
 """Runs the C compiler."""
 
+import os
+import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -7,6 +10,7 @@ from pathlib import Path
 
 from tunefleet.devices.backend import TrialError
 from tunefleet.devices.build_cache import BuildCache
+from tunefleet.devices.building import Compiled
 from tunefleet.devices.c_calls import LOOP, call_loop
 from tunefleet.devices.device import Device
 from tunefleet.devices.environment import c_compiler
@@ -14,6 +18,7 @@ from tunefleet.devices.requests import Case
 from tunefleet.devices.sources import Sources
 from tunefleet.search.trials import Status
 from tunefleet.workloads.instance import Plan
+from tunefleet.workloads.outside_files import as_seen_now
 
 # Symbols bind inside the library, so that a kernel may share a name with a function of libc.
 LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-z,defs", "-lm")
@@ -36,13 +41,43 @@ class CCompiler:
     def tail(self, case: Case, plan: Plan, suffix: str) -> str:
         return call_loop(case.instance, plan.launches[0], LOOP + suffix)
 
-    def compile(self, artifact: str, text: str, options: Sequence[str]) -> tuple[bool, str]:
+    def compile(self, artifact: str, text: str, options: Sequence[str]) -> Compiled:
         with tempfile.TemporaryDirectory(dir=self._folder) as folder:
-            output = Path(folder, "built")
-            command = [*c_compiler(), "-x", "c", "-", "-x", "none", "-o", str(output), *options]
-            done = subprocess.run(command, input=text.encode(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-            if done.returncode < 0:
-                raise TrialError(Status.CRASHED, f"the compiler was ended by signal {-done.returncode}")
+            output, rule = Path(folder, "built"), Path(folder, "rule")
+            done = _run(text, ["-o", str(output), *options, "-MD", "-MF", str(rule), "-MT", "built", "-Wl,--trace"])
+            read = [*_headers(rule), *re.findall(r"/[^\n()]+", os.fsdecode(done.stdout))]
             if worked := not done.returncode and output.exists():
+                read += _loaded_with(output, options)
                 output.replace(self._folder / artifact)
-        return worked, done.stdout.decode(errors="replace")
+        ours = (f"{self._folder.parent}/", f"{tempfile.gettempdir()}/")
+        outside = [path for path in dict.fromkeys(map(os.path.normpath, read)) if not path.startswith(ours)]
+        return Compiled(worked, done.stderr.decode(errors="replace"), as_seen_now(outside))
+
+    def diagnose(self, text: str, options: Sequence[str]) -> str:
+        """Return the warnings about a text, without building it."""
+        audible = [each for each in options if each != "-w" and not each.startswith(("-Werror", "-Wfatal"))]
+        return _run(text, [*audible, "-fsyntax-only", "-fdiagnostics-color=never"]).stderr.decode(errors="replace")
+
+
+def _run(text: str, options: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
+    done = subprocess.run(
+        [*c_compiler(), "-x", "c", "-", "-x", "none", *options], input=text.encode(), capture_output=True
+    )
+    if done.returncode < 0:
+        raise TrialError(Status.CRASHED, f"the compiler was ended by signal {-done.returncode}")
+    return done
+
+
+def _headers(rule: Path) -> list[str]:
+    """Return the files in the rule that the compiler wrote for make."""
+    text = os.fsdecode(rule.read_bytes()) if rule.exists() else ""
+    words = re.findall(r"(?<!\S)/(?:\\.|[^\s\\])+", text)
+    return [re.sub(r"\\(.)", r"\1", word).replace("$$", "$") for word in words]
+
+
+def _loaded_with(library: Path, options: Sequence[str]) -> list[str]:
+    """The linker does not name what a shared library needs in its turn, or what the loader will choose."""
+    if not shutil.which("ldd") or not any(re.search(r"^-l(?!m$)|\.so[.\d]*$", each) for each in options):
+        return []
+    listed = subprocess.run(["ldd", str(library)], capture_output=True).stdout
+    return re.findall(r"=> (/.*) \(0x", os.fsdecode(listed))

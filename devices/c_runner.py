@@ -16,15 +16,16 @@ from typing import Any
 
 import numpy as np
 
-from tunefleet.devices.backend import Deadline, TrialError
+from tunefleet.devices.backend import Deadline, Extent, TrialError
 from tunefleet.devices.endings import describe_exit, overdue_result
 from tunefleet.devices.memory_files import memory_file
 from tunefleet.search.operators import round_up
 from tunefleet.search.trials import Status
 from tunefleet.search.vectorised import Array
 
-ALIGNMENT = 64
 AGAINST_END, AGAINST_START = "against the guard page after it", "against the guard page before it"
+LEAST_ALIGNED = "with no array aligned more than its elements are; if the kernel needs more, state that with `align`"
+_OWN_SIGNALS = (signal.SIGSEGV, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGBUS, signal.SIGTRAP)
 _POLL_S = 0.25
 _REPLY = struct.Struct("3q")
 
@@ -38,13 +39,14 @@ class Reply(IntEnum):
 
 
 class SharedMemory:
-    """The runner maps this between two guard pages, and the array lies as close to one as its alignment allows."""
+    """The runner maps this between two guard pages. The array lies as close to one as its extent allows."""
 
-    def __init__(self, size: int, align: int | None, placement: str) -> None:
-        self.size = size
-        self._total = round_up(size, mmap.PAGESIZE) + mmap.PAGESIZE
-        self.tail = -size % (align or ALIGNMENT) if placement == AGAINST_END else self._total - size
-        self.lead = self._total - size - self.tail
+    def __init__(self, extent: Extent, placement: str) -> None:
+        self.size, readable = extent.size, extent.size + extent.overread
+        self._total = round_up(readable, mmap.PAGESIZE) + mmap.PAGESIZE
+        against_end = self._total - round_up(readable, extent.align)
+        self.lead = {AGAINST_END: against_end, AGAINST_START: 0, LEAST_ALIGNED: extent.align}[placement]
+        self.tail = self._total - self.size - self.lead
         self._file, self._bytes = self._allocate(self._total)
         self._restore_file = -1
 
@@ -65,10 +67,26 @@ class SharedMemory:
         return struct.pack("5q16x", self._file, self._total, self.lead, self.size, self._restore_file)
 
 
+class Turns:
+    """Lets one runner at a time use the processor, since a kernel's threads may spin while it waits for its turn."""
+
+    def __init__(self) -> None:
+        self._awake: Runner | None = None
+
+    def give(self, runner: "Runner | None") -> None:
+        if runner is not self._awake:
+            if self._awake:
+                self._awake.send(signal.SIGSTOP)
+            if runner:
+                runner.send(signal.SIGCONT)
+            self._awake = runner
+
+
 class Runner:
     """Its methods raise TrialError."""
 
-    def __init__(self, program: Sequence[str], library: Path, function: str) -> None:
+    def __init__(self, program: Sequence[str], library: Path, function: str, turns: Turns) -> None:
+        self._turns = turns
         (their_commands, self._commands), (self._replies, their_replies) = os.pipe(), os.pipe()
         theirs = (their_commands, their_replies)
         try:
@@ -95,6 +113,7 @@ class Runner:
         return self._exchange(struct.pack("2q", command, 0), deadline) / 1e9
 
     def _exchange(self, message: bytes, deadline: Deadline) -> int:
+        self._turns.give(self)
         with contextlib.suppress(BrokenPipeError):  # The reply says why.
             os.write(self._commands, message)
         left_s = deadline.limit_s
@@ -115,12 +134,21 @@ class Runner:
             raise TrialError(Status.MEMORY_ERROR, f"{name} ({memory.size:,} bytes): read or written {where}")
         if kind == Reply.REFUSED:
             raise TrialError(Status.LAUNCH_ERROR, "the kernel could not be started")
-        how = describe_exit(os.waitstatus_to_exitcode(first)) if kind == Reply.ENDED else "stopped answering"
-        raise TrialError(Status.CRASHED, f"the process {how}")
+        if kind != Reply.ENDED:
+            raise TrialError(Status.CRASHED, "the process stopped answering")
+        code = os.waitstatus_to_exitcode(first)
+        # No other kernel has run in this process, so such a crash needs no confirming.
+        raise TrialError(Status.CRASHED, f"the process {describe_exit(code)}", own_process=-code in _OWN_SIGNALS)
+
+    def send(self, number: signal.Signals) -> None:
+        """Signal all that the kernel has started. The watcher is never left stopped, since it ends them if we die."""
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, number)
+                os.kill(self._process.pid, signal.SIGCONT)
 
     def close(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self.send(signal.SIGKILL)
         self._process.wait()
         os.close(self._commands)
         os.close(self._replies)

@@ -1,10 +1,12 @@
 """The child process: the only place where a driver is loaded or a kernel runs."""
 
 import contextlib
+import errno
 import importlib
 import os
 import resource
 import sys
+import tempfile
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from tunefleet.devices.device import Device
 from tunefleet.devices.evaluator import Evaluator
 from tunefleet.devices.watch import Step, Watch
 from tunefleet.search.errors import TuneError
+from tunefleet.workloads.outside_files import OutsideFiles
 
 
 class Server:
@@ -23,6 +26,13 @@ class Server:
 
     def __init__(self, watch: Watch, cache: Path) -> None:
         self._watch, self._cache = watch, cache
+        self._reported: set[str] = set()
+
+    def newly_read(self) -> OutsideFiles:
+        read = self._backend.built_from if hasattr(self, "_backend") else {}
+        new = {path: seen for path, seen in read.items() if path not in self._reported}
+        self._reported |= new.keys()
+        return new
 
     def answer(self, request: requests.Request) -> Any:
         match request:
@@ -57,6 +67,11 @@ class Server:
         return ""
 
 
+def _where_to_look(error: OSError, cache: str) -> str:
+    is_full = error.errno in (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return f". The temporary folder {tempfile.gettempdir()} or the cache {cache} may be full." if is_full else ""
+
+
 def main() -> None:
     channel, watch, cache, language = sys.argv[1:]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -77,8 +92,8 @@ def main() -> None:
         except TuneError as error:
             answer = error
         except OSError as error:
-            answer = TuneError(f"the worker cannot go on: {error}")
-        connection.send(answer)
+            answer = TuneError(f"the worker cannot go on: {error}{_where_to_look(error, cache)}")
+        connection.send((answer, server.newly_read()))
 
 
 if __name__ == "__main__":

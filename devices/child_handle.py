@@ -9,18 +9,19 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from tunefleet.devices.cpu import pin_process
+from tunefleet.devices.cpu import pin_process, spread_threads
 from tunefleet.devices.endings import describe_exit
 from tunefleet.devices.environment import child_environment
 from tunefleet.devices.lifeline import Lifeline
 from tunefleet.devices.requests import Request
 from tunefleet.devices.watch import Activity, Step, Watch
 from tunefleet.search.errors import TuneError
+from tunefleet.workloads.outside_files import OutsideFiles
 
 _POLL_S = 0.1
 _PAUSE_S = 0.5
@@ -43,13 +44,21 @@ class ClosedError(Exception):
 class Child:
     """It inherits the CPU affinity of the thread that starts it. `output` is the end of what it printed.
 
-    It imports the back end of `language` at once, so that it can wait as a spare.
+    It imports the back end of `language` at once, so that it can wait as a spare. OpenMP's threads get `places`.
+    `built_from` has the outside files that its builds have read.
     """
 
     def __init__(
-        self, cache: Path, scratch: Path, threads: int, cancelled: threading.Event, language: str = ""
+        self,
+        cache: Path,
+        scratch: Path,
+        threads: int,
+        cancelled: threading.Event,
+        language: str = "",
+        places: Sequence[int] = (),
     ) -> None:
         self.output = ""
+        self.built_from: OutsideFiles = {}
         self._cancelled = cancelled
         self._watch = Watch()
         ours, theirs = socket.socketpair()
@@ -62,7 +71,7 @@ class Child:
                 stderr=subprocess.STDOUT,
                 pass_fds=shared,
                 cwd=scratch,
-                env=child_environment(cache, scratch, threads),
+                env=child_environment(cache, scratch, threads, places),
                 process_group=0,
             )
         self._lifeline = Lifeline.for_group(self._process.pid)
@@ -78,7 +87,8 @@ class Child:
         try:
             self._connection.send(request)
             self._wait()
-            answer = self._connection.recv()
+            answer, read = self._connection.recv()
+            self.built_from |= read
         except (ChildLostError, ClosedError):
             raise
         except Exception:  # A kernel can close the channel, or write anything to it.
@@ -93,6 +103,9 @@ class Child:
 
     def pin(self, cpus: Iterable[int]) -> None:
         pin_process(self._process.pid, cpus)
+
+    def spread_threads(self, cpus: Sequence[int]) -> None:
+        spread_threads(self._process.pid, cpus)
 
     def _wait(self) -> None:
         poller = select.poll()

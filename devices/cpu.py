@@ -1,9 +1,10 @@
 """What Linux says about this machine's processor."""
 
 import contextlib
+import itertools
 import os
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -62,6 +63,14 @@ def pin_process(pid: int, cpus: Iterable[int]) -> None:
     for thread in Path(f"/proc/{pid}/task").glob("*"):
         with contextlib.suppress(ProcessLookupError):
             os.sched_setaffinity(int(thread.name), cpus)
+
+
+def spread_threads(pid: int, cpus: Sequence[int]) -> None:
+    """Confine each thread but the main one to one CPU, in turn. A driver starts its workers one after another."""
+    threads = sorted(int(each.name) for each in Path(f"/proc/{pid}/task").glob("*"))
+    for thread, cpu in zip((each for each in threads if each != pid), itertools.cycle(cpus)):
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(thread, [cpu])
 
 
 def host_id() -> str:

@@ -17,7 +17,11 @@ def describe_exit(code: int) -> str:
 
 def overdue_result(step: Step, limit_s: float) -> Result:
     if step is Step.RACE:
-        return Result(Status.PRUNED, f"stopped after {limit_s:.3g} s, as far slower than the best")
+        return Result(
+            Status.PRUNED,
+            f"stopped after {limit_s:.3g} s, as far slower than the best",
+            extra={"stopped_after_s": limit_s},
+        )
     if step is Step.BUILD:
         message = f"the build took more than {limit_s:g} s (--build-timeout)"
         return Result(Status.TIMEOUT, message, extra={"build_timeout_s": limit_s})

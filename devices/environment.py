@@ -3,11 +3,10 @@
 import os
 import shlex
 import shutil
-import stat
-import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
-from tunefleet.search.errors import InputError, TuneError
+from tunefleet.search.errors import InputError
 
 # These would change a build or its placement behind the fingerprint's back.
 _DROPPED = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS", "POCL_AFFINITY", "GOMP_CPU_AFFINITY", "OMP_PLACES")
@@ -19,24 +18,6 @@ _GPU_MASKS = {
     "amd": "HIP_VISIBLE_DEVICES",
     "intel": "ZE_AFFINITY_MASK",
 }
-
-
-def cache_folder() -> Path:
-    """Return the folder of the build cache. It holds code, so nobody else may be able to write to it."""
-    if chosen := os.environ.get("TUNE_CACHE_DIR"):
-        folder = Path(chosen).absolute()
-    elif base := os.environ.get("XDG_CACHE_HOME"):
-        folder = Path(base, "tunefleet")
-    else:
-        folder = Path(tempfile.gettempdir(), f"tunefleet-cache-{os.getuid()}")
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
-    except OSError as error:
-        raise TuneError(f"the build cache {folder} cannot be made: {error.strerror}. Set TUNE_CACHE_DIR.") from None
-    if status.st_uid != os.getuid() or status.st_mode & stat.S_IWOTH:
-        raise TuneError(f"the build cache {folder} can be written by other users. Set TUNE_CACHE_DIR to your own.")
-    return folder
 
 
 def _whole_number(variable: str, default: int) -> int:
@@ -75,7 +56,7 @@ def c_emulator() -> list[str]:
     return shlex.split(os.environ.get("TUNE_C_EMULATOR", ""))
 
 
-def child_environment(cache: Path, scratch: Path, threads: int) -> dict[str, str]:
+def child_environment(cache: Path, scratch: Path, threads: int, places: Sequence[int] = ()) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name not in _DROPPED + _SECRETS}
     caches = {"POCL_CACHE_DIR": str(cache / "pocl"), "CUDA_CACHE_PATH": str(cache / "cuda")}
     fixed = {
@@ -86,6 +67,8 @@ def child_environment(cache: Path, scratch: Path, threads: int) -> dict[str, str
         "OMP_NUM_THREADS": str(threads),
         "LC_MESSAGES": "C",
     }
+    if places:
+        fixed |= {"OMP_PLACES": ",".join(f"{{{cpu}}}" for cpu in places), "OMP_PROC_BIND": "close"}
     if "HIP_VISIBLE_DEVICES" in inherited:  # Ray sets this, and AMD's OpenCL reads another.
         fixed["GPU_DEVICE_ORDINAL"] = inherited["HIP_VISIBLE_DEVICES"]
     return caches | inherited | fixed

@@ -2,7 +2,8 @@
 
 import os
 import time
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -20,13 +21,12 @@ from tunefleet.devices.watch import Step, Watch
 from tunefleet.search.axes import Config
 from tunefleet.search.errors import InputError
 from tunefleet.search.messages import Finalist
-from tunefleet.search.trials import Result, Status
+from tunefleet.search.trials import Result, Status, pruning_cutoff_s
 from tunefleet.workloads.instance import Plan
 
 _CHEAP_TO_CHECK_BYTES = 16 << 20
 _HEAT_LAUNCHES, _LONGEST_ROUNDS_S = 4, 2.0
-_PRUNE_FACTOR = 20
-_PRUNE_AFTER_S = 1.0
+_FEWEST_REPEATS, _REPEATS_S = 3, 0.25
 _RESTART_S = 2.0
 """Cutting a launch off costs a new child, so it is done only where that saves more than this."""
 
@@ -35,11 +35,20 @@ _RESTART_S = 2.0
 class Checked:
     """A config that has passed its checked launch."""
 
+    plan: Plan
     program: Program
     layout: Layout
     first_ms: float
     comparison: list[str]
     joined: bool
+
+
+@contextmanager
+def _while(circumstance: str) -> Iterator[None]:
+    try:
+        yield
+    except TrialError as failure:
+        raise TrialError.of(replace(failure.result, message=f"{failure.result.message} ({circumstance})")) from None
 
 
 class Evaluator:
@@ -64,8 +73,10 @@ class Evaluator:
                 match request:
                     case requests.TakeAnswer():
                         self._take_answer(request.config)
+                    case requests.Vet() if cause := self._buffers.why_useless():
+                        return Result(Status.WRONG_RESULT, cause, bad_workload=True)
                     case requests.Verify():
-                        self._check(request.config, self._limit, request.reuse)
+                        self._verify(request)
                     case requests.Measure():
                         return self._measure(request)
             except TrialError as failure:
@@ -106,22 +117,41 @@ class Evaluator:
             layout = self._buffers.layout(plan, placement)
             first_ms = self._launch(program, layout, deadline)
             comparison = self._buffers.verify(layout, explain)
-        return Checked(program, layout, first_ms, comparison, self._watch.joined)
+        return Checked(plan, program, layout, first_ms, comparison, self._watch.joined)
+
+    def _verify(self, request: requests.Verify) -> None:
+        checked = self._check(request.config, self._limit, request.reuse)
+        began, program = time.monotonic(), checked.program
+        for number in range(request.launches):
+            if number >= _FEWEST_REPEATS and time.monotonic() - began > _REPEATS_S:
+                break
+            with _while("in a repeated launch"):
+                self._launch(program, checked.layout, self._limit)
+                self._buffers.verify(checked.layout)
+        if request.other:
+            buffers = Buffers(self._backend, request.other)
+            layout = buffers.over(checked.layout)
+            with _while("on new inputs, in the process that had run it on others"):
+                self._launch(program, layout, self._limit)
+                buffers.verify(layout)
+        for placement in () if request.is_brief else self._backend.awkward_placements:
+            layout = self._buffers.layout(checked.plan, placement)
+            with _while(placement):
+                self._launch(program, layout, self._limit)
+                self._buffers.verify(layout)
 
     def _recheck(self, checked: Checked) -> None:
         """A kernel with a race or with state of its own can be right once and wrong later."""
         self._watch.begin(Step.OTHER)
-        try:
+        with _while("in a repeated launch"):
             self._buffers.verify(checked.layout)
-        except TrialError as failure:
-            raise TrialError(failure.result.status, f"{failure.result.message} (in a repeated launch)") from None
 
     def _sample(self, checked: Checked, deadline: Deadline) -> float:
         checked.layout.distrust()  # Configs share their buffers, and none may inherit another's damage.
         return checked.program.sample(checked.layout.memory, deadline)
 
     def _deadline(self, best_ms: float | None) -> Deadline:
-        cutoff_s = max(_PRUNE_AFTER_S, _PRUNE_FACTOR * (best_ms or 0) / 1e3)
+        cutoff_s = pruning_cutoff_s(best_ms or 0)
         return Deadline(Step.RACE, cutoff_s) if best_ms and cutoff_s + _RESTART_S < self._limit.limit_s else self._limit
 
     def _measure(self, request: requests.Measure) -> Result:
@@ -156,7 +186,7 @@ class Evaluator:
                 needed_s = time.monotonic() - began + _HEAT_LAUNCHES * sum(each.first_ms for each in entrants) / 1e3
                 if request.heat_s and needed_s > request.heat_s:
                     break
-                entrants.append(self._check(config, self._limit, Reuse.ANY if request.heat_s else Reuse.NONE))
+                entrants.append(self._check(config, self._limit, Reuse.ANY if request.heat_s else Reuse.ALONE))
                 for _ in range(request.warm_up_launches - 1):
                     sample(self._watch.item, entrants[-1])
             series = [Series(partial(sample, item, checked)) for item, checked in enumerate(entrants)]
@@ -186,7 +216,8 @@ class Evaluator:
                     slab.initial = poison(slab.initial.dtype, slab.initial.size, second)
             self._launch(program, layout, self._limit)
             for slab, values in layout.outputs():
-                name = slab.argument.name
+                if (name := slab.argument.name) in self._buffers.answers:
+                    continue
                 answers.setdefault(name, values.copy())
                 if slab.argument.access == "out":
                     unwritten[name] = unwritten.get(name, True) & (bits(values) == bits(slab.initial))

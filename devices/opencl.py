@@ -6,6 +6,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ import numpy as np
 import pyopencl as cl
 from pyopencl import invoker
 
-from tunefleet.devices.backend import Deadline, Memory, TrialError
-from tunefleet.devices.build_cache import BuildCache, Built
+from tunefleet.devices.backend import Deadline, Extent, Memory, TrialError
+from tunefleet.devices.build_cache import BuildCache
 from tunefleet.devices.building import Builder
 from tunefleet.devices.device import Device
 from tunefleet.devices.opencl_compiler import OpenCLCompiler
@@ -24,11 +25,13 @@ from tunefleet.devices.signatures import Formal, Kind, check_signature, mismatch
 from tunefleet.devices.sources import sources_of
 from tunefleet.devices.watch import Step, Watch
 from tunefleet.search.errors import suggest
+from tunefleet.search.operators import round_up
 from tunefleet.search.trials import Status
 from tunefleet.search.vectorised import Array
-from tunefleet.workloads.instance import Plan, SizedLaunch
+from tunefleet.workloads.dtypes import C_TYPES
+from tunefleet.workloads.instance import Instance, Plan, SizedLaunch
 
-_GUARD_BYTES = 4096
+_GUARD_ROWS, _LEAST_GUARD_BYTES, _AMPLE_GUARD_BYTES, _MOST_GUARD_BYTES = 16, 64 << 10, 1 << 20, 16 << 20
 _LEAST_EVICTED_BYTES = 128 << 20
 _EVICT = "__kernel void evict(__global uint4 *x) { x[get_global_id(0)] += 1; }"
 _PROOF = "__kernel void prove(__global int *x) { x[get_global_id(0)] = 3 * get_global_id(0); }"
@@ -45,8 +48,10 @@ def _refusals(doing: str) -> Iterator[None]:
 class OpenCLMemory:
     """The kernel gets a sub-buffer, so the guards lie right against its first and last byte."""
 
-    def __init__(self, queue: Any, size: int) -> None:
-        self.lead = self.tail = max(_GUARD_BYTES, queue.device.mem_base_addr_align // 8)
+    def __init__(self, queue: Any, extent: Extent) -> None:
+        size, rows = extent.size, min(_GUARD_ROWS * extent.row, max(_AMPLE_GUARD_BYTES, 2 * extent.row))
+        guard = min(max(rows, _LEAST_GUARD_BYTES), _MOST_GUARD_BYTES)
+        self.lead = self.tail = round_up(guard, max(4096, queue.device.mem_base_addr_align // 8))
         self._queue = queue
         self._initial: Array | None = None
         with _refusals(f"a buffer of {size:,} bytes cannot be allocated"):
@@ -73,6 +78,7 @@ class OpenCLMemory:
 
 class OpenCLBackend:
     placements: Sequence[str] = ("guarded",)
+    awkward_placements: Sequence[str] = ()
 
     def __init__(self, device: Device, cache: Path, watch: Watch) -> None:
         handles = [handle for listed, handle in list_devices() if listed.uid == device.uid]
@@ -85,7 +91,7 @@ class OpenCLBackend:
         self._cache = BuildCache(cache)
         self._compiler = OpenCLCompiler(device, self.queue, self._cache)
         self._builder = Builder(self._compiler, self._cache, watch)
-        self.prepare = self._builder.prepare
+        self.prepare, self.built_from = self._builder.prepare, self._builder.built_from
         self._evictor: Any = None
         # Include folders are given relative to the cache, whose own path may have spaces.
         os.chdir(cache)
@@ -113,8 +119,8 @@ class OpenCLBackend:
         if values.tolist() != [0, 3, 6, 9]:
             raise TrialError(Status.WRONG_RESULT, f"a test kernel gave {values.tolist()}, not [0, 3, 6, 9]")
 
-    def allocate(self, size: int, align: int | None, placement: str) -> OpenCLMemory:
-        return OpenCLMemory(self.queue, size)
+    def allocate(self, extent: Extent, placement: str) -> OpenCLMemory:
+        return OpenCLMemory(self.queue, extent)
 
     def evict(self) -> None:
         """OpenCL cannot flush a cache, so this overwrites it."""
@@ -129,32 +135,29 @@ class OpenCLBackend:
     def build(self, case: Case, plan: Plan, reuse: Reuse) -> "OpenCLProgram":
         started = time.perf_counter()
         options = self._compiler.options(sources_of(case.instance.workload, self._cache.root), plan)
-        for each in (reuse, Reuse.NONE):  # What the cache had may be gone or damaged.
-            built = self._builder.build(case, plan, each)
+        for way in (reuse, Reuse.NONE):  # What the cache had may be gone or damaged.
+            built = self._builder.build(case, plan, way)
             self.watch.begin(Step.BUILD, case.limits.build_s)
-            if (program := self._compiler.load(built.artifact, options, each is not Reuse.ANY)) is not None:
+            if (program := self._compiler.load(built.artifact, options, way is not Reuse.ANY)) is not None:
                 break
-        return OpenCLProgram(self, case, plan, program, built, (time.perf_counter() - started) * 1e3)
+        compile_ms = (time.perf_counter() - started) * 1e3
+        kernels = [_kernel(case.instance, program, launch, built.suffix) for launch in plan.launches]
+        for kernel, launch in zip(kernels, plan.launches, strict=True):
+            with contextlib.suppress(cl.Error):  # A program that was loaded from a binary need not know its arguments.
+                formals = [_formal(kernel, position) for position in range(kernel.num_args)]
+                hidden = sorted({each.type for each in formals if each.type.rstrip("0123456789") not in C_TYPES})
+                check_signature(case.instance, launch, formals)
+                if hidden and reuse in (Reuse.ALONE, Reuse.NONE):  # It takes a build, so the search does without.
+                    real = self._compiler.real_types(built.artifact, options, hidden)
+                    check_signature(case.instance, launch, [replace(e, type=real.get(e.type, "")) for e in formals])
+        return OpenCLProgram(self, case, plan, kernels, built.log, compile_ms)
 
 
 class OpenCLProgram:
-    def __init__(self, backend: OpenCLBackend, case: Case, plan: Plan, program: Any, built: Built, ms: float) -> None:
-        self.log, self.compile_ms = built.log, ms
-        self._backend, self._case, self._plan = backend, case, plan
-        self._kernels = [self._kernel(program, launch, built.suffix) for launch in plan.launches]
+    def __init__(self, backend: OpenCLBackend, case: Case, plan: Plan, kernels: list[Any], log: str, ms: float) -> None:
+        self.log, self.compile_ms = log, ms
+        self._backend, self._case, self._plan, self._kernels = backend, case, plan, kernels
         self._bound: Mapping[str, Memory] | None = None
-
-    def _kernel(self, program: Any, launch: SizedLaunch, suffix: str) -> Any:
-        instance = self._case.instance
-        try:
-            kernel = cl.Kernel(program, launch.function + suffix)
-        except cl.Error:
-            defined = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
-            hint = suggest(launch.function, filter(None, defined))
-            raise mismatch(instance, f"function: the source has no kernel {launch.function!r}. {hint}") from None
-        with contextlib.suppress(cl.Error):  # A program that was loaded from a binary need not know its arguments.
-            check_signature(instance, launch, [_formal(kernel, position) for position in range(kernel.num_args)])
-        return kernel
 
     def _bind(self, memory: Mapping[str, Memory]) -> None:
         instance, plan, device = self._case.instance, self._plan, self._backend.queue.device
@@ -238,10 +241,21 @@ class OpenCLProgram:
         self._kernels, self._bound = [], None
 
 
+def _kernel(instance: Instance, program: Any, launch: SizedLaunch, suffix: str) -> Any:
+    try:
+        return cl.Kernel(program, launch.function + suffix)
+    except cl.Error:
+        defined = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
+        hint = suggest(launch.function, filter(None, defined))
+        raise mismatch(instance, f"function: the source has no kernel {launch.function!r}. {hint}") from None
+
+
 def _formal(kernel: Any, position: int) -> Formal:
     info, spaces = cl.kernel_arg_info, cl.kernel_arg_address_qualifier
     space = kernel.get_arg_info(position, info.ADDRESS_QUALIFIER)
     kind: Kind = "scalar" if space == spaces.PRIVATE else "local array" if space == spaces.LOCAL else "array"
     const = kernel.get_arg_info(position, info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST
     type_name = kernel.get_arg_info(position, info.TYPE_NAME).replace("*", "").strip()
+    is_image = kernel.get_arg_info(position, info.ACCESS_QUALIFIER) != cl.kernel_arg_access_qualifier.NONE
+    kind = "object" if is_image or type_name in ("sampler_t", "queue_t") else kind
     return Formal(kernel.get_arg_info(position, info.NAME), kind, type_name, bool(const) and kind == "array")

@@ -8,12 +8,15 @@ import pyopencl as cl
 
 from tunefleet.devices.backend import TrialError
 from tunefleet.devices.build_cache import BuildCache
+from tunefleet.devices.building import Compiled
 from tunefleet.devices.device import Device
 from tunefleet.devices.locks import file_lock
+from tunefleet.devices.opencl_types import answered_types, asking_text
 from tunefleet.devices.requests import Case
 from tunefleet.devices.sources import Sources
 from tunefleet.search.trials import Status
 from tunefleet.workloads.instance import Plan, opencl_word
+from tunefleet.workloads.model import digest
 
 _PROGRAMS_KEPT = 64
 _DEVICE_FAULTS = (cl.status_code.OUT_OF_RESOURCES, cl.status_code.OUT_OF_HOST_MEMORY, cl.status_code.INVALID_DEVICE)
@@ -29,6 +32,7 @@ class OpenCLCompiler:
         self.target = device.target
         self._queue, self._cache, self._keeps_binaries = queue, cache, not device.on_cores
         self._programs: dict[str, Any] = {}
+        self._types: dict[str, dict[str, str]] = {}
 
     def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]:
         folders = (f"-I{folder.relative_to(self._cache.root)}" for folder in sources.include_folders)
@@ -37,7 +41,7 @@ class OpenCLCompiler:
     def tail(self, case: Case, plan: Plan, suffix: str) -> str:
         return ""
 
-    def compile(self, artifact: str, text: str, options: Sequence[str]) -> tuple[bool, str]:
+    def compile(self, artifact: str, text: str, options: Sequence[str]) -> Compiled:
         program, log = self.program(text, options)
         if program is not None:
             self._keep(artifact, program)
@@ -45,7 +49,7 @@ class OpenCLCompiler:
             if self._keeps_binaries:
                 with contextlib.suppress(cl.Error):
                     self._cache.write(f"{artifact}.bin", program.get_info(cl.program_info.BINARIES)[0])
-        return program is not None, log
+        return Compiled(program is not None, log)
 
     def load(self, artifact: str, options: Sequence[str], from_text: bool) -> Any:
         """Return the program, or None if it cannot be had. Only one that is built `from_text` knows its arguments."""
@@ -63,6 +67,16 @@ class OpenCLCompiler:
         if program is not None:
             self._keep(artifact, program)
         return program
+
+    def real_types(self, artifact: str, options: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+        """Return what these names of types stand for in a built text, as far as the compiler tells."""
+        key, device = digest([artifact, names]), self._queue.device
+        if key not in self._types:
+            text = (self._cache.folder / artifact).read_text(encoding="utf-8")
+            with file_lock(self._cache.root / "locks" / f"load-{artifact[:2]}"):
+                program, _ = self.program(f"{text}\n{asking_text(names, device)}\n", options)
+            self._types[key] = {} if program is None else answered_types(names, program, device)
+        return self._types[key]
 
     def _keep(self, artifact: str, program: Any) -> None:
         self._programs[artifact] = program

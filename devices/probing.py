@@ -1,5 +1,6 @@
 """Finds a machine's devices and proves that they work, without loading a driver into this process."""
 
+import os
 import platform
 import threading
 from collections.abc import Collection, Sequence
@@ -11,11 +12,14 @@ from tunefleet.devices.c_device import c_device
 from tunefleet.devices.child_handle import Child, ChildLostError
 from tunefleet.devices.cpu import host_id, physical_cores
 from tunefleet.devices.device import PYPI_POCL, Device, Node
-from tunefleet.devices.environment import cache_folder, visible_gpus
+from tunefleet.devices.environment import visible_gpus
 from tunefleet.devices.lifeline import Scratch
+from tunefleet.devices.this_machine import remember_devices
 from tunefleet.search.errors import TuneError
+from tunefleet.storage.cache_folder import cache_folder
 from tunefleet.workloads.model import Language
 
+NO_EXEC = "the build cache lies on a file system that is mounted noexec"
 INSTALL_POCL = (
     "Install an OpenCL driver. For the CPU that is PoCL: `sudo apt-get install pocl-opencl-icd` on Debian and Ubuntu, "
     "`sudo dnf install pocl` on Fedora, `sudo pacman -S pocl` on Arch."
@@ -38,6 +42,8 @@ def probe(languages: Collection[Language] = ("opencl", "c"), prove_spares: bool 
             devices.append(host if host.fault else replace(host, fault=prober.fault(host)))
     finally:
         prober.close()
+    for language in languages:
+        remember_devices(language, [each for each in devices if each.language == language])
     return Node("local", platform.node(), host_id(), len(physical_cores()), tuple(devices))
 
 
@@ -72,6 +78,8 @@ class _Prober:
             raise TuneError(f"the process that lists OpenCL devices {lost}: {self._child.output}") from None
 
     def fault(self, device: Device) -> str:
+        if device.facts.kind == "cpu" and os.statvfs(self._cache).f_flag & os.ST_NOEXEC:
+            return f"{NO_EXEC}, so nothing that is built in {self._cache} can run. Set TUNE_CACHE_DIR to another disk."
         try:
             return str(self._child.ask(requests.Attach(device, prove=True)))
         except TuneError as error:

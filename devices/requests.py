@@ -17,12 +17,17 @@ class TimeLimits:
 
 @dataclass(frozen=True)
 class Case:
-    """A problem with its data, which lies in `folder` as .npy files. The child maps them read-only."""
+    """A problem with its data, which lies in `folder` as .npy files. The child maps them read-only.
+
+    One that has a `usual` case has far wider inputs than that, and is there to find only gross errors.
+    """
 
     instance: Instance
     folder: Path
     limits: TimeLimits
     scales: dict[str, float] = field(default_factory=dict)
+    is_random: bool = False
+    usual: "Case | None" = None
 
     def input_file(self, name: str) -> Path:
         return self.folder / f"input-{name}.npy"
@@ -33,6 +38,7 @@ class Case:
 
 class Reuse(Enum):
     ANY = "a build that is shared with other configs will do"
+    JOINED = "the build that it shares with other configs, if there is one"
     ALONE = "the config must have been built by itself"
     NONE = "build it again"
 
@@ -74,12 +80,23 @@ class TakeAnswer:
 
 
 @dataclass(frozen=True)
+class Vet:
+    """Answered with a result, which fails if wrong work could pass the case's check."""
+
+
+@dataclass(frozen=True)
 class Verify:
-    """Build and check a config without timing it. Answered with a result."""
+    """Build a config and check it in every placement, without timing it. Answered with a result.
+
+    It is then checked in up to `launches` more, as far as they are quick, and on the inputs of an `other` case.
+    If it `is_brief`, it is checked only as a trial is.
+    """
 
     config: Config
-    explain: bool = False
     reuse: Reuse = Reuse.ALONE
+    launches: int = 0
+    other: Case | None = None
+    is_brief: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,7 +113,7 @@ class Measure:
 
 @dataclass(frozen=True)
 class RunFinal:
-    """Build configs afresh, check them and time them side by side. Answered with a finalist or None for each."""
+    """Check configs and time them side by side. Answered with a finalist or None for each."""
 
     configs: tuple[Config, ...]
     baseline: int | None
@@ -104,4 +121,4 @@ class RunFinal:
     heat_s: float = 0
 
 
-Request = ListDevices | Attach | Open | Prepare | TakeAnswer | Verify | Measure | RunFinal
+Request = ListDevices | Attach | Open | Prepare | Vet | TakeAnswer | Verify | Measure | RunFinal

@@ -9,13 +9,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fenv.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <signal.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -237,6 +241,23 @@ static void serve(const char *library, const char *function, int commands)
     }
 }
 
+/* Whatever the kernel starts stays in our process group, where it is paused and ended with the kernel.
+ * The calls that would leave the group report success and do nothing. */
+static void keep_in_group(void)
+{
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_setsid, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_setpgid, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO),
+    };
+    const struct sock_fprog program = {sizeof filter / sizeof *filter, filter};
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    /* Without this flag, older Linuxes would slow the process down to mitigate speculation. */
+    syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, &program);
+}
+
 static void end_group(int number)
 {
     (void)number;
@@ -263,6 +284,7 @@ int main(int argc, char **argv)
         for (int number = 1; number < NSIG; number++) /* A job started in the background has some ignored. */
             signal(number, SIG_DFL);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        keep_in_group();
         serve(argv[1], argv[2], atoi(argv[3]));
     }
     int status = 0;

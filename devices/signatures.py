@@ -8,11 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from tunefleet.devices.backend import TrialError
+from tunefleet.search.expressions import Expression
 from tunefleet.search.trials import Status
 from tunefleet.workloads.dtypes import C_TYPES
 from tunefleet.workloads.instance import Instance, SizedLaunch
 
-Kind = Literal["scalar", "array", "local array"]
+Kind = Literal["scalar", "array", "local array", "object"]
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ def parameter_lists(code: str, function: str) -> list[str]:
     return re.findall(rf"\b{function}\s*\(([^(){{}};]*)\)\s*\{{", code)
 
 
-def mismatch(instance: Instance, text: str) -> TrialError:
-    return TrialError(Status.LAUNCH_ERROR, f"{instance.workload.origin}: {text}", bad_workload=True)
+def mismatch(instance: Instance, text: str, **extra: bool) -> TrialError:
+    return TrialError(Status.LAUNCH_ERROR, f"{instance.workload.origin}: {text}", bad_workload=True, **extra)
 
 
 def check_signature(instance: Instance, launch: SizedLaunch, formals: Sequence[Formal]) -> None:
@@ -48,6 +49,9 @@ def check_signature(instance: Instance, launch: SizedLaunch, formals: Sequence[F
         )
     for position, (name, formal) in enumerate(zip(launch.arguments, formals, strict=True), 1):
         argument, dtype = instance.arguments[name], instance.dtypes[name]
+        if formal.kind == "object":
+            cause = f"argument {position} of {function} ({formal.name}) is {formal.type}, which tunefleet cannot pass"
+            raise mismatch(instance, f"arguments.{name}: {cause}. It passes scalars and buffers.")
         kind = "scalar" if argument.value else "local array" if argument.access == "local" else "array"
         if kind != formal.kind or not (argument.access in ("scratch", "local") or _fits(dtype, formal)):
             mend = f" The kernel's order is {', '.join(names)}." if name != formal.name and name in names else ""
@@ -58,10 +62,21 @@ def check_signature(instance: Instance, launch: SizedLaunch, formals: Sequence[F
                 f"arguments.{name}: this is declared as {dtype} {kind}, but argument {position} of {function} "
                 f"({formal.name}) is {formal.type} {formal.kind}.{mend}",
             )
+        if argument.value and formal.type == "double" and dtype == np.float32:
+            _require_exact(instance, name, argument.value, f"{function} takes {formal.name} as a double")
         if formal.read_only and argument.is_output and len(instance.workload.launches) == 1:
             raise mismatch(
                 instance, f"arguments.{name}: this is an output, but {function} takes {formal.name} as const"
             )
+
+
+def _require_exact(instance: Instance, name: str, expression: Expression, taken: str) -> None:
+    """A number that is rounded to float32 on its way to a double is not the one that the user's program passes."""
+    if instance.workload.inputs_of(expression).isdisjoint(instance.workload.space.names):
+        value = expression.evaluate(instance.scope)
+        if (rounded := float(np.float32(value))) != value == value:
+            cause = f"{taken}, and as float32 its value {value} would arrive as {rounded}"
+            raise mismatch(instance, f"arguments.{name}: {cause}. Declare it as float64, or pass np.float64({value}).")
 
 
 def _fits(dtype: np.dtype[Any], formal: Formal) -> bool:
@@ -71,7 +86,7 @@ def _fits(dtype: np.dtype[Any], formal: Formal) -> bool:
         return True
     taken = np.dtype(C_TYPES[element])
     if formal.kind == "scalar" and formal.converts:
-        return (taken.kind == "f") == (dtype.kind == "f")
+        return (taken.kind == "f") == (dtype.kind in "fc")
     if formal.kind == "scalar" and taken.itemsize * lanes != dtype.itemsize:
         return False
     if dtype.kind == "c":

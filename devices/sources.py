@@ -2,15 +2,17 @@
 
 import hashlib
 import re
+import tempfile
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
 from tunefleet.devices.backend import TrialError
 from tunefleet.devices.locks import file_lock
-from tunefleet.devices.variants import Variants, without_comments, without_strings
+from tunefleet.devices.variants import Variants
 from tunefleet.search.errors import TuneError
 from tunefleet.search.trials import Status
+from tunefleet.workloads.includes import without_comments, without_strings
 from tunefleet.workloads.model import Workload, digest
 
 
@@ -36,7 +38,7 @@ class Sources:
         self.include_folders = list(self._links)
         self.libraries = [root / name if name in kernel.files else name for name in kernel.libraries]
         self._texts = {name: bundle.text(name) for name in kernel.files if name not in kernel.libraries}
-        self._compiled = kernel.sources
+        self._compiled, self._parameters = kernel.sources, set(workload.space.names)
         self.variants = Variants(self._texts, {launch.function for launch in workload.launches})
         self.code = without_strings(without_comments("\n".join(self._texts.values())))
         """The sources and their headers, without comments and strings."""
@@ -45,7 +47,15 @@ class Sources:
         """The compiler's log names each file with `mark` in front."""
         parts = [("<parameters>", "\n".join(f"#define {name} {value}" for name, value in defines.items()))]
         parts += [(name, self._texts[name]) for name in self._compiled]
+        parts += [
+            ("<parameters again>", "".join(_still(name, defines[name]) for name in defines if name in self._parameters))
+        ]
         return "".join(f'#line 1 "{mark}{_escaped(name)}"\n{text}\n\n' for name, text in parts)
+
+    def redefined(self, log: str) -> str | None:
+        """Return a parameter whose macro the compiler has found with another value, if there is one."""
+        found = re.findall(r"""["'\u2018](\w+)["'\u2019] (?:macro )?redefined""", log)
+        return next((name for name in found if name in self._parameters), None)
 
     def readable(self, log: str) -> str:
         """Return a compiler's log with the user's own paths."""
@@ -55,11 +65,19 @@ class Sources:
         return re.sub(r" <Spelling=[^ ]*>", "", log).strip()
 
     def compile_error(self, log: str) -> Exception:
-        if "No space left on device" in log:
-            return TuneError(f"the disk of the build cache {self._cache} is full")
+        if re.search("No space left on device|Disk quota exceeded|File size limit exceeded|File too large", log):
+            return TuneError(f"the build cache {self._cache} or the temporary folder {tempfile.gettempdir()} is full")
         log = self.readable(log)
         errors = [line for line in log.splitlines() if re.search(r"\berror\b", line)] or log.splitlines() or [""]
         return TrialError(Status.COMPILE_ERROR, log or "the build failed and left no log", first_error=errors[0])
+
+
+def _still(name: str, value: str) -> str:
+    """Return lines that draw a complaint if the macro has another value by now. `-w` can silence only a warning."""
+    number = (
+        f"#if !({name} == {value})\n#error '{name}' redefined\n#endif\n" if re.fullmatch(r"-?\d{1,18}", value) else ""
+    )
+    return f"#ifdef {name}\n{number}#define {name} {value}\n#endif\n"
 
 
 def _escaped(name: str) -> str:

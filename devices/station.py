@@ -4,20 +4,23 @@ import tempfile
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-
-import numpy as np
 
 from tunefleet.devices import requests
 from tunefleet.devices.advice import with_advice
+from tunefleet.devices.audit import Audit, Crowd
 from tunefleet.devices.bench import Bench
-from tunefleet.devices.requests import Case, TimeLimits
+from tunefleet.devices.cases import Cases, Fetch
+from tunefleet.devices.requests import Case, Reuse, TimeLimits
 from tunefleet.search.axes import Config, format_config
 from tunefleet.search.messages import Effort, Final, Finalist, Lease, Task
 from tunefleet.search.trials import Result
-from tunefleet.workloads.dataset import Dataset
+from tunefleet.workloads.dataset import Draw
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Problem
+
+SEARCH_SEED = 0
+"""Every job searches on the same inputs, so that its trials can be compared with stored ones."""
 
 _WELL_SAMPLED = 2
 _FINAL_ATTEMPTS, _WITNESSES = 2, 4
@@ -26,83 +29,64 @@ _BUILD_SLACK_S = 10.0
 
 @dataclass(frozen=True)
 class Assignment:
-    """All that a worker needs for a study. With `explain`, results carry the compiler's log and the comparison."""
+    """All that a worker needs for a study. Trials get the inputs of `seed`, and finalists those of `new_seed` too.
+
+    With `explain`, a config is built afresh, and its result carries the compiler's log and the comparison.
+    Without `must_tell`, an answer may be one that wrong work would match, as it often is at the smallest sizes.
+    """
 
     study: str
     instance: Instance
-    dataset: Dataset
     default: Config
     limits: TimeLimits
+    seed: int = SEARCH_SEED
+    new_seed: int = 1
     explain: bool = False
-
-
-@dataclass(frozen=True)
-class FinalData:
-    """The new inputs on which a study's final is checked and timed, and the other problems that a winner must solve."""
-
-    study: str
-    dataset: Dataset
-    seed: int
-    edges: tuple[tuple[Problem, Dataset], ...] = ()
-
-
-class UnanswerableError(Exception):
-    """There is no reference, and the default config, whose output would stand in for one, fails."""
-
-    def __init__(self, default: Config, result: Result) -> None:
-        super().__init__(
-            f"there is no reference, and the default config ({format_config(default)}), whose output would be the "
-            f"answer, ends in {result.status}. Mend it, name another in [space] default, or add a [check] reference"
-        )
-        self.result = result
+    must_tell: bool = True
 
 
 class Station:
-    def __init__(self, bench: Bench, assignment: Assignment, scratch: Path) -> None:
+    """Its methods raise UnanswerableError if no config can be judged."""
+
+    def __init__(self, bench: Bench, crowd: Crowd, fetch: Fetch, assignment: Assignment, scratch: Path) -> None:
         self.default = assignment.default
         self.folder = Path(tempfile.mkdtemp(dir=scratch))
-        self._bench, self._limits, self._explain = bench, assignment.limits, assignment.explain
-        self._case = self._final_case = self._keep(assignment.instance, assignment.dataset)
-        self._answers: dict[Path, Result] = {}
+        self._bench, self._crowd, self._assignment = bench, crowd, assignment
+        self._instance, self._explain = assignment.instance, assignment.explain
+        self._cases = Cases(bench, fetch, assignment.default, assignment.limits, self.folder)
         self._fastest: tuple[float, Config] | None = None
-        self._edges: list[Case] = []
-        self._seed = 0
         self._longest_build_s = 0.0
         self._sound: list[Config] = []
         self._first_good: list[Config] = []
         self._warm_ups = deque[int](maxlen=3)
 
-    def _keep(self, instance: Instance, dataset: Dataset) -> Case:
-        case = Case(instance, Path(tempfile.mkdtemp(dir=self.folder)), self._limits, dataset.scales)
-        for name, values in dataset.inputs.items():
-            np.save(case.input_file(name), values)
-        for name, values in dataset.expected.items():
-            np.save(case.expected_file(name), values)
-        return case
+    @cached_property
+    def _case(self) -> Case:
+        draw = Draw(self._instance.problem, self._assignment.seed)
+        return self._cases.open(self._instance, draw, must_tell=self._assignment.must_tell)
 
-    def take_final_data(self, data: FinalData) -> None:
-        instance, self._seed = self._case.instance, data.seed
-        self._final_case = self._keep(instance, data.dataset)
-        self._edges = [
-            self._keep(Instance(instance.workload, problem, instance.facts), each) for problem, each in data.edges
-        ]
-
-    def _require_answer(self, case: Case) -> None:
-        if case.instance.workload.check.reference is None:
-            if case.folder not in self._answers:
-                self._answers[case.folder] = self._bench.run(case, requests.TakeAnswer(self.default))
-            if not self._answers[case.folder].ok:
-                raise UnanswerableError(self.default, with_advice(self._answers[case.folder], case.instance))
+    @cached_property
+    def _new_case(self) -> Case:
+        return self._cases.open(self._instance, Draw(self._instance.problem, self._assignment.new_seed))
 
     def preparation(self, configs: Sequence[Config], singles: bool) -> tuple[Case, requests.Prepare]:
         """A joint build that takes far longer than its parts should is given up, since one config may never end."""
-        limit_s = min(self._limits.build_s, _BUILD_SLACK_S + 2 * len(configs) * self._longest_build_s)
+        limit_s = min(self._assignment.limits.build_s, _BUILD_SLACK_S + 2 * len(configs) * self._longest_build_s)
         return self._case, requests.Prepare(tuple(configs), limit_s, singles)
 
     def evaluate(self, lease: Lease, task: Task) -> Result:
-        self._require_answer(self._case)
         if task.effort is Effort.VERIFY:
-            return self._bench.run(self._case, requests.Verify(task.config, self._explain))
+            result = self._bench.run(self._case, requests.Verify(task.config))
+        elif task.effort is Effort.AUDIT:
+            result = self._audit([task.config], Reuse.ALONE, with_edges=True)[format_config(task.config)]
+        else:
+            result = self._measure(lease, task)
+            if result.ok and self._explain:
+                audited = self._audit([task.config], Reuse.ALONE, with_edges=False)[format_config(task.config)]
+                result = result if audited.ok else replace(audited, extra={"log": result.extra["log"]})
+        return with_advice(result, self._instance) if task.config == self.default else result
+
+    def _measure(self, lease: Lease, task: Task) -> Result:
         own = [self._fastest] if self._fastest else []
         best_ms = min(filter(None, [lease.best_ms, *(time_ms for time_ms, _ in own)]), default=None)
         # The first config here is timed at length, which shows how many launches this kernel takes to warm up.
@@ -113,7 +97,7 @@ class Station:
             thorough,
             max(self._warm_ups, default=0),
             self._explain,
-            requests.Reuse.ALONE if task.effort is Effort.THOROUGH else requests.Reuse.ANY,
+            Reuse.NONE if self._explain else Reuse.ALONE if task.effort is Effort.THOROUGH else Reuse.ANY,
         )
         good = [config for _, config in own] + ([lease.leader] if lease.leader else []) + self._first_good
         result = self._bench.run(self._case, request, [config for config in good if config != task.config])
@@ -124,7 +108,12 @@ class Station:
                 self._fastest = result.time_ms, task.config
             if thorough or len(result.samples_ms) > _WELL_SAMPLED:
                 self._warm_ups.append(sum(each > 3 * result.time_ms for each in result.extra["warm_up_ms"]))
-        return with_advice(result, self._case.instance) if task.config == self.default else result
+        return result
+
+    def _audit(self, configs: Sequence[Config], reuse: Reuse, with_edges: bool) -> dict[str, Result]:
+        audit = Audit(self._bench, self._crowd, self._cases, configs, self._assignment.new_seed)
+        audit.run(self._case, self._new_case, reuse, self._instance.edges() if with_edges else ())
+        return audit.results
 
     def final(self, final: Final) -> Sequence[Finalist | None]:
         """Finalists are blamed only if the device still runs them, or others, as it did in the search."""
@@ -135,37 +124,22 @@ class Station:
             ]
             if not failed:
                 break
-            self._require_answer(self._case)
             good = sorted([*self._first_good, *final.configs], key=failed.__contains__)
             if self._bench.is_sound(self._case, good[:_WITNESSES]):
                 break
         return finalists
 
     def _run_final(self, final: Final) -> Sequence[Finalist | None]:
-        """If some configs fail on an edge size, return only those, so that others can take their places."""
+        """If some configs fail the audit, return only those, so that others can take their places."""
         warm_up_launches = max(self._warm_ups, default=0)
         if final.heat_s:
-            self._require_answer(self._case)
             return self._bench.run_final(
                 self._case, requests.RunFinal(final.configs, None, warm_up_launches, final.heat_s)
             )
-        if failures := self._edge_failures([config for config in final.configs if config not in self._sound]):
+        unchecked = [config for config in final.configs if config not in self._sound]
+        results = self._audit(unchecked, Reuse.NONE, with_edges=True)
+        self._sound += [config for config in unchecked if results[format_config(config)].ok]
+        if failures := {text: Finalist(result) for text, result in results.items() if not result.ok}:
             return [failures.get(format_config(config)) for config in final.configs]
-        self._require_answer(self._final_case)
         request = requests.RunFinal(final.configs, final.baseline, warm_up_launches)
-        return self._bench.run_final(self._final_case, request)
-
-    def _edge_failures(self, configs: list[Config]) -> dict[str, Finalist]:
-        failures: dict[str, Finalist] = {}
-        for case in self._edges:
-            for config in filter(case.instance.admits, configs):
-                if format_config(config) in failures or case.instance.lacks(config):
-                    continue
-                self._require_answer(case)
-                if not (result := self._bench.run(case, requests.Verify(config))).ok:
-                    problem = case.instance.problem
-                    message = f"with {format_config(problem)}: {result.message}"
-                    extra = {"edge_problem": problem, "seed": self._seed}
-                    failures[format_config(config)] = Finalist(replace(result, message=message, extra=extra))
-        self._sound += [config for config in configs if format_config(config) not in failures]
-        return failures
+        return self._bench.run_final(self._new_case, request)

@@ -9,8 +9,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
-_STRING = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
-_COMMENT_OR_STRING = re.compile(rf"//[^\n]*|/\*.*?\*/|({_STRING})", re.DOTALL)
+from tunefleet.workloads.includes import without_comments, without_strings
+
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)(.*)$", re.MULTILINE)
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
 _STANDARD_HEADER = re.compile(
@@ -32,14 +32,6 @@ NEEDS_MACRO_STACK = """#pragma push_macro("TUNEFLEET_KEPT")
 #endif
 """
 """A joined text starts with this."""
-
-
-def without_comments(text: str) -> str:
-    return _COMMENT_OR_STRING.sub(lambda found: found[1] or " ", re.sub(r"\\[ \t]*\r?\n", "", text))
-
-
-def without_strings(code: str) -> str:
-    return re.sub(_STRING, '""', code)
 
 
 class Variants:

@@ -10,17 +10,31 @@ from collections.abc import Callable
 from functools import partial
 
 from tunefleet.devices.bench import Bench
+from tunefleet.devices.cases import UnanswerableError
 from tunefleet.devices.child_handle import ClosedError
 from tunefleet.devices.cpu import physical_cores, pin_process
+from tunefleet.devices.crowd import crowd
 from tunefleet.devices.device import Device
-from tunefleet.devices.environment import cache_folder
 from tunefleet.devices.lifeline import Scratch
 from tunefleet.devices.locks import Claim
 from tunefleet.devices.look_ahead import LookAhead
-from tunefleet.devices.station import Assignment, FinalData, Station, UnanswerableError
-from tunefleet.devices.worker_messages import Message, Ready, Release, Report, Retired, Slot, Waiting
-from tunefleet.search.errors import TuneError
+from tunefleet.devices.station import Assignment, Station
+from tunefleet.devices.worker_messages import (
+    Message,
+    Read,
+    Ready,
+    Release,
+    Report,
+    Retired,
+    Slot,
+    Supply,
+    Waiting,
+    Wants,
+)
+from tunefleet.search.errors import InputError, TuneError
 from tunefleet.search.messages import Abandoned, Evaluated, Final, FinalRun, Lease, Recall, Returned, Task
+from tunefleet.storage.cache_folder import cache_folder
+from tunefleet.workloads.dataset import Dataset, Draw
 
 _RETRY_S = 0.2
 
@@ -28,11 +42,14 @@ _RETRY_S = 0.2
 class Worker:
     """With `owns_process`, all the threads of this process are pinned to the worker's cores."""
 
+    _bench: Bench
     _look_ahead: LookAhead
 
     def __init__(self, slot: Slot, emit: Callable[[Report], None], owns_process: bool = False) -> None:
         self._slot, self._emit, self._owns_process = slot, emit, owns_process
-        self._inbox = deque[tuple[Lease, Task] | Final | Assignment | FinalData | Release]()
+        self._inbox = deque[tuple[Lease, Task] | Final | Assignment | Release]()
+        self._supplies = deque[Supply]()
+        self._reported: set[str] = set()
         self._changed = threading.Condition()
         self._cancelled = threading.Event()
         self._stations: dict[str, Station] = {}
@@ -48,6 +65,8 @@ class Worker:
                 self._emit(Returned(self._slot.name, tuple(task.id for _, task in recalled)))
             elif isinstance(message, Lease):
                 self._inbox.extend((message, task) for task in message.tasks)
+            elif isinstance(message, Supply):
+                self._supplies.append(message)
             else:
                 self._inbox.append(message)
             self._changed.notify()
@@ -72,7 +91,7 @@ class Worker:
             self._emit(Retired(self._slot.name, f"a bug in tunefleet:\n{traceback.format_exc()}"))
 
     def _serve(self, stack: contextlib.ExitStack) -> None:
-        claim = Claim(self._slot.job)
+        claim, cores = Claim(self._slot.job), physical_cores()
         stack.callback(claim.release)
         device, cpus = self._wait_for(claim)
         cpus, spare_cpus = (cpus, ()) if device.on_cores else self._host_cpus(claim)
@@ -82,17 +101,18 @@ class Worker:
             os.sched_setaffinity(0, cpus)
         scratch = Scratch("tunefleet-worker-")
         stack.callback(scratch.remove)
-        make_bench = partial(Bench, device, cache_folder(), scratch.path, self._cancelled)
-        bench = stack.enter_context(contextlib.closing(make_bench(spare_cpus)))
-        self._look_ahead = stack.enter_context(contextlib.closing(LookAhead(bench, make_bench, spare_cpus)))
+        bench_on = partial(Bench, cache=cache_folder(), scratch=scratch.path, cancelled=self._cancelled)
+        bench = self._bench = stack.enter_context(contextlib.closing(bench_on(device, spare_cpus=spare_cpus)))
+        look_ahead = LookAhead(bench, partial(bench_on, device), spare_cpus)
+        self._look_ahead = stack.enter_context(contextlib.closing(look_ahead))
+        borrow = partial(crowd, self._slot.job, device, cores, bench_on)
         bench.start()
         self._emit(Ready(self._slot.name, cpus))
         while True:
             match message := self._next():
                 case Assignment():
-                    self._stations[message.study] = Station(bench, message, scratch.path)
-                case FinalData():
-                    self._stations[message.study].take_final_data(message)
+                    fetch = partial(self._fetch, message.study)
+                    self._stations[message.study] = Station(bench, borrow, fetch, message, scratch.path)
                 case Release():
                     self._look_ahead.forget()
                     shutil.rmtree(self._stations.pop(message.study).folder, ignore_errors=True)
@@ -133,12 +153,23 @@ class Worker:
         cpus = tuple(cores[name][0] for _ in range(self._slot.host_cores) for name in claim.take(cores, 1))
         return cpus[:1] or tuple(os.sched_getaffinity(0)), cpus[1:]
 
-    def _next(self) -> tuple[Lease, Task] | Final | Assignment | FinalData | Release:
+    def _next(self) -> tuple[Lease, Task] | Final | Assignment | Release:
         with self._changed:
             self._changed.wait_for(lambda: self._inbox or self._cancelled.is_set())
             if self._cancelled.is_set():
                 raise ClosedError
             return self._inbox.popleft()
+
+    def _fetch(self, study: str, draw: Draw) -> Dataset:
+        self._emit(Wants(self._slot.name, study, draw))
+        with self._changed:
+            self._changed.wait_for(lambda: self._supplies or self._cancelled.is_set())
+            if self._cancelled.is_set():
+                raise ClosedError
+            dataset = self._supplies.popleft().dataset
+        if isinstance(dataset, str):
+            raise InputError(dataset)
+        return dataset
 
     def _evaluate(self, lease: Lease, task: Task) -> None:
         station, name = self._stations[lease.study], self._slot.name
@@ -146,14 +177,20 @@ class Worker:
             waiting = [item[1] for item in self._inbox if isinstance(item, tuple) and item[0].study == lease.study]
         try:
             result = self._look_ahead.evaluate(station, lease, task, waiting)
-            self._emit(Evaluated(name, task.id, result, self._look_ahead.appetite, self._look_ahead.reserve))
+            self._report(Evaluated(name, task.id, result, self._look_ahead.appetite, self._look_ahead.reserve))
         except UnanswerableError as failure:
-            if task.config == station.default:
-                self._emit(Evaluated(name, task.id, failure.result))
-            self._emit(Abandoned(name, lease.study, str(failure)))
+            if failure.result and task.config == station.default:
+                self._report(Evaluated(name, task.id, failure.result))
+            self._report(Abandoned(name, lease.study, str(failure)))
 
     def _final(self, final: Final) -> None:
         try:
-            self._emit(FinalRun(self._slot.name, tuple(self._stations[final.study].final(final))))
+            self._report(FinalRun(self._slot.name, tuple(self._stations[final.study].final(final))))
         except UnanswerableError as failure:
-            self._emit(Abandoned(self._slot.name, final.study, str(failure)))
+            self._report(Abandoned(self._slot.name, final.study, str(failure)))
+
+    def _report(self, outcome: Report) -> None:
+        if new := {path: seen for path, seen in self._bench.built_from.items() if path not in self._reported}:
+            self._reported |= new.keys()
+            self._emit(Read(self._slot.name, new))
+        self._emit(outcome)

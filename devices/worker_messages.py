@@ -1,10 +1,14 @@
 """What a worker is told and what it reports, beside the coordinator's own orders and events."""
 
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 from tunefleet.devices.device import Device
-from tunefleet.devices.station import Assignment, FinalData
+from tunefleet.devices.station import Assignment
+from tunefleet.search.errors import TuneError
 from tunefleet.search.messages import Event, Order
+from tunefleet.workloads.dataset import Dataset, Draw
+from tunefleet.workloads.outside_files import OutsideFiles
 
 
 @dataclass(frozen=True)
@@ -47,5 +51,38 @@ class Release:
     study: str
 
 
-Message = Order | Assignment | FinalData | Release
-Report = Event | Waiting | Ready | Retired
+@dataclass(frozen=True)
+class Wants:
+    """A worker asks for each set of data when it needs it, so that no more than a few are held at once."""
+
+    worker: str
+    study: str
+    draw: Draw
+
+
+@dataclass(frozen=True)
+class Supply:
+    """The data that a worker wants, or the text of why there is none."""
+
+    study: str
+    draw: Draw
+    dataset: Dataset | str
+
+    @classmethod
+    def of(cls, wanted: Wants, made: Future[Dataset]) -> "Supply":
+        try:
+            return cls(wanted.study, wanted.draw, made.result())
+        except TuneError as error:
+            return cls(wanted.study, wanted.draw, str(error))
+
+
+@dataclass(frozen=True)
+class Read:
+    """Headers and libraries from outside the workload that a worker's builds have read. It comes before the results."""
+
+    worker: str
+    files: OutsideFiles
+
+
+Message = Order | Assignment | Supply | Release
+Report = Event | Waiting | Ready | Retired | Wants | Read

@@ -1,6 +1,5 @@
 """A C header that picks the config and the launch sizes by device and problem."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,9 +7,9 @@ from typing import Any
 
 from tunefleet.reports.c_expressions import Code, Translator, UntranslatableError, c_number, c_string
 from tunefleet.reports.templating import render
-from tunefleet.reports.winners import Won
-from tunefleet.search.axes import Value
+from tunefleet.search.axes import Config, Value
 from tunefleet.search.expressions import Expression
+from tunefleet.storage.standing import Won
 from tunefleet.workloads.instance import Instance, c_text, opencl_word
 from tunefleet.workloads.model import PLACEHOLDER, Workload, expressions_in
 
@@ -19,6 +18,15 @@ _KEYWORDS = re.compile(
     "|inline|int|long|new|private|public|register|restrict|return|short|signed|sizeof|static|struct|switch|template"
     "|this|true|typedef|union|unsigned|void|volatile|while"
 )
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A config for a winner's problem and, where `open_sizes` has names, for other values of those."""
+
+    won: Won
+    config: Config
+    open_sizes: frozenset[str]
 
 
 @dataclass
@@ -48,17 +56,19 @@ def _literal(value: Value, c_type: str) -> str:
     return c_string(c_text(value)) if "char" in c_type else c_number(value)[0]
 
 
-def c_header(workload: Workload, winners: Sequence[Won]) -> str:
-    configs = [json.loads(each.row["config"]) for each in winners]
-    problem = {name: _c_type([each.problem[name] for each in winners]) for name in workload.problem}
-    fields = {name: _c_type([each[name] for each in configs]) for name in workload.space.names}
+def c_header(workload: Workload, offers: Sequence[Offer]) -> str:
+    """Of offers that are equally near a problem, the first is taken."""
+    problem = {name: _c_type([each.won.problem[name] for each in offers]) for name in workload.problem}
+    fields = {name: _c_type([each.config[name] for each in offers]) for name in workload.space.names}
     entries = []
-    for won in winners:
-        sizes = {name: (f"problem_{name}", "double" in kind) for name, kind in problem.items() if "char" not in kind}
+    for offer in offers:
+        sizes = {
+            name: (f"problem_{name}", "double" in kind) for name, kind in problem.items() if name in offer.open_sizes
+        }
         try:
-            entries.append(_entry(workload, won, problem, fields, sizes))
+            entries.append(_entry(workload, offer, problem, fields, sizes))
         except UntranslatableError:  # Then it serves its own problem alone.
-            entries.append(_entry(workload, won, problem, fields, {}))
+            entries.append(_entry(workload, offer, problem, fields, {}))
     prefix = re.sub(r"\W", "_", workload.name, flags=re.ASCII).strip("_")
     return render(
         "header.h",
@@ -72,10 +82,10 @@ def c_header(workload: Workload, winners: Sequence[Won]) -> str:
 
 
 def _entry(
-    workload: Workload, won: Won, problem: dict[str, str], fields: dict[str, str], open_sizes: dict[str, Code]
+    workload: Workload, offer: Offer, problem: dict[str, str], fields: dict[str, str], open_sizes: dict[str, Code]
 ) -> _Entry:
-    instance, stored = Instance(workload, won.problem, won.facts), json.loads(won.row["config"])
-    config = {name: stored[name] for name in fields}
+    won, config = offer.won, {name: offer.config[name] for name in fields}
+    instance = Instance(workload, won.problem, won.facts)
     scope, plan = instance.scope.bind(config), instance.plan(config)
     in_flags = scope.inputs(frozenset(PLACEHOLDER.findall(" ".join(workload.kernel.flags))))
     in_lists = {name for each in expressions_in(workload.space.parameters) for name in workload.inputs_of(each)}
@@ -91,7 +101,7 @@ def _entry(
         return f"(size_t){code}"
 
     entry = _Entry(
-        names=[c_string(won.row["device"]), c_string(won.row["device_class"])],
+        names=list(map(c_string, dict.fromkeys([won.row["device"], won.device_class, won.row["device_class"]]))),
         holds=[
             f"!strcmp(problem_{name}, {literal})" if "char" in kind else f"problem_{name} == {literal}"
             for name, kind in problem.items()

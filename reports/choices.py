@@ -2,26 +2,23 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
 from itertools import islice
 from typing import Any
 
-import pyarrow.compute as pc
-
-from tunefleet.reports.winners import Won, is_refuted, is_usable
 from tunefleet.search.axes import Config, format_config
 from tunefleet.search.strategies.ordered import Ranked
-from tunefleet.search.trials import Status
 from tunefleet.storage.schemas import to_json
+from tunefleet.storage.standing import Standing, Won
 from tunefleet.storage.store import Store
 from tunefleet.workloads.instance import Instance, opencl_word
+from tunefleet.workloads.listed import is_listed
 from tunefleet.workloads.model import Problem, Workload
 from tunefleet.workloads.problems import problem_distance
 from tunefleet.workloads.spaces import build_space, default_config
 
 _FROM_ONE_SIZE = 20
-_FAULTS = [str(each) for each in (Status.WRONG_RESULT, Status.MEMORY_ERROR, Status.CRASHED, Status.COMPILE_ERROR)]
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,7 @@ class Choice:
 
     `source` is winner, nearest, portable, ranked or default. It is `exact` only if it won for this very problem and
     these very files, and only then has a `time_ms`. A `stale` one won before the workload was last edited.
+    A `verified` one has passed a lookup's check on this device, now or earlier.
     """
 
     workload: str
@@ -83,50 +81,52 @@ def _include_flags(workload: Workload) -> list[str]:
     return [f"-I{path}" for path in map(workload.bundle.on_disk, kernel.include_dirs) if path and has_headers]
 
 
-def stored_choices(store: Store, instance: Instance, winners: Sequence[Won]) -> Iterator[Choice]:
-    """Yield the configs of one device class that suit the problem: those of the nearest size first, the stale last."""
-    seen: set[str] = set()
-    faulty: set[str] | None = None
-    for won in sorted(winners, key=lambda each: (each.stale, problem_distance(instance.problem, each.problem))):
-        row, same = won.row, won.problem == instance.problem
-        for config in islice((each for each in _by_time(store, won) if is_usable(instance, each)), _FROM_ONE_SIZE):
-            exact = same and not won.stale and to_json(config) == row["config"] and not is_refuted(store, won)
-            if not exact and faulty is None:
-                faulty = _faulty(store, instance, row["device_class"])
-            if to_json(config) in seen or (not exact and to_json(config) in (faulty or ())):
-                continue
-            seen.add(to_json(config))
-            source = "winner" if same and (exact or won.stale) else "nearest"
-            choice = choice_of(instance, row["device_class"], config, source, stale=won.stale, tuned_for=won.problem)
-            if exact:
-                doubt = "the machine was too noisy to tell it from its rivals; tune again" if won.extra["noisy"] else ""
-                yield replace(choice, exact=True, time_ms=row["time_ms"], speedup=row["speedup"], note=doubt)
-            else:
-                yield replace(choice, note=_why_inexact(won, same))
+def stored_choices(standing: Standing, instance: Instance, device_class: str, tuned_on: str) -> Iterator[Choice]:
+    """Yield what may serve a problem that has no winner: configs of the nearest size first, the stale last.
+
+    They are for `device_class`, and come from the studies on `tuned_on`.
+    """
+    latest = {}
+    for won in [*standing.all_winners, *standing.winners(lambda won: won.device_class == tuned_on)]:
+        if won.device_class == tuned_on:
+            latest[not standing.is_current(won), won.row["problem"]] = won
+    for stale, text in sorted(
+        latest, key=lambda key: (key[0], problem_distance(instance.problem, latest[key].problem))
+    ):
+        won, same = latest[stale, text], text == to_json(instance.problem)
+        note = _why_inexact(standing, won, stale, same) if tuned_on == device_class else f"this was tuned on {tuned_on}"
+        for batch in next_best(standing.store, won, instance):
+            standing.evidence.read(map(to_json, batch))
+            for config in batch:
+                source = "winner" if same and tuned_on == device_class and config == won.config else "nearest"
+                yield choice_of(instance, device_class, config, source, stale=stale, tuned_for=won.problem, note=note)
 
 
-def _why_inexact(won: Won, same: bool) -> str:
-    if won.stale:
-        return "this was tuned before the workload was last edited"
+def exact_choice(instance: Instance, won: Won) -> Choice:
+    doubt = "the machine was too noisy to tell it from its rivals; tune again" if won.extra["noisy"] else ""
+    measured = {"time_ms": won.row["time_ms"], "speedup": won.row["speedup"], "tuned_for": won.problem}
+    return choice_of(instance, won.device_class, won.config, "winner", exact=True, note=doubt, **measured)
+
+
+def _why_inexact(standing: Standing, won: Won, stale: bool, same: bool) -> str:
+    if not standing.origins.is_kin(won.row):
+        return "this was tuned for another workload of the same name"
+    if stale:
+        changed = standing.origins.changed(won.row)
+        return f"this was tuned before {f'{changed[0]} changed' if changed else 'the workload was last edited'}"
     if same:
-        return "the stored winner cannot be used, so this is the next best"
+        return "the stored winner does not stand as it is, so this is the best that is left"
     return f"this problem has not been tuned, so this is from the nearest that has: {format_config(won.problem)}"
 
 
-def _by_time(store: Store, won: Won) -> Iterator[Config]:
-    """The trials are read only if neither the winner nor its ties will do."""
-    yield json.loads(won.row["config"])
-    yield from json.loads(won.row["ties"])
+def next_best(store: Store, won: Won, instance: Instance) -> Iterator[list[Config]]:
+    """Yield the winner with its ties, and then the next best. The trials are read only if those will not do."""
+    leaders = [won.config, *json.loads(won.row["ties"])]
+    yield [each for each in leaders if is_listed(instance, each)]
     study = {name: won.row[name] for name in ("fingerprint", "device_class")}
-    trials = store.read("trials", ["config", "status", "time_ms"], **study)
-    failed = trials.filter(pc.not_equal(trials["status"], "ok"))["config"].combine_chunks()
-    for batch in trials.filter(pc.invert(pc.is_in(trials["config"], failed))).sort_by("time_ms").to_batches(1000):
-        yield from map(json.loads, batch["config"].to_pylist())
-
-
-def _faulty(store: Store, instance: Instance, device_class: str) -> set[str]:
-    wanted = {"workload": instance.workload.name, "problem": to_json(instance.problem), "device_class": device_class}
-    return set(store.read("trials", ["config"], status=_FAULTS, **wanted)["config"].to_pylist())
+    trials = store.read("trials", ["config", "time_ms"], status="ok", phase="search", **study).sort_by("time_ms")
+    configs = (json.loads(text) for batch in trials.to_batches(1000) for text in batch["config"].to_pylist())
+    yield list(islice((each for each in configs if each not in leaders and is_listed(instance, each)), _FROM_ONE_SIZE))
 
 
 def fallback_choices(instance: Instance, device_class: str | None, cause: str) -> Iterator[Choice]:

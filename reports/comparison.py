@@ -11,6 +11,7 @@ from scipy import stats
 from tunefleet.reports.summary import StudyResult, summarise
 from tunefleet.search.axes import Config
 from tunefleet.search.errors import InputError
+from tunefleet.search.trials import Status
 from tunefleet.search.verdict import CONFIDENCE, SMALLEST_GAIN, ratio_interval
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.schemas import to_json
@@ -45,7 +46,10 @@ class Change:
 
 @dataclass(frozen=True)
 class StudyChange:
-    """`overall` is the geometric mean over the `common` configs, which both jobs timed."""
+    """`overall` is the geometric mean over the `common` configs, which both jobs timed.
+
+    `former` is for the config that won before, if the second job timed it. `former_status` is what that job found.
+    """
 
     problem: Problem
     device_before: str
@@ -58,21 +62,39 @@ class StudyChange:
     common: int
     movers: list[Change]
     newly_failing: list[dict[str, Any]]
+    former: Change | None = None
+    former_status: str | None = None
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`unmatched` names the studies that only one job has."""
+    """`unmatched` names the studies that only one job has. `obstacle` says why it cannot serve as a gate, if so."""
 
     before: str
     after: str
     studies: list[StudyChange]
     unmatched: list[dict[str, Any]] = field(default_factory=list)
+    obstacle: str = ""
 
     def regressions(self, threshold: float) -> list[StudyChange]:
-        """Return the studies that lost their winner, or whose winner is surely slower by more than this share."""
-        lost = [each for each in self.studies if each.config_before is not None and each.config_after is None]
-        return lost + [each for each in self.studies if each.best and each.best.low > 1 + threshold]
+        """Return the studies that are gone or have lost their winner, and those that are surely slower by this share.
+
+        That is either the winner, or the config that won before, which is the one that programs still use.
+        """
+        if self.obstacle:
+            raise InputError(f"--threshold: {self.obstacle}")
+        gone = [
+            StudyChange(each["problem"], each["device_class"], "", each["config"], None, None, None, None, 0, [], [])
+            for each in self.unmatched
+            if each["job"] == self.before
+        ]
+        return gone + [each for each in self.studies if _has_regressed(each, threshold)]
+
+
+def _has_regressed(study: StudyChange, threshold: float) -> bool:
+    is_lost = study.config_before is not None and study.config_after is None
+    is_slower = any(each and each.low > 1 + threshold for each in (study.best, study.former))
+    return is_lost or is_slower or study.former_status not in (None, Status.OK)
 
 
 def compare_jobs(store: Store, before: JobRecord, after: JobRecord) -> Comparison:
@@ -84,14 +106,28 @@ def compare_jobs(store: Store, before: JobRecord, after: JobRecord) -> Compariso
             alike = [b for b in new if b.problem == a.problem and (not key or getattr(a, key) == getattr(b, key))]
             if alike and (key or len(alike) == sum(each.problem == a.problem for each in old) == 1):
                 pairs.append((old.pop(old.index(a)), new.pop(new.index(alike[0]))))
-    if not pairs:
+    if not pairs and before.workload != after.workload:
         raise InputError(f"the jobs {before.job} and {after.job} have no problem and device in common")
     unmatched = [
-        {"job": job.job, "problem": each.problem, "device_class": each.device_class}
+        {
+            "job": job.job,
+            "problem": each.problem,
+            "device_class": each.device_class,
+            "config": each.best and each.best.config,
+        }
         for job, studies in ((before, old), (after, new))
         for each in studies
     ]
-    return Comparison(before.job, after.job, [_change(_Side(store, a), _Side(store, b)) for a, b in pairs], unmatched)
+    changes = [_change(_Side(store, a), _Side(store, b)) for a, b in pairs]
+    return Comparison(before.job, after.job, changes, unmatched, _obstacle(store, before, after))
+
+
+def _obstacle(store: Store, before: JobRecord, after: JobRecord) -> str:
+    modes = [each.settings["cache"].lower() for each in (before, after)]
+    if modes[0] != modes[1]:
+        return f"job {before.job} was timed {modes[0]} and {after.job} {modes[1]}. Give both the same --cache."
+    damaged = [name for name in store.damaged if before.job in name or after.job in name]
+    return f"{store.location}/{damaged[0]} is damaged. Put back a copy, or run that job again." if damaged else ""
 
 
 class _Side:
@@ -104,14 +140,13 @@ class _Side:
         self._final = {row["config"]: row for row in trials.filter(pc.equal(trials["phase"], "final")).to_pylist()}
         self._won = store.rows("winners", ["extra"], study=study.study)
 
-    def samples(self, config: Config) -> list[float]:
+    def last_row(self, config: Config) -> Row | None:
         key = to_json(config)
-        rows = (
-            [self._final[key]]
-            if key in self._final
-            else self.search.filter(pc.equal(self.search["config"], key)).to_pylist()
-        )
-        return _samples(rows[-1]) if rows else []
+        searched = self.search.filter(pc.equal(self.search["config"], key))
+        return self._final.get(key) or next(reversed(searched.to_pylist()), None)
+
+    def samples(self, config: Config) -> list[float]:
+        return _samples(row) if (row := self.last_row(config)) else []
 
     @property
     def best_samples(self) -> list[float]:
@@ -141,7 +176,10 @@ def _change(a: _Side, b: _Side) -> StudyChange:
         overall = Change.of(*map(float, np.exp([*logs.mean(axis=1), shifts.mean() - reach, shifts.mean() + reach])))  # type: ignore[arg-type]
     moved = [json.loads(both["config"][int(row)].as_py()) for row in np.argsort(-np.abs(shifts))[:_MOVERS]]
     movers = (change(a.samples(config), b.samples(config), config) for config in moved)
+    former = b.last_row(a.study.best.config) if a.study.best else None
     return StudyChange(
+        former=change(a.best_samples, _samples(former), json.loads(former["config"])) if former else None,
+        former_status=former["status"] if former else None,
         problem=a.study.problem,
         device_before=a.study.device_class,
         device_after=b.study.device_class,

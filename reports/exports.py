@@ -15,6 +15,7 @@ from tunefleet.reports.wide_table import typed_columns, wide_table
 from tunefleet.search.axes import format_config
 from tunefleet.search.errors import InputError
 from tunefleet.search.trials import Status
+from tunefleet.storage.device_classes import plain_class
 
 _INVALIDITY = {
     Status.OK: "correct",
@@ -65,14 +66,13 @@ def _parquet_bytes(table: Any) -> bytes:
 
 def _json(selection: Selection) -> bytes:
     parsed = ["problem", "config", "launches", "ties"]
-    winners = selection.read("winners", [*_WON, *parsed, "source_hash", "extra"]).sort_by("finished_at").to_pylist()
     report = {
         "winners": [
-            {name: row[name] for name in _WON}
-            | {name: json.loads(row[name]) for name in parsed}
-            | {name: json.loads(row["extra"])[name] for name in ("defines", "flags")}
-            | {"stale": selection.source_hash and row["source_hash"] != selection.source_hash}
-            for row in winners
+            {name: won.row[name] for name in _WON}
+            | {name: json.loads(won.row[name]) for name in parsed}
+            | {name: won.extra[name] for name in ("defines", "flags")}
+            | {"stale": not stands}
+            for won, stands in selection.winners()
         ],
         "trials": [
             row | {name: json.loads(row[name]) for name in parsed[:2]} for row in selection.trials().to_pylist()
@@ -84,9 +84,10 @@ def _json(selection: Selection) -> bytes:
 def _one_study(selection: Selection, form: str) -> Any:
     """Return each config's latest trial."""
     trials = selection.trials()
-    studies = trials.group_by(["problem", "device_class"]).aggregate([]).to_pylist()
+    spelt = trials.group_by(["problem", "device_class"]).aggregate([]).to_pylist()
+    studies = {(each["problem"], plain_class(each["device_class"])) for each in spelt}
     if len(studies) > 1:
-        listed = sorted(f"{format_config(json.loads(each['problem']))} on {each['device_class']}" for each in studies)
+        listed = sorted(f"{format_config(json.loads(problem))} on {device_class}" for problem, device_class in studies)
         raise InputError("\n  ".join([f"{form} holds one study. Choose it with --problem and --device:", *listed[:20]]))
     trials = trials.append_column("row", pa.array(range(trials.num_rows)))
     return trials.take(trials.group_by("config").aggregate([("row", "max")])["row_max"].sort())

@@ -1,6 +1,7 @@
 """A job's report: one HTML file that needs nothing else."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,32 +14,47 @@ from tunefleet.reports.templating import render
 from tunefleet.reports.wide_table import typed_columns
 from tunefleet.search.axes import format_config
 from tunefleet.search.vectorised import Array
+from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.schemas import to_json
-from tunefleet.storage.store import Store
+from tunefleet.storage.store import Store, rows_of
 
-_COLUMNS = ["worker", "phase", "config", "status", "time_ms", "samples_ms", "compile_ms", "wall_ms", "finished_at"]
+_JUDGED = ["job", "study", "fingerprint", "device_class", "problem", "config", "status"]
+_COLUMNS = ["worker", "phase", "time_ms", "samples_ms", "compile_ms", "wall_ms", "finished_at"]
 _MOST_STUDIES, _MOST_ROWS, _MOST_WORKERS, _MOST_EFFECTS, _MOST_CAUSES, _MOST_DEVICES = 12, 200, 24, 4, 20, 12
 
 
 def report_page(store: Store, record: JobRecord) -> str:
     job = summarise(store, record)
-    trials = store.read("trials", ["study", *_COLUMNS], job=record.job)
+    trials = store.read("trials", [*_JUDGED, *_COLUMNS], job=record.job)
     details = [_details(store, study, record, trials) for study in job.studies[:_MOST_STUDIES]]
     return render(
         "report.html",
         job=job,
         details=details,
         machine=_machine(trials),
-        devices=_devices(store, job.workload, job.studies),
+        devices=_devices(store, record, job.studies),
         most_causes=_MOST_CAUSES,
         config=lambda values: format_config(values).replace(",", ", "),
         units=units,
     )
 
 
+def is_report(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return b": tuning report</title>\n<style>\nbody { margin: 0;" in file.read(4096)
+    except OSError:
+        return False
+
+
 def _seconds(trials: Any) -> Array:
     return np.asarray(pc.cast(trials["finished_at"], "int64").to_numpy() / 1e6)
+
+
+def _still_correct(store: Store, record: JobRecord, trials: Any) -> Any:
+    corrected = Hindsight(store, record.workload).corrected(trials)
+    return corrected.filter(pc.field("status") == "ok")
 
 
 def _details(store: Store, study: StudyResult, record: JobRecord, trials: Any) -> dict[str, Any]:
@@ -46,11 +62,13 @@ def _details(store: Store, study: StudyResult, record: JobRecord, trials: Any) -
     timed = trials.filter(
         (pc.field("study") == study.study) & (pc.field("phase") == "search") & pc.field("time_ms").is_valid()
     )
+    timed = _still_correct(store, record, timed)
     described = next(each for each in record.extra["studies"] if each["study"] == study.study)
     details: dict[str, Any] = {"study": study, "timed": timed.num_rows, "earlier": 0}
     if study.reused:  # The trials that it built on belong to its picture of the space.
         wanted = {name: described[name] for name in ("fingerprint", "device_class")}
-        stored = store.read("trials", ["config", "time_ms", "compile_ms", "job"], phase="search", status="ok", **wanted)
+        stored = store.read("trials", [*_JUDGED, "time_ms", "compile_ms"], phase="search", status="ok", **wanted)
+        stored = _still_correct(store, record, stored)
         known = stored.group_by("config").aggregate([("time_ms", "min"), ("compile_ms", "max")])
         known = known.rename_columns({"time_ms_min": "time_ms", "compile_ms_max": "compile_ms"})
         details["earlier"] = known.num_rows - timed.num_rows
@@ -115,18 +133,19 @@ def _machine(trials: Any) -> dict[str, Any] | None:
     }
 
 
-def _devices(store: Store, workload: str, studies: list[StudyResult]) -> list[dict[str, Any]]:
-    """For each problem, the latest winner of every stored device class, and how each fares on the others."""
+def _devices(store: Store, record: JobRecord, studies: list[StudyResult]) -> list[dict[str, Any]]:
+    """For each problem, the winner that stands on every stored device class, and how each fares on the others."""
     problems = list(dict.fromkeys(to_json(each.problem) for each in studies))[:_MOST_STUDIES]
-    rows = sorted(store.rows("winners", workload=workload, problem=problems), key=lambda row: row["finished_at"])
-    own, tables = {each.study for each in studies}, []
+    hindsight = Hindsight(store, record.workload)
+    standing = hindsight.as_of(record.job)
+    rows = [won.row for won in standing.winners(lambda won: won.row["problem"] in problems)] if standing else []
+    tables = []
     for problem in problems:
-        alike = sorted((row for row in rows if row["problem"] == problem), key=lambda row: row["study"] in own)
-        by_class = {row["device_class"]: row for row in alike if row["source_hash"] == alike[-1]["source_hash"]}
-        if len(winners := sorted(by_class.values(), key=lambda row: row["time_ms"])[:_MOST_DEVICES]) < 2:
+        alike = sorted((row for row in rows if row["problem"] == problem), key=lambda row: row["time_ms"])
+        if len(winners := alike[:_MOST_DEVICES]) < 2:
             continue
         wanted = {name: [row[name] for row in winners] for name in ("fingerprint", "config")}
-        trials = store.rows("trials", ["device_class", "config", "time_ms", "status"], phase="search", **wanted)
+        trials = rows_of(hindsight.corrected(store.read("trials", [*_JUDGED, "time_ms"], phase="search", **wanted)))
         seen = {(row["device_class"], row["config"]): row for row in trials}
         entries = [
             row

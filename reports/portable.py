@@ -7,12 +7,13 @@ from typing import Any
 import pyarrow.compute as pc
 
 from tunefleet.reports.choices import Choice, choice_of
-from tunefleet.reports.winners import Won, is_usable
 from tunefleet.search.axes import Config
 from tunefleet.search.errors import InputError, TuneError
+from tunefleet.storage.schemas import to_json
+from tunefleet.storage.standing import Standing, Won
 from tunefleet.storage.store import Store, split_by
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Workload
+from tunefleet.workloads.listed import is_listed
 from tunefleet.workloads.problems import Wanted, matches_problem, one_problem
 
 
@@ -43,7 +44,7 @@ def _by_worst_slowdown(store: Store, winners: Sequence[Won]) -> Iterator[tuple[C
         costs = [
             {
                 "problem": won.problem,
-                "device_class": won.row["device_class"],
+                "device_class": won.device_class,
                 "time_ms": times[config],
                 "slowdown": slowdown,
             }
@@ -52,9 +53,15 @@ def _by_worst_slowdown(store: Store, winners: Sequence[Won]) -> Iterator[tuple[C
         yield json.loads(config), costs, len(common)
 
 
-def portable_choices(store: Store, workload: Workload, given: Wanted, winners: list[Won]) -> Iterator[Choice]:
+def _fails(standing: Standing, config: Config, winners: Sequence[Won]) -> bool:
+    return any(standing.evidence.fault(to_json(config), won.row["problem"], won.device_class) for won in winners)
+
+
+def portable_choices(standing: Standing, given: Wanted, classes: set[str]) -> Iterator[Choice]:
     """The launch sizes are for the given problem if that is one, and otherwise for the first that is covered."""
-    current = [each for each in winners if not each.stale]
+    store, workload = standing.store, standing.workload
+    current = standing.winners(lambda won: won.device_class in classes)
+    standing.require_intact()
     covered = [each for each in current if matches_problem(each.problem, given)] or current
     if not covered:
         raise InputError(f"--portable: the store {store.location} has no current winner of {workload.name} to go by")
@@ -63,10 +70,10 @@ def portable_choices(store: Store, workload: Workload, given: Wanted, winners: l
     instances = [Instance(workload, each.problem, each.facts) for each in covered]
     instance, found = Instance(workload, problem, covered[0].facts), False
     for config, costs, count in _by_worst_slowdown(store, covered):
-        if all(is_usable(each, config) for each in [instance, *instances]):
+        if all(is_listed(each, config) for each in [instance, *instances]) and not _fails(standing, config, covered):
             worst, found = max(each["slowdown"] for each in costs), True
             note = f"its worst slowdown, {worst:.2f}, is the least of {count:,} config(s) that all these studies tried"
-            yield choice_of(instance, covered[0].row["device_class"], config, "portable", costs=costs, note=note)
+            yield choice_of(instance, covered[0].device_class, config, "portable", costs=costs, note=note)
     if not found:
         raise TuneError(
             "--portable: no config has been correct in all studies. Tune them together with --strategy random."

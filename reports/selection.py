@@ -2,26 +2,30 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 
 from tunefleet.reports.wide_table import MEASURED, PLACED
 from tunefleet.search.axes import format_config
 from tunefleet.search.errors import InputError, suggest
-from tunefleet.storage.store import Store
+from tunefleet.storage.device_classes import plain_class
+from tunefleet.storage.hindsight import Hindsight
+from tunefleet.storage.standing import Standing, Won
+from tunefleet.storage.store import Row, Store
 from tunefleet.workloads.problems import Wanted, matches_problem
 
-_IDENTITY = ["job", "workload", "fingerprint", "device", "device_class", "problem"]
+_STUDY = ["job", "study", "fingerprint", "device_class", "problem"]
 
 
 def matching_classes(kinds: Mapping[str, str], wish: str) -> set[str]:
     """`kinds` has each device class's kind. A whole name counts before a part of one, and A100 is no part of A1000."""
-    wish = wish.strip().lower()
+    wish = plain_class(wish.strip()).lower()
     whole = {
         each for each, kind in kinds.items() if wish in ("all", kind, each.lower(), each.lower().partition(" | ")[0])
     }
@@ -30,50 +34,93 @@ def matching_classes(kinds: Mapping[str, str], wish: str) -> set[str]:
 
 @dataclass(frozen=True)
 class Selection:
-    """Of each problem and device class, it takes the latest version. `source_hash` is the workload's now, if known."""
+    """Takes a job's rows, or else a workload's as its files are now. `standing` is the rule for those, if known.
+
+    Where a problem and device class has only rows from before an edit, it takes the latest version's.
+    """
 
     store: Store
+    workload: str
+    standing: Standing | None
     job: str | None = None
-    workload: str | None = None
     problem: Wanted = field(default_factory=dict)
     device: str | None = None
-    source_hash: str | None = None
-
-    def read(self, table: str, columns: Sequence[str], **wanted: str) -> Any:
-        wanted |= {name: value for name, value in (("job", self.job), ("workload", self.workload)) if value}
-        rows = self.store.read(table, list(dict.fromkeys([*columns, *_IDENTITY, "finished_at"])), **wanted)
-        keys = ["workload", "problem", "device_class", "fingerprint"]
-        groups = rows.group_by(keys, use_threads=False).aggregate([("finished_at", "max")]).sort_by("finished_at_max")
-        latest = {tuple(each[key] for key in keys[:3]): each for each in groups.to_pylist()}
-        classes = {device_class for _, _, device_class in latest}
-        wished = self._classes(classes, must=table == "trials")
-        chosen = [
-            each
-            for each in latest.values()
-            if each["device_class"] in wished and matches_problem(json.loads(each["problem"]), self.problem)
-        ]
-        if latest and not chosen and table == "trials":
-            stored = sorted({format_config(json.loads(problem)) for _, problem, _ in latest})
-            raise InputError(f"--problem: nothing is stored for that. There is: {'; '.join(stored[:10])}")
-        if len(chosen) == groups.num_rows:
-            return rows
-        names = pc.binary_join_element_wise(*(rows[key] for key in keys), "\n")
-        return rows.filter(
-            pc.is_in(names, pa.array(["\n".join(each[key] for key in keys) for each in chosen], pa.string()))
-        )
-
-    def _classes(self, classes: set[str], must: bool) -> set[str]:
-        if not self.device or not classes:
-            return classes
-        rows = self.store.rows("winners", ["device_class", "extra"])
-        kinds = {row["device_class"]: json.loads(row["extra"])["facts"]["kind"] for row in rows}
-        if (wished := matching_classes({each: kinds.get(each, "") for each in classes}, self.device)) or not must:
-            return wished
-        raise InputError(f"--device {self.device}: nothing is stored for that. {suggest(self.device, classes)}")
 
     def trials(self) -> Any:
-        """Return the search trials, or raise if there are none."""
-        rows = self.read("trials", ["config", *MEASURED, *PLACED], phase="search")
-        if not rows.num_rows:
+        """Return the search trials, each with the status that its config has come to. Raise if there are none."""
+        wanted = {"workload": self.workload, "phase": "search"} | ({"job": self.job} if self.job else {})
+        rows = self.store.read("trials", list(dict.fromkeys(["config", *MEASURED, *PLACED, *_STUDY])), **wanted)
+        studies = (
+            rows.group_by(_STUDY, use_threads=False).aggregate([("finished_at", "max")]).sort_by("finished_at_max")
+        )
+        versions = self._versions(studies.select(_STUDY).to_pylist())
+        if not versions:
             raise InputError(f"the store {self.store.location} has no trials of {self.job or self.workload}")
+        chosen = [each["study"] for each in self._wished(versions)]
+        rows = rows.filter(pc.is_in(rows["study"], pa.array(chosen, pa.string())))
+        rows = Hindsight(self.store, self.workload, None if self.job else self.standing).corrected(rows)
         return rows.sort_by([("job", "ascending"), ("study", "ascending"), ("trial", "ascending")])
+
+    def _versions(self, studies: list[Row]) -> list[Row]:
+        """Return the studies of the one version that counts for each problem and device class."""
+        if self.job:
+            return studies
+        if standing := self.standing:
+            studies = [each for each in studies if standing.origins.is_kin(each) and standing.is_in_mode(each)]
+        places = defaultdict[tuple[str, str], list[Row]](list)
+        for each in studies:
+            places[each["problem"], plain_class(each["device_class"])].append(each)
+        chosen = []
+        for alike in places.values():
+            current = [each for each in alike if standing and standing.origins.is_current(each)]
+            chosen += current or [each for each in alike if each["fingerprint"] == alike[-1]["fingerprint"]]
+        return chosen
+
+    def _wished(self, studies: list[Row]) -> list[Row]:
+        classes = {plain_class(each["device_class"]) for each in studies}
+        if not (wished := self._classes(classes)):
+            raise InputError(
+                f"--device {self.device}: nothing is stored for that. {suggest(str(self.device), classes)}"
+            )
+        if chosen := [each for each in studies if self._matches(each, wished)]:
+            return chosen
+        stored = sorted({format_config(json.loads(each["problem"])) for each in studies})
+        raise InputError(f"--problem: nothing is stored for that. There is: {'; '.join(stored[:10])}")
+
+    def _matches(self, row: Row, classes: set[str]) -> bool:
+        return plain_class(row["device_class"]) in classes and matches_problem(json.loads(row["problem"]), self.problem)
+
+    def _classes(self, classes: set[str]) -> set[str]:
+        kinds = {won.device_class: won.facts.kind for won in self._winners} if self.device else {}
+        return matching_classes({each: kinds.get(each, "") for each in classes}, self.device or "all")
+
+    @cached_property
+    def _winners(self) -> list[Won]:
+        return sorted(
+            map(Won, self.store.rows("winners", workload=self.workload)), key=lambda won: won.row["finished_at"]
+        )
+
+    @cached_property
+    def _chosen_winners(self) -> dict[tuple[str, str], Won]:
+        """The latest of each problem and device class that is asked for, whether it stands or not."""
+        winners = [won for won in self._winners if self.job in (None, won.row["job"])]
+        if (standing := self.standing) and not self.job:
+            winners = [
+                won for won in winners if won.extra["cache"] == standing.cache and standing.origins.is_kin(won.row)
+            ]
+        classes = self._classes({won.device_class for won in winners})
+        return {(won.row["problem"], won.device_class): won for won in winners if self._matches(won.row, classes)}
+
+    def has_study_of(self, won: Won) -> bool:
+        return (won.row["problem"], won.device_class) in self._chosen_winners
+
+    def winners(self) -> list[tuple[Won, bool]]:
+        """Return a winner for each study, and whether it stands. One that has been found wrong is left out."""
+        standing = self.standing.winners(self.has_study_of) if self.standing else []
+        stands = {(won.row["problem"], won.device_class): won for won in standing}
+        winners = self._chosen_winners if self.job else self._chosen_winners | stands
+        doubtful = {key: won for key, won in winners.items() if key not in stands or stands[key].config != won.config}
+        faults = Hindsight(self.store, self.workload, self.standing).faults([won.row for won in doubtful.values()])
+        wrong = {key for key, fault in zip(doubtful, faults, strict=True) if fault}
+        is_whole = not (self.standing and self.standing.damage())
+        return [(won, is_whole and key not in doubtful) for key, won in winners.items() if key not in wrong]

@@ -3,14 +3,16 @@
 import json
 import re
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import pyarrow.compute as pc
 
-from tunefleet.search.axes import Config
+from tunefleet.search.axes import Config, format_config
 from tunefleet.search.trials import Phase, Status
+from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.jobs import JobRecord, read_jobs
+from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store, split_by
 from tunefleet.workloads.model import Problem
 
@@ -99,6 +101,8 @@ def summarise(store: Store, record: JobRecord) -> JobResult:
         _study(described, by_study.get((described["study"],), trials[:0]), winners.get(described["study"]))
         for described in record.extra.get("studies", [])
     ]
+    if record.state != "running":
+        studies = _in_hindsight(store, record, studies)
     return JobResult(
         job=record.job,
         state=record.state,
@@ -112,6 +116,35 @@ def summarise(store: Store, record: JobRecord) -> JobResult:
         notices=list(dict.fromkeys([*record.extra.get("notices", []), *store.warnings()])),
         studies=studies,
     )
+
+
+def _in_hindsight(store: Store, record: JobRecord, studies: list[StudyResult]) -> list[StudyResult]:
+    """Leave out the configs that other jobs and lookups have found wrong."""
+    rows = [
+        described | {"config": to_json(config)}
+        for study, described in zip(studies, record.extra.get("studies", []), strict=True)
+        for config in [
+            *(each["config"] for each in study.top),
+            *([study.best.config, *study.best.ties] if study.best else []),
+        ]
+    ]
+    found = zip(rows, Hindsight(store, record.workload).faults(rows), strict=True)
+    faults = {(row["study"], row["config"]): fault for row, fault in found if fault}
+    return [_without(study, faults) for study in studies] if faults else studies
+
+
+def _without(study: StudyResult, faults: dict[tuple[str, str], Row]) -> StudyResult:
+    def fault(config: Config) -> Row | None:
+        return faults.get((study.study, to_json(config)))
+
+    top, best, message = [each for each in study.top if not fault(each["config"])], study.best, study.message
+    if best and (found := fault(best.config)):
+        cause = f"{found['status']}: {found['message'].splitlines()[0]}" if found["message"] else found["status"]
+        message = message or f"its best config, {format_config(best.config)}, has since ended in {cause}"
+        best = None
+    elif best:
+        best = replace(best, ties=[each for each in best.ties if not fault(each)])
+    return replace(study, top=top, best=best, message=message)
 
 
 def list_jobs(store: Store) -> list[Row]:
@@ -175,7 +208,8 @@ def _top(described: Row, search: Any, failed: set[str]) -> list[Row]:
 
 
 def _best_so_far(described: Row, top: list[Row]) -> Best | None:
-    if not top:
+    is_outvoted = "add a [check] reference" in described["failure"]
+    if not top or is_outvoted:
         return None
     default_ms = described["default_time_ms"]
     speedup = default_ms / top[0]["time_ms"] if default_ms else None

@@ -201,8 +201,7 @@ class Coordinator:
     def _end_search(self, study: Study) -> None:
         self._searching[study.device_class].remove(study)
         self._began.pop(study, None)
-        study.stage = Stage.FINAL
-        study.strategy.finish()
+        study.end_search()
         self._queue_final(study)
 
     def _queue_final(self, study: Study, first: bool = False) -> None:

@@ -2,10 +2,10 @@
 
 import heapq
 from bisect import insort
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from tunefleet.search.axes import Config
+from tunefleet.search.axes import Config, Key
 from tunefleet.search.controls import Controls
 from tunefleet.search.messages import Final, Finalist
 from tunefleet.search.space import Space
@@ -33,8 +33,12 @@ class Leaders:
         self.default_ms: float | None = None
         self._space, self._default, self._controls = space, default, controls
         self._heat_s = 0.0
+        self._barred: set[Key] = set()
+        self._pruned: list[Leader] = []
 
     def add(self, config: Config, time_ms: float, rank_ms: float, worker: str) -> None:
+        if self._barred and self._space.key(config) in self._barred:
+            return
         if slowness := self._controls.slowness.get(worker):
             rank_ms, worker = rank_ms / slowness, ""
         insort(self.ranked, Leader(rank_ms, time_ms, config, worker))
@@ -42,9 +46,19 @@ class Leaders:
         if config == self._default:
             self.default_ms = time_ms
 
-    def drop(self, configs: Sequence[Config]) -> None:
-        self.ranked = [leader for leader in self.ranked if leader.config not in configs]
-        if self._default in configs:
+    def add_pruned(self, config: Config, stopped_after_ms: float) -> None:
+        """It is known to take at least this long, so it goes to the final if all that are faster fall."""
+        if len(self._pruned) < _KEPT and self._space.key(config) not in self._barred:
+            insort(self._pruned, Leader(stopped_after_ms, stopped_after_ms, config, ""))
+
+    def bar(self, configs: Iterable[Config]) -> None:
+        """These have failed, and cannot win whatever times they have had or will have."""
+        self._barred.update(map(self._space.key, configs))
+        self.ranked, self._pruned = (
+            [each for each in leaders if self._space.key(each.config) not in self._barred]
+            for leaders in (self.ranked, self._pruned)
+        )
+        if self._default is not None and self._space.key(self._default) in self._barred:
             self.default_ms = None
 
     def count_work(self, wall_ms: float) -> None:
@@ -59,14 +73,16 @@ class Leaders:
         handicap = self._controls.handicap
         levelled = (replace(each, rank_ms=each.rank_ms / handicap.get(each.worker, 1)) for each in self.ranked)
         leaders = heapq.nsmallest(_HEAT_SIZE, levelled) if handicap else self.ranked[:_HEAT_SIZE]
-        if not leaders:
+        pruned = [each for each in self._pruned if not leaders or each.rank_ms < leaders[0].rank_ms][:_FINALISTS]
+        if not (leaders or pruned):
             return None
-        least_ms = leaders[0].rank_ms
+        least_ms = leaders[0].rank_ms if leaders else 0
         # A busy neighbour can double a time, so many more configs than finalists get a second look if that is cheap.
         hopefuls = tuple(each.config for each in leaders if each.rank_ms <= least_ms * _HEAT_WITHIN)
         if len(hopefuls) > _FINALISTS and self._heat_s > _WORTH_A_HEAT_S:
             return Final(study, hopefuls, None, min(max(self._heat_s, _SHORTEST_HEAT_S), _LONGEST_HEAT_S))
         configs = [each.config for each in leaders[:_FINALISTS] if each.rank_ms <= least_ms * _FINALIST_WITHIN]
+        configs += [each.config for each in pruned]
         if self.default_ms is not None and self._default is not None and self._default not in configs:
             configs.append(self._default)
         baseline = next((number for number, config in enumerate(configs) if config == self._default), None)

@@ -10,6 +10,7 @@ from tunefleet.search.trials import Result
 
 class Effort(Enum):
     VERIFY = "check the result, and take no time"
+    AUDIT = "check it as a winner is checked, and take no time"
     RACE = "stop as soon as the config is a clear loser"
     THOROUGH = "neither prune the config nor cut its timing short"
     CONTROL = "time a config that is known to be good, to watch the worker's speed"

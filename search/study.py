@@ -9,6 +9,7 @@ from typing import Protocol
 from tunefleet.search.axes import Config
 from tunefleet.search.broken_source import BrokenSourceWatch
 from tunefleet.search.controls import Controls
+from tunefleet.search.dissent import Dissent
 from tunefleet.search.errors import InputError
 from tunefleet.search.hints import MOST_RESULTS, Hint
 from tunefleet.search.leaders import Leaders
@@ -16,7 +17,7 @@ from tunefleet.search.messages import Final, Finalist
 from tunefleet.search.operators import ceil_div
 from tunefleet.search.shards import Shards
 from tunefleet.search.strategies.base import Strategy
-from tunefleet.search.trials import Phase, Result, Status, Trial, rankable
+from tunefleet.search.trials import Phase, Result, Status, Trial
 from tunefleet.search.verdict import SMALLEST_GAIN, Winner, decide, quiet_time
 
 _STRETCH_PER_WORKER, _LONGEST_STRETCH = 64, 8192
@@ -69,6 +70,7 @@ class Study:
         self.stage = Stage.SEARCH
         self.statuses = Counter[Status]()
         self.leaders = Leaders(self.space, default, self.controls)
+        self.dissent = Dissent()
         self.winner: Winner | None = None
         self.failure = ""
         self.reused = 0
@@ -109,14 +111,14 @@ class Study:
         waiting = self.in_flight or self.shards or self.suspects
         return not waiting and (self.stopped or self._exhausted or self._allowance(1) == 0)
 
-    def restore(self, config: Config, status: Status, time_ms: float | None, own: bool) -> None:
+    def restore(self, config: Config, result: Result, own: bool) -> None:
         """Take in a stored trial, before the search starts. This job's `own` trials count against its budget."""
         if own:
-            self.statuses[status] += 1
-            self._issued += status is not Status.UNSUPPORTED
+            self.statuses[result.status] += 1
+            self._issued += result.status is not Status.UNSUPPORTED
         else:
             self.reused += 1
-        self._learn(config, status, time_ms if rankable(time_ms) else None, time_ms)
+        self._learn(config, result)
         if not own:
             self._since_gain = 0
 
@@ -199,7 +201,7 @@ class Study:
         self.in_flight -= 1
         self.controls.count_trial(worker)
         is_default = self._default_number is not None and config == self.default
-        if result.bad_workload and is_default:
+        if result.bad_workload and (is_default or result.extra.get("spoils_all")):
             raise InputError(result.message)
         if result.bad_workload and self._default_number is not None:
             # The default config decides whether the workload is at fault, or only this config.
@@ -216,6 +218,8 @@ class Study:
     def report_control(self, result: Result, worker: str, node: str) -> None:
         assert self.controls.config is not None
         self._write(Phase.CONTROL, self.controls.config, result, worker, node)
+        if result.is_misdeed:
+            self.leaders.bar([self.controls.config])
         for warning in self.controls.report(worker, result):
             self.journal.notice(warning)
 
@@ -227,7 +231,7 @@ class Study:
     def _record(self, config: Config, result: Result, worker: str, node: str, number: int | None = None) -> None:
         self.statuses[result.status] += 1
         self.leaders.count_work(result.wall_ms or 0)
-        self._learn(config, result.status, result.time_ms, quiet_time(result.samples_ms) if result.ok else None, worker)
+        self._learn(config, result, worker)
         self._write(Phase.SEARCH, config, result, worker, node, number)
 
     def _write(
@@ -237,18 +241,21 @@ class Study:
             number, self.next_number = self.next_number, self.next_number + 1
         self.journal.trial(Trial(number, phase, config, result, worker, node))
 
-    def _learn(
-        self, config: Config, status: Status, time_ms: float | None, rank_ms: float | None, worker: str = ""
-    ) -> None:
+    def _learn(self, config: Config, result: Result, worker: str = "") -> None:
+        status, time_ms = result.status, result.time_ms
+        if config != self.default:
+            self.dissent.add(status, result.extra.get("sketches"))
+        if status is Status.PRUNED:
+            self.leaders.add_pruned(config, 1e3 * result.extra.get("stopped_after_s", 1))
         self.strategy.tell(config, status, time_ms and time_ms / self.controls.slowness.get(worker, 1))
         gained = time_ms is not None and time_ms < self._to_beat_ms
         if status is not Status.UNSUPPORTED:
             self._since_gain = 0 if gained else self._since_gain + 1
             if gained or len(self.results.results) < MOST_RESULTS:
                 self.results.results.append((config, time_ms))
-        if time_ms is not None and rank_ms is not None:
+        if time_ms is not None:
             self._to_beat_ms = time_ms / (1 + SMALLEST_GAIN) if gained else self._to_beat_ms
-            self.leaders.add(config, time_ms, rank_ms, worker)
+            self.leaders.add(config, time_ms, quiet_time(result.samples_ms), worker)
 
     def _watch_for_broken_source(self, config: Config, result: Result) -> None:
         if self.leaders.ranked or result.status is not Status.COMPILE_ERROR or self.stopped:
@@ -264,6 +271,14 @@ class Study:
             self.shards.add(self._admit(configs[: self._allowance(len(configs))]))
         return [config for config in first if not self._lacks(config)]
 
+    def end_search(self) -> None:
+        self.stage = Stage.FINAL
+        self.strategy.finish()
+        if self.default is not None and not self.failure and (objection := self.dissent.objection()):
+            outvoted = Result(Status.WRONG_RESULT, objection, extra={"outvoted": True})
+            self._write(Phase.FINAL, self.default, outvoted, "", "")
+            self.failure = objection
+
     def final(self) -> Final | None:
         """Return the next final to run, or None if no config is left that could win."""
         return None if self.failure else self.leaders.final(self.id)
@@ -275,7 +290,7 @@ class Study:
             if not (final.heat_s and result.ok):
                 self._write(Phase.FINAL, config, result, worker, node)
         failed = [config for config, result in ran if not result.ok]
-        self.leaders.drop(failed)
+        self.leaders.bar(failed)
         if final.heat_s:
             self.leaders.rank_by_heat(final, finalists)
             return

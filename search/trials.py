@@ -21,11 +21,20 @@ class Status(StrEnum):
     UNSUPPORTED = "unsupported"
 
 
+WRONG = (Status.WRONG_RESULT, Status.MEMORY_ERROR)
+"""A config that has had one of these once is wrong, however often it passes."""
+
+
 class Phase(StrEnum):
     SEARCH = "search"
     FINAL = "final"
     CONTROL = "control"
     VERIFY = "verify"
+
+
+def pruning_cutoff_s(best_ms: float) -> float:
+    """Return how long a launch may take before it is clear that it cannot win."""
+    return max(1.0, 20 * best_ms / 1e3)
 
 
 def rankable(time_ms: float | None) -> bool:
@@ -49,6 +58,11 @@ class Result:
     @property
     def ok(self) -> bool:
         return self.status is Status.OK
+
+    @property
+    def is_misdeed(self) -> bool:
+        """Whether the kernel was seen to do wrong, where nothing else could have done it."""
+        return self.status in WRONG or bool(self.extra.get("own_process"))
 
     @property
     def time_ms(self) -> float | None:

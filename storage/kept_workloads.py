@@ -1,60 +1,76 @@
 """The workload files that a job keeps in the store, so that it does not depend on the originals."""
 
 import hashlib
-from collections.abc import Mapping
+import os
 from pathlib import Path
 
 from tunefleet.search.errors import StoreError
-from tunefleet.storage.jobs import JobRecord, read_jobs
+from tunefleet.storage.access import EVERYONE, OWNER, Readers, readers_of
+from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.store import Row, Store
-from tunefleet.workloads.loading import load_workload, restore_workload
+from tunefleet.workloads.bundle import Bundle
+from tunefleet.workloads.loading import restore_workload
 from tunefleet.workloads.model import Workload
 
 _INLINE_BYTES = 256 << 10
 
 
-def keep_files(store: Store, files: Mapping[str, bytes]) -> list[Row]:
-    """Return a row's `files`. The row is rewritten at every heartbeat, so large files are stored beside it."""
+def keep_files(store: Store, bundle: Bundle) -> list[Row]:
+    """Return a row's `files`. Anyone may read the row, and it is rewritten at every heartbeat.
+
+    So files that are private or large are stored beside it.
+    """
     entries = []
-    for name, content in files.items():
-        sha256, inline = hashlib.sha256(content).hexdigest(), len(content) <= _INLINE_BYTES
+    for name, content in bundle.files.items():
         with store.writing():
-            if not inline and _intact_file(store, sha256) is None:
-                store.volume.write(f"files/{sha256}", content)
+            sha256, readers = hashlib.sha256(content).hexdigest(), _readers(store, bundle, name)
+            inline = readers == EVERYONE and len(content) <= _INLINE_BYTES
+            if not inline and _intact_file(store, place := _place(sha256, readers), sha256) is None:
+                store.volume.write(place, content, readers)
         entries.append({"name": name, "sha256": sha256, "content": content if inline else None})
     return entries
 
 
+def _readers(store: Store, bundle: Bundle, name: str) -> Readers:
+    """A bucket has no modes: its policy says who may read it. Values from Python belong to their process's owner."""
+    if store.volume.remote:
+        return EVERYONE
+    source = bundle.on_disk(name)
+    return readers_of(source, Path(store.volume.url)) if source else OWNER
+
+
+def _place(sha256: str, readers: Readers) -> str:
+    """Users who have the same private file cannot read each other's copy, so each gets a name of its own."""
+    if readers == EVERYONE:
+        return f"files/{sha256}"
+    return f"files/{sha256}.user-{os.getuid()}" if readers.group is None else f"files/{sha256}.group-{readers.group}"
+
+
 def kept_files(store: Store, record: JobRecord) -> dict[str, bytes]:
-    def beside(sha256: str) -> bytes:
-        if (content := _intact_file(store, sha256)) is None:
-            cause = f"{store.location}/files/{sha256} is missing or damaged"
-            raise StoreError(f"a file of job {record.job} is lost: {cause}. A job with the same file stores it again.")
-        return content
+    def beside(name: str, sha256: str) -> bytes:
+        for place in store.volume.starting_with(f"files/{sha256}"):
+            if (content := _intact_file(store, place, sha256)) is not None:
+                return content
+        cause = f"{store.location}/files/{sha256} is missing or damaged, or is private to another user"
+        raise StoreError(f"{name} of job {record.job} is lost: {cause}. A job with the same file stores it again.")
 
     with store.reading():
         return {
-            each["name"]: beside(each["sha256"]) if each["content"] is None else each["content"]
+            each["name"]: beside(each["name"], each["sha256"]) if each["content"] is None else each["content"]
             for each in record.files
         }
 
 
-def _intact_file(store: Store, sha256: str) -> bytes | None:
-    if not store.volume.exists(name := f"files/{sha256}"):
+def _intact_file(store: Store, place: str, sha256: str) -> bytes | None:
+    if not store.volume.exists(place):
         return None
-    with store.volume.open(name) as file:
-        content: bytes = file.read()
+    try:
+        with store.volume.open(place) as file:
+            content: bytes = file.read()
+    except PermissionError:
+        return None
     return content if hashlib.sha256(content).hexdigest() == sha256 else None
 
 
 def workload_of(store: Store, record: JobRecord) -> Workload:
     return restore_workload(kept_files(store, record), record.extra["entry"], record.extra["origin"])
-
-
-def stored_workload(name: str, store: Store, job: str | None = None) -> Workload | None:
-    """Return a job's workload, by default the latest job's of this name, as its file is now if that is still there."""
-    jobs = [each for each in read_jobs(store, workload=name) if each.files and job in (None, each.job)]
-    if not jobs:
-        return None
-    path = jobs[-1].extra.get("path")
-    return load_workload(path) if path and Path(path).is_file() else workload_of(store, jobs[-1])

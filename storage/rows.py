@@ -56,6 +56,7 @@ def winner_row(identity: Row, instance: Instance, winner: Winner, fresh: bool) -
         "flags": plan.flags,
         "cache": "cold" if instance.cold else "warm",
         "fresh": fresh,
+        "audited": True,
         "noisy": winner.noisy,
         "samples_ms": winner.samples_ms,
         "rates": instance.rates(winner.config, winner.time_ms),

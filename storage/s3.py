@@ -13,6 +13,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from tunefleet.search.errors import InputError, suggest
+from tunefleet.storage.access import EVERYONE, Readers
 from tunefleet.storage.volume import Lock, data_files
 
 CLAIM_LASTS = timedelta(seconds=15)
@@ -52,10 +53,30 @@ class S3Volume:
 
     def listing(self, folder: str) -> list[Any]:
         found = self.files.get_file_info(fs.FileSelector(f"{self.root}/{folder}", True, recursive=True))
+        if not found:
+            self._require_bucket()
         return [each for each in found if each.is_file]
 
+    def _require_bucket(self) -> None:
+        """Arrow lists a bucket that is not there as an empty one."""
+        bucket = self.root.partition("/")[0]
+        try:
+            is_missing = self.files.get_file_info(bucket).type == fs.FileType.NotFound
+        except OSError:  # A key that may use only one folder of the bucket is not told.
+            return
+        if is_missing:
+            raise FileNotFoundError(f"there is no bucket {bucket!r}")
+
     def names(self, folder: str) -> list[str]:
-        return data_files(each.path.removeprefix(f"{self.root}/") for each in self.listing(folder))
+        return list(self.stamps(folder))
+
+    def stamps(self, folder: str) -> dict[str, str]:
+        found = {each.path.removeprefix(f"{self.root}/"): each for each in self.listing(folder)}
+        return {name: f"{found[name].size}-{found[name].mtime_ns}" for name in data_files(found)}
+
+    def starting_with(self, name: str) -> list[str]:
+        found = (each.path.removeprefix(f"{self.root}/") for each in self.listing(name.rpartition("/")[0]))
+        return sorted(each for each in found if each.startswith(name))
 
     def exists(self, name: str) -> bool:
         return bool(self.files.get_file_info(f"{self.root}/{name}").is_file)
@@ -69,7 +90,7 @@ class S3Volume:
                     break
         return pa.BufferReader(content)
 
-    def write(self, name: str, data: bytes | memoryview) -> None:
+    def write(self, name: str, data: bytes | memoryview, readers: Readers = EVERYONE) -> None:
         with self.files.open_output_stream(f"{self.root}/{name}", compression=None) as stream:
             stream.write(data)
 

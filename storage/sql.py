@@ -1,27 +1,46 @@
 """Queries a store with DuckDB."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from tunefleet.search.errors import InputError
+from tunefleet.storage.current_winners import SCHEMA, current_winners
+from tunefleet.storage.origins import IsHere
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.store import Store
+from tunefleet.workloads.model import Language
+
+_TABLES = ", ".join([*SCHEMAS, "current_winners"])
 
 
-def query(store: Store, text: str) -> Any:
-    """Return an Arrow table. DuckDB sees copies of the tables, so no statement can change the store."""
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+def query(store: Store, text: str, is_here: Callable[[Language], IsHere]) -> Any:
+    """Return an Arrow table. DuckDB sees copies of the tables, and may open files only to read them."""
+    # With no folder for temporary files, a query that outgrows the memory fails rather than spill into this one.
+    with duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""}) as connection:
         for table, schema in SCHEMAS.items():
             mentioned = re.search(rf"(?i)\b{table}\b", text)
             connection.register(table, store.read(table) if mentioned else schema.empty_table())
+        mentioned = re.search(r"(?i)\bcurrent_winners\b", text)
+        connection.register("current_winners", current_winners(store, is_here) if mentioned else SCHEMA.empty_table())
         try:
             if not text.strip(" \n;"):
-                raise InputError(f"the query is empty. The tables are {', '.join(SCHEMAS)}.")
+                raise InputError(f"the query is empty. The tables are {_TABLES}.")
             connection.execute("SET TimeZone = 'UTC'")
+            if not _only_reads(connection, text):
+                connection.execute("SET enable_external_access = false; SET lock_configuration = true")
             answer = connection.sql(text)
             return pa.table({}) if answer is None else answer.to_arrow_table()
+        except duckdb.PermissionException:
+            raise InputError("`tune sql` writes nothing. To keep a query's result, add --csv > FILE.") from None
         except duckdb.Error as error:
-            raise InputError(f"{error}\nThe tables are {', '.join(SCHEMAS)}.") from None
+            raise InputError(f"{error}\nThe tables are {_TABLES}.") from None
+
+
+def _only_reads(connection: Any, text: str) -> bool:
+    """A query can write too, by calling `enable_logging` or `enable_profiling`."""
+    kinds = {statement.type for statement in connection.extract_statements(text)}
+    return kinds == {duckdb.StatementType.SELECT} and "enable_" not in text.lower()

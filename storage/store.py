@@ -43,11 +43,15 @@ class Store:
     def __init__(self, location: Location | None = None) -> None:
         self.location = os.fspath(location or os.environ.get("TUNE_STORE") or "tune-results")
         self.volume = _volume(self.location)
-        self._skipped: dict[str, str] = {}
+        self.damaged: dict[str, str] = {}
+        """Why each of our files that has been skipped so far cannot be read, by its name in the store."""
+        self._foreign: dict[str, str] = {}
 
     def warnings(self) -> list[str]:
         """Name the files that could not be read so far. The rest stay usable."""
-        return [f"warning: {path} is skipped: {reason}" for path, reason in self._skipped.items()]
+        return [
+            f"warning: {self.location}/{name} is skipped: {why}" for name, why in (self.damaged | self._foreign).items()
+        ]
 
     @contextlib.contextmanager
     def _being(self, used: str) -> Iterator[None]:
@@ -69,6 +73,7 @@ class Store:
     def create(self) -> None:
         """Give each dataset a file with no rows, so that any reader can open it from the start."""
         with self.writing():
+            self.volume.names("jobs")  # A listing says so if the bucket is missing.
             for table, schema in SCHEMAS.items():
                 if not self.volume.exists(f"{table}/schema.parquet"):
                     self.write(table, "schema", schema.empty_table())
@@ -85,41 +90,51 @@ class Store:
     def write_rows(self, table: str, name: str, rows: list[Row]) -> None:
         self.write(table, name, pa.Table.from_pylist(rows, SCHEMAS[table]))
 
-    def read(
-        self, table: str, columns: Sequence[str] | None = None, named: str = "", /, **wanted: str | Sequence[str]
-    ) -> Any:
-        """Return an Arrow table of the rows whose columns have the wanted value, or one of the wanted values.
+    def read(self, table: str, columns: Sequence[str] | None = None, /, **wanted: str | Sequence[str]) -> Any:
+        """Return an Arrow table of the rows whose columns have the wanted value, or one of the wanted values."""
+        columns = list(columns or SCHEMAS[table].names)
+        with self.reading():
+            names = self.volume.names(table)
+        if table == "jobs" and "job" in wanted:
+            names = [name for name in names if any(job in name for job in _listed(wanted["job"]))] or names
+        parts = [part for each in self.read_files(table, names, columns, wanted).values() for part in each]
+        return pa.concat_tables([pa.Table.from_batches([], SCHEMAS[table]).select(columns), *parts])
 
-        Only files with `named` in their names are opened.
-        """
-        schema = SCHEMAS[table]
-        columns = list(columns or schema.names)
-        choices = {name: [value] if isinstance(value, str) else list(value) for name, value in wanted.items()}
+    def read_files(
+        self, table: str, names: list[str], columns: list[str], wanted: Mapping[str, str | Sequence[str]]
+    ) -> dict[str, list[Any]]:
+        """Return the wanted rows of each file that can be read, as Arrow tables."""
+        choices = {name: _listed(value) for name, value in wanted.items()}
 
-        def read_one(name: str) -> list[Any]:
+        def read_one(name: str) -> list[Any] | None:
             # A server that does not answer says nothing about the file, so that is an error and not a warning.
             source = self.volume.open(name) if self.volume.remote else None
             try:
                 with source or self.volume.open(name) as file:
-                    return _read_file(file, schema, columns, choices)
+                    return _read_file(file, SCHEMAS[table], columns, choices)
             except (OSError, ValueError, pa.ArrowException) as error:
-                self._skipped[f"{self.location}/{name}"] = str(error).splitlines()[0]
-                return []
+                skipped = self._foreign if isinstance(error, _ForeignError) else self.damaged
+                skipped[name] = str(error).splitlines()[0]
+                return None
 
         with self.reading(), ThreadPoolExecutor(_PARALLEL_READS) as pool:
-            names = [name for name in self.volume.names(table) if named in name]
-            if table == "jobs" and "job" in choices:
-                names = [name for name in names if any(job in name for job in choices["job"])] or names
-            parts = [part for read in (pool.map if self.volume.remote else map)(read_one, names) for part in read]
-        return pa.concat_tables([pa.Table.from_batches([], schema).select(columns), *parts])
+            read = zip(names, (pool.map if self.volume.remote else map)(read_one, names), strict=True)
+            return {name: tables for name, tables in read if tables is not None}
 
-    def rows(
-        self, table: str, columns: Sequence[str] | None = None, named: str = "", /, **wanted: str | Sequence[str]
-    ) -> list[Row]:
-        found = self.read(table, columns, named, **wanted)
-        return [
-            dict(zip(found.column_names, row, strict=True)) for row in zip(*map(_values, found.columns), strict=True)
-        ]
+    def rows(self, table: str, columns: Sequence[str] | None = None, /, **wanted: str | Sequence[str]) -> list[Row]:
+        return rows_of(self.read(table, columns, **wanted))
+
+
+class _ForeignError(ValueError):
+    pass
+
+
+def _listed(value: str | Sequence[str]) -> list[str]:
+    return [value] if isinstance(value, str) else list(value)
+
+
+def rows_of(table: Any) -> list[Row]:
+    return [dict(zip(table.column_names, row, strict=True)) for row in zip(*map(_values, table.columns), strict=True)]
 
 
 def split_by(table: Any, *keys: str) -> dict[tuple[str, ...], Any]:
@@ -148,7 +163,7 @@ def _read_file(source: Any, schema: Any, columns: list[str], choices: Mapping[st
     if version.isdigit() and int(version) > FORMAT:
         raise ValueError(f"it has format {version}, and this tunefleet reads up to {FORMAT}: upgrade tunefleet")
     if version != str(FORMAT) or file.schema_arrow.names != schema.names:
-        raise ValueError("it was not written by tunefleet")
+        raise _ForeignError("it was not written by tunefleet")
     groups = [number for number in range(file.num_row_groups) if _may_hold(file.metadata.row_group(number), choices)]
     if not groups:
         return []

@@ -3,12 +3,15 @@
 import contextlib
 import fcntl
 import os
-import uuid
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any, Protocol
 
 import pyarrow as pa
+
+from tunefleet.storage.access import EVERYONE, Readers
+from tunefleet.storage.replacing import replace_file
+from tunefleet.workloads.files import stamp_of
 
 
 class Lock(Protocol):
@@ -29,12 +32,18 @@ class Volume(Protocol):
     def names(self, folder: str) -> list[str]:
         """Return the Parquet files under a folder."""
 
+    def stamps(self, folder: str) -> dict[str, str]:
+        """Return the same files, each with a text that changes whenever the file does."""
+
+    def starting_with(self, name: str) -> list[str]:
+        """Return the files whose names are this one, with or without an ending."""
+
     def exists(self, name: str) -> bool: ...
 
     def open(self, name: str) -> Any:
         """Return an Arrow file that keeps its content, whatever replaces it."""
 
-    def write(self, name: str, data: bytes | memoryview) -> None: ...
+    def write(self, name: str, data: bytes | memoryview, readers: Readers = EVERYONE) -> None: ...
 
     def lock(self, name: str) -> Lock | None:
         """Take a lock that does not outlive this process by long, or return None if it is held."""
@@ -44,12 +53,7 @@ class Volume(Protocol):
 
 def data_files(names: Iterable[str]) -> list[str]:
     """Return those that Parquet readers take as part of a dataset."""
-    hidden = (".", "_")
-    return sorted(
-        name
-        for name in names
-        if name.endswith(".parquet") and not any(part.startswith(hidden) for part in PurePosixPath(name).parts)
-    )
+    return sorted(name for name in names if name.endswith(".parquet") and "/." not in name and "/_" not in name)
 
 
 class _FileLock:
@@ -71,7 +75,15 @@ class LocalVolume:
         self.url = str(self.root)
 
     def names(self, folder: str) -> list[str]:
-        return data_files(str(path.relative_to(self.root)) for path in (self.root / folder).rglob("*.parquet"))
+        start = len(self.url) + 1
+        walked = os.walk(os.path.join(self.url, folder))
+        return data_files(f"{place[start:]}/{name}" for place, _, names in walked for name in names)
+
+    def stamps(self, folder: str) -> dict[str, str]:
+        return {name: stamp_of(f"{self.url}/{name}") for name in self.names(folder)}
+
+    def starting_with(self, name: str) -> list[str]:
+        return sorted(str(path.relative_to(self.root)) for path in self.root.glob(f"{name}*"))
 
     def exists(self, name: str) -> bool:
         return (self.root / name).exists()
@@ -79,19 +91,9 @@ class LocalVolume:
     def open(self, name: str) -> Any:
         return pa.OSFile(os.fsencode(self.root / name))
 
-    def write(self, name: str, data: bytes | memoryview) -> None:
+    def write(self, name: str, data: bytes | memoryview, readers: Readers = EVERYONE) -> None:
         # Temporary files lie outside the datasets, where no reader can meet them.
-        path, temporary = self.root / name, self.root / ".tmp" / uuid.uuid4().hex
-        for folder in (path.parent, temporary.parent):
-            folder.mkdir(parents=True, exist_ok=True)
-        try:
-            with temporary.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
+        replace_file(path := self.root / name, data, readers=readers, staging=self.root / ".tmp", durable=True)
         descriptor = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(descriptor)

@@ -77,7 +77,7 @@ class JobWriter:
             for table in ("trials", "winners")
         }
         self._ending: BaseException | None = None
-        self._closing = threading.Event()
+        self._closing, self._has_news = threading.Event(), threading.Event()
         self._began = time.monotonic()
         self._thread = threading.Thread(target=self._run, name="store-writer", daemon=True)
         record.state, record.message, record.finished_at = "running", "", None
@@ -103,6 +103,10 @@ class JobWriter:
     def add(self, table: str, row: Row) -> None:
         self._tables[table][0].append(row)
 
+    def describe_first(self) -> None:
+        """Have the job's row written before any further rows, which cannot be judged without it."""
+        self._has_news.set()
+
     def check(self) -> None:
         """Raise if the store can no longer be written, or if the job has been cancelled through it."""
         if self._ending:
@@ -119,7 +123,11 @@ class JobWriter:
 
     def _flush(self) -> None:
         for table, (pending, segments) in self._tables.items():
-            if rows := [pending.popleft() for _ in range(len(pending))]:
+            count = len(pending)
+            if self._has_news.is_set() and count:
+                self._has_news.clear()
+                self._write_job()
+            if rows := [pending.popleft() for _ in range(count)]:
                 segments.add(batch := pa.Table.from_pylist(rows, SCHEMAS[table]))
                 self._tap(table, batch)
             segments.flush()

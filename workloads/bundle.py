@@ -4,17 +4,15 @@ import ast
 import os
 import posixpath
 import re
-from collections import deque
-from collections.abc import Iterable, Mapping
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
 
 from tunefleet.search import limits
 from tunefleet.search.errors import InputError, suggest
 from tunefleet.workloads.files import decode, read_file
-
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include\b[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w))', re.MULTILINE)
-_QUOTED = re.compile(r'"([^"\n]+)"')
-_ANGLED = re.compile(r"<([\w./-]+)>")
+from tunefleet.workloads.includes import directives, headers_behind, plain_header
 
 
 class Bundle:
@@ -77,44 +75,66 @@ class Bundle:
     def text(self, name: str) -> str:
         return decode(self.files[name])
 
-    def gather_sources(self, paths: Iterable[str], folders: Iterable[str], mentions: Iterable[str] = ()) -> list[str]:
+    def gather_sources(self, paths: Iterable[str], folders: Sequence[str], macros: Mapping[str, str]) -> list[str]:
         """Take in source files and all that they include, as UTF-8. Return their names.
 
-        An `#include` of a macro could name any quoted string in the sources or in `mentions`, or a `<path>` there.
+        `macros` has, for each that is defined outside the sources, a text that holds all its values.
         """
-        mentioned = "\n".join(mentions)
-        named = _QUOTED.findall(mentioned) + _ANGLED.findall(mentioned)
-        pending, folders, found = deque(paths), list(folders), dict[str, None]()
-        while pending:
-            path = pending.popleft()
+        definitions = defaultdict(list, {name: [text] for name, text in macros.items()})
+        pending, found, by_macro = deque(paths), dict[str, None](), list[tuple[str, str]]()
+
+        def places(header: str, includer: str) -> list[str]:
+            beside = [posixpath.dirname(includer)] if header.startswith('"') else []
+            return [posixpath.join(folder, header[1:-1]) for folder in [*beside, *folders]]
+
+        def take(path: str) -> None:
             name = self.find(path, limits.SOURCE_FILE_BYTES)
             if name is None or name in found:
-                continue
+                return
             found[name] = None
-            text = self.text(name)
-            self.files[name] = text.encode()
-            for quoted, angled, macro in dict.fromkeys(_INCLUDE.findall(text)):
-                headers = _QUOTED.findall(text) + named if macro else [quoted or angled]
-                beside = [] if angled else [posixpath.dirname(path)]
-                pending += [posixpath.join(folder, header) for header in headers for folder in beside + folders]
+            self.files[name] = self.text(name).encode()
+            for kind, rest in dict.fromkeys(directives(self.text(name))):
+                if kind == "define" and (macro := re.match(r"\w+", rest)):
+                    definitions[macro[0]].append(rest[macro.end() :])
+                elif kind == "include" and (header := plain_header(rest)):
+                    pending.extend(places(header, path))
+                elif kind == "include":
+                    by_macro.append((rest, path))
+
+        tried: set[str] = set()
+        while pending:
+            tried.add(pending[0])
+            take(pending.popleft())
+            if not pending:  # Only now are all the definitions known that these could use.
+                headers = ((each, path) for rest, path in by_macro for each in headers_behind(rest, definitions))
+                pending.extend(place for each in headers for place in places(*each) if place not in tried)
         return list(found)
 
     def gather_python(self, path: str, where: str) -> dict[str, ast.Module]:
-        """Take in a Python file and the modules beside it that it imports. Return them parsed, itself first."""
+        """Take in a Python file and the modules near it that it imports. Return them parsed, itself first."""
         modules: dict[str, ast.Module] = {}
-        pending = [self.require(path, where, limits.SOURCE_FILE_BYTES)]
+        pending = [(self.require(path, where, limits.SOURCE_FILE_BYTES), path)]
         while pending:
-            name = pending.pop()
+            name, spelt = pending.pop()
             self.files[name] = self.text(name).encode()
             try:
                 modules[name] = ast.parse(self.text(name), name)
             except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
                 raise InputError(f"{where}: {name} is not valid Python: {error}") from None
-            for imported in _imports(modules[name]):
-                stem = posixpath.join(posixpath.dirname(path), imported.replace(".", "/"))
-                found = [self.find(stem + ending, limits.SOURCE_FILE_BYTES) for ending in (".py", "/__init__.py")]
-                pending += [each for each in found if each and each not in modules]
+            for level, dotted in imports_of(modules[name]):
+                above = posixpath.join(posixpath.dirname(spelt), *[".."] * (level - 1))
+                roots = [above] if level else [posixpath.dirname(path), ""]
+                files = next(filter(None, (self._module_files(root, dotted) for root in roots)), [])
+                pending += [each for each in files if each[0] not in modules]
         return modules
+
+    def _module_files(self, root: str, dotted: str) -> list[tuple[str, str]]:
+        """Return the names and paths of a module and of the packages that it lies in."""
+        stems = accumulate(dotted.split("."), posixpath.join)
+        endings = (".py", "/__init__.py")
+        paths = [posixpath.join(root, stem + each) for stem in stems for each in endings] if dotted else []
+        paths = paths or [posixpath.join(root, "__init__.py")]
+        return [(name, path) for path in paths if (name := self.find(path, limits.SOURCE_FILE_BYTES))]
 
     def unpack(self, folder: Path, names: Iterable[str]) -> Path:
         """Write files somewhere under `folder`, and return the folder that their names are relative to."""
@@ -135,11 +155,13 @@ class Bundle:
         return folder.joinpath(*["up"] * self.depth)
 
 
-def _imports(module: ast.Module) -> list[str]:
+def imports_of(module: ast.Module) -> list[tuple[int, str]]:
+    """Return the number of leading dots and the name of each module that it may import."""
     names = []
     for node in ast.walk(module):
         if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+            names += [(0, alias.name) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            inner = [f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names]
+            names += [(node.level, each) for each in [node.module or "", *inner]]
     return names

@@ -5,7 +5,7 @@ import math
 import os
 import zlib
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -18,17 +18,28 @@ from tunefleet.search.errors import InputError
 from tunefleet.search.expressions import Expression
 from tunefleet.search.vectorised import Array
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Argument, ArrayFile, Function, Recipe
+from tunefleet.workloads.model import Argument, ArrayFile, Function, Problem, Range, Recipe
 from tunefleet.workloads.recipes import follow_recipe
 from tunefleet.workloads.user_code import WorkloadCode
 
 _FEW_OUTPUTS = 16
 _EXTRA_DRAWS = 4
+_WIDEST_HALF = 16.0
+"""Sums of products of wider values would overflow float16."""
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Names one set of inputs. Floats that have the default fill lie within `reach` of zero."""
+
+    problem: Problem
+    seed: int
+    reach: float = 1.0
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Flat arrays by argument name. With no reference, `expected` is empty.
+    """Flat arrays by argument name. `expected` lacks the outputs that have no reference.
 
     `scales` has the typical size of each output's values, from which default tolerances follow.
     """
@@ -36,6 +47,13 @@ class Dataset:
     inputs: dict[str, Array]
     expected: dict[str, Array] = field(default_factory=dict)
     scales: dict[str, float] = field(default_factory=dict)
+    is_random: bool = False
+
+
+def has_default_floats(instance: Instance) -> bool:
+    """Whether a draw's `reach` changes any input."""
+    arguments = instance.arguments.items()
+    return any(each.is_input and each.fill is None and instance.dtypes[name].kind in "fc" for name, each in arguments)
 
 
 def typical_size(values: Array) -> float:
@@ -65,18 +83,19 @@ def require_room(instance: Instance) -> None:
         )
 
 
-def make_dataset(instance: Instance, seed: int) -> Dataset:
+def make_dataset(instance: Instance, seed: int, reach: float = 1.0, code: WorkloadCode | None = None) -> Dataset:
+    """`code` is needed if the workload has any."""
     require_room(instance)
-    with closing(WorkloadCode(instance.workload.bundle)) as code:
-        try:
-            return _Maker(instance, code).dataset(seed)
-        except MemoryError:
-            raise InputError(f"{instance.workload.origin}: the arguments do not fit in this machine's memory") from None
+    try:
+        return _Maker(instance, reach, code).dataset(seed)
+    except MemoryError:
+        raise InputError(f"{instance.workload.origin}: the arguments do not fit in this machine's memory") from None
 
 
 class _Maker:
-    def __init__(self, instance: Instance, code: WorkloadCode) -> None:
-        self._instance, self._code = instance, code
+    def __init__(self, instance: Instance, reach: float, code: WorkloadCode | None) -> None:
+        self._instance, self._reach, self._code = instance, reach, code
+        self._is_random = False
         workload, scope = instance.workload, instance.scope
         self._origin = workload.origin
         self._fixed = {name for name, each in workload.derived.items() if self._is_fixed(each)}
@@ -97,14 +116,16 @@ class _Maker:
         if any(each.size < _FEW_OUTPUTS and each.dtype.kind in "fc" for each in expected.values()):
             samples += [self._expected(self._inputs([seed, draw])) for draw in range(1, _EXTRA_DRAWS + 1)]
         scales = {name: typical_size(np.concatenate([sample[name] for sample in samples])) for name in expected}
-        return Dataset({name: array.ravel() for name, array in inputs.items()}, expected, scales)
+        return Dataset({name: array.ravel() for name, array in inputs.items()}, expected, scales, self._is_random)
 
     def _inputs(self, seed: list[int]) -> dict[str, Array]:
         inputs: dict[str, Array] = {}
         for argument in self._instance.workload.arguments:
             if argument.is_input:
                 random = np.random.default_rng([zlib.crc32(argument.name.encode()), *seed])
+                unused = random.bit_generator.state
                 inputs[argument.name] = self._fill(argument, random, inputs)
+                self._is_random |= random.bit_generator.state != unused
         return inputs
 
     def _fill(self, argument: Argument, random: np.random.Generator, earlier: Mapping[str, Array]) -> Array:
@@ -123,9 +144,27 @@ class _Maker:
                 values = self._call(argument.fill, key, {"rng": random, "shape": shape, "dtype": dtype, **earlier})
             case Recipe():
                 values = self._follow(argument.fill, name, random)
+            case Range():
+                return self._within(argument.fill, name, random)
             case _:
-                return random_array(random, shape, dtype)
+                values = random_array(random, shape, dtype)
+                if dtype.kind in "fc" and self._reach != 1:
+                    values *= min(self._reach, _WIDEST_HALF) if dtype == np.float16 else self._reach
+                return values
         return self._conform(values, name, key)
+
+    def _within(self, bounds: Range, name: str, random: np.random.Generator) -> Array:
+        instance = self._instance
+        shape, dtype = instance.shapes[name], instance.dtypes[name]
+        low, high = (instance.scalar(name, each, instance.scope).real.item() for each in (bounds.low, bounds.high))
+        if not (low < high and math.isfinite(high - low)):
+            raise bounds.high.error(f"a range needs a finite `low` below its `high`, unlike {low} and {high}")
+        if dtype.kind in "biu":
+            return np.asarray(random.integers(low, high, shape, dtype, endpoint=True))
+        real = np.finfo(dtype).dtype
+        values = random.uniform(low, high, (*shape, 2) if dtype.kind == "c" else shape).astype(real)
+        below_high = np.nextafter(real.type(high), real.type(low))  # Rounding may have reached it.
+        return np.asarray(np.minimum(values, below_high).view(dtype).reshape(shape))
 
     def _follow(self, recipe: Recipe, name: str, random: np.random.Generator) -> Array:
         instance, where = self._instance, f"{self._origin}: {name}"
@@ -136,7 +175,9 @@ class _Maker:
         workload, key = self._instance.workload, "check.reference"
         if workload.check.reference is None:
             return {}
-        outputs = [argument.name for argument in workload.arguments if argument.is_output]
+        outputs = [
+            each.name for each in workload.arguments if each.is_output and each.name not in workload.unreferenced
+        ]
         if isinstance(reference := workload.check.reference, Function):
             answers = self._call(reference, key, inputs)
         else:
@@ -146,7 +187,27 @@ class _Maker:
         if not isinstance(answers, Mapping) or set(answers) != set(outputs):
             found = list(answers) if isinstance(answers, Mapping) else type(answers).__name__
             raise InputError(f"{self._origin}: {key}: it must return a dict with the keys {outputs}, not {found}")
-        return {name: self._conform(answers[name], name, key).ravel() for name in outputs}
+        expected = {name: self._conform(answers[name], name, key).ravel() for name in outputs}
+        for name in outputs if isinstance(reference, Function) else ():
+            self._require_fit(np.ravel(answers[name]), expected[name], name)
+        return expected
+
+    def _require_fit(self, given: Array, stored: Array, name: str) -> None:
+        """An answer that wraps or overflows as the kernel's does would let that kernel pass."""
+        if given.dtype == stored.dtype:
+            return
+        if stored.dtype.kind not in "fc":
+            lost = given != stored
+        elif self._reach == 1:
+            lost = np.isfinite(given) & ~np.isfinite(stored)
+        else:
+            return
+        if lost.any():
+            value, dtype = given[lost.argmax()], stored.dtype
+            raise InputError(
+                f"{self._origin}: check.reference: the answer {value} for {name} does not fit its type, {dtype}. "
+                f'Widen the type or use smaller inputs. If it is meant to wrap or round, return .astype("{dtype}").'
+            )
 
     def _conform(self, values: Any, name: str, key: str) -> Array:
         shape, dtype = self._instance.shapes[name], self._instance.dtypes[name]
@@ -165,6 +226,7 @@ class _Maker:
     def _call(self, function: Function, key: str, arrays: Mapping[str, Any]) -> Any:
         offered = {**arrays, **self._values} | {name: each for name, each in arrays.items() if hasattr(each, "flat")}
         derived = {name: partial(self._instance.scope.__getitem__, name) for name in self._fixed}
+        assert self._code
         return self._code.call(function, f"{self._origin}: {key}", offered, derived)
 
 

@@ -22,10 +22,11 @@ from tunefleet.workloads.model import (
     Kernel,
     Language,
     Launch,
+    Range,
     SpaceRules,
     Workload,
 )
-from tunefleet.workloads.schema import ArgumentTable, LaunchTable, validate
+from tunefleet.workloads.schema import ArgumentTable, LaunchTable, RangeTable, validate
 
 _LANGUAGES: dict[str, Language] = {".cl": "opencl", ".opencl": "opencl", ".ocl": "opencl", ".c": "c"}
 
@@ -87,9 +88,11 @@ class _DocumentReader:
             )
         flags, folders = self._flags(table.flags or [])
         folders = [*table.include_dirs, *folders, *(posixpath.dirname(path) or "." for path in table.source)]
-        mentions = [str(values) for values in self._file.space.parameters.values()] + [*table.defines.values()]
+        macros = {name: str(values) for name, values in self._file.space.parameters.items()} | table.defines
+        mentions = list(macros.values())
+        macros |= dict(flag[2:].split("=", 1) for flag in flags if flag.startswith("-D") and "=" in flag)
         forced = [header for flag, header in itertools.pairwise(flags) if flag == "-include"]
-        files = tuple(self._bundle.gather_sources([*table.source, *forced], folders, mentions))
+        files = tuple(self._bundle.gather_sources([*table.source, *forced], folders, macros))
         uses_openmp = any(re.search(r"#\s*pragma\s+omp\b|<omp\.h>", self._bundle.text(name)) for name in files)
         if language == "c" and uses_openmp and "openmp" not in " ".join([*flags, *mentions]):
             flags += ("-fopenmp",)
@@ -189,13 +192,13 @@ class _DocumentReader:
         key = f"arguments.{table.name}"
         if (table.value is None) == (table.shape is None):
             raise InputError(f"{self._at(key)}: give either `value`, for a scalar, or `shape`, for an array")
-        if table.value is not None and (table.access != "in" or table.fill is not None or table.align is not None):
-            raise InputError(f"{self._at(key)}: a scalar takes no `access`, `fill` or `align`")
+        if table.value is not None and (table.access != "in" or any([table.fill, table.align, table.overread])):
+            raise InputError(f"{self._at(key)}: a scalar takes no `access`, `fill`, `align` or `overread`")
         if table.fill is not None and table.access in ("out", "local"):
             mend = 'Use access = "inout" if the kernel reads it.' if table.access == "out" else "Remove the key."
             raise InputError(f"{self._at(key)}.fill: an argument with access {table.access!r} is not filled. {mend}")
         fill = self._fill(table.fill or "random", f"{key}.fill")
-        if table.access == "scratch" and isinstance(fill, Function | ArrayFile):
+        if table.access == "scratch" and isinstance(fill, Function | ArrayFile | Range):
             raise InputError(f"{self._at(key)}.fill: a scratch argument can only be filled with a number")
         return Argument(
             name=table.name,
@@ -205,9 +208,12 @@ class _DocumentReader:
             access=table.access,
             fill=fill,
             align=self._optional(table.align, f"{key}.align"),
+            overread=self._optional(table.overread, f"{key}.overread"),
         )
 
-    def _fill(self, text: str, key: str) -> Expression | Function | ArrayFile | None:
+    def _fill(self, text: str | RangeTable, key: str) -> Expression | Function | ArrayFile | Range | None:
+        if isinstance(text, RangeTable):
+            return Range(Expression(text.low, self._at(f"{key}.low")), Expression(text.high, self._at(f"{key}.high")))
         if text.strip().lower() == "random":
             return None
         if text.lower().endswith(".npy"):

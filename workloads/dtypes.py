@@ -1,6 +1,7 @@
 """Element types, under NumPy's names and C's."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -55,14 +56,15 @@ def parse_dtype(text: str, where: str) -> np.dtype[Any]:
 
 def to_scalar(value: Any, dtype: np.dtype[Any]) -> Any:
     """Return the value as a NumPy scalar. Raises ValueError if the type cannot hold it."""
+    if dtype.kind == "c" and isinstance(value, list) and len(value) == 2:
+        return dtype.type(complex(*(to_scalar(part, np.finfo(dtype).dtype) for part in value)))
     if not isinstance(value, int | float):
         raise ValueError(f"{value!r} is not a number")
     if dtype.kind in "iu":
         if not (np.iinfo(dtype).min <= value <= np.iinfo(dtype).max and value == int(value)):
             raise ValueError(f"{value!r} does not fit the type {dtype}")
         return dtype.type(int(value))
-    try:
-        with np.errstate(over="raise"):
-            return dtype.type(value)
-    except ArithmeticError:
-        raise ValueError(f"{value!r} does not fit the type {dtype}") from None
+    with suppress(ArithmeticError), np.errstate(over="raise"):
+        if (scalar := dtype.type(value)) or not value:
+            return scalar
+    raise ValueError(f"{value!r} does not fit the type {dtype}")

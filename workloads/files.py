@@ -36,6 +36,15 @@ def read_file(path: Path, most_bytes: int) -> bytes:
     raise too_large(path, most_bytes)
 
 
+def stamp_of(path: Location) -> str:
+    """Return a text that changes whenever the file does, without reading it. It is empty if there is no such file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_ino:x}-{status.st_size:x}-{status.st_mtime_ns:x}-{status.st_ctime_ns:x}"
+
+
 def require_text(data: bytes, name: Location) -> None:
     for start, kind in _NOT_TEXT.items():
         if data.startswith(start):

@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import itertools
 import symtable
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -58,6 +59,7 @@ def build_workload(
     access = dict.fromkeys(_listed(outputs), "out") | dict.fromkeys(_listed(in_place), "inout")
     for unknown in access.keys() - arguments.keys():
         raise InputError(f"{origin}: there is no argument {unknown!r}. {suggest(unknown, arguments)}")
+    _require_plain_arrays(arguments, access, origin)
     document: dict[str, Any] = {
         "name": origin,
         "kernel": {"source": next(iter(files)), "function": function, "flags": _listed(flags)},
@@ -87,6 +89,30 @@ def build_workload(
     return restore_workload(files, "workload.toml", origin)
 
 
+def _require_plain_arrays(arguments: Mapping[str, Any], access: Mapping[str, str], origin: str) -> None:
+    """Each array gets a row-major buffer of its own, so one that is anything else would be tuned as what it is not."""
+    arrays = {name: each for name, each in arguments.items() if isinstance(each, np.ndarray)}
+    for name, array in arrays.items():
+        if not array.flags.c_contiguous and array.flags.f_contiguous:
+            raise InputError(
+                f"{origin}: the argument {name} is column-major. If the kernel reads it so, pass {name}.T, and "
+                f"transpose it back in the reference. Otherwise pass np.ascontiguousarray({name})."
+            )
+        if not array.flags.c_contiguous:
+            raise InputError(
+                f"{origin}: the argument {name} is a strided view. Pass the whole array that the kernel gets, "
+                f"or np.ascontiguousarray({name})."
+            )
+        if not array.dtype.isnative:
+            raise InputError(f"{origin}: the argument {name} has its bytes swapped. Convert it with astype.")
+    for first, second in itertools.combinations(arrays, 2):
+        if (first in access or second in access) and np.shares_memory(arrays[first], arrays[second]):
+            raise InputError(
+                f"{origin}: the arguments {first} and {second} share memory, and one is written. Pass a copy if they "
+                "are separate in real use. If they are one, have the kernel take it once, and name it in `in_place`."
+            )
+
+
 def _listed(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
@@ -95,7 +121,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _plain(each) for key, each in value.items()}
     if isinstance(value, np.generic):
-        return value.item()
+        return _plain(value.item()) if isinstance(value, np.complex64 | np.complex128) else value.item()
+    if isinstance(value, complex):
+        return [value.real, value.imag]
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         return np.dtype(value).name
     return list(map(_plain, value)) if isinstance(value, Iterable) and not isinstance(value, str) else value
@@ -118,6 +146,8 @@ def _argument(name: str, value: Any, access: str, files: dict[str, bytes]) -> di
         return {"name": name, "type": value.dtype.name, "shape": value.shape, "access": access, **fill}
     if isinstance(value, np.ndarray | np.generic):
         return {"name": name, "type": value.dtype.name, "value": value.item(), "access": access}
+    if isinstance(value, complex):
+        raise InputError(f"the argument {name} has no size. Pass np.complex64({name}) or np.complex128({name}).")
     if not isinstance(value, int | float):
         raise InputError(f"the argument {name} is a {type(value).__name__}, not a NumPy array, a number or a dict")
     return {"name": name, "type": "float32" if isinstance(value, float) else "int32", "value": value, "access": access}
@@ -138,11 +168,21 @@ def _source_of(function: Callable[..., Any], origin: str) -> str:
         value = outside[key]
         if isinstance(value, ModuleType):
             lines.append(f"import {value.__name__} as {key}\n")
-        elif type(value) in (bool, int, float, str):
-            lines.append(f"{key} = {value!r}\n")
+        elif (text_of_value := _constant(value)) is not None:
+            lines.append(f"{key} = {text_of_value}\n")
         elif value is not function:
             raise InputError(f"{refusal} may use only modules and constants from outside it, unlike {key!r}")
     return _LAZY + "".join(lines) + text
+
+
+def _constant(value: Any) -> str | None:
+    """Return code that gives the value. The repr of one that is not finite is a name that nothing defines."""
+    if isinstance(value, np.generic):
+        plain = _constant(value.item()) if value.dtype.kind in "biufc" and value.dtype.char not in "gG" else None
+        return plain and f'__import__("numpy").dtype("{value.dtype.name}").type({plain})'
+    if type(value) is complex or (type(value) is float and not np.isfinite(value)):
+        return f'{type(value).__name__}("{value!r}")'
+    return repr(value) if type(value) in (bool, int, float, str) else None
 
 
 def _free_names(table: symtable.SymbolTable) -> set[str]:

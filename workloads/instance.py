@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from tunefleet.search.expressions import Expression, Scope, whole_number
 from tunefleet.search.operators import round_up
 from tunefleet.workloads.dtypes import parse_dtype, to_scalar
 from tunefleet.workloads.model import PLACEHOLDER, Argument, DeviceFacts, Launch, Problem, Workload, digest
+from tunefleet.workloads.problems import Wanted, expand_problems
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class Instance:
         self.arguments = {argument.name: argument for argument in workload.arguments}
         self.dtypes = {name: self._dtype(argument) for name, argument in self.arguments.items()}
         self.alignments = {name: self._alignment(argument) for name, argument in self.arguments.items()}
+        self.overreads = {name: self._overread(argument) for name, argument in self.arguments.items()}
         self.shapes = {
             name: self._shape(argument, self.scope)
             for name, argument in self.arguments.items()
@@ -87,6 +89,11 @@ class Instance:
         if not all(constraint.evaluate(scope) for constraint in self.workload.problem_constraints):
             return None
         return Instance(self.workload, problem, self.facts, self.cold)
+
+    def edges(self) -> Iterator["Instance"]:
+        """Yield the instances for the other problems that a winner must solve, as far as the workload accepts them."""
+        problems = edge_problems(self.workload, self.problem)
+        return filter(None, map(self.resized, problems))
 
     def for_workers(self) -> "Instance":
         """Return the instance without the files that only the making of data needs."""
@@ -101,11 +108,19 @@ class Instance:
         except InputError:
             return False
 
-    def _alignment(self, argument: Argument) -> int | None:
-        align = whole_number(argument.align, self.scope) if argument.align else None
-        if argument.align and align and (align.bit_count() != 1 or align > 4096):
+    def _alignment(self, argument: Argument) -> int:
+        if not argument.align:
+            return self.dtypes[argument.name].alignment
+        if (align := whole_number(argument.align, self.scope)).bit_count() != 1 or align > 4096:
             raise argument.align.error(f"{align} is not a power of two from 1 to 4096")
         return align
+
+    def _overread(self, argument: Argument) -> int:
+        if not argument.overread:
+            return 0
+        if (size := whole_number(argument.overread, self.scope, 0)) > 4096:
+            raise argument.overread.error(f"{size:,} bytes is over the limit of 4,096")
+        return size
 
     def _dtype(self, argument: Argument) -> np.dtype[Any]:
         where = f"{self.workload.origin}: arguments.{argument.name}.type"
@@ -197,10 +212,21 @@ class Instance:
         return float(value)
 
     def fingerprint(self, compiler: str, default: Mapping[str, Value]) -> str:
-        """A digest of all that could change a result."""
-        stand_in = None if self.workload.check.reference else default
-        parts = [self.workload.source_hash, self.problem, compiler, stand_in]
-        return digest([*parts, "cold"] if self.cold else parts)
+        return fingerprint_of(self.workload, self.problem, compiler, default, self.cold)
+
+
+def fingerprint_of(
+    workload: Workload, problem: Problem, compiler: str, default: Mapping[str, Value] | None, cold: bool
+) -> str:
+    """Return a digest of all in a workload, and of a job's choices, that could change a result."""
+    parts = [workload.source_hash, problem, compiler, default if workload.unreferenced else None]
+    return digest([*parts, "cold"] if cold else parts)
+
+
+def edge_problems(workload: Workload, problem: Problem, sizes: Iterable[Wanted] | None = None) -> list[Problem]:
+    """Return the problems that `check.sizes`, or these `sizes`, make of one."""
+    tables = workload.edge_sizes if sizes is None else sizes
+    return [each for table in tables for each in expand_problems(workload, table, problem)]
 
 
 def _insert(text: str, scope: Scope) -> str:

@@ -56,6 +56,14 @@ class ArrayFile:
 
 
 @dataclass(frozen=True)
+class Range:
+    """Random values between these. Integers may equal `high` too."""
+
+    low: Expression
+    high: Expression
+
+
+@dataclass(frozen=True)
 class Recipe:
     """How a T1 file makes an array. `source` is a generator's expression in `i`, or a raw file's name."""
 
@@ -95,8 +103,9 @@ class Argument:
     value: Expression | None = None
     shape: tuple[Expression, ...] = ()
     access: Access = "in"
-    fill: Expression | Function | ArrayFile | Recipe | None = None
+    fill: Expression | Function | ArrayFile | Range | Recipe | None = None
     align: Expression | None = None
+    overread: Expression | None = None
     unchecked: bool = False
 
     @property
@@ -192,6 +201,19 @@ class Workload:
         """Where its file lies, if it was read from one."""
         return str(self.bundle.folder.absolute() / self.entry) if self.bundle.folder else None
 
+    @property
+    def unreferenced(self) -> list[str]:
+        """The outputs that have no reference, and so are compared with the default config's."""
+        reference = self.check.reference
+        if isinstance(reference, Function):
+            return []
+        return [each.name for each in self.arguments if each.is_output and each.name not in (reference or ())]
+
+    @property
+    def has_code(self) -> bool:
+        """Whether making its data runs Python code."""
+        return any(isinstance(each, Function) for each in [self.check.reference, *(a.fill for a in self.arguments)])
+
     def require_kernel(self) -> None:
         if self.unrunnable:
             raise InputError(f"{self.unrunnable}\nSo this cannot be run, though `tune space` shows its space.")
@@ -206,9 +228,12 @@ class Workload:
             for name in pending.pop().names & self.derived.keys() - derived.keys():
                 derived[name] = self.derived[name]
                 pending.append(derived[name])
-        files = {name: hashlib.sha256(data).hexdigest() for name, data in self.bundle.files.items()}
-        del files[self.entry]
+        files = {name: each for name, each in self.file_hashes.items() if name != self.entry}
         return digest([parts, derived, files, None if self.check.reference else self.space.default])
+
+    @cached_property
+    def file_hashes(self) -> dict[str, str]:
+        return {name: hashlib.sha256(data).hexdigest() for name, data in self.bundle.files.items()}
 
     def _words(self) -> set[str]:
         """Outside expressions, a value is named by a placeholder, or by a parameter of a Python function."""

@@ -151,14 +151,33 @@ class LaunchTable(Table):
     when: Term | None = None
 
 
+class RangeTable(Table):
+    low: Term
+    high: Term
+
+
+def _fill(item: Any) -> RangeTable | str:
+    if not isinstance(item, dict):
+        return _term(item)
+    if sorted(map(str.lower, item)) != ["high", "low"]:
+        raise ValueError("a range is written as { low = 0, high = 1 }")
+    return RangeTable.model_validate(item)
+
+
+def _scalar(item: Any) -> str:
+    """A complex number is a list of its two parts."""
+    return f"[{', '.join(map(_term, item))}]" if isinstance(item, list) else _term(item)
+
+
 class ArgumentTable(Table):
     name: Name
     type: str
-    value: Term | None = None
+    value: Annotated[str, PlainValidator(_scalar)] | None = None
     shape: Annotated[Terms, Field(min_length=1)] | None = None
     access: Annotated[Literal["in", "out", "inout", "scratch", "local"], AnyCase] = "in"
-    fill: Term | None = None
+    fill: Annotated[RangeTable | str, PlainValidator(_fill)] | None = None
     align: Term | None = None
+    overread: Term | None = None
 
 
 class CheckTable(Table):

@@ -205,12 +205,15 @@ class _T1Reader:
             raise self._error(
                 "ReferenceArguments", f"no writable argument is named {name!r}. {suggest(name, writable)}"
             )
+        parts = dict(zip(arguments, self._kernel.Arguments, strict=True))
+        marked = {name for name, each in parts.items() if each.Output}
+        written = {name for name, each in parts.items() if each.AccessType == "writeonly"}
+        outputs = {*references, *marked, *written} if marked else set(writable)
         if not references:
-            marked = {name for name, each in zip(arguments, self._kernel.Arguments, strict=True) if each.Output}
-            return Check(), marked or set(writable)
+            return Check(), outputs
         recipes = {name: self._recipe(each, f"ReferenceArguments: {name}") for name, each in references.items()}
         tolerances = {name: found for name, each in references.items() if (found := _tolerance(each))}
-        return Check(recipes, tolerances=tolerances), set(references)
+        return Check(recipes, tolerances=tolerances), outputs
 
 
 def _tolerance(reference: Reference) -> Tolerance | None:

@@ -1,12 +1,13 @@
 """Runs a workload's Python code. No other module does."""
 
 import inspect
+import os
 import runpy
 import sys
-import tempfile
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.model import Function
 
 OnDemand = Mapping[str, Callable[[], Any]]
+
+_PACKAGE = "tunefleet_workload"
 
 
 def call_by_name(
@@ -37,35 +40,40 @@ def call_by_name(
 
 
 class WorkloadCode:
-    """Makes a bundle's Python files importable until `close`, and then forgets them so that an edit is seen."""
+    """Unpacks a bundle in `folder` and makes that the working directory, so it needs a process of its own.
 
-    def __init__(self, bundle: Bundle) -> None:
-        self._bundle, self._path, self._modules = bundle, list(sys.path), set(sys.modules)
-        self._folder = tempfile.TemporaryDirectory(prefix="tunefleet-code-")
+    `announce` is told of each function before it runs.
+    """
+
+    def __init__(self, bundle: Bundle, folder: Path, announce: Callable[[str], None]) -> None:
+        self._folder, self._announce = folder, announce
+        self._root = bundle.unpack(folder, bundle.files)
         self._globals: dict[str, dict[str, Any]] = {}
+        sys.path.insert(0, str(self._root))
+        # As part of a package, a file can import its neighbours by relative names.
+        sys.modules[_PACKAGE] = ModuleType(_PACKAGE)
+        sys.modules[_PACKAGE].__path__ = [str(folder)]
 
     def call(self, function: Function, where: str, offered: Mapping[str, Any], on_demand: OnDemand) -> Any:
         """Whatever the function raises becomes an InputError that names its line."""
-        where = f"{where}: {function.file}:{function.name}"
+        self._announce(where := f"{where}: {function.file}:{function.name}")
+        os.chdir(self._root)
         try:
             return call_by_name(self._load(function.file)[function.name], where, offered, on_demand)
         except (InputError, MemoryError):
             raise
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [f" at line {each.lineno}" for each in frames if each.filename.endswith(Path(function.file).name)]
-            raise InputError(f"{where} raised {type(error).__name__}{''.join(lines[-1:])}: {error}") from None
+            text = f"{where} raised {type(error).__name__}{''.join(lines[-1:])}: {error}".replace(f"{self._root}/", "")
+            if isinstance(error, FileNotFoundError):
+                text += "\nA data file must be listed in `files`, by its path from the workload file."
+            raise InputError(text) from None
 
     def _load(self, name: str) -> dict[str, Any]:
         if name not in self._globals:
-            file = self._bundle.unpack(Path(self._folder.name), self._bundle.files) / name
+            file = Path(os.path.normpath(self._root / name))
             sys.path.insert(0, str(file.parent))
-            self._globals[name] = runpy.run_path(str(file))
+            module = ".".join([_PACKAGE, *file.parent.relative_to(self._folder).parts, "__workload__"])
+            self._globals[name] = runpy.run_path(str(file), run_name=module)
         return self._globals[name]
-
-    def close(self) -> None:
-        sys.path[:] = self._path
-        for name in set(sys.modules) - self._modules:
-            if str(getattr(sys.modules.get(name), "__dict__", {}).get("__file__")).startswith(self._folder.name):
-                del sys.modules[name]
-        self._folder.cleanup()

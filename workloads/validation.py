@@ -62,7 +62,7 @@ def _check_expressions(workload: Workload) -> None:
         expression.require_names(known)
     _check_derived(workload)
     fixed = [argument.shape for argument in workload.arguments if argument.access not in ("scratch", "local")]
-    filled = [(argument.fill, argument.align) for argument in workload.arguments]
+    filled = [(argument.fill, argument.align, argument.overread) for argument in workload.arguments]
     restricted: list[tuple[Any, set[str], str]] = [
         (fixed, problem, "only scratch and local arguments may have sizes that depend on {}"),
         (

@@ -58,7 +58,7 @@ static inline int {{ prefix }}_choose(const char *device, {% for name, kind in p
 
     distance = {{ (entry.distance or ["1"]) | join(" * ") }};
     if ((!nearest || distance < nearest)
-        && (!device || !strcmp(device, {{ entry.names[0] }}) || !strcmp(device, {{ entry.names[1] }})){% for each in entry.holds %}
+        && (!device{% for name in entry.names %} || !strcmp(device, {{ name }}){% endfor %}){% for each in entry.holds %}
 
         && {{ each }}{% endfor %}) {
         nearest = distance;

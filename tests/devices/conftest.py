@@ -5,11 +5,11 @@ import kernels
 import pytest
 
 from tunefleet.devices.bench import Bench
-from tunefleet.devices.environment import cache_folder
 from tunefleet.devices.probing import probe
 from tunefleet.devices.requests import TimeLimits
 from tunefleet.devices.station import Assignment, Station
 from tunefleet.search.messages import Lease, Task
+from tunefleet.storage.cache_folder import cache_folder
 from tunefleet.workloads.dataset import make_dataset
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.loading import load_workload

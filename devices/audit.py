@@ -1,0 +1,103 @@
+"""The checks that are too costly for every trial. A config passes them before it wins, or before a lookup gives it."""
+
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
+
+from tunefleet.devices import requests
+from tunefleet.devices.bench import Bench
+from tunefleet.devices.cases import Cases, UnanswerableError
+from tunefleet.devices.requests import Case, Reuse
+from tunefleet.search.axes import Config, format_config
+from tunefleet.search.trials import Result
+from tunefleet.workloads.dataset import Draw, has_default_floats
+from tunefleet.workloads.instance import Instance
+
+Crowd = Callable[[], AbstractContextManager[Bench | None]]
+"""Lends a bench that has several cores, if the worker's own has one and more are to be had."""
+
+_REACHES = (1000.0, 30.0)
+"""Of these ranges for floats, the widest in which the default config is right counts."""
+_LAUNCHES, _RACING_LAUNCHES = 8, 500
+
+
+class Audit:
+    """One round of checks on new inputs from `seed`. Each config leaves it at its first failure."""
+
+    def __init__(self, bench: Bench, crowd: Crowd, cases: Cases, configs: Sequence[Config], seed: int) -> None:
+        self.results: dict[str, Result] = {}
+        """By the text of each config: its failure, or else the result of its first check."""
+        self._bench, self._crowd, self._cases = bench, crowd, cases
+        self._left, self._seed = list(configs), seed
+
+    def run(self, usual: Case, new: Case, reuse: Reuse, edges: Iterable[Instance]) -> None:
+        """`usual` has the inputs that the configs have met before, and `new` has others."""
+        instance = usual.instance
+        races_here = instance.facts.compute_units > 1 or instance.facts.kind == "gpu"
+        launches = _RACING_LAUNCHES if races_here and is_threaded(instance) else _LAUNCHES
+        self._check(self._bench, usual, lambda config: requests.Verify(config, reuse, launches, new), "")
+        if self._left and not races_here and is_threaded(instance):
+            self._check_races(usual)
+        if self._left and has_default_floats(instance):
+            self._check_wide(usual)
+        for edge in edges:
+            if any(_suits(edge, config) for config in self._left):
+                self._check_edge(edge)
+
+    def _check(
+        self, bench: Bench, case: Case, request: Callable[[Config], requests.Verify], context: str, **extra: Any
+    ) -> None:
+        for config in [each for each in self._left if not context or _suits(case.instance, each)]:
+            result = bench.run(case, request(config))
+            self.results.setdefault(format_config(config), result)
+            if not result.ok:
+                self._left.remove(config)
+                message = f"{context}: {result.message}" if context else result.message
+                extra = result.extra | extra | {"seed": self._seed}
+                self.results[format_config(config)] = replace(result, message=message, extra=extra)
+
+    def _check_races(self, case: Case) -> None:
+        """Threads that take turns on one core seldom meet, so this takes real cores."""
+        with self._crowd() as bench:
+            if bench:
+                instance = Instance(case.instance.workload, case.instance.problem, bench.facts)
+                context = f"on {bench.facts.compute_units} cores at once, where a race shows"
+                self._check(bench, replace(case, instance=instance), _racing, context)
+
+    def _check_wide(self, usual: Case) -> None:
+        for reach in _REACHES:
+            try:
+                case = self._cases.open(usual.instance, Draw(usual.instance.problem, self._seed, reach), usual)
+            except UnanswerableError:
+                continue
+            if counts := self._bench.run(case, requests.Verify(self._cases.default)).ok:
+                mend = "a `fill` such as { low = -1, high = 1 } rules out"
+                context = f"on inputs far outside [-1, 1), which the default config gets right and {mend}"
+                self._check(self._bench, case, requests.Verify, context, reach=reach)
+            shutil.rmtree(case.folder)
+            if counts:
+                return
+
+    def _check_edge(self, instance: Instance) -> None:
+        case = self._cases.open(instance, Draw(instance.problem, self._seed))
+        context = f"with {format_config(instance.problem)}"
+        self._check(self._bench, case, requests.Verify, context, edge_problem=instance.problem)
+        shutil.rmtree(case.folder)
+
+
+def _racing(config: Config) -> requests.Verify:
+    return requests.Verify(config, Reuse.ALONE, _RACING_LAUNCHES)
+
+
+def _suits(instance: Instance, config: Config) -> bool:
+    return instance.admits(config) and not instance.lacks(config)
+
+
+def is_threaded(instance: Instance) -> bool:
+    kernel, bundle = instance.workload.kernel, instance.workload.bundle
+    if kernel.language == "opencl":
+        return instance.facts.kind != "other"  # A simulator runs its work-groups as it likes, and slowly.
+    texts = [*kernel.flags, *(bundle.text(name) for name in kernel.files if name not in kernel.libraries)]
+    return any(word in text for text in texts for word in ("openmp", "omp ", "omp.h", "pthread", "threads.h"))

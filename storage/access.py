@@ -1,0 +1,33 @@
+"""Who may read a file, so that a copy of it can be kept from all others."""
+
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Readers:
+    """`mode` is that of a new file. With a `group`, it is that group's."""
+
+    mode: int
+    group: int | None = None
+
+
+EVERYONE, OWNER = Readers(0o666), Readers(0o600)
+
+
+def readers_of(file: Path, copy_in: Path) -> Readers:
+    """Return whom a copy may be open to. A folder that lies around both keeps the same people from both."""
+    file, copy_in = file.resolve(), copy_in.resolve()
+    gates = [(folder, stat.S_IXOTH, stat.S_IXGRP) for folder in file.parents if not copy_in.is_relative_to(folder)]
+    groups = set()
+    for path, for_others, for_group in [(file, stat.S_IROTH, stat.S_IRGRP), *gates]:
+        status = os.stat(path)
+        if not status.st_mode & for_group:
+            return OWNER
+        if not status.st_mode & for_others:
+            groups.add(status.st_gid)
+    if len(groups) > 1:
+        return OWNER
+    return Readers(0o640, groups.pop()) if groups else EVERYONE

@@ -1,0 +1,35 @@
+"""The winners that stand for every workload in a store, as one table."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import pyarrow as pa
+
+from tunefleet.search.errors import InputError
+from tunefleet.storage.jobs import JobRecord, read_jobs
+from tunefleet.storage.named_workloads import as_it_is_now, latest_of_each_file
+from tunefleet.storage.origins import IsHere
+from tunefleet.storage.schemas import SCHEMAS
+from tunefleet.storage.standing import Standing
+from tunefleet.storage.store import Row, Store
+from tunefleet.workloads.model import Language
+
+SCHEMA = SCHEMAS["winners"].append(pa.field("cache", pa.string()))
+
+
+def current_winners(store: Store, is_here: Callable[[Language], IsHere]) -> Any:
+    """Return what lookups give as exact, for each workload file as it is now. One that cannot be read has none."""
+    by_name: dict[str, list[JobRecord]] = {}
+    for record in read_jobs(store):
+        by_name.setdefault(record.workload, []).append(record)
+    rows: dict[str, Row] = {}
+    for record in (each for jobs in by_name.values() for each in latest_of_each_file(jobs)):
+        with contextlib.suppress(InputError):
+            workload = as_it_is_now(store, record)
+            for cache in ("warm", "cold"):
+                standing = Standing(store, workload, is_here(workload.kernel.language), cache)
+                for won in standing.winners():
+                    rows[won.row["study"]] = won.row | {"device_class": won.device_class, "cache": cache}
+                standing.require_intact()
+    return pa.Table.from_pylist(list(rows.values()), SCHEMA)

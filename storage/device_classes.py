@@ -1,0 +1,34 @@
+"""Reads the name of a device class: `model | driver | count of cores or units | digest`."""
+
+import re
+from functools import lru_cache
+
+
+def plain_driver(driver: str) -> str:
+    """Return a compiler's description without what it was called: gcc starts with that, and a launcher adds it."""
+    described, dash, options = driver.partition(" -")
+    described = re.sub(r"^\S+ (?=\(.*\) \d)", "cc ", described)
+    described = re.sub(r"(?<=[\d)]) \S*(cc|clang)[\w.-]*$", "", described)
+    return described + dash + options
+
+
+@lru_cache(256)
+def plain_class(device_class: str) -> str:
+    """Return the one spelling of a class. Stores hold others, with the name under which the compiler was run."""
+    parts = device_class.rsplit(" | ", 3)
+    return " | ".join([parts[0], plain_driver(parts[1]), *parts[2:]]) if len(parts) == 4 else device_class
+
+
+def driver_of(device_class: str) -> str:
+    parts = device_class.rsplit(" | ", 3)
+    return parts[1] if len(parts) == 4 else ""
+
+
+def cores_of(device_class: str) -> int:
+    found = re.search(r" \| (\d+) cores? \| \w+$", device_class)
+    return int(found[1]) if found else 1
+
+
+def family_of(device_class: str) -> str:
+    """The same for classes that differ only in their cores. What is wrong on some cores is wrong on any number."""
+    return plain_class(device_class).rsplit(" | ", 2)[0]
