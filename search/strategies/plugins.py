@@ -6,7 +6,7 @@ import sys
 import traceback
 import types
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 
 from tunefleet.search.axes import Config
 from tunefleet.search.errors import InputError, TuneError, suggest
@@ -45,17 +45,21 @@ def _blamed_on(name: str) -> Iterator[None]:
         raise InputError(f"--strategy {name} raised {type(error).__name__}{place}: {error}") from None
 
 
+@cache
+def _run_file(file: str, source: str) -> types.ModuleType:
+    """As with an import, a file runs once however often it is asked for. An edit makes it another."""
+    module = sys.modules["tunefleet_strategy"] = types.ModuleType("tunefleet_strategy")
+    exec(compile(source, file, "exec"), vars(module))
+    return module
+
+
 def load_plugin(name: str, source: str) -> Factory:
     """`name` is module:Class or, with that file's `source`, file.py:Class."""
     if name in _given:
         return partial(_Guarded, name, _given[name])
     where, _, attribute = name.rpartition(":")
     with _blamed_on(name):
-        if where.endswith(".py"):
-            module = sys.modules["tunefleet_strategy"] = types.ModuleType("tunefleet_strategy")
-            exec(compile(source, where, "exec"), vars(module))
-        else:
-            module = importlib.import_module(where)
+        module = _run_file(where, source) if where.endswith(".py") else importlib.import_module(where)
     classes = {key: each for key, each in vars(module).items() if isinstance(each, type) and issubclass(each, Strategy)}
     if attribute not in classes:
         hint = suggest(attribute, classes.keys() - {"Strategy"})
