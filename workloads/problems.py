@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -15,6 +16,14 @@ from tunefleet.workloads.typed_values import known_name, like, split_assignments
 
 Wanted = Mapping[str, Value | Sequence[Value]]
 """One value or several for some of a problem's names, as a user gives them."""
+
+
+def _require_mapping(given: object) -> None:
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise InputError(
+            f"problem is one mapping from names to values, unlike {reprlib.repr(given)}. "
+            'Write {"n": 1024}, or {"n": [1024, 2048]} for several.'
+        )
 
 
 def _expand_range(item: Value, option: str) -> list[Value]:
@@ -55,6 +64,7 @@ def expand_problems(
     option: str = "--problem",
 ) -> list[Problem]:
     """Return every combination of the given values, each completed from `base` or with the workload's own."""
+    _require_mapping(given)
     choices: dict[str, list[Value]] = {}
     for typed, values in given.items():
         name = known_name(typed, workload.problem, option)
@@ -86,6 +96,7 @@ def problem_distance(a: Problem, b: Problem) -> float:
 
 
 def matches_problem(problem: Mapping[str, Value], wanted: Wanted) -> bool:
+    _require_mapping(wanted)
     for typed, values in wanted.items():
         if typed.lower() not in map(str.lower, problem):
             return False
