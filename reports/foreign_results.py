@@ -151,25 +151,44 @@ def _cached(entry: dict[str, Any], header: dict[str, Any]) -> ForeignTrial:
 
 
 def _scale(unit: Any) -> float | None:
-    name = str(unit).strip().lower()
+    name = _folded(unit)
     return _UNITS_MS.get(name) or _UNITS_MS.get(name.removesuffix("s"))
 
 
+def _time_measurement(entry: dict[str, Any], required: bool, has_samples: bool) -> dict[str, Any]:
+    """Return the measurement that is the kernel's time, or an empty one if the samples have to give that."""
+    measured = {_folded(_table(each).get("name")): _table(each) for each in entry.get("measurements") or []}
+    if usual := measured.get("time") or measured.get("totalduration"):
+        return usual
+    listed = entry.get("objectives") or []
+    objectives = set(map(_folded, [listed] if isinstance(listed, str) else listed))
+    timed = {name: each for name, each in measured.items() if each.get("unit") and _scale(each["unit"])}
+    if len(aimed_at := objectives & timed.keys()) == 1:
+        return timed[aimed_at.pop()]
+    # Samples are the kernel's times by definition, but beside a rival figure, their unit and standing are in doubt.
+    if not required or not measured or (has_samples and not timed):
+        return {}
+    names = ", ".join(repr(each.get("name"))[:40] for each in list(measured.values())[:10])
+    raise ValueError(
+        f"no measurement is named 'time', and it is unclear which of these is the kernel's time: {names}. "
+        "Name it 'time', or give it a unit of time and make it the only time in `objectives`."
+    )
+
+
+def _folded(name: Any) -> str:
+    return str(name).strip().lower()
+
+
 def _t4(entry: dict[str, Any], metadata: dict[str, Any]) -> ForeignTrial:
-    invalidity, times = str(entry["invalidity"]).strip().lower(), _table(entry.get("times"))
+    invalidity, times = _folded(entry["invalidity"]), _table(entry.get("times"))
     if invalidity not in _INVALIDITIES:
         raise ValueError(f"unknown invalidity {invalidity!r}. {suggest(invalidity, _INVALIDITIES)}")
-    measured = {str(_table(each).get("name")).lower(): _table(each) for each in entry.get("measurements") or []}
-    objectives = (measured.get(str(name).lower(), {}) for name in entry.get("objectives") or [])
-    time = (
-        measured.get("time")
-        or measured.get("totalduration")
-        or next((each for each in objectives if each.get("unit") and _scale(each["unit"])), {})
-    )
+    status, samples = _INVALIDITIES[invalidity], times.get("runtimes")
+    has_samples = isinstance(samples, list) and any(map(_number, samples))
+    time = _time_measurement(entry, required=status is Status.OK, has_samples=has_samples)
     if (scale := _scale(unit := time.get("unit") or metadata.get("timeunit") or "")) is None:
         raise ValueError(f"unknown unit of time {unit!r}")
     compiling = times.get("compilation_time", times.get("compilation"))
-    status, samples = _INVALIDITIES[invalidity], times.get("runtimes")
     return _trial(
         entry["configuration"], status, invalidity, time.get("value"), samples, compiling, entry.get("timestamp"), scale
     )

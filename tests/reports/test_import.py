@@ -121,3 +121,39 @@ def test_a_mangled_file_gives_results_or_our_own_error(tmp_path):
             assert all(each.time_ms is None or each.time_ms > 0 for each in read_results(tmp_path / "x.json").trials)
 
     check()
+
+
+def write_t4(measurements, objectives, runtimes):
+    listed = [{"name": name, "value": value, "unit": unit} for name, value, unit in measurements]
+    entry = {"configuration": {"A": 1}, "invalidity": "correct", "times": {"runtimes": runtimes}}
+    Path("t4.json").write_text(json.dumps({"results": [entry | {"measurements": listed, "objectives": objectives}]}))
+    return "t4.json"
+
+
+@pytest.mark.parametrize(
+    ("measurements", "objectives", "time_ms"),
+    [
+        ([("setup", 9, "s"), ("Runtime", 500, "us"), ("energy", 3, "J")], ["energy", "runtime"], 0.5),
+        ([("Runtime", 500, "us")], "Runtime", 0.5),
+        ([("GFLOP/s", 70, "")], ["GFLOP/s"], 400),
+    ],
+)
+def test_a_time_of_another_name_is_read_where_it_is_beyond_doubt(measurements, objectives, time_ms):
+    (trial,) = read_results(write_t4(measurements, objectives, [400])).trials
+    assert (trial.status, trial.time_ms) == ("ok", time_ms)
+
+
+@pytest.mark.parametrize(
+    ("measurements", "objectives", "runtimes"),
+    [
+        ([("runtime", 500, "")], ["runtime"], []),
+        ([("runtime", 500, "")], ["runtime"], [0]),
+        ([("runtime", 500, "us")], [], [400]),
+        ([("runtime", 500, "us")], ["time"], []),
+        ([("build", 9, "s"), ("runtime", 500, "us")], ["build", "runtime"], [400]),
+    ],
+)
+def test_a_time_that_is_in_doubt_is_refused_with_the_names_that_there_are(measurements, objectives, runtimes):
+    with pytest.raises(tunefleet.InputError, match=r"entry 1 .* no measurement is named 'time'.*'runtime'"):
+        tunefleet.import_results(write_t4(measurements, objectives, runtimes))
+    assert not Path("tune-results").exists()
