@@ -20,7 +20,7 @@ from tunefleet.cli import (
     space_command,
     workload_commands,
 )
-from tunefleet.cli.output import note
+from tunefleet.cli.output import note, outlive_terminal
 from tunefleet.search.errors import InputError, TuneError
 
 app = typer.Typer(
@@ -62,16 +62,23 @@ def _tune(
     """Find the fastest correct configuration of a compute kernel. Start with `tune submit gemm` or `tune init`."""
 
 
+def _stop_signals() -> list[signal.Signals]:
+    """`nohup` starts a command with SIGHUP ignored, and so it must stay."""
+    hangup = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+    return [signal.SIGINT, signal.SIGTERM, *hangup]
+
+
 def _interrupt(number: int, frame: FrameType | None) -> None:
     """The first signal stops the job in good order, and later ones must not cut that short."""
-    for each in (signal.SIGINT, signal.SIGTERM):
+    for each in _stop_signals():
         signal.signal(each, lambda *_: None)
     raise KeyboardInterrupt
 
 
 def main() -> None:
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
-    for each in (signal.SIGINT, signal.SIGTERM):
+    outlive_terminal()
+    for each in _stop_signals():
         signal.signal(each, _interrupt)
     try:
         app(prog_name="tunefleet" if os.path.basename(sys.argv[0]) == "tunefleet" else "tune")

@@ -1,6 +1,8 @@
 """Printing. Users' text is never read as markup, and never reaches a terminal as control codes."""
 
 import contextlib
+import errno
+import io
 import json
 import os
 import re
@@ -9,6 +11,27 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class _Terminal(io.FileIO):
+    """Drops what it is given once the terminal has hung up."""
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            return len(data)
+
+
+def outlive_terminal() -> None:
+    """Keep a lost terminal from failing a job. Writes can fail before SIGHUP arrives, and where it never does."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream and stream.isatty():
+            buffer = io.BufferedWriter(_Terminal(stream.fileno(), "w", closefd=False))
+            setattr(sys, name, io.TextIOWrapper(buffer, stream.encoding, stream.errors, line_buffering=True))
 
 
 def plain(text: object) -> str:

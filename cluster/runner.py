@@ -30,7 +30,8 @@ from tunefleet.storage.store import Store
 
 
 def _cancel(*_: object) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for each in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(each, signal.SIG_IGN)
     raise Cancelled
 
 
@@ -59,6 +60,8 @@ def main() -> int:
     feed = Feed(os.dup(1))
     os.dup2(2, 1)
     signal.signal(signal.SIGTERM, _cancel)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As `nohup` leaves it.
+        signal.signal(signal.SIGHUP, _cancel)
     wanted, mode, *arguments = sys.argv[1:]
     try:
         if wanted != version("tunefleet"):
