@@ -1,10 +1,12 @@
 """What is wrong with an installation, and how to mend it."""
 
+import os
+import re
 import shutil
 import sys
 import sysconfig
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +21,12 @@ from tunefleet.devices.worker_messages import Ready, Slot, Waiting
 from tunefleet.search.errors import TuneError
 
 _WITHOUT_RAY = "--no-ray runs a job without Ray."
+_RAY_IMPORT = re.compile(r"from ray\.tune\.(cli\.)?scripts import cli")
+# The lines that pip, uv and conda put around a script's import. The last three start Python from a long path.
+_LAUNCHER_LINE = re.compile(
+    r"""(#!.*|# -\*- coding.*|import (re|sys)|if __name__ == .__main__.:|sys\.exit\(\w+\(\)\)"""
+    r"""|(el)?if sys\.argv\[0\]\.endswith\(.*|sys\.argv\[0\] = .*|'{3}exec' .*|' '{3}|'{3})?"""
+)
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,22 @@ def _ray(device: Device) -> Finding:
     return Finding("Ray", "error", str(cause), _WITHOUT_RAY)
 
 
+def _head(script: Path) -> str:
+    """Return more text than any launcher has, or none if this is no readable file."""
+    with suppress(OSError):
+        if script.is_file():
+            with script.open(errors="replace") as file:
+                return file.read(1 << 14)
+    return ""
+
+
+def _is_rays(script: Path) -> bool:
+    """A user's own script may import Ray's too, so it must do nothing else."""
+    lines = [line.strip() for line in _head(script).splitlines()]
+    own = [line for line in lines if not _LAUNCHER_LINE.fullmatch(line)]
+    return len(own) == 1 and bool(_RAY_IMPORT.fullmatch(own[0]))
+
+
 def _command(fix: bool) -> Finding:
     """Ray installs a script named `tune` too, and whichever package is installed last wins."""
     folders = [Path(sys.argv[0]).resolve().parent, Path(sysconfig.get_path("scripts"))]
@@ -82,11 +106,14 @@ def _command(fix: bool) -> Finding:
     if ours is None:
         return Finding("tune", "warning", "no script is installed", "Run `python -m tunefleet` in its place.")
     tune = ours.with_name("tune")
-    if tune.is_file() and b"tunefleet.__main__" in tune.read_bytes():
+    if "tunefleet.__main__" in _head(tune):
         found = shutil.which("tune")
-        if found and Path(found).resolve() != tune.resolve() and b"ray.tune" in Path(found).read_bytes()[:4096]:
+        if found and Path(found).resolve() != tune.resolve() and _is_rays(Path(found)):
             return Finding("tune", "warning", f"{found} is Ray's, and first on PATH", f"Put {tune.parent} before it.")
         return Finding("tune", "ok", f"{tune} is tunefleet's")
+    if os.path.lexists(tune) and not _is_rays(tune):
+        mend = "Run `tunefleet` in its place, or move that file away and run `tunefleet doctor --fix`."
+        return Finding("tune", "error" if fix else "warning", f"{tune} is not Ray's or ours, and is left alone", mend)
     if not fix:
         return Finding(
             "tune", "error", f"{tune} is missing or is Ray's script of that name", "Run `tunefleet doctor --fix`."
