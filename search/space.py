@@ -5,14 +5,17 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
-from tunefleet.search import limits
 from tunefleet.search.axes import Axis, Config, Key, Value
+from tunefleet.search.effort import Effort
 from tunefleet.search.errors import InputError
 from tunefleet.search.expressions import Expression, Scope
-from tunefleet.search.joining import Group, Join, Link
+from tunefleet.search.first_valid import GaveUpError, first_valid
+from tunefleet.search.joining import Group, Join
+from tunefleet.search.links import linked_groups
 from tunefleet.search.vectorised import Array, Column
 
 
@@ -28,8 +31,9 @@ class Removal:
 class Space:
     """A sequence of configs in dictionary order: the first parameter varies slowest, and values come as listed.
 
-    `count` configs can be indexed. That is `size` if the space is `exact`. Otherwise they are a uniform sample,
-    and `size` is an estimate. A higher `score` marks a config that is expected to be faster.
+    `count` configs can be indexed. That is `size` if the space is `exact`. Otherwise they are a uniform sample
+    that starts with the first config, and `size` is an estimate. A higher `score` marks a config that is expected to be
+    faster.
     """
 
     def __init__(
@@ -49,43 +53,21 @@ class Space:
         self.removals: list[Removal] = []
         self._applied: dict[str, Expression] = {}
         self.size = self.product
-        for members, links in self._linked():
-            self._add(members, Join(self.axes, members, links, self.scope).run())
+        self._links = linked_groups(self.axes, self.constraints, self.scope)
+        effort = Effort(self.axes, self._links, self.scope)
+        for members, links in self._links.items():
+            self._add(members, Join(self.axes, members, links, self.scope, effort).run())
             if not self.size:
                 break
         self.count = math.prod(group.rows for group in self.groups)
-        self.exact = all(each.weight == 1 for each in self.groups) and all(axis.weight == 1 for axis in axes)
+        self.exact = all(each.exact for each in self.groups) and all(axis.weight == 1 for axis in axes)
         if (weight := math.prod(axis.weight for axis in axes)) != 1:
             self.size, self.product = (round(Fraction(weight) * each) for each in (self.size, self.product))
         self._owner = {axis: number for number, group in enumerate(self.groups) for axis in group.columns}
-        self._last_of_group = {max(group.columns) for group in self.groups if group.columns and group.weight == 1}
+        self._last_of_group = {max(group.columns) for group in self.groups if group.columns}
         self._positions = {axis: column.data for group in self.groups for axis, column in group.columns.items()}
-
-    def _linked(self) -> list[tuple[frozenset[int], list[Link]]]:
-        axis_of = {name: number for number, axis in enumerate(self.axes) for name in axis.names}
-        known = {*self.names, *self.scope}
-
-        def link_of(constraint: Expression) -> Link:
-            constraint.require_names(known)
-            inputs = self.scope.inputs(constraint.names)
-            return Link(constraint, frozenset(axis_of[name] for name in inputs if name in axis_of))
-
-        def parts_of(link: Link) -> list[Link]:
-            # Applied whole, a wide `a and b` or `a <= b <= c` prunes nothing until the join has had to sample.
-            wide = len(link.axes) > 2 and math.prod(len(self.axes[axis]) for axis in link.axes) > limits.ENUMERATED_ROWS
-            return list(map(link_of, link.constraint.conjuncts())) if wide else [link]
-
-        links = list(map(link_of, self.constraints))
-        group_of = {axis: frozenset([axis]) for axis in range(len(self.axes))}
-        for link in links:
-            merged = frozenset().union(*(group_of[axis] for axis in link.axes))
-            group_of.update(dict.fromkeys(merged, merged))
-        grouped: dict[frozenset[int], list[Link]] = {}
-        for link in links:
-            grouped.setdefault(group_of[min(link.axes)] if link.axes else frozenset(), []).extend(parts_of(link))
-        for members in group_of.values():
-            grouped.setdefault(members, [])
-        return list(grouped.items())
+        if self.count and not all(group.exact for group in self.groups):
+            self._lead_samples()
 
     def _add(self, members: frozenset[int], group: Group) -> None:
         others = self.size // math.prod(len(self.axes[axis]) for axis in members)
@@ -98,6 +80,52 @@ class Space:
                 self.size = others * remaining
         self.size = others * group.size
         self.groups.append(group)
+
+    @cached_property
+    def _first_point(self) -> dict[int, int] | GaveUpError | None:
+        """A failed search is remembered too, since it takes seconds."""
+        exact = {members: group for members, group in zip(self._links, self.groups, strict=False) if group.exact}
+        if not all(group.rows for group in exact.values()):
+            return None
+        others = {members: links for members, links in self._links.items() if members not in exact}
+        try:
+            point = first_valid(self.axes, others, self.scope)
+        except GaveUpError as error:
+            return error
+        known = {axis: int(column[0]) for group in exact.values() for axis, column in group.columns.items()}
+        return None if point is None else point | known
+
+    def _lead_samples(self) -> None:
+        """Put the first config in place of the sample's first. No row comes before it, so the rows stay in order."""
+        if isinstance(self._first_point, dict):
+            for axis, position in self._first_point.items():
+                self._positions[axis][0] = position
+
+    def first(self) -> Config | None:
+        """Return the first valid config in listed order, also of a sampled space. Raises if it cannot be found."""
+        point = self._first_point
+        if isinstance(point, GaveUpError):
+            raise point
+        return self._config_at(self.axes, self.constraints, point)
+
+    def first_among(self, axes: Sequence[Axis], constraints: Sequence[Expression]) -> Config | None:
+        """Return what `first` would if the axes had only these options, and these were the constraints."""
+        if all(group.exact for group in self.groups):
+            return Space(axes, constraints, self.scope).first()
+        # Another sample would take as long as this one did, and tell nothing.
+        point = first_valid(axes, linked_groups(axes, constraints, self.scope), self.scope)
+        return self._config_at(axes, constraints, point)
+
+    def _config_at(
+        self, axes: Sequence[Axis], constraints: Sequence[Expression], point: Mapping[int, int] | None
+    ) -> Config | None:
+        if point is None:
+            return None
+        config = self.config(tuple(value for number, axis in enumerate(axes) for value in axis.option(point[number])))
+        scope = self.scope.bind(config)
+        for constraint in constraints:
+            constraint.evaluate(scope)  # A search lets a config through on which this raises.
+        return config
 
     def require_configs(self) -> None:
         """Raise if the space is empty, naming the constraint that emptied it."""

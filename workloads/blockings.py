@@ -1,7 +1,7 @@
 """A workload's `[space.blocking]` table, and the parameters that it generates for an instance."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +11,7 @@ from tunefleet.search.blocking.enumeration import Enumeration, Slot, slots_of
 from tunefleet.search.blocking.rules import TileRules
 from tunefleet.search.blocking.schemes import Check, Scheme
 from tunefleet.search.blocking.tiles import NO_HINT, Blocking, Candidate, parameter_name
+from tunefleet.search.blocking.wishes import Wish
 from tunefleet.search.errors import InputError
 from tunefleet.search.expressions import Expression, Scope, whole_number
 
@@ -76,12 +77,12 @@ class BlockingRules:
         padded = [f"round_up({size}, {' * '.join(blocks[name])})" for name, size in sizes.items()]
         return Expression(f"{' * '.join(sizes.values())} / ({' * '.join(padded)})", self.where)
 
-    def enumerate(self, scope: Scope) -> Enumeration:
+    def enumerate(self, scope: Scope, wishes: Sequence[Wish] = ()) -> Enumeration:
         shape = {name: whole_number(size, scope) for name, size in self.shape.items()}
         simd, level = whole_number(self.simd, scope), whole_number(self.tune_level, scope, 0)
         with located(self.where):
             schemes = [self._scheme(entry, scope) for entry in self.schemes]
-            return Enumeration(shape, simd, schemes, self.checks, level, self.listed, scope)
+            return Enumeration(shape, simd, schemes, self.checks, level, self.listed, scope, wishes)
 
     def _scheme(self, entry: SchemeEntry, scope: Scope) -> Scheme:
         rules = {
@@ -89,8 +90,8 @@ class BlockingRules:
         }
         return replace(entry.scheme, suitable=not entry.when or bool(entry.when.evaluate(scope)), rules=rules)
 
-    def axes(self, scope: Scope) -> list[Axis]:
-        enumeration = self.enumerate(scope)
+    def axes(self, scope: Scope, wishes: Sequence[Wish] = ()) -> list[Axis]:
+        enumeration = self.enumerate(scope, wishes)
         if not len(enumeration.table):
             reasons = [f"{each.scheme}: {each.why_none}" for each in enumeration.outcomes]
             unsuitable = "no scheme's `when` holds; a tune_level of 1 uses them all"

@@ -1,12 +1,12 @@
 """An instance's space and its default config."""
 
-import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from tunefleet.search import limits
 from tunefleet.search.axes import Axis, Config, Value, format_config
+from tunefleet.search.blocking.wishes import Wish
 from tunefleet.search.errors import InputError, suggest
 from tunefleet.search.expressions import Expression
 from tunefleet.search.space import Space
@@ -20,10 +20,25 @@ def build_space(instance: Instance) -> Space:
     axes = [Axis.of(name, values) for name, values in gather_values(listed, where).items()]
     score = rules.score
     if rules.blocking:
-        axes = rules.blocking.axes(instance.scope) + axes
+        blocked = rules.blocking.axes(instance.scope)
+        if blocked[0].weight != 1:
+            blocked = rules.blocking.axes(instance.scope, _wishes(instance, blocked + axes))
+        axes = blocked + axes
         efficiency = rules.blocking.efficiency()
         score = Expression(f"({score.text}) * ({efficiency.text})", score.where) if score else efficiency
     return Space(axes, rules.constraints, instance.scope, score)
+
+
+def _wishes(instance: Instance, axes: Sequence[Axis]) -> list[Wish]:
+    """Return all that `default_config` may look for, so that a sample of blockings gives the whole space's answer."""
+    rules = instance.workload.space
+    others = [axis for axis in axes if not axis.is_blocking]
+    wanted = _wanted_default(instance, axes)
+    return [
+        Wish(values, constraints, others)
+        for values in ([wanted, {}] if wanted else [wanted])
+        for constraints in dict.fromkeys([rules.constraints + rules.requires, rules.constraints])
+    ]
 
 
 @lru_cache(256)
@@ -59,7 +74,7 @@ def default_config(instance: Instance, space: Space) -> tuple[Config, str]:
     space.require_configs()
     workload = instance.workload
     where = f"{workload.origin}: space.default"
-    wanted = {name: _default_value(instance, space, name, where) for name in workload.space.default}
+    wanted = _wanted_default(instance, space.axes)
     config = first_matching(instance, space, wanted)
     if config is not None and not instance.lacks(config):
         return config, ""
@@ -72,8 +87,13 @@ def default_config(instance: Instance, space: Space) -> tuple[Config, str]:
     return config, notice if wanted else ""
 
 
-def _default_value(instance: Instance, space: Space, name: str, where: str) -> Value:
-    value, values = instance.workload.space.default[name], space.values(name)
+def _wanted_default(instance: Instance, axes: Sequence[Axis]) -> Config:
+    values = {name: axis.values(name) for axis in axes for name in axis.names}
+    return {name: _default_value(instance, values[name], name) for name in instance.workload.space.default}
+
+
+def _default_value(instance: Instance, values: Sequence[Value], name: str) -> Value:
+    value, where = instance.workload.space.default[name], f"{instance.workload.origin}: space.default"
     if isinstance(value, str) and not any(isinstance(each, str) for each in values):
         expression = Expression(value, f"{where}.{name}")
         expression.require_names(instance.scope)
@@ -96,8 +116,8 @@ def first_matching(
     if not all(axes):
         return None
     requires = instance.workload.space.requires
-    for constraints in (space.constraints + requires, space.constraints):
-        narrowed = Space(axes, constraints, space.scope) if wanted or requires else space
-        for config in itertools.islice(narrowed, 1):
+    for constraints in dict.fromkeys([space.constraints + requires, space.constraints]):
+        config = space.first_among(axes, constraints) if wanted or constraints != space.constraints else space.first()
+        if config is not None:
             return config
     return None

@@ -10,9 +10,10 @@ from tunefleet.search.axes import Axis
 from tunefleet.search.blocking.rules import level_tiles
 from tunefleet.search.blocking.schemes import Check, Scheme
 from tunefleet.search.blocking.tiles import LEVELS, NO_HINT, Blocking, Candidate, Tile, parameter_name
+from tunefleet.search.blocking.wishes import Wish
 from tunefleet.search.errors import InputError
 from tunefleet.search.expressions import Scope
-from tunefleet.search.points import points_of, run_starts
+from tunefleet.search.points import distinct, points_of, run_starts
 from tunefleet.search.space import Space
 from tunefleet.search.vectorised import Array
 
@@ -44,7 +45,7 @@ class Enumeration:
     """The blockings as a table in blocking order, with a column for each slot and 0 where a blocking leaves it out.
 
     `listed` blockings are added as they are. If the blockings are too many to hold, the table is a sample of them,
-    and each row stands for `weight`.
+    and each row stands for `weight`. A sample has each scheme's answer to each of the `wishes`.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Enumeration:
         tune_level: int = 0,
         listed: Sequence[Blocking] = (),
         scope: Scope | None = None,
+        wishes: Sequence[Wish] = (),
     ) -> None:
         if simd < 1 or min(shape.values(), default=1) < 1 or tune_level < 0:
             raise InputError("the SIMD width and the shape's sizes start at 1, and the tune level at 0")
@@ -64,6 +66,7 @@ class Enumeration:
         self.shape, self.simd, self.twins = dict(shape), simd, tune_level > 0
         self.slots = slots_of(schemes, listed, shape)
         self.outcomes: list[Outcome] = []
+        self._wishes = wishes
         self._scope = (scope or Scope()).bind({"SIMD": simd, **{parameter_name(*slot): 1 for slot in self.slots}})
         used = [scheme for scheme in schemes if scheme.suitable or tune_level > 0]
         tables = [self._survivors(scheme, [*scheme.checks, *checks]) for scheme in used]
@@ -96,12 +99,19 @@ class Enumeration:
         self.outcomes.append(Outcome(scheme.text, space.product, relaxations, space.size))
         most = limits.ENUMERATED_BLOCKINGS if space.size <= limits.ENUMERATED_BLOCKINGS else _SAMPLED_BLOCKINGS
         points = points_of(space, most, np.random.default_rng(0))
+        if len(points) < space.size:
+            points = self._with_wishes(scheme, space, points)
         columns = space.columns(points)
         table = np.zeros((len(points), len(self.slots)), np.int64)
         for slot in scheme.slots:
             column = columns[parameter_name(*slot)]
             table[:, self.slots.index(slot)] = np.array(column.values)[column.positions]
         return table
+
+    def _with_wishes(self, scheme: Scheme, space: Space, sample: Array) -> Array:
+        order = [parameter_name(*slot) for level in LEVELS for slot in sorted(scheme.slots) if slot[0] == level]
+        wished = [point for wish in self._wishes if (point := wish.first_in(space, order))]
+        return distinct(np.vstack([*wished, sample[len(wished) :]]))
 
     def _in_order(self, table: Array) -> Array:
         """Sort, and drop duplicates. A tile compares as its list of (name, size), where a prefix comes first."""
