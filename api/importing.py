@@ -18,6 +18,7 @@ from tunefleet.storage.store import Row, Store
 from tunefleet.workloads.files import Location
 from tunefleet.workloads.loading import load_workload
 from tunefleet.workloads.model import digest
+from tunefleet.workloads.problems import require_mapping
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ def import_results(
 
     Files of one workload, device and problem make one job, in which each config is stored once.
     """
+    require_mapping(problem or {})
     results, opened = read_results(file), Store(store)
     if not results.trials:
         raise InputError(f"{file} holds no results")

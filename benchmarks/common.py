@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from threading import Event
 
@@ -92,6 +92,14 @@ def instance_here(workload, **problem):
     return Instance(loaded, {**loaded.problem, **problem}, device.facts), device
 
 
+def dataset_of(instance):
+    from tunefleet.devices.data_maker import DataMaker
+    from tunefleet.workloads.dataset import Draw
+
+    with closing(DataMaker(instance.workload, 600)) as maker:
+        return maker.make(Draw(instance.problem, 0)).result()
+
+
 def long_measurement(instance, device, configs, rounds=9):
     """Return each config's milliseconds: the 5th percentile of many samples, taken in shuffled rounds.
 
@@ -102,7 +110,6 @@ def long_measurement(instance, device, configs, rounds=9):
     from tunefleet.devices.station import Assignment, Station
     from tunefleet.search.messages import Effort, Lease, Task
     from tunefleet.storage.cache_folder import cache_folder
-    from tunefleet.workloads.dataset import make_dataset
 
     samples, allowed = [[] for _ in configs], os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
@@ -110,9 +117,8 @@ def long_measurement(instance, device, configs, rounds=9):
         tempfile.TemporaryDirectory() as folder,
         closing(Bench(device, cache_folder(), Path(folder), Event())) as bench,
     ):
-        station = Station(
-            bench, Assignment("", instance, make_dataset(instance, 0), configs[0], TimeLimits()), Path(folder)
-        )
+        assignment = Assignment("", instance, configs[0], TimeLimits())
+        station = Station(bench, nullcontext, lambda draw: dataset_of(instance), assignment, Path(folder))
         for _ in range(rounds):
             for number in random.sample(range(len(configs)), len(configs)):
                 task = Task(0, configs[number], Effort.CONTROL)

@@ -29,9 +29,9 @@ def run_peer(instance, configs, strategy="brute_force", seed=0, until=(), thread
 
     The search ends with the first config whose values are in `until`.
     """
-    from tunefleet.workloads.dataset import make_dataset
+    from common import dataset_of
 
-    workload, data, plan = instance.workload, make_dataset(instance, 0), instance.plan(configs[0])
+    workload, data, plan = instance.workload, dataset_of(instance), instance.plan(configs[0])
     (launch,) = plan.launches
     values = plan.scalars | data.inputs | {name: np.zeros_like(each) for name, each in data.expected.items()}
     fixed = "".join(f"#define {name} {value}\n" for name, value in plan.defines.items() if name not in configs[0])

@@ -73,7 +73,7 @@ def simulate(store, strategy, trials, workers, mean_s):
 
     workload = restore_workload(FILES, "simulated.toml", "simulated.toml")
     settings, job = Settings([dict(workload.problem)], budget=trials, strategy=strategy), f"{strategy}-{trials}"
-    setup = StudySetup(job, workload, settings, 0, Device("opencl", "", "", DeviceFacts()), None)
+    setup = StudySetup(job, workload, settings, settings.problems[0], Device("opencl", "", "", DeviceFacts()))
     record = JobRecord(job, workload.name, asdict(settings), [], {}, extra={"origin": workload.origin})
     writer, started = JobWriter(Store(store), record), time.perf_counter()
     journal = StoreJournal(setup, writer, lambda text: None)

@@ -44,7 +44,8 @@ class CCompiler:
     def compile(self, artifact: str, text: str, options: Sequence[str]) -> Compiled:
         with tempfile.TemporaryDirectory(dir=self._folder) as folder:
             output, rule = Path(folder, "built"), Path(folder, "rule")
-            done = _run(text, ["-o", str(output), *options, "-MD", "-MF", str(rule), "-MT", "built", "-Wl,--trace"])
+            tracing = ["-MD", "-MF", str(rule), "-MT", "built", "-Wl,--trace"]
+            done = _run(_command(["-o", str(output), *options, *tracing]), text)
             read = [*_headers(rule), *re.findall(r"/[^\n()]+", os.fsdecode(done.stdout))]
             if worked := not done.returncode and output.exists():
                 read += _loaded_with(output, options)
@@ -55,14 +56,17 @@ class CCompiler:
 
     def diagnose(self, text: str, options: Sequence[str]) -> str:
         """Return the warnings about a text, without building it."""
-        audible = [each for each in options if each != "-w" and not each.startswith(("-Werror", "-Wfatal"))]
-        return _run(text, [*audible, "-fsyntax-only", "-fdiagnostics-color=never"]).stderr.decode(errors="replace")
+        command = _command([*options, "-fsyntax-only", "-fdiagnostics-color=never"])
+        audible = [each for each in command if each != "-w" and not each.startswith(("-Werror", "-Wfatal"))]
+        return _run(audible, text).stderr.decode(errors="replace")
 
 
-def _run(text: str, options: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
-    done = subprocess.run(
-        [*c_compiler(), "-x", "c", "-", "-x", "none", *options], input=text.encode(), capture_output=True
-    )
+def _command(options: Sequence[str]) -> list[str]:
+    return [*c_compiler(), "-x", "c", "-", "-x", "none", *options]
+
+
+def _run(command: list[str], text: str) -> subprocess.CompletedProcess[bytes]:
+    done = subprocess.run(command, input=text.encode(), capture_output=True)
     if done.returncode < 0:
         raise TrialError(Status.CRASHED, f"the compiler was ended by signal {-done.returncode}")
     return done

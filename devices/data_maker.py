@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from concurrent.futures import Future
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from queue import SimpleQueue
 
 from tunefleet.devices.endings import describe_exit
@@ -22,6 +22,7 @@ from tunefleet.workloads.model import Workload
 from tunefleet.workloads.outside_files import OutsideFiles
 
 _KEPT = 4
+_PIPE_BYTES = 1 << 16
 _POLL_S = 0.1
 _OWN_WORK_S = 600.0
 
@@ -85,12 +86,16 @@ class _CodeProcess:
             self._process = subprocess.Popen(
                 [*program, str(theirs.fileno()), str(self._scratch.path.resolve())],
                 stdin=subprocess.DEVNULL,
-                stdout=sys.__stderr__ or subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
                 process_group=0,
             )
         self._lifeline = Lifeline.for_group(self._process.pid)
         self._connection = Connection(ours.detach())
+        assert self._process.stdout
+        self._printed = self._process.stdout
+        os.set_blocking(self._printed.fileno(), False)
         with contextlib.suppress(OSError):  # `ask` says why.
             self._connection.send(list(map(os.path.abspath, sys.path)))
             self._connection.send(workload)
@@ -124,7 +129,11 @@ class _CodeProcess:
     def _receive(self, limit_s: float) -> object:
         while limit_s > 0 and not self._closing.is_set():
             began = time.monotonic()
-            if self._connection.poll(min(_POLL_S, limit_s)):
+            ready = wait([self._connection, self._printed.fileno()], min(_POLL_S, limit_s))
+            if printed := self._printed.read(_PIPE_BYTES):
+                with contextlib.suppress(OSError, ValueError):
+                    sys.stderr.write(printed.decode(errors="replace"))
+            if self._connection in ready:
                 return self._connection.recv()
             if self._process.poll() is not None:  # Something that it forked may hold the channel open.
                 raise EOFError
@@ -138,4 +147,5 @@ class _CodeProcess:
             self._lifeline.cancel()
             self._process.wait()
             self._connection.close()
+            self._printed.close()
             self._scratch.remove()

@@ -5,9 +5,12 @@ It sees `n`, the input `x` and the output `y`. `GLOBAL` is the address space of 
 """
 
 import json
+from contextlib import closing
 from pathlib import Path
 
+from tunefleet.devices.data_maker import DataMaker
 from tunefleet.storage.store import Store
+from tunefleet.workloads.dataset import Draw
 
 LANGUAGES = ["opencl", "c"]
 
@@ -83,3 +86,8 @@ def searched(store, job):
     by_name = {json.loads(row["config"])["V"]: row for row in rows}
     assert len(by_name) == len(rows), "a config was tried twice"
     return by_name
+
+
+def dataset_of(instance, seed):
+    with closing(DataMaker(instance.workload, 60)) as maker:
+        return maker.make(Draw(instance.problem, seed)).result()

@@ -1,5 +1,7 @@
 """Fills stores through the real job, with pretend workers whose times are known."""
 
+from contextlib import contextmanager
+from dataclasses import replace
 from queue import SimpleQueue
 from unittest import mock
 
@@ -8,30 +10,42 @@ from tunefleet.cluster.job import Job
 from tunefleet.cluster.transport import Surveyed
 from tunefleet.devices.device import Device, Node
 from tunefleet.devices.station import Assignment
+from tunefleet.devices.this_machine import ThisMachine
 from tunefleet.devices.worker_messages import Ready
-from tunefleet.search.messages import Evaluated, Final, Finalist, FinalRun, Lease
+from tunefleet.search.messages import Effort, Evaluated, Final, Finalist, FinalRun, Lease
 from tunefleet.search.trials import Result, Status
 from tunefleet.workloads.model import DeviceFacts
+
+
+def named(device):
+    return device if isinstance(device, Device) else Device("opencl", "0", "driver", DeviceFacts(name=device))
+
+
+def _result(outcome, instance, config, with_edges):
+    for edge in instance.edges() if with_edges else ():
+        if not (result := _result(outcome, edge, config, False)).ok:
+            return replace(result, extra={"edge_problem": edge.problem})
+    found = outcome(instance.facts.name, instance.problem, config)
+    if isinstance(found, Result):
+        return found
+    samples = tuple(found * (1 + number % 5 / 1000) for number in range(20))
+    return Result(Status.OK, samples_ms=samples, compile_ms=1.0, wall_ms=2.0)
 
 
 class PretendTransport:
     def __init__(self, devices, outcome):
         self.news, self._outcome, self._instances = SimpleQueue(), outcome, {}
         for number, each in enumerate(devices):
-            device = each if isinstance(each, Device) else Device("opencl", "0", "driver", DeviceFacts(name=each))
+            device = named(each)
             self.news.put(Node(*[f"node{number}"] * 3, 2, (device,)))
         self.news.put(Surveyed())
 
     def start(self, slot):
         self.news.put(Ready(slot.name, (0,)))
 
-    def _result(self, study, config):
+    def _result(self, study, config, with_edges=False):
         instance = self._instances[study]
-        outcome = self._outcome(instance.facts.name, instance.problem, config)
-        if isinstance(outcome, Result):
-            return outcome
-        samples = tuple(outcome * (1 + number % 5 / 1000) for number in range(20))
-        return Result(Status.OK, samples_ms=samples, compile_ms=1.0, wall_ms=2.0)
+        return _result(self._outcome, instance, config, with_edges)
 
     def post(self, worker, message):
         if isinstance(message, Assignment):
@@ -40,9 +54,8 @@ class PretendTransport:
             for task in message.tasks:
                 self.news.put(Evaluated(worker, task.id, self._result(message.study, task.config), 8))
         elif isinstance(message, Final):
-            self.news.put(
-                FinalRun(worker, tuple(Finalist(self._result(message.study, each), 10) for each in message.configs))
-            )
+            results = (self._result(message.study, each, not message.heat_s) for each in message.configs)
+            self.news.put(FinalRun(worker, tuple(Finalist(each, 10) for each in results)))
 
     def stop(self, worker):
         pass
@@ -51,10 +64,32 @@ class PretendTransport:
         pass
 
 
+def pretend_cluster(devices, outcome):
+    return mock.patch.object(Job, "_connect", lambda self: PretendTransport(devices, outcome))
+
+
 def pretend(workload, outcome, problem=None, devices=("alpha",), **options):
     """`outcome` gets a device's name, a problem and a config. It returns milliseconds or a result."""
-    with mock.patch.object(Job, "_connect", lambda self: PretendTransport(devices, outcome)):
+    with pretend_cluster(devices, outcome):
         return tunefleet.submit(workload, problem, **{"budget": "all", "strategy": "exhaustive"} | options)
+
+
+@contextmanager
+def pretend_machine(device, outcome=lambda device, problem, config: 1.0):
+    """Have lookups find this device here, and get these outcomes from it. Yields the checks that they have run."""
+    checks = []
+
+    def evaluate(instance, config, default, seed, effort):
+        checks.append((instance.problem, config))
+        return _result(outcome, instance, config, effort is Effort.AUDIT)
+
+    worker = mock.Mock(evaluate=evaluate, built_from={}, data_from=lambda workload: {})
+    with (
+        mock.patch.object(ThisMachine, "devices", [named(device)]),
+        mock.patch.object(ThisMachine, "probe_again", lambda self: False),
+        mock.patch("tunefleet.verifying.SingleWorker", lambda *_: worker),
+    ):
+        yield checks
 
 
 def write_tiled(folder, name="tiled", values='["plain", "fancy"]'):

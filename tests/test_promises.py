@@ -29,7 +29,9 @@ def offered():
     for record in RETURNED:
         found[record.__name__] = [field.name for field in dataclasses.fields(record)]
     for name, command in typer.main.get_command(app).commands.items():
-        found[f"tune {name}"] = [word for option in command.params for word in option.opts if word.startswith("-")]
+        found[f"tune {name}"] = [
+            word for option in command.params for word in [*option.opts, *option.secondary_opts] if word.startswith("-")
+        ]
     for table in schema.Table.__subclasses__():
         found[table.__name__] = [field.alias or name for name, field in table.model_fields.items()]
     return {name: " ".join(words) for name, words in found.items()}

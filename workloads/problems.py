@@ -18,7 +18,7 @@ Wanted = Mapping[str, Value | Sequence[Value]]
 """One value or several for some of a problem's names, as a user gives them."""
 
 
-def _require_mapping(given: object) -> None:
+def require_mapping(given: object) -> None:
     if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
         raise InputError(
             f"problem is one mapping from names to values, unlike {reprlib.repr(given)}. "
@@ -64,7 +64,7 @@ def expand_problems(
     option: str = "--problem",
 ) -> list[Problem]:
     """Return every combination of the given values, each completed from `base` or with the workload's own."""
-    _require_mapping(given)
+    require_mapping(given)
     choices: dict[str, list[Value]] = {}
     for typed, values in given.items():
         name = known_name(typed, workload.problem, option)
@@ -96,7 +96,7 @@ def problem_distance(a: Problem, b: Problem) -> float:
 
 
 def matches_problem(problem: Mapping[str, Value], wanted: Wanted) -> bool:
-    _require_mapping(wanted)
+    require_mapping(wanted)
     for typed, values in wanted.items():
         if typed.lower() not in map(str.lower, problem):
             return False

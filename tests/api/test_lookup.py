@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from commands import tune, tune_json
-from stores import by_size, pretend, write_tiled
+from stores import by_size, pretend, pretend_machine, write_tiled
 
 import tunefleet
 from tunefleet.inspection import local_device
@@ -18,7 +18,8 @@ from tunefleet.storage.store import Store
 @pytest.fixture
 def tiled(tmp_path):
     pretend(path := write_tiled(tmp_path), by_size, {"n": [64, 1024]})
-    return path
+    with pretend_machine("alpha"):
+        yield path
 
 
 def test_a_tuned_size_gets_its_winner_and_another_the_nearest_that_is_allowed(tiled):
@@ -28,7 +29,9 @@ def test_a_tuned_size_gets_its_winner_and_another_the_nearest_that_is_allowed(ti
     assert (near.config["TILE"], near.exact, near.time_ms, near.tuned_for) == (64, False, None, {"n": 1024})
     assert (near.launches, near.defines["HALF"]) == ([{"function": "tiled", "global": [32], "local": [8]}], "1000")
     assert (constrained.config["TILE"], constrained.tuned_for) == (1, {"n": 64})
-    assert exact.as_json().keys() == near.as_json().keys() == tune_json("best", "tiled", "--problem", "n=2e3").keys()
+    printed = tune_json("best", "tiled", "--problem=n=2e3", "--device=alpha")
+    assert exact.as_json().keys() == near.as_json().keys() == printed.keys()
+    assert near.verified and printed["verified"], "the second lookup rests on the check that the first has stored"
 
 
 def test_an_edit_makes_a_winner_stale(tiled):
@@ -36,7 +39,7 @@ def test_an_edit_makes_a_winner_stale(tiled):
     for workload in (tiled, "tiled"):
         choice = tunefleet.best(workload)
         assert (choice.stale, choice.exact, choice.time_ms, choice.config["TILE"]) == (True, False, None, 64)
-    assert "before the workload was last edited" in tune("best", tiled).stdout
+    assert "before the workload was last edited" in tune("best", tiled, "--device=alpha").stdout
     with pytest.raises(tunefleet.InputError, match="before its last edit"):
         tunefleet.export(tiled, format="header")
 
@@ -47,19 +50,20 @@ def test_a_poor_fresh_job_does_not_displace_the_winner(tiled):
 
 
 def test_with_nothing_stored_the_ranked_or_default_config_stands_in(tmp_path):
-    choices = [tunefleet.best(each) for each in (write_tiled(tmp_path), "gemm")]
+    choices = [tunefleet.best(each, verify=False) for each in (write_tiled(tmp_path), "gemm")]
     assert [(each.source, each.exact) for each in choices] == [("default", False), ("ranked", False)]
     assert (
         all("there is no store tune-results" in each.note for each in choices)
         and not (tmp_path / "tune-results").exists()
     )
     Store().create()
-    assert "has no winner" in tunefleet.best("gemm").note
+    assert "has no winner" in tunefleet.best("gemm", verify=False).note
 
 
 def test_several_devices_need_a_name_unless_one_config_is_to_serve_all(tiled):
     pretend(tiled, by_size, devices=["beta"])
-    with pytest.raises(tunefleet.InputError, match="--device"):
+    assert tunefleet.best(tiled).device == "alpha"
+    with pretend_machine("gamma"), pytest.raises(tunefleet.InputError, match=r"--device:\s+alpha.*\s+beta"):
         tunefleet.best(tiled)
     assert [tunefleet.best(tiled, device=name).config["TILE"] for name in ("alpha", "BETA")] == [64, 4]
     portable = tunefleet.best(tiled, {"n": 1024}, portable=True)
@@ -73,20 +77,20 @@ def test_verifying_rejects_a_winner_that_is_wrong_at_another_size_and_that_is_re
     path = write_tiled(tmp_path, values='["plain"]')
     device = local_device(tunefleet.load_workload(path), [], 1)
     pretend(path, lambda name, problem, config: 100 / config["TILE"], devices=[device])
-    assert tunefleet.best(path, {"n": 1000}).config["TILE"] == 64
-    choice = tune_json("best", path, "--problem=n=1000", "--verify")
+    assert tunefleet.best(path, {"n": 1000}, verify=False).config["TILE"] == 64
+    choice = tune_json("best", path, "--problem=n=1000")
     assert (choice["config"]["TILE"], choice["verified"], choice["exact"]) == (4, True, False)
     assert [(each["config"]["TILE"], each["status"]) for each in choice["rejected"]] == [
         (64, "wrong_result"),
         (16, "wrong_result"),
     ]
-    assert tunefleet.best(path, {"n": 1000}).config["TILE"] == 4 and len(Store().rows("trials", phase="verify")) == 2
+    assert tunefleet.best(path, {"n": 1000}).config["TILE"] == 4 and len(Store().rows("trials", phase="verify")) == 3
     pretend(path, by_size, devices=["beta"])
     assert tunefleet.best(path).device == device.facts.name
 
 
 def test_a_lookup_loads_no_ray_and_no_driver(tiled):
-    code = "import sys, json, tunefleet; tunefleet.best('tiled.toml'); print(json.dumps(list(sys.modules)))"
+    code = "import sys, json, tunefleet; tunefleet.best('tiled', device='alpha'); print(json.dumps(list(sys.modules)))"
     loaded = set(json.loads(subprocess.check_output([sys.executable, "-c", code])))
     assert not loaded & {"ray", "pyopencl", "scipy", "matplotlib", "duckdb", "pandas"}
 
@@ -112,7 +116,7 @@ def test_a_winner_that_fails_at_its_own_size_is_not_offered_again(tmp_path):
 
 def test_one_model_is_not_taken_for_another(tmp_path):
     pretend(path := write_tiled(tmp_path), by_size, devices=["RTX A1000", "RTX 3090", "RTX 3090 Ti"])
-    assert tunefleet.best(path, device="A100").source == "default"
+    assert tunefleet.best(path, device="A100", verify=False).source == "default"
     assert tunefleet.best(path, device="rtx 3090").device == "RTX 3090"
     assert "taken to mean RTX A1000" in tunefleet.best(path, device="A1000").note
 
@@ -123,7 +127,7 @@ def test_a_lookup_says_when_its_winner_came_from_a_noisy_final(tmp_path):
         return Result(Status.OK, samples_ms=tuple(draw.uniform(1, 3) for _ in range(20)))
 
     pretend(path := write_tiled(tmp_path), noisy)
-    choice = tunefleet.best(path)
+    choice = tunefleet.best(path, device="alpha")
     assert choice.exact and "too noisy" in choice.note
 
 

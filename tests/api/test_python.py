@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from clusters import Tree
 from commands import tune
+from kernels import dataset_of
 
 import tunefleet
 from tunefleet.cluster.ray_environment import private_environment
-from tunefleet.workloads.dataset import make_dataset
 from tunefleet.workloads.instance import Instance
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -21,7 +21,7 @@ import numpy as np, tunefleet
 x, seen = np.arange(100, dtype="f"), []
 source = "void f(int n, float a, const float *x, float *y) { while (n--) y[n] += a * x[n] + (V == 2); }"
 workload = tunefleet.build_workload(
-    source, "f", {"n": 100, "a": 2.0, "x": x, "y": x}, {"V": range(3)}, in_place="y",
+    source, "f", {"n": 100, "a": 2.0, "x": x, "y": x.copy()}, {"V": range(3)}, in_place="y",
     reference=lambda a, x, y: y + a * x,
 )
 for _ in range(2):
@@ -125,4 +125,49 @@ def test_a_reference_that_is_kept_as_text_has_the_names_that_it_uses():
 
     arguments = {"y": {"type": np.float32, "shape": ["n"]}}
     workload = tunefleet.build_workload("", "f", arguments, {}, outputs="y", problem={"n": 2}, reference=reference)
-    assert make_dataset(Instance(workload, {"n": 3}), 0).expected["y"].tolist() == [9] * 3
+    assert dataset_of(Instance(workload, {"n": 3}), 0).expected["y"].tolist() == [9] * 3
+
+
+def build(arguments, source="void f(float *x, float *y) {}", **options):
+    return tunefleet.build_workload(source, "f", arguments, {"V": [1]}, **{"outputs": "y"} | options)
+
+
+SQUARE = np.ones((4, 4), "f")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"x": SQUARE.T, "y": SQUARE.copy()}, "argument x is column-major"),
+        ({"x": SQUARE, "y": SQUARE.copy()[:, ::2]}, "argument y is a strided view"),
+        ({"x": SQUARE[:3], "y": SQUARE[2:]}, "x and y share memory"),
+        ({"x": 1j, "y": SQUARE}, r"np\.complex64\(x\)"),
+    ],
+)
+def test_values_that_would_not_reach_the_kernel_as_they_are_are_refused_by_name(arguments, cause):
+    with pytest.raises(tunefleet.InputError, match=cause):
+        build(arguments)
+
+
+def test_a_float_reaches_a_double_whole_or_is_refused():
+    source = "typedef double real; void f(real x, double *y) { *y = x; }"
+    with pytest.raises(tunefleet.TuneError, match=r"arguments\.x: .* np\.float64\(0\.1\)"):
+        tunefleet.best(build({"x": 0.1, "y": np.zeros(1)}, source))
+    assert tunefleet.best(
+        build({"x": np.float64(0.1), "y": np.zeros(1)}, source, reference=lambda x: x, rtol=0)
+    ).verified
+
+
+def test_a_complex_scalar_reaches_the_kernel():
+    source, turn = "void f(float _Complex x, float _Complex *y) { *y = 2 * x; }", np.complex64(0.6 + 0.8j)
+    assert tunefleet.best(build({"x": turn, "y": np.zeros(1, "F")}, source, reference=lambda x: 2 * x)).verified
+
+
+def test_constants_that_are_not_finite_reach_the_reference():
+    low, turn, half = -np.inf, complex(1, np.nan), np.float32(np.inf)
+
+    def reference():
+        return [low, turn.imag, half]
+
+    workload = build({"y": {"type": "float32", "shape": 3}}, reference=reference)
+    np.testing.assert_equal(dataset_of(Instance(workload, {}), 0).expected["y"], [-np.inf, np.nan, np.inf])

@@ -12,6 +12,7 @@ import tunefleet
 from tunefleet.devices.requests import TimeLimits
 from tunefleet.devices.single import SingleWorker
 from tunefleet.inspection import local_device
+from tunefleet.search.messages import Effort
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.spaces import build_space, default_config
 
@@ -35,7 +36,7 @@ def sweep(name, wanted, sizes_of):
             for n in sizes_of(config):
                 problem = {"n": n, "zero_point": (1, -128, 127, -5)[n % 4], "scale": 0.3, "values": KINDS[n % 3]}
                 sized = instance.resized(problem)
-                result = worker.evaluate(sized, config, default_config(instance, space)[0], n, timed=False)
+                result = worker.evaluate(sized, config, default_config(instance, space)[0], n, Effort.VERIFY)
                 assert result.ok, (config, problem, result.message)
     return configs
 

@@ -11,6 +11,7 @@ from tunefleet import load_workload
 from tunefleet.devices.requests import TimeLimits
 from tunefleet.devices.single import SingleWorker
 from tunefleet.inspection import local_device
+from tunefleet.search.messages import Effort
 from tunefleet.search.strategies.ordered import shuffled
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.spaces import build_space, default_config
@@ -35,7 +36,7 @@ def grind(tmp_path, monkeypatch):
         default, _ = default_config(instance, space)
         runnable = (config for config in shuffled(space, 0) if not instance.lacks(config))
         configs = [default, *(config for config, _ in zip(runnable, range(count), strict=False))]
-        results = [(config, worker.evaluate(instance, config, default, 0, timed=False)) for config in configs]
+        results = [(config, worker.evaluate(instance, config, default, 0, Effort.VERIFY)) for config in configs]
         # Its compiler counts its warnings aloud, and warns of every loop that it leaves rolled.
         said = (
             (c, r.message, re.sub(r"\d+ warnings? generated.\n", "", r.extra.get("output", ""))) for c, r in results

@@ -21,6 +21,7 @@ from tunefleet.devices.cpu import cpu_features
 from tunefleet.devices.requests import TimeLimits
 from tunefleet.devices.single import SingleWorker
 from tunefleet.inspection import local_device
+from tunefleet.search.messages import Effort
 from tunefleet.search.strategies.ordered import shuffled
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import DeviceFacts
@@ -243,7 +244,7 @@ def test_oclgrind_finds_no_race_or_bad_access(style, tmp_path, monkeypatch):
             instance = instance_of("reduce-cl", device.facts, op=op, dtype=dtype, n=n, style=style)
             default, _ = default_config(instance, build_space(instance))
             for config in [default, *configs_of(instance)[:3]]:
-                result = worker.evaluate(instance, config, default, 0, timed=False)
+                result = worker.evaluate(instance, config, default, 0, Effort.VERIFY)
                 assert result.ok, (config, result.message)
                 assert not result.extra["output"], config
 

@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 
 from tunefleet import load_workload
+from tunefleet.devices.data_maker import DataMaker
 from tunefleet.devices.requests import TimeLimits
 from tunefleet.devices.single import SingleWorker
 from tunefleet.inspection import local_device
 from tunefleet.search.errors import InputError
-from tunefleet.workloads.dataset import make_dataset
+from tunefleet.search.messages import Effort
+from tunefleet.workloads.dataset import Draw
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import DeviceFacts
 from tunefleet.workloads.spaces import build_space, default_config
@@ -79,7 +81,7 @@ def checker(wishes=()):
         for seed, problem in enumerate(problems):
             instance = bound(device.facts, **problem)
             assert instance.admits(chosen), problem
-            result = worker.evaluate(instance, chosen, config("PLAIN"), seed, timed=False)
+            result = worker.evaluate(instance, chosen, config("PLAIN"), seed, Effort.VERIFY)
             assert result.ok, (chosen, problem, result.message)
             assert not result.extra["output"], (chosen, problem)
 
@@ -144,10 +146,16 @@ def test_an_infinite_weight_over_padding_gives_nan():
     np.testing.assert_equal(answer([1.0, 2.0], [np.inf, 1.0], mode="full"), [np.nan, np.inf, np.inf])
 
 
+@pytest.fixture(scope="module")
+def maker():
+    with closing(DataMaker(bound().workload, 60)) as made:
+        yield made
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_the_reference_agrees_with_numpy(dtype):
+def test_the_reference_agrees_with_numpy(dtype, maker):
     for problem in shapes([1, 4, 7], [2, 3]):
-        data = make_dataset(bound(dtype=dtype, **problem), 0)
+        data = maker.make(Draw(bound(dtype=dtype, **problem).problem, 0)).result()
         a, v, mode = data.inputs["a"], data.inputs["v"], problem["mode"]
         if mode == "pads":
             a, mode = np.pad(a, (problem["left"], problem["right"])), "valid"
@@ -157,9 +165,9 @@ def test_the_reference_agrees_with_numpy(dtype):
             np.testing.assert_allclose(data.expected["out"], np.correlate(a, v, mode), atol=1e-5, strict=True)
 
 
-def test_special_values_reach_the_answer():
+def test_special_values_reach_the_answer(maker):
     def expected(op, values):
-        return make_dataset(bound(n=200, op=op, values=values), 0).expected["out"]
+        return maker.make(Draw(bound(n=200, op=op, values=values).problem, 0)).result().expected["out"]
 
     assert (expected("max", "negative") < 0).all()
     assert (expected("min", "positive") > 0).all()

@@ -71,7 +71,9 @@ class Recorder:
 
 def pool_on(*nodes, **options):
     transport, settings = Recorder(), Settings([{}], **options)
-    pool = WorkerPool(transport, settings, partial(place, language="opencl", settings=settings, job="job"), {}, print)
+    pool = WorkerPool(
+        transport, settings, partial(place, language="opencl", settings=settings, job="job"), {}, print, None, None
+    )
     pool.add_first(nodes)
 
     def after(*news):

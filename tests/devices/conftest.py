@@ -1,16 +1,16 @@
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 
 import kernels
 import pytest
 
 from tunefleet.devices.bench import Bench
+from tunefleet.devices.data_maker import DataMaker
 from tunefleet.devices.probing import probe
 from tunefleet.devices.requests import TimeLimits
 from tunefleet.devices.station import Assignment, Station
-from tunefleet.search.messages import Lease, Task
+from tunefleet.search.messages import Effort, Lease, Task
 from tunefleet.storage.cache_folder import cache_folder
-from tunefleet.workloads.dataset import make_dataset
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.loading import load_workload
 from tunefleet.workloads.spaces import build_space, default_config
@@ -20,16 +20,27 @@ class Rig:
     """Runs trials as a worker does, in a real child process, but without the cost of a job."""
 
     def __init__(self, device, scratch):
-        self._device, self._scratch = device, scratch
+        self._device, self._scratch, self._stack = device, scratch, ExitStack()
         self.bench = Bench(device, cache_folder(), scratch, threading.Event())
 
-    def open(self, path, **limits):
+    def thorough(self, value):
+        return self.station.evaluate(Lease("study", (), None, None), Task(0, {"V": value}, Effort.THOROUGH))
+
+    def close(self):
+        self._stack.close()
+        self.bench.close()
+
+    def open(self, path, must_tell=False, **limits):
         """Return a function from a value of `V` to its result."""
         workload = load_workload(path)
         instance = Instance(workload, dict(workload.problem), self._device.facts)
         default, _ = default_config(instance, build_space(instance))
-        assignment = Assignment("study", instance, make_dataset(instance, 0), default, TimeLimits(**limits))
-        self.station = station = Station(self.bench, assignment, self._scratch)
+        assignment = Assignment("study", instance, default, TimeLimits(**limits), must_tell=must_tell)
+        self._stack.close()
+        maker = self._stack.enter_context(closing(DataMaker(workload, 60)))
+        self.station = station = Station(
+            self.bench, nullcontext, lambda draw: maker.make(draw).result(), assignment, self._scratch
+        )
         return lambda value: station.evaluate(Lease("study", (), None, None), Task(0, {"V": value}))
 
 
@@ -48,7 +59,7 @@ def new_rig(language, tmp_path_factory):
         try:
             yield rig
         finally:
-            rig.bench.close()
+            rig.close()
 
     return make
 

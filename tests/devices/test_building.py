@@ -29,7 +29,7 @@ compile = Builder._compile
 
 def logged(self, artifact, text, *rest):
     with open(os.path.join(os.path.dirname(__file__), "builds"), "a") as log:
-        print(max(1, text.count('1 "@tunefleet') // 2), *os.sched_getaffinity(0), file=log)
+        print(max(1, text.count('1 "@tunefleet') // 3), *os.sched_getaffinity(0), file=log)
     return compile(self, artifact, text, *rest)
 
 Builder._compile = logged
@@ -113,19 +113,23 @@ def test_spare_cores_compile_for_a_gpu(tmp_path, builds, monkeypatch):
     job = tunefleet.submit(write_workload(tmp_path, bodies), ray=False, strategy="exhaustive", on_progress=watch)
     assert (job.studies[0].device, job.studies[0].statuses) == ("Logical GPU", {"ok": 7, "crashed": 1})
     assert sum(count for count, *where in builds() if not cpus & set(where)) == 7, "all but the default"
-    assert list(Path("cache/builds").glob("*.bin"))
+    assert list(Path("cache/tunefleet-cache/builds").glob("*.bin"))
 
 
 def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
     cache = BuildCache(tmp_path)
-    for age, key in enumerate(["new", "old", "oldest"]):
+    new, old, oldest = (letter * 24 for letter in "abc")
+    (stranger := cache.folder / "release.bin").write_bytes(bytes(1 << 20))
+    os.utime(stranger, (0, 0))
+    for age, key in enumerate([new, old, oldest]):
         cache.write(key, bytes(1 << 20))
         cache.note(key, Built(key))
         for name in (key, f"{key}.json"):
             os.utime(cache.folder / name, (time.time() - 1000 * (age + 1),) * 2)
-    assert cache.find("oldest")
+    assert cache.find(oldest)
     cache.trim(5 << 19)
-    assert [bool(cache.find(key)) for key in ("new", "old", "oldest")] == [True, False, True]
+    assert [bool(cache.find(key)) for key in (new, old, oldest)] == [True, False, True]
+    assert stranger.exists()
 
 
 def test_a_damaged_cache_entry_is_built_again(new_rig, tmp_path, builds, language):
@@ -133,6 +137,6 @@ def test_a_damaged_cache_entry_is_built_again(new_rig, tmp_path, builds, languag
     for _ in range(2):
         with new_rig() as rig:
             assert rig.open(path)("GOOD").ok
-        for note in Path("cache/builds").glob("*.json"):
+        for note in Path("cache/tunefleet-cache/builds").glob("*.json"):
             note.with_name(json.loads(note.read_text())["artifact"]).unlink()
     assert len(builds()) == 2

@@ -60,14 +60,21 @@ def test_nothing_that_a_kernel_does_to_its_process_harms_another_trial(tmp_path)
     wait_for(lambda: not psutil.pid_exists(forked) or not is_alive(psutil.Process(forked)))
 
 
-@pytest.mark.parametrize(("align", "one_past"), [("align = 4,", "memory_error"), ("", "ok")])
-def test_reads_outside_a_buffer_are_caught_as_closely_as_its_alignment_allows(tmp_path, align, one_past):
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        ("", ["memory_error", "memory_error", "memory_error", "wrong_result"]),
+        ("overread = 16,", ["ok", "ok", "memory_error", "wrong_result"]),
+        ("align = 64,", ["ok", "ok", "ok", "ok"]),
+    ],
+)
+def test_reads_outside_a_buffer_are_caught_as_closely_as_the_workload_allows(tmp_path, stated, expected):
     read = GOOD + " (void)((volatile char *)x)[{}];"
-    bodies = {"GOOD": GOOD, "ONE": read.format("4 * n"), "LINE": read.format("4 * n + 63"), "UNDER": read.format(-1)}
-    bodies["ALIGNED"] = f"if ((uintptr_t)y % 64 == 0 && (uintptr_t)x % {4 if align else 64} == 0) {GOOD}"
-    _, rows = submit(write(tmp_path, bodies, x=align), problem={"n": 1001})
-    statuses = [rows[name]["status"] for name in ("ONE", "LINE", "UNDER", "ALIGNED")]
-    assert statuses == [one_past, "memory_error", "memory_error", "ok"]
+    bodies = {"GOOD": GOOD} | {f"PAST{past}": read.format(f"4 * n + {past}") for past in (0, 15, 16)}
+    bodies["ALIGNED"] = f"if ((uintptr_t)x % 64 == 0) {GOOD}"
+    bodies |= {"LINE": read.format("4 * n + 63"), "UNDER": read.format(-1)}
+    _, rows = submit(write(tmp_path, bodies, x=stated), problem={"n": 1001})
+    assert [rows[name]["status"] for name in list(bodies)[1:]] == [*expected, "memory_error", "memory_error"]
     assert rows["LINE"]["message"] == "x (4,004 bytes): read or written at byte 4,067, past its end"
 
 

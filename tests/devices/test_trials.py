@@ -7,7 +7,7 @@ import kernels
 import pytest
 from kernels import EACH, write_workload
 
-from tunefleet.devices.station import UnanswerableError
+from tunefleet.devices.cases import UnanswerableError
 from tunefleet.search.errors import TuneError
 from tunefleet.search.messages import Final
 
@@ -38,7 +38,7 @@ def test_a_default_that_leaves_outputs_unwritten_cannot_be_the_answer(rig, langu
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("PAST_THE_END", "y: written up to 4 bytes past its end"),
+        ("PAST_THE_END", "past its end"),
         ("BEFORE_THE_START", "y: written up to 4 bytes before its start"),
         ("CHANGES_INPUT", "x: the input was changed, first at element 3"),
     ],

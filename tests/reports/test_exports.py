@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from commands import tune, tune_json
-from stores import by_size, pretend, write_tiled
+from stores import by_size, pretend, pretend_machine, write_tiled
 
 import tunefleet
 from tunefleet.search.trials import Result, Status
@@ -27,7 +27,10 @@ def some_fail(device, problem, config):
 def test_the_header_agrees_with_the_lookup_and_keeps_names_as_text(tmp_path):
     path = write_tiled(tmp_path, "7 */ odd", values='["100%d"]')
     pretend(path, by_size, {"n": [64, 1024]}, devices=["alpha", NASTY])
-    tune("export", path, "--output=tuned.h")
+    for device in ("alpha", NASTY):  # Each machine checks its own winners on other sizes, and stores that.
+        with pretend_machine(device):
+            tunefleet.export(path, format="header", device=device)
+    assert not tune("export", path, "--output=tuned.h").stderr
     cases = [(device, n) for device in ("alpha", NASTY) for n in (16, 64, 100, 255, 257, 1024, 99_999)]
     calls = "".join(
         f"show({json.dumps(device, ensure_ascii=False)}, {n});".replace("??", "?\\?") for device, n in cases
@@ -43,7 +46,7 @@ def test_the_header_agrees_with_the_lookup_and_keeps_names_as_text(tmp_path):
     subprocess.run(["cc", "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "main.c"], check=True)
     Path("kernel.c").write_text('#include "tuned.h"\nint tile = TILE;\n')
     subprocess.run(["cc", "-DTILE=4", "-DSTYLE=plain", "-fsyntax-only", "kernel.c"], check=True)
-    choices = (tunefleet.best(path, {"n": n}, device=device) for device, n in cases)
+    choices = (tunefleet.best(path, {"n": n}, device=device, verify=False) for device, n in cases)
     expected = [
         f"{each.exact:d} {each.config['TILE']} {launch['global'][0]} {launch['local'][0]} {' '.join(each.options)}"
         for each in choices
@@ -55,7 +58,8 @@ def test_the_header_agrees_with_the_lookup_and_keeps_names_as_text(tmp_path):
 @pytest.mark.parametrize("workload", ["gemm", "conv2d", "reduce-cl", "sliding-window"])
 def test_the_header_of_a_built_in_workload_compiles(workload):
     pretend(workload, lambda *_: 1.0, budget=3)
-    tunefleet.export(workload, "tuned.h")
+    with pretend_machine("alpha"):
+        tunefleet.export(workload, "tuned.h")
     subprocess.run(["cc", "-std=c99", "-Wall", "-Werror", "-fsyntax-only", "-x", "c", "tuned.h"], check=True)
 
 

@@ -112,7 +112,7 @@ def test_it_resumes_where_stored_trials_point():
     study = make_study(MIXED, 8, "guided")
     stored = sampled(bowl).results
     for config, time_ms in stored:
-        study.restore(config, Status.OK, time_ms, own=False)
+        study.restore(config, Result(Status.OK, samples_ms=(time_ms,)), own=False)
     run([study], lambda config: timed(bowl(config)))
     assert min(bowl(trial.config) for trial in searched(study)) < min(time_ms for _, time_ms in stored)
 

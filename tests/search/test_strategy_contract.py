@@ -64,7 +64,7 @@ def test_the_same_seed_and_results_give_the_same_proposals(strategy):
 def test_stored_trials_are_not_repeated_and_a_resume_finishes_the_budget(strategy):
     study = make_study(line(40), 12, strategy)
     for value in range(20):
-        study.restore({"V": value}, Status.OK, 1.0 + value, own=value < 5)
+        study.restore({"V": value}, Result(Status.OK, samples_ms=(1.0 + value,)), own=value < 5)
     run([study], lambda config: timed(1.0 + config["V"]), workers=2)
     assert len(keys(study)) == 7
     assert all(value >= 20 for (value,) in keys(study))

@@ -20,16 +20,14 @@ def _store():
 def test_it_opens_whole_and_its_winner_and_trials_still_count():
     (study,) = tunefleet.status().studies
     assert (study.statuses, study.best.config) == ({"ok": 6, "compile_error": 2}, {"TILE": 64, "STYLE": "plain"})
-    assert tunefleet.best("tiled").exact and "32.50×" in tunefleet.report().read_text()
+    assert tunefleet.best("tiled", device="alpha").exact and "32.50×" in tunefleet.report().read_text()
     Path("files").mkdir()
     for each in Store().rows("jobs")[0]["files"]:
         Path("files", each["name"]).write_bytes(each["content"])
     assert pretend("files/tiled.toml", by_size).studies[0].reused == 8
 
 
-@pytest.mark.parametrize(
-    "command", [["status"], ["jobs"], ["best", "tiled"], ["export"], ["sql", "from trials, winners, jobs"]]
-)
+@pytest.mark.parametrize("command", [["status"], ["jobs"], ["export"], ["sql", "from trials, winners, jobs"]])
 def test_damaged_and_newer_files_are_named_and_the_rest_stays_usable(command):
     for table in ("trials", "winners", "jobs"):
         Path(f"tune-results/{table}/torn.parquet").write_bytes(b"PAR1")
@@ -38,3 +36,11 @@ def test_damaged_and_newer_files_are_named_and_the_rest_stays_usable(command):
     done = tune(*command)
     assert "tiled" in done.stdout
     assert all(words in done.stdout + done.stderr for words in ("torn.parquet is skipped", "it has format 2"))
+
+
+def test_a_lookup_refuses_a_file_that_it_cannot_read_and_skips_one_that_is_not_ours():
+    pq.write_table(Store().read("trials", ["job"]).replace_schema_metadata(), "tune-results/trials/notes.parquet")
+    assert tunefleet.best("tiled", device="alpha").exact
+    Path("tune-results/trials/torn.parquet").write_bytes(b"PAR1")
+    done = tune("best", "tiled", "--device=alpha", code=1)
+    assert not done.stdout and "torn.parquet cannot be read" in done.stderr

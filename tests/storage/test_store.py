@@ -17,6 +17,7 @@ from tunefleet.storage.kept_workloads import keep_files, kept_files
 from tunefleet.storage.schemas import FORMAT_KEY, SCHEMAS
 from tunefleet.storage.store import Store, split_by
 from tunefleet.storage.writer import JobWriter
+from tunefleet.workloads.bundle import Bundle
 
 
 def write_job(store, record):
@@ -93,12 +94,12 @@ def test_a_job_is_found_by_either_end_of_its_id(store):
 
 def test_small_and_large_files_come_back(store):
     files = {"a.cl": b"kernel", "x.npy": os.urandom(1 << 20)}
-    write_job(store, record(files=keep_files(store, files)))
+    write_job(store, record(files=keep_files(store, Bundle(files))))
     assert kept_files(store, find_job(store, None)) == files
-    (large := next(Path("store/files").iterdir())).write_bytes(files["x.npy"][::-1])
-    with pytest.raises(StoreError, match=f"{large} is missing or damaged"):
+    (large := max(Path("store/files").iterdir(), key=os.path.getsize)).write_bytes(files["x.npy"][::-1])
+    with pytest.raises(StoreError, match=f"{large.with_suffix('')} is missing or damaged"):
         kept_files(store, find_job(store, None))
-    keep_files(store, files)
+    keep_files(store, Bundle(files))
     assert kept_files(store, find_job(store, None)) == files
 
 

@@ -1,8 +1,8 @@
 import shutil
 
 import pytest
+from kernels import dataset_of
 
-from tunefleet.workloads.dataset import make_dataset
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.loading import load_workload, restore_workload
 
@@ -72,6 +72,6 @@ def test_a_moved_or_stored_workload_is_the_same(edit, tmp_path_factory):
 
 
 def test_an_edit_of_a_module_that_the_reference_imports_is_seen_in_the_same_process(edit):
-    before = make_dataset(instance(), 0)
+    before = dataset_of(instance(), 0)
     edit("helper.py", "a * b", "a / b")
-    assert (make_dataset(instance(), 0).expected["y"] * 64 == before.expected["y"]).all()
+    assert (dataset_of(instance(), 0).expected["y"] * 64 == before.expected["y"]).all()

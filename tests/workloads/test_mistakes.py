@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import pytest
+from kernels import dataset_of
 
 import tunefleet
 from tunefleet.search.errors import InputError
-from tunefleet.workloads.dataset import make_dataset
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.loading import load_workload
 from tunefleet.workloads.spaces import build_space, default_config
@@ -17,7 +17,7 @@ def complaint():
         workload = load_workload("w.toml")
         instance = Instance(workload, dict(workload.problem))
         instance.plan(default_config(instance, build_space(instance))[0])
-        make_dataset(instance, 0)
+        dataset_of(instance, 0)
     return str(caught.value)
 
 

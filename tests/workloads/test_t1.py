@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from commands import tune, tune_json
 from hypothesis import given
+from kernels import dataset_of
 from mangling import mangled_json
 
 import tunefleet
-from tunefleet.workloads.dataset import make_dataset
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.spaces import build_space, default_config
 
@@ -71,6 +71,16 @@ def test_a_threshold_bounds_each_error_or_their_sum_and_unchecked_arrays_may_cha
     assert ("errors sum to" in tune("check", "add.json", code=code).stdout) == bool(code)
 
 
+def test_an_output_with_no_reference_is_compared_with_the_default_configs():
+    def edit(document, kernel):
+        kernel["Arguments"][1]["AccessType"] = "ReadWrite"
+
+    variant(edit)
+    source = Path("add.cl").read_text().replace("const float *b", "float *b")
+    Path("add.cl").write_text(source.replace("b[i];", "b[i], b[i] += ITEMS;"))
+    assert "b: 65,536 of 65,536 elements differ" in tune("check", "add.json", "--config=ITEMS=4", code=1).stdout
+
+
 def test_kernel_tuners_dialect():
     def edit(document, kernel):
         document["Budget"] = [{"Type": "ConfigurationFraction", "BudgetValue": 0.5}]
@@ -83,7 +93,7 @@ def test_kernel_tuners_dialect():
         kernel["Arguments"][0] |= {"Size": "ProblemSize[0] + max(ITEMS)", "FillType": "Random", "Type": "float2"}
 
     instance = Instance(variant(edit), {})
-    plan, a = instance.plan({"GROUP": 16, "ITEMS": 4}), make_dataset(instance, 0).inputs["a"]
+    plan, a = instance.plan({"GROUP": 16, "ITEMS": 4}), dataset_of(instance, 0).inputs["a"]
     assert (plan.launches[0].global_size, plan.launches[0].local_size, plan.flags) == ((256,), (16,), ())
     assert a.size == 2016 and a.min() < -2 and plan.defines["kernel_tuner"] == "1"
     assert instance.workload.budget.fraction == 0.5
@@ -98,7 +108,7 @@ def test_ktts_fills_and_sizes_in_groups():
         kernel["Arguments"][1] |= {"FillType": "BinaryRaw", "DataSource": "b.bin"}
 
     instance = Instance(variant(edit), {})
-    first, second = (make_dataset(instance, seed).inputs for seed in (0, 1))
+    first, second = (dataset_of(instance, seed).inputs for seed in (0, 1))
     assert 0 <= first["a"].min() < 39 < first["a"].max() <= 40 and (first["a"] == second["a"]).all()
     assert first["b"][-1] == 65535 and instance.plan({"GROUP": 8, "ITEMS": 1}).launches[0].global_size == (40,)
 
