@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from common import cold, print_table
@@ -27,14 +28,12 @@ def rows(store, folder):
     for name, content in FILES.items():
         (folder / name).write_bytes(content)
     path, page = folder / "simulated.toml", folder / "report.html"
-    assert tunefleet.best(restore_workload(FILES, "simulated.toml", ""), store=store).exact
-    for label, n in (("a tuned size", 1000), ("another size", 1234)):
-        yield [
-            f"`tunefleet.best`, {label}",
-            f"{1e3 * seconds(lambda n=n: tunefleet.best(path, {'n': n}, store=store), 9):.0f} ms",
-        ]
+    assert tunefleet.best(restore_workload(FILES, "simulated.toml", ""), store=store, device="generic").exact
+    for label, n in (("a tuned size", 1000), ("another size, unchecked", 1234)):
+        look_up = partial(tunefleet.best, path, {"n": n}, store=store, device="generic", verify=False)
+        yield [f"`tunefleet.best`, {label}", f"{1e3 * seconds(look_up, 9):.0f} ms"]
     tune = [sys.executable, "-m", "tunefleet"]
-    for label, command in {"best": ["best", path], "report": ["report", "--output", page]}.items():
+    for label, command in {"best": ["best", path, "--device=generic"], "report": ["report", "--output", page]}.items():
         whole = seconds(
             lambda c=command: subprocess.run([*tune, *c, "--store", store], check=True, capture_output=True), 3
         )

@@ -21,6 +21,7 @@ from tunefleet.search.strategies import STRATEGIES
 from tunefleet.search.study import Study
 from tunefleet.search.trials import Result, Status
 from tunefleet.storage.jobs import JobRecord
+from tunefleet.storage.origins import origin_fields
 from tunefleet.storage.store import Store
 from tunefleet.storage.writer import JobWriter
 from tunefleet.workloads.loading import restore_workload
@@ -74,7 +75,9 @@ def simulate(store, strategy, trials, workers, mean_s):
     workload = restore_workload(FILES, "simulated.toml", "simulated.toml")
     settings, job = Settings([dict(workload.problem)], budget=trials, strategy=strategy), f"{strategy}-{trials}"
     setup = StudySetup(job, workload, settings, settings.problems[0], Device("opencl", "", "", DeviceFacts()))
-    record = JobRecord(job, workload.name, asdict(settings), [], {}, extra={"origin": workload.origin})
+    record = JobRecord(
+        job, workload.name, asdict(settings), [], {}, extra={"origin": workload.origin, **origin_fields(workload)}
+    )
     writer, started = JobWriter(Store(store), record), time.perf_counter()
     journal = StoreJournal(setup, writer, lambda text: None)
     study = Study(

@@ -27,12 +27,10 @@ class History:
         self._standing, self._job, self._settings = standing, job, settings
         wanted = {name: sorted({each.identity[name] for each in setups}) for name in ("workload", "problem")}
         wanted |= {"job": [job]} if settings.fresh else {}
-        columns, store = [*COLUMNS, "trial", "time_ms"], standing.store
-        table = store.read(
-            "trials", [*columns, "finished_at"], phase=[Phase.SEARCH, Phase.FINAL, Phase.CONTROL], **wanted
-        )
+        columns, store = [*COLUMNS, "trial"], standing.store
+        table = store.read("trials", columns, phase=[Phase.SEARCH, Phase.FINAL, Phase.CONTROL], **wanted)
         self._rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
-        for row in table.sort_by("finished_at").select(columns).to_pylist():
+        for row in table.sort_by("finished_at").drop_columns("finished_at").to_pylist():
             self._rows[row["problem"], plain_class(row["device_class"])].append(row)
         self._won = {row["study"] for row in store.rows("winners", ["study"], job=job)}
         standing.origins.facts |= {each.device_class: each.instance.facts for each in setups}

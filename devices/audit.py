@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tunefleet.devices import requests
@@ -20,7 +21,9 @@ Crowd = Callable[[], AbstractContextManager[Bench | None]]
 
 _REACHES = (1000.0, 30.0)
 """Of these ranges for floats, the widest in which the default config is right counts."""
-_LAUNCHES, _RACING_LAUNCHES = 8, 500
+_REPEATS_S = 0.01
+_RACES_S, _LONGEST_RACE_S = 1.0, 0.5
+"""The time in which races may show: for all the configs together, and for one."""
 
 
 class Audit:
@@ -36,8 +39,8 @@ class Audit:
         """`usual` has the inputs that the configs have met before, and `new` has others."""
         instance = usual.instance
         races_here = instance.facts.compute_units > 1 or instance.facts.kind == "gpu"
-        launches = _RACING_LAUNCHES if races_here and is_threaded(instance) else _LAUNCHES
-        self._check(self._bench, usual, lambda config: requests.Verify(config, reuse, launches, new), "")
+        repeats_s = self._race_s() if races_here and is_threaded(instance) else _REPEATS_S
+        self._check(self._bench, usual, lambda config: requests.Verify(config, reuse, repeats_s, new), "")
         if self._left and not races_here and is_threaded(instance):
             self._check_races(usual)
         if self._left and has_default_floats(instance):
@@ -58,13 +61,18 @@ class Audit:
                 extra = result.extra | extra | {"seed": self._seed}
                 self.results[format_config(config)] = replace(result, message=message, extra=extra)
 
+    def _race_s(self) -> float:
+        return min(_LONGEST_RACE_S, _RACES_S / max(1, len(self._left)))
+
     def _check_races(self, case: Case) -> None:
         """Threads that take turns on one core seldom meet, so this takes real cores."""
         with self._crowd() as bench:
             if bench:
                 instance = Instance(case.instance.workload, case.instance.problem, bench.facts)
                 context = f"on {bench.facts.compute_units} cores at once, where a race shows"
-                self._check(bench, replace(case, instance=instance), _racing, context)
+                self._check(
+                    bench, replace(case, instance=instance), partial(requests.Verify, repeats_s=self._race_s()), context
+                )
 
     def _check_wide(self, usual: Case) -> None:
         for reach in _REACHES:
@@ -85,10 +93,6 @@ class Audit:
         context = f"with {format_config(instance.problem)}"
         self._check(self._bench, case, requests.Verify, context, edge_problem=instance.problem)
         shutil.rmtree(case.folder)
-
-
-def _racing(config: Config) -> requests.Verify:
-    return requests.Verify(config, Reuse.ALONE, _RACING_LAUNCHES)
 
 
 def _suits(instance: Instance, config: Config) -> bool:

@@ -26,7 +26,7 @@ from tunefleet.workloads.instance import Plan
 
 _CHEAP_TO_CHECK_BYTES = 16 << 20
 _HEAT_LAUNCHES, _LONGEST_ROUNDS_S = 4, 2.0
-_FEWEST_REPEATS, _REPEATS_S = 3, 0.25
+_FEWEST_REPEATS, _MOST_REPEATS = 3, 1000
 _RESTART_S = 2.0
 """Cutting a launch off costs a new child, so it is done only where that saves more than this."""
 
@@ -122,8 +122,8 @@ class Evaluator:
     def _verify(self, request: requests.Verify) -> None:
         checked = self._check(request.config, self._limit, request.reuse)
         began, program = time.monotonic(), checked.program
-        for number in range(request.launches):
-            if number >= _FEWEST_REPEATS and time.monotonic() - began > _REPEATS_S:
+        for number in range(_MOST_REPEATS if request.repeats_s else 0):
+            if number >= _FEWEST_REPEATS and time.monotonic() - began > request.repeats_s:
                 break
             with _while("in a repeated launch"):
                 self._launch(program, checked.layout, self._limit)

@@ -88,13 +88,13 @@ class Vet:
 class Verify:
     """Build a config and check it in every placement, without timing it. Answered with a result.
 
-    It is then checked in up to `launches` more, as far as they are quick, and on the inputs of an `other` case.
+    It is then checked again and again for `repeats_s`, and on the inputs of an `other` case.
     If it `is_brief`, it is checked only as a trial is.
     """
 
     config: Config
     reuse: Reuse = Reuse.ALONE
-    launches: int = 0
+    repeats_s: float = 0
     other: Case | None = None
     is_brief: bool = False
 

@@ -11,13 +11,14 @@ from tunefleet.search.trials import WRONG, Phase, Status
 from tunefleet.storage.device_classes import family_of, plain_class
 from tunefleet.storage.faults import FAULTS, is_the_machines, is_wrong, problem_of
 from tunefleet.storage.origins import Origins
-from tunefleet.storage.remembered import remembered_trials
+from tunefleet.storage.remembered import remembered_rows
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store
 from tunefleet.workloads.instance import edge_problems
 from tunefleet.workloads.model import Workload
 
 COLUMNS = ["job", "study", "fingerprint", "device_class", "problem", "config", "phase", "status", "message", "extra"]
+COLUMNS += ["time_ms", "finished_at"]
 """What must be known of a trial to judge it."""
 
 
@@ -33,7 +34,7 @@ class Evidence:
     def read(self, configs: Iterable[str]) -> None:
         """Read in one pass the trials of all the configs that will be asked about."""
         if unread := sorted(set(configs) - self._trials.keys()):
-            rows = remembered_trials(self._store, [*COLUMNS, "time_ms"], workload=self._workload.name, config=unread)
+            rows = remembered_rows(self._store, "trials", COLUMNS, workload=self._workload.name, config=unread)
             self._trials |= {config: {} for config in unread}
             for row in sorted(rows, key=lambda row: row["finished_at"]):
                 self._trials[row["config"]].setdefault(problem_of(row), []).append(row)
@@ -75,7 +76,7 @@ class Evidence:
     def _wrong(self) -> dict[str, list[Row]]:
         by_problem = defaultdict(list)
         statuses = [*WRONG, Status.CRASHED]
-        for row in self._store.rows("trials", [*COLUMNS, "finished_at"], workload=self._workload.name, status=statuses):
+        for row in self._store.rows("trials", COLUMNS, workload=self._workload.name, status=statuses):
             if is_wrong(row):
                 by_problem[problem_of(row)].append(row)
         return by_problem
@@ -129,7 +130,9 @@ class Evidence:
         if not self._workload.unreferenced:
             return []
         wanted = {"workload": self._workload.name, "phase": str(Phase.FINAL), "status": str(Status.WRONG_RESULT)}
-        return [row for row in remembered_trials(self._store, COLUMNS, **wanted) if '"outvoted"' in row["extra"]]
+        return [
+            row for row in remembered_rows(self._store, "trials", COLUMNS, **wanted) if '"outvoted"' in row["extra"]
+        ]
 
 
 def _is_brief(row: Row) -> bool:

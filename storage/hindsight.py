@@ -13,7 +13,7 @@ from tunefleet.storage.evidence import COLUMNS
 from tunefleet.storage.faults import FAULTS, is_wrong
 from tunefleet.storage.jobs import job_records
 from tunefleet.storage.kept_workloads import workload_of
-from tunefleet.storage.remembered import remembered_trials
+from tunefleet.storage.remembered import remembered_rows
 from tunefleet.storage.standing import Standing
 from tunefleet.storage.store import Row, Store
 
@@ -49,7 +49,7 @@ class Hindsight:
         if len(configs) <= _FEW_CONFIGS:
             wanted["config"] = sorted(configs)
         failed: dict[str, list[Row]] = {}
-        for row in remembered_trials(self._store, COLUMNS, **wanted) if configs else ():
+        for row in remembered_rows(self._store, "trials", COLUMNS, **wanted) if configs else ():
             failed.setdefault(row["config"], []).append(row)
         return failed
 

@@ -13,6 +13,7 @@ from tunefleet.search.errors import InputError, TuneError
 from tunefleet.storage.device_classes import driver_of, plain_class
 from tunefleet.storage.jobs import JobRecord, job_records
 from tunefleet.storage.kept_workloads import kept_files
+from tunefleet.storage.remembered import remembered_rows
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store
 from tunefleet.workloads.instance import Instance, fingerprint_of
@@ -30,6 +31,7 @@ LOOKUP = "verify-"
 """How the `job` of a lookup's rows starts. They have no job's row, so each carries its own origin."""
 
 _SINGLE_READS = 8
+_JOB_COLUMNS = ["job", "workload", "settings", "versions", "extra", "started_at"]
 
 
 def origin_fields(workload: Workload) -> dict[str, Any]:
@@ -181,15 +183,19 @@ class Origins:
             if self._reads > _SINGLE_READS:
                 self._read_all()
             else:
-                self._records |= {each.job: each for each in job_records(self._store.rows("jobs", job=job))}
+                self._records |= self._read(job=job)
         if job not in self._records:
             self.missing.add(job)
         return self._records.get(job)
 
     def _read_all(self) -> None:
         if not self._has_all:
-            records = job_records(self._store.rows("jobs", workload=self._workload.name))
-            self._records, self._has_all = self._records | {each.job: each for each in records}, True
+            self._records, self._has_all = self._records | self._read(workload=self._workload.name), True
+
+    def _read(self, **wanted: str) -> dict[str, JobRecord]:
+        """Return jobs without their files."""
+        rows = remembered_rows(self._store, "jobs", _JOB_COLUMNS, **wanted)
+        return {each.job: each for each in job_records(row | {"files": []} for row in rows)}
 
     def _origin(self, record: JobRecord) -> Origin | None:
         extra = record.extra
@@ -203,7 +209,10 @@ class Origins:
             cache=record.settings["cache"].lower(),
             started_at=record.started_at,
         )
-        return origin if origin.source_hash or not record.files else self._from_kept_files(origin, record)
+        if origin.source_hash:
+            return origin
+        files = [each for row in self._store.rows("jobs", ["files"], job=record.job)[:1] for each in row["files"]]
+        return self._from_kept_files(origin, replace(record, files=files)) if files else None
 
     def _from_kept_files(self, origin: Origin, record: JobRecord) -> Origin | None:
         """A job that has stored no hash is compared by the files that it kept."""

@@ -14,7 +14,8 @@ from tunefleet.search.trials import Phase, Status
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.evidence import Evidence
 from tunefleet.storage.origins import LOOKUP, IsHere, Origins
-from tunefleet.storage.schemas import to_json
+from tunefleet.storage.remembered import remembered_rows
+from tunefleet.storage.schemas import SCHEMAS, to_json
 from tunefleet.storage.store import Row, Store
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.listed import is_listed
@@ -70,8 +71,8 @@ class Standing:
     @cached_property
     def all_winners(self) -> list[Won]:
         """Those of this name and cache mode, oldest first, whether they stand or not."""
-        rows = sorted(self.store.rows("winners", workload=self.workload.name), key=lambda row: row["finished_at"])
-        winners = list(map(Won, rows))
+        rows = remembered_rows(self.store, "winners", SCHEMAS["winners"].names, workload=self.workload.name)
+        winners = list(map(Won, sorted(rows, key=lambda row: row["finished_at"])))
         for device_class, won in {each.device_class: each for each in winners}.items():
             self.origins.facts.setdefault(device_class, won.facts)
         return [each for each in winners if each.extra["cache"] == self.cache]

@@ -95,10 +95,15 @@ class Store:
         columns = list(columns or SCHEMAS[table].names)
         with self.reading():
             names = self.volume.names(table)
-        if table == "jobs" and "job" in wanted:
-            names = [name for name in names if any(job in name for job in _listed(wanted["job"]))] or names
+        names = self.files_for(table, names, wanted)
         parts = [part for each in self.read_files(table, names, columns, wanted).values() for part in each]
         return pa.concat_tables([pa.Table.from_batches([], SCHEMAS[table]).select(columns), *parts])
+
+    @staticmethod
+    def files_for(table: str, names: list[str], wanted: Mapping[str, str | Sequence[str]]) -> list[str]:
+        """A job's row lies in a file of its name, unless the store was put together otherwise."""
+        jobs = _listed(wanted["job"]) if table == "jobs" and "job" in wanted else []
+        return [name for name in names if any(job in name for job in jobs)] or names
 
     def read_files(
         self, table: str, names: list[str], columns: list[str], wanted: Mapping[str, str | Sequence[str]]
@@ -168,6 +173,10 @@ def _read_file(source: Any, schema: Any, columns: list[str], choices: Mapping[st
     if not groups:
         return []
     checksums.check_body()
+    if "config" in choices:  # Few files have a given config, and the bounds of a shuffled column rule none out.
+        configs = file.read_row_groups(groups, ["config"], use_threads=False)["config"]
+        if not pc.any(pc.is_in(configs, _strings(choices["config"]))).as_py():
+            return []
     rows = file.read_row_groups(groups, list(dict.fromkeys([*columns, *choices])), use_threads=False)
     for name, values in choices.items():
         rows = rows.filter(pc.is_in(rows[name], _strings(values)))
