@@ -38,10 +38,10 @@ class Audit:
     def run(self, usual: Case, new: Case, reuse: Reuse, edges: Iterable[Instance]) -> None:
         """`usual` has the inputs that the configs have met before, and `new` has others."""
         instance = usual.instance
-        races_here = instance.facts.compute_units > 1 or instance.facts.kind == "gpu"
-        repeats_s = self._race_s() if races_here and is_threaded(instance) else _REPEATS_S
+        needs_cores = is_threaded(instance) and instance.facts.compute_units == 1 and instance.facts.kind != "gpu"
+        repeats_s = 0 if needs_cores else self._race_s() if is_threaded(instance) else _REPEATS_S
         self._check(self._bench, usual, lambda config: requests.Verify(config, reuse, repeats_s, new), "")
-        if self._left and not races_here and is_threaded(instance):
+        if self._left and needs_cores:
             self._check_races(usual)
         if self._left and has_default_floats(instance):
             self._check_wide(usual)
@@ -53,6 +53,8 @@ class Audit:
         self, bench: Bench, case: Case, request: Callable[[Config], requests.Verify], context: str, **extra: Any
     ) -> None:
         for config in [each for each in self._left if not context or _suits(case.instance, each)]:
+            if case.usual and config == self._cases.default:
+                continue  # A wide case is used only once the default config has passed it.
             result = bench.run(case, request(config))
             self.results.setdefault(format_config(config), result)
             if not result.ok:
@@ -67,12 +69,12 @@ class Audit:
     def _check_races(self, case: Case) -> None:
         """Threads that take turns on one core seldom meet, so this takes real cores."""
         with self._crowd() as bench:
-            if bench:
-                instance = Instance(case.instance.workload, case.instance.problem, bench.facts)
-                context = f"on {bench.facts.compute_units} cores at once, where a race shows"
-                self._check(
-                    bench, replace(case, instance=instance), partial(requests.Verify, repeats_s=self._race_s()), context
-                )
+            if not bench:
+                self._check(self._bench, case, partial(requests.Verify, repeats_s=_REPEATS_S), "")
+                return
+            case = replace(case, instance=Instance(case.instance.workload, case.instance.problem, bench.facts))
+            context = f"on {bench.facts.compute_units} cores at once, where a race shows"
+            self._check(bench, case, partial(requests.Verify, repeats_s=self._race_s()), context)
 
     def _check_wide(self, usual: Case) -> None:
         for reach in _REACHES:

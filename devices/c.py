@@ -18,7 +18,7 @@ from tunefleet.devices.c_types import compiled_signature
 from tunefleet.devices.device import Device
 from tunefleet.devices.environment import c_emulator
 from tunefleet.devices.requests import Case, Reuse
-from tunefleet.devices.signatures import Formal, check_signature, mismatch
+from tunefleet.devices.signatures import Formal, HiddenTypes, check_signature, mismatch
 from tunefleet.devices.sources import Sources, sources_of
 from tunefleet.devices.watch import Step, Watch
 from tunefleet.search.trials import Status
@@ -39,7 +39,7 @@ class CBackend:
         self._builder = Builder(self._compiler, self._cache, watch)
         self.prepare, self.built_from = self._builder.prepare, self._builder.built_from
         self._watch, self._turns = watch, Turns()
-        self._signatures: dict[str, list[Formal]] = {}
+        self._hidden_types = HiddenTypes()
         runner = self._tool(Path(__file__).with_name("runner.c").read_text(), ["-O2", "-lm", "-ldl"])
         self._runner = [*c_emulator(), str(runner)]
 
@@ -83,25 +83,19 @@ class CBackend:
             raise mismatch(case.instance, f"arguments: the source cannot be called as {call}: {cause}") from None
         compile_ms = (time.perf_counter() - started) * 1e3
         if reuse in (Reuse.ALONE, Reuse.NONE) and not is_plain(formals, sources.code):
-            self._check_hidden_types(case, plan, sources)
+            self._hidden_types.check(case.instance, plan, launch, lambda: self._ask_types(case, plan, sources))
         runner = Runner(self._runner, self._cache.folder / built.artifact, LOOP + built.suffix, self._turns)
         return CProgram(runner, case, plan, built.log, compile_ms)
 
-    def _check_hidden_types(self, case: Case, plan: Plan, sources: Sources) -> None:
-        """This takes a run of the compiler, so it is done once for a config, and not in the search."""
-        source, options = (
-            sources.text(sources.variants.used(plan.defines, plan.flags)),
-            self._compiler.options(sources, plan),
+    def _ask_types(self, case: Case, plan: Plan, sources: Sources) -> list[Formal]:
+        source = sources.text(sources.variants.used(plan.defines, plan.flags))
+        options = self._compiler.options(sources, plan)
+        self._watch.begin(Step.BUILD, case.limits.build_s)
+        formals = compiled_signature(
+            case.instance, plan.launches[0], lambda calls: self._compiler.diagnose(source + calls, options)
         )
-        (launch,), instance = plan.launches, case.instance
-        key = digest([source, options, self._compiler.tail(case, plan, "")])
-        if key not in self._signatures:
-            self._watch.begin(Step.BUILD, case.limits.build_s)
-            self._signatures[key] = compiled_signature(
-                instance, launch, lambda calls: self._compiler.diagnose(source + calls, options)
-            )
-            self._watch.begin(Step.OTHER)
-        check_signature(instance, launch, self._signatures[key])
+        self._watch.begin(Step.OTHER)
+        return formals
 
 
 class CProgram:

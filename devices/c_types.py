@@ -8,11 +8,19 @@ from tunefleet.devices.signatures import Formal
 from tunefleet.workloads.instance import Instance, SizedLaunch
 
 _FILE = "<types>"
-_ELEMENTS = ("char", "short", "int", "long", "long long", "float", "double")
+_INTEGERS = ("short", "int", "long", "long long")
+_ELEMENTS = (
+    "char",
+    "signed char",
+    "float",
+    "double",
+    *_INTEGERS,
+    *(f"unsigned {each}" for each in (*_INTEGERS, "char")),
+)
 _START = f"""
 #pragma GCC diagnostic warning "-Wincompatible-pointer-types"
 #pragma GCC diagnostic warning "-Wfloat-conversion"
-#pragma GCC diagnostic ignored "-Wpointer-sign"
+#pragma GCC diagnostic warning "-Wpointer-sign"
 {"".join(f"#undef {word}{chr(10)}" for word in ("char", "short", "int", "long", "float", "double"))}
 void tunefleet_types(void *tunefleet_array, _Bool tunefleet_0, float tunefleet_1, double tunefleet_2) {{
 #line 1 "{_FILE}"
@@ -35,7 +43,10 @@ def compiled_signature(instance: Instance, launch: SizedLaunch, diagnose: Callab
     calls = (f"{launch.function}({', '.join([*harmless[:at], text, *harmless[at + 1 :]])});" for at, _, text in tries)
     log = diagnose(_START + "\n".join(calls) + "\n}\n")
     warned = set(
-        map(int, re.findall(rf"{_FILE}:(\d+):.*-W[\w=]*(?:incompatible-pointer-types\]|float-conversion)", log))
+        map(
+            int,
+            re.findall(rf"{_FILE}:(\d+):.*-W[\w=]*(?:incompatible-pointer-types\]|float-conversion|pointer-sign)", log),
+        )
     )
     formals = []
     for position, name in enumerate(launch.arguments):

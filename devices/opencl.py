@@ -6,7 +6,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +21,13 @@ from tunefleet.devices.device import Device
 from tunefleet.devices.opencl_compiler import OpenCLCompiler
 from tunefleet.devices.opencl_devices import list_devices
 from tunefleet.devices.requests import Case, Reuse
-from tunefleet.devices.signatures import Formal, Kind, check_signature, mismatch
+from tunefleet.devices.signatures import Formal, HiddenTypes, Kind, check_signature, mismatch
 from tunefleet.devices.sources import sources_of
 from tunefleet.devices.watch import Step, Watch
 from tunefleet.search.errors import suggest
 from tunefleet.search.operators import round_up
 from tunefleet.search.trials import Status
 from tunefleet.search.vectorised import Array
-from tunefleet.workloads.dtypes import C_TYPES
 from tunefleet.workloads.instance import Instance, Plan, SizedLaunch
 
 _GUARD_ROWS, _LEAST_GUARD_BYTES, _AMPLE_GUARD_BYTES, _MOST_GUARD_BYTES = 16, 64 << 10, 1 << 20, 16 << 20
@@ -93,6 +92,7 @@ class OpenCLBackend:
         self._builder = Builder(self._compiler, self._cache, watch)
         self.prepare, self.built_from = self._builder.prepare, self._builder.built_from
         self._evictor: Any = None
+        self._hidden_types = HiddenTypes()
         # Include folders are given relative to the cache, whose own path may have spaces.
         os.chdir(cache)
         warnings.simplefilter("ignore")
@@ -145,11 +145,10 @@ class OpenCLBackend:
         for kernel, launch in zip(kernels, plan.launches, strict=True):
             with contextlib.suppress(cl.Error):  # A program that was loaded from a binary need not know its arguments.
                 formals = [_formal(kernel, position) for position in range(kernel.num_args)]
-                hidden = sorted({each.type for each in formals if each.type.rstrip("0123456789") not in C_TYPES})
                 check_signature(case.instance, launch, formals)
-                if hidden and reuse in (Reuse.ALONE, Reuse.NONE):  # It takes a build, so the search does without.
-                    real = self._compiler.real_types(built.artifact, options, hidden)
-                    check_signature(case.instance, launch, [replace(e, type=real.get(e.type, "")) for e in formals])
+                if reuse in (Reuse.ALONE, Reuse.NONE):
+                    ask = partial(self._compiler.with_real_types, built.artifact, options, formals)
+                    self._hidden_types.check(case.instance, plan, launch, ask)
         return OpenCLProgram(self, case, plan, kernels, built.log, compile_ms)
 
 

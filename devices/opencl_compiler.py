@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyopencl as cl
@@ -13,10 +14,11 @@ from tunefleet.devices.device import Device
 from tunefleet.devices.locks import file_lock
 from tunefleet.devices.opencl_types import answered_types, asking_text
 from tunefleet.devices.requests import Case
+from tunefleet.devices.signatures import Formal
 from tunefleet.devices.sources import Sources
 from tunefleet.search.trials import Status
+from tunefleet.workloads.dtypes import C_TYPES
 from tunefleet.workloads.instance import Plan, opencl_word
-from tunefleet.workloads.model import digest
 
 _PROGRAMS_KEPT = 64
 _DEVICE_FAULTS = (cl.status_code.OUT_OF_RESOURCES, cl.status_code.OUT_OF_HOST_MEMORY, cl.status_code.INVALID_DEVICE)
@@ -32,7 +34,6 @@ class OpenCLCompiler:
         self.target = device.target
         self._queue, self._cache, self._keeps_binaries = queue, cache, not device.on_cores
         self._programs: dict[str, Any] = {}
-        self._types: dict[str, dict[str, str]] = {}
 
     def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]:
         folders = (f"-I{folder.relative_to(self._cache.root)}" for folder in sources.include_folders)
@@ -68,15 +69,16 @@ class OpenCLCompiler:
             self._keep(artifact, program)
         return program
 
-    def real_types(self, artifact: str, options: Sequence[str], names: Sequence[str]) -> dict[str, str]:
-        """Return what these names of types stand for in a built text, as far as the compiler tells."""
-        key, device = digest([artifact, names]), self._queue.device
-        if key not in self._types:
-            text = (self._cache.folder / artifact).read_text(encoding="utf-8")
-            with file_lock(self._cache.root / "locks" / f"load-{artifact[:2]}"):
-                program, _ = self.program(f"{text}\n{asking_text(names, device)}\n", options)
-            self._types[key] = {} if program is None else answered_types(names, program, device)
-        return self._types[key]
+    def with_real_types(self, artifact: str, options: Sequence[str], formals: list[Formal]) -> list[Formal]:
+        """Return a built kernel's parameters with the types that their typedefs stand for, if the compiler tells."""
+        names = sorted({each.type for each in formals if each.type.rstrip("0123456789") not in C_TYPES})
+        if not names:
+            return formals
+        text, device = (self._cache.folder / artifact).read_text(encoding="utf-8"), self._queue.device
+        with file_lock(self._cache.root / "locks" / f"load-{artifact[:2]}"):
+            program, _ = self.program(f"{text}\n{asking_text(names, device)}\n", options)
+        real = {} if program is None else answered_types(names, program, device)
+        return [replace(each, type=real.get(each.type, each.type)) for each in formals]
 
     def _keep(self, artifact: str, program: Any) -> None:
         self._programs[artifact] = program

@@ -1,8 +1,8 @@
 """Compares a workload's arguments with what a kernel's signature takes."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +11,8 @@ from tunefleet.devices.backend import TrialError
 from tunefleet.search.expressions import Expression
 from tunefleet.search.trials import Status
 from tunefleet.workloads.dtypes import C_TYPES
-from tunefleet.workloads.instance import Instance, SizedLaunch
+from tunefleet.workloads.instance import Instance, Plan, SizedLaunch
+from tunefleet.workloads.model import digest
 
 Kind = Literal["scalar", "array", "local array", "object"]
 
@@ -68,6 +69,32 @@ def check_signature(instance: Instance, launch: SizedLaunch, formals: Sequence[F
             raise mismatch(
                 instance, f"arguments.{name}: this is an output, but {function} takes {formal.name} as const"
             )
+
+
+class HiddenTypes:
+    """Checks the types behind typedefs and macros. That takes a run of the compiler, so the search does without."""
+
+    def __init__(self) -> None:
+        self._passed: set[str] = set()
+
+    def check(self, instance: Instance, plan: Plan, launch: SizedLaunch, ask: Callable[[], list[Formal]]) -> None:
+        """`ask` has the compiler tell. A config that has passed is not asked about again for each edge size."""
+        workload = instance.workload
+        values = [plan.defines[name] for name in workload.space.names]
+        sources = [workload.file_hashes[name] for name in workload.kernel.files]
+        scalars = [str(each) for each in plan.scalars.values() if each.dtype.kind == "f"]
+        key = digest([sources, values, launch.function, list(map(str, instance.dtypes.values())), scalars])
+        if key not in self._passed:
+            formals = zip(launch.arguments, ask(), strict=True)
+            check_signature(instance, launch, [_unless_bits(instance, name, each) for name, each in formals])
+            self._passed.add(key)
+
+
+def _unless_bits(instance: Instance, name: str, formal: Formal) -> Formal:
+    """An unsigned type of its own is how a kernel takes floats as bits. A reference shows whether that was meant."""
+    dtype, element = instance.dtypes[name], formal.type.rstrip("0123456789")
+    is_bits = formal.kind == "array" and dtype.kind == "f" and C_TYPES.get(element) == f"uint{8 * dtype.itemsize}"
+    return replace(formal, type="") if is_bits and not instance.workload.unreferenced else formal
 
 
 def _require_exact(instance: Instance, name: str, expression: Expression, taken: str) -> None:

@@ -83,6 +83,7 @@ def first_result(rig, tmp_path, language, start, parameters, value=3):
         ("typedef short inner; typedef inner real;", "int n, GLOBAL const real *x, GLOBAL float *y", "arguments.x"),
         ("#define REAL int", "int n, GLOBAL float *x, GLOBAL REAL *y", "arguments.y"),
         ("typedef float real; typedef int count;", "count n, GLOBAL const real *x, GLOBAL real *y", None),
+        ("typedef unsigned int bits;", "int n, GLOBAL const bits *x, GLOBAL bits *y", None),
         ("typedef struct { float a, b; } pair;", "int n, GLOBAL pair *x, GLOBAL void *y", None),
     ],
 )
