@@ -22,21 +22,23 @@ _MOST_TRIED = 4
 
 def header_text(standing: Standing, machine: ThisMachine, wanted: Callable[[Won], bool]) -> str:
     name, store = standing.workload.name, standing.store
-    studies = {(won.row["problem"], won.device_class) for won in standing.all_winners if wanted(won)}
+    studies = {(won.row["problem"], won.device_class): won for won in standing.all_winners if wanted(won)}
     if not studies:
         standing.require_intact()
         raise InputError(f"the store {store.location} has no winner of {name}")
     with contextlib.ExitStack() as stack:
         checks = _Checks(standing, machine, stack)
+        for won in filter(standing.awaits_check, studies.values()):
+            with contextlib.suppress(TuneError):
+                checks.is_right(won, won.config, won.problem, brief=False)
+    with contextlib.ExitStack() as stack:
+        checks = _Checks(standing := standing.afresh(), machine, stack)
         winners = standing.winners(wanted)
         standing.require_intact()
         if len(winners) < len(studies):
             warnings.warn(f"{len(studies) - len(winners)} winner(s) no longer hold, and are left out", stacklevel=3)
         if not winners:
-            raise InputError(
-                f"{name} has only winners from before its last edit, wrong ones, or ones that `tune best` must check "
-                "first. Tune it again."
-            )
+            raise InputError(f"{name} has only winners from before its last edit, or wrong ones. Tune it again.")
         offers = [offer for won in reversed(winners) for offer in checks.offers(won)]
     return c_header(standing.workload, offers)
 
@@ -72,14 +74,15 @@ class _Checks:
         if key in self._failed or evidence.fault(key[0], None, key[1]) or evidence.dispute(key[1]):
             return False
         # Only the winner has had the costly checks already.
-        audited = config == won.config or self._is_right(won, config, won.problem, brief=False)
-        if not (audited and all(self._is_right(won, config, each, brief=True) for each in spread)):
+        audited = config == won.config or self.is_right(won, config, won.problem, brief=False)
+        if not (audited and all(self.is_right(won, config, each, brief=True) for each in spread)):
             self._failed.add(key)
         return key not in self._failed
 
-    def _is_right(self, won: Won, config: Config, problem: Problem, brief: bool) -> bool:
+    def is_right(self, won: Won, config: Config, problem: Problem, brief: bool) -> bool:
         key = to_json(config), to_json(problem), won.device_class
-        if stored := self._standing.evidence.last_check(*key, brief):
+        stored = self._standing.evidence.last_check(*key, brief)
+        if stored and stored["status"] != "timeout":
             return bool(stored["status"] == "ok")
         if not (brief and key in self._passed):
             self._passed[key] = self._verifier(won.device_class).check(config, problem, brief).ok

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tunefleet.cluster.settings import is_cold
 from tunefleet.devices.device import Device
@@ -14,15 +14,19 @@ from tunefleet.lookup_devices import Target, find_target
 from tunefleet.reports.choices import Choice, exact_choice, fallback_choices, stored_choices
 from tunefleet.search.axes import format_config
 from tunefleet.search.errors import InputError, TuneError
+from tunefleet.search.trials import Status
 from tunefleet.storage.named_workloads import stored_workload
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing
-from tunefleet.storage.store import Store
+from tunefleet.storage.store import Row, Store
 from tunefleet.workloads.files import Location
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.loading import as_workload
 from tunefleet.workloads.model import Problem, Workload
 from tunefleet.workloads.problems import Wanted, one_problem
+
+if TYPE_CHECKING:
+    from tunefleet.verifying import Verifier
 
 _MOST_CHECKS = 50
 _UNCHECKED = "--no-verify gives it unchecked"
@@ -101,44 +105,75 @@ def _candidates(standing: Standing, target: Target, problem: Problem) -> Iterato
 
 def _first_correct(standing: Standing, target: Target, choices: Iterator[Choice], verify: bool | None) -> Choice:
     """Return the first that the store vouches for, or that passes a check here."""
-    first, evidence = next(choices), standing.evidence
+    first = next(choices)
     if first.exact and not verify:
         standing.require_intact()
         return first
-    problem, rejected, seen, last = to_json(first.problem), list[dict[str, Any]](), set[str](), ""
-    with ExitStack() as stack:
-        verifier = None
-        for choice in chain([first], choices):
-            config = to_json(choice.config)
-            if config in seen or (len(rejected) >= _MOST_CHECKS and choice.source != "default"):
-                continue
-            seen.add(config)
-            classes = dict.fromkeys(filter(None, [choice.device_class, target.device_class]))
-            against = (evidence.fault(config, problem, each) or evidence.dispute(each) for each in classes)
-            fault = None if choice.exact else next(filter(None, against), None)
-            checked = evidence.last_check(config, problem, target.device_class or "") if not verify else None
-            standing.require_intact()
-            if failure := fault or (checked if checked and checked["status"] != "ok" else None):
-                last = f"{format_config(choice.config)} is stored as {failure['status']}: {failure['message']}"
-                continue
-            if checked or verify is False:
-                return replace(choice, verified=bool(checked))
-            if verifier is None:
-                from tunefleet.verifying import Verifier  # Only this loads the measuring side.
+    with closing(_Sieve(standing, target, verify)) as sieve:
+        choice = sieve.first_of(chain([first], choices))
+    if choice is None:
+        problem = format_config(first.problem) or "this workload"
+        raise TuneError(f"none of {len(sieve.seen)} config(s) is correct for {problem}. {sieve.last_failure}")
+    return replace(_once_checked(standing, target, choice), verified=choice.verified, rejected=sieve.rejected)
 
-                verifier = stack.enter_context(closing(Verifier(standing, _device_to_check(target, choice))))
-            try:
-                result = verifier.check(choice.config, choice.problem)
-            except TuneError as error:
-                raise TuneError(f"{_in_doubt(choice)}, and that check cannot run: {error}\n{_UNCHECKED}.") from None
-            if result.ok:
-                stack.close()
-                return replace(_once_checked(standing, target, choice), verified=True, rejected=rejected)
-            rejected.append({"config": choice.config, "status": str(result.status), "message": result.message})
-            last = f"{format_config(choice.config)} ends in {result.status}: {result.message}"
-    raise TuneError(
-        f"none of {len(seen)} config(s) is correct for {format_config(first.problem) or 'this workload'}. {last}"
-    )
+
+class _Sieve:
+    def __init__(self, standing: Standing, target: Target, verify: bool | None) -> None:
+        self.seen: set[str] = set()
+        self.rejected: list[dict[str, Any]] = []
+        self.last_failure = ""
+        self._standing, self._target, self._verify = standing, target, verify
+        self._verifier: Verifier | None = None
+
+    def first_of(self, choices: Iterator[Choice]) -> Choice | None:
+        """A config that has once run out of time may have met a busy machine, so it gets another turn, but the last."""
+        slow = []
+        for choice in choices:
+            is_tired = len(self.rejected) >= _MOST_CHECKS and choice.source != "default"
+            if is_tired or to_json(choice.config) in self.seen:
+                continue
+            self.seen.add(to_json(choice.config))
+            row = self._stored_outcome(choice)
+            if row and row["status"] == Status.OK:
+                return replace(choice, verified=True)
+            if row and row["status"] == Status.TIMEOUT:
+                slow.append(choice)
+            elif row:
+                self.last_failure = f"{format_config(choice.config)} is stored as {row['status']}: {row['message']}"
+            elif passed := self._checked(choice):
+                return passed
+        return next(filter(None, map(self._checked, slow)), None)
+
+    def _stored_outcome(self, choice: Choice) -> Row | None:
+        evidence, config, problem = self._standing.evidence, to_json(choice.config), to_json(choice.problem)
+        classes = [] if choice.exact else dict.fromkeys(filter(None, [choice.device_class, self._target.device_class]))
+        row = next(
+            filter(None, (evidence.dispute(each) or evidence.fault(config, problem, each) for each in classes)), None
+        )
+        if not (row or self._verify):
+            row = evidence.last_check(config, problem, self._target.device_class or "")
+        self._standing.require_intact()
+        return row
+
+    def _checked(self, choice: Choice) -> Choice | None:
+        from tunefleet.verifying import Verifier  # Only this loads the measuring side.
+
+        if self._verify is False:
+            return choice
+        self._verifier = self._verifier or Verifier(self._standing, _device_to_check(self._target, choice))
+        try:
+            result = self._verifier.check(choice.config, choice.problem)
+        except TuneError as error:
+            raise TuneError(f"{_in_doubt(choice)}, and that check cannot run: {error}\n{_UNCHECKED}.") from None
+        if result.ok:
+            return replace(choice, verified=True)
+        self.rejected.append({"config": choice.config, "status": str(result.status), "message": result.message})
+        self.last_failure = f"{format_config(choice.config)} ends in {result.status}: {result.message}"
+        return None
+
+    def close(self) -> None:
+        if self._verifier:
+            self._verifier.close()
 
 
 def _in_doubt(choice: Choice) -> str:
@@ -153,8 +188,7 @@ def _device_to_check(target: Target, choice: Choice) -> Device:
 
 def _once_checked(standing: Standing, target: Target, choice: Choice) -> Choice:
     """A winner that lacked only a check, such as that of a new edge size, stands again once it has passed."""
-    if choice.source != "winner" or choice.exact or choice.stale:
+    if choice.source != "winner" or choice.exact or choice.stale or not choice.verified:
         return choice
-    anew = Standing(standing.store, standing.workload, lambda _: True, standing.cache)
-    now = next(_candidates(anew, target, choice.problem))
+    now = next(_candidates(standing.afresh(), target, choice.problem))
     return now if now.exact and now.config == choice.config else choice

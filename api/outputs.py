@@ -182,6 +182,8 @@ def compare(before: JobResult | str, after: JobResult | str, *, store: Location 
 
 def _warn(selection: Selection) -> None:
     has_stale = not selection.job and not all(stands for _, stands in selection.winners())
+    if selection.standing:
+        selection.standing.require_intact(surely=True)
     _warn_of_damage(selection.store, depth=4)
     if has_stale and not selection.store.damaged:
         warnings.warn("some results are from before the workload's last edit", stacklevel=3)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
+from pathlib import Path
 from typing import Literal
 
 from tunefleet.cluster.addresses import is_jobs_url, read_address
@@ -18,7 +19,7 @@ from tunefleet.search.errors import InputError, TuneError
 from tunefleet.search.strategies import describe_strategy
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.storage.jobs import JobRecord, find_job, has_lock, new_job_id
-from tunefleet.storage.kept_workloads import keep_files, workload_of
+from tunefleet.storage.kept_workloads import keep_files, keep_strategy, settings_of, workload_of
 from tunefleet.storage.origins import origin_fields
 from tunefleet.storage.store import Store
 from tunefleet.workloads.files import Location
@@ -80,11 +81,13 @@ def submit(
     )
     opened = Store(store)
     versions = {name: version(name) for name in ("tunefleet", "ray", "pyopencl", "numpy", "pyarrow")}
+    strategy_file = Path(strategy.rpartition(":")[0]).expanduser() if isinstance(strategy, str) else None
+    private = keep_strategy(opened, strategy_file, strategy_source)
     record = JobRecord(
         job=new_job_id(),
         workload=loaded.name,
-        settings=asdict(settings),
-        files=keep_files(opened, loaded.bundle),
+        settings=asdict(settings) | ({"strategy_source": ""} if private else {}),
+        files=keep_files(opened, loaded.bundle) + private,
         versions=versions | {"python": platform.python_version()},
         extra={"entry": loaded.entry, "origin": loaded.origin, **origin_fields(loaded)},
     )
@@ -142,7 +145,7 @@ def _once_ended(tracker: Tracker) -> JobRecord:
 def _carry_out(
     workload: Workload, store: Store, record: JobRecord, detach: bool, on_progress: Callable[[Progress], None] | None
 ) -> JobResult:
-    settings = Settings(**record.settings)
+    settings = Settings(**settings_of(store, record))
     record.new_run()
     record.finished_at = None
     if is_jobs_url(settings.address) or detach:

@@ -63,7 +63,11 @@ class Verifier:
             device_class=device.device_class,
             problem=instance.problem,
         )
-        stored = Result(result.status, result.message, extra=result.extra | extra | {"brief": brief})
+        stored = Result(
+            result.status,
+            result.message,
+            extra={name: each for name, each in result.extra.items() if name != "output"} | extra | {"brief": brief},
+        )
         self._rows.append(
             trial_row(identity, Trial(len(self._rows), Phase.VERIFY, config, stored), workload.check.verified)
         )

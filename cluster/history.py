@@ -1,8 +1,8 @@
 """Gives a study the stored trials that still hold for it."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tunefleet.cluster.settings import Settings
 from tunefleet.cluster.studies import StudySetup
@@ -11,7 +11,7 @@ from tunefleet.search.study import Stage, Study
 from tunefleet.search.trials import Phase, Result, Status
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.evidence import COLUMNS
-from tunefleet.storage.faults import FAULTS
+from tunefleet.storage.faults import FAULTS, sketches_of
 from tunefleet.storage.reuse import key_in, still_good, stopped_after_s
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing
@@ -88,7 +88,9 @@ class History:
         origins = self._standing.origins
         studies = {row["study"]: row for row in rows if self._standing.is_in_mode(row)}
         stale = {
-            study: row for study, row in studies.items() if origins.is_kin(row) and not row["job"].startswith("import")
+            study: row
+            for study, row in studies.items()
+            if not origins.is_of_a_namesake(row) and not row["job"].startswith("import")
         }
         if not stale:
             return
@@ -101,9 +103,9 @@ class History:
 
 
 def _result(row: Row, is_barred: bool) -> Result:
-    status, extra = Status(row["status"]), {}
+    status, extra = Status(row["status"]), dict[str, Any]()
     if status is Status.WRONG_RESULT:
-        extra = json.loads(row["extra"])
+        extra = {"sketches": sketches_of(row)}
     elif status is Status.PRUNED:
         extra = {"stopped_after_s": stopped_after_s(row)}
     return Result(status, samples_ms=(row["time_ms"],) if row["time_ms"] and not is_barred else (), extra=extra)

@@ -25,7 +25,7 @@ from tunefleet.cluster.transport import survey
 from tunefleet.search.errors import Cancelled, InputError, TuneError
 from tunefleet.storage.feed import Feed, decode
 from tunefleet.storage.jobs import job_records
-from tunefleet.storage.kept_workloads import workload_of
+from tunefleet.storage.kept_workloads import settings_of, workload_of
 from tunefleet.storage.store import Store
 
 
@@ -38,7 +38,8 @@ def _cancel(*_: object) -> None:
 def _run_job(feed: Feed, mode: str, location: str, record_file: str) -> None:
     (record,) = job_records(decode(Path(record_file).read_bytes()).to_pylist())
     del record.extra["host"]
-    store, settings, started = Store(location), Settings(**record.settings), False
+    store, started = Store(location), False
+    settings = Settings(**settings_of(store, record))
 
     def tap(table: str, rows: Any) -> None:
         nonlocal started

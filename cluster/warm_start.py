@@ -85,7 +85,7 @@ def _stored_offers(standing: Standing) -> dict[tuple[str, str], _Offer]:
     # Files are named by date, and the latest version wins a tie.
     for (fingerprint, device_class, text), rows in reversed(split_by(trials, *keys).items()):
         timed = rows.num_rows - rows["time_ms"].null_count
-        if timed and standing.origins.is_kin({"job": rows["job"][-1].as_py()}):
+        if timed and not standing.origins.is_of_a_namesake({"job": rows["job"][-1].as_py()}):
             problem, device_class = json.loads(text), plain_class(device_class)
             hint = cache(partial(_read_hint, rows, f"{_label(problem, device_class)}, stored"))
             offers[fingerprint, device_class] = _Offer(problem, device_class, timed, hint)

@@ -1,5 +1,6 @@
 """The checks that are too costly for every trial. A config passes them before it wins, or before a lookup gives it."""
 
+import filecmp
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -15,6 +16,7 @@ from tunefleet.search.axes import Config, format_config
 from tunefleet.search.trials import Result
 from tunefleet.workloads.dataset import Draw, has_default_floats
 from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.model import ArrayFile, Function
 
 Crowd = Callable[[], AbstractContextManager[Bench | None]]
 """Lends a bench that has several cores, if the worker's own has one and more are to be had."""
@@ -40,7 +42,11 @@ class Audit:
         instance = usual.instance
         needs_cores = is_threaded(instance) and instance.facts.compute_units == 1 and instance.facts.kind != "gpu"
         repeats_s = 0 if needs_cores else self._race_s() if is_threaded(instance) else _REPEATS_S
-        self._check(self._bench, usual, lambda config: requests.Verify(config, reuse, repeats_s, new), "")
+        self._check(
+            self._bench, usual, lambda config: requests.Verify(config, reuse, repeats_s, new), "", list(self._left)
+        )
+        if instance.workload.kernel.language == "c" and (fixed := _fixed_inputs(usual, new)):
+            self._check_state(usual, fixed)
         if self._left and needs_cores:
             self._check_races(usual)
         if self._left and has_default_floats(instance):
@@ -50,11 +56,15 @@ class Audit:
                 self._check_edge(edge)
 
     def _check(
-        self, bench: Bench, case: Case, request: Callable[[Config], requests.Verify], context: str, **extra: Any
+        self,
+        bench: Bench,
+        case: Case,
+        request: Callable[[Config], requests.Verify],
+        context: str,
+        configs: Sequence[Config] | None = None,
+        **extra: Any,
     ) -> None:
-        for config in [each for each in self._left if not context or _suits(case.instance, each)]:
-            if case.usual and config == self._cases.default:
-                continue  # A wide case is used only once the default config has passed it.
+        for config in [each for each in self._left if _suits(case.instance, each)] if configs is None else configs:
             result = bench.run(case, request(config))
             self.results.setdefault(format_config(config), result)
             if not result.ok:
@@ -62,6 +72,13 @@ class Audit:
                 message = f"{context}: {result.message}" if context else result.message
                 extra = result.extra | extra | {"seed": self._seed}
                 self.results[format_config(config)] = replace(result, message=message, extra=extra)
+
+    def _check_state(self, usual: Case, fixed: list[str]) -> None:
+        """Other values of these may have no reference, so a config is held to what it gives in a new process."""
+        for config in list(self._left):
+            if other := self._cases.altered(usual, fixed, config):
+                self._check(self._bench, usual, partial(requests.Verify, other=other, is_brief=True), "", [config])
+                shutil.rmtree(other.folder)
 
     def _race_s(self) -> float:
         return min(_LONGEST_RACE_S, _RACES_S / max(1, len(self._left)))
@@ -85,7 +102,8 @@ class Audit:
             if counts := self._bench.run(case, requests.Verify(self._cases.default)).ok:
                 mend = "a `fill` such as { low = -1, high = 1 } rules out"
                 context = f"on inputs far outside [-1, 1), which the default config gets right and {mend}"
-                self._check(self._bench, case, requests.Verify, context, reach=reach)
+                others = [each for each in self._left if each != self._cases.default]
+                self._check(self._bench, case, requests.Verify, context, others, reach=reach)
             shutil.rmtree(case.folder)
             if counts:
                 return
@@ -95,6 +113,13 @@ class Audit:
         context = f"with {format_config(instance.problem)}"
         self._check(self._bench, case, requests.Verify, context, edge_problem=instance.problem)
         shutil.rmtree(case.folder)
+
+
+def _fixed_inputs(usual: Case, new: Case) -> list[str]:
+    """Return the inputs that come from a file or a function, and are the same for every seed."""
+    arguments = usual.instance.arguments.items()
+    filled = [name for name, each in arguments if each.is_input and isinstance(each.fill, ArrayFile | Function)]
+    return [name for name in filled if filecmp.cmp(usual.input_file(name), new.input_file(name), shallow=False)]
 
 
 def _suits(instance: Instance, config: Config) -> bool:

@@ -118,7 +118,7 @@ class Bench:
         result: Result = answer[1] if isinstance(answer, tuple) else answer
         if result.status in (Status.CRASHED, Status.LAUNCH_ERROR):
             result = replace(result, message=f"{result.message}\n{child.output}".strip())
-        elif isinstance(request, requests.Measure) and request.explain:
+        elif isinstance(request, requests.Measure | requests.Verify) and request.explain:
             result.extra["output"] = child.output
         if result.status is Status.MEMORY_ERROR and self._device.language == "opencl":
             self.stop()  # Whatever wrote to a guard may have written beyond it.

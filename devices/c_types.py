@@ -9,19 +9,25 @@ from tunefleet.workloads.instance import Instance, SizedLaunch
 
 _FILE = "<types>"
 _INTEGERS = ("short", "int", "long", "long long")
-_ELEMENTS = (
-    "char",
-    "signed char",
-    "float",
-    "double",
-    *_INTEGERS,
-    *(f"unsigned {each}" for each in (*_INTEGERS, "char")),
+_VECTORS = {f"{kind}{lanes}": (kind, lanes) for kind in ("float", "double") for lanes in (2, 4, 8, 16)}
+_ELEMENTS = ["char", "signed char", "unsigned char", "half", "float", "double", *_INTEGERS, *_VECTORS]
+_ELEMENTS += [f"unsigned {each}" for each in _INTEGERS]
+_OWN_NAMES = {name: f"tunefleet_{name}" for name in ("half", *_VECTORS)}
+_VECTOR_TYPES = "".join(
+    f"typedef {kind} tunefleet_{name} __attribute__((vector_size({lanes} * sizeof({kind}))));\n"
+    for name, (kind, lanes) in _VECTORS.items()
 )
 _START = f"""
 #pragma GCC diagnostic warning "-Wincompatible-pointer-types"
 #pragma GCC diagnostic warning "-Wfloat-conversion"
 #pragma GCC diagnostic warning "-Wpointer-sign"
 {"".join(f"#undef {word}{chr(10)}" for word in ("char", "short", "int", "long", "float", "double"))}
+{_VECTOR_TYPES}
+#ifdef __FLT16_MAX__
+typedef _Float16 tunefleet_half;
+#else
+typedef struct tunefleet_none tunefleet_half;
+#endif
 void tunefleet_types(void *tunefleet_array, _Bool tunefleet_0, float tunefleet_1, double tunefleet_2) {{
 #line 1 "{_FILE}"
 """
@@ -36,7 +42,7 @@ def compiled_signature(instance: Instance, launch: SizedLaunch, diagnose: Callab
     is_array = [instance.arguments[name].value is None for name in launch.arguments]
     harmless = ["tunefleet_array" if each else "tunefleet_0" for each in is_array]
     tries = [
-        (position, kind, f"({kind} *)tunefleet_array" if array else f"tunefleet_{number}")
+        (position, kind, f"({_OWN_NAMES.get(kind, kind)} *)tunefleet_array" if array else f"tunefleet_{number}")
         for position, array in enumerate(is_array)
         for number, kind in enumerate(_ELEMENTS if array else ("float", "double"), 1)
     ]

@@ -50,6 +50,23 @@ class Cases:
             raise
         return case
 
+    def altered(self, usual: Case, names: list[str], judge: Config) -> Case | None:
+        """Return a case with other values in these inputs, and a config's outputs as its answers, if it gives any.
+
+        Floats are halved and bytes move up by one. Wider integers may be indices, and stay as they are.
+        """
+        instance = usual.instance
+        inputs = {name: np.load(usual.input_file(name)) for name, each in instance.arguments.items() if each.is_input}
+        floats = {name: inputs[name] / 2 for name in names if inputs[name].dtype.kind in "fc"}
+        moved = {name: np.roll(inputs[name], 1) for name in names if inputs[name].itemsize == 1}
+        if not (floats or moved):
+            return None
+        case = self._keep(instance, Dataset(inputs | floats | moved), usual)
+        if self._bench.run(case, requests.TakeAnswer(judge)).ok:
+            return case
+        shutil.rmtree(case.folder)
+        return None
+
     def _keep(self, instance: Instance, dataset: Dataset, usual: Case | None) -> Case:
         try:
             folder = Path(tempfile.mkdtemp(dir=self._folder))

@@ -19,7 +19,7 @@ class TimeLimits:
 class Case:
     """A problem with its data, which lies in `folder` as .npy files. The child maps them read-only.
 
-    One that has a `usual` case has far wider inputs than that, and is there to find only gross errors.
+    One that has a `usual` case has inputs unlike that one's, and is there to find only gross errors.
     """
 
     instance: Instance
@@ -97,6 +97,7 @@ class Verify:
     repeats_s: float = 0
     other: Case | None = None
     is_brief: bool = False
+    explain: bool = False
 
 
 @dataclass(frozen=True)

@@ -47,8 +47,8 @@ class SingleWorker:
         maker, self._count = self._maker(instance.workload), self._count + 1
         maker.make(Draw(instance.problem, seed), keep=True).result()
         # A job's final has the inputs of seed 0 and of its own, so its failures come again under that seed.
-        seeds = (0, seed) if seed and effort is not Effort.VERIFY else (seed, seed + 1)
-        kind = {"explain": effort is Effort.THOROUGH, "must_tell": effort is not Effort.VERIFY}
+        seeds = (seed, 0 if seed else 1)
+        kind = {"explain": effort is not Effort.AUDIT, "must_tell": effort is not Effort.VERIFY}
         study = f"check-{self._count}"
         self._worker.post(Assignment(study, instance.for_workers(), default, self._limits, *seeds, **kind))
         self._worker.post(Lease(study, (Task(self._count, config, effort),), None, None))

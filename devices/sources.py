@@ -3,6 +3,7 @@
 import hashlib
 import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -12,7 +13,7 @@ from tunefleet.devices.locks import file_lock
 from tunefleet.devices.variants import Variants
 from tunefleet.search.errors import TuneError
 from tunefleet.search.trials import Status
-from tunefleet.workloads.includes import without_comments, without_strings
+from tunefleet.workloads.includes import directives, without_comments, without_strings
 from tunefleet.workloads.model import Workload, digest
 
 
@@ -39,6 +40,7 @@ class Sources:
         self.libraries = [root / name if name in kernel.files else name for name in kernel.libraries]
         self._texts = {name: bundle.text(name) for name in kernel.files if name not in kernel.libraries}
         self._compiled, self._parameters = kernel.sources, set(workload.space.names)
+        self._overridden = [name for text in self._texts.values() for name in _defined_between_undefs(text)]
         self.variants = Variants(self._texts, {launch.function for launch in workload.launches})
         self.code = without_strings(without_comments("\n".join(self._texts.values())))
         """The sources and their headers, without comments and strings."""
@@ -55,7 +57,7 @@ class Sources:
     def redefined(self, log: str) -> str | None:
         """Return a parameter whose macro the compiler has found with another value, if there is one."""
         found = re.findall(r"""["'\u2018](\w+)["'\u2019] (?:macro )?redefined""", log)
-        return next((name for name in found if name in self._parameters), None)
+        return next((name for name in [*found, *self._overridden] if name in self._parameters), None)
 
     def readable(self, log: str) -> str:
         """Return a compiler's log with the user's own paths."""
@@ -70,6 +72,15 @@ class Sources:
         log = self.readable(log)
         errors = [line for line in log.splitlines() if re.search(r"\berror\b", line)] or log.splitlines() or [""]
         return TrialError(Status.COMPILE_ERROR, log or "the build failed and left no log", first_error=errors[0])
+
+
+def _defined_between_undefs(text: str) -> list[str]:
+    """Such a definition is gone by the end of the source, where the compiler is asked."""
+    steps = defaultdict[str, str](str)
+    for kind, rest in directives(text):
+        if kind in ("define", "undef") and (name := re.match(r"\w+", rest)):
+            steps[name[0]] += kind[0]
+    return [name for name, each in steps.items() if "udu" in each]
 
 
 def _still(name: str, value: str) -> str:

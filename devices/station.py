@@ -76,7 +76,7 @@ class Station:
 
     def evaluate(self, lease: Lease, task: Task) -> Result:
         if task.effort is Effort.VERIFY:
-            result = self._bench.run(self._case, requests.Verify(task.config))
+            result = self._bench.run(self._case, requests.Verify(task.config, explain=self._explain))
         elif task.effort is Effort.AUDIT:
             result = self._audit([task.config], Reuse.ALONE, with_edges=True)[format_config(task.config)]
         else:
@@ -111,7 +111,8 @@ class Station:
         return result
 
     def _audit(self, configs: Sequence[Config], reuse: Reuse, with_edges: bool) -> dict[str, Result]:
-        audit = Audit(self._bench, self._crowd, self._cases, configs, self._assignment.new_seed)
+        seed = max(self._assignment.seed, self._assignment.new_seed)
+        audit = Audit(self._bench, self._crowd, self._cases, configs, seed)
         audit.run(self._case, self._new_case, reuse, self._instance.edges() if with_edges else ())
         return audit.results
 

@@ -109,7 +109,7 @@ def exact_choice(instance: Instance, won: Won) -> Choice:
 
 
 def _why_inexact(standing: Standing, won: Won, stale: bool, same: bool) -> str:
-    if not standing.origins.is_kin(won.row):
+    if standing.origins.is_of_a_namesake(won.row):
         return "this was tuned for another workload of the same name"
     if stale:
         changed = standing.origins.changed(won.row)

@@ -55,6 +55,8 @@ class Selection:
         )
         versions = self._versions(studies.select(_STUDY).to_pylist())
         if not versions:
+            if self.standing:
+                self.standing.require_intact(surely=True)
             raise InputError(f"the store {self.store.location} has no trials of {self.job or self.workload}")
         chosen = [each["study"] for each in self._wished(versions)]
         rows = rows.filter(pc.is_in(rows["study"], pa.array(chosen, pa.string())))

@@ -173,6 +173,7 @@ def _study(described: Row, trials: Any, winner: Row | None) -> StudyResult:
         ["status", "phase", "config", "message", "extra"]
     )
     top = _top(described, search, {row["config"] for row in failed.select(["config"]).to_pylist()})
+    is_outvoted = any('"outvoted"' in each for each in failed["extra"].to_pylist())
     result = StudyResult(
         study=described["study"],
         workload=described["workload"],
@@ -185,7 +186,7 @@ def _study(described: Row, trials: Any, winner: Row | None) -> StudyResult:
         learned_from=described.get("learned_from", []),
         statuses=dict(statuses.most_common()),
         default=described["default"],
-        best=_winner(winner) if winner else _best_so_far(described, top),
+        best=_winner(winner) if winner else None if is_outvoted else _best_so_far(described, top),
         top=top,
         failures=_failures(failed.to_pylist()),
         message=described["failure"],
@@ -208,8 +209,7 @@ def _top(described: Row, search: Any, failed: set[str]) -> list[Row]:
 
 
 def _best_so_far(described: Row, top: list[Row]) -> Best | None:
-    is_outvoted = "add a [check] reference" in described["failure"]
-    if not top or is_outvoted:
+    if not top:
         return None
     default_ms = described["default_time_ms"]
     speedup = default_ms / top[0]["time_ms"] if default_ms else None

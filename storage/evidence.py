@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
+from tunefleet.search.dissent import Dissent
 from tunefleet.search.errors import InputError
 from tunefleet.search.trials import WRONG, Phase, Status
 from tunefleet.storage.device_classes import family_of, plain_class
-from tunefleet.storage.faults import FAULTS, is_the_machines, is_wrong, problem_of
+from tunefleet.storage.faults import FAULTS, is_the_machines, is_wrong, problem_of, sketches_of
 from tunefleet.storage.origins import Origins
 from tunefleet.storage.remembered import remembered_rows
 from tunefleet.storage.schemas import to_json
@@ -18,7 +19,7 @@ from tunefleet.workloads.instance import edge_problems
 from tunefleet.workloads.model import Workload
 
 COLUMNS = ["job", "study", "fingerprint", "device_class", "problem", "config", "phase", "status", "message", "extra"]
-COLUMNS += ["time_ms", "finished_at"]
+COLUMNS += ["verified", "time_ms", "finished_at"]
 """What must be known of a trial to judge it."""
 
 
@@ -46,7 +47,8 @@ class Evidence:
     def fault(self, config: str, problem: str | None, device_class: str) -> Row | None:
         """Return a row that shows the config to fail on this problem or its edge sizes; with None, on any problem.
 
-        What was wrong once stays so. Any other failure stands until the config passes a final or a lookup's check.
+        What was wrong once stays so, unless it may rest on a file that was not noted. Any other failure stands until
+        the config passes a final or a lookup's check.
         """
         self.read([config])
         by_problem = self._trials[config]
@@ -58,8 +60,8 @@ class Evidence:
         failures: dict[str, Row] = {}
         for row in rows:
             is_same_class = plain_class(row["device_class"]) == device_class
-            if row["status"] in FAULTS and not is_the_machines(row) and self._counts(row, device_class):
-                if is_wrong(row):
+            if row["status"] in FAULTS and not is_the_machines(row) and self._counts(row, device_class, if_unsure=True):
+                if is_wrong(row) and self._origins.is_sure(row):
                     return row
                 failures |= {problem_of(row): row} if is_same_class else {}
             elif failures and is_same_class and _is_full_pass(row) and self._counts(row, device_class):
@@ -81,9 +83,9 @@ class Evidence:
                 by_problem[problem_of(row)].append(row)
         return by_problem
 
-    def _counts(self, row: Row, device_class: str) -> bool:
+    def _counts(self, row: Row, device_class: str, if_unsure: bool = False) -> bool:
         is_alike = family_of(row["device_class"]) == family_of(device_class)
-        return is_alike and self._origins.is_current(row) and self._origins.is_sure(row)
+        return is_alike and self._origins.is_current(row) and (if_unsure or self._origins.is_sure(row))
 
     def last_check(self, config: str, problem: str, device_class: str, brief: bool = False) -> Row | None:
         """Return the latest lookup's row that still holds. With `brief`, one from a header's spread counts too."""
@@ -129,10 +131,25 @@ class Evidence:
     def _disputes(self) -> list[Row]:
         if not self._workload.unreferenced:
             return []
-        wanted = {"workload": self._workload.name, "phase": str(Phase.FINAL), "status": str(Status.WRONG_RESULT)}
-        return [
-            row for row in remembered_rows(self._store, "trials", COLUMNS, **wanted) if '"outvoted"' in row["extra"]
-        ]
+        wanted = {"workload": self._workload.name, "status": str(Status.WRONG_RESULT)}
+        disputes, uncounted = [], defaultdict[str, list[Row]](list)
+        for row in remembered_rows(self._store, "trials", COLUMNS, **wanted):
+            if '"outvoted"' in row["extra"]:
+                disputes.append(row)
+            elif row["phase"] == Phase.SEARCH and '"sketches"' not in row["extra"] and sketches_of(row):
+                uncounted[row["study"]].append(row)
+        counted = (self._count_votes(rows) for rows in uncounted.values() if len(rows) > 1)
+        return disputes + [each for each in counted if each]
+
+    def _count_votes(self, against: list[Row]) -> Row | None:
+        """A job that stored no sketches has counted no votes either."""
+        dissent, study = Dissent(), against[0]["study"]
+        passed = remembered_rows(self._store, "trials", ["config"], study=study, phase="search", status="ok")
+        for _ in passed[1:]:  # One of them is the default config.
+            dissent.add(Status.OK, None)
+        for row in against:
+            dissent.add(Status.WRONG_RESULT, sketches_of(row))
+        return against[0] | {"message": objection} if (objection := dissent.objection()) else None
 
 
 def _is_brief(row: Row) -> bool:

@@ -3,6 +3,7 @@
 import json
 import re
 
+from tunefleet.search.dissent import Sketches
 from tunefleet.search.trials import WRONG, Status
 from tunefleet.storage.store import Row
 
@@ -35,3 +36,10 @@ def problem_of(row: Row) -> str:
     """Return the problem on which a row's result was found, which for a finalist may be an edge size."""
     edge = json.loads(row["extra"]).get("edge_problem")
     return row["problem"] if edge is None else json.dumps(edge, sort_keys=True)
+
+
+def sketches_of(row: Row) -> Sketches | None:
+    """Return how a wrong output differed from the default config's. Where no sketch was stored, the message tells."""
+    if row["status"] != Status.WRONG_RESULT or "never written" in row["message"]:
+        return None
+    return json.loads(row["extra"]).get("sketches") or ({row["message"]: []} if row["verified"] == "default" else None)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from tunefleet.search.errors import StoreError
@@ -13,6 +14,8 @@ from tunefleet.workloads.loading import restore_workload
 from tunefleet.workloads.model import Workload
 
 _INLINE_BYTES = 256 << 10
+_STRATEGY = "/strategy"
+"""No workload's file has a name that starts so."""
 
 
 def keep_files(store: Store, bundle: Bundle) -> list[Row]:
@@ -29,6 +32,20 @@ def keep_files(store: Store, bundle: Bundle) -> list[Row]:
                 store.volume.write(place, content, readers)
         entries.append({"name": name, "sha256": sha256, "content": content if inline else None})
     return entries
+
+
+def keep_strategy(store: Store, file: Path | None, source: str) -> list[Row]:
+    """Return the entry of `files` for a strategy's source, if that may not stand in the job's `settings`."""
+    readers = readers_of(file, Path(store.volume.url)) if file and file.is_file() else OWNER
+    if not source or store.volume.remote or readers == EVERYONE:
+        return []
+    return keep_files(store, Bundle({_STRATEGY: source.encode()}))
+
+
+def settings_of(store: Store, record: JobRecord) -> Row:
+    private = replace(record, files=[each for each in record.files if each["name"] == _STRATEGY])
+    source = kept_files(store, private).get(_STRATEGY)
+    return record.settings | ({"strategy_source": source.decode()} if source else {})
 
 
 def _readers(store: Store, bundle: Bundle, name: str) -> Readers:
@@ -73,4 +90,5 @@ def _intact_file(store: Store, place: str, sha256: str) -> bytes | None:
 
 
 def workload_of(store: Store, record: JobRecord) -> Workload:
-    return restore_workload(kept_files(store, record), record.extra["entry"], record.extra["origin"])
+    own = replace(record, files=[each for each in record.files if each["name"] != _STRATEGY])
+    return restore_workload(kept_files(store, own), record.extra["entry"], record.extra["origin"])

@@ -111,13 +111,16 @@ class Origins:
         return origin.sure if origin else self._is_self_contained
 
     def is_kin(self, row: Row) -> bool:
-        """Whether the row is of some version of this workload, and not of another that has the same name."""
+        """Whether the row is known to be of some version of this workload. Imported rows count as such."""
         origin, own = self.of(row), self._workload.path
-        if not origin or not origin.path or origin.source_hash == self._workload.source_hash:
+        if not origin or origin.source_hash == self._workload.source_hash:
             return True
-        return not os.path.isfile(origin.path) or bool(
-            own and os.path.isfile(own) and os.path.samefile(origin.path, own)
-        )
+        return bool(own and origin.path) and os.path.realpath(own or "") == os.path.realpath(origin.path or "")
+
+    def is_of_a_namesake(self, row: Row) -> bool:
+        """Whether it is known to be of another workload. Of one built in Python, or since moved, neither is known."""
+        origin = self.of(row)
+        return bool(origin and origin.path and os.path.isfile(origin.path) and not self.is_kin(row))
 
     def changed(self, row: Row) -> list[str]:
         """Return the outside files that are no longer as they were for this row."""

@@ -43,4 +43,4 @@ def query(store: Store, text: str, is_here: Callable[[Language], IsHere]) -> Any
 def _only_reads(connection: Any, text: str) -> bool:
     """A query can write too, by calling `enable_logging` or `enable_profiling`."""
     kinds = {statement.type for statement in connection.extract_statements(text)}
-    return kinds == {duckdb.StatementType.SELECT} and "enable_" not in text.lower()
+    return kinds == {duckdb.StatementType.SELECT} and not re.search("(?i)enable_(logging|profiling)", text)

@@ -65,6 +65,7 @@ class Standing:
         self, store: Store, workload: Workload, is_here: IsHere, cache: str = "warm", as_of: str | None = None
     ) -> None:
         self.store, self.workload, self.cache = store, workload, cache.lower()
+        self._is_here = is_here
         self.origins = Origins(store, workload, is_here, as_of)
         self.evidence = Evidence(store, workload, self.origins)
 
@@ -115,6 +116,15 @@ class Standing:
             return False
         return (self.origins.is_sure(won.row) and evidence.covers_edges(won.row)) or evidence.has_passed(*where)
 
+    def awaits_check(self, won: Won) -> bool:
+        """Whether it would hold if it passed a lookup's check."""
+        where = won.row["config"], won.row["problem"], won.device_class
+        return self.is_allowed(won) and not self.holds(won) and not self.evidence.fault(*where)
+
+    def afresh(self) -> "Standing":
+        """Return the rule on the store as it is now."""
+        return Standing(self.store, self.workload, self._is_here, self.cache)
+
     def _better(self, earlier: Won, later: Won) -> Won:
         """The latest measurement that has both configs decides. If there is none, the larger gain does."""
         first, second = self._measured(earlier), self._measured(later)
@@ -156,20 +166,24 @@ class Standing:
     def _default_of(self, won: Won) -> str:
         return to_json(origin.defaults.get(won.row["study"])) if (origin := self.origins.of(won.row)) else ""
 
-    def damage(self) -> str | None:
-        """Say which file that was needed so far is damaged. What it held might have shown a config to be wrong."""
+    def damage(self, surely: bool = False) -> str | None:
+        """Say which file that was needed so far is damaged. What it held might have shown a config to be wrong.
+
+        With `surely`, a file counts only if its name shows that it is this workload's.
+        """
         for name, reason in list(self.store.damaged.items()):
-            if self._may_concern(*name.split("/", 1)):
+            if self._may_concern(name, surely):
                 return f"{self.store.location}/{name} cannot be read, and the answer may depend on it: {reason}"
         return None
 
-    def require_intact(self) -> None:
-        if damage := self.damage():
+    def require_intact(self, surely: bool = False) -> None:
+        if damage := self.damage(surely):
             raise StoreError(
                 f"{damage}\nPut back a copy. With none, move it out of the store and tune again with --fresh."
             )
 
-    def _may_concern(self, table: str, file: str) -> bool:
+    def _may_concern(self, name: str, surely: bool) -> bool:
+        table, _, file = name.partition("/")
         if table == "jobs":
             return file.removesuffix(".parquet") in self.origins.missing
         if file.startswith(LOOKUP):
@@ -179,4 +193,4 @@ class Standing:
                 origin = self.origins.of_job(row["job"])
                 is_this_version = not origin or origin.source_hash == self.workload.source_hash
                 return bool(row["workload"] == self.workload.name and is_this_version)
-        return True
+        return not surely

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from tunefleet.search.errors import Cancelled, InputError, StoreError
-from tunefleet.storage.jobs import JobRecord, cancel_marker, job_table, now
+from tunefleet.storage.jobs import DEAD_AFTER, JobRecord, cancel_marker, job_table, now
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.store import Row, Store
 from tunefleet.storage.volume import Lock
@@ -89,8 +89,8 @@ class JobWriter:
         self._thread.start()
 
     def _take_lock(self) -> Lock:
-        """`tune status` holds a local lock for an instant. A dead job's claim on S3 outlasts its last heartbeat."""
-        deadline = time.monotonic() + (3 * HEARTBEAT_S if self._store.volume.remote else 0.1)
+        """`tune status` holds a local lock for an instant. On S3, a dead job's claim outlasts its heartbeat."""
+        deadline = time.monotonic() + (DEAD_AFTER.total_seconds() + HEARTBEAT_S if self._store.volume.remote else 0.1)
         while True:
             is_last = time.monotonic() > deadline
             with self._store.writing():

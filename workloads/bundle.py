@@ -113,6 +113,7 @@ class Bundle:
     def gather_python(self, path: str, where: str) -> dict[str, ast.Module]:
         """Take in a Python file and the modules near it that it imports. Return them parsed, itself first."""
         modules: dict[str, ast.Module] = {}
+        searched = [posixpath.dirname(path), ""]
         pending = [(self.require(path, where, limits.SOURCE_FILE_BYTES), path)]
         while pending:
             name, spelt = pending.pop()
@@ -121,9 +122,11 @@ class Bundle:
                 modules[name] = ast.parse(self.text(name), name)
             except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
                 raise InputError(f"{where}: {name} is not valid Python: {error}") from None
+            added = _added_to_path(modules[name])
+            searched += [posixpath.join(base, each) for each in added for base in (posixpath.dirname(spelt), "")]
             for level, dotted in imports_of(modules[name]):
                 above = posixpath.join(posixpath.dirname(spelt), *[".."] * (level - 1))
-                roots = [above] if level else [posixpath.dirname(path), ""]
+                roots = [above] if level else searched
                 files = next(filter(None, (self._module_files(root, dotted) for root in roots)), [])
                 pending += [each for each in files if each[0] not in modules]
         return modules
@@ -153,6 +156,18 @@ class Bundle:
     def root_in(self, folder: Path) -> Path:
         """Names may start with `..`, so their root lies deep enough to keep them all inside the folder."""
         return folder.joinpath(*["up"] * self.depth)
+
+
+def _added_to_path(module: ast.Module) -> list[str]:
+    """Return the relative folders that calls of `sys.path.insert` and `sys.path.append` may name."""
+    folders = []
+    for call in (node for node in ast.walk(module) if isinstance(node, ast.Call)):
+        if isinstance(call.func, ast.Attribute) and ast.unparse(call.func) in ("sys.path.insert", "sys.path.append"):
+            text = ast.unparse(call)
+            folder = posixpath.join("", *re.findall(r"'([^']*)'", text))
+            levels = len(re.findall(r"\.parent\b|dirname\(", text))
+            folders += [] if posixpath.isabs(folder) else [posixpath.join(*[".."] * (levels - 1), folder)]
+    return folders
 
 
 def imports_of(module: ast.Module) -> list[tuple[int, str]]:

@@ -8,6 +8,7 @@ _COMMENT_OR_STRING = re.compile(rf"//[^\n]*|/\*.*?\*/|({_STRING})", re.DOTALL)
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w+)[ \t]*(.*)$", re.MULTILINE)
 _HEADER = re.compile(r'"[^"\n]+"|<[^>\n]+>')
 _HEADER_IN_A_MACRO = re.compile(r'"[^"\n]+"|<[\w./-]+>')
+_BARE_PATH = re.compile(r"[\w./-]+\.\w+")
 
 
 def without_comments(text: str) -> str:
@@ -45,4 +46,10 @@ def headers_behind(operand: str, macros: Mapping[str, Iterable[str]]) -> list[st
         for name in [each for each in dict.fromkeys(words) if each in macros and each not in reached]:
             reached.add(name)
             texts += macros[name]
-    return _HEADER_IN_A_MACRO.findall("\n".join(texts))
+    quoted = _HEADER_IN_A_MACRO.findall("\n".join(texts))
+    if not any(re.search(r"(?<!#)#\s*\w", each) for each in texts):
+        return quoted
+    # A macro puts its argument in quotes. That path may start with another macro.
+    paths = [path.partition("/") for path in _BARE_PATH.findall("\n".join(texts))]
+    starts = ((each.strip(), slash + rest) for start, slash, rest in paths for each in [start, *macros.get(start, ())])
+    return [*quoted, *(f'"{start}{rest}"' for start, rest in starts)]

@@ -1,4 +1,4 @@
-"""Tells from a workload's text whether its results could depend on anything but its own files."""
+"""Tells from a workload's text whether its results could rest on anything that it does not state."""
 
 import ast
 import os
@@ -11,9 +11,11 @@ from tunefleet.workloads.includes import directives, plain_header
 from tunefleet.workloads.model import Workload
 
 _COMES_WITH_THE_COMPILER = re.compile(
-    r"(assert|complex|ctype|dlfcn|errno|fcntl|fenv|float|inttypes|iso646|limits|locale|malloc|math|omp|pthread|sched"
+    r"(alloca|assert|byteswap|endian|complex|ctype|dlfcn|errno|fcntl|fenv|float|inttypes|iso646|limits|locale|malloc|math|omp|pthread|sched"
     r"|setjmp|signal|std\w+|strings?|tgmath|threads|time|unistd|w(char|ctype)|cpuid|\w+intrin|arm_\w+|sys/\w+)\.h"
 )
+_NEEDS_ALIGNMENT = re.compile(r"vector_size|assume_aligned|\baligned\s*\(|_mm\d*_(load|store|stream)_(p[sd]|si\d+)")
+_FINDS_FILES = {"environ", "getenv", "expanduser", "home", "subprocess", "ctypes"}
 _USUAL_LIBRARIES = {"m", "c", "dl", "rt", "pthread", "gomp", "mvec"}
 
 
@@ -27,6 +29,9 @@ def is_self_contained(workload: Workload) -> bool:
     if any(flag.startswith(("/", "@", "-isystem", "-iquote", "-idirafter", "-imacros", "-L")) for flag in kernel.flags):
         return False
     sources = [name for name in kernel.files if name not in kernel.libraries] if kernel.language == "c" else []
+    is_aligned = any(each.align for each in workload.arguments)
+    if not is_aligned and any(_NEEDS_ALIGNMENT.search(bundle.text(name)) for name in sources):
+        return False  # It may rely on more alignment than it states.
     modules = [name for name in bundle.files if name.endswith(".py")]
     return all(_includes_own(bundle, name) for name in sources) and all(_reads_own(bundle, name) for name in modules)
 
@@ -47,6 +52,9 @@ def _reads_own(bundle: Bundle, name: str) -> bool:
     known = {"numpy", "scipy", *sys.stdlib_module_names, *own}
     if any(dotted.partition(".")[0] not in known for level, dotted in imports_of(module) if not level):
         return False
+    if _FINDS_FILES.intersection(re.findall(r"\w+", bundle.text(name))):
+        return False
     texts = {each.value for each in ast.walk(module) if isinstance(each, ast.Constant) and isinstance(each.value, str)}
     unlisted = [each for each in texts if bundle.name(each) not in bundle.files or os.path.isabs(each)]
-    return not any(os.path.isfile(os.path.join(bundle.folder or "", each)) for each in unlisted)
+    paths = [os.path.join(bundle.folder or "", each) for each in unlisted if each.strip("./") and each not in own]
+    return not any(map(os.path.exists, paths))

@@ -17,13 +17,14 @@ _AIMS: list[Callable[[int, int], int]] = [
     lambda size, step: 1,
     lambda size, step: min(size, 7 - step),
     lambda size, step: min(size, (size // 3 + step) | 1),
+    lambda size, step: min(size, (size // 2 + step | 3) - 1),
     lambda size, step: size - 1 - (step if size > 16 else 0),
     lambda size, step: size + 1 + (step if size > 16 else 0),
 ]
 
 
 def spread_of(instance: Instance, config: Config) -> list[Problem]:
-    """Return problems that are small, odd, and on either side of the tuned one, as near as the constraints allow."""
+    """Return problems that are small, odd, barely even, and on either side of the tuned one, as constraints allow."""
     tuned = instance.problem
     sizes = {name: value for name, value in tuned.items() if type(value) is int}
     wishes: list[Problem] = [

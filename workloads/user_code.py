@@ -50,9 +50,6 @@ class WorkloadCode:
         self._root = bundle.unpack(folder, bundle.files)
         self._globals: dict[str, dict[str, Any]] = {}
         sys.path.insert(0, str(self._root))
-        # As part of a package, a file can import its neighbours by relative names.
-        sys.modules[_PACKAGE] = ModuleType(_PACKAGE)
-        sys.modules[_PACKAGE].__path__ = [str(folder)]
 
     def call(self, function: Function, where: str, offered: Mapping[str, Any], on_demand: OnDemand) -> Any:
         """Whatever the function raises becomes an InputError that names its line."""
@@ -68,12 +65,21 @@ class WorkloadCode:
             text = f"{where} raised {type(error).__name__}{''.join(lines[-1:])}: {error}".replace(f"{self._root}/", "")
             if isinstance(error, FileNotFoundError):
                 text += "\nA data file must be listed in `files`, by its path from the workload file."
+            if isinstance(error, ModuleNotFoundError):
+                text += "\nA module of your own must lie beside the code, or be listed in `files`, or be on PYTHONPATH."
             raise InputError(text) from None
 
     def _load(self, name: str) -> dict[str, Any]:
         if name not in self._globals:
             file = Path(os.path.normpath(self._root / name))
             sys.path.insert(0, str(file.parent))
-            module = ".".join([_PACKAGE, *file.parent.relative_to(self._folder).parts, "__workload__"])
-            self._globals[name] = runpy.run_path(str(file), run_name=module)
+            self._globals[name] = runpy.run_path(str(file), run_name=f"{self._package(file.parent)}.__workload__")
         return self._globals[name]
+
+    def _package(self, folder: Path) -> str:
+        """Return a package's name for a folder. As part of one, a file can import its neighbours by relative names."""
+        is_top = folder == self._folder
+        name = _PACKAGE if is_top else f"{self._package(folder.parent)}.{folder.name.replace('.', '_')}"
+        if is_top or "." in folder.name:  # Python finds the others by itself.
+            sys.modules.setdefault(name, ModuleType(name)).__path__ = [str(folder)]
+        return name

@@ -60,13 +60,24 @@ def test_a_header_or_a_library_from_elsewhere(write, second, tmp_path, monkeypat
     assert submit(path).studies[0].statuses == {"ok": 1, "wrong_result": 1}
 
 
-@pytest.mark.parametrize("read", ["__import__('far').FACTOR", "int(open('{}/far.py').read()[-1])"])
+@pytest.mark.parametrize(
+    "read",
+    [
+        "import far; FACTOR = far.FACTOR",
+        "FACTOR = int(open('{}/far.py').read()[-1])",
+        "import subprocess; FACTOR = int(subprocess.check_output('cat {}/far.py', shell=True)[-1:])",
+        pytest.param(
+            "import pyarrow.parquet as q; FACTOR = 2\ntry: q.read_table('{}/far.py')\nexcept Exception: pass",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
 def test_a_module_or_a_data_file_that_the_reference_reads(read, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     Path("far.py").write_text("FACTOR = 2")
     Path("w").mkdir()
     path = write_tiled(Path("w"))
-    Path("w/tiled.py").write_text(f"def tiled(n): return [{read.format(tmp_path)}] * n")
+    Path("w/tiled.py").write_text(f"{read.format(tmp_path)}\ndef tiled(n): return [FACTOR] * n")
     pretend(path, by_size)
     assert tunefleet.best(path, device="alpha").exact and pretend(path, by_size).studies[0].reused == 8
     Path("far.py").write_text("FACTOR = 3")

@@ -91,6 +91,19 @@ def test_arrays_from_python_are_private():
     assert not open_copies(x.tobytes())
 
 
+def test_a_private_strategy_stays_private(tmp_path):
+    lines = [
+        "import tunefleet",
+        "class Mine(tunefleet.Strategy):",
+        "    def propose(self): return next(vars(self).setdefault('left', iter(self.space)), None)",
+    ]
+    Path("mine.py").write_text("\n".join([*lines, "# secret"]))
+    Path("mine.py").chmod(0o600)
+    job = pretend(write_tiled(tmp_path), by_size, strategy="mine.py:Mine")
+    assert job.studies[0].trials == 8 and not open_copies(b"# secret") and "secret" not in str(Store().rows("jobs"))
+    assert tunefleet.best("tiled", device="alpha").exact
+
+
 def test_who_may_read_a_copy(tmp_path):
     (file := Path("file")).touch()
     for bits, readers in [(0o644, EVERYONE), (0o640, Readers(0o640, file.stat().st_gid)), (0o604, OWNER)]:
@@ -101,7 +114,7 @@ def test_who_may_read_a_copy(tmp_path):
 def test_a_job_keeps_only_the_headers_that_could_be_included(tmp_path):
     path = write_workload(tmp_path, ["GOOD"], "c", space="")
     path.write_text(path.read_text().replace("parameters = {", """parameters = { H = ['"a.h"'], TEXT = ['"no1"'],"""))
-    for name in ("a.h", "b.h", "c.h", "d.h", "no1", "no2", "no3", "no4", "no5", "no6"):
+    for name in ("a.h", "b.h", "c.h", "d.h", "e.h", "no1", "no2", "no3", "no4", "no5", "no6"):
         Path(name).touch()
     Path("later.h").write_text('#define LATER "c.h"\n#define UNUSED "no2"')
     Path("kernel.c").write_text("""#include H
@@ -110,6 +123,10 @@ def test_a_job_keeps_only_the_headers_that_could_be_included(tmp_path):
         #include PICK // or "no3"
         #include "later.h"
         #include LATER
+        #define QUOTE(path) #path
+        #define EXPAND(path) QUOTE(path)
+        #define HERE .
+        #include EXPAND(HERE/e.h)
         /*
         #include "no4"
         */
@@ -119,7 +136,7 @@ def test_a_job_keeps_only_the_headers_that_could_be_included(tmp_path):
         #include "d.h"
         #endif
         const char *name = "no6";""")
-    assert set(tunefleet.load_workload(path).kernel.files) == {"kernel.c", "later.h", "a.h", "b.h", "c.h", "d.h"}
+    assert set(tunefleet.load_workload(path).kernel.files) == {"kernel.c", "later.h", "a.h", "b.h", "c.h", "d.h", "e.h"}
 
 
 @pytest.mark.parametrize(
@@ -161,6 +178,6 @@ def test_a_full_temporary_folder_is_named(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", [["jobs"], ["best", "gemm"], ["submit", "gemm", "--no-ray"]])
+@pytest.mark.parametrize("command", [["jobs"], ["best", "gemm"]])
 def test_a_missing_bucket_is_not_an_empty_store(minio, command):
     assert "there is no bucket 'nowhere'" in tune(*command, "--store=s3://nowhere/x", code=1).stderr

@@ -53,6 +53,7 @@ def test_the_tolerance_follows_a_small_change(rig, tmp_path):
         ("[7]", "#undef V\n#define V 4", True),
         ('["a"]', "#undef V\n#define V b", True),
         ("[7]", "#ifndef V\n#define V 4\n#endif", False),
+        ("[7]", "#undef V\n#define V 4\n#undef V", True),
         ("[7]", "#undef V", False),
     ],
 )
@@ -90,6 +91,13 @@ def first_result(rig, tmp_path, language, start, parameters, value=3):
 def test_a_typedef_or_a_macro_hides_no_wrong_type(rig, language, tmp_path, start, parameters, named):
     result = first_result(rig, tmp_path, language, start, parameters)
     assert result.bad_workload == bool(named) and (named or "never written") in result.message
+
+
+@c_only
+@pytest.mark.parametrize(("element", "is_refused"), [("double", True), ("float", False)])
+def test_a_typedef_of_a_vector_counts_as_its_elements(rig, tmp_path, element, is_refused):
+    start = f"typedef {element} wide __attribute__((vector_size(32)));"
+    assert first_result(rig, tmp_path, "c", start, "int n, wide *x, float *y").bad_workload == is_refused
 
 
 @c_only

@@ -3,6 +3,7 @@
 import os
 from contextlib import closing
 
+import numpy as np
 import psutil
 import pytest
 from commands import is_alive, wait_for
@@ -41,6 +42,14 @@ def test_state_and_alignment_that_a_trial_does_not_show(rig, tmp_path):
     good, keeps, aligned = (audit(rig, name) for name in bodies)
     assert good.ok and (keeps.status, aligned.status) == ("wrong_result", "wrong_result")
     assert "on new inputs" in keeps.message and "`align`" in aligned.message
+
+
+@c_only
+def test_state_shows_although_the_inputs_come_from_a_file(rig, tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(1000))
+    keeps = f"static float t[1024], done; if (!done++) {EACH} t[i] = x[i]; {EACH} y[i] = 2 * t[i];"
+    trial = rig.open(write_workload(tmp_path, {"GOOD": GOOD, "KEEPS": keeps}, "c", fill="x.npy"))
+    assert trial("KEEPS").ok and audit(rig, "GOOD").ok and "on new inputs" in audit(rig, "KEEPS").message
 
 
 def test_a_wide_draw_counts_if_the_default_passes_it_and_no_range_is_stated(rig, language, tmp_path):

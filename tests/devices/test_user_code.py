@@ -83,6 +83,19 @@ def test_packages_with_relative_imports(line):
     assert factor_of(with_reference(".", f"{line}\ndef answer(x): return FACTOR * x")) == 7
 
 
+@pytest.mark.parametrize("folder", ["'lib'", "str(Path(__file__).parent.parent / 'lib')"])
+def test_a_module_in_a_folder_that_the_code_puts_on_the_path(folder):
+    path = with_reference(".", "")
+    for name in ("lib", "v1.2"):
+        Path(name).mkdir()
+    Path("lib/far.py").write_text("THREE = 3")
+    Path("v1.2/near.py").write_text("TWO = 2")
+    lines = ["import sys", "from pathlib import Path", f"sys.path.insert(0, {folder})", "from far import THREE"]
+    Path("v1.2/r.py").write_text("\n".join([*lines, "from .near import TWO", "def answer(x): return TWO * THREE * x"]))
+    path.write_text(path.read_text().replace("reference.py", "v1.2/r.py"))
+    assert factor_of(path) == 6
+
+
 def test_the_code_runs_in_another_process(tmp_path):
     assert (
         factor_of(with_reference(tmp_path, "import os\ndef answer(x): return os.getppid() % 1000 * x"))

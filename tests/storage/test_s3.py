@@ -78,7 +78,7 @@ def test_one_contender_gets_the_lock_and_a_holder_that_was_cut_off_learns_so(min
 
 @pytest.mark.slow
 def test_a_missing_bucket_a_wrong_key_and_a_dead_server_are_errors_not_empty_stores(minio, monkeypatch):
-    with pytest.raises(StoreError, match="NO_SUCH_BUCKET"):
+    with pytest.raises(StoreError, match="there is no bucket 'missing'"):
         Store("s3://missing/a").create()
     Store(URL).create()
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="cannot be read"):

@@ -63,7 +63,8 @@ class World:
         write(".", self.version, self.values, f"check.sizes = {{ n = {EDGE} }}" if self.has_edge else "")
 
     def outcome(self, device, problem, config):
-        return WRONG if (problem["n"], config["V"]) in self.broken else self.times[config["V"]]
+        wrong = replace(WRONG, message=f"y differs by {config['V']}")  # Alike ones would outvote the default.
+        return wrong if (problem["n"], config["V"]) in self.broken else self.times[config["V"]]
 
     def step(self):
         steps = (
@@ -210,7 +211,7 @@ def test_a_new_edge_size_costs_the_winner_one_check(checks):
 
 
 def test_a_lookup_refuses_when_all_are_wrong_or_when_it_cannot_check():
-    pretend(path := write(), lambda *_: WRONG)
+    pretend(path := write(), lambda device, problem, config: replace(WRONG, message=str(config)))
     for verify in (None, False):
         with pytest.raises(tunefleet.TuneError, match="V=1 is stored as wrong_result"):
             tunefleet.best(path, verify=verify)
@@ -237,7 +238,7 @@ def test_damage_to_another_workloads_file_does_not_stop_a_lookup():
     job = pretend(write("b", more='name = "b"'), faster_upwards)
     next(Path("tune-results/trials").glob(f"{job.job}*")).write_bytes(b"PAR1")
     assert tunefleet.best(path).exact
-    for read in (tunefleet.best, lambda path: tunefleet.export(path, format="header")):
+    for read in (tunefleet.best, lambda path: tunefleet.export(path, format="header"), tunefleet.results):
         with pytest.raises(tunefleet.TuneError, match=f"{job.job}.*cannot be read"):
             read("b/k.toml")
 
@@ -314,7 +315,7 @@ def test_the_header_offers_for_other_sizes_only_what_has_passed_on_a_spread_of_t
         assert header_answers([64, 65]) == {64: (True, 4)}
     with pretend_machine("alpha", odd_sizes_fail) as run:
         assert header_answers([64, 65]) == {64: (True, 4), 65: (False, 3)}
-    assert {problem["n"] for problem, config in run if config["V"] == 3} == {1, 7, 21, 63, 64, 65, 129}
+    assert {problem["n"] for problem, config in run if config["V"] == 3} == {1, 7, 21, 34, 63, 64, 65, 129}
 
 
 def test_the_gate_fails_for_a_lost_study_or_a_slower_former_winner_and_refuses_cold_against_warm():
@@ -325,3 +326,28 @@ def test_the_gate_fails_for_a_lost_study_or_a_slower_former_winner_and_refuses_c
     assert [each.best.verdict for each in comparison.studies] == ["same"] * 2 and len(comparison.regressions(0.5)) == 2
     with pytest.raises(tunefleet.InputError, match="same --cache"):
         tunefleet.compare(before, pretend(path, faster_upwards, cache="cold")).regressions(0.5)
+
+
+def test_a_default_that_was_outvoted_in_rows_with_no_sketches_is_not_served():
+    pretend(path := write(), lambda device, problem, config: 1 if config["V"] == 1 else WRONG)
+    with pytest.raises(tunefleet.TuneError, match="3 of 3 other configs agree"):
+        tunefleet.best(path)
+    assert pretend(path, faster_upwards).studies[0].best is None
+
+
+def test_a_config_that_once_timed_out_in_a_lookup_gets_the_last_turn():
+    path = write(values=[1])
+    Store().create()
+    with pretend_machine("alpha", lambda *_: Result(Status.TIMEOUT)), pytest.raises(tunefleet.TuneError):
+        tunefleet.best(path)
+    assert tunefleet.best(path).verified
+
+
+def test_workloads_from_python_that_share_a_name_share_no_trials():
+    def build(parameter):
+        source, y = "__kernel void f(__global int *y) {}" + f"// {parameter}", {"type": "int", "shape": 1}
+        return tunefleet.build_workload(source, "f", {"y": y}, {parameter: [1]}, outputs="y", global_size=1)
+
+    pretend(build("A"), lambda *_: 1.0)
+    with pytest.raises(tunefleet.InputError, match="no trials"):
+        tunefleet.results(build("B"))
