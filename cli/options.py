@@ -44,7 +44,9 @@ Devices = Annotated[
 StoredDevice = Annotated[str | None, Option("--device", metavar="WHICH", help="cpu, gpu, or part of a stored name.")]
 Cores = Annotated[int, count(1, "N", "Physical cores for each CPU worker.", "--cores-per-worker")]
 Timeout = Annotated[str, Option("--timeout", metavar="SECONDS", help="The limit on one launch.")]
-BuildTimeout = Annotated[str, Option("--build-timeout", metavar="SECONDS", help="The limit on one build.")]
+BuildTimeout = Annotated[
+    str, Option("--build-timeout", metavar="SECONDS", help="The limit on one build, or one call of your Python code.")
+]
 StoreName = Annotated[
     str | None,
     Option("--store", metavar="PATH|URL", help="Where results lie. Default: TUNE_STORE, else ./tune-results."),

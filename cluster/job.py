@@ -10,6 +10,7 @@ from tunefleet.cluster.history import History
 from tunefleet.cluster.job_status import JobStatus
 from tunefleet.cluster.journal import StoreJournal
 from tunefleet.cluster.local_transport import LocalTransport
+from tunefleet.cluster.own_strategies import Strategies
 from tunefleet.cluster.placement import place, require_devices
 from tunefleet.cluster.pool import NODE_WAIT_S, WorkerPool
 from tunefleet.cluster.progress import Progress
@@ -24,7 +25,6 @@ from tunefleet.devices.station import SEARCH_SEED
 from tunefleet.search.axes import format_config
 from tunefleet.search.coordinator import Coordinator
 from tunefleet.search.errors import Cancelled, InputError, StoreError, TuneError
-from tunefleet.search.strategies import find_strategy
 from tunefleet.search.study import Stage, Study
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.jobs import JobRecord
@@ -45,6 +45,7 @@ _IDLE_S = 10.0
 class Job:
     _pool: WorkerPool
     _warm_start: WarmStart
+    _strategies: Strategies
     _coordinator: Coordinator
 
     def __init__(
@@ -114,6 +115,8 @@ class Job:
         workload, settings, status = self._workload, self._settings, self._status
         for problem in settings.problems:
             require_room(Instance(workload, problem))
+        self._strategies = stack.enter_context(closing(Strategies(settings)))
+        self._strategies.load()
         self._store.create()
         # Ray starts, the devices are probed and the reference runs, all at once.
         transport = self._connect()
@@ -184,10 +187,9 @@ class Job:
     def _open_studies(self, setups: list[StudySetup], writer: JobWriter) -> None:
         settings = self._settings
         history = History(self._standing(), self._record.job, settings, setups)
-        make_strategy = find_strategy(settings.strategy, settings.strategy_source)
         for setup in setups:
             self._setups[setup.id] = setup
-            strategy = make_strategy(setup.space, settings.seed)
+            strategy = self._strategies.make(setup)
             journal = StoreJournal(setup, writer, self._status.notice, settings.fresh)
             study = Study(
                 setup.id,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tunefleet.devices.requests import TimeLimits
 from tunefleet.search.errors import InputError
 from tunefleet.search.strategies import find_strategy
+from tunefleet.search.strategies.plugins import is_foreign
 from tunefleet.workloads.model import Problem
 
 
@@ -48,7 +49,8 @@ class Settings:
         }.items():
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"{option} must be above 0, not {value}")
-        find_strategy(self.strategy, self.strategy_source)
+        if not is_foreign(self.strategy):
+            find_strategy(self.strategy, self.strategy_source)
         is_cold(self.cache)
         if self.address and not self.ray:
             raise InputError("--no-ray runs a job on this machine alone, so it cannot go with --address")

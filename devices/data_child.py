@@ -1,11 +1,6 @@
 """The process in which a workload's Python code makes inputs and answers."""
 
-import os
-import resource
-import sys
-from multiprocessing.connection import Connection
-from pathlib import Path
-
+from tunefleet.devices.code_process import connect
 from tunefleet.devices.file_reads import FileReads
 from tunefleet.search.errors import InputError, TuneError
 from tunefleet.workloads.dataset import Draw, make_dataset
@@ -14,11 +9,8 @@ from tunefleet.workloads.user_code import WorkloadCode
 
 
 def main() -> None:
-    connection, folder = Connection(int(sys.argv[1])), Path(sys.argv[2])
-    os.set_inheritable(connection.fileno(), False)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    sys.path[:] = connection.recv()
-    workload = connection.recv()
+    connection = connect()
+    workload, folder = connection.recv()
     try:
         code, reads = WorkloadCode(workload.bundle, folder, connection.send), FileReads(workload.bundle, folder)
     except OSError as error:

@@ -1,30 +1,19 @@
 """Makes a workload's data in the background. Its code runs in a child, where it cannot hang or end a job."""
 
-import contextlib
-import os
-import signal
-import socket
-import subprocess
-import sys
 import threading
-import time
 from concurrent.futures import Future
-from multiprocessing.connection import Connection, wait
 from queue import SimpleQueue
 
-from tunefleet.devices.endings import describe_exit
-from tunefleet.devices.lifeline import Lifeline, Scratch
+from tunefleet.devices.code_process import CodeLostError, CodeProcess
+from tunefleet.devices.lifeline import Scratch
 from tunefleet.search.axes import format_config
-from tunefleet.search.errors import InputError, TuneError
+from tunefleet.search.errors import InputError
 from tunefleet.workloads.dataset import Dataset, Draw, make_dataset
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.outside_files import OutsideFiles
 
 _KEPT = 4
-_PIPE_BYTES = 1 << 16
-_POLL_S = 0.1
-_OWN_WORK_S = 600.0
 
 
 class DataMaker:
@@ -33,7 +22,8 @@ class DataMaker:
     def __init__(self, workload: Workload, limit_s: float) -> None:
         self.outside: OutsideFiles = {}
         self._workload, self._limit_s = workload, limit_s
-        self._child: _CodeProcess | None = None
+        self._child: CodeProcess | None = None
+        self._scratch: Scratch | None = None
         self._kept: dict[str, Future[Dataset]] = {}
         self._orders = SimpleQueue[tuple[Draw, Future[Dataset]] | None]()
         self._closing = threading.Event()
@@ -61,91 +51,30 @@ class DataMaker:
             except Exception as error:
                 order[1].set_exception(error)
             del order
-        if self._child:
-            self._child.kill()
+        self._end_child()
 
     def _make(self, draw: Draw) -> Dataset:
         if not self._workload.has_code:
             return make_dataset(Instance(self._workload, draw.problem), draw.seed, draw.reach)
-        if not (self._child and self._child.is_alive):
-            self._child = _CodeProcess(self._workload, self._closing)
-        dataset, read = self._child.ask(draw, self._limit_s)
+        try:
+            answer: tuple[Dataset, OutsideFiles] = self._live_child().ask(draw)
+        except CodeLostError as lost:
+            self._end_child()
+            raise InputError(f"{lost} for {format_config(draw.problem)}" if draw.problem else str(lost)) from None
+        dataset, read = answer
         self.outside = read | self.outside
         return dataset
 
+    def _live_child(self) -> CodeProcess:
+        if not self._child:
+            name = f"{self._workload.origin}: the process that makes the data"
+            self._scratch = Scratch("tunefleet-code-")
+            self._child = CodeProcess("tunefleet.devices.data_child", name, self._limit_s, self._closing)
+            self._child.send((self._workload, self._scratch.path.resolve()))
+        return self._child
 
-class _CodeProcess:
-    """What it prints goes to our standard error, since standard output may be JSON."""
-
-    def __init__(self, workload: Workload, closing: threading.Event) -> None:
-        self._origin, self._closing = workload.origin, closing
-        self._scratch = Scratch("tunefleet-code-")
-        ours, theirs = socket.socketpair()
-        with theirs:
-            program = [sys.executable, "-P", "-u", "-m", "tunefleet.devices.data_child"]
-            self._process = subprocess.Popen(
-                [*program, str(theirs.fileno()), str(self._scratch.path.resolve())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-                process_group=0,
-            )
-        self._lifeline = Lifeline.for_group(self._process.pid)
-        self._connection = Connection(ours.detach())
-        assert self._process.stdout
-        self._printed = self._process.stdout
-        os.set_blocking(self._printed.fileno(), False)
-        with contextlib.suppress(OSError):  # `ask` says why.
-            self._connection.send(list(map(os.path.abspath, sys.path)))
-            self._connection.send(workload)
-
-    @property
-    def is_alive(self) -> bool:
-        return not self._connection.closed
-
-    def ask(self, draw: Draw, limit_s: float) -> tuple[Dataset, OutsideFiles]:
-        running, answer = f"{self._origin}: the process that makes the data", None
-        with contextlib.suppress(OSError):
-            self._connection.send(draw)
-        try:
-            answer = self._receive(_OWN_WORK_S)
-            while isinstance(answer, str):  # It names each function as it calls it.
-                running, answer = answer, None
-                answer = self._receive(limit_s)
-        except TimeoutError:
-            how = f"took more than {limit_s:g} s (--build-timeout)"
-        except Exception:  # The code can close the channel, or write anything to it.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(1)
-            how = "stopped answering" if self._process.returncode is None else describe_exit(self._process.returncode)
-        if isinstance(answer, tuple):
-            return answer
-        if isinstance(answer, TuneError):
-            raise answer
-        self.kill()
-        raise InputError(f"{running} {how}{f' for {format_config(draw.problem)}' if draw.problem else ''}")
-
-    def _receive(self, limit_s: float) -> object:
-        while limit_s > 0 and not self._closing.is_set():
-            began = time.monotonic()
-            ready = wait([self._connection, self._printed.fileno()], min(_POLL_S, limit_s))
-            if printed := self._printed.read(_PIPE_BYTES):
-                with contextlib.suppress(OSError, ValueError):
-                    sys.stderr.write(printed.decode(errors="replace"))
-            if self._connection in ready:
-                return self._connection.recv()
-            if self._process.poll() is not None:  # Something that it forked may hold the channel open.
-                raise EOFError
-            limit_s -= min(time.monotonic() - began, 2 * _POLL_S)  # A machine that stood still is not charged.
-        raise TimeoutError
-
-    def kill(self) -> None:
-        if self.is_alive:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._lifeline.cancel()
-            self._process.wait()
-            self._connection.close()
-            self._printed.close()
+    def _end_child(self) -> None:
+        if self._child and self._scratch:
+            self._child.close()
             self._scratch.remove()
+        self._child = None

@@ -29,13 +29,19 @@ def name_of(strategy: type[Strategy]) -> str:
     return name
 
 
+def is_foreign(name: str) -> bool:
+    """Whether it is a user's strategy that is not already part of the running program."""
+    where = name.rpartition(":")[0]
+    return bool(where) and name not in _given and where not in sys.modules
+
+
 @contextlib.contextmanager
 def _blamed_on(name: str) -> Iterator[None]:
     try:
         yield
     except TuneError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         place = (
             ""
