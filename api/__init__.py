@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tunefleet.cluster.progress import Progress as Progress
+    from tunefleet.core.errors import InputError as InputError
+    from tunefleet.core.errors import TuneError as TuneError
     from tunefleet.following import cancel as cancel
     from tunefleet.following import status as status
     from tunefleet.importing import import_results as import_results
@@ -24,39 +26,37 @@ if TYPE_CHECKING:
     from tunefleet.search.blocking.tiles import Blocking as Blocking
     from tunefleet.search.blocking.tiles import Candidate as Candidate
     from tunefleet.search.blocking.tiles import Tile as Tile
-    from tunefleet.search.errors import InputError as InputError
-    from tunefleet.search.errors import TuneError as TuneError
-    from tunefleet.search.space import Space as Space
-    from tunefleet.search.splitting import adjust_team as adjust_team
-    from tunefleet.search.splitting import balance2d as balance2d
-    from tunefleet.search.splitting import balance211 as balance211
-    from tunefleet.search.splitting import nd_indices as nd_indices
+    from tunefleet.search.scheduling.balance import adjust_team as adjust_team
+    from tunefleet.search.scheduling.balance import balance2d as balance2d
+    from tunefleet.search.scheduling.balance import balance211 as balance211
+    from tunefleet.search.scheduling.balance import nd_indices as nd_indices
+    from tunefleet.search.space.space import Space as Space
     from tunefleet.search.strategies.base import Strategy as Strategy
     from tunefleet.tuning import resume as resume
     from tunefleet.tuning import submit as submit
-    from tunefleet.workloads.from_python import build_workload as build_workload
-    from tunefleet.workloads.loading import load_workload as load_workload
     from tunefleet.workloads.model import Workload as Workload
+    from tunefleet.workloads.readers.load import load_workload as load_workload
+    from tunefleet.workloads.readers.python import build_workload as build_workload
 
 _EXPORTS = {
     "lookup": ["best"],
     "outputs": ["compare", "export", "report", "results"],
     "importing": ["import_results"],
     "reports.choices": ["Choice"],
-    "workloads.from_python": ["build_workload"],
+    "workloads.readers.python": ["build_workload"],
     "workloads.model": ["Workload"],
     "cluster.progress": ["Progress"],
     "reports.summary": ["JobResult"],
-    "search.errors": ["InputError", "TuneError"],
+    "core.errors": ["InputError", "TuneError"],
     "search.blocking.generator": ["Generator"],
     "search.blocking.tiles": ["Blocking", "Candidate", "Tile"],
-    "search.splitting": ["adjust_team", "balance2d", "balance211", "nd_indices"],
-    "search.space": ["Space"],
+    "search.scheduling.balance": ["adjust_team", "balance2d", "balance211", "nd_indices"],
+    "search.space.space": ["Space"],
     "search.strategies.base": ["Strategy"],
     "replaying": ["replay"],
     "following": ["cancel", "status"],
     "tuning": ["resume", "submit"],
-    "workloads.loading": ["load_workload"],
+    "workloads.readers.load": ["load_workload"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)

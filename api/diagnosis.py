@@ -12,13 +12,13 @@ from importlib.metadata import version
 from pathlib import Path
 from queue import Empty
 
-from tunefleet.cluster.ray_transport import RayTransport
-from tunefleet.cluster.transport import survey
-from tunefleet.devices.c_device import INSTALL_COMPILER
+from tunefleet.backends.native.devices import INSTALL_COMPILER
+from tunefleet.cluster.pool.transport import survey
+from tunefleet.cluster.ray.transport import RayTransport
+from tunefleet.core.errors import TuneError
 from tunefleet.devices.device import Device
-from tunefleet.devices.probing import INSTALL_POCL, probe
-from tunefleet.devices.worker_messages import Ready, Slot, Waiting
-from tunefleet.search.errors import TuneError
+from tunefleet.devices.worker.messages import Ready, Slot, Waiting
+from tunefleet.devices.worker.probe import INSTALL_POCL, probe
 
 _WITHOUT_RAY = "--no-ray runs a job without Ray."
 _RAY_IMPORT = re.compile(r"from ray\.tune\.(cli\.)?scripts import cli")

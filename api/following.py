@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tunefleet.cluster.addresses import is_jobs_url, read_address
+from tunefleet.cluster.detached.follow import Tracker, showing
 from tunefleet.cluster.progress import Progress
-from tunefleet.cluster.tracking import Tracker, showing
+from tunefleet.core.files import Location
 from tunefleet.reports.log import LogReader
 from tunefleet.reports.summary import JobResult, list_jobs, summarise
 from tunefleet.storage.jobs import JobRecord, read_jobs
 from tunefleet.storage.store import Store
-from tunefleet.workloads.files import Location
 
 _RAY_STATES = {"PENDING": "running", "SUCCEEDED": "finished", "STOPPED": "cancelled"}
 
@@ -68,7 +68,7 @@ def all_jobs(store: Store, address: str | None) -> list[dict[str, Any]]:
             unreachable |= {record.extra["cluster"]} if tracker.trouble else set()
     listed = {each["job"]: each for each in list_jobs(store)}
     if (address := read_address(address)) and is_jobs_url(address):
-        from tunefleet.cluster.jobs_api import JobsApi
+        from tunefleet.cluster.detached.jobs_api import JobsApi
 
         api = JobsApi(address)
         api.check()

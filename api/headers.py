@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Callable
 from itertools import islice
 
-from tunefleet.devices.this_machine import ThisMachine
-from tunefleet.reports.c_header import Offer, c_header
+from tunefleet.core.errors import InputError, TuneError
+from tunefleet.core.values import Config, format_config
+from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.reports.choices import next_best
-from tunefleet.search.axes import Config, format_config
-from tunefleet.search.errors import InputError, TuneError
+from tunefleet.reports.export.c_header import Offer, c_header
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
 from tunefleet.verifying import Verifier

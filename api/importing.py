@@ -7,18 +7,18 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tunefleet.cluster.settings import Settings
+from tunefleet.core.errors import InputError
+from tunefleet.core.files import Location
+from tunefleet.core.results import Phase, Result, Trial
+from tunefleet.core.values import Value
 from tunefleet.reports.foreign_results import ForeignTrial, read_results
-from tunefleet.search.axes import Value
-from tunefleet.search.errors import InputError
-from tunefleet.search.trials import Phase, Result, Trial
 from tunefleet.storage.jobs import JobRecord, job_table, now, read_jobs
 from tunefleet.storage.rows import identity_of, trial_row
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store
-from tunefleet.workloads.files import Location
-from tunefleet.workloads.loading import load_workload
 from tunefleet.workloads.model import digest
 from tunefleet.workloads.problems import require_mapping
+from tunefleet.workloads.readers.load import load_workload
 
 
 @dataclass(frozen=True)

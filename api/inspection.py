@@ -4,17 +4,17 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tunefleet.cluster.placement import choose_devices, require_devices
+from tunefleet.cluster.pool.placement import choose_devices, require_devices
+from tunefleet.core.errors import InputError
+from tunefleet.core.results import Result
+from tunefleet.core.values import Config, format_config
 from tunefleet.devices.device import Device
-from tunefleet.devices.probing import probe
-from tunefleet.devices.single import SingleWorker
-from tunefleet.search.axes import Config, format_config
-from tunefleet.search.errors import InputError
+from tunefleet.devices.worker.probe import probe
+from tunefleet.devices.worker.single import SingleWorker
 from tunefleet.search.messages import Effort
-from tunefleet.search.trials import Result
-from tunefleet.workloads.dictation import dictated_config
 from tunefleet.workloads.instance import Instance, Plan
 from tunefleet.workloads.model import Problem, Workload, expressions_in
+from tunefleet.workloads.named_config import dictated_config
 from tunefleet.workloads.spaces import build_space, default_config
 
 

@@ -8,22 +8,22 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from tunefleet.cluster.settings import is_cold
+from tunefleet.core.errors import InputError, TuneError
+from tunefleet.core.files import Location
+from tunefleet.core.results import Status
+from tunefleet.core.values import format_config
 from tunefleet.devices.device import Device
-from tunefleet.devices.this_machine import ThisMachine
+from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.lookup_devices import Target, find_target
 from tunefleet.reports.choices import Choice, exact_choice, fallback_choices, stored_choices
-from tunefleet.search.axes import format_config
-from tunefleet.search.errors import InputError, TuneError
-from tunefleet.search.trials import Status
 from tunefleet.storage.named_workloads import stored_workload
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing
 from tunefleet.storage.store import Row, Store
-from tunefleet.workloads.files import Location
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.loading import as_workload
 from tunefleet.workloads.model import Problem, Workload
 from tunefleet.workloads.problems import Wanted, one_problem
+from tunefleet.workloads.readers.load import as_workload
 
 if TYPE_CHECKING:
     from tunefleet.verifying import Verifier
@@ -156,7 +156,7 @@ class _Sieve:
         return row
 
     def _checked(self, choice: Choice) -> Choice | None:
-        from tunefleet.verifying import Verifier  # Only this loads the measuring side.
+        from tunefleet.verifying import Verifier
 
         if self._verify is False:
             return choice

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from tunefleet.core.errors import InputError, suggest
 from tunefleet.devices.device import Device
-from tunefleet.devices.this_machine import ThisMachine
-from tunefleet.reports.selection import matching_classes
-from tunefleet.search.errors import InputError, suggest
+from tunefleet.devices.worker.this_machine import ThisMachine
+from tunefleet.reports.export.selection import matching_classes
 from tunefleet.storage.device_classes import cores_of, plain_class
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
@@ -75,7 +75,7 @@ def _own_device(
 
 def _usual_device(machine: ThisMachine, wish: str | None) -> Device | None:
     """Return the device that a job here would take."""
-    from tunefleet.cluster.placement import choose_devices
+    from tunefleet.cluster.pool.placement import choose_devices
     from tunefleet.devices.device import Node
 
     node = Node("local", "local", "", 1, tuple(machine.devices))

@@ -3,10 +3,10 @@
 from contextlib import closing
 
 from tunefleet.cluster.addresses import is_jobs_url, read_address
-from tunefleet.cluster.ray_transport import RayTransport
-from tunefleet.cluster.transport import Unusable, survey
+from tunefleet.cluster.pool.transport import Unusable, survey
+from tunefleet.cluster.ray.transport import RayTransport
 from tunefleet.devices.device import Node
-from tunefleet.devices.probing import probe
+from tunefleet.devices.worker.probe import probe
 
 
 def list_nodes(address: str | None) -> tuple[list[Node], list[Unusable]]:
@@ -14,8 +14,8 @@ def list_nodes(address: str | None) -> tuple[list[Node], list[Unusable]]:
     if not (address := read_address(address)):
         return [probe()], []
     if is_jobs_url(address):
-        from tunefleet.cluster.handover import survey_cluster
-        from tunefleet.cluster.jobs_api import JobsApi
+        from tunefleet.cluster.detached.jobs_api import JobsApi
+        from tunefleet.cluster.detached.launch import survey_cluster
 
         return survey_cluster(JobsApi(address))
     with closing(RayTransport(("opencl", "c"), address)) as transport:

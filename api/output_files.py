@@ -4,17 +4,17 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from tunefleet.search import limits
-from tunefleet.search.errors import InputError
+from tunefleet.core import limits
+from tunefleet.core.errors import InputError
+from tunefleet.core.files import Location, decode
 from tunefleet.storage.jobs import JobRecord, read_jobs
 from tunefleet.storage.named_workloads import latest_of_each_file
 from tunefleet.storage.replacing import replace_file
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.store import Store
 from tunefleet.workloads.bundle import Bundle
-from tunefleet.workloads.files import Location, decode
-from tunefleet.workloads.loading import load_workload
 from tunefleet.workloads.model import Workload
+from tunefleet.workloads.readers.load import load_workload
 
 
 def write_output(output: Location, content: bytes, store: Store, workload: Workload | None) -> Path:

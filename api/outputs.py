@@ -7,23 +7,23 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tunefleet.devices.this_machine import ThisMachine
+from tunefleet.core.errors import InputError, TuneError, suggest
+from tunefleet.core.files import Location
+from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.output_files import write_output
-from tunefleet.reports.exports import WRITERS
-from tunefleet.reports.selection import Selection
+from tunefleet.reports.export.selection import Selection
+from tunefleet.reports.export.tables import WRITERS
+from tunefleet.reports.export.wide_table import wide_table
 from tunefleet.reports.summary import JobResult
-from tunefleet.reports.wide_table import wide_table
-from tunefleet.search.errors import InputError, TuneError, suggest
 from tunefleet.storage.jobs import JobRecord, find_job, read_jobs
 from tunefleet.storage.kept_workloads import workload_of
 from tunefleet.storage.named_workloads import as_it_is_now, latest_job_of
 from tunefleet.storage.origins import Origins
 from tunefleet.storage.standing import Standing
 from tunefleet.storage.store import Store
-from tunefleet.workloads.files import Location
-from tunefleet.workloads.loading import builtin_files, load_workload
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.problems import Wanted
+from tunefleet.workloads.readers.load import builtin_files, load_workload
 
 if TYPE_CHECKING:
     from tunefleet.reports.comparison import Comparison

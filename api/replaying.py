@@ -5,13 +5,13 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tunefleet.search.errors import InputError
-from tunefleet.search.hints import FEWEST_RESULTS, MOST_HINTS
+from tunefleet.core.errors import InputError
+from tunefleet.core.files import Location
 from tunefleet.search.replay import replay_once
 from tunefleet.search.strategies import describe_strategy, find_strategy
 from tunefleet.search.strategies.base import Strategy
+from tunefleet.search.strategies.hints import FEWEST_RESULTS, MOST_HINTS
 from tunefleet.storage.recorded import read_recording
-from tunefleet.workloads.files import Location
 
 
 @dataclass(frozen=True)

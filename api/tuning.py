@@ -10,23 +10,23 @@ from pathlib import Path
 from typing import Literal
 
 from tunefleet.cluster.addresses import is_jobs_url, read_address
-from tunefleet.cluster.job import Job
+from tunefleet.cluster.detached.follow import Tracker, showing
+from tunefleet.cluster.job.job import Job
 from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.settings import Settings
-from tunefleet.cluster.tracking import Tracker, showing
+from tunefleet.core.errors import InputError, TuneError
+from tunefleet.core.files import Location
 from tunefleet.reports.summary import JobResult, summarise
-from tunefleet.search.errors import InputError, TuneError
 from tunefleet.search.strategies import describe_strategy
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.storage.jobs import JobRecord, find_job, has_lock, new_job_id
 from tunefleet.storage.kept_workloads import keep_files, keep_strategy, settings_of, workload_of
 from tunefleet.storage.origins import origin_fields
 from tunefleet.storage.store import Store
-from tunefleet.workloads.files import Location
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.loading import as_workload
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.problems import Wanted, expand_problems
+from tunefleet.workloads.readers.load import as_workload
 from tunefleet.workloads.spaces import build_space
 
 
@@ -165,11 +165,11 @@ def _carry_out(
 
 
 def _hand_over(store: Store, record: JobRecord, address: str | None) -> Tracker:
-    from tunefleet.cluster import handover
-    from tunefleet.cluster.jobs_api import JobsApi
+    from tunefleet.cluster.detached import launch
+    from tunefleet.cluster.detached.jobs_api import JobsApi
 
     if address and is_jobs_url(address):
-        handover.start_on_cluster(JobsApi(address), store, record)
+        launch.start_on_cluster(JobsApi(address), store, record)
     else:
-        handover.start_detached(store, record)
+        launch.start_detached(store, record)
     return Tracker.of(store, record)

@@ -5,13 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 from tunefleet.cluster.settings import Settings
+from tunefleet.core.errors import StoreError
+from tunefleet.core.results import Phase, Result, Trial
+from tunefleet.core.values import Config
 from tunefleet.devices.device import Device
-from tunefleet.devices.requests import TimeLimits
-from tunefleet.devices.single import SingleWorker
-from tunefleet.search.axes import Config
-from tunefleet.search.errors import StoreError
+from tunefleet.devices.protocol import TimeLimits
+from tunefleet.devices.worker.single import SingleWorker
 from tunefleet.search.messages import Effort
-from tunefleet.search.trials import Phase, Result, Trial
 from tunefleet.storage.jobs import now
 from tunefleet.storage.origins import DATA, LOOKUP, origin_fields
 from tunefleet.storage.rows import identity_of, trial_row

@@ -7,7 +7,7 @@ from unittest import mock
 from common import cold, print_table
 
 import tunefleet
-from tunefleet.devices.station import Station
+from tunefleet.devices.worker.study_state import Station
 
 
 def row(workload):

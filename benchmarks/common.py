@@ -85,7 +85,7 @@ def instance_here(workload, **problem):
     """Return a workload bound to one core of this machine, and that device."""
     from tunefleet.inspection import local_device
     from tunefleet.workloads.instance import Instance
-    from tunefleet.workloads.loading import load_workload
+    from tunefleet.workloads.readers.load import load_workload
 
     loaded = load_workload(workload)
     device = local_device(loaded, ["cpu"], 1)
@@ -93,7 +93,7 @@ def instance_here(workload, **problem):
 
 
 def dataset_of(instance):
-    from tunefleet.devices.data_maker import DataMaker
+    from tunefleet.devices.user_code.data_maker import DataMaker
     from tunefleet.workloads.dataset import Draw
 
     with closing(DataMaker(instance.workload, 600)) as maker:
@@ -105,9 +105,9 @@ def long_measurement(instance, device, configs, rounds=9):
 
     On a shared machine, that repeats to a few percent, where the median can move by half.
     """
-    from tunefleet.devices.bench import Bench
-    from tunefleet.devices.requests import TimeLimits
-    from tunefleet.devices.station import Assignment, Station
+    from tunefleet.devices.protocol import TimeLimits
+    from tunefleet.devices.worker.study_state import Assignment, Station
+    from tunefleet.devices.worker.supervisor import Bench
     from tunefleet.search.messages import Effort, Lease, Task
     from tunefleet.storage.cache_folder import cache_folder
 

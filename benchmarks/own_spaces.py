@@ -12,11 +12,11 @@ from pathlib import Path
 from common import instance_here, long_measurement, print_table, run_job
 from peer import run_peer
 
-from tunefleet.search.coordinator import Coordinator
+from tunefleet.core.results import Result, Status
+from tunefleet.search.scheduling.coordinator import Coordinator
+from tunefleet.search.scheduling.study import Study
 from tunefleet.search.simulation import DEVICE_CLASS, MemoryJournal, SimulatedPool
 from tunefleet.search.strategies import STRATEGIES
-from tunefleet.search.study import Study
-from tunefleet.search.trials import Result, Status
 from tunefleet.workloads.spaces import build_space, default_config
 
 PEERS = ("adaptive_tabu_greywolf", "genetic_algorithm")

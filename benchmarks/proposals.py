@@ -6,11 +6,11 @@ from collections import deque
 import numpy as np
 from common import print_table
 
-from tunefleet.search.axes import Axis
-from tunefleet.search.expressions import Expression
-from tunefleet.search.space import Space
+from tunefleet.core.results import Status
+from tunefleet.search.expressions.parse import Expression
+from tunefleet.search.space.axes import Axis
+from tunefleet.search.space.space import Space
 from tunefleet.search.strategies import find_strategy
-from tunefleet.search.trials import Status
 
 AXES = [Axis.of(f"P{number}", range(1, 11)) for number in range(9)] + [Axis.of("TWIN", (0, 1))]
 SPACE = Space(AXES, [Expression("(P0 + P1 + TWIN) % 2 == 0")])

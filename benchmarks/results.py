@@ -12,7 +12,7 @@ from common import cold, print_table
 from scaling import FILES, simulate
 
 import tunefleet
-from tunefleet.workloads.loading import restore_workload
+from tunefleet.workloads.readers.load import restore_workload
 
 
 def seconds(function, repeats):

@@ -10,22 +10,22 @@ from pathlib import Path
 from common import cold, print_table, run_job
 from throughput import rate
 
-from tunefleet.cluster.job_status import describe
-from tunefleet.cluster.journal import StoreJournal
+from tunefleet.cluster.job.journal import StoreJournal
+from tunefleet.cluster.job.status import describe
 from tunefleet.cluster.settings import Settings
-from tunefleet.cluster.studies import StudySetup
+from tunefleet.cluster.study_setup import StudySetup
+from tunefleet.core.results import Result, Status
 from tunefleet.devices.device import Device
-from tunefleet.search.coordinator import Coordinator
+from tunefleet.search.scheduling.coordinator import Coordinator
+from tunefleet.search.scheduling.study import Study
 from tunefleet.search.simulation import DEVICE_CLASS, SimulatedPool
 from tunefleet.search.strategies import STRATEGIES
-from tunefleet.search.study import Study
-from tunefleet.search.trials import Result, Status
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.origins import origin_fields
 from tunefleet.storage.store import Store
 from tunefleet.storage.writer import JobWriter
-from tunefleet.workloads.loading import restore_workload
 from tunefleet.workloads.model import DeviceFacts
+from tunefleet.workloads.readers.load import restore_workload
 
 WORKLOAD = b"""
 name = "simulated"

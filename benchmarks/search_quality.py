@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 from common import print_table, use_one_blas_thread
 
-from tunefleet.search.hints import Hint
 from tunefleet.search.replay import replay_once
 from tunefleet.search.strategies import describe_strategy, find_strategy
+from tunefleet.search.strategies.hints import Hint
 from tunefleet.storage.recorded import read_recording
 
 BUDGET, STEPS = 200, (25, 50, 100, 200)

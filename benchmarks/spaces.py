@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from common import print_table
 
-from tunefleet.search.axes import Axis
-from tunefleet.search.expressions import Expression
-from tunefleet.search.points import points_of
-from tunefleet.search.space import Space
+from tunefleet.search.expressions.parse import Expression
+from tunefleet.search.space.axes import Axis
+from tunefleet.search.space.points import points_of
+from tunefleet.search.space.space import Space
 
 
 def ours(parameters, conditions):

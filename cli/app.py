@@ -21,7 +21,7 @@ from tunefleet.cli import (
     workload_commands,
 )
 from tunefleet.cli.output import note, outlive_terminal
-from tunefleet.search.errors import InputError, TuneError
+from tunefleet.core.errors import InputError, TuneError
 
 app = typer.Typer(
     rich_markup_mode=None,

@@ -9,8 +9,8 @@ from typer import Exit, Option
 from tunefleet.cli import options
 from tunefleet.cli.output import format_launch, note, say, say_fields, say_json, stdout_reserved
 from tunefleet.cli.values import parse_seconds
+from tunefleet.core.errors import InputError
 from tunefleet.reports.units import format_ms, format_rates
-from tunefleet.search.errors import InputError
 
 if TYPE_CHECKING:
     from tunefleet.inspection import CheckResult, SweepResult
@@ -40,13 +40,13 @@ def check(
     from contextlib import closing
 
     from tunefleet.cluster.settings import is_cold
-    from tunefleet.devices.requests import TimeLimits
-    from tunefleet.devices.single import SingleWorker
+    from tunefleet.devices.protocol import TimeLimits
+    from tunefleet.devices.worker.single import SingleWorker
     from tunefleet.inspection import check_config, local_device, sweep_config
     from tunefleet.workloads.dataset import require_room
     from tunefleet.workloads.instance import Instance
-    from tunefleet.workloads.loading import load_workload
     from tunefleet.workloads.problems import expand_problems, one_problem, parse_problems
+    from tunefleet.workloads.readers.load import load_workload
 
     if config and index is not None:
         raise InputError("give either --config or --index")
@@ -76,7 +76,7 @@ def check(
 
 
 def _describe_sweep(swept: "SweepResult", workload: str) -> dict[str, Any]:
-    from tunefleet.search.axes import format_config
+    from tunefleet.core.values import format_config
 
     report = {"config": swept.config, "status": "ok", "passed": swept.passed, "skipped": swept.skipped, "failure": None}
     if swept.failure is None:
@@ -90,7 +90,7 @@ def _describe_sweep(swept: "SweepResult", workload: str) -> dict[str, Any]:
 
 
 def _show_sweep(report: dict[str, Any]) -> None:
-    from tunefleet.search.axes import format_config
+    from tunefleet.core.values import format_config
 
     skipped = f"; {report['skipped']:,} skipped, which the constraints rule out" if report["skipped"] else ""
     say(f"{format_config(report['config'])}: {report['passed']:,} size(s) passed{skipped}")
@@ -125,7 +125,7 @@ def _describe_check(checked: "CheckResult", device_class: str) -> dict[str, Any]
 
 
 def _show_check(report: dict[str, Any]) -> None:
-    from tunefleet.search.axes import format_config
+    from tunefleet.core.values import format_config
 
     samples = report["samples_ms"]
     against = "the reference" if report["verified"] == "reference" else "the default config"

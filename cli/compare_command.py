@@ -25,7 +25,7 @@ def compare(
 ) -> None:
     """Say what became faster or slower from one job to another."""
     import tunefleet
-    from tunefleet.search.axes import format_config
+    from tunefleet.core.values import format_config
 
     share = None if threshold is None else parse_share(threshold, "--threshold")
     comparison = tunefleet.compare(before, after, store=store)
@@ -43,7 +43,7 @@ def compare(
 
 
 def _show(study: "StudyChange") -> None:
-    from tunefleet.search.axes import format_config
+    from tunefleet.core.values import format_config
 
     devices = " -> ".join(dict.fromkeys([study.device_before, study.device_after]))
     say(f"{format_config(study.problem)} on {devices}".strip())

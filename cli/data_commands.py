@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import note, say, say_json, say_table
+from tunefleet.core.errors import InputError
 from tunefleet.reports.units import format_ms
-from tunefleet.search.errors import InputError
 
 
 def export(
@@ -70,8 +70,8 @@ def sql(
     as_json: options.Json = False,
 ) -> None:
     """Query the store."""
-    from tunefleet.devices.this_machine import ThisMachine
-    from tunefleet.reports.exports import csv_bytes
+    from tunefleet.devices.worker.this_machine import ThisMachine
+    from tunefleet.reports.export.tables import csv_bytes
     from tunefleet.storage.sql import query
     from tunefleet.storage.store import Store
 
@@ -104,8 +104,8 @@ def import_(
 ) -> None:
     """Store another tuner's results, for reports, replay and warm starts."""
     import tunefleet
-    from tunefleet.search.spelling import parse_number, whole_if_equal
-    from tunefleet.workloads.typed_values import split_assignments
+    from tunefleet.core.spelling import parse_number, whole_if_equal
+    from tunefleet.workloads.assignments import split_assignments
 
     pairs = (pair for text in problem or [] for pair in split_assignments(text, "--problem"))
     values = {name: text if (number := parse_number(text)) is None else whole_if_equal(number) for name, text in pairs}

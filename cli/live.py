@@ -12,8 +12,8 @@ from rich.text import Text
 
 from tunefleet.cli.output import note, plain
 from tunefleet.cluster.progress import Progress, StudyProgress
+from tunefleet.core.values import format_config
 from tunefleet.reports.units import format_ms, format_seconds, format_statuses
-from tunefleet.search.axes import format_config
 
 _LINE_EVERY_S = 5.0
 _MOST_STUDIES, _MOST_WORKERS = 4, 12

@@ -46,7 +46,7 @@ def best(
 
 
 def _show(choice: "Choice") -> None:
-    from tunefleet.search.axes import format_config
+    from tunefleet.core.values import format_config
 
     gain = f", {choice.speedup:.2f} times as fast as the default" if choice.speedup else ""
     rejected = (f"{format_config(each['config'])}: {each['status']}" for each in choice.rejected)

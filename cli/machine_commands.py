@@ -11,7 +11,7 @@ from tunefleet.cli.output import note, say, say_json, say_table
 
 def devices(address: options.Address = None, as_json: options.Json = False) -> None:
     """List the devices that can run kernels."""
-    from tunefleet.devices.probing import INSTALL_POCL
+    from tunefleet.devices.worker.probe import INSTALL_POCL
     from tunefleet.nodes import list_nodes
 
     nodes, unusable = list_nodes(address)

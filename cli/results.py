@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from tunefleet.cli.output import say, say_table
 from tunefleet.cluster.settings import Settings, is_cold
+from tunefleet.core.values import Config, format_config
 from tunefleet.reports.summary import Best, Failure, JobResult, StudyResult
 from tunefleet.reports.units import format_ms, format_rates, format_seconds, format_statuses
-from tunefleet.search.axes import Config, format_config
 
 _MOST_CAUSES = 8
 _MOST_LOG_LINES = 12

@@ -8,10 +8,10 @@ from typer import Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import note, say, say_json, say_table
-from tunefleet.search.errors import InputError
+from tunefleet.core.errors import InputError
 
 if TYPE_CHECKING:
-    from tunefleet.search.space import Space
+    from tunefleet.search.space.space import Space
 
 
 def space(
@@ -26,8 +26,8 @@ def space(
 ) -> None:
     """Show the size of a workload's space and what each constraint removes, or list its configs."""
     from tunefleet.inspection import instance_here
-    from tunefleet.workloads.loading import load_workload
     from tunefleet.workloads.problems import one_problem, parse_problems
+    from tunefleet.workloads.readers.load import load_workload
     from tunefleet.workloads.spaces import build_space, default_config
 
     if not as_list and (seed, shard, limit) != (None, None, None):
@@ -62,8 +62,8 @@ def space(
 
 
 def _list_configs(built: "Space", seed: int | None, shard: str | None, limit: int | None, as_json: bool) -> None:
-    from tunefleet.search.shuffle import Shuffle
-    from tunefleet.search.splitting import balance211
+    from tunefleet.search.scheduling.balance import balance211
+    from tunefleet.search.space.shuffle import Shuffle
 
     worker, _, team = (part.strip() for part in (shard or "0/1").partition("/"))
     if not (worker.isdecimal() and team.isdecimal() and int(worker) < int(team)):
@@ -83,7 +83,7 @@ def _list_configs(built: "Space", seed: int | None, shard: str | None, limit: in
 
 
 def _show_space(report: dict[str, Any]) -> None:
-    from tunefleet.search.axes import format_config
+    from tunefleet.core.values import format_config
 
     size = f"{report['size']:,}" if report["exact"] else f"an estimated {report['size']:,}"
     say(f"{report['workload']} {format_config(report['problem'])}")

@@ -3,8 +3,8 @@
 import math
 import re
 
-from tunefleet.search.errors import InputError
-from tunefleet.search.spelling import parse_number
+from tunefleet.core.errors import InputError
+from tunefleet.core.spelling import parse_number
 
 _SECONDS = {
     "ms": 1e-3,

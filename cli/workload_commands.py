@@ -12,7 +12,7 @@ from tunefleet.cli.output import say, say_json
 
 def init(folder: Annotated[Path, Argument(help="Where to write it.")] = Path(), as_json: options.Json = False) -> None:
     """Write a small, commented workload that tunes as it stands."""
-    from tunefleet.workloads.loading import write_starter
+    from tunefleet.workloads.readers.load import write_starter
 
     files = [str(path) for path in write_starter(folder)]
     if as_json:
@@ -23,8 +23,8 @@ def init(folder: Annotated[Path, Argument(help="Where to write it.")] = Path(), 
 
 def workloads(as_json: options.Json = False) -> None:
     """List the built-in workloads."""
-    from tunefleet.search.axes import format_config
-    from tunefleet.workloads.loading import builtin_files, load_workload
+    from tunefleet.core.values import format_config
+    from tunefleet.workloads.readers.load import builtin_files, load_workload
 
     loaded = [(load_workload(path), path) for path in builtin_files().values()]
     listed: list[dict[str, Any]] = [

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tunefleet.search.errors import InputError
+from tunefleet.core.errors import InputError
 
 FORMS = "Give `auto`, the head's HOST:PORT (usually 6379), or its Jobs URL, such as http://HOST:8265."
 TOKEN_HINT = "Put the cluster's token in RAY_AUTH_TOKEN, or its file in RAY_AUTH_TOKEN_PATH."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tunefleet.search.errors import InputError
+from tunefleet.core.errors import InputError
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.origins import DATA, IsHere
 from tunefleet.workloads.outside_files import OutsideFiles, changed_files, conflicts

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tunefleet.search.axes import Config
+from tunefleet.core.values import Config
 from tunefleet.workloads.model import Problem
 
 

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
-from tunefleet.devices.requests import TimeLimits
-from tunefleet.search.errors import InputError
+from tunefleet.core.errors import InputError
+from tunefleet.devices.protocol import TimeLimits
 from tunefleet.search.strategies import find_strategy
 from tunefleet.search.strategies.plugins import is_foreign
 from tunefleet.workloads.model import Problem

@@ -5,10 +5,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tunefleet.devices.requests import Case, Reuse
-from tunefleet.devices.watch import Step
-from tunefleet.search.trials import Result, Status
-from tunefleet.search.vectorised import Array
+from tunefleet.core.results import Result, Status
+from tunefleet.core.values import Array
+from tunefleet.devices.deadline import Step
+from tunefleet.devices.protocol import Case, Reuse
 from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.outside_files import OutsideFiles
 

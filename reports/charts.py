@@ -13,9 +13,9 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from tunefleet.core.values import Array
 from tunefleet.reports.effects import Effect
 from tunefleet.reports.units import format_ms
-from tunefleet.search.vectorised import Array
 
 BLUE, GREY, ORANGE = "#1f66b8", "#8a94a0", "#d9730d"
 _STYLE: Any = {

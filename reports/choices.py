@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from itertools import islice
 from typing import Any
 
-from tunefleet.search.axes import Config, format_config
+from tunefleet.core.values import Config, format_config
 from tunefleet.search.strategies.ordered import Ranked
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow.compute as pc
 from scipy import stats
 
+from tunefleet.core.errors import InputError
+from tunefleet.core.results import Status
+from tunefleet.core.values import Config
 from tunefleet.reports.summary import StudyResult, summarise
-from tunefleet.search.axes import Config
-from tunefleet.search.errors import InputError
-from tunefleet.search.trials import Status
-from tunefleet.search.verdict import CONFIDENCE, SMALLEST_GAIN, ratio_interval
+from tunefleet.search.ranking.winner import CONFIDENCE, SMALLEST_GAIN, ratio_interval
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tunefleet.search.vectorised import Array
+from tunefleet.core.values import Array
 
 _MOST_LEVELS = 16
 

@@ -11,9 +11,9 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from tunefleet.search import limits
-from tunefleet.search.errors import InputError
-from tunefleet.workloads.files import Location, decode, read_file, require_text, too_large
+from tunefleet.core import limits
+from tunefleet.core.errors import InputError
+from tunefleet.core.files import Location, decode, read_file, require_text, too_large
 
 _LISTS = ("cache", "results")
 _SPACE = re.compile(r"\s*")

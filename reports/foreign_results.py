@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from tunefleet.core.errors import InputError, suggest
+from tunefleet.core.files import Location
+from tunefleet.core.results import Status
+from tunefleet.core.spelling import parse_number
+from tunefleet.core.values import Config, Value
 from tunefleet.reports.foreign_files import ResultsFile, read_results_file
-from tunefleet.search.axes import Config, Value
-from tunefleet.search.errors import InputError, suggest
-from tunefleet.search.spelling import parse_number
-from tunefleet.search.trials import Status
-from tunefleet.workloads.files import Location
 from tunefleet.workloads.model import Problem
 
 _FAILURES = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from tunefleet.search.axes import format_config
+from tunefleet.core.values import format_config
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.store import Store
 

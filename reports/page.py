@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from tunefleet.core.values import Array, format_config
 from tunefleet.reports import charts, units
 from tunefleet.reports.effects import best_of_pairs, effects
+from tunefleet.reports.export.wide_table import typed_columns
 from tunefleet.reports.summary import StudyResult, summarise
 from tunefleet.reports.templating import render
-from tunefleet.reports.wide_table import typed_columns
-from tunefleet.search.axes import format_config
-from tunefleet.search.vectorised import Array
 from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.schemas import to_json

@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from tunefleet.core.errors import InputError, TuneError
+from tunefleet.core.values import Config
 from tunefleet.reports.choices import Choice, choice_of
-from tunefleet.search.axes import Config
-from tunefleet.search.errors import InputError, TuneError
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
 from tunefleet.storage.store import Store, split_by

@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from tunefleet.search.axes import Config, format_config
-from tunefleet.search.trials import Phase, Status
+from tunefleet.core.results import Phase, Status
+from tunefleet.core.values import Config, format_config
 from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.jobs import JobRecord, read_jobs
 from tunefleet.storage.schemas import to_json

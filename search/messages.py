@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
 
-from tunefleet.search.axes import Config
-from tunefleet.search.trials import Result
+from tunefleet.core.results import Result
+from tunefleet.core.values import Config
 
 
 class Effort(Enum):

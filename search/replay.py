@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
-from tunefleet.search.axes import Axis, Config, Key
-from tunefleet.search.coordinator import Coordinator
-from tunefleet.search.hints import Hint
+from tunefleet.core.results import Phase, Result, Status
+from tunefleet.core.values import Config, Key
+from tunefleet.search.scheduling.coordinator import Coordinator
+from tunefleet.search.scheduling.study import Study
 from tunefleet.search.simulation import DEVICE_CLASS, MemoryJournal, SimulatedPool
-from tunefleet.search.space import Space
+from tunefleet.search.space.axes import Axis
+from tunefleet.search.space.space import Space
 from tunefleet.search.strategies.base import Strategy
-from tunefleet.search.study import Study
-from tunefleet.search.trials import Phase, Result, Status
+from tunefleet.search.strategies.hints import Hint
 
 
 @dataclass(frozen=True)

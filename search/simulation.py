@@ -5,7 +5,8 @@ import itertools
 from collections import deque
 from collections.abc import Callable
 
-from tunefleet.search.axes import Config
+from tunefleet.core.results import Result, Trial
+from tunefleet.core.values import Config
 from tunefleet.search.messages import (
     Evaluated,
     Event,
@@ -19,8 +20,7 @@ from tunefleet.search.messages import (
     Returned,
     Task,
 )
-from tunefleet.search.trials import Result, Trial
-from tunefleet.search.verdict import Winner
+from tunefleet.search.ranking.winner import Winner
 
 DEVICE_CLASS = "simulated"
 

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tunefleet.search.errors import TuneError
+from tunefleet.core.errors import TuneError
 from tunefleet.storage.replacing import replace_file
 from tunefleet.workloads.model import digest
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tunefleet.search.errors import InputError
+from tunefleet.core.errors import InputError
 from tunefleet.storage.jobs import JobRecord, read_jobs
 from tunefleet.storage.named_workloads import as_it_is_now, latest_of_each_file
 from tunefleet.storage.origins import IsHere

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from tunefleet.search.dissent import Dissent
-from tunefleet.search.errors import InputError
-from tunefleet.search.trials import WRONG, Phase, Status
+from tunefleet.core.errors import InputError
+from tunefleet.core.results import WRONG, Phase, Status
+from tunefleet.search.ranking.dissent import Dissent
 from tunefleet.storage.device_classes import family_of, plain_class
 from tunefleet.storage.faults import FAULTS, is_the_machines, is_wrong, problem_of, sketches_of
 from tunefleet.storage.origins import Origins

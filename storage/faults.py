@@ -3,8 +3,8 @@
 import json
 import re
 
-from tunefleet.search.dissent import Sketches
-from tunefleet.search.trials import WRONG, Status
+from tunefleet.core.results import WRONG, Status
+from tunefleet.search.ranking.dissent import Sketches
 from tunefleet.storage.store import Row
 
 FAULTS = [str(each) for each in (*WRONG, Status.CRASHED, Status.COMPILE_ERROR, Status.LAUNCH_ERROR)]

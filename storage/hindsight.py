@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tunefleet.search.errors import TuneError
+from tunefleet.core.errors import TuneError
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.evidence import COLUMNS
 from tunefleet.storage.faults import FAULTS, is_wrong

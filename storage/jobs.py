@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tunefleet.search.errors import InputError, suggest
+from tunefleet.core.errors import InputError, suggest
 from tunefleet.storage.schemas import SCHEMAS, to_json
 from tunefleet.storage.store import Row, Store
 

@@ -5,13 +5,13 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from tunefleet.search.errors import StoreError
+from tunefleet.core.errors import StoreError
 from tunefleet.storage.access import EVERYONE, OWNER, Readers, readers_of
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.store import Row, Store
 from tunefleet.workloads.bundle import Bundle
-from tunefleet.workloads.loading import restore_workload
 from tunefleet.workloads.model import Workload
+from tunefleet.workloads.readers.load import restore_workload
 
 _INLINE_BYTES = 256 << 10
 _STRATEGY = "/strategy"

@@ -3,12 +3,12 @@
 import contextlib
 import os
 
-from tunefleet.search.errors import InputError
+from tunefleet.core.errors import InputError
 from tunefleet.storage.jobs import JobRecord, read_jobs
 from tunefleet.storage.kept_workloads import workload_of
 from tunefleet.storage.store import Store
-from tunefleet.workloads.loading import load_workload
 from tunefleet.workloads.model import Workload
+from tunefleet.workloads.readers.load import load_workload
 
 
 def as_it_is_now(store: Store, record: JobRecord) -> Workload:

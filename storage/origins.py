@@ -8,8 +8,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from tunefleet.search.axes import Config
-from tunefleet.search.errors import InputError, TuneError
+from tunefleet.core.errors import InputError, TuneError
+from tunefleet.core.values import Config
 from tunefleet.storage.device_classes import driver_of, plain_class
 from tunefleet.storage.jobs import JobRecord, job_records
 from tunefleet.storage.kept_workloads import kept_files
@@ -17,9 +17,9 @@ from tunefleet.storage.remembered import remembered_rows
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store
 from tunefleet.workloads.instance import Instance, fingerprint_of
-from tunefleet.workloads.loading import restore_workload
 from tunefleet.workloads.model import DeviceFacts, Workload
 from tunefleet.workloads.outside_files import OutsideFiles, changed_files, conflicts
+from tunefleet.workloads.readers.load import restore_workload
 from tunefleet.workloads.spaces import build_space, default_config
 
 IsHere = Callable[[str], bool]

@@ -7,12 +7,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tunefleet.search import limits
-from tunefleet.search.axes import Key
-from tunefleet.search.errors import InputError
+from tunefleet.core import limits
+from tunefleet.core.errors import InputError
+from tunefleet.core.files import Location
+from tunefleet.core.results import rankable
+from tunefleet.core.values import Key
 from tunefleet.search.replay import Recording
-from tunefleet.search.trials import rankable
-from tunefleet.workloads.files import Location
 
 _NUMBERS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_null)
 _VALUES = (*_NUMBERS, pa.types.is_boolean, pa.types.is_string, pa.types.is_large_string, pa.types.is_dictionary)

@@ -5,9 +5,9 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 
-from tunefleet.search.axes import Key
-from tunefleet.search.space import Space
-from tunefleet.search.trials import Phase, Status, pruning_cutoff_s
+from tunefleet.core.results import Phase, Status, pruning_cutoff_s
+from tunefleet.core.values import Key
+from tunefleet.search.space.space import Space
 from tunefleet.storage.faults import is_the_machines
 from tunefleet.storage.store import Row
 from tunefleet.workloads.instance import Instance, c_text

@@ -1,7 +1,7 @@
 """Trials and winners as the store's rows."""
 
-from tunefleet.search.trials import Status, Trial
-from tunefleet.search.verdict import Winner
+from tunefleet.core.results import Status, Trial
+from tunefleet.search.ranking.winner import Winner
 from tunefleet.storage.jobs import now
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row

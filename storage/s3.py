@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pyarrow as pa
 from pyarrow import fs
 
-from tunefleet.search.errors import InputError, suggest
+from tunefleet.core.errors import InputError, suggest
 from tunefleet.storage.access import EVERYONE, Readers
 from tunefleet.storage.volume import Lock, data_files
 

@@ -7,7 +7,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from tunefleet.search.errors import InputError
+from tunefleet.core.errors import InputError
 from tunefleet.storage.current_winners import SCHEMA, current_winners
 from tunefleet.storage.origins import IsHere
 from tunefleet.storage.schemas import SCHEMAS

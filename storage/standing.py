@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
 
-from tunefleet.search.axes import Config
-from tunefleet.search.errors import InputError, StoreError
-from tunefleet.search.trials import Phase, Status
+from tunefleet.core.errors import InputError, StoreError
+from tunefleet.core.results import Phase, Status
+from tunefleet.core.values import Config
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.evidence import Evidence
 from tunefleet.storage.origins import LOOKUP, IsHere, Origins

@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tunefleet.search.errors import InputError, StoreError
+from tunefleet.core.errors import InputError, StoreError
+from tunefleet.core.files import Location
 from tunefleet.storage.checksums import Checksums, with_checksums
 from tunefleet.storage.schemas import FORMAT, FORMAT_KEY, SCHEMAS
 from tunefleet.storage.volume import LocalVolume, Volume
-from tunefleet.workloads.files import Location
 
 Row = dict[str, Any]
 

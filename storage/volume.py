@@ -9,9 +9,9 @@ from typing import IO, Any, Protocol
 
 import pyarrow as pa
 
+from tunefleet.core.files import stamp_of
 from tunefleet.storage.access import EVERYONE, Readers
 from tunefleet.storage.replacing import replace_file
-from tunefleet.workloads.files import stamp_of
 
 
 class Lock(Protocol):

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tunefleet.search.errors import Cancelled, InputError, StoreError
+from tunefleet.core.errors import Cancelled, InputError, StoreError
 from tunefleet.storage.jobs import DEAD_AFTER, JobRecord, cancel_marker, job_table, now
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.store import Row, Store

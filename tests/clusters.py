@@ -15,7 +15,7 @@ import psutil
 from commands import wait_for
 
 SCRIPT = Path(__file__).parents[1] / "deploy" / "local_cluster.py"
-ACTOR, CHILD = "ray::WorkerActor", "tunefleet.devices.child"
+ACTOR, CHILD = "ray::WorkerActor", "tunefleet.devices.trial.main"
 MINIO = os.environ.get("TUNE_TEST_MINIO") or shutil.which("minio")
 
 

@@ -8,7 +8,7 @@ import json
 from contextlib import closing
 from pathlib import Path
 
-from tunefleet.devices.data_maker import DataMaker
+from tunefleet.devices.user_code.data_maker import DataMaker
 from tunefleet.storage.store import Store
 from tunefleet.workloads.dataset import Draw
 

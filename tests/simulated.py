@@ -1,14 +1,14 @@
 """Runs the real coordinator on pretend workers."""
 
-from tunefleet.search.axes import Axis
-from tunefleet.search.coordinator import Coordinator
-from tunefleet.search.expressions import Expression
+from tunefleet.core.results import Result, Status
+from tunefleet.search.expressions.parse import Expression
 from tunefleet.search.messages import Lost
+from tunefleet.search.scheduling.coordinator import Coordinator
+from tunefleet.search.scheduling.study import Study
 from tunefleet.search.simulation import DEVICE_CLASS, MemoryJournal, SimulatedPool
-from tunefleet.search.space import Space
+from tunefleet.search.space.axes import Axis
+from tunefleet.search.space.space import Space
 from tunefleet.search.strategies import STRATEGIES
-from tunefleet.search.study import Study
-from tunefleet.search.trials import Result, Status
 
 
 class LosingPool(SimulatedPool):

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tunefleet.search import limits
+from tunefleet.core import limits
 
 KERNEL = "void twice(int n, const float *x, float *y) { for (int i = 0; i < n; i++) y[i] = 2 * x[i]; }\n"
 SPACE, CHECK = ["space", "w.toml"], ["check", "w.toml"]

@@ -6,14 +6,14 @@ from queue import SimpleQueue
 from unittest import mock
 
 import tunefleet
-from tunefleet.cluster.job import Job
-from tunefleet.cluster.transport import Surveyed
+from tunefleet.cluster.job.job import Job
+from tunefleet.cluster.pool.transport import Surveyed
+from tunefleet.core.results import Result, Status
 from tunefleet.devices.device import Device, Node
-from tunefleet.devices.station import Assignment
-from tunefleet.devices.this_machine import ThisMachine
-from tunefleet.devices.worker_messages import Ready
+from tunefleet.devices.worker.messages import Ready
+from tunefleet.devices.worker.study_state import Assignment
+from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.search.messages import Effort, Evaluated, Final, Finalist, FinalRun, Lease
-from tunefleet.search.trials import Result, Status
 from tunefleet.workloads.model import DeviceFacts
 
 

@@ -11,7 +11,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parent.parent
-PACKAGE = ("api", "cli", "reports", "cluster", "devices", "storage", "workloads", "search")
+PACKAGE = ("api", "cli", "reports", "cluster", "devices", "storage", "workloads", "search", "core", "backends")
 
 
 def run(*command, code=0):
@@ -48,7 +48,7 @@ def test_the_wheel_runs_a_job_outside_the_checkout(copy, tmp_path):
 @pytest.mark.parametrize(
     ("planted", "complaint"),
     [
-        ('from tunefleet.search.errors import suggest\n\nNUMBER: int = suggest("a", [])\n', "Incompatible types"),
+        ('from tunefleet.core.errors import suggest\n\nNUMBER: int = suggest("a", [])\n', "Incompatible types"),
         ("from tunefleet.cli.output import say\n\nsay()\n", "is not allowed to import tunefleet.cli"),
     ],
     ids=["type error", "upward import"],

@@ -16,8 +16,8 @@ from commands import TUNE
 
 import tunefleet
 from tunefleet.cli.app import app
-from tunefleet.search import limits
-from tunefleet.search.expressions import Expression
+from tunefleet.core import limits
+from tunefleet.search.expressions.parse import Expression
 from tunefleet.storage.recorded import read_recording
 
 

@@ -14,7 +14,7 @@ from tunefleet.importing import Imported
 from tunefleet.replaying import ReplayResult
 from tunefleet.reports.comparison import Change, Comparison, StudyChange
 from tunefleet.reports.summary import Best, Failure, StudyResult
-from tunefleet.workloads import schema
+from tunefleet.workloads.readers import tables
 
 RETURNED = [Best, Change, Comparison, Failure, Imported, ReplayResult, StudyChange, StudyProgress, StudyResult]
 RETURNED += [WorkerProgress, tunefleet.Choice, tunefleet.JobResult, tunefleet.Progress]
@@ -32,7 +32,7 @@ def offered():
         found[f"tune {name}"] = [
             word for option in command.params for word in [*option.opts, *option.secondary_opts] if word.startswith("-")
         ]
-    for table in schema.Table.__subclasses__():
+    for table in tables.Table.__subclasses__():
         found[table.__name__] = [field.alias or name for name, field in table.model_fields.items()]
     return {name: " ".join(words) for name, words in found.items()}
 

@@ -6,14 +6,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tunefleet.search.axes import Axis, Config
+from tunefleet.core.errors import InputError
+from tunefleet.core.values import Config
 from tunefleet.search.blocking.enumeration import Enumeration, Slot, slots_of
 from tunefleet.search.blocking.rules import TileRules
 from tunefleet.search.blocking.schemes import Check, Scheme
 from tunefleet.search.blocking.tiles import NO_HINT, Blocking, Candidate, parameter_name
 from tunefleet.search.blocking.wishes import Wish
-from tunefleet.search.errors import InputError
-from tunefleet.search.expressions import Expression, Scope, whole_number
+from tunefleet.search.expressions.parse import Expression, Scope, whole_number
+from tunefleet.search.space.axes import Axis
 
 Rules = Mapping[str, Mapping[str, tuple[Expression, ...]]]
 """By dimension and rule. Only `extra_iter` and the units may have several values."""

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 
-from tunefleet.search import limits
-from tunefleet.search.errors import InputError, suggest
-from tunefleet.workloads.files import decode, read_file
+from tunefleet.core import limits
+from tunefleet.core.errors import InputError, suggest
+from tunefleet.core.files import decode, read_file
 from tunefleet.workloads.includes import directives, headers_behind, plain_header
 
 

@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from tunefleet.search.errors import InputError
-from tunefleet.search.expressions import Expression
-from tunefleet.search.vectorised import Array
+from tunefleet.core.errors import InputError
+from tunefleet.core.values import Array
+from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Argument, ArrayFile, Function, Problem, Range, Recipe
-from tunefleet.workloads.recipes import follow_recipe
+from tunefleet.workloads.t1_arrays import follow_recipe
 from tunefleet.workloads.user_code import WorkloadCode
 
 _FEW_OUTPUTS = 16

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tunefleet.search.errors import InputError, suggest
+from tunefleet.core.errors import InputError, suggest
 
 _INTEGERS = {"char": "int8", "short": "int16", "int": "int32", "long": "int64", "long long": "int64"}
 _INTEGERS |= {f"{name} int": _INTEGERS[name] for name in ("short", "long", "long long")}

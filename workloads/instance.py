@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tunefleet.search import limits
-from tunefleet.search.axes import Config, Key, Value, format_config
-from tunefleet.search.errors import InputError
-from tunefleet.search.expressions import Expression, Scope, whole_number
-from tunefleet.search.operators import round_up
+from tunefleet.core import limits
+from tunefleet.core.errors import InputError
+from tunefleet.core.values import Config, Key, Value, format_config
+from tunefleet.search.expressions.operators import round_up
+from tunefleet.search.expressions.parse import Expression, Scope, whole_number
 from tunefleet.workloads.dtypes import parse_dtype, to_scalar
 from tunefleet.workloads.model import PLACEHOLDER, Argument, DeviceFacts, Launch, Problem, Workload, digest
 from tunefleet.workloads.problems import Wanted, expand_problems

@@ -1,7 +1,7 @@
 """Tells whether a workload still offers a config, without building its space."""
 
-from tunefleet.search.axes import Config
-from tunefleet.search.errors import InputError
+from tunefleet.core.errors import InputError
+from tunefleet.core.values import Config
 from tunefleet.workloads.instance import Instance, c_text
 from tunefleet.workloads.spaces import parameter_values
 

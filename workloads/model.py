@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from tunefleet.search.axes import Value
-from tunefleet.search.errors import InputError
-from tunefleet.search.expressions import Expression, Scope
+from tunefleet.core.errors import InputError
+from tunefleet.core.values import Value
+from tunefleet.search.expressions.parse import Expression, Scope
 from tunefleet.workloads.blockings import BlockingRules
 from tunefleet.workloads.bundle import Bundle
 

@@ -5,7 +5,7 @@ import os
 from functools import lru_cache
 from typing import NotRequired, TypedDict
 
-from tunefleet.workloads.files import stamp_of
+from tunefleet.core.files import stamp_of
 
 _SEARCH_PATHS = ("PYTHONPATH", "CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH")
 

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tunefleet.search import limits
-from tunefleet.search.axes import Value
-from tunefleet.search.errors import InputError
+from tunefleet.core import limits
+from tunefleet.core.errors import InputError
+from tunefleet.core.values import Value
+from tunefleet.workloads.assignments import known_name, like, split_assignments
 from tunefleet.workloads.model import Problem, Workload
-from tunefleet.workloads.typed_values import known_name, like, split_assignments
 
 Wanted = Mapping[str, Value | Sequence[Value]]
 """One value or several for some of a problem's names, as a user gives them."""

@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from tunefleet.search import limits
-from tunefleet.search.axes import Axis, Config, Value, format_config
+from tunefleet.core import limits
+from tunefleet.core.errors import InputError, suggest
+from tunefleet.core.values import Config, Value, format_config
 from tunefleet.search.blocking.wishes import Wish
-from tunefleet.search.errors import InputError, suggest
-from tunefleet.search.expressions import Expression
-from tunefleet.search.space import Space
+from tunefleet.search.expressions.parse import Expression
+from tunefleet.search.space.axes import Axis
+from tunefleet.search.space.space import Space
 from tunefleet.workloads.instance import Instance
 
 

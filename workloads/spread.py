@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Callable
 
-from tunefleet.search.axes import Config
-from tunefleet.search.errors import InputError
+from tunefleet.core.errors import InputError
+from tunefleet.core.values import Config
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.listed import is_listed
 from tunefleet.workloads.model import Problem

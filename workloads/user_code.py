@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tunefleet.search.errors import InputError, suggest
+from tunefleet.core.errors import InputError, suggest
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.model import Function
 

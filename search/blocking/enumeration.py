@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunefleet.search import limits
-from tunefleet.search.axes import Axis
+from tunefleet.core import limits
+from tunefleet.core.errors import InputError
+from tunefleet.core.values import Array
 from tunefleet.search.blocking.rules import level_tiles
 from tunefleet.search.blocking.schemes import Check, Scheme
 from tunefleet.search.blocking.tiles import LEVELS, NO_HINT, Blocking, Candidate, Tile, parameter_name
 from tunefleet.search.blocking.wishes import Wish
-from tunefleet.search.errors import InputError
-from tunefleet.search.expressions import Scope
-from tunefleet.search.points import distinct, points_of, run_starts
-from tunefleet.search.space import Space
-from tunefleet.search.vectorised import Array
+from tunefleet.search.expressions.parse import Scope
+from tunefleet.search.space.axes import Axis
+from tunefleet.search.space.points import distinct, points_of, run_starts
+from tunefleet.search.space.space import Space
 
 Slot = tuple[str, str]
 """A level and a dimension."""

@@ -10,9 +10,9 @@ from tunefleet.search.blocking.enumeration import Enumeration
 from tunefleet.search.blocking.rules import TileRules
 from tunefleet.search.blocking.schemes import Check, Scheme
 from tunefleet.search.blocking.tiles import Candidate
-from tunefleet.search.expressions import Expression
-from tunefleet.search.points import ranks
-from tunefleet.search.shuffle import Shuffle
+from tunefleet.search.expressions.parse import Expression
+from tunefleet.search.space.points import ranks
+from tunefleet.search.space.shuffle import Shuffle
 
 
 class Generator:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 
-from tunefleet.search import limits
-from tunefleet.search.errors import InputError
-from tunefleet.search.operators import ceil_div, round_up
+from tunefleet.core import limits
+from tunefleet.core.errors import InputError
+from tunefleet.search.expressions.operators import ceil_div, round_up
 
 _GOOD_FILL = Fraction(3, 4)
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+from tunefleet.core.errors import InputError, suggest
 from tunefleet.search.blocking.rules import TileRules
 from tunefleet.search.blocking.tiles import DIMENSION, LEVELS
-from tunefleet.search.errors import InputError, suggest
-from tunefleet.search.expressions import Expression
+from tunefleet.search.expressions.parse import Expression
 
 _FLAGS = {"i": {"iter"}, "T": {"thread_group"}, "l": {"loop"}, "ls": {"loop", "span"}, "li": {"loop", "unroll"}}
 _PART = r"(\w*):\[([^\[\]]*)\]"

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tunefleet.search.errors import InputError
-from tunefleet.search.operators import round_up
+from tunefleet.core.errors import InputError
+from tunefleet.search.expressions.operators import round_up
 
 LEVELS = ("loop", "thread_group", "iter")
 """In the order in which they print and sort."""

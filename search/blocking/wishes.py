@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunefleet.search.axes import Axis, Value
-from tunefleet.search.expressions import Expression
-from tunefleet.search.first_valid import first_valid
-from tunefleet.search.links import linked_groups
-from tunefleet.search.space import Space
+from tunefleet.core.values import Value
+from tunefleet.search.expressions.parse import Expression
+from tunefleet.search.space.axes import Axis
+from tunefleet.search.space.first_valid import first_valid
+from tunefleet.search.space.links import linked_groups
+from tunefleet.search.space.space import Space
 
 
 @dataclass(frozen=True)

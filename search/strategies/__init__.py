@@ -3,8 +3,8 @@
 import os
 from tokenize import open as open_source
 
-from tunefleet.search.errors import InputError, suggest
-from tunefleet.search.space import Space
+from tunefleet.core.errors import InputError, suggest
+from tunefleet.search.space.space import Space
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.strategies.nearest import Nearest
 from tunefleet.search.strategies.ordered import Exhaustive, Random, Ranked
@@ -13,7 +13,7 @@ from tunefleet.search.strategies.plugins import Factory, load_plugin, name_of
 
 def _guided(space: Space, seed: int) -> Strategy:
     # SciPy takes long to import, and most processes that get here never search.
-    from tunefleet.search.strategies.guided import Guided
+    from tunefleet.search.strategies.guided.strategy import Guided
 
     return Guided(space, seed)
 

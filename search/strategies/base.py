@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 
-from tunefleet.search.axes import Config, Key
-from tunefleet.search.hints import Hint, Hints
-from tunefleet.search.space import Space
-from tunefleet.search.trials import Status
+from tunefleet.core.results import Status
+from tunefleet.core.values import Config, Key
+from tunefleet.search.space.space import Space
+from tunefleet.search.strategies.hints import Hint, Hints
 
 
 class Strategy(ABC):

@@ -4,13 +4,12 @@ from bisect import insort
 
 import numpy as np
 
-from tunefleet.search.axes import Config
-from tunefleet.search.points import Geometry, distinct, points_of
-from tunefleet.search.space import Space
+from tunefleet.core.results import Status
+from tunefleet.core.values import Array, Config
+from tunefleet.search.space.points import Geometry, distinct, points_of
+from tunefleet.search.space.space import Space
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.strategies.ordered import shuffled
-from tunefleet.search.trials import Status
-from tunefleet.search.vectorised import Array
 
 _RESULTS_BEFORE_SORTING = 8
 _LEADERS = 5

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tunefleet.search.axes import Config
-from tunefleet.search.points import points_of
-from tunefleet.search.shuffle import Shuffle
-from tunefleet.search.space import Space
+from tunefleet.core.values import Config
+from tunefleet.search.expressions.vectorised import scores
+from tunefleet.search.space.points import points_of
+from tunefleet.search.space.shuffle import Shuffle
+from tunefleet.search.space.space import Space
 from tunefleet.search.strategies.base import Strategy
-from tunefleet.search.vectorised import scores
 
 _MOST_RANKED = 2_000_000
 

@@ -8,11 +8,11 @@ import types
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
-from tunefleet.search.axes import Config
-from tunefleet.search.errors import InputError, TuneError, suggest
-from tunefleet.search.space import Space
+from tunefleet.core.errors import InputError, TuneError, suggest
+from tunefleet.core.results import Status
+from tunefleet.core.values import Config
+from tunefleet.search.space.space import Space
 from tunefleet.search.strategies.base import Strategy
-from tunefleet.search.trials import Status
 
 Factory = Callable[[Space, int], Strategy]
 

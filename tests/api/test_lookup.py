@@ -9,8 +9,8 @@ from commands import tune, tune_json
 from stores import by_size, pretend, pretend_machine, write_tiled
 
 import tunefleet
+from tunefleet.core.results import Result, Status
 from tunefleet.inspection import local_device
-from tunefleet.search.trials import Result, Status
 from tunefleet.storage.jobs import job_table, read_jobs
 from tunefleet.storage.store import Store
 

@@ -11,8 +11,8 @@ from kernels import EACH, write_workload
 from stores import PretendTransport, by_size, pretend, write_tiled
 
 import tunefleet
-from tunefleet.devices.c_device import c_device
-from tunefleet.devices.worker_messages import Read
+from tunefleet.backends.native.devices import c_device
+from tunefleet.devices.worker.messages import Read
 from tunefleet.storage.device_classes import plain_driver
 
 BODIES = {"THEIRS": f"{EACH} y[i] = theirs() * x[i];", "OWN": "for (volatile int i = 0; i < n; i++) y[i] = 2 * x[i];"}

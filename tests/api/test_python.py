@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 from clusters import Tree
 from commands import tune
+from folders import ROOT
 from kernels import dataset_of
 
 import tunefleet
-from tunefleet.cluster.ray_environment import private_environment
+from tunefleet.cluster.ray.environment import private_environment
 from tunefleet.workloads.instance import Instance
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 SCRIPT = """
 import numpy as np, tunefleet
 x, seen = np.arange(100, dtype="f"), []
@@ -39,7 +40,7 @@ def test_a_script_with_no_main_guard_tunes_twice():
 
 @pytest.mark.slow
 def test_in_a_notebook_that_has_started_ray(tmp_path):
-    start = "from tunefleet.cluster.ray_start import *; start_private_ray(Path.home())"
+    start = "from tunefleet.cluster.ray.start import *; start_private_ray(Path.home())"
     cells = [
         start,
         SCRIPT.replace("RAY", "True"),

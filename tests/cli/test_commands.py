@@ -9,7 +9,7 @@ from commands import tune, tune_json, write_workload
 
 from tunefleet import diagnosis
 from tunefleet.cli.values import parse_seconds
-from tunefleet.search.errors import InputError
+from tunefleet.core.errors import InputError
 
 
 def test_the_starter_tunes_and_its_job_is_listed():

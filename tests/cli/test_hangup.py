@@ -81,7 +81,7 @@ def test_a_detached_job_heeds_a_hangup_unless_it_was_started_to_ignore_it(prepar
     (runner,) = [
         process
         for process in psutil.process_iter(["cmdline", "cwd"])
-        if process.info["cwd"] == str(tmp_path) and "tunefleet.cluster.runner" in (process.info["cmdline"] or [])
+        if process.info["cwd"] == str(tmp_path) and "tunefleet.cluster.detached.main" in (process.info["cmdline"] or [])
     ]
     try:
         runner.send_signal(signal.SIGHUP)

@@ -4,11 +4,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from commands import searched, tune, tune_json, write_workload
+from folders import ROOT
 
 import tunefleet
 from tunefleet.storage.recorded import read_recording
 
-EXAMPLE = Path(__file__).parents[2] / "examples/optuna_strategy.py"
+EXAMPLE = ROOT / "examples/optuna_strategy.py"
 BACKWARDS = """
 import tunefleet
 

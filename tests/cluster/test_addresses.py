@@ -8,7 +8,7 @@ from commands import searched, tune, tune_json, wait_for, write_workload
 
 import tunefleet
 from tunefleet.cluster.addresses import read_address
-from tunefleet.cluster.jobs_api import JobsApi
+from tunefleet.cluster.detached.jobs_api import JobsApi
 
 
 @pytest.mark.parametrize(

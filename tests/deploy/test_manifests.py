@@ -1,12 +1,11 @@
 import gzip
 from importlib.metadata import version
-from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
+from folders import ROOT
 
-ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 
 

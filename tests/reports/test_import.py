@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from commands import tune_json
+from folders import SHARED
 from hypothesis import given
 from hypothesis import strategies as st
 from mangling import mangled_json
@@ -15,7 +16,7 @@ from stores import by_size, pretend, write_tiled
 import tunefleet
 from tunefleet.reports.foreign_results import read_results
 
-SAMPLES = Path(__file__).parents[3] / "shared" / "formats"
+SAMPLES = SHARED / "formats"
 HEAD = '{"device_name": "GPU", "kernel_name": "tiled", "problem_size": 1024, '
 HEAD += '"tune_params_keys": ["TILE", "STYLE"], "cache": {\n'
 ENTRIES = [

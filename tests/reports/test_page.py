@@ -8,8 +8,8 @@ import pytest
 from stores import by_size, pretend, write_tiled
 
 import tunefleet
+from tunefleet.core.results import Result, Status
 from tunefleet.reports.effects import effects
-from tunefleet.search.trials import Result, Status
 
 ATTACK = "</pre><script>document.title='x'</script>$\\frac$"
 

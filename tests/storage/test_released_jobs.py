@@ -10,8 +10,8 @@ import pytest
 from stores import pretend, pretend_cluster, pretend_machine
 
 import tunefleet
+from tunefleet.core.results import Result, Status
 from tunefleet.devices.device import Device
-from tunefleet.search.trials import Result, Status
 from tunefleet.storage.store import Store
 from tunefleet.workloads.model import DeviceFacts
 

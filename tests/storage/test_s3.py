@@ -10,7 +10,7 @@ import pytest
 from commands import Running, searched, tune, tune_json, write_workload
 from stores import by_size, pretend, write_tiled
 
-from tunefleet.search.errors import InputError, StoreError
+from tunefleet.core.errors import InputError, StoreError
 from tunefleet.storage import s3
 from tunefleet.storage.jobs import find_job
 from tunefleet.storage.store import Store

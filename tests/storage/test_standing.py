@@ -14,7 +14,7 @@ from commands import tune
 from stores import named, pretend, pretend_machine
 
 import tunefleet
-from tunefleet.search.trials import Result, Status
+from tunefleet.core.results import Result, Status
 from tunefleet.storage.sql import query
 from tunefleet.storage.store import Store
 

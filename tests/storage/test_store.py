@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from commands import wait_for
 
-from tunefleet.search.errors import InputError, StoreError
+from tunefleet.core.errors import InputError, StoreError
 from tunefleet.storage import jobs, writer
 from tunefleet.storage.jobs import JobRecord, find_job, job_table, read_jobs
 from tunefleet.storage.kept_workloads import keep_files, kept_files

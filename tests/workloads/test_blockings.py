@@ -4,10 +4,10 @@ import pytest
 from commands import tune, tune_json
 
 from tunefleet import Generator, InputError, load_workload
-from tunefleet.search import limits
+from tunefleet.core import limits
 from tunefleet.search.strategies import STRATEGIES
-from tunefleet.workloads.dictation import dictated_config
 from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.named_config import dictated_config
 from tunefleet.workloads.spaces import build_space
 
 GEMM = "ls:[k],T:[m,n],i:[m,n,k]"

@@ -4,7 +4,7 @@ import pytest
 from kernels import dataset_of
 
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.loading import load_workload, restore_workload
+from tunefleet.workloads.readers.load import load_workload, restore_workload
 
 
 def instance(path="w.toml"):

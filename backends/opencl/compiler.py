@@ -1,0 +1,103 @@
+"""Builds OpenCL programs, and loads those that another process has built. Only the child process imports this."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyopencl as cl
+
+from tunefleet.backends.opencl.typedefs import answered_types, asking_text
+from tunefleet.core.results import Status
+from tunefleet.devices.backend import TrialError
+from tunefleet.devices.compile.builder import Compiled
+from tunefleet.devices.compile.cache import BuildCache
+from tunefleet.devices.compile.signatures import Formal
+from tunefleet.devices.compile.sources import Sources
+from tunefleet.devices.device import Device
+from tunefleet.devices.host.locks import file_lock
+from tunefleet.devices.protocol import Case
+from tunefleet.workloads.dtypes import C_TYPES
+from tunefleet.workloads.instance import Plan, opencl_word
+
+_PROGRAMS_KEPT = 64
+_DEVICE_FAULTS = (cl.status_code.OUT_OF_RESOURCES, cl.status_code.OUT_OF_HOST_MEMORY, cl.status_code.INVALID_DEVICE)
+
+
+class OpenCLCompiler:
+    """An artifact is the program's text, which a CPU driver finds in its own cache. A GPU's binary lies beside it.
+
+    Asking PoCL for a binary would make it generate code for every kernel at once.
+    """
+
+    def __init__(self, device: Device, queue: Any, cache: BuildCache) -> None:
+        self.target = device.target
+        self._queue, self._cache, self._keeps_binaries = queue, cache, not device.on_cores
+        self._programs: dict[str, Any] = {}
+
+    def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]:
+        folders = (f"-I{folder.relative_to(self._cache.root)}" for folder in sources.include_folders)
+        return (*folders, *map(opencl_word, plan.flags))
+
+    def tail(self, case: Case, plan: Plan, suffix: str) -> str:
+        return ""
+
+    def compile(self, artifact: str, text: str, options: Sequence[str]) -> Compiled:
+        program, log = self.program(text, options)
+        if program is not None:
+            self._keep(artifact, program)
+            self._cache.write(artifact, text.encode())
+            if self._keeps_binaries:
+                with contextlib.suppress(cl.Error):
+                    self._cache.write(f"{artifact}.bin", program.get_info(cl.program_info.BINARIES)[0])
+        return Compiled(program is not None, log)
+
+    def load(self, artifact: str, options: Sequence[str], from_text: bool) -> Any:
+        """Return the program, or None if it cannot be had. Only one that is built `from_text` knows its arguments."""
+        if artifact in self._programs:
+            return self._programs[artifact]
+        program, path = None, self._cache.folder / artifact
+        if self._keeps_binaries and not from_text:
+            with contextlib.suppress(OSError, cl.Error):
+                binary = [path.with_suffix(".bin").read_bytes()]
+                program, _ = self._built(cl._cl._Program(self._queue.context, [self._queue.device], binary), options)
+        if program is None:
+            # Two processes that build one program in PoCL's cache can fail each other's build.
+            with contextlib.suppress(OSError), file_lock(self._cache.root / "locks" / f"load-{artifact[:2]}"):
+                program, _ = self.program(path.read_text(encoding="utf-8"), options)
+        if program is not None:
+            self._keep(artifact, program)
+        return program
+
+    def with_real_types(self, artifact: str, options: Sequence[str], formals: list[Formal]) -> list[Formal]:
+        """Return a built kernel's parameters with the types that their typedefs stand for, if the compiler tells."""
+        names = sorted({each.type for each in formals if each.type.rstrip("0123456789") not in C_TYPES})
+        if not names:
+            return formals
+        text, device = (self._cache.folder / artifact).read_text(encoding="utf-8"), self._queue.device
+        with file_lock(self._cache.root / "locks" / f"load-{artifact[:2]}"):
+            program, _ = self.program(f"{text}\n{asking_text(names, device)}\n", options)
+        real = {} if program is None else answered_types(names, program, device)
+        return [replace(each, type=real.get(each.type, each.type)) for each in formals]
+
+    def _keep(self, artifact: str, program: Any) -> None:
+        self._programs[artifact] = program
+        if len(self._programs) > _PROGRAMS_KEPT:
+            del self._programs[next(iter(self._programs))]
+
+    def program(self, text: str, options: Sequence[str] = ()) -> tuple[Any, str]:
+        """Return the program, or None, and the log."""
+        # PyOpenCL's own Program wraps this one in a cache and loses the log of a failed build.
+        return self._built(cl._cl._Program(self._queue.context, text), options)
+
+    def _built(self, program: Any, options: Sequence[str]) -> tuple[Any, str]:
+        device = self._queue.device
+        try:
+            program._build(options=" ".join(["-cl-kernel-arg-info", *options]).encode(), devices=[device])
+        except cl.Error as error:
+            if error.code in _DEVICE_FAULTS:  # As a compile error, it would be blamed on the config unchecked.
+                raise TrialError(Status.LAUNCH_ERROR, f"the device cannot build: {error}") from None
+            log = program.get_build_info(device, cl.program_build_info.LOG)
+            kept = [line for line in log.splitlines() if "failed to build the program" not in line]
+            return None, "\n".join(kept).strip() or str(error)
+        return program, program.get_build_info(device, cl.program_build_info.LOG)

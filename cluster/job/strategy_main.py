@@ -1,0 +1,72 @@
+"""The process in which a user's strategy runs, for all the studies of a job."""
+
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+from tunefleet.cluster.settings import Settings
+from tunefleet.core.errors import TuneError
+from tunefleet.core.values import Key
+from tunefleet.devices.user_code.process import connect
+from tunefleet.search.strategies import find_strategy
+from tunefleet.search.strategies.base import Strategy
+from tunefleet.search.strategies.hints import Hint
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.spaces import build_space
+
+
+class _Host:
+    def __init__(self, connection: Connection, settings: Settings) -> None:
+        self._connection, self._settings = connection, settings
+        self._strategies: dict[str, Strategy] = {}
+        self._announce("")
+        self._factory = find_strategy(settings.strategy, settings.strategy_source)
+
+    def answer(self, study: str, taken: list[Key], method: str, arguments: Sequence[Any]) -> tuple[object, list[str]]:
+        """Return the method's result, and the labels of the hints that the strategy has used."""
+        if method == "make":
+            self._strategies[study] = self._make(Instance(*arguments))
+            return self._strategies[study].adaptive, []
+        strategy = self._strategies[study]
+        strategy.taken.update(taken)
+        self._announce(f": {method}()")
+        return getattr(strategy, method)(*arguments), [hint.label for hint in strategy.learned_from]
+
+    def _make(self, instance: Instance) -> Strategy:
+        space = build_space(instance)
+        self._announce("")
+        strategy = self._factory(space, self._settings.seed)
+        strategy.hints = self._hints
+        return strategy
+
+    def _hints(self) -> list[Hint]:
+        self._connection.send(())
+        hints: list[Hint] = self._connection.recv()
+        self._announce("")
+        return hints
+
+    def _announce(self, call: str) -> None:
+        self._connection.send(f"--strategy {self._settings.strategy}{call}")
+
+
+def main() -> None:
+    connection = connect()
+    try:
+        host = _Host(connection, connection.recv())
+    except TuneError as error:
+        connection.send(error)
+        return
+    connection.send(())
+    while True:
+        try:
+            request = connection.recv()
+        except EOFError:
+            return
+        try:
+            connection.send(host.answer(*request))
+        except TuneError as error:
+            connection.send(error)
+
+
+if __name__ == "__main__":
+    main()

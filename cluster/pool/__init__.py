@@ -1,0 +1,1 @@
+"""Starts and replaces workers. Internal."""

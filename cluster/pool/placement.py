@@ -1,0 +1,76 @@
+"""Chooses the devices that a job uses, and the workers to start on them."""
+
+from collections.abc import Sequence
+
+from tunefleet.backends.native.devices import INSTALL_COMPILER
+from tunefleet.cluster.settings import Settings
+from tunefleet.core.errors import InputError, TuneError
+from tunefleet.devices.device import Device, Node
+from tunefleet.devices.worker.messages import Slot
+from tunefleet.devices.worker.probe import INSTALL_POCL, NO_EXEC
+from tunefleet.search.scheduling.balance import balance211
+from tunefleet.workloads.model import Language
+
+_MOST_HOST_CORES = 9
+
+
+def choose_devices(node: Node, language: Language, wishes: Sequence[str]) -> list[Device]:
+    """Return the node's devices that a wish matches. With no wishes: its GPUs, or else its CPU.
+
+    A wish's parts, between commas, must all hold. A part is a kind, a piece of a name, or a node's KEY=VALUE label.
+    """
+    usable = [device for device in node.devices if device.language == language and not device.fault]
+    labels = {f"{key}={value}".lower() for key, value in {**node.labels, "node": node.name}.items()}
+    chosen: list[Device] = []
+    for wish in wishes or [""]:
+        parts = {part.strip() for part in wish.lower().split(",")} - labels - {""}
+        choices = [parts] if parts else [{"gpu"}, {"cpu"}, {"other"}]
+        matching = ([device for device in usable if all(_matches(device, part) for part in each)] for each in choices)
+        matches = next(filter(None, matching), [])
+        chosen += [device for device in matches if not device.spare] or matches
+    return list(dict.fromkeys(chosen))
+
+
+def _matches(device: Device, wish: str) -> bool:
+    if wish in ("all", "cpu", "gpu", "other"):
+        return wish in ("all", device.facts.kind)
+    return wish in f"{device.facts.vendor} {device.facts.name} | {device.driver} | {device.uid}".lower()
+
+
+def require_devices(nodes: Sequence[Node], language: Language, wishes: Sequence[str]) -> list[Device]:
+    if chosen := [device for node in nodes for device in choose_devices(node, language, wishes)]:
+        return chosen
+    devices = [device for node in nodes for device in node.devices if device.language == language]
+    if usable := [f"{device.facts.name} ({device.facts.kind})" for device in devices if not device.fault]:
+        labels = {f"{key}={value}" for node in nodes for key, value in node.labels.items() if "node-id" not in key}
+        there = ", ".join([*dict.fromkeys(usable), *sorted(labels)[:20]])
+        raise InputError(f"--device {', '.join(wishes)}: no device matches. There is: {there}")
+    faults = "".join(dict.fromkeys(f"\n  {device.facts.name} ({device.driver}): {device.fault}" for device in devices))
+    where = "here" if nodes[0].id == "local" else "on any node"
+    if NO_EXEC in faults:
+        raise TuneError(f"no kernel can run {where}.{faults}")
+    if language == "c":
+        raise TuneError(f"C kernels cannot be built {where}.{faults}\n{INSTALL_COMPILER}")
+    raise TuneError(f"no OpenCL device works {where}.{faults}\n{INSTALL_POCL}")
+
+
+def place(node: Node, language: Language, settings: Settings, job: str) -> list[Slot]:
+    """Return a slot for each of the node's chosen GPUs and sets of cores.
+
+    If its cores are too few for all the device classes on them, the workers of some wait until others are done.
+    """
+    devices, cores = choose_devices(node, language, settings.devices), settings.cores_per_worker
+    on_cores = [device.with_cores(cores) for device in devices if device.on_cores and node.cores >= cores]
+    gpus = [device for device in devices if not device.on_cores]
+    # Beside workers that measure on cores, a GPU gets one core. Otherwise the GPUs share them all, to compile on.
+    spare = node.cores - cores if on_cores else node.cores
+    host_cores = min(1 if on_cores else _MOST_HOST_CORES, spare // max(1, len(gpus)))
+    sets = (node.cores - len(gpus) * host_cores) // cores
+    teams: list[tuple[Device, ...]] = [
+        tuple(each for each in gpus if each.device_class == gpu.device_class) for gpu in gpus
+    ]
+    for number, device in enumerate(on_cores):
+        teams += [(device,)] * max(1, len(balance211(sets, len(on_cores), number)))
+    return [
+        Slot(f"{node.name}/{number}", job, node.id, alike, host_cores=host_cores) for number, alike in enumerate(teams)
+    ]

@@ -1,0 +1,227 @@
+"""The coordinator's pool of real workers: it starts them, briefs them on each study, and replaces the dead."""
+
+import contextlib
+import itertools
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from queue import Empty
+
+from tunefleet.cluster.dependencies import Dependencies
+from tunefleet.cluster.pool.transport import Broken, Died, Gone, Made, News, Surveyed, Transport, Unusable
+from tunefleet.cluster.settings import Settings
+from tunefleet.cluster.study_setup import StudySetup
+from tunefleet.core.errors import InputError
+from tunefleet.devices.device import Device, Node
+from tunefleet.devices.user_code.data_maker import DataMaker
+from tunefleet.devices.worker.messages import Read, Ready, Release, Report, Retired, Slot, Supply, Waiting, Wants
+from tunefleet.devices.worker.study_state import SEARCH_SEED
+from tunefleet.search.messages import Evaluated, Event, Joined, Lost, Order
+from tunefleet.search.scheduling.balance import adjust_team
+from tunefleet.storage.origins import DATA
+
+NODE_WAIT_S = 120.0
+MOST_WORKERS_PER_DEVICE = 16
+_DEATHS_WITHOUT_PROGRESS = 10
+
+
+@dataclass(eq=False)
+class Place:
+    """Room for one worker. `state` is free, taken, given back, or closed."""
+
+    slot: Slot
+    node: Node
+    state: str = "free"
+    starts: int = 0
+    deaths: int = 0
+    """How many of its workers died since one of them last finished a trial."""
+
+    @property
+    def device_class(self) -> str:
+        return self.slot.devices[0].device_class
+
+
+@dataclass
+class Seat:
+    """A started worker. `state` is starting, waiting or ready."""
+
+    place: Place
+    device_class: str
+    state: str = "starting"
+    cpus: tuple[int, ...] = ()
+    studies: set[str] = field(default_factory=set)
+
+
+class WorkerPool:
+    def __init__(
+        self,
+        transport: Transport,
+        settings: Settings,
+        place: Callable[[Node], list[Slot]],
+        setups: Mapping[str, StudySetup],
+        notice: Callable[[str], None],
+        maker: DataMaker,
+        dependencies: Dependencies,
+    ) -> None:
+        self.seats: dict[str, Seat] = {}
+        self.devices: dict[str, Device] = {}
+        """One of each device class that has been met."""
+        self._transport, self._settings, self._place = transport, settings, place
+        self._setups, self._notice = setups, notice
+        self._places = defaultdict[str, list[Place]](list)
+        self._team = defaultdict[str, int](int)
+        self._done: set[str] = set()
+        self._awaited_until: dict[str, float] = {}
+        self._maker, self._dependencies = maker, dependencies
+        self._events: list[Event] = []
+
+    def add_first(self, nodes: Sequence[Node]) -> None:
+        """More workers than these nodes have room for, if `--workers` asks for them, share what there is."""
+        self._enter(nodes)
+        guests, wanted = itertools.count(1), self._settings.workers or 0
+        for device_class, places in self._places.items():
+            if wanted > MOST_WORKERS_PER_DEVICE * len(places):
+                raise InputError(f"--workers {wanted}: the limit here is {MOST_WORKERS_PER_DEVICE * len(places)}")
+            for host in itertools.islice(itertools.cycle(list(places)), max(0, self._size(device_class) - len(places))):
+                guest = next(guests)
+                places.append(Place(replace(host.slot, name=f"{host.slot.name}.{guest}", guest=guest), host.node))
+                self._notice(f"warning: {wanted} workers share fewer cores or GPUs, so their times disturb each other")
+        for device_class in self._places:
+            self._fill(device_class)
+
+    def _enter(self, nodes: Sequence[Node]) -> set[str]:
+        places = [Place(slot, node) for node in nodes for slot in self._place(node)]
+        for place in places:
+            self._places[place.device_class].append(place)
+            self.devices.setdefault(place.device_class, place.slot.devices[0])
+        return {place.device_class for place in places}
+
+    def _size(self, device_class: str) -> int:
+        settings = self._settings
+        work = 2**63 if settings.budget is None else settings.budget * len(settings.problems)
+        return adjust_team(settings.workers or 0, work, max(1, len(self._places[device_class])))
+
+    def _fill(self, device_class: str) -> None:
+        """Start workers until the team is whole. Places that were given back serve only if no worker is left."""
+        for state, size in (("free", self._size(device_class)), ("given back", 1)):
+            for place in self._places[device_class]:
+                if place.state == state and self._team[device_class] < size and device_class not in self._done:
+                    slot = replace(place.slot, name=f"{place.slot.name}+{place.starts}") if place.starts else place.slot
+                    place.state, place.starts = "taken", place.starts + 1
+                    self.seats[slot.name] = Seat(place, device_class)
+                    self._team[device_class] += 1
+                    self._transport.start(slot)
+
+    def send(self, worker: str, order: Order) -> None:
+        seat, setup = self.seats.get(worker), self._setups[order.study]
+        if seat is None:
+            return
+        if order.study not in seat.studies:
+            seat.studies.add(order.study)
+            self._transport.post(worker, setup.assignment())
+        self._transport.post(worker, order)
+
+    def release(self, study: str) -> None:
+        for name, seat in self.seats.items():
+            if study in seat.studies:
+                seat.studies.remove(study)
+                self._transport.post(name, Release(study))
+
+    def give_back(self, worker: str) -> None:
+        """End an idle worker, so that other jobs can have its device."""
+        if worker in self.seats:
+            self._vacate(worker, "given back", Lost(worker, "it was idle"))
+
+    def dismiss(self, device_class: str) -> None:
+        self._done.add(device_class)
+        for worker in [name for name, seat in self.seats.items() if seat.device_class == device_class]:
+            self.give_back(worker)
+
+    def poll(self, timeout_s: float) -> list[Event]:
+        news = []
+        with contextlib.suppress(Empty):
+            news.append(self._transport.news.get(timeout=0 if self._events else timeout_s))
+            while True:
+                news.append(self._transport.news.get_nowait())
+        for item in news:
+            self._interpret(item)
+        events, self._events = self._events, []
+        return events
+
+    def expects(self, device_class: str) -> bool:
+        """A class whose nodes are lost is awaited for a while, since they may come back."""
+        return self._team[device_class] > 0 or time.monotonic() < self._awaited_until.get(device_class, -math.inf)
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def _interpret(self, news: News) -> None:
+        match news:
+            case Broken():
+                raise news.error
+            case Node():
+                for device_class in self._enter([news]):
+                    self._notice(f"node {news.name} has joined")
+                    self._fill(device_class)
+            case Unusable():
+                self._notice(f"warning: node {news.node} is left out: {news.reason}")
+            case Gone():
+                self._forget(news.node_id)
+            case Surveyed():
+                pass
+            case _ if news.worker in self.seats:  # Otherwise it was given up, and its work is being done elsewhere.
+                self._hear(self.seats[news.worker], news)
+
+    def _hear(self, seat: Seat, news: Report | Died | Made) -> None:
+        match news:
+            case Waiting():
+                seat.state = "waiting"
+                what = "cores are" if seat.place.slot.devices[0].on_cores else "GPUs are"
+                where = seat.place.node.name
+                self._notice(
+                    f"{what} in use by another job or worker on {where}; waiting for them, and using what is free"
+                )
+            case Ready():
+                seat.state, seat.cpus = "ready", news.cpus
+                self._events.append(Joined(news.worker, seat.place.node.name, seat.device_class, seat.place.node.host))
+            case Wants():
+                made = self._maker.make(news.draw, keep=news.draw.seed == SEARCH_SEED)
+                made.add_done_callback(lambda made: self._transport.news.put(Made(news.worker, news, made)))
+            case Made():
+                self._dependencies.note(DATA, self._maker.outside)
+                self._transport.post(news.worker, Supply.of(news.wanted, news.made))
+            case Read():
+                self._dependencies.note(seat.device_class, news.files)
+            case Retired() | Died():
+                self._bury(seat.place, news)
+            case _:
+                if isinstance(news, Evaluated):
+                    seat.place.deaths = 0
+                self._events.append(news)
+
+    def _bury(self, place: Place, news: Retired | Died) -> None:
+        place.deaths += 1
+        again = isinstance(news, Died) and place.deaths <= _DEATHS_WITHOUT_PROGRESS
+        self._notice(f"worker {news.worker} {'died and is being replaced' if again else 'has stopped'}: {news.reason}")
+        suspicion = 0 if isinstance(news, Retired) else 0.5 if news.silent else 1
+        self._vacate(news.worker, "free" if again else "closed", Lost(news.worker, news.reason, suspicion))
+        self._fill(place.device_class)
+
+    def _forget(self, node_id: str) -> None:
+        for name in [name for name, seat in self.seats.items() if seat.place.node.id == node_id]:
+            self._vacate(name, "closed", Lost(name, "its node is gone", 0.5))
+        for device_class, places in self._places.items():
+            if lost := [place for place in places if place.node.id == node_id]:
+                self._notice(f"node {lost[0].node.name} is gone; its work goes to the others, or waits for a new node")
+                places[:] = [place for place in places if place not in lost]
+                self._awaited_until[device_class] = time.monotonic() + NODE_WAIT_S
+                self._fill(device_class)
+
+    def _vacate(self, worker: str, state: str, event: Lost) -> None:
+        seat = self.seats.pop(worker)
+        seat.place.state = state
+        self._team[seat.device_class] -= 1
+        self._transport.stop(worker)
+        self._events.append(event)

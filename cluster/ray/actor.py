@@ -1,0 +1,69 @@
+"""What runs on Ray's nodes: a probe, and one actor for each worker. Only Ray's own processes import this."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Collection
+from importlib.metadata import version
+from queue import Empty, SimpleQueue
+
+import ray
+
+from tunefleet.core.errors import TuneError
+from tunefleet.devices.device import Node
+from tunefleet.devices.worker.messages import Message, Report, Slot
+from tunefleet.devices.worker.probe import granted_gpu, probe
+from tunefleet.devices.worker.worker import Worker
+from tunefleet.workloads.model import Language
+
+LISTEN_S = 2.0
+_ORPHANED_S = 30
+
+
+def probe_node(wanted_version: str, languages: Collection[Language]) -> Node | str:
+    """Return the inventory, or why there is none."""
+    if version("tunefleet") != wanted_version:
+        return f"it has tunefleet {version('tunefleet')}, and the job has {wanted_version}"
+    try:
+        return probe(languages)
+    except (TuneError, OSError) as error:
+        return str(error)
+
+
+class WorkerActor:
+    _worker: Worker
+
+    def __init__(self) -> None:
+        if home := os.environ.get("TUNE_USER_HOME"):
+            os.environ["HOME"] = home
+        self._reports = SimpleQueue[Report]()
+        self._unheard_s = 0
+
+    def gpu(self) -> str | None:
+        """Return the uid of the OpenCL device that Ray granted, if any."""
+        return next((granted_gpu(str(each)) for each in ray.get_gpu_ids()), None)
+
+    def begin(self, slot: Slot, is_remote: bool) -> None:
+        self._worker = Worker(slot, self._reports.put, owns_process=True)
+        if is_remote:
+            threading.Thread(target=self._end_when_orphaned, daemon=True).start()
+
+    def _end_when_orphaned(self) -> None:
+        """On a node that is cut off, Ray cannot end this actor, and it would keep its device from other jobs."""
+        while self._unheard_s < _ORPHANED_S:
+            time.sleep(1)
+            self._unheard_s += 1
+        os._exit(1)
+
+    def post(self, *messages: Message) -> None:
+        for message in messages:
+            self._worker.post(message)
+
+    def listen(self) -> list[Report]:
+        reports, self._unheard_s = [], 0
+        with contextlib.suppress(Empty):
+            reports.append(self._reports.get(timeout=LISTEN_S))
+            while True:
+                reports.append(self._reports.get_nowait())
+        return reports

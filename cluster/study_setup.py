@@ -1,0 +1,55 @@
+"""Sets a study up for a device class: its space, its identity, and what workers are told of it."""
+
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+from tunefleet.cluster.settings import Settings, is_cold
+from tunefleet.devices.device import Device
+from tunefleet.devices.worker.study_state import SEARCH_SEED, Assignment
+from tunefleet.storage.rows import identity_of
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.model import Problem, Workload, digest
+from tunefleet.workloads.spaces import build_space, default_config
+
+
+def final_seed(job: str) -> int:
+    return 1 + zlib.crc32(job.encode())
+
+
+class StudySetup:
+    """A study that an earlier run of the job has `begun` keeps the identity and the default that it had then."""
+
+    def __init__(
+        self,
+        job: str,
+        workload: Workload,
+        settings: Settings,
+        problem: Problem,
+        device: Device,
+        begun: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.instance = Instance(workload, problem, device.facts, is_cold(settings.cache))
+        self.space = build_space(self.instance)
+        self.default, self.default_notice = default_config(self.instance, self.space)
+        if begun and begun["default"] in self.space:
+            self.default = self.space.listed(begun["default"])
+        self.instance.plan(self.default)
+        self.instance.rates(self.default, 1.0)
+        self.device_class = device.device_class
+        self.fingerprint = begun["fingerprint"] if begun else self.instance.fingerprint(device.driver, self.default)
+        self.id = begun["study"] if begun else f"{job}-{digest([self.fingerprint, self.device_class])[:10]}"
+        self.identity = identity_of(
+            job=job,
+            study=self.id,
+            workload=workload.name,
+            fingerprint=self.fingerprint,
+            device=device.facts.name,
+            device_class=self.device_class,
+            problem=self.instance.problem,
+        )
+        self._limits = settings.limits
+
+    def assignment(self) -> Assignment:
+        seeds = SEARCH_SEED, final_seed(self.identity["job"])
+        return Assignment(self.id, self.instance.for_workers(), self.default, self._limits, *seeds)

@@ -1,0 +1,1 @@
+"""Caching and joint builds, for back ends that have a compiler. Internal."""

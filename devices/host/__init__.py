@@ -1,0 +1,1 @@
+"""Linux plumbing: cores, locks, shared memory and clean-up. Internal."""

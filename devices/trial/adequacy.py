@@ -1,0 +1,56 @@
+"""Refuses a check that a kernel could pass without doing its work."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tunefleet.core.values import Array
+from tunefleet.devices.trial.comparison import Answer, reals
+from tunefleet.workloads.instance import Instance
+
+_FEW_ELEMENTS = 16
+_STATE_A_FILL = "Give the inputs a `fill` that the kernel is meant for, such as { low = 0, high = 10 }."
+
+
+def why_useless(
+    instance: Instance, answers: Mapping[str, Answer], inputs: Mapping[str, Array], is_random: bool
+) -> str | None:
+    """Return the cause and the mend, if there is one."""
+    untouched = [name for name in answers if name in inputs and answers[name].accepts(inputs[name])]
+    for name, answer in answers.items():
+        key, expected = f"{instance.workload.origin}: arguments.{name}", answer.expected
+        is_many = expected.size >= _FEW_ELEMENTS
+        if _is_all_nan(expected) and not any(map(_has_nan, inputs.values())):
+            return f"{key}: every expected value is NaN, so nothing would be checked. {_STATE_A_FILL}"
+        if name in untouched and not np.array_equal(expected, inputs[name], equal_nan=True):
+            return (
+                f"{key}: it changes so little that it would pass untouched ({answer.tolerance}). "
+                "Tighten any tolerance that you set, make the change larger, or start it from smaller values."
+            )
+        if name in untouched and len(untouched) == len(answers) and (is_many or len(answers) > 1 or not is_random):
+            return f"{key}: it is expected to be unchanged, so a kernel that does nothing would pass. {_STATE_A_FILL}"
+        # Beside other outputs, an `inout` array may be one that the kernel only reads, or one that it clears.
+        is_a_result = name not in inputs or len(answers) == 1 or (name not in untouched and _is_constant(inputs[name]))
+        if is_random and is_many and is_a_result and _is_constant(expected):
+            return (
+                f"{key}: the answer is the constant {expected[0]} although the inputs are random, so a kernel that "
+                f'ignores them would pass. {_STATE_A_FILL} If it is meant to be constant, give it access = "scratch".'
+            )
+    return None
+
+
+def _has_nan(values: Array) -> bool:
+    return values.dtype.kind in "fc" and bool(np.isnan(values).any())
+
+
+def _is_all_nan(values: Array) -> bool:
+    return _has_nan(values[:1]) and bool(np.isnan(values).all())
+
+
+def _is_constant(values: Array) -> bool:
+    """NaN is left out, since a few of them make a check no better."""
+    head = values[:1024]
+    if np.unique(head[head == head]).size > 1:
+        return False
+    numbers = values[values == values]
+    return bool(numbers.size and (reals(numbers).reshape(numbers.size, -1) == reals(numbers[:1])).all())

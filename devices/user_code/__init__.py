@@ -1,0 +1,1 @@
+"""Child processes for users' Python code. Internal."""

@@ -1,0 +1,80 @@
+"""Makes a workload's data in the background. Its code runs in a child, where it cannot hang or end a job."""
+
+import threading
+from concurrent.futures import Future
+from queue import SimpleQueue
+
+from tunefleet.core.errors import InputError
+from tunefleet.core.values import format_config
+from tunefleet.devices.host.cleanup import Scratch
+from tunefleet.devices.user_code.process import CodeLostError, CodeProcess
+from tunefleet.workloads.dataset import Dataset, Draw, make_dataset
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.model import Workload
+from tunefleet.workloads.outside_files import OutsideFiles
+
+_KEPT = 4
+
+
+class DataMaker:
+    """`limit_s` bounds each call of the workload's code. `outside` has the further files that it has read."""
+
+    def __init__(self, workload: Workload, limit_s: float) -> None:
+        self.outside: OutsideFiles = {}
+        self._workload, self._limit_s = workload, limit_s
+        self._child: CodeProcess | None = None
+        self._scratch: Scratch | None = None
+        self._kept: dict[str, Future[Dataset]] = {}
+        self._orders = SimpleQueue[tuple[Draw, Future[Dataset]] | None]()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="data-maker", daemon=True)
+        self._thread.start()
+
+    def make(self, draw: Draw, keep: bool = False) -> Future[Dataset]:
+        """The last few that were asked for with `keep` are made only once."""
+        if made := self._kept.get(repr(draw)):
+            return made
+        self._orders.put((draw, made := Future[Dataset]()))
+        if keep:
+            self._kept = dict([*self._kept.items(), (repr(draw), made)][-_KEPT:])
+        return made
+
+    def close(self) -> None:
+        self._closing.set()
+        self._orders.put(None)
+        self._thread.join(2)
+
+    def _serve(self) -> None:
+        while (order := self._orders.get()) and not self._closing.is_set():
+            try:
+                order[1].set_result(self._make(order[0]))
+            except Exception as error:
+                order[1].set_exception(error)
+            del order
+        self._end_child()
+
+    def _make(self, draw: Draw) -> Dataset:
+        if not self._workload.has_code:
+            return make_dataset(Instance(self._workload, draw.problem), draw.seed, draw.reach)
+        try:
+            answer: tuple[Dataset, OutsideFiles] = self._live_child().ask(draw)
+        except CodeLostError as lost:
+            self._end_child()
+            raise InputError(f"{lost} for {format_config(draw.problem)}" if draw.problem else str(lost)) from None
+        dataset, read = answer
+        self.outside = read | self.outside
+        return dataset
+
+    def _live_child(self) -> CodeProcess:
+        if not self._child:
+            name = f"{self._workload.origin}: the process that makes the data"
+            self._scratch = Scratch("tunefleet-code-")
+            self._child = CodeProcess("tunefleet.devices.user_code.data_main", name, self._limit_s, self._closing)
+            self._child.send((self._workload, self._scratch.path.resolve()))
+        return self._child
+
+    def _end_child(self) -> None:
+        if self._child and self._scratch:
+            self._child.close()
+            self._scratch.remove()
+        self._child = None

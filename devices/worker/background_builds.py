@@ -1,0 +1,50 @@
+"""Children on spare cores that build a GPU worker's next configs, so that the device only measures."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from queue import SimpleQueue
+
+from tunefleet.core.errors import TuneError
+from tunefleet.devices.protocol import Case, Prepare
+from tunefleet.devices.worker.child_process import ClosedError
+from tunefleet.devices.worker.supervisor import Bench
+
+
+class CompileAhead:
+    def __init__(self, make_bench: Callable[[], Bench], cpus: Sequence[int]) -> None:
+        self._queue = SimpleQueue[tuple[Case, Prepare, Future[float]] | None]()
+        self._threads = [threading.Thread(target=self._serve, args=(make_bench(), cpu), daemon=True) for cpu in cpus]
+        for thread in self._threads:
+            thread.start()
+
+    def __len__(self) -> int:
+        return len(self._threads)
+
+    def submit(self, case: Case, request: Prepare) -> Future[float]:
+        """The future has the milliseconds that were spent on each config. It never fails."""
+        self._queue.put((case, request, built := Future[float]()))
+        return built
+
+    def _serve(self, bench: Bench, cpu: int) -> None:
+        os.sched_setaffinity(0, [cpu])
+        with contextlib.closing(bench):
+            while work := self._queue.get():
+                case, request, built = work
+                spent_ms = 0.0
+                try:
+                    # Whatever goes wrong here, the measuring child builds the config itself and says why.
+                    with contextlib.suppress(TuneError, OSError, ClosedError):
+                        if built.set_running_or_notify_cancel():
+                            spent_ms = bench.prepare(case, request)
+                finally:
+                    if not built.cancelled():
+                        built.set_result(spent_ms)
+
+    def close(self) -> None:
+        for _ in self._threads:
+            self._queue.put(None)
+        for thread in self._threads:
+            thread.join(2)

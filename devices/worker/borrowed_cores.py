@@ -1,0 +1,31 @@
+"""A bench on several cores, borrowed for a moment by a worker that has one, so that races can show."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Mapping
+
+from tunefleet.devices.device import Device
+from tunefleet.devices.host.cpu import Core
+from tunefleet.devices.host.locks import Claim
+from tunefleet.devices.worker.supervisor import Bench
+
+_MOST_CORES = 4
+
+
+@contextlib.contextmanager
+def crowd(
+    job: str, device: Device, cores: Mapping[str, Core], make_bench: Callable[[Device], Bench]
+) -> Iterator[Bench | None]:
+    """Take the job's own cores, which rest during a final, and free ones. Other jobs' cores are left alone."""
+    claim, own = Claim(job), os.sched_getaffinity(0)
+    with contextlib.ExitStack() as stack:
+        stack.callback(claim.release)
+        names = sorted(claim.held_by_job(cores), key=lambda name: own.isdisjoint(cores[name]))[:_MOST_CORES]
+        while len(names) < _MOST_CORES and (free := claim.take(cores, 1)):
+            names += free
+        if len(names) < 2:
+            yield None
+            return
+        bench = stack.enter_context(contextlib.closing(make_bench(device.with_cores(len(names)))))
+        bench.spread_over([cores[name][0] for name in names])
+        yield bench

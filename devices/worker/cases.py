@@ -1,0 +1,93 @@
+"""Gets a study's data, lays it on a worker's disk, and completes its answers."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from tunefleet.core.errors import InputError, TuneError
+from tunefleet.core.results import Result
+from tunefleet.core.values import Config, format_config
+from tunefleet.devices import protocol
+from tunefleet.devices.protocol import Case, TimeLimits
+from tunefleet.devices.worker.failure_hints import with_advice
+from tunefleet.devices.worker.supervisor import Bench
+from tunefleet.workloads.dataset import Dataset, Draw
+from tunefleet.workloads.instance import Instance
+
+Fetch = Callable[[Draw], Dataset]
+"""Raises InputError if the data cannot be made."""
+
+
+class UnanswerableError(Exception):
+    """No config can be judged on some data. With a `result`, that is because the default config has failed so."""
+
+    def __init__(self, cause: str, result: Result | None = None) -> None:
+        super().__init__(cause)
+        self.result = result
+
+
+class Cases:
+    def __init__(self, bench: Bench, fetch: Fetch, default: Config, limits: TimeLimits, folder: Path) -> None:
+        self.default = default
+        self._bench, self._fetch, self._limits, self._folder = bench, fetch, limits, folder
+
+    def open(self, instance: Instance, draw: Draw, usual: Case | None = None, must_tell: bool = False) -> Case:
+        """Return a case that has all its answers. With `must_tell`, it is refused unless wrong work would show."""
+        try:
+            case = self._keep(instance, self._fetch(draw), usual)
+        except InputError as error:
+            raise UnanswerableError(str(error)) from None
+        try:
+            if instance.workload.unreferenced:
+                self._take_answer(case)
+            if must_tell and not (result := self._bench.run(case, protocol.Vet())).ok:
+                raise UnanswerableError(result.message)
+        except UnanswerableError:
+            shutil.rmtree(case.folder)
+            raise
+        return case
+
+    def altered(self, usual: Case, names: list[str], judge: Config) -> Case | None:
+        """Return a case with other values in these inputs, and a config's outputs as its answers, if it gives any.
+
+        Floats are halved and bytes move up by one. Wider integers may be indices, and stay as they are.
+        """
+        instance = usual.instance
+        inputs = {name: np.load(usual.input_file(name)) for name, each in instance.arguments.items() if each.is_input}
+        floats = {name: inputs[name] / 2 for name in names if inputs[name].dtype.kind in "fc"}
+        moved = {name: np.roll(inputs[name], 1) for name in names if inputs[name].itemsize == 1}
+        if not (floats or moved):
+            return None
+        case = self._keep(instance, Dataset(inputs | floats | moved), usual)
+        if self._bench.run(case, protocol.TakeAnswer(judge)).ok:
+            return case
+        shutil.rmtree(case.folder)
+        return None
+
+    def _keep(self, instance: Instance, dataset: Dataset, usual: Case | None) -> Case:
+        try:
+            folder = Path(tempfile.mkdtemp(dir=self._folder))
+            case = Case(instance, folder, self._limits, dataset.scales, dataset.is_random, usual)
+            for name, values in dataset.inputs.items():
+                np.save(case.input_file(name), values)
+            for name, values in dataset.expected.items():
+                np.save(case.expected_file(name), values)
+        except OSError as error:
+            raise TuneError(
+                f"the temporary folder {tempfile.gettempdir()} cannot take the inputs: "
+                f"{error.strerror or 'it is full, or limits the size of a file'}. Free some space, or set TMPDIR."
+            ) from None
+        return case
+
+    def _take_answer(self, case: Case) -> None:
+        if (result := self._bench.run(case, protocol.TakeAnswer(self.default))).ok:
+            return
+        raise UnanswerableError(
+            f"there is no reference, and the default config ({format_config(self.default)}), whose output would be "
+            f"the answer, ends in {result.status}. "
+            "Mend it, name another in [space] default, or add a [check] reference",
+            with_advice(result, case.instance),
+        )

@@ -1,0 +1,54 @@
+"""Likely mends for a workload whose default config fails. That is seldom the config's own fault."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tunefleet.core.results import Result, Status
+from tunefleet.devices.compile.signatures import parameter_lists
+from tunefleet.workloads.includes import without_comments
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.model import Launch
+
+_RAN_BADLY = (Status.WRONG_RESULT, Status.MEMORY_ERROR, Status.CRASHED)
+
+
+def with_advice(result: Result, instance: Instance) -> Result:
+    if result.status not in (*_RAN_BADLY, Status.COMPILE_ERROR):
+        return result
+    kernel, bundle = instance.workload.kernel, instance.workload.bundle
+    code = without_comments("\n".join(bundle.text(name) for name in kernel.files if name not in kernel.libraries))
+    hints = _on_running(result, instance, code) if result.status in _RAN_BADLY else _on_building(result, instance, code)
+    return replace(result, message="\n".join([result.message, *(f"Hint: {hint}" for hint in hints)]))
+
+
+def _on_building(result: Result, instance: Instance, code: str) -> Iterator[str]:
+    for name in dict.fromkeys(re.findall(r"#\s*pragma\s+GCC\s+unroll\s*\(?\s*(\w+)", code)):
+        if name in instance.workload.space.names and name in result.message:
+            yield f"gcc expands no macro in `#pragma GCC unroll`. Add `enum {{ steps = {name} }};` and name `steps`."
+
+
+def _on_running(result: Result, instance: Instance, code: str) -> Iterator[str]:
+    for launch in instance.workload.launches:
+        taken = _parameter_names(launch, code)
+        if sorted(taken) == sorted(launch.arguments) and taken != list(launch.arguments):
+            yield f"{launch.function} takes ({', '.join(taken)}), and is given ({', '.join(launch.arguments)})."
+    arrays = [each for each in instance.arguments.values() if each.shape]
+    if instance.workload.kernel.language == "c" and not any(each.align or each.overread for each in arrays):
+        if "SIGSEGV" in result.message and "`align`" not in result.message:
+            yield "Arrays are aligned only as their elements are. If the kernel needs more, state that with `align`."
+        elif "read or written at byte" in result.message:
+            yield "If the kernel is meant to read a little past an array, state how many bytes with `overread`."
+    if "never written" in result.message:
+        yield 'If the kernel is meant to read them, or to leave some alone, use access = "inout" and fill = 0.'
+        return
+    for name, argument in instance.arguments.items():
+        dtype = instance.dtypes[name]
+        if argument.is_input and argument.fill is None and dtype.kind in "iu" and dtype.itemsize > 1:
+            yield f"{name} holds random integers. If they are indices or offsets, give it a `fill`."
+
+
+def _parameter_names(launch: Launch, code: str) -> list[str]:
+    lists = parameter_lists(code, launch.function)
+    declarations = re.sub(r"\[.*?\]", "", lists[0]).split(",") if lists else []
+    return [words[-1] for each in declarations if (words := re.findall(r"\w+", each))]

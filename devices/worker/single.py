@@ -1,0 +1,81 @@
+"""Tries configs one at a time on a worker of this machine, with no Ray and no store."""
+
+from collections.abc import Callable
+from queue import SimpleQueue
+
+from tunefleet.core.errors import InputError, TuneError
+from tunefleet.core.results import Result, Status
+from tunefleet.core.values import Config
+from tunefleet.devices.device import Device
+from tunefleet.devices.protocol import TimeLimits
+from tunefleet.devices.user_code.data_maker import DataMaker
+from tunefleet.devices.worker.messages import Read, Release, Report, Retired, Slot, Supply, Waiting, Wants
+from tunefleet.devices.worker.study_state import Assignment
+from tunefleet.devices.worker.worker import Worker
+from tunefleet.search.messages import Abandoned, Effort, Evaluated, Lease, Task
+from tunefleet.workloads.dataset import Draw
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.model import Workload
+from tunefleet.workloads.outside_files import OutsideFiles
+
+
+class SingleWorker:
+    """`built_from` has the outside files that its builds have read."""
+
+    def __init__(self, device: Device, limits: TimeLimits, notice: Callable[[str], None]) -> None:
+        self.built_from: OutsideFiles = {}
+        self._limits, self._notice = limits, notice
+        self._reports = SimpleQueue[Report]()
+        self._worker = Worker(Slot("check", "check", "local", (device,)), self._reports.put)
+        self._makers: dict[Workload, DataMaker] = {}
+        self._count = 0
+
+    def data_from(self, workload: Workload) -> OutsideFiles:
+        """Return the outside files that the workload's code has read."""
+        return self._maker(workload).outside
+
+    def _maker(self, workload: Workload) -> DataMaker:
+        if workload not in self._makers:
+            self._close_makers()
+            self._makers[workload] = DataMaker(workload, self._limits.build_s)
+        return self._makers[workload]
+
+    def evaluate(self, instance: Instance, config: Config, default: Config, seed: int, effort: Effort) -> Result:
+        """Raises TuneError if no config can be judged."""
+        if reason := instance.lacks(config):
+            return Result(Status.UNSUPPORTED, reason)
+        maker, self._count = self._maker(instance.workload), self._count + 1
+        maker.make(Draw(instance.problem, seed), keep=True).result()
+        # A job's final has the inputs of seed 0 and of its own, so its failures come again under that seed.
+        seeds = (seed, 0 if seed else 1)
+        kind = {"explain": effort is not Effort.AUDIT, "must_tell": effort is not Effort.VERIFY}
+        study = f"check-{self._count}"
+        self._worker.post(Assignment(study, instance.for_workers(), default, self._limits, *seeds, **kind))
+        self._worker.post(Lease(study, (Task(self._count, config, effort),), None, None))
+        self._worker.post(Release(study))
+        while True:
+            match report := self._reports.get():
+                case Waiting():
+                    self._notice("the device is in use by another job; waiting for it")
+                case Wants():
+                    made = maker.make(report.draw, keep=report.draw.problem == instance.problem)
+                    self._worker.post(Supply.of(report, made))
+                case Read():
+                    self.built_from = report.files | self.built_from
+                case Evaluated() if report.result.bad_workload:
+                    raise InputError(report.result.message)
+                case Evaluated():
+                    return report.result
+                case Abandoned() if report.study == study:
+                    raise TuneError(report.reason)
+                case Retired():
+                    raise TuneError(report.reason)
+
+    def _close_makers(self) -> None:
+        while self._makers:
+            self._makers.popitem()[1].close()
+
+    def close(self) -> None:
+        self._worker.cancel()
+        self._close_makers()
+        self._worker.join(2)

@@ -1,0 +1,1 @@
+"""The small language of constraints and sizes. Internal."""

@@ -1,1 +1,0 @@
-"""The model behind the guided strategy. Internal."""

@@ -1,0 +1,1 @@
+"""Search spaces: counting, enumerating and sampling the valid configs. Internal."""

@@ -1,0 +1,78 @@
+"""Axes: the independent choices that a config is made of."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tunefleet.core.values import Array, Value
+from tunefleet.search.expressions.vectorised import Column
+
+
+class Axis:
+    """One parameter with its values, or several parameters that only occur in the listed combinations.
+
+    A `weight` above 1 means that the options are a sample, in which each stands for that many.
+    """
+
+    def __init__(self, names: Sequence[str], options: Iterable[Sequence[Value]] = ()) -> None:
+        self.names = tuple(names)
+        self.weight = 1.0
+        self.is_blocking = False
+        distinct = list(dict.fromkeys(map(tuple, options)))
+        self._columns = {name: Column.of([each[number] for each in distinct]) for number, name in enumerate(self.names)}
+
+    @classmethod
+    def of(cls, name: str, values: Iterable[Value]) -> "Axis":
+        return cls([name], ([value] for value in values))
+
+    @classmethod
+    def from_table(cls, names: Sequence[str], table: Array, weight: float) -> "Axis":
+        """Return the axis of a table of blockings, whose rows are distinct."""
+        axis = cls(names)
+        axis.weight, axis.is_blocking = weight, True
+        for name, column in zip(names, table.T, strict=True):
+            values, positions = np.unique(column, return_inverse=True)
+            axis._columns[name] = Column(values.tolist(), positions)
+        return axis
+
+    def __len__(self) -> int:
+        return len(self._columns[self.names[0]].positions)
+
+    def option(self, position: int) -> list[Value]:
+        return [column.values[column.positions.item(position)] for column in self._columns.values()]
+
+    def values(self, name: str) -> Sequence[Value]:
+        return self._columns[name].values
+
+    def columns(self, positions: Array) -> dict[str, Column]:
+        return {name: Column(column.values, column.positions[positions]) for name, column in self._columns.items()}
+
+    @cached_property
+    def _value_numbers(self) -> dict[str, dict[Value, int]]:
+        return {name: {value: i for i, value in enumerate(column.values)} for name, column in self._columns.items()}
+
+    @cached_property
+    def _position_of(self) -> dict[bytes, int]:
+        table = np.stack([column.positions for column in self._columns.values()], axis=1).astype(np.int32)
+        return {row: position for position, row in enumerate(table.view(f"V{4 * len(self.names)}").ravel().tolist())}
+
+    @cached_property
+    def _position_of_value(self) -> dict[Value | None, int]:
+        return {self.option(position)[0]: position for position in range(len(self))}
+
+    def locate(self, config: Mapping[str, Value]) -> int | None:
+        """Return the position of the config's option, if this axis has it."""
+        if len(self.names) == 1:
+            return self._position_of_value.get(config.get(self.names[0]))
+        numbers = [self._value_numbers[name].get(config[name], -1) if name in config else -1 for name in self.names]
+        return self._position_of.get(np.array(numbers, np.int32).tobytes())
+
+    def narrowed(self, wanted: Mapping[str, Value]) -> "Axis":
+        """Return the axis with only the options that agree with `wanted`."""
+        agree = np.ones(len(self), np.bool_)
+        for name in wanted.keys() & self.names:
+            agree &= self._columns[name].positions == self._value_numbers[name].get(wanted[name], -1)
+        axis = Axis(self.names)
+        axis._columns = self.columns(np.flatnonzero(agree))
+        return axis

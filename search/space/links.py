@@ -1,0 +1,122 @@
+"""Constraints as links between axes: the groups that they form, and testing them with an account of the work."""
+
+import ast
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunefleet.core import limits
+from tunefleet.core.values import Array
+from tunefleet.search.expressions.parse import Expression, Scope
+from tunefleet.search.expressions.vectorised import Column, Vector, truths
+from tunefleet.search.space.axes import Axis
+
+SECOND = 1_000_000_000
+"""Work is counted in units of about a nanosecond, and never timed, so that every machine builds the same space."""
+
+_CELL_WORK, _PLAIN_WORK, _VALUE_WORK = 2, 1500, 150
+_CALL_WORK, _TERM_WORK, _LEVEL_WORK = 70_000, 15_000, 1000
+_LARGEST_TABLE = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """A constraint, the numbers of the axes that it reads, and how many terms it has with its derived names."""
+
+    constraint: Expression
+    axes: frozenset[int]
+    terms: int
+
+    @property
+    def overhead(self) -> int:
+        """The work of testing it on a single config."""
+        return _CALL_WORK + self.terms * (_TERM_WORK + self.constraint.depth * _LEVEL_WORK)
+
+
+def linked_groups(
+    axes: Sequence[Axis], constraints: Sequence[Expression], scope: Scope
+) -> dict[frozenset[int], list[Link]]:
+    """Return the sets of axes that no constraint links to each other, each with its constraints."""
+    axis_of = {name: number for number, axis in enumerate(axes) for name in axis.names}
+    known = {*axis_of, *scope}
+
+    def link_of(constraint: Expression) -> Link:
+        constraint.require_names(known)
+        inputs = scope.inputs(constraint.names)
+        return Link(constraint, frozenset(axis_of[name] for name in inputs & axis_of.keys()), _terms(constraint, scope))
+
+    def parts_of(link: Link) -> list[Link]:
+        # Applied whole, a wide `a and b` or `a <= b <= c` prunes nothing until the join has had to sample.
+        wide = len(link.axes) > 2 and math.prod(len(axes[axis]) for axis in link.axes) > limits.ENUMERATED_ROWS
+        return list(map(link_of, link.constraint.conjuncts())) if wide else [link]
+
+    links = list(map(link_of, constraints))
+    group_of = {axis: frozenset([axis]) for axis in range(len(axes))}
+    for link in links:
+        merged = frozenset().union(*{group_of[axis] for axis in link.axes})
+        group_of.update(dict.fromkeys(merged, merged))
+    grouped: dict[frozenset[int], list[Link]] = {}
+    for link in links:
+        grouped.setdefault(group_of[min(link.axes)] if link.axes else frozenset(), []).extend(parts_of(link))
+    for members in group_of.values():
+        grouped.setdefault(members, [])
+    return grouped
+
+
+def _terms(constraint: Expression, scope: Scope) -> int:
+    terms, seen, pending = 0, set[str](), [constraint]
+    while pending:
+        expression = pending.pop()
+        terms += sum(isinstance(node, ast.expr) for node in ast.walk(expression.tree))
+        derived = (expression.names & scope.derived.keys()) - seen
+        seen |= derived
+        pending += [scope.derived[name] for name in derived]
+    return terms
+
+
+def links_by_axis(members: Iterable[int], links: Iterable[Link]) -> dict[int, list[Link]]:
+    readers: dict[int, list[Link]] = {axis: [] for axis in members}
+    for link in links:
+        for axis in link.axes:
+            readers[axis].append(link)
+    return readers
+
+
+class Tester:
+    """Tests links on many configs at once. `work` grows with the configs, and `overhead` with the calls."""
+
+    def __init__(self, axes: Sequence[Axis], scope: Scope) -> None:
+        self._axes, self._scope = axes, scope
+        self.work = self.overhead = 0
+
+    @property
+    def spent(self) -> int:
+        return self.work + self.overhead
+
+    def test(self, link: Link, positions: Mapping[int, Array], cells: int) -> Vector:
+        """`positions` has an array for each of the link's axes. They broadcast to at most `cells` configs."""
+        order = sorted(link.axes)
+        shape = [len(self._axes[axis]) for axis in order]
+        combinations = math.prod(shape)
+        if not order or combinations > min(_LARGEST_TABLE, cells // 4):
+            return self._evaluate(link, positions, cells)
+        # A look-up costs the same however slow the constraint is.
+        strides = [math.prod(shape[number + 1 :]) for number in range(len(shape))]
+        every = {axis: np.arange(combinations) // strides[i] % shape[i] for i, axis in enumerate(order)}
+        table = self._evaluate(link, every, combinations)
+        index = sum(positions[axis].astype(np.intp) * stride for axis, stride in zip(order, strides, strict=True))
+        self.work += cells * (2 + len(order)) * _CELL_WORK
+        failed = table.failed is not False and np.broadcast_to(table.failed, combinations)[index]
+        return Vector(np.broadcast_to(table.values, combinations)[index], failed)
+
+    def _evaluate(self, link: Link, positions: Mapping[int, Array], cells: int) -> Vector:
+        columns: dict[str, Column] = {}
+        for axis in link.axes:
+            columns |= self._axes[axis].columns(positions[axis])
+        holds = truths(link.constraint, self._scope, columns)
+        self.work += link.terms * (cells * _CELL_WORK + min(cells, holds.plain_cases) * _PLAIN_WORK)
+        self.overhead += link.overhead
+        self.overhead += sum(min(cells, len(column.values)) for column in columns.values()) * _VALUE_WORK
+        return holds

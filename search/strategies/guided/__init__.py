@@ -1,0 +1,1 @@
+"""The guided strategy and its model. Internal."""

@@ -1,0 +1,55 @@
+"""Bayesian optimisation: a Gaussian process on the ranks of the times, and expected improvement."""
+
+import math
+from collections import deque
+from functools import cache, cached_property
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from tunefleet.core.results import Status
+from tunefleet.core.values import Config
+from tunefleet.search.space.space import Space
+from tunefleet.search.strategies.base import Strategy
+from tunefleet.search.strategies.guided.planner import Planner, Point
+from tunefleet.search.strategies.ordered import shuffled
+
+
+@cache
+def _thread_pools() -> Any:
+    return ThreadpoolController()
+
+
+class Guided(Strategy):
+    def __init__(self, space: Space, seed: int) -> None:
+        super().__init__(space, seed)
+        self._shuffled = shuffled(space, seed)
+        self._times: dict[Point, float] = {}
+        self._pending: dict[Point, None] = {}
+        self._queue = deque[Config]()
+
+    @cached_property
+    def _planner(self) -> Planner:
+        return Planner(self, self._times, self._pending)
+
+    def claim(self, config: Config) -> bool:
+        if new := super().claim(config):
+            self._pending[tuple(self.space.point(config))] = None
+        return new
+
+    def tell(self, config: Config, status: Status, time_ms: float | None) -> None:
+        super().claim(config)
+        point = tuple(self.space.point(config))
+        self._pending.pop(point, None)
+        self._times[point] = time_ms or math.inf
+
+    def propose(self) -> Config | None:
+        if not self._queue and self.space.count > 2:
+            # More threads would disturb the workers' measurements, and their rounding depends on how many there are.
+            with _thread_pools().limit(limits=1):
+                self._queue.extend(self._planner.plan())
+        untried = (config for config in self._shuffled if self.space.key(config) not in self.taken)
+        return self._queue.popleft() if self._queue else next(untried, None)
+
+    def finish(self) -> None:
+        vars(self).pop("_planner", None)

@@ -1,0 +1,23 @@
+"""Results from elsewhere that may guide a search. They are never results of the study itself."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tunefleet.core.values import Value
+
+FEWEST_RESULTS = 4
+MOST_HINTS = 8
+MOST_RESULTS = 2000
+"""Of a hint that has more, the best and a sample of the rest are enough."""
+
+
+@dataclass(eq=False)
+class Hint:
+    """Configs with times that can be compared with each other. A failure has no time. A running study's list grows."""
+
+    label: str
+    results: list[tuple[Mapping[str, Value], float | None]] = field(default_factory=list)
+
+
+Hints = Callable[[], Sequence[Hint]]
+"""Gives the hints that are worth using now, the most relevant first."""

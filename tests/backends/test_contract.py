@@ -1,0 +1,132 @@
+"""The contract of a trial, which every back end must keep."""
+
+import errno
+import os
+
+import kernels
+import pytest
+from kernels import EACH, write_workload
+
+from tunefleet.core.errors import TuneError
+from tunefleet.devices.worker.cases import UnanswerableError
+from tunefleet.search.messages import Final
+
+PARTIAL = ["FIRST_HALF", "SECOND_HALF", "NOTHING"]
+# One source for many tests, so that they share their builds.
+NAMES = ["GOOD", "ALSO_GOOD", *PARTIAL, "PAST_THE_END", "BEFORE_THE_START", "CHANGES_INPUT", "ENDLESS"]
+
+
+@pytest.mark.parametrize("reference", ["2 * x", None])
+@pytest.mark.parametrize("fill", ["random", "0", "float('nan')"])
+def test_unwritten_outputs_are_wrong_whatever_the_answer(rig, language, tmp_path, reference, fill):
+    trial = rig.open(write_workload(tmp_path, NAMES, language, reference=reference, fill=fill))
+    assert trial("GOOD").ok
+    for name, count, first in zip(PARTIAL, ["500", "500", "1,000"], [500, 0, 0], strict=True):
+        result = trial(name)
+        assert result.status == "wrong_result"
+        assert f"y: {count} of 1,000 elements differ; first at [{first}]" in result.message
+        assert f"{count} were never written" in result.message
+
+
+def test_a_default_that_leaves_outputs_unwritten_cannot_be_the_answer(rig, language, tmp_path):
+    path = write_workload(tmp_path, NAMES, language, reference=None, space='default = { V = "FIRST_HALF" }')
+    with pytest.raises(UnanswerableError, match="no reference") as caught:
+        rig.open(path)("GOOD")
+    assert "500 of 1,000 elements were never written" in caught.value.result.message
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("PAST_THE_END", "past its end"),
+        ("BEFORE_THE_START", "y: written up to 4 bytes before its start"),
+        ("CHANGES_INPUT", "x: the input was changed, first at element 3"),
+    ],
+)
+def test_a_stray_write_is_blamed_on_its_config_and_not_on_the_next(rig, language, tmp_path, name, message):
+    trial = rig.open(write_workload(tmp_path, NAMES, language))
+    result = trial(name)
+    assert result.status == "memory_error"
+    assert message in result.message
+    assert trial("GOOD").ok
+
+
+def test_every_launch_of_an_in_place_kernel_sees_the_original_values(rig, language, tmp_path):
+    # The output is checked again after the last timed launch, where it would have doubled many times.
+    bodies = {"DOUBLES": f"{EACH} y[i] *= 2;"}
+    result = rig.open(write_workload(tmp_path, bodies, language, reference="2 * y", access="inout"))("DOUBLES")
+    assert result.ok, result.message
+    assert len(result.samples_ms) + len(result.extra["warm_up_ms"]) > 2
+
+
+def test_a_kernel_that_goes_wrong_in_a_repeated_launch_is_caught_and_harms_no_other(rig, language, tmp_path):
+    bodies = {"GOOD": kernels.GOOD, "LATE": f"int again = y[0] == 2 * x[0]; {kernels.GOOD} if (again) x[3] = 7;"}
+    trial = rig.open(write_workload(tmp_path, bodies, language))
+    result = trial("LATE")
+    assert result.status == "memory_error"
+    assert "in a repeated launch" in result.message
+    good, _ = rig.station.final(Final("study", ({"V": "GOOD"}, {"V": "LATE"}), 0))
+    assert good.result.ok, good.result.message
+
+
+def test_a_launch_far_slower_than_the_best_is_pruned(rig, language, tmp_path):
+    trial = rig.open(write_workload(tmp_path, NAMES, language), launch_s=60)
+    assert trial("GOOD").ok
+    result = trial("ENDLESS")
+    assert (result.status, result.time_ms) == ("pruned", None)
+
+
+def test_a_build_that_never_ends_times_out_and_leaves_no_compiler(rig, language, tmp_path):
+    os.mkfifo(pipe := tmp_path / "never.h")
+    result = rig.open(write_workload(tmp_path, {"STUCK": f'#include "{pipe}"'}, language), build_s=1)("STUCK")
+    assert result.status == "timeout"
+    assert "--build-timeout" in result.message
+    # This would succeed if any process were still waiting to read the header.
+    with pytest.raises(OSError, match=os.strerror(errno.ENXIO)):
+        os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
+
+
+FAULTY_DEVICE = """
+import os
+from tunefleet.devices.backend import TrialError
+from tunefleet.devices.trial.evaluator import Evaluator
+from tunefleet.core.results import Status
+
+build, built = Evaluator._build, []
+
+def refuse(*_):
+    raise TrialError(Status.LAUNCH_ERROR, "out of resources")
+
+def faulty_build(self, config, reuse):
+    plan, program = build(self, config, reuse)
+    built.append(config)
+    if len(built) > 5 or os.path.exists(os.path.join(os.path.dirname(__file__), "broken")):
+        program.launch = refuse
+    elif os.path.exists(os.path.join(os.path.dirname(__file__), "no-timer")):
+        launch = program.launch
+        program.launch = program.sample = lambda *arguments: 0 * launch(*arguments)
+    return plan, program
+
+Evaluator._build = faulty_build
+"""
+
+
+def test_a_device_that_breaks_is_restarted_or_retired_and_no_config_is_blamed(new_rig, language, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(FAULTY_DEVICE)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with new_rig() as rig:
+        trial = rig.open(write_workload(tmp_path, NAMES, language))
+        assert [trial(name).status for name in ["GOOD", "ALSO_GOOD"] * 3] == ["ok"] * 6
+        (tmp_path / "broken").touch()
+        with pytest.raises(TuneError, match=r"retired.*out of resources"):
+            trial("FIRST_HALF")
+
+
+def test_a_config_that_the_timer_cannot_time_has_no_time(new_rig, language, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(FAULTY_DEVICE)
+    (tmp_path / "no-timer").touch()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with new_rig() as rig:
+        result = rig.open(write_workload(tmp_path, NAMES, language))("GOOD")
+    assert (result.status, result.time_ms) == ("launch_error", None)
+    assert "timer" in result.message

@@ -1,0 +1,142 @@
+"""Joint builds, the build cache and compiling ahead, with real compilers."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import kernels
+import pytest
+from kernels import EACH, write_workload
+
+import tunefleet
+from tunefleet.devices.compile.cache import BuildCache, Built
+from tunefleet.storage.store import Store
+
+HELPERS = """
+#ifndef FACTOR
+#define FACTOR (V == THRICE ? 3 : 2)
+#endif
+typedef struct pair { float a, b; } pair_t;
+enum { NONE, ONE };
+static inline float scaled(float v) { pair_t p = {v, FACTOR}; return p.a * p.b * ONE; }
+"""
+LOGGING_COMPILER = """
+import os
+from tunefleet.devices.compile.builder import Builder
+
+compile = Builder._compile
+
+def logged(self, artifact, text, *rest):
+    with open(os.path.join(os.path.dirname(__file__), "builds"), "a") as log:
+        print(max(1, text.count('1 "@tunefleet') // 3), *os.sched_getaffinity(0), file=log)
+    return compile(self, artifact, text, *rest)
+
+Builder._compile = logged
+"""
+
+
+@pytest.fixture
+def builds(tmp_path, monkeypatch):
+    """Gives, for each run of a compiler so far, how many configs it built and the CPUs that it could use."""
+    (tmp_path / "sitecustomize.py").write_text(LOGGING_COMPILER)
+    (tmp_path / "builds").touch()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("TUNE_CACHE_DIR", str(tmp_path / "cache"))
+    return lambda: [list(map(int, line.split())) for line in (tmp_path / "builds").read_text().splitlines()]
+
+
+def with_helpers(path):
+    (source,) = path.parent.glob("kernel.*")
+    source.write_text(source.read_text().replace("#define GLOBAL", HELPERS + "#define GLOBAL"))
+    return path
+
+
+def prepare(rig, names):
+    return rig.bench.prepare(*rig.station.preparation([{"V": name} for name in names], singles=False))
+
+
+def test_configs_share_a_build_and_each_keeps_its_own_fate(new_rig, language, tmp_path, builds):
+    scaled = f"{EACH} y[i] = scaled(x[i]);"
+    faulty = {name: kernels.BODIES[name] for name in ("SYNTAX", "NULL_WRITE")}
+    bodies = {"TWICE": scaled, "THRICE": scaled, **faulty, "AGAIN": scaled, "LAST": kernels.GOOD}
+    path = with_helpers(write_workload(tmp_path, bodies, language))
+    with new_rig() as rig:
+        trial = rig.open(path)
+        prepare(rig, bodies)
+        assert [each[0] for each in builds()] == [6, 5]
+        assert [trial(name).status for name in ("TWICE", "AGAIN", "LAST")] == ["ok"] * 3
+        assert len(builds()) == 2
+        results = {name: trial(name) for name in ("THRICE", *faulty)}
+    assert [each.status for each in results.values()] == ["wrong_result", "compile_error", "crashed"]
+    assert kernels.line_of(path, faulty["SYNTAX"], language) + ":" in results["SYNTAX"].message
+    assert "@" not in results["SYNTAX"].message
+    assert [each[0] for each in builds()[2:]] == [1, 1, 1], "a failure is judged on a build of its own"
+
+
+def test_configs_that_share_a_lock_do_not_keep_each_other_out_of_a_build(tmp_path):
+    cache = BuildCache(tmp_path)
+    with cache.lock("bbb1", 0), cache.lock_free(["aaa1", "bbb1", "aaa2"]) as free:
+        assert free == ["aaa1", "aaa2"]
+
+
+def test_a_source_that_cannot_be_joined_falls_back_to_single_builds(new_rig, language, tmp_path, builds):
+    path = write_workload(tmp_path, ["GOOD", "ALSO_GOOD"], language)
+    (source,) = tmp_path.glob("kernel.*")
+    source.write_text("#define MAKE(name) int name##_made(void) { return 1; }\nMAKE(hidden)\n" + source.read_text())
+    with new_rig() as rig:
+        trial = rig.open(path)
+        prepare(rig, ["GOOD", "ALSO_GOOD"])
+        assert trial("GOOD").ok and trial("ALSO_GOOD").ok
+    assert [each[0] for each in builds()] == [2, 1, 1]
+
+
+def test_the_same_code_is_built_once_for_all_sizes_workers_and_unused_parameters(language, tmp_path, builds):
+    path = write_workload(tmp_path, ["GOOD"], language)
+    path.write_text(path.read_text().replace("parameters = {", "parameters = { UNUSED = [1, 2, 3],"))
+    job = tunefleet.submit(path, {"n": [100, 200]}, ray=False, device="cpu")
+    assert [study.statuses for study in job.studies] == [{"ok": 3}] * 2
+    assert len(builds()) == 1 + len(Store().rows("trials", phase="final"))
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.slow
+def test_spare_cores_compile_for_a_gpu(tmp_path, builds, monkeypatch):
+    monkeypatch.setenv("TUNE_LOGICAL_GPUS", "1")
+    bodies = {f"V{number}": kernels.GOOD + f"if (n < 0) *y = {number};" for number in range(6)}
+    bodies |= {name: kernels.BODIES[name] for name in ("NULL_WRITE", "ALSO_GOOD")}
+    cpus = set()
+
+    def watch(progress):
+        cpus.update(cpu for worker in progress.workers for cpu in worker.cpus)
+
+    job = tunefleet.submit(write_workload(tmp_path, bodies), ray=False, strategy="exhaustive", on_progress=watch)
+    assert (job.studies[0].device, job.studies[0].statuses) == ("Logical GPU", {"ok": 7, "crashed": 1})
+    assert sum(count for count, *where in builds() if not cpus & set(where)) == 7, "all but the default"
+    assert list(Path("cache/tunefleet-cache/builds").glob("*.bin"))
+
+
+def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
+    cache = BuildCache(tmp_path)
+    new, old, oldest = (letter * 24 for letter in "abc")
+    (stranger := cache.folder / "release.bin").write_bytes(bytes(1 << 20))
+    os.utime(stranger, (0, 0))
+    for age, key in enumerate([new, old, oldest]):
+        cache.write(key, bytes(1 << 20))
+        cache.note(key, Built(key))
+        for name in (key, f"{key}.json"):
+            os.utime(cache.folder / name, (time.time() - 1000 * (age + 1),) * 2)
+    assert cache.find(oldest)
+    cache.trim(5 << 19)
+    assert [bool(cache.find(key)) for key in (new, old, oldest)] == [True, False, True]
+    assert stranger.exists()
+
+
+def test_a_damaged_cache_entry_is_built_again(new_rig, tmp_path, builds, language):
+    path = write_workload(tmp_path, ["GOOD"], language)
+    for _ in range(2):
+        with new_rig() as rig:
+            assert rig.open(path)("GOOD").ok
+        for note in Path("cache/tunefleet-cache/builds").glob("*.json"):
+            note.with_name(json.loads(note.read_text())["artifact"]).unlink()
+    assert len(builds()) == 2

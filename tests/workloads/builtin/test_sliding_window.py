@@ -1,0 +1,265 @@
+"""The sliding-window workload: its reference against NumPy, and its kernels against the reference."""
+
+import itertools
+import os
+import re
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tunefleet import load_workload
+from tunefleet.core.errors import InputError
+from tunefleet.devices.protocol import TimeLimits
+from tunefleet.devices.user_code.data_maker import DataMaker
+from tunefleet.devices.worker.single import SingleWorker
+from tunefleet.inspection import local_device
+from tunefleet.search.messages import Effort
+from tunefleet.workloads.dataset import Draw
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.model import DeviceFacts
+from tunefleet.workloads.spaces import build_space, default_config
+
+WORKLOAD = load_workload("sliding-window")
+OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+MODES = ("valid", "same", "full")
+INTEGERS = ("int32", "uint32", "int64", "uint64")
+FLOATS = ("float32", "float64")
+COMPLEX = ("complex64", "complex128")
+DTYPES = INTEGERS + FLOATS + COMPLEX
+
+
+def config(style, small=False, outputs=2, group=32):
+    return {
+        "STYLE": style,
+        "SMALL": small,
+        "OUTPUTS": 1 if style == "PLAIN" else outputs,
+        "GROUP": group if style in ("LOCAL", "SHUFFLE") else 1,
+        "TILES": 4 if style == "VECTORS" else 1,
+    }
+
+
+def bound(facts=None, **problem):
+    return Instance(WORKLOAD, WORKLOAD.problem | problem, facts)
+
+
+def shapes(lengths, weights):
+    """Every pair in every mode, with the inputs both ways round, and with pads longer than a tile."""
+    for n, m in itertools.product(lengths, weights):
+        yield from ({"n": n, "m": m, "mode": mode} for mode in MODES)
+        if n > m:
+            yield from ({"n": m, "m": n, "mode": mode} for mode in MODES)
+        yield {"n": n, "m": m, "mode": "pads", "left": 70 if n % 2 else 0, "right": m + 1}
+
+
+def few_shapes(m):
+    return [
+        {"n": 150, "m": m, "mode": "valid"},
+        {"n": m, "m": 131, "mode": "same"},
+        {"n": 129, "m": m, "mode": "full"},
+        {"n": 2, "m": m, "mode": "pads", "left": 40, "right": 3},
+    ]
+
+
+def with_values(problems, dtype, op):
+    kinds = [
+        "random",
+        "wide",
+        *["negative", "positive"] * (op != "sum"),
+        *["nan", "infinite"] * (dtype not in INTEGERS),
+    ]
+    return [each | {"dtype": dtype, "op": op, "values": values} for each in problems for values in kinds]
+
+
+@contextmanager
+def checker(wishes=()):
+    """Yield a function that requires a config to be right, and silent, on some problems."""
+    device = local_device(WORKLOAD, wishes, 1)
+
+    def check(chosen, problems):
+        for seed, problem in enumerate(problems):
+            instance = bound(device.facts, **problem)
+            assert instance.admits(chosen), problem
+            result = worker.evaluate(instance, chosen, config("PLAIN"), seed, Effort.VERIFY)
+            assert result.ok, (chosen, problem, result.message)
+            assert not result.extra["output"], (chosen, problem)
+
+    with closing(SingleWorker(device, TimeLimits(launch_s=120), print)) as worker:
+        yield check
+
+
+@pytest.fixture
+def on_default_device():
+    with checker() as check:
+        yield check
+
+
+@pytest.fixture
+def on_sub_groups(monkeypatch):
+    if not (prefix := os.environ.get("TUNE_TEST_POCL")):
+        pytest.skip("needs conda-forge's pocl-cpu, with its prefix in TUNE_TEST_POCL")
+    monkeypatch.setenv("OCL_ICD_VENDORS", f"{prefix}/etc/OpenCL/vendors")
+    with checker() as check:
+        yield check
+
+
+@pytest.fixture
+def on_oclgrind(tmp_path, monkeypatch):
+    if not OCLGRIND.exists():
+        pytest.skip("needs Debian's oclgrind")
+    (tmp_path / "vendors").mkdir()
+    (tmp_path / "vendors/oclgrind.icd").write_text(f"{OCLGRIND}\n")
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path / "vendors"))
+    monkeypatch.setenv("OCLGRIND_DATA_RACES", "1")
+    with checker(["oclgrind"]) as check:
+        yield check
+
+
+def answer(a, v, **problem):
+    """Return the reference's answer for these inputs, with the pads that the workload derives."""
+    instance, reference = bound(n=len(a), m=len(v), **problem), {}
+    exec(WORKLOAD.bundle.files["reference.py"], reference)
+    named = {name: instance.scope[name] for name in ("op", "before", "after", "exchanged")}
+    out = reference["sliding_window"](np.array(a), np.array(v), **named)["out"]
+    assert out.shape == instance.shapes["out"]
+    return out.tolist()
+
+
+@pytest.mark.parametrize(
+    ("problem", "expected"),
+    [
+        ({}, [21, 32, 43]),
+        ({"mode": "same"}, [10, 21, 32, 43]),
+        ({"mode": "full"}, [10, 21, 32, 43, 4]),
+        ({"mode": "pads", "left": 2}, [0, 10, 21, 32, 43]),
+        ({"op": "min"}, [1, 2, 3]),
+        ({"op": "min", "mode": "full"}, [0, 1, 2, 3, 0]),
+        ({"op": "max"}, [20, 30, 40]),
+    ],
+)
+def test_small_examples(problem, expected):
+    assert answer([1, 2, 3, 4], [1, 10], **problem) == expected
+
+
+def test_an_infinite_weight_over_padding_gives_nan():
+    np.testing.assert_equal(answer([1.0, 2.0], [np.inf, 1.0], mode="full"), [np.nan, np.inf, np.inf])
+
+
+@pytest.fixture(scope="module")
+def maker():
+    with closing(DataMaker(bound().workload, 60)) as made:
+        yield made
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_reference_agrees_with_numpy(dtype, maker):
+    for problem in shapes([1, 4, 7], [2, 3]):
+        data = maker.make(Draw(bound(dtype=dtype, **problem).problem, 0)).result()
+        a, v, mode = data.inputs["a"], data.inputs["v"], problem["mode"]
+        if mode == "pads":
+            a, mode = np.pad(a, (problem["left"], problem["right"])), "valid"
+        if dtype in INTEGERS:
+            np.testing.assert_array_equal(data.expected["out"], np.correlate(a, v, mode), strict=True)
+        else:
+            np.testing.assert_allclose(data.expected["out"], np.correlate(a, v, mode), atol=1e-5, strict=True)
+
+
+def test_special_values_reach_the_answer(maker):
+    def expected(op, values):
+        return maker.make(Draw(bound(n=200, op=op, values=values).problem, 0)).result().expected["out"]
+
+    assert (expected("max", "negative") < 0).all()
+    assert (expected("min", "positive") > 0).all()
+    assert 0 < np.isnan(expected("min", "nan")).mean() < 0.5
+
+
+@pytest.mark.parametrize(
+    ("problem", "reason"),
+    [
+        ({"n": 0}, "n >= 1"),
+        ({"m": 0}, "m >= 1"),
+        ({"mode": "wrap"}, "mode in"),
+        ({"mode": "pads", "left": -1}, "left >= 0"),
+        ({"mode": "pads", "right": -1}, "right >= 0"),
+        ({"mode": "same", "left": 1}, "mode == 'pads' or"),
+        ({"mode": "pads", "n": 2, "m": 5, "left": 1, "right": 1}, "m <= n + left + right"),
+        ({"dtype": "float16"}, "dtype in"),
+        ({"op": "product"}, "op in"),
+        ({"op": "min", "dtype": "complex64"}, "op == 'sum' or"),
+        ({"values": "zeros"}, "values in"),
+        ({"values": "nan", "dtype": "int32"}, "values not in"),
+    ],
+)
+def test_refusals(problem, reason):
+    with pytest.raises(InputError, match=re.escape(reason)):
+        bound(**problem)
+
+
+def test_what_a_device_lacks_is_unsupported():
+    bare, able = DeviceFacts(features=()), DeviceFacts(features=("cl_khr_fp64", "cl_khr_subgroup_shuffle"))
+    assert "cl_khr_subgroup_shuffle" in bound(bare).lacks(config("SHUFFLE"))
+    for dtype in DTYPES:
+        assert bool(bound(bare, dtype=dtype).lacks(config("PLAIN"))) == (dtype in ("float64", "complex128"))
+        assert not bound(able, dtype=dtype).lacks(config("SHUFFLE"))
+
+
+def test_the_default_suits_the_smallest_device():
+    instance = bound(DeviceFacts(kind="gpu", max_work_group_size=1, local_mem_size=0, features=()))
+    assert default_config(instance, build_space(instance)) == (config("PLAIN"), "")
+    assert instance.plan(config("PLAIN")).launches[0].local_size == (1,)
+
+
+def test_the_small_variant_ends_at_eight_weights():
+    assert [bound(m=m).admits(config("LOCAL", small=True)) for m in (8, 9)] == [True, False]
+
+
+@pytest.mark.slow
+def test_a_sample_of_each_style(on_default_device):
+    for style in ("PLAIN", "VECTORS", "LOCAL"):
+        on_default_device(config(style), shapes([1, 129], [1, 33]))
+    on_default_device(config("VECTORS", small=True), with_values(few_shapes(5), "complex64", "sum"))
+    on_default_device(config("LOCAL", small=True), with_values(few_shapes(5), "float32", "max"))
+
+
+def sweep_lengths(check, style):
+    """A group makes 64 outputs here, and takes 32 weights at a time."""
+    check(config(style), shapes([1, 2, 63, 64, 65, 96, 129], [1, 2, 31, 32, 33, 65]))
+    check(config(style), [{"n": n, "m": 3} for n in range(1, 135)])
+    if style != "PLAIN":
+        for m, outputs in [(1, 1), (3, 8), (8, 4)]:
+            check(config(style, True, outputs), shapes([8, 32, 39, 127, 135, 258, 515], [m]))
+
+
+def sweep_types(check, style):
+    """Each type's sum. Each kind of real number gets a minimum in one width and a maximum in the other."""
+    extremes = zip(INTEGERS + FLOATS, ["min", "max", "max", "min", "min", "max"], strict=True)
+    for turn, (dtype, op) in enumerate([*((dtype, "sum") for dtype in DTYPES), *extremes]):
+        small = style != "PLAIN" and turn % 3 == 0
+        check(config(style, small), with_values(few_shapes(7 if small else 35), dtype, op))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sweep", [sweep_lengths, sweep_types])
+@pytest.mark.parametrize("style", ["PLAIN", "VECTORS", "LOCAL"])
+def test_sweeps(on_default_device, sweep, style):
+    sweep(on_default_device, style)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sweep", [sweep_lengths, sweep_types])
+def test_sweeps_with_shuffles(on_sub_groups, sweep):
+    sweep(on_sub_groups, "SHUFFLE")
+
+
+@pytest.mark.slow
+def test_sub_groups_narrower_than_the_small_variants_weights(on_sub_groups):
+    on_sub_groups(config("SHUFFLE", small=True, group=2), few_shapes(7))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("style", ["PLAIN", "VECTORS", "LOCAL"])
+def test_no_races_or_bad_accesses(on_oclgrind, style):
+    for small, dtype, op in [(False, "float32", "sum"), (True, "complex64", "sum"), (True, "int64", "min")]:
+        problems = [each | {"dtype": dtype, "op": op} for each in few_shapes(8 if small else 35)]
+        on_oclgrind(config(style, small and style != "PLAIN"), problems)

@@ -1,0 +1,1 @@
+"""Turns TOML files, T1 files and Python values into workloads. Internal."""

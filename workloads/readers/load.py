@@ -1,0 +1,82 @@
+"""Finds a workload by its name or path, and reads it."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from tunefleet.core import limits
+from tunefleet.core.errors import InputError, suggest
+from tunefleet.core.files import Location, require_text
+from tunefleet.workloads.bundle import Bundle
+from tunefleet.workloads.model import Workload
+from tunefleet.workloads.readers.toml import read_toml
+
+_WORKLOADS = Path(__file__).parents[1]
+
+
+def builtin_files() -> dict[str, Path]:
+    return dict(sorted((path.stem, path) for path in _WORKLOADS.glob("builtin/*/*.toml")))
+
+
+def load_workload(name: Location) -> Workload:
+    """Read a built-in workload, a workload file in TOML or T1, or the only workload file in a folder."""
+    origin = os.fspath(name)
+    path = _locate(origin)
+    bundle = Bundle(folder=path.parent)
+    entry = bundle.require(path.name, origin, limits.WORKLOAD_FILE_BYTES)
+    return _read(bundle, entry, origin)
+
+
+def as_workload(workload: Workload | Location) -> Workload:
+    return workload if isinstance(workload, Workload) else load_workload(workload)
+
+
+def restore_workload(files: Mapping[str, bytes], entry: str, origin: str) -> Workload:
+    """Read a workload from the files that a job kept."""
+    return _read(Bundle(files), entry, origin)
+
+
+def _read(bundle: Bundle, entry: str, origin: str) -> Workload:
+    require_text(bundle.files[entry], origin)
+    if entry.lower().endswith(".json") or bundle.text(entry).lstrip().startswith("{"):
+        from tunefleet.workloads.readers.t1 import read_t1
+
+        return read_t1(bundle, entry, origin)
+    return read_toml(bundle, entry, origin)
+
+
+def _locate(name: str) -> Path:
+    path, builtins = Path(os.path.expanduser(name)), builtin_files()
+    try:
+        if path.is_file():
+            if path.suffix.lower() in (".cl", ".c"):
+                raise InputError(
+                    f"{name} is a kernel. Name the workload file that describes it; `tune init` writes one."
+                )
+            return path
+        if name.lower() in builtins:
+            return builtins[name.lower()]
+        if path.is_dir() and len(inside := list(path.glob("*.toml"))) == 1:
+            return inside[0]
+        beside = [str(each) for each in path.parent.glob("*.toml")]
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {error.strerror}") from None
+    raise InputError(
+        f"{name!r} is neither a workload file nor a built-in workload. {suggest(name, [*builtins, *beside])}"
+    )
+
+
+def write_starter(folder: Path) -> list[Path]:
+    """Write a small workload to start from, and return its files, the workload file first. Overwrites nothing."""
+    sources = sorted(_WORKLOADS.glob("starter/*.*"), key=lambda path: path.suffix != ".toml")
+    targets = [folder / source.name for source in sources]
+    if taken := [str(target) for target in targets if target.exists()]:
+        raise InputError(f"{', '.join(taken)} would be overwritten. Name another folder: tune init FOLDER")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for source, target in zip(sources, targets, strict=True):
+            shutil.copyfile(source, target)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written: {error.strerror}") from None
+    return targets

@@ -1,0 +1,247 @@
+"""The keys of a workload file and their types."""
+
+import math
+import re
+import typing
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from tunefleet.core.errors import InputError, suggest
+from tunefleet.core.values import Value
+
+
+def _value(item: Any) -> Value:
+    if not isinstance(item, bool | int | float | str):
+        raise ValueError("expected a number, a boolean or a string")
+    if isinstance(item, float) and not math.isfinite(item):
+        raise ValueError("expected a finite number")
+    return item
+
+
+def _values(item: Any) -> list[Value] | str:
+    return item if isinstance(item, str) else [_value(each) for each in _as_list(item)]
+
+
+def _term(item: Any) -> str:
+    if isinstance(item, float) and not math.isfinite(item):
+        return f"float('{item}')"
+    return str(_value(item))
+
+
+def _identifier(item: Any) -> str:
+    if not isinstance(item, str) or not re.fullmatch(r"[A-Za-z_]\w*", item, re.ASCII):
+        raise ValueError(f"{item!r} is not a name: use letters, digits and _, and start with a letter")
+    return item
+
+
+def _as_list(item: Any) -> list[Any]:
+    return item if isinstance(item, list) else [item]
+
+
+Constant = Annotated[Value, PlainValidator(_value)]
+Term = Annotated[str, PlainValidator(_term)]
+"""A number or an expression, as the text of an expression."""
+Name = Annotated[str, PlainValidator(_identifier)]
+OneOrMore = BeforeValidator(_as_list)
+AnyCase = BeforeValidator(lambda item: item.strip().lower() if isinstance(item, str) else item)
+Terms = Annotated[list[Term], OneOrMore]
+Texts = Annotated[list[str], OneOrMore]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fold_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        folded = {key.lower().replace("-", "_"): value for key, value in given.items()}
+        if len(folded) < len(given):
+            raise ValueError("a key is given twice, in two spellings")
+        return folded
+
+
+class KernelTable(Table):
+    source: Annotated[Texts, Field(min_length=1)]
+    language: Annotated[Literal["opencl", "c"], AnyCase] | None = None
+    function: Name | None = None
+    flags: Texts | None = None
+    include_dirs: Texts = []
+    libraries: Texts = []
+    defines: dict[Name, Term] = {}
+
+
+def _table_with(key: str) -> BeforeValidator:
+    """Let a string stand for a table that has only this key."""
+    return BeforeValidator(lambda item: {key: item} if isinstance(item, str) else item)
+
+
+class RulesTable(Table):
+    min_iter: Term | None = None
+    min_pow2_iter: Term | None = None
+    max_iter: Term | None = None
+    max_thread_group: Term | None = None
+    iter_unit: Terms | None = None
+    unroll_unit: Terms | None = None
+    extra_iter: Terms | None = None
+
+
+class BlockingCheckTable(Table):
+    require: Term
+    optional: bool = False
+
+
+BlockingChecks = Annotated[list[Annotated[BlockingCheckTable, _table_with("require")]], OneOrMore]
+
+
+class SchemeTable(Table):
+    scheme: str
+    when: Term | None = None
+    rules: dict[str, RulesTable] = {}
+    checks: BlockingChecks = []
+
+
+class BlockingTable(Table):
+    shape: dict[str, Term]
+    simd: Term = "1"
+    schemes: Annotated[list[Annotated[SchemeTable, _table_with("scheme")]], OneOrMore, Field(min_length=1)]
+    tune_level: Term = "0"
+    rules: dict[str, RulesTable] = {}
+    checks: BlockingChecks = []
+    extra: Texts = []
+
+
+class SpaceTable(Table):
+    blocking: BlockingTable | None = None
+    score: Term | None = None
+    parameters: dict[Name, Annotated[list[Value] | str, PlainValidator(_values)]] = {}
+    constraints: Terms = []
+    requires: Terms = []
+    default: dict[str, Constant] = {}
+
+    @field_validator("parameters", mode="before")
+    @classmethod
+    def _refuse_stray_keys(cls, given: Any) -> Any:
+        """In TOML, a key that is typed below the list of parameters is one of them."""
+        for key, values in given.items() if isinstance(given, dict) else ():
+            has_text = any(isinstance(each, str) for each in _as_list(values))
+            is_table = key in cls.model_fields and isinstance(values, dict)
+            if is_table or (has_text and key in ("constraints", "requires", "score", "problem_constraints")):
+                home = "under [space]" if key in cls.model_fields else "at the top of the file"
+                raise ValueError(f"{key} belongs {home}, not among the parameters")
+        return given
+
+
+class LaunchTable(Table):
+    global_: Annotated[Terms, Field(alias="global", min_length=1, max_length=3)]
+    local: Terms = []
+    function: Name | None = None
+    arguments: Texts | None = None
+    when: Term | None = None
+
+
+class RangeTable(Table):
+    low: Term
+    high: Term
+
+
+def _fill(item: Any) -> RangeTable | str:
+    if not isinstance(item, dict):
+        return _term(item)
+    if sorted(map(str.lower, item)) != ["high", "low"]:
+        raise ValueError("a range is written as { low = 0, high = 1 }")
+    return RangeTable.model_validate(item)
+
+
+def _scalar(item: Any) -> str:
+    """A complex number is a list of its two parts."""
+    return f"[{', '.join(map(_term, item))}]" if isinstance(item, list) else _term(item)
+
+
+class ArgumentTable(Table):
+    name: Name
+    type: str
+    value: Annotated[str, PlainValidator(_scalar)] | None = None
+    shape: Annotated[Terms, Field(min_length=1)] | None = None
+    access: Annotated[Literal["in", "out", "inout", "scratch", "local"], AnyCase] = "in"
+    fill: Annotated[RangeTable | str, PlainValidator(_fill)] | None = None
+    align: Term | None = None
+    overread: Term | None = None
+
+
+class CheckTable(Table):
+    reference: str | None = None
+    rtol: Term | None = None
+    atol: Term | None = None
+    sizes: Annotated[list[dict[str, Annotated[list[Constant], OneOrMore]]], OneOrMore] = []
+
+
+class WorkTable(Table):
+    flops: Term | None = None
+    bytes: Term | None = None
+    elements: Term | None = None
+
+
+class WorkloadFile(Table):
+    name: Annotated[str, Field(min_length=1)] | None = None
+    description: str = ""
+    files: Texts = []
+    kernel: KernelTable
+    problem: dict[Name, Constant] = {}
+    problem_constraints: Terms = []
+    derived: dict[Name, Term] = {}
+    space: SpaceTable = Field(default_factory=SpaceTable)
+    launch: Annotated[list[LaunchTable], OneOrMore] = []
+    arguments: Annotated[list[ArgumentTable], OneOrMore]
+    check: CheckTable = Field(default_factory=CheckTable)
+    work: WorkTable = Field(default_factory=WorkTable)
+
+
+def validate(document: dict[str, Any], origin: str) -> WorkloadFile:
+    try:
+        return WorkloadFile.model_validate(document)
+    except ValidationError as invalid:
+        # A misspelt key is also a missing one, and the misspelling is the cause.
+        errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        raise InputError("\n".join(f"{origin}: {explain(dict(error))}" for error in errors[:5])) from None
+
+
+def explain(error: dict[str, Any]) -> str:
+    place = [step for step in error["loc"] if step != "[key]"]
+    key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
+    if error["type"] == "extra_forbidden":
+        if key in SpaceTable.model_fields:
+            return f"{key}: unknown key. Did you mean space.{key}?"
+        return f"{key}: unknown key. {suggest(place[-1], _keys_at(place[:-1]))}"
+    if error["type"] == "missing":
+        return f"{key}: this key is required"
+    if error["type"] in ("model_type", "dict_type"):
+        return f"{key}: expected a table, not {error['input']!r:.60}"
+    found = "" if isinstance(error["input"], dict) else f" (found {error['input']!r:.60})"
+    cause = error["msg"].removeprefix("Value error, ") + found
+    return f"{key}: {cause}" if key else cause
+
+
+def _keys_at(place: list[Any]) -> list[str]:
+    table: type[Table] = WorkloadFile
+    for step in place:
+        if step in table.model_fields:
+            table = _table_in(table.model_fields[step].annotation) or table
+    return [each.alias or name for name, each in table.model_fields.items()]
+
+
+def _table_in(annotation: Any) -> type[Table] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Table):
+        return annotation
+    return next(filter(None, map(_table_in, typing.get_args(annotation))), None)
