@@ -17,7 +17,7 @@ from tunefleet.cluster.pool.transport import survey
 from tunefleet.cluster.ray.transport import RayTransport
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.device import Device
-from tunefleet.devices.worker.messages import Ready, Slot, Waiting
+from tunefleet.devices.worker.messages import Ready, Waiting, WorkerSpec
 from tunefleet.devices.worker.probe import INSTALL_POCL, probe
 
 _WITHOUT_RAY = "--no-ray runs a job without Ray."
@@ -72,7 +72,7 @@ def _device(device: Device, another_works: bool) -> Finding:
 def _ray(device: Device) -> Finding:
     with closing(RayTransport(())) as transport:
         survey(transport)
-        transport.start(Slot("doctor", "doctor", "local", (device.with_cores(1),)))
+        transport.start(WorkerSpec("doctor", "doctor", "local", (device.with_cores(1),)))
         try:
             news = transport.news.get(timeout=90)
         except Empty:

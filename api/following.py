@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tunefleet.cluster.addresses import is_jobs_url, read_address
-from tunefleet.cluster.detached.follow import Tracker, showing
+from tunefleet.cluster.detached.follow import Follower, showing
 from tunefleet.cluster.progress import Progress
 from tunefleet.core.files import Location
 from tunefleet.reports.log import LogReader
@@ -17,10 +17,10 @@ from tunefleet.storage.store import Store
 _RAY_STATES = {"PENDING": "running", "SUCCEEDED": "finished", "STOPPED": "cancelled"}
 
 
-def _result(tracker: Tracker, record: JobRecord) -> JobResult:
-    result = summarise(tracker.store, record)
-    unreached = f"warning: this is only what has arrived so far, since {tracker.trouble}"
-    return replace(result, notices=[*result.notices, unreached]) if tracker.trouble else result
+def _result(follower: Follower, record: JobRecord) -> JobResult:
+    result = summarise(follower.store, record)
+    unreached = f"warning: this is only what has arrived so far, since {follower.trouble}"
+    return replace(result, notices=[*result.notices, unreached]) if follower.trouble else result
 
 
 def status(
@@ -32,30 +32,30 @@ def status(
     on_progress: Callable[[Progress], None] | None = None,
 ) -> JobResult:
     """Return how far a job has come, by default the latest, and fetch its results. With `wait`, wait for its end."""
-    tracker = Tracker.find(Store(store), job, read_address(address))
-    return _result(tracker, tracker.follow(showing(on_progress)) if wait else tracker.look())
+    follower = Follower.find(Store(store), job, read_address(address))
+    return _result(follower, follower.follow(showing(on_progress)) if wait else follower.look())
 
 
 def cancel(job: str | None = None, *, store: Location | None = None, address: str | None = None) -> JobResult:
     """End a job, keeping all its results. `resume` can go on with it."""
-    tracker = Tracker.find(Store(store), job, read_address(address))
-    return _result(tracker, tracker.cancel())
+    follower = Follower.find(Store(store), job, read_address(address))
+    return _result(follower, follower.cancel())
 
 
 def read_log(
     job: str | None, store: Location | None, address: str | None, follow: bool, write: Callable[[dict[str, Any]], None]
 ) -> None:
-    tracker = Tracker.find(Store(store), job, read_address(address))
-    reader = LogReader(tracker.store)
+    follower = Follower.find(Store(store), job, read_address(address))
+    reader = LogReader(follower.store)
 
     def write_new(record: JobRecord) -> None:
         for entry in reader.new_entries(record):
             write(entry)
 
     if follow:
-        tracker.follow(write_new)
+        follower.follow(write_new)
     else:
-        write_new(tracker.look())
+        write_new(follower.look())
 
 
 def all_jobs(store: Store, address: str | None) -> list[dict[str, Any]]:
@@ -63,9 +63,9 @@ def all_jobs(store: Store, address: str | None) -> list[dict[str, Any]]:
     unreachable = set()
     for record in read_jobs(store):
         if record.extra.get("mirrored") and not record.finished_at and record.extra["cluster"] not in unreachable:
-            tracker = Tracker.of(store, record)
-            tracker.look()
-            unreachable |= {record.extra["cluster"]} if tracker.trouble else set()
+            follower = Follower.of(store, record)
+            follower.look()
+            unreachable |= {record.extra["cluster"]} if follower.trouble else set()
     listed = {each["job"]: each for each in list_jobs(store)}
     if (address := read_address(address)) and is_jobs_url(address):
         from tunefleet.cluster.detached.jobs_api import JobsApi

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from tunefleet.cluster.addresses import is_jobs_url, read_address
-from tunefleet.cluster.detached.follow import Tracker, showing
+from tunefleet.cluster.detached.follow import Follower, showing
 from tunefleet.cluster.job.job import Job
 from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.settings import Settings
@@ -121,7 +121,7 @@ def resume(
     It runs where it ran before, unless `address` names another cluster or is `local`.
     """
     opened = Store(store)
-    record = _once_ended(Tracker.of(opened, find_job(opened, job)))
+    record = _once_ended(Follower.of(opened, find_job(opened, job)))
     if record.state == "finished":
         return summarise(opened, record)
     if address is not None or ray is False:
@@ -130,13 +130,13 @@ def resume(
     return _carry_out(workload_of(opened, record), opened, record, detach, on_progress)
 
 
-def _once_ended(tracker: Tracker) -> JobRecord:
+def _once_ended(follower: Follower) -> JobRecord:
     """Where only a heartbeat tells that a job is alive, wait to see whether that goes on."""
-    first = record = tracker.look()
-    by_heartbeat = tracker.trouble or (first.state == "running" and not has_lock(tracker.store, first))
+    first = record = follower.look()
+    by_heartbeat = follower.trouble or (first.state == "running" and not has_lock(follower.store, first))
     while record.state == "running" and by_heartbeat and record.heartbeat_at == first.heartbeat_at:
         time.sleep(0.5)
-        record = tracker.look()
+        record = follower.look()
     if record.state == "running":
         raise InputError(f"job {record.job} is still running, on {record.extra['host']}")
     return record
@@ -149,11 +149,11 @@ def _carry_out(
     record.new_run()
     record.finished_at = None
     if is_jobs_url(settings.address) or detach:
-        tracker = _hand_over(store, record, settings.address)
+        follower = _hand_over(store, record, settings.address)
         try:
-            return summarise(store, tracker.look() if detach else tracker.follow(showing(on_progress)))
+            return summarise(store, follower.look() if detach else follower.follow(showing(on_progress)))
         except KeyboardInterrupt:
-            return summarise(store, tracker.cancel())
+            return summarise(store, follower.cancel())
     try:
         Job(workload, settings, store, record, on_progress).run()
     except TuneError as error:
@@ -164,7 +164,7 @@ def _carry_out(
     return summarise(store, record)
 
 
-def _hand_over(store: Store, record: JobRecord, address: str | None) -> Tracker:
+def _hand_over(store: Store, record: JobRecord, address: str | None) -> Follower:
     from tunefleet.cluster.detached import launch
     from tunefleet.cluster.detached.jobs_api import JobsApi
 
@@ -172,4 +172,4 @@ def _hand_over(store: Store, record: JobRecord, address: str | None) -> Tracker:
         launch.start_on_cluster(JobsApi(address), store, record)
     else:
         launch.start_detached(store, record)
-    return Tracker.of(store, record)
+    return Follower.of(store, record)

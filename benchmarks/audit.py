@@ -7,11 +7,11 @@ from unittest import mock
 from common import cold, print_table
 
 import tunefleet
-from tunefleet.devices.worker.study_state import Station
+from tunefleet.devices.worker.study_state import StudyState
 
 
 def row(workload):
-    audit, audits = Station._audit, []
+    audit, audits = StudyState._audit, []
 
     def timed(*arguments, **options):
         started = time.perf_counter()
@@ -19,7 +19,7 @@ def row(workload):
         audits.append(time.perf_counter() - started)
         return result
 
-    with cold() as store, mock.patch.object(Station, "_audit", timed):
+    with cold() as store, mock.patch.object(StudyState, "_audit", timed):
         started = time.perf_counter()
         job = tunefleet.submit(workload, store=store, ray=False)  # Without Ray, the workers are threads of ours.
         whole = time.perf_counter() - started

@@ -39,7 +39,7 @@ class Activity:
     joined: bool
 
 
-class Watch:
+class StepWatch:
     def __init__(self, descriptor: int | None = None) -> None:
         if descriptor is None:
             descriptor = memory_file("tunefleet-watch", _LAYOUT.size)

@@ -113,7 +113,7 @@ class Measure:
 
 
 @dataclass(frozen=True)
-class RunFinal:
+class TimeFinalists:
     """Check configs and time them side by side. Answered with a finalist or None for each."""
 
     configs: tuple[Config, ...]
@@ -122,4 +122,4 @@ class RunFinal:
     heat_s: float = 0
 
 
-Request = ListDevices | Attach | Open | Prepare | Vet | TakeAnswer | Verify | Measure | RunFinal
+Request = ListDevices | Attach | Open | Prepare | Vet | TakeAnswer | Verify | Measure | TimeFinalists

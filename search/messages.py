@@ -34,7 +34,7 @@ class Lease:
 
 
 @dataclass(frozen=True, slots=True)
-class Final:
+class FinalOrder:
     """Configs to build afresh, check on new inputs and time side by side. `baseline` is the default's position.
 
     With `heat_s`, this is only the heat that chooses the finalists: as many configs as can be made ready in that time
@@ -54,7 +54,7 @@ class Recall:
     study: str
 
 
-Order = Lease | Final | Recall
+Order = Lease | FinalOrder | Recall
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +96,7 @@ class Finalist:
 
 
 @dataclass(frozen=True, slots=True)
-class FinalRun:
+class FinalResults:
     """A finalist is None if it did not run: the final was called off because others failed, or the heat was full."""
 
     worker: str
@@ -121,7 +121,7 @@ class Lost:
     suspicion: float = 0
 
 
-Event = Joined | Evaluated | Returned | FinalRun | Abandoned | Lost
+Event = Joined | Evaluated | Returned | FinalResults | Abandoned | Lost
 
 
 class Pool(Protocol):

@@ -10,9 +10,9 @@ from tunefleet.core.values import Config
 from tunefleet.search.messages import (
     Evaluated,
     Event,
-    Final,
     Finalist,
-    FinalRun,
+    FinalOrder,
+    FinalResults,
     Joined,
     Lease,
     Order,
@@ -50,8 +50,10 @@ class SimulatedPool:
             case Recall():
                 self._schedule(0, Returned(worker, tuple(task.id for _, task in queue)))
                 queue.clear()
-            case Final():
-                self._schedule(0, FinalRun(worker, tuple(self._finalist(order.study, each) for each in order.configs)))
+            case FinalOrder():
+                self._schedule(
+                    0, FinalResults(worker, tuple(self._finalist(order.study, each) for each in order.configs))
+                )
 
     def _finalist(self, study: str, config: Config) -> Finalist:
         result = self._evaluate(study, config)

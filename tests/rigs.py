@@ -7,8 +7,8 @@ import pytest
 from tunefleet.devices.protocol import TimeLimits
 from tunefleet.devices.user_code.data_maker import DataMaker
 from tunefleet.devices.worker.probe import probe
-from tunefleet.devices.worker.study_state import Assignment, Station
-from tunefleet.devices.worker.supervisor import Bench
+from tunefleet.devices.worker.study_state import Assignment, StudyState
+from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.search.messages import Effort, Lease, Task
 from tunefleet.storage.cache_folder import cache_folder
 from tunefleet.workloads.instance import Instance
@@ -21,14 +21,14 @@ class Rig:
 
     def __init__(self, device, scratch):
         self._device, self._scratch, self._stack = device, scratch, ExitStack()
-        self.bench = Bench(device, cache_folder(), scratch, threading.Event())
+        self.supervisor = Supervisor(device, cache_folder(), scratch, threading.Event())
 
     def thorough(self, value):
-        return self.station.evaluate(Lease("study", (), None, None), Task(0, {"V": value}, Effort.THOROUGH))
+        return self.study_state.evaluate(Lease("study", (), None, None), Task(0, {"V": value}, Effort.THOROUGH))
 
     def close(self):
         self._stack.close()
-        self.bench.close()
+        self.supervisor.close()
 
     def open(self, path, must_tell=False, **limits):
         """Return a function from a value of `V` to its result."""
@@ -38,10 +38,10 @@ class Rig:
         assignment = Assignment("study", instance, default, TimeLimits(**limits), must_tell=must_tell)
         self._stack.close()
         maker = self._stack.enter_context(closing(DataMaker(workload, 60)))
-        self.station = station = Station(
-            self.bench, nullcontext, lambda draw: maker.make(draw).result(), assignment, self._scratch
+        self.study_state = study_state = StudyState(
+            self.supervisor, nullcontext, lambda draw: maker.make(draw).result(), assignment, self._scratch
         )
-        return lambda value: station.evaluate(Lease("study", (), None, None), Task(0, {"V": value}))
+        return lambda value: study_state.evaluate(Lease("study", (), None, None), Task(0, {"V": value}))
 
 
 @pytest.fixture(scope="session", params=kernels.LANGUAGES)

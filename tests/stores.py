@@ -13,7 +13,7 @@ from tunefleet.devices.device import Device, Node
 from tunefleet.devices.worker.messages import Ready
 from tunefleet.devices.worker.study_state import Assignment
 from tunefleet.devices.worker.this_machine import ThisMachine
-from tunefleet.search.messages import Effort, Evaluated, Final, Finalist, FinalRun, Lease
+from tunefleet.search.messages import Effort, Evaluated, Finalist, FinalOrder, FinalResults, Lease
 from tunefleet.workloads.model import DeviceFacts
 
 
@@ -53,9 +53,9 @@ class PretendTransport:
         elif isinstance(message, Lease):
             for task in message.tasks:
                 self.news.put(Evaluated(worker, task.id, self._result(message.study, task.config), 8))
-        elif isinstance(message, Final):
+        elif isinstance(message, FinalOrder):
             results = (self._result(message.study, each, not message.heat_s) for each in message.configs)
-            self.news.put(FinalRun(worker, tuple(Finalist(each, 10) for each in results)))
+            self.news.put(FinalResults(worker, tuple(Finalist(each, 10) for each in results)))
 
     def stop(self, worker):
         pass

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tunefleet.backends.native.call_stub import CALL_FILE, LOOP, is_plain, read_signature
-from tunefleet.backends.native.compiler import LIBRARY_FLAGS, CCompiler
+from tunefleet.backends.native.compiler import LIBRARY_FLAGS, NativeCompiler
 from tunefleet.backends.native.runner import (
     AGAINST_END,
     AGAINST_START,
@@ -26,7 +26,7 @@ from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache
 from tunefleet.devices.compile.signatures import Formal, HiddenTypes, check_signature, mismatch
 from tunefleet.devices.compile.sources import Sources, sources_of
-from tunefleet.devices.deadline import Step, Watch
+from tunefleet.devices.deadline import Step, StepWatch
 from tunefleet.devices.device import Device
 from tunefleet.devices.host.environment import c_emulator
 from tunefleet.devices.protocol import Case, Reuse
@@ -37,13 +37,13 @@ _PROOF = '__attribute__((visibility("default"))) void prove(void **x, long count
 _PROOF_S = 120
 
 
-class CBackend:
+class NativeBackend:
     placements: Sequence[str] = (AGAINST_END, AGAINST_START)
     awkward_placements: Sequence[str] = (LEAST_ALIGNED,)
 
-    def __init__(self, device: Device, cache: Path, watch: Watch) -> None:
+    def __init__(self, device: Device, cache: Path, watch: StepWatch) -> None:
         self._cache = BuildCache(cache)
-        self._compiler = CCompiler(device, self._cache)
+        self._compiler = NativeCompiler(device, self._cache)
         self._builder = Builder(self._compiler, self._cache, watch)
         self.prepare, self.built_from = self._builder.prepare, self._builder.built_from
         self._watch, self._turns = watch, Turns()
@@ -74,7 +74,7 @@ class CBackend:
     def allocate(self, extent: Extent, placement: str) -> SharedMemory:
         return SharedMemory(extent, placement)
 
-    def build(self, case: Case, plan: Plan, reuse: Reuse) -> "CProgram":
+    def build(self, case: Case, plan: Plan, reuse: Reuse) -> "NativeProgram":
         sources, (launch,) = sources_of(case.instance.workload, self._cache.root), plan.launches
         if (formals := read_signature(sources.code, launch.function)) is not None:
             check_signature(case.instance, launch, formals)
@@ -93,10 +93,10 @@ class CBackend:
         if reuse in (Reuse.ALONE, Reuse.NONE) and not is_plain(formals, sources.code):
             self._hidden_types.check(case.instance, plan, launch, lambda: self._ask_types(case, plan, sources))
         runner = Runner(self._runner, self._cache.folder / built.artifact, LOOP + built.suffix, self._turns)
-        return CProgram(runner, case, plan, built.log, compile_ms)
+        return NativeProgram(runner, case, plan, built.log, compile_ms)
 
     def _ask_types(self, case: Case, plan: Plan, sources: Sources) -> list[Formal]:
-        source = sources.text(sources.variants.used(plan.defines, plan.flags))
+        source = sources.text(sources.joint_source.used(plan.defines, plan.flags))
         options = self._compiler.options(sources, plan)
         self._watch.begin(Step.BUILD, case.limits.build_s)
         formals = compiled_signature(
@@ -106,7 +106,7 @@ class CBackend:
         return formals
 
 
-class CProgram:
+class NativeProgram:
     def __init__(self, runner: Runner, case: Case, plan: Plan, log: str, compile_ms: float) -> None:
         self.log, self.compile_ms = log, compile_ms
         self._runner, self._plan = runner, plan

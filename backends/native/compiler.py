@@ -24,7 +24,7 @@ from tunefleet.workloads.outside_files import as_seen_now
 LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-z,defs", "-lm")
 
 
-class CCompiler:
+class NativeCompiler:
     def __init__(self, device: Device, cache: BuildCache) -> None:
         self.target = device.target
         self._folder = cache.folder

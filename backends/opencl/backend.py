@@ -24,7 +24,7 @@ from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache
 from tunefleet.devices.compile.signatures import Formal, HiddenTypes, Kind, check_signature, mismatch
 from tunefleet.devices.compile.sources import sources_of
-from tunefleet.devices.deadline import Step, Watch
+from tunefleet.devices.deadline import Step, StepWatch
 from tunefleet.devices.device import Device
 from tunefleet.devices.protocol import Case, Reuse
 from tunefleet.search.expressions.operators import round_up
@@ -79,7 +79,7 @@ class OpenCLBackend:
     placements: Sequence[str] = ("guarded",)
     awkward_placements: Sequence[str] = ()
 
-    def __init__(self, device: Device, cache: Path, watch: Watch) -> None:
+    def __init__(self, device: Device, cache: Path, watch: StepWatch) -> None:
         handles = [handle for listed, handle in list_devices() if listed.uid == device.uid]
         if not handles:
             raise TrialError(Status.LAUNCH_ERROR, f"the device {device.facts.name} is gone")

@@ -25,7 +25,7 @@ _CUT_OFF_S = 120.0
 _CANCEL_S = 60.0
 
 
-class Tracker:
+class Follower:
     """With a `url`, the run's rows lie in a Jobs server's log, and each look copies them to the store."""
 
     def __init__(self, store: Store, job: str, run: str, url: str | None) -> None:
@@ -40,12 +40,12 @@ class Tracker:
             self._api = JobsApi(url)
 
     @classmethod
-    def of(cls, store: Store, record: JobRecord) -> "Tracker":
+    def of(cls, store: Store, record: JobRecord) -> "Follower":
         pending = record.extra.get("mirrored") and record.finished_at is None
         return cls(store, record.job, record.run, record.extra["cluster"] if pending else None)
 
     @classmethod
-    def find(cls, store: Store, job: str | None, address: str | None) -> "Tracker":
+    def find(cls, store: Store, job: str | None, address: str | None) -> "Follower":
         """With a Jobs URL, the job need not be in the store yet, and a job with a shared store is followed there."""
         if not (address and is_jobs_url(address)):
             return cls.of(store, find_job(store, job))

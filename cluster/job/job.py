@@ -8,11 +8,11 @@ from functools import partial
 from tunefleet.cluster.dependencies import Dependencies, OutdatedError
 from tunefleet.cluster.job.journal import StoreJournal
 from tunefleet.cluster.job.own_strategies import Strategies
-from tunefleet.cluster.job.reuse import History
+from tunefleet.cluster.job.reuse import StoredTrials
 from tunefleet.cluster.job.status import JobStatus
 from tunefleet.cluster.job.warm_start import WarmStart
 from tunefleet.cluster.pool.local import LocalTransport
-from tunefleet.cluster.pool.placement import place, require_devices
+from tunefleet.cluster.pool.placement import plan_workers, require_devices
 from tunefleet.cluster.pool.pool import NODE_WAIT_S, WorkerPool
 from tunefleet.cluster.pool.transport import Transport, survey
 from tunefleet.cluster.progress import Progress
@@ -134,10 +134,10 @@ class Job:
             raise TuneError("\n".join(["no node of the cluster can be used.", *faults[:5]]))
         if nodes:
             require_devices(nodes, workload.kernel.language, settings.devices)
-        slots = partial(place, language=workload.kernel.language, settings=settings, job=self._record.job)
-        self._pool = WorkerPool(transport, settings, slots, self._setups, status.notice, maker, self._dependencies)
-        own_slots = (slot for node in nodes if node.host == host_id() for slot in slots(node))
-        self._classes_here = {slot.devices[0].device_class for slot in own_slots}
+        specs = partial(plan_workers, language=workload.kernel.language, settings=settings, job=self._record.job)
+        self._pool = WorkerPool(transport, settings, specs, self._setups, status.notice, maker, self._dependencies)
+        own_specs = (spec for node in nodes if node.host == host_id() for spec in specs(node))
+        self._classes_here = {spec.devices[0].device_class for spec in own_specs}
         self._dependencies.require_unchanged(self._classes_here.__contains__)
         self._dependencies.note(DATA, maker.outside)
         self._pool.add_first(nodes)
@@ -186,7 +186,7 @@ class Job:
 
     def _open_studies(self, setups: list[StudySetup], writer: JobWriter) -> None:
         settings = self._settings
-        history = History(self._standing(), self._record.job, settings, setups)
+        stored = StoredTrials(self._standing(), self._record.job, settings, setups)
         for setup in setups:
             self._setups[setup.id] = setup
             strategy = self._strategies.make(setup)
@@ -204,14 +204,14 @@ class Job:
             )
             if not settings.fresh:
                 strategy.hints = self._warm_start.enrol(setup, study.results)
-            for text in filter(None, [setup.default_notice, *history.restore(study, setup)]):
+            for text in filter(None, [setup.default_notice, *stored.restore(study, setup)]):
                 self._status.notice(self._label(study) + text)
             self._status.spent_before += study.spent
             self._studies.append(study)
             self._running.append(study)
             if study.stage is not Stage.DONE:
                 self._coordinator.add(study)
-        self._dependencies.relied_on |= history.relied_on
+        self._dependencies.relied_on |= stored.relied_on
         for warning in self._store.warnings():
             self._status.notice(warning)
 
@@ -268,4 +268,4 @@ class Job:
             self._status.reached("worker", started_at)
         studies = ((study, self._setups[study.id]) for study in self._studies)
         searched_s = 0.0 if started_at is None else time.monotonic() - started_at
-        return self._status.progress(studies, self._pool.seats, self._coordinator.members, searched_s)
+        return self._status.progress(studies, self._pool.started_workers, self._coordinator.loads, searched_s)

@@ -19,7 +19,7 @@ from tunefleet.storage.store import Row
 from tunefleet.workloads.outside_files import OutsideFiles
 
 
-class History:
+class StoredTrials:
     """What the store holds for a job's studies. `relied_on` has, by class, the outside files of what was reused."""
 
     def __init__(self, standing: Standing, job: str, settings: Settings, setups: Sequence[StudySetup]) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-from tunefleet.cluster.pool.pool import Seat
+from tunefleet.cluster.pool.pool import StartedWorker
 from tunefleet.cluster.progress import Progress, StudyProgress, WorkerProgress
 from tunefleet.cluster.study_setup import StudySetup
-from tunefleet.search.scheduling.coordinator import Member
+from tunefleet.search.scheduling.coordinator import WorkerLoad
 from tunefleet.search.scheduling.study import Study
 from tunefleet.storage.jobs import JobRecord, now
 
@@ -37,8 +37,8 @@ class JobStatus:
     def progress(
         self,
         studies: Iterable[tuple[Study, StudySetup]],
-        seats: Mapping[str, Seat],
-        members: Mapping[str, Member],
+        started_workers: Mapping[str, StartedWorker],
+        loads: Mapping[str, WorkerLoad],
         searched_s: float,
     ) -> Progress:
         """Return a snapshot, and put it into the job's row."""
@@ -56,7 +56,9 @@ class JobStatus:
             elapsed_s=time.monotonic() - self._began,
             remaining_s=min(estimates, default=None),
             studies=standings,
-            workers=tuple(_worker_progress(name, seat, members.get(name)) for name, seat in seats.items()),
+            workers=tuple(
+                _worker_progress(name, started, loads.get(name)) for name, started in started_workers.items()
+            ),
             notices=tuple(self._notices),
         )
         described = {each["study"]: each for each in self._record.extra.get("studies", [])}
@@ -106,8 +108,8 @@ def _study_progress(study: Study, setup: StudySetup) -> StudyProgress:
     )
 
 
-def _worker_progress(name: str, seat: Seat, member: Member | None) -> WorkerProgress:
-    if member is None:
-        return WorkerProgress(name, seat.state, seat.cpus, 0, None)
-    state = "final" if member.final else "search" if member.tasks else "idle"
-    return WorkerProgress(name, state, seat.cpus, member.done, next(iter(member.tasks.values()), None))
+def _worker_progress(name: str, started: StartedWorker, load: WorkerLoad | None) -> WorkerProgress:
+    if load is None:
+        return WorkerProgress(name, started.state, started.cpus, 0, None)
+    state = "final" if load.final else "search" if load.tasks else "idle"
+    return WorkerProgress(name, state, started.cpus, load.done, next(iter(load.tasks.values()), None))

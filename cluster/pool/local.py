@@ -5,7 +5,7 @@ from collections.abc import Collection
 from queue import SimpleQueue
 
 from tunefleet.cluster.pool.transport import News, probe_here
-from tunefleet.devices.worker.messages import Message, Slot
+from tunefleet.devices.worker.messages import Message, WorkerSpec
 from tunefleet.devices.worker.worker import Worker
 from tunefleet.workloads.model import Language
 
@@ -16,8 +16,8 @@ class LocalTransport:
         self._workers: dict[str, Worker] = {}
         probe_here(languages, self.news)
 
-    def start(self, slot: Slot) -> None:
-        self._workers[slot.name] = Worker(slot, self.news.put)
+    def start(self, spec: WorkerSpec) -> None:
+        self._workers[spec.name] = Worker(spec, self.news.put)
 
     def post(self, worker: str, message: Message) -> None:
         self._workers[worker].post(message)

@@ -6,7 +6,7 @@ from tunefleet.backends.native.devices import INSTALL_COMPILER
 from tunefleet.cluster.settings import Settings
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.devices.device import Device, Node
-from tunefleet.devices.worker.messages import Slot
+from tunefleet.devices.worker.messages import WorkerSpec
 from tunefleet.devices.worker.probe import INSTALL_POCL, NO_EXEC
 from tunefleet.search.scheduling.balance import balance211
 from tunefleet.workloads.model import Language
@@ -54,8 +54,8 @@ def require_devices(nodes: Sequence[Node], language: Language, wishes: Sequence[
     raise TuneError(f"no OpenCL device works {where}.{faults}\n{INSTALL_POCL}")
 
 
-def place(node: Node, language: Language, settings: Settings, job: str) -> list[Slot]:
-    """Return a slot for each of the node's chosen GPUs and sets of cores.
+def plan_workers(node: Node, language: Language, settings: Settings, job: str) -> list[WorkerSpec]:
+    """Return a spec for each of the node's chosen GPUs and sets of cores.
 
     If its cores are too few for all the device classes on them, the workers of some wait until others are done.
     """
@@ -72,5 +72,6 @@ def place(node: Node, language: Language, settings: Settings, job: str) -> list[
     for number, device in enumerate(on_cores):
         teams += [(device,)] * max(1, len(balance211(sets, len(on_cores), number)))
     return [
-        Slot(f"{node.name}/{number}", job, node.id, alike, host_cores=host_cores) for number, alike in enumerate(teams)
+        WorkerSpec(f"{node.name}/{number}", job, node.id, alike, host_cores=host_cores)
+        for number, alike in enumerate(teams)
     ]

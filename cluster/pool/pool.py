@@ -16,7 +16,7 @@ from tunefleet.cluster.study_setup import StudySetup
 from tunefleet.core.errors import InputError
 from tunefleet.devices.device import Device, Node
 from tunefleet.devices.user_code.data_maker import DataMaker
-from tunefleet.devices.worker.messages import Read, Ready, Release, Report, Retired, Slot, Supply, Waiting, Wants
+from tunefleet.devices.worker.messages import Read, Ready, Release, Report, Retired, Supply, Waiting, Wants, WorkerSpec
 from tunefleet.devices.worker.study_state import SEARCH_SEED
 from tunefleet.search.messages import Evaluated, Event, Joined, Lost, Order
 from tunefleet.search.scheduling.balance import adjust_team
@@ -28,10 +28,10 @@ _DEATHS_WITHOUT_PROGRESS = 10
 
 
 @dataclass(eq=False)
-class Place:
+class WorkerSlot:
     """Room for one worker. `state` is free, taken, given back, or closed."""
 
-    slot: Slot
+    spec: WorkerSpec
     node: Node
     state: str = "free"
     starts: int = 0
@@ -40,14 +40,14 @@ class Place:
 
     @property
     def device_class(self) -> str:
-        return self.slot.devices[0].device_class
+        return self.spec.devices[0].device_class
 
 
 @dataclass
-class Seat:
+class StartedWorker:
     """A started worker. `state` is starting, waiting or ready."""
 
-    place: Place
+    slot: WorkerSlot
     device_class: str
     state: str = "starting"
     cpus: tuple[int, ...] = ()
@@ -59,18 +59,18 @@ class WorkerPool:
         self,
         transport: Transport,
         settings: Settings,
-        place: Callable[[Node], list[Slot]],
+        specs_for: Callable[[Node], list[WorkerSpec]],
         setups: Mapping[str, StudySetup],
         notice: Callable[[str], None],
         maker: DataMaker,
         dependencies: Dependencies,
     ) -> None:
-        self.seats: dict[str, Seat] = {}
+        self.started_workers: dict[str, StartedWorker] = {}
         self.devices: dict[str, Device] = {}
         """One of each device class that has been met."""
-        self._transport, self._settings, self._place = transport, settings, place
+        self._transport, self._settings, self._specs_for = transport, settings, specs_for
         self._setups, self._notice = setups, notice
-        self._places = defaultdict[str, list[Place]](list)
+        self._slots = defaultdict[str, list[WorkerSlot]](list)
         self._team = defaultdict[str, int](int)
         self._done: set[str] = set()
         self._awaited_until: dict[str, float] = {}
@@ -81,62 +81,62 @@ class WorkerPool:
         """More workers than these nodes have room for, if `--workers` asks for them, share what there is."""
         self._enter(nodes)
         guests, wanted = itertools.count(1), self._settings.workers or 0
-        for device_class, places in self._places.items():
-            if wanted > MOST_WORKERS_PER_DEVICE * len(places):
-                raise InputError(f"--workers {wanted}: the limit here is {MOST_WORKERS_PER_DEVICE * len(places)}")
-            for host in itertools.islice(itertools.cycle(list(places)), max(0, self._size(device_class) - len(places))):
+        for device_class, slots in self._slots.items():
+            if wanted > MOST_WORKERS_PER_DEVICE * len(slots):
+                raise InputError(f"--workers {wanted}: the limit here is {MOST_WORKERS_PER_DEVICE * len(slots)}")
+            for host in itertools.islice(itertools.cycle(list(slots)), max(0, self._size(device_class) - len(slots))):
                 guest = next(guests)
-                places.append(Place(replace(host.slot, name=f"{host.slot.name}.{guest}", guest=guest), host.node))
+                slots.append(WorkerSlot(replace(host.spec, name=f"{host.spec.name}.{guest}", guest=guest), host.node))
                 self._notice(f"warning: {wanted} workers share fewer cores or GPUs, so their times disturb each other")
-        for device_class in self._places:
+        for device_class in self._slots:
             self._fill(device_class)
 
     def _enter(self, nodes: Sequence[Node]) -> set[str]:
-        places = [Place(slot, node) for node in nodes for slot in self._place(node)]
-        for place in places:
-            self._places[place.device_class].append(place)
-            self.devices.setdefault(place.device_class, place.slot.devices[0])
-        return {place.device_class for place in places}
+        slots = [WorkerSlot(spec, node) for node in nodes for spec in self._specs_for(node)]
+        for slot in slots:
+            self._slots[slot.device_class].append(slot)
+            self.devices.setdefault(slot.device_class, slot.spec.devices[0])
+        return {slot.device_class for slot in slots}
 
     def _size(self, device_class: str) -> int:
         settings = self._settings
         work = 2**63 if settings.budget is None else settings.budget * len(settings.problems)
-        return adjust_team(settings.workers or 0, work, max(1, len(self._places[device_class])))
+        return adjust_team(settings.workers or 0, work, max(1, len(self._slots[device_class])))
 
     def _fill(self, device_class: str) -> None:
-        """Start workers until the team is whole. Places that were given back serve only if no worker is left."""
+        """Start workers until the team is whole. Slots that were given back serve only if no worker is left."""
         for state, size in (("free", self._size(device_class)), ("given back", 1)):
-            for place in self._places[device_class]:
-                if place.state == state and self._team[device_class] < size and device_class not in self._done:
-                    slot = replace(place.slot, name=f"{place.slot.name}+{place.starts}") if place.starts else place.slot
-                    place.state, place.starts = "taken", place.starts + 1
-                    self.seats[slot.name] = Seat(place, device_class)
+            for slot in self._slots[device_class]:
+                if slot.state == state and self._team[device_class] < size and device_class not in self._done:
+                    spec = replace(slot.spec, name=f"{slot.spec.name}+{slot.starts}") if slot.starts else slot.spec
+                    slot.state, slot.starts = "taken", slot.starts + 1
+                    self.started_workers[spec.name] = StartedWorker(slot, device_class)
                     self._team[device_class] += 1
-                    self._transport.start(slot)
+                    self._transport.start(spec)
 
     def send(self, worker: str, order: Order) -> None:
-        seat, setup = self.seats.get(worker), self._setups[order.study]
-        if seat is None:
+        started, setup = self.started_workers.get(worker), self._setups[order.study]
+        if started is None:
             return
-        if order.study not in seat.studies:
-            seat.studies.add(order.study)
+        if order.study not in started.studies:
+            started.studies.add(order.study)
             self._transport.post(worker, setup.assignment())
         self._transport.post(worker, order)
 
     def release(self, study: str) -> None:
-        for name, seat in self.seats.items():
-            if study in seat.studies:
-                seat.studies.remove(study)
+        for name, started in self.started_workers.items():
+            if study in started.studies:
+                started.studies.remove(study)
                 self._transport.post(name, Release(study))
 
     def give_back(self, worker: str) -> None:
         """End an idle worker, so that other jobs can have its device."""
-        if worker in self.seats:
+        if worker in self.started_workers:
             self._vacate(worker, "given back", Lost(worker, "it was idle"))
 
     def dismiss(self, device_class: str) -> None:
         self._done.add(device_class)
-        for worker in [name for name, seat in self.seats.items() if seat.device_class == device_class]:
+        for worker in [name for name, started in self.started_workers.items() if started.device_class == device_class]:
             self.give_back(worker)
 
     def poll(self, timeout_s: float) -> list[Event]:
@@ -171,21 +171,25 @@ class WorkerPool:
                 self._forget(news.node_id)
             case Surveyed():
                 pass
-            case _ if news.worker in self.seats:  # Otherwise it was given up, and its work is being done elsewhere.
-                self._hear(self.seats[news.worker], news)
+            case _ if (
+                news.worker in self.started_workers
+            ):  # Otherwise it was given up, and its work is being done elsewhere.
+                self._hear(self.started_workers[news.worker], news)
 
-    def _hear(self, seat: Seat, news: Report | Died | Made) -> None:
+    def _hear(self, started: StartedWorker, news: Report | Died | Made) -> None:
         match news:
             case Waiting():
-                seat.state = "waiting"
-                what = "cores are" if seat.place.slot.devices[0].on_cores else "GPUs are"
-                where = seat.place.node.name
+                started.state = "waiting"
+                what = "cores are" if started.slot.spec.devices[0].on_cores else "GPUs are"
+                where = started.slot.node.name
                 self._notice(
                     f"{what} in use by another job or worker on {where}; waiting for them, and using what is free"
                 )
             case Ready():
-                seat.state, seat.cpus = "ready", news.cpus
-                self._events.append(Joined(news.worker, seat.place.node.name, seat.device_class, seat.place.node.host))
+                started.state, started.cpus = "ready", news.cpus
+                self._events.append(
+                    Joined(news.worker, started.slot.node.name, started.device_class, started.slot.node.host)
+                )
             case Wants():
                 made = self._maker.make(news.draw, keep=news.draw.seed == SEARCH_SEED)
                 made.add_done_callback(lambda made: self._transport.news.put(Made(news.worker, news, made)))
@@ -193,35 +197,35 @@ class WorkerPool:
                 self._dependencies.note(DATA, self._maker.outside)
                 self._transport.post(news.worker, Supply.of(news.wanted, news.made))
             case Read():
-                self._dependencies.note(seat.device_class, news.files)
+                self._dependencies.note(started.device_class, news.files)
             case Retired() | Died():
-                self._bury(seat.place, news)
+                self._bury(started.slot, news)
             case _:
                 if isinstance(news, Evaluated):
-                    seat.place.deaths = 0
+                    started.slot.deaths = 0
                 self._events.append(news)
 
-    def _bury(self, place: Place, news: Retired | Died) -> None:
-        place.deaths += 1
-        again = isinstance(news, Died) and place.deaths <= _DEATHS_WITHOUT_PROGRESS
+    def _bury(self, slot: WorkerSlot, news: Retired | Died) -> None:
+        slot.deaths += 1
+        again = isinstance(news, Died) and slot.deaths <= _DEATHS_WITHOUT_PROGRESS
         self._notice(f"worker {news.worker} {'died and is being replaced' if again else 'has stopped'}: {news.reason}")
         suspicion = 0 if isinstance(news, Retired) else 0.5 if news.silent else 1
         self._vacate(news.worker, "free" if again else "closed", Lost(news.worker, news.reason, suspicion))
-        self._fill(place.device_class)
+        self._fill(slot.device_class)
 
     def _forget(self, node_id: str) -> None:
-        for name in [name for name, seat in self.seats.items() if seat.place.node.id == node_id]:
+        for name in [name for name, started in self.started_workers.items() if started.slot.node.id == node_id]:
             self._vacate(name, "closed", Lost(name, "its node is gone", 0.5))
-        for device_class, places in self._places.items():
-            if lost := [place for place in places if place.node.id == node_id]:
+        for device_class, slots in self._slots.items():
+            if lost := [slot for slot in slots if slot.node.id == node_id]:
                 self._notice(f"node {lost[0].node.name} is gone; its work goes to the others, or waits for a new node")
-                places[:] = [place for place in places if place not in lost]
+                slots[:] = [slot for slot in slots if slot not in lost]
                 self._awaited_until[device_class] = time.monotonic() + NODE_WAIT_S
                 self._fill(device_class)
 
     def _vacate(self, worker: str, state: str, event: Lost) -> None:
-        seat = self.seats.pop(worker)
-        seat.place.state = state
-        self._team[seat.device_class] -= 1
+        started = self.started_workers.pop(worker)
+        started.slot.state = state
+        self._team[started.device_class] -= 1
         self._transport.stop(worker)
         self._events.append(event)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.device import Node
-from tunefleet.devices.worker.messages import Message, Report, Slot, Wants
+from tunefleet.devices.worker.messages import Message, Report, Wants, WorkerSpec
 from tunefleet.devices.worker.probe import probe
 from tunefleet.workloads.dataset import Dataset
 from tunefleet.workloads.model import Language
@@ -66,7 +66,7 @@ class Transport(Protocol):
 
     news: SimpleQueue[News]
 
-    def start(self, slot: Slot) -> None: ...
+    def start(self, spec: WorkerSpec) -> None: ...
 
     def post(self, worker: str, message: Message) -> None: ...
 

@@ -12,7 +12,7 @@ import ray
 
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.device import Node
-from tunefleet.devices.worker.messages import Message, Report, Slot
+from tunefleet.devices.worker.messages import Message, Report, WorkerSpec
 from tunefleet.devices.worker.probe import granted_gpu, probe
 from tunefleet.devices.worker.worker import Worker
 from tunefleet.workloads.model import Language
@@ -44,8 +44,8 @@ class WorkerActor:
         """Return the uid of the OpenCL device that Ray granted, if any."""
         return next((granted_gpu(str(each)) for each in ray.get_gpu_ids()), None)
 
-    def begin(self, slot: Slot, is_remote: bool) -> None:
-        self._worker = Worker(slot, self._reports.put, owns_process=True)
+    def begin(self, spec: WorkerSpec, is_remote: bool) -> None:
+        self._worker = Worker(spec, self._reports.put, owns_process=True)
         if is_remote:
             threading.Thread(target=self._end_when_orphaned, daemon=True).start()
 

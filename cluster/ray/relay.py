@@ -15,7 +15,7 @@ from tunefleet.cluster.pool.transport import Died, Gone, News
 from tunefleet.cluster.ray.actor import LISTEN_S, WorkerActor
 from tunefleet.cluster.ray.nodes import last_line, on_node, watch_nodes
 from tunefleet.core.errors import TuneError
-from tunefleet.devices.worker.messages import Release, Retired, Slot, Supply, Waiting
+from tunefleet.devices.worker.messages import Release, Retired, Supply, Waiting, WorkerSpec
 from tunefleet.workloads.model import Language
 
 SILENCE_S = 10.0
@@ -27,7 +27,7 @@ _Actor: Any = ray.remote(WorkerActor)
 class Relay:
     """`languages` are those to probe a joined cluster for, and None on a private Ray.
 
-    A command is a slot to start, a supply to keep in Ray's object store, or a worker's name with a message, with
+    A command is a spec to start, a supply to keep in Ray's object store, or a worker's name with a message, with
     the study of a kept supply, or with None to stop it.
     """
 
@@ -44,7 +44,7 @@ class Relay:
                 tasks.create_task(watch_nodes(self._languages, self._tell))
             while True:
                 match command := commands.get_nowait() if commands.qsize() else await asyncio.to_thread(commands.get):
-                    case Slot():
+                    case WorkerSpec():
                         inbox = asyncio.Queue[Any]()
                         self._workers[command.name] = tasks.create_task(self._attend(command, inbox)), inbox
                     case Supply():
@@ -58,7 +58,7 @@ class Relay:
                         if isinstance(message, Release):
                             self._supplies.pop(message.study, None)
 
-    async def _attend(self, slot: Slot, inbox: asyncio.Queue[Any]) -> None:
+    async def _attend(self, spec: WorkerSpec, inbox: asyncio.Queue[Any]) -> None:
         is_remote, actor = self._languages is not None, None
 
         async def post(actor: Any) -> None:
@@ -71,55 +71,55 @@ class Relay:
                     self._tell(reports)
 
         waiting = asyncio.get_running_loop().call_later(
-            _USUAL_START_S, lambda: self._tell([Waiting(slot.name)] if is_remote else [])
+            _USUAL_START_S, lambda: self._tell([Waiting(spec.name)] if is_remote else [])
         )
         try:
-            if is_remote and not slot.guest and not slot.devices[0].on_cores:
-                actor, slot = await self._with_gpu(slot)
+            if is_remote and not spec.guest and not spec.devices[0].on_cores:
+                actor, spec = await self._with_gpu(spec)
             else:
-                actor = self._start(slot)
-            await actor.begin.remote(slot, is_remote)
+                actor = self._start(spec)
+            await actor.begin.remote(spec, is_remote)
             waiting.cancel()
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(post(actor))
                 tasks.create_task(listen(actor))
         except* ActorUnschedulableError:
-            self._tell([Gone(slot.node)])
+            self._tell([Gone(spec.node)])
         except* TuneError as errors:
-            self._tell([Retired(slot.name, str(errors.exceptions[0]))])
+            self._tell([Retired(spec.name, str(errors.exceptions[0]))])
         except* (RayError, TimeoutError) as faults:
             error = faults.exceptions[0]
             silent = isinstance(error, TimeoutError)
             reason = f"it did not answer for {SILENCE_S:g} s" if silent else last_line(error)
-            self._tell([Died(slot.name, reason, silent)])
+            self._tell([Died(spec.name, reason, silent)])
         finally:
             waiting.cancel()
             if actor:
                 ray.kill(actor)
 
-    def _start(self, slot: Slot, gpus: int = 0) -> Any:
+    def _start(self, spec: WorkerSpec, gpus: int = 0) -> Any:
         """On a cluster, Ray's CPUs keep its other users away. Locks and affinity decide the cores."""
         if self._languages is None:
             return _Actor.options(num_cpus=0, max_concurrency=2).remote()
-        device = slot.devices[0]
-        cpus = device.facts.compute_units if device.on_cores and not slot.guest else 0
-        return _Actor.options(num_cpus=cpus, num_gpus=gpus, max_concurrency=2, **on_node(slot.node)).remote()
+        device = spec.devices[0]
+        cpus = device.facts.compute_units if device.on_cores and not spec.guest else 0
+        return _Actor.options(num_cpus=cpus, num_gpus=gpus, max_concurrency=2, **on_node(spec.node)).remote()
 
-    async def _with_gpu(self, slot: Slot) -> tuple[Any, Slot]:
-        """Return an actor to which Ray has granted one of the slot's GPUs, and the slot with that GPU alone.
+    async def _with_gpu(self, spec: WorkerSpec) -> tuple[Any, WorkerSpec]:
+        """Return an actor to which Ray has granted one of the spec's GPUs, and the spec with that GPU alone.
 
         Ray grants any of a node's GPUs. An actor with another one is kept for the slots that want it, and so that Ray
         does not grant that one again. It is let go after a while, since another job may be waiting for it.
         """
-        granted, asking, unknown = self._granted[slot.node], None, 0
-        self._seekers[slot.node] += 1
+        granted, asking, unknown = self._granted[spec.node], None, 0
+        self._seekers[spec.node] += 1
         try:
             while True:
-                for device in slot.devices:
+                for device in spec.devices:
                     if granted[device.uid]:
-                        return granted[device.uid].pop(), replace(slot, devices=(device,))
+                        return granted[device.uid].pop(), replace(spec, devices=(device,))
                 if asking is None:
-                    actor = self._start(slot, gpus=1)
+                    actor = self._start(spec, gpus=1)
                     asking = asyncio.ensure_future(actor.gpu.remote())
                 if (await asyncio.wait([asking], timeout=0.2))[0]:
                     uid, asking = asking.result(), None
@@ -128,9 +128,9 @@ class Relay:
                     if (unknown := unknown + (uid is None)) == _UNKNOWN_GRANTS:
                         raise TuneError("the GPUs that Ray grants on its node are not among OpenCL's devices")
         finally:
-            self._seekers[slot.node] -= 1
+            self._seekers[spec.node] -= 1
             unwanted = [actor] if asking else []
-            for kept in granted.values() if not self._seekers[slot.node] else ():
+            for kept in granted.values() if not self._seekers[spec.node] else ():
                 unwanted += [kept.pop() for _ in list(kept)]
             for each in unwanted:
                 ray.kill(each)

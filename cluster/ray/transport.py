@@ -19,8 +19,8 @@ from tunefleet.cluster.addresses import without_token
 from tunefleet.cluster.pool.transport import Broken, News, probe_here
 from tunefleet.cluster.ray.environment import joining_environment, private_environment
 from tunefleet.core.errors import TuneError
-from tunefleet.devices.host.cleanup import Scratch
-from tunefleet.devices.worker.messages import Message, Release, Slot, Supply
+from tunefleet.devices.host.cleanup import ScratchFolder
+from tunefleet.devices.worker.messages import Message, Release, Supply, WorkerSpec
 from tunefleet.devices.worker.study_state import SEARCH_SEED
 from tunefleet.workloads.model import Language
 
@@ -38,8 +38,8 @@ class RayTransport:
         self._shared: set[str] = set()
         self.news = SimpleQueue[News]()
         usual = tempfile.gettempdir()
-        self._ray_folder = Scratch("tfray-", usual if len(usual) <= _LONGEST_TEMP_PATH else "/tmp")
-        self._temporary = Scratch("tunefleet-job-")
+        self._ray_folder = ScratchFolder("tfray-", usual if len(usual) <= _LONGEST_TEMP_PATH else "/tmp")
+        self._temporary = ScratchFolder("tunefleet-job-")
         self._log = self._temporary.path / "driver.log"
         ours, theirs = socket.socketpair()
         with theirs, self._log.open("wb") as log:
@@ -78,8 +78,8 @@ class RayTransport:
         with contextlib.suppress(OSError):  # The listener reports why.
             self._connection.send(command)
 
-    def start(self, slot: Slot) -> None:
-        self._send(slot)
+    def start(self, spec: WorkerSpec) -> None:
+        self._send(spec)
 
     def post(self, worker: str, message: Message) -> None:
         """The inputs of a study's search go to Ray's object store once, for all workers."""

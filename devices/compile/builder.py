@@ -11,7 +11,7 @@ from tunefleet.devices.compile.cache import BuildCache, Built
 from tunefleet.devices.compile.joint_source import NEEDS_MACRO_STACK
 from tunefleet.devices.compile.signatures import mismatch
 from tunefleet.devices.compile.sources import Sources, sources_of
-from tunefleet.devices.deadline import Step, Watch
+from tunefleet.devices.deadline import Step, StepWatch
 from tunefleet.devices.protocol import Case, Reuse
 from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.model import digest
@@ -55,7 +55,7 @@ class _Unit:
 
 
 class Builder:
-    def __init__(self, compiler: Compiler, cache: BuildCache, watch: Watch) -> None:
+    def __init__(self, compiler: Compiler, cache: BuildCache, watch: StepWatch) -> None:
         self._compiler, self._cache, self._watch = compiler, cache, watch
         cache.trim_now_and_then()
         self.built_from: OutsideFiles = {}
@@ -63,7 +63,7 @@ class Builder:
         self._failed_joins = 0
 
     def _unit(self, case: Case, sources: Sources, plan: Plan) -> _Unit:
-        defines, options = sources.variants.used(plan.defines, plan.flags), self._compiler.options(sources, plan)
+        defines, options = sources.joint_source.used(plan.defines, plan.flags), self._compiler.options(sources, plan)
         key = digest([self._compiler.target, sources.digest, defines, options, self._compiler.tail(case, plan, "")])
         return _Unit(key, plan, defines, options)
 
@@ -118,7 +118,7 @@ class Builder:
         sources = sources_of(case.instance.workload, self._cache.root)
         groups: dict[tuple[str, ...], dict[str, _Unit]] = {}
         for unit in (self._unit(case, sources, plan) for plan in plans):
-            if sources.variants.can_join(unit.defines, unit.plan.flags) and unit.key not in self._failures:
+            if sources.joint_source.can_join(unit.defines, unit.plan.flags) and unit.key not in self._failures:
                 groups.setdefault(unit.options, {})[unit.key] = unit
         for group in groups.values():
             # What another worker is building now will be in the cache by the time it is needed.
@@ -136,7 +136,7 @@ class Builder:
                 return
             suffixes = [f"__tf{number}" for number in range(len(units))]
             text = NEEDS_MACRO_STACK + "".join(
-                sources.variants.isolated(
+                sources.joint_source.isolated(
                     sources.text(unit.defines, f"@tunefleet{number}@") + self._compiler.tail(case, unit.plan, suffix),
                     unit.defines,
                     suffix,

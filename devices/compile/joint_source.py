@@ -34,7 +34,7 @@ NEEDS_MACRO_STACK = """#pragma push_macro("TUNEFLEET_KEPT")
 """A joined text starts with this."""
 
 
-class Variants:
+class JointSource:
     """`files` maps the names of the sources and of all their own headers to their text."""
 
     def __init__(self, files: Mapping[str, str], functions: Collection[str]) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from tunefleet.core.errors import TuneError
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
-from tunefleet.devices.compile.joint_source import Variants
+from tunefleet.devices.compile.joint_source import JointSource
 from tunefleet.devices.host.locks import file_lock
 from tunefleet.workloads.includes import directives, without_comments, without_strings
 from tunefleet.workloads.model import Workload, digest
@@ -41,7 +41,7 @@ class Sources:
         self._texts = {name: bundle.text(name) for name in kernel.files if name not in kernel.libraries}
         self._compiled, self._parameters = kernel.sources, set(workload.space.names)
         self._overridden = [name for text in self._texts.values() for name in _defined_between_undefs(text)]
-        self.variants = Variants(self._texts, {launch.function for launch in workload.launches})
+        self.joint_source = JointSource(self._texts, {launch.function for launch in workload.launches})
         self.code = without_strings(without_comments("\n".join(self._texts.values())))
         """The sources and their headers, without comments and strings."""
 

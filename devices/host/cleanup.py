@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 
-class Lifeline:
+class CleanupShell:
     def __init__(self, script: str, *arguments: str, process_group: int = 0) -> None:
         self._shell = subprocess.Popen(
             ["/bin/sh", "-c", f"trap '' HUP INT TERM; read _; {script}", "tunefleet-lifeline", *arguments],
@@ -18,7 +18,7 @@ class Lifeline:
         )
 
     @classmethod
-    def for_group(cls, leader: int) -> "Lifeline":
+    def for_group(cls, leader: int) -> "CleanupShell":
         """Kills a process group. The shell is a member, so the group's number cannot have been reused."""
         return cls("kill -s KILL 0", process_group=leader)
 
@@ -27,17 +27,17 @@ class Lifeline:
         self._shell.communicate()
 
 
-class Scratch:
+class ScratchFolder:
     """A temporary folder that does not outlive this process."""
 
     def __init__(self, prefix: str, parent: str | None = None) -> None:
         self.path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
         # The pause lets the processes that write there die first.
-        self._lifeline = Lifeline('sleep 1; rm -rf "$1"', str(self.path))
+        self._cleanup = CleanupShell('sleep 1; rm -rf "$1"', str(self.path))
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
-        self._lifeline.cancel()
+        self._cleanup.cancel()
 
 
 def describe_exit(code: int) -> str:

@@ -15,7 +15,7 @@ from tunefleet.core.results import Result, Status, pruning_cutoff_s
 from tunefleet.core.values import Config
 from tunefleet.devices import protocol
 from tunefleet.devices.backend import Backend, Deadline, Program, TrialError
-from tunefleet.devices.deadline import Step, Watch
+from tunefleet.devices.deadline import Step, StepWatch
 from tunefleet.devices.host.cpu import cpu_mhz
 from tunefleet.devices.protocol import Reuse
 from tunefleet.devices.trial.buffers import Buffers, Layout
@@ -52,7 +52,7 @@ def _while(circumstance: str) -> Iterator[None]:
 
 
 class Evaluator:
-    def __init__(self, backend: Backend, case: protocol.Case, watch: Watch) -> None:
+    def __init__(self, backend: Backend, case: protocol.Case, watch: StepWatch) -> None:
         self._backend, self._case, self._watch = backend, case, watch
         self._limit = Deadline(Step.LAUNCH, case.limits.launch_s)
         self._programs = ExitStack()
@@ -65,7 +65,7 @@ class Evaluator:
     def answer(self, request: protocol.Request) -> Any:
         self._watch.item, self._watch.joined, self._built = 0, False, None
         with self._programs:
-            if isinstance(request, protocol.RunFinal):
+            if isinstance(request, protocol.TimeFinalists):
                 return self._run_final(request)
             if isinstance(request, protocol.Prepare):
                 return self._prepare(request)
@@ -173,7 +173,7 @@ class Evaluator:
         mhz = cpu_mhz(min(os.sched_getaffinity(0))) if self._case.instance.facts.kind == "cpu" else None
         return Result(Status.OK, "", tuple(samples), checked.program.compile_ms, cpu_mhz=mhz, extra=extra)
 
-    def _run_final(self, request: protocol.RunFinal) -> list[Finalist | None] | tuple[int, Result]:
+    def _run_final(self, request: protocol.TimeFinalists) -> list[Finalist | None] | tuple[int, Result]:
         """Return the finalists, or the position and the result of the first config that fails."""
 
         def sample(item: int, checked: Checked) -> float:

@@ -14,7 +14,7 @@ from typing import Any
 from tunefleet.core.errors import TuneError
 from tunefleet.devices import protocol
 from tunefleet.devices.backend import Backend, TrialError
-from tunefleet.devices.deadline import Step, Watch
+from tunefleet.devices.deadline import Step, StepWatch
 from tunefleet.devices.device import Device
 from tunefleet.devices.trial.evaluator import Evaluator
 from tunefleet.workloads.outside_files import OutsideFiles
@@ -24,7 +24,7 @@ class Server:
     _backend: Backend
     _evaluator: Evaluator
 
-    def __init__(self, watch: Watch, cache: Path) -> None:
+    def __init__(self, watch: StepWatch, cache: Path) -> None:
         self._watch, self._cache = watch, cache
         self._reported: set[str] = set()
 
@@ -53,9 +53,9 @@ class Server:
         self._watch.begin(Step.BUILD, 120)
         try:
             if device.language == "c":
-                from tunefleet.backends.native.backend import CBackend
+                from tunefleet.backends.native.backend import NativeBackend
 
-                self._backend = CBackend(device, self._cache, self._watch)
+                self._backend = NativeBackend(device, self._cache, self._watch)
             else:
                 from tunefleet.backends.opencl.backend import OpenCLBackend
 
@@ -81,7 +81,7 @@ def main() -> None:
         os.set_inheritable(int(descriptor), False)
     if language:
         importlib.import_module(f"tunefleet.backends.{'native' if language == 'c' else language}.backend")
-    connection, server = Connection(int(channel)), Server(Watch(int(watch)), Path(cache))
+    connection, server = Connection(int(channel)), Server(StepWatch(int(watch)), Path(cache))
     while True:
         try:
             request = connection.recv()

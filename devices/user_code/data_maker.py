@@ -6,7 +6,7 @@ from queue import SimpleQueue
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.values import format_config
-from tunefleet.devices.host.cleanup import Scratch
+from tunefleet.devices.host.cleanup import ScratchFolder
 from tunefleet.devices.user_code.process import CodeLostError, CodeProcess
 from tunefleet.workloads.dataset import Dataset, Draw, make_dataset
 from tunefleet.workloads.instance import Instance
@@ -23,7 +23,7 @@ class DataMaker:
         self.outside: OutsideFiles = {}
         self._workload, self._limit_s = workload, limit_s
         self._child: CodeProcess | None = None
-        self._scratch: Scratch | None = None
+        self._scratch: ScratchFolder | None = None
         self._kept: dict[str, Future[Dataset]] = {}
         self._orders = SimpleQueue[tuple[Draw, Future[Dataset]] | None]()
         self._closing = threading.Event()
@@ -68,7 +68,7 @@ class DataMaker:
     def _live_child(self) -> CodeProcess:
         if not self._child:
             name = f"{self._workload.origin}: the process that makes the data"
-            self._scratch = Scratch("tunefleet-code-")
+            self._scratch = ScratchFolder("tunefleet-code-")
             self._child = CodeProcess("tunefleet.devices.user_code.data_main", name, self._limit_s, self._closing)
             self._child.send((self._workload, self._scratch.path.resolve()))
         return self._child

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from tunefleet.core.errors import InputError, TuneError
-from tunefleet.devices.host.cleanup import Lifeline, describe_exit
+from tunefleet.devices.host.cleanup import CleanupShell, describe_exit
 
 _PIPE_BYTES = 1 << 16
 _POLL_S = 0.1
@@ -43,7 +43,7 @@ class CodeProcess:
                 pass_fds=[theirs.fileno()],
                 process_group=0,
             )
-        self._lifeline = Lifeline.for_group(self._process.pid)
+        self._cleanup = CleanupShell.for_group(self._process.pid)
         self._connection = Connection(ours.detach())
         assert self._process.stdout
         self._printed = self._process.stdout
@@ -95,7 +95,7 @@ class CodeProcess:
         if self.is_alive:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-            self._lifeline.cancel()
+            self._cleanup.cancel()
             self._process.wait()
             self._connection.close()
             self._printed.close()

@@ -13,13 +13,13 @@ from tunefleet.core.values import Config, format_config
 from tunefleet.devices import protocol
 from tunefleet.devices.protocol import Case, Reuse
 from tunefleet.devices.worker.cases import Cases, UnanswerableError
-from tunefleet.devices.worker.supervisor import Bench
+from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.workloads.dataset import Draw, has_default_floats
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import ArrayFile, Function
 
-Crowd = Callable[[], AbstractContextManager[Bench | None]]
-"""Lends a bench that has several cores, if the worker's own has one and more are to be had."""
+BorrowCores = Callable[[], AbstractContextManager[Supervisor | None]]
+"""Lends a supervisor that has several cores, if the worker's own has one and more are to be had."""
 
 _REACHES = (1000.0, 30.0)
 """Of these ranges for floats, the widest in which the default config is right counts."""
@@ -31,10 +31,12 @@ _RACES_S, _LONGEST_RACE_S = 1.0, 0.5
 class Audit:
     """One round of checks on new inputs from `seed`. Each config leaves it at its first failure."""
 
-    def __init__(self, bench: Bench, crowd: Crowd, cases: Cases, configs: Sequence[Config], seed: int) -> None:
+    def __init__(
+        self, supervisor: Supervisor, borrow_cores: BorrowCores, cases: Cases, configs: Sequence[Config], seed: int
+    ) -> None:
         self.results: dict[str, Result] = {}
         """By the text of each config: its failure, or else the result of its first check."""
-        self._bench, self._crowd, self._cases = bench, crowd, cases
+        self._supervisor, self._borrow_cores, self._cases = supervisor, borrow_cores, cases
         self._left, self._seed = list(configs), seed
 
     def run(self, usual: Case, new: Case, reuse: Reuse, edges: Iterable[Instance]) -> None:
@@ -43,7 +45,7 @@ class Audit:
         needs_cores = is_threaded(instance) and instance.facts.compute_units == 1 and instance.facts.kind != "gpu"
         repeats_s = 0 if needs_cores else self._race_s() if is_threaded(instance) else _REPEATS_S
         self._check(
-            self._bench, usual, lambda config: protocol.Verify(config, reuse, repeats_s, new), "", list(self._left)
+            self._supervisor, usual, lambda config: protocol.Verify(config, reuse, repeats_s, new), "", list(self._left)
         )
         if instance.workload.kernel.language == "c" and (fixed := _fixed_inputs(usual, new)):
             self._check_state(usual, fixed)
@@ -57,7 +59,7 @@ class Audit:
 
     def _check(
         self,
-        bench: Bench,
+        supervisor: Supervisor,
         case: Case,
         request: Callable[[Config], protocol.Verify],
         context: str,
@@ -65,7 +67,7 @@ class Audit:
         **extra: Any,
     ) -> None:
         for config in [each for each in self._left if _suits(case.instance, each)] if configs is None else configs:
-            result = bench.run(case, request(config))
+            result = supervisor.run(case, request(config))
             self.results.setdefault(format_config(config), result)
             if not result.ok:
                 self._left.remove(config)
@@ -77,7 +79,7 @@ class Audit:
         """Other values of these may have no reference, so a config is held to what it gives in a new process."""
         for config in list(self._left):
             if other := self._cases.altered(usual, fixed, config):
-                self._check(self._bench, usual, partial(protocol.Verify, other=other, is_brief=True), "", [config])
+                self._check(self._supervisor, usual, partial(protocol.Verify, other=other, is_brief=True), "", [config])
                 shutil.rmtree(other.folder)
 
     def _race_s(self) -> float:
@@ -85,13 +87,13 @@ class Audit:
 
     def _check_races(self, case: Case) -> None:
         """Threads that take turns on one core seldom meet, so this takes real cores."""
-        with self._crowd() as bench:
-            if not bench:
-                self._check(self._bench, case, partial(protocol.Verify, repeats_s=_REPEATS_S), "")
+        with self._borrow_cores() as supervisor:
+            if not supervisor:
+                self._check(self._supervisor, case, partial(protocol.Verify, repeats_s=_REPEATS_S), "")
                 return
-            case = replace(case, instance=Instance(case.instance.workload, case.instance.problem, bench.facts))
-            context = f"on {bench.facts.compute_units} cores at once, where a race shows"
-            self._check(bench, case, partial(protocol.Verify, repeats_s=self._race_s()), context)
+            case = replace(case, instance=Instance(case.instance.workload, case.instance.problem, supervisor.facts))
+            context = f"on {supervisor.facts.compute_units} cores at once, where a race shows"
+            self._check(supervisor, case, partial(protocol.Verify, repeats_s=self._race_s()), context)
 
     def _check_wide(self, usual: Case) -> None:
         for reach in _REACHES:
@@ -99,11 +101,11 @@ class Audit:
                 case = self._cases.open(usual.instance, Draw(usual.instance.problem, self._seed, reach), usual)
             except UnanswerableError:
                 continue
-            if counts := self._bench.run(case, protocol.Verify(self._cases.default)).ok:
+            if counts := self._supervisor.run(case, protocol.Verify(self._cases.default)).ok:
                 mend = "a `fill` such as { low = -1, high = 1 } rules out"
                 context = f"on inputs far outside [-1, 1), which the default config gets right and {mend}"
                 others = [each for each in self._left if each != self._cases.default]
-                self._check(self._bench, case, protocol.Verify, context, others, reach=reach)
+                self._check(self._supervisor, case, protocol.Verify, context, others, reach=reach)
             shutil.rmtree(case.folder)
             if counts:
                 return
@@ -111,7 +113,7 @@ class Audit:
     def _check_edge(self, instance: Instance) -> None:
         case = self._cases.open(instance, Draw(instance.problem, self._seed))
         context = f"with {format_config(instance.problem)}"
-        self._check(self._bench, case, protocol.Verify, context, edge_problem=instance.problem)
+        self._check(self._supervisor, case, protocol.Verify, context, edge_problem=instance.problem)
         shutil.rmtree(case.folder)
 
 

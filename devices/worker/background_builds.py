@@ -10,13 +10,15 @@ from queue import SimpleQueue
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.protocol import Case, Prepare
 from tunefleet.devices.worker.child_process import ClosedError
-from tunefleet.devices.worker.supervisor import Bench
+from tunefleet.devices.worker.supervisor import Supervisor
 
 
-class CompileAhead:
-    def __init__(self, make_bench: Callable[[], Bench], cpus: Sequence[int]) -> None:
+class BackgroundBuilds:
+    def __init__(self, make_supervisor: Callable[[], Supervisor], cpus: Sequence[int]) -> None:
         self._queue = SimpleQueue[tuple[Case, Prepare, Future[float]] | None]()
-        self._threads = [threading.Thread(target=self._serve, args=(make_bench(), cpu), daemon=True) for cpu in cpus]
+        self._threads = [
+            threading.Thread(target=self._serve, args=(make_supervisor(), cpu), daemon=True) for cpu in cpus
+        ]
         for thread in self._threads:
             thread.start()
 
@@ -28,9 +30,9 @@ class CompileAhead:
         self._queue.put((case, request, built := Future[float]()))
         return built
 
-    def _serve(self, bench: Bench, cpu: int) -> None:
+    def _serve(self, supervisor: Supervisor, cpu: int) -> None:
         os.sched_setaffinity(0, [cpu])
-        with contextlib.closing(bench):
+        with contextlib.closing(supervisor):
             while work := self._queue.get():
                 case, request, built = work
                 spent_ms = 0.0
@@ -38,7 +40,7 @@ class CompileAhead:
                     # Whatever goes wrong here, the measuring child builds the config itself and says why.
                     with contextlib.suppress(TuneError, OSError, ClosedError):
                         if built.set_running_or_notify_cancel():
-                            spent_ms = bench.prepare(case, request)
+                            spent_ms = supervisor.prepare(case, request)
                 finally:
                     if not built.cancelled():
                         built.set_result(spent_ms)

@@ -1,4 +1,4 @@
-"""A bench on several cores, borrowed for a moment by a worker that has one, so that races can show."""
+"""A supervisor on several cores, borrowed for a moment by a worker that has one, so that races can show."""
 
 import contextlib
 import os
@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Mapping
 from tunefleet.devices.device import Device
 from tunefleet.devices.host.cpu import Core
 from tunefleet.devices.host.locks import Claim
-from tunefleet.devices.worker.supervisor import Bench
+from tunefleet.devices.worker.supervisor import Supervisor
 
 _MOST_CORES = 4
 
 
 @contextlib.contextmanager
-def crowd(
-    job: str, device: Device, cores: Mapping[str, Core], make_bench: Callable[[Device], Bench]
-) -> Iterator[Bench | None]:
+def borrow_cores(
+    job: str, device: Device, cores: Mapping[str, Core], make_supervisor: Callable[[Device], Supervisor]
+) -> Iterator[Supervisor | None]:
     """Take the job's own cores, which rest during a final, and free ones. Other jobs' cores are left alone."""
     claim, own = Claim(job), os.sched_getaffinity(0)
     with contextlib.ExitStack() as stack:
@@ -26,6 +26,6 @@ def crowd(
         if len(names) < 2:
             yield None
             return
-        bench = stack.enter_context(contextlib.closing(make_bench(device.with_cores(len(names)))))
-        bench.spread_over([cores[name][0] for name in names])
-        yield bench
+        supervisor = stack.enter_context(contextlib.closing(make_supervisor(device.with_cores(len(names)))))
+        supervisor.spread_over([cores[name][0] for name in names])
+        yield supervisor

@@ -13,7 +13,7 @@ from tunefleet.core.values import Config, format_config
 from tunefleet.devices import protocol
 from tunefleet.devices.protocol import Case, TimeLimits
 from tunefleet.devices.worker.failure_hints import with_advice
-from tunefleet.devices.worker.supervisor import Bench
+from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.workloads.dataset import Dataset, Draw
 from tunefleet.workloads.instance import Instance
 
@@ -30,9 +30,9 @@ class UnanswerableError(Exception):
 
 
 class Cases:
-    def __init__(self, bench: Bench, fetch: Fetch, default: Config, limits: TimeLimits, folder: Path) -> None:
+    def __init__(self, supervisor: Supervisor, fetch: Fetch, default: Config, limits: TimeLimits, folder: Path) -> None:
         self.default = default
-        self._bench, self._fetch, self._limits, self._folder = bench, fetch, limits, folder
+        self._supervisor, self._fetch, self._limits, self._folder = supervisor, fetch, limits, folder
 
     def open(self, instance: Instance, draw: Draw, usual: Case | None = None, must_tell: bool = False) -> Case:
         """Return a case that has all its answers. With `must_tell`, it is refused unless wrong work would show."""
@@ -43,7 +43,7 @@ class Cases:
         try:
             if instance.workload.unreferenced:
                 self._take_answer(case)
-            if must_tell and not (result := self._bench.run(case, protocol.Vet())).ok:
+            if must_tell and not (result := self._supervisor.run(case, protocol.Vet())).ok:
                 raise UnanswerableError(result.message)
         except UnanswerableError:
             shutil.rmtree(case.folder)
@@ -62,7 +62,7 @@ class Cases:
         if not (floats or moved):
             return None
         case = self._keep(instance, Dataset(inputs | floats | moved), usual)
-        if self._bench.run(case, protocol.TakeAnswer(judge)).ok:
+        if self._supervisor.run(case, protocol.TakeAnswer(judge)).ok:
             return case
         shutil.rmtree(case.folder)
         return None
@@ -83,7 +83,7 @@ class Cases:
         return case
 
     def _take_answer(self, case: Case) -> None:
-        if (result := self._bench.run(case, protocol.TakeAnswer(self.default))).ok:
+        if (result := self._supervisor.run(case, protocol.TakeAnswer(self.default))).ok:
             return
         raise UnanswerableError(
             f"there is no reference, and the default config ({format_config(self.default)}), whose output would be "

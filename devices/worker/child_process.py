@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from tunefleet.core.errors import TuneError
-from tunefleet.devices.deadline import Activity, Step, Watch
-from tunefleet.devices.host.cleanup import Lifeline, describe_exit
+from tunefleet.devices.deadline import Activity, Step, StepWatch
+from tunefleet.devices.host.cleanup import CleanupShell, describe_exit
 from tunefleet.devices.host.cpu import pin_process, spread_threads
 from tunefleet.devices.host.environment import child_environment
 from tunefleet.devices.protocol import Request
@@ -40,7 +40,7 @@ class ClosedError(Exception):
     """The owner of the child is being closed."""
 
 
-class Child:
+class ChildProcess:
     """It inherits the CPU affinity of the thread that starts it. `output` is the end of what it printed.
 
     It imports the back end of `language` at once, so that it can wait as a spare. OpenMP's threads get `places`.
@@ -59,7 +59,7 @@ class Child:
         self.output = ""
         self.built_from: OutsideFiles = {}
         self._cancelled = cancelled
-        self._watch = Watch()
+        self._watch = StepWatch()
         ours, theirs = socket.socketpair()
         with theirs:
             shared = (theirs.fileno(), self._watch.descriptor)
@@ -73,7 +73,7 @@ class Child:
                 env=child_environment(cache, scratch, threads, places),
                 process_group=0,
             )
-        self._lifeline = Lifeline.for_group(self._process.pid)
+        self._cleanup = CleanupShell.for_group(self._process.pid)
         self._connection = Connection(ours.detach())
         assert self._process.stdout
         self._printed = self._process.stdout
@@ -154,7 +154,7 @@ class Child:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
-        self._lifeline.cancel()
+        self._cleanup.cancel()
         with contextlib.suppress(subprocess.TimeoutExpired):  # A hung driver can keep a process from dying.
             self._process.wait(2)
         self._connection.close()

@@ -12,7 +12,7 @@ from tunefleet.workloads.outside_files import OutsideFiles
 
 
 @dataclass(frozen=True)
-class Slot:
+class WorkerSpec:
     """A worker to start, on whichever of these alike devices is free.
 
     A `guest` shares what another worker of the job holds, and is numbered from 1. A GPU's worker takes up to

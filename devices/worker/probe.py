@@ -11,10 +11,10 @@ from tunefleet.backends.native.devices import c_device
 from tunefleet.core.errors import TuneError
 from tunefleet.devices import protocol
 from tunefleet.devices.device import PYPI_POCL, Device, Node
-from tunefleet.devices.host.cleanup import Scratch
+from tunefleet.devices.host.cleanup import ScratchFolder
 from tunefleet.devices.host.cpu import host_id, physical_cores
 from tunefleet.devices.host.environment import visible_gpus
-from tunefleet.devices.worker.child_process import Child, ChildLostError
+from tunefleet.devices.worker.child_process import ChildLostError, ChildProcess
 from tunefleet.devices.worker.this_machine import remember_devices
 from tunefleet.storage.cache_folder import cache_folder
 from tunefleet.workloads.model import Language
@@ -65,11 +65,11 @@ def pick_granted(devices: Sequence[Device], gpu_id: str) -> str | None:
 class _Prober:
     def __init__(self) -> None:
         self._cache = cache_folder()
-        self._scratch = Scratch("tunefleet-probe-")
+        self._scratch = ScratchFolder("tunefleet-probe-")
         self._child = self._start()
 
-    def _start(self) -> Child:
-        return Child(self._cache, self._scratch.path, 1, threading.Event())
+    def _start(self) -> ChildProcess:
+        return ChildProcess(self._cache, self._scratch.path, 1, threading.Event())
 
     def devices(self) -> list[Device]:
         try:

@@ -9,7 +9,7 @@ from tunefleet.core.values import Config
 from tunefleet.devices.device import Device
 from tunefleet.devices.protocol import TimeLimits
 from tunefleet.devices.user_code.data_maker import DataMaker
-from tunefleet.devices.worker.messages import Read, Release, Report, Retired, Slot, Supply, Waiting, Wants
+from tunefleet.devices.worker.messages import Read, Release, Report, Retired, Supply, Waiting, Wants, WorkerSpec
 from tunefleet.devices.worker.study_state import Assignment
 from tunefleet.devices.worker.worker import Worker
 from tunefleet.search.messages import Abandoned, Effort, Evaluated, Lease, Task
@@ -26,7 +26,7 @@ class SingleWorker:
         self.built_from: OutsideFiles = {}
         self._limits, self._notice = limits, notice
         self._reports = SimpleQueue[Report]()
-        self._worker = Worker(Slot("check", "check", "local", (device,)), self._reports.put)
+        self._worker = Worker(WorkerSpec("check", "check", "local", (device,)), self._reports.put)
         self._makers: dict[Workload, DataMaker] = {}
         self._count = 0
 

@@ -11,11 +11,11 @@ from tunefleet.core.results import Result
 from tunefleet.core.values import Config, format_config
 from tunefleet.devices import protocol
 from tunefleet.devices.protocol import Case, Reuse, TimeLimits
-from tunefleet.devices.worker.audit import Audit, Crowd
+from tunefleet.devices.worker.audit import Audit, BorrowCores
 from tunefleet.devices.worker.cases import Cases, Fetch
 from tunefleet.devices.worker.failure_hints import with_advice
-from tunefleet.devices.worker.supervisor import Bench
-from tunefleet.search.messages import Effort, Final, Finalist, Lease, Task
+from tunefleet.devices.worker.supervisor import Supervisor
+from tunefleet.search.messages import Effort, Finalist, FinalOrder, Lease, Task
 from tunefleet.workloads.dataset import Draw
 from tunefleet.workloads.instance import Instance
 
@@ -45,15 +45,17 @@ class Assignment:
     must_tell: bool = True
 
 
-class Station:
+class StudyState:
     """Its methods raise UnanswerableError if no config can be judged."""
 
-    def __init__(self, bench: Bench, crowd: Crowd, fetch: Fetch, assignment: Assignment, scratch: Path) -> None:
+    def __init__(
+        self, supervisor: Supervisor, borrow_cores: BorrowCores, fetch: Fetch, assignment: Assignment, scratch: Path
+    ) -> None:
         self.default = assignment.default
         self.folder = Path(tempfile.mkdtemp(dir=scratch))
-        self._bench, self._crowd, self._assignment = bench, crowd, assignment
+        self._supervisor, self._borrow_cores, self._assignment = supervisor, borrow_cores, assignment
         self._instance, self._explain = assignment.instance, assignment.explain
-        self._cases = Cases(bench, fetch, assignment.default, assignment.limits, self.folder)
+        self._cases = Cases(supervisor, fetch, assignment.default, assignment.limits, self.folder)
         self._fastest: tuple[float, Config] | None = None
         self._longest_build_s = 0.0
         self._sound: list[Config] = []
@@ -76,7 +78,7 @@ class Station:
 
     def evaluate(self, lease: Lease, task: Task) -> Result:
         if task.effort is Effort.VERIFY:
-            result = self._bench.run(self._case, protocol.Verify(task.config, explain=self._explain))
+            result = self._supervisor.run(self._case, protocol.Verify(task.config, explain=self._explain))
         elif task.effort is Effort.AUDIT:
             result = self._audit([task.config], Reuse.ALONE, with_edges=True)[format_config(task.config)]
         else:
@@ -100,7 +102,7 @@ class Station:
             Reuse.NONE if self._explain else Reuse.ALONE if task.effort is Effort.THOROUGH else Reuse.ANY,
         )
         good = [config for _, config in own] + ([lease.leader] if lease.leader else []) + self._first_good
-        result = self._bench.run(self._case, request, [config for config in good if config != task.config])
+        result = self._supervisor.run(self._case, request, [config for config in good if config != task.config])
         if result.time_ms is not None:
             self._longest_build_s = max(self._longest_build_s, (result.compile_ms or 0) / 1e3)
             self._first_good = self._first_good or [task.config]
@@ -112,11 +114,11 @@ class Station:
 
     def _audit(self, configs: Sequence[Config], reuse: Reuse, with_edges: bool) -> dict[str, Result]:
         seed = max(self._assignment.seed, self._assignment.new_seed)
-        audit = Audit(self._bench, self._crowd, self._cases, configs, seed)
+        audit = Audit(self._supervisor, self._borrow_cores, self._cases, configs, seed)
         audit.run(self._case, self._new_case, reuse, self._instance.edges() if with_edges else ())
         return audit.results
 
-    def final(self, final: Final) -> Sequence[Finalist | None]:
+    def final(self, final: FinalOrder) -> Sequence[Finalist | None]:
         """Finalists are blamed only if the device still runs them, or others, as it did in the search."""
         for _ in range(_FINAL_ATTEMPTS):
             finalists = self._run_final(final)
@@ -126,21 +128,21 @@ class Station:
             if not failed:
                 break
             good = sorted([*self._first_good, *final.configs], key=failed.__contains__)
-            if self._bench.is_sound(self._case, good[:_WITNESSES]):
+            if self._supervisor.is_sound(self._case, good[:_WITNESSES]):
                 break
         return finalists
 
-    def _run_final(self, final: Final) -> Sequence[Finalist | None]:
+    def _run_final(self, final: FinalOrder) -> Sequence[Finalist | None]:
         """If some configs fail the audit, return only those, so that others can take their places."""
         warm_up_launches = max(self._warm_ups, default=0)
         if final.heat_s:
-            return self._bench.run_final(
-                self._case, protocol.RunFinal(final.configs, None, warm_up_launches, final.heat_s)
+            return self._supervisor.run_final(
+                self._case, protocol.TimeFinalists(final.configs, None, warm_up_launches, final.heat_s)
             )
         unchecked = [config for config in final.configs if config not in self._sound]
         results = self._audit(unchecked, Reuse.NONE, with_edges=True)
         self._sound += [config for config in unchecked if results[format_config(config)].ok]
         if failures := {text: Finalist(result) for text, result in results.items() if not result.ok}:
             return [failures.get(format_config(config)) for config in final.configs]
-        request = protocol.RunFinal(final.configs, final.baseline, warm_up_launches)
-        return self._bench.run_final(self._new_case, request)
+        request = protocol.TimeFinalists(final.configs, final.baseline, warm_up_launches)
+        return self._supervisor.run_final(self._new_case, request)

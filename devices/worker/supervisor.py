@@ -16,7 +16,7 @@ from tunefleet.devices import protocol
 from tunefleet.devices.deadline import Step, overdue_result
 from tunefleet.devices.device import Device
 from tunefleet.devices.protocol import Case
-from tunefleet.devices.worker.child_process import Child, ChildLostError
+from tunefleet.devices.worker.child_process import ChildLostError, ChildProcess
 from tunefleet.search.messages import Finalist
 from tunefleet.workloads.outside_files import OutsideFiles
 
@@ -26,7 +26,7 @@ _TRUSTED_IF_JOINED = (Status.OK, Status.PRUNED, Status.TIMEOUT)
 _NEVER_RAN = (Status.COMPILE_ERROR, Status.UNSUPPORTED)
 
 
-class Bench:
+class Supervisor:
     """Raises TuneError when the device itself no longer works. After a crash, a spare child waits on `spare_cpus`."""
 
     def __init__(
@@ -36,11 +36,11 @@ class Bench:
         self.built_from: OutsideFiles = {}
         """The outside files that its builds have read."""
         self._spare_cpus, self._spread_cpus = spare_cpus, list[int]()
-        self._spare: Child | None = None
+        self._spare: ChildProcess | None = None
         self._started = False
         self._errors: set[str] = set()
         self._device, self._cache, self._scratch, self._cancelled = device, cache, scratch, cancelled
-        self._child: Child | None = None
+        self._child: ChildProcess | None = None
         self._case: Case | None = None
         self._clean = True
         """Whether the child has run nothing but known-good configs."""
@@ -50,11 +50,13 @@ class Bench:
         """Give each of a kernel's threads a CPU of its own, so that they really run at once."""
         self._spread_cpus = list(cpus)
 
-    def _spawn(self) -> Child:
+    def _spawn(self) -> ChildProcess:
         threads = self._device.facts.compute_units if self._device.on_cores else 1
-        return Child(self._cache, self._scratch, threads, self._cancelled, self._device.language, self._spread_cpus)
+        return ChildProcess(
+            self._cache, self._scratch, threads, self._cancelled, self._device.language, self._spread_cpus
+        )
 
-    def _next_child(self) -> Child:
+    def _next_child(self) -> ChildProcess:
         child, self._spare = self._spare or self._spawn(), None
         child.pin(self._spread_cpus or os.sched_getaffinity(0))
         if self._started and self._spare_cpus:
@@ -63,7 +65,7 @@ class Bench:
         self._started = True
         return child
 
-    def start(self) -> Child:
+    def start(self) -> ChildProcess:
         for attempt in range(1, _ATTEMPTS + 1):
             if self._child:
                 break
@@ -180,7 +182,7 @@ class Bench:
                 return False
         raise TuneError(f"the device is retired, since configs that were good now fail: {result.message}")
 
-    def run_final(self, case: Case, request: protocol.RunFinal) -> list[Finalist | None]:
+    def run_final(self, case: Case, request: protocol.TimeFinalists) -> list[Finalist | None]:
         """Run a final. A config that fails leaves it, and the others start again in a new child."""
         finalists: dict[int, Finalist | None] = {}
         failures = [0] * len(request.configs)

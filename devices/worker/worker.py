@@ -11,10 +11,10 @@ from functools import partial
 
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.devices.device import Device
-from tunefleet.devices.host.cleanup import Scratch
+from tunefleet.devices.host.cleanup import ScratchFolder
 from tunefleet.devices.host.cpu import physical_cores, pin_process
 from tunefleet.devices.host.locks import Claim
-from tunefleet.devices.worker.borrowed_cores import crowd
+from tunefleet.devices.worker.borrowed_cores import borrow_cores
 from tunefleet.devices.worker.cases import UnanswerableError
 from tunefleet.devices.worker.child_process import ClosedError
 from tunefleet.devices.worker.messages import (
@@ -24,15 +24,15 @@ from tunefleet.devices.worker.messages import (
     Release,
     Report,
     Retired,
-    Slot,
     Supply,
     Waiting,
     Wants,
+    WorkerSpec,
 )
-from tunefleet.devices.worker.prebuild import LookAhead
-from tunefleet.devices.worker.study_state import Assignment, Station
-from tunefleet.devices.worker.supervisor import Bench
-from tunefleet.search.messages import Abandoned, Evaluated, Final, FinalRun, Lease, Recall, Returned, Task
+from tunefleet.devices.worker.prebuild import Prebuilder
+from tunefleet.devices.worker.study_state import Assignment, StudyState
+from tunefleet.devices.worker.supervisor import Supervisor
+from tunefleet.search.messages import Abandoned, Evaluated, FinalOrder, FinalResults, Lease, Recall, Returned, Task
 from tunefleet.storage.cache_folder import cache_folder
 from tunefleet.workloads.dataset import Dataset, Draw
 
@@ -42,18 +42,18 @@ _RETRY_S = 0.2
 class Worker:
     """With `owns_process`, all the threads of this process are pinned to the worker's cores."""
 
-    _bench: Bench
-    _look_ahead: LookAhead
+    _supervisor: Supervisor
+    _prebuilder: Prebuilder
 
-    def __init__(self, slot: Slot, emit: Callable[[Report], None], owns_process: bool = False) -> None:
-        self._slot, self._emit, self._owns_process = slot, emit, owns_process
-        self._inbox = deque[tuple[Lease, Task] | Final | Assignment | Release]()
+    def __init__(self, spec: WorkerSpec, emit: Callable[[Report], None], owns_process: bool = False) -> None:
+        self._spec, self._emit, self._owns_process = spec, emit, owns_process
+        self._inbox = deque[tuple[Lease, Task] | FinalOrder | Assignment | Release]()
         self._supplies = deque[Supply]()
         self._reported: set[str] = set()
         self._changed = threading.Condition()
         self._cancelled = threading.Event()
-        self._stations: dict[str, Station] = {}
-        self._thread = threading.Thread(target=self._run, name=slot.name, daemon=True)
+        self._study_states: dict[str, StudyState] = {}
+        self._thread = threading.Thread(target=self._run, name=spec.name, daemon=True)
         self._thread.start()
 
     def post(self, message: Message) -> None:
@@ -62,7 +62,7 @@ class Worker:
                 recalled = [item for item in self._inbox if isinstance(item, tuple) and item[0].study == message.study]
                 for item in recalled:
                     self._inbox.remove(item)
-                self._emit(Returned(self._slot.name, tuple(task.id for _, task in recalled)))
+                self._emit(Returned(self._spec.name, tuple(task.id for _, task in recalled)))
             elif isinstance(message, Lease):
                 self._inbox.extend((message, task) for task in message.tasks)
             elif isinstance(message, Supply):
@@ -86,12 +86,12 @@ class Worker:
         except ClosedError:
             pass
         except (TuneError, OSError) as error:
-            self._emit(Retired(self._slot.name, str(error)))
+            self._emit(Retired(self._spec.name, str(error)))
         except Exception:
-            self._emit(Retired(self._slot.name, f"a bug in tunefleet:\n{traceback.format_exc()}"))
+            self._emit(Retired(self._spec.name, f"a bug in tunefleet:\n{traceback.format_exc()}"))
 
     def _serve(self, stack: contextlib.ExitStack) -> None:
-        claim, cores = Claim(self._slot.job), physical_cores()
+        claim, cores = Claim(self._spec.job), physical_cores()
         stack.callback(claim.release)
         device, cpus = self._wait_for(claim)
         cpus, spare_cpus = (cpus, ()) if device.on_cores else self._host_cpus(claim)
@@ -99,31 +99,33 @@ class Worker:
             pin_process(os.getpid(), cpus)
         else:
             os.sched_setaffinity(0, cpus)
-        scratch = Scratch("tunefleet-worker-")
+        scratch = ScratchFolder("tunefleet-worker-")
         stack.callback(scratch.remove)
-        bench_on = partial(Bench, cache=cache_folder(), scratch=scratch.path, cancelled=self._cancelled)
-        bench = self._bench = stack.enter_context(contextlib.closing(bench_on(device, spare_cpus=spare_cpus)))
-        look_ahead = LookAhead(bench, partial(bench_on, device), spare_cpus)
-        self._look_ahead = stack.enter_context(contextlib.closing(look_ahead))
-        borrow = partial(crowd, self._slot.job, device, cores, bench_on)
-        bench.start()
-        self._emit(Ready(self._slot.name, cpus))
+        supervisor_for = partial(Supervisor, cache=cache_folder(), scratch=scratch.path, cancelled=self._cancelled)
+        supervisor = self._supervisor = stack.enter_context(
+            contextlib.closing(supervisor_for(device, spare_cpus=spare_cpus))
+        )
+        prebuilder = Prebuilder(supervisor, partial(supervisor_for, device), spare_cpus)
+        self._prebuilder = stack.enter_context(contextlib.closing(prebuilder))
+        borrow = partial(borrow_cores, self._spec.job, device, cores, supervisor_for)
+        supervisor.start()
+        self._emit(Ready(self._spec.name, cpus))
         while True:
             match message := self._next():
                 case Assignment():
                     fetch = partial(self._fetch, message.study)
-                    self._stations[message.study] = Station(bench, borrow, fetch, message, scratch.path)
+                    self._study_states[message.study] = StudyState(supervisor, borrow, fetch, message, scratch.path)
                 case Release():
-                    self._look_ahead.forget()
-                    shutil.rmtree(self._stations.pop(message.study).folder, ignore_errors=True)
-                case Final():
+                    self._prebuilder.forget()
+                    shutil.rmtree(self._study_states.pop(message.study).folder, ignore_errors=True)
+                case FinalOrder():
                     self._final(message)
                 case (lease, task):
                     self._evaluate(lease, task)
 
     def _wait_for(self, claim: Claim) -> tuple[Device, tuple[int, ...]]:
-        if (claimed := self._claim(claim)) is None and not self._slot.guest:
-            self._emit(Waiting(self._slot.name))
+        if (claimed := self._claim(claim)) is None and not self._spec.guest:
+            self._emit(Waiting(self._spec.name))
         while claimed is None:
             if self._cancelled.wait(_RETRY_S):
                 raise ClosedError
@@ -132,8 +134,8 @@ class Worker:
 
     def _claim(self, claim: Claim) -> tuple[Device, tuple[int, ...]] | None:
         """Return the device and the logical CPUs to run on, once they are this worker's."""
-        first, guest = self._slot.devices[0], self._slot.guest
-        cores, gpus = physical_cores(), {f"gpu-{device.uid}": device for device in self._slot.devices}
+        first, guest = self._spec.devices[0], self._spec.guest
+        cores, gpus = physical_cores(), {f"gpu-{device.uid}": device for device in self._spec.devices}
         names, count = (list(cores), first.facts.compute_units) if first.on_cores else (list(gpus), 1)
         if guest:
             held = claim.held_by_job(names)
@@ -150,10 +152,10 @@ class Worker:
     def _host_cpus(self, claim: Claim) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Return the CPUs on which to drive a GPU, and those on which to compile for it."""
         cores = physical_cores()
-        cpus = tuple(cores[name][0] for _ in range(self._slot.host_cores) for name in claim.take(cores, 1))
+        cpus = tuple(cores[name][0] for _ in range(self._spec.host_cores) for name in claim.take(cores, 1))
         return cpus[:1] or tuple(os.sched_getaffinity(0)), cpus[1:]
 
-    def _next(self) -> tuple[Lease, Task] | Final | Assignment | Release:
+    def _next(self) -> tuple[Lease, Task] | FinalOrder | Assignment | Release:
         with self._changed:
             self._changed.wait_for(lambda: self._inbox or self._cancelled.is_set())
             if self._cancelled.is_set():
@@ -161,7 +163,7 @@ class Worker:
             return self._inbox.popleft()
 
     def _fetch(self, study: str, draw: Draw) -> Dataset:
-        self._emit(Wants(self._slot.name, study, draw))
+        self._emit(Wants(self._spec.name, study, draw))
         with self._changed:
             self._changed.wait_for(lambda: self._supplies or self._cancelled.is_set())
             if self._cancelled.is_set():
@@ -172,25 +174,25 @@ class Worker:
         return dataset
 
     def _evaluate(self, lease: Lease, task: Task) -> None:
-        station, name = self._stations[lease.study], self._slot.name
+        study_state, name = self._study_states[lease.study], self._spec.name
         with self._changed:
             waiting = [item[1] for item in self._inbox if isinstance(item, tuple) and item[0].study == lease.study]
         try:
-            result = self._look_ahead.evaluate(station, lease, task, waiting)
-            self._report(Evaluated(name, task.id, result, self._look_ahead.appetite, self._look_ahead.reserve))
+            result = self._prebuilder.evaluate(study_state, lease, task, waiting)
+            self._report(Evaluated(name, task.id, result, self._prebuilder.appetite, self._prebuilder.reserve))
         except UnanswerableError as failure:
-            if failure.result and task.config == station.default:
+            if failure.result and task.config == study_state.default:
                 self._report(Evaluated(name, task.id, failure.result))
             self._report(Abandoned(name, lease.study, str(failure)))
 
-    def _final(self, final: Final) -> None:
+    def _final(self, final: FinalOrder) -> None:
         try:
-            self._report(FinalRun(self._slot.name, tuple(self._stations[final.study].final(final))))
+            self._report(FinalResults(self._spec.name, tuple(self._study_states[final.study].final(final))))
         except UnanswerableError as failure:
-            self._report(Abandoned(self._slot.name, final.study, str(failure)))
+            self._report(Abandoned(self._spec.name, final.study, str(failure)))
 
     def _report(self, outcome: Report) -> None:
-        if new := {path: seen for path, seen in self._bench.built_from.items() if path not in self._reported}:
+        if new := {path: seen for path, seen in self._supervisor.built_from.items() if path not in self._reported}:
             self._reported |= new.keys()
-            self._emit(Read(self._slot.name, new))
+            self._emit(Read(self._spec.name, new))
         self._emit(outcome)

@@ -22,7 +22,7 @@ class _Readings:
     latest_ms: deque[float] = field(default_factory=lambda: deque(maxlen=2))
 
 
-class Controls:
+class DriftWatch:
     """One slow reading may be a passing disturbance, so a conclusion takes two in a row."""
 
     def __init__(self, enabled: bool) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tunefleet.core.values import Config, Key
-from tunefleet.search.messages import Final, Finalist
-from tunefleet.search.ranking.drift import Controls
+from tunefleet.search.messages import Finalist, FinalOrder
+from tunefleet.search.ranking.drift import DriftWatch
 from tunefleet.search.space.space import Space
 
 _KEPT = 2000
@@ -28,7 +28,7 @@ class Leader:
 class Leaders:
     """`ranked` has the fastest first. `default_ms` is None unless the default config is correct."""
 
-    def __init__(self, space: Space, default: Config | None, controls: Controls) -> None:
+    def __init__(self, space: Space, default: Config | None, controls: DriftWatch) -> None:
         self.ranked: list[Leader] = []
         self.default_ms: float | None = None
         self._space, self._default, self._controls = space, default, controls
@@ -68,7 +68,7 @@ class Leaders:
     def skip_heat(self) -> None:
         self._heat_s = 0
 
-    def final(self, study: str) -> Final | None:
+    def final(self, study: str) -> FinalOrder | None:
         """Return the heat or the final to run next, or None if no config is left that could win."""
         handicap = self._controls.handicap
         levelled = (replace(each, rank_ms=each.rank_ms / handicap.get(each.worker, 1)) for each in self.ranked)
@@ -80,15 +80,15 @@ class Leaders:
         # A busy neighbour can double a time, so many more configs than finalists get a second look if that is cheap.
         hopefuls = tuple(each.config for each in leaders if each.rank_ms <= least_ms * _HEAT_WITHIN)
         if len(hopefuls) > _FINALISTS and self._heat_s > _WORTH_A_HEAT_S:
-            return Final(study, hopefuls, None, min(max(self._heat_s, _SHORTEST_HEAT_S), _LONGEST_HEAT_S))
+            return FinalOrder(study, hopefuls, None, min(max(self._heat_s, _SHORTEST_HEAT_S), _LONGEST_HEAT_S))
         configs = [each.config for each in leaders[:_FINALISTS] if each.rank_ms <= least_ms * _FINALIST_WITHIN]
         configs += [each.config for each in pruned]
         if self.default_ms is not None and self._default is not None and self._default not in configs:
             configs.append(self._default)
         baseline = next((number for number, config in enumerate(configs) if config == self._default), None)
-        return Final(study, tuple(configs), baseline)
+        return FinalOrder(study, tuple(configs), baseline)
 
-    def rank_by_heat(self, heat: Final, finalists: Sequence[Finalist | None]) -> None:
+    def rank_by_heat(self, heat: FinalOrder, finalists: Sequence[Finalist | None]) -> None:
         """Those that did not run in it come after all that did."""
         key, ran = self._space.key, zip(heat.configs, finalists, strict=True)
         least_ms = {key(config): min(each.result.samples_ms) for config, each in ran if each and each.result.ok}

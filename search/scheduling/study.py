@@ -10,9 +10,9 @@ from tunefleet.core.errors import InputError
 from tunefleet.core.results import Phase, Result, Status, Trial
 from tunefleet.core.values import Config
 from tunefleet.search.expressions.operators import ceil_div
-from tunefleet.search.messages import Final, Finalist
+from tunefleet.search.messages import Finalist, FinalOrder
 from tunefleet.search.ranking.dissent import Dissent
-from tunefleet.search.ranking.drift import Controls
+from tunefleet.search.ranking.drift import DriftWatch
 from tunefleet.search.ranking.leaders import Leaders
 from tunefleet.search.ranking.winner import SMALLEST_GAIN, Winner, decide, quiet_time
 from tunefleet.search.scheduling.broken_source import BrokenSourceWatch
@@ -66,7 +66,7 @@ class Study:
         self.default = default
         self.budget = budget
         self.journal = journal
-        self.controls = Controls(enabled=controls)
+        self.controls = DriftWatch(enabled=controls)
         self.stage = Stage.SEARCH
         self.statuses = Counter[Status]()
         self.leaders = Leaders(self.space, default, self.controls)
@@ -279,11 +279,11 @@ class Study:
             self._write(Phase.FINAL, self.default, outvoted, "", "")
             self.failure = objection
 
-    def final(self) -> Final | None:
+    def final(self) -> FinalOrder | None:
         """Return the next final to run, or None if no config is left that could win."""
         return None if self.failure else self.leaders.final(self.id)
 
-    def conclude(self, final: Final, finalists: Sequence[Finalist | None], worker: str, node: str) -> None:
+    def conclude(self, final: FinalOrder, finalists: Sequence[Finalist | None], worker: str, node: str) -> None:
         """Take in a final. If leaders failed in it and others deserve their places, the stage stays `FINAL`."""
         ran = [(config, each.result) for config, each in zip(final.configs, finalists, strict=True) if each]
         for config, result in ran:

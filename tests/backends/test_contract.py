@@ -9,7 +9,7 @@ from kernels import EACH, write_workload
 
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.worker.cases import UnanswerableError
-from tunefleet.search.messages import Final
+from tunefleet.search.messages import FinalOrder
 
 PARTIAL = ["FIRST_HALF", "SECOND_HALF", "NOTHING"]
 # One source for many tests, so that they share their builds.
@@ -65,7 +65,7 @@ def test_a_kernel_that_goes_wrong_in_a_repeated_launch_is_caught_and_harms_no_ot
     result = trial("LATE")
     assert result.status == "memory_error"
     assert "in a repeated launch" in result.message
-    good, _ = rig.station.final(Final("study", ({"V": "GOOD"}, {"V": "LATE"}), 0))
+    good, _ = rig.study_state.final(FinalOrder("study", ({"V": "GOOD"}, {"V": "LATE"}), 0))
     assert good.result.ok, good.result.message
 
 

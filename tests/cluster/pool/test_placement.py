@@ -3,7 +3,7 @@ from queue import SimpleQueue
 
 import pytest
 
-from tunefleet.cluster.pool.placement import choose_devices, place
+from tunefleet.cluster.pool.placement import choose_devices, plan_workers
 from tunefleet.cluster.pool.pool import WorkerPool
 from tunefleet.cluster.pool.transport import Died, Gone
 from tunefleet.cluster.settings import Settings
@@ -72,7 +72,13 @@ class Recorder:
 def pool_on(*nodes, **options):
     transport, settings = Recorder(), Settings([{}], **options)
     pool = WorkerPool(
-        transport, settings, partial(place, language="opencl", settings=settings, job="job"), {}, print, None, None
+        transport,
+        settings,
+        partial(plan_workers, language="opencl", settings=settings, job="job"),
+        {},
+        print,
+        None,
+        None,
     )
     pool.add_first(nodes)
 

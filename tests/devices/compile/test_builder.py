@@ -53,7 +53,7 @@ def with_helpers(path):
 
 
 def prepare(rig, names):
-    return rig.bench.prepare(*rig.station.preparation([{"V": name} for name in names], singles=False))
+    return rig.supervisor.prepare(*rig.study_state.preparation([{"V": name} for name in names], singles=False))
 
 
 def test_configs_share_a_build_and_each_keeps_its_own_fate(new_rig, language, tmp_path, builds):

@@ -1,12 +1,12 @@
 import pytest
 
-from tunefleet.devices.compile.joint_source import Variants
+from tunefleet.devices.compile.joint_source import JointSource
 
 DEFINES = {"A": "1", "B": "2", "KIND_X": "3"}
 
 
 def variants(text, **headers):
-    return Variants({"k.c": text, **{f"{name}.h": each for name, each in headers.items()}}, ["run"])
+    return JointSource({"k.c": text, **{f"{name}.h": each for name, each in headers.items()}}, ["run"])
 
 
 @pytest.mark.parametrize(

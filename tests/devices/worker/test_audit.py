@@ -13,7 +13,7 @@ import tunefleet
 from tunefleet.devices.protocol import TimeLimits
 from tunefleet.devices.worker.single import SingleWorker
 from tunefleet.inspection import local_device
-from tunefleet.search.messages import Effort, Final, Lease, Task
+from tunefleet.search.messages import Effort, FinalOrder, Lease, Task
 from tunefleet.workloads.instance import Instance
 
 SLOW = "for (volatile int i = 0; i < n; i++) y[i] = 2 * x[i];"
@@ -21,7 +21,7 @@ c_only = pytest.mark.parametrize("language", ["c"], indirect=True)
 
 
 def audit(rig, name):
-    return rig.station.evaluate(Lease("study", (), None, None), Task(0, {"V": name}, Effort.AUDIT))
+    return rig.study_state.evaluate(Lease("study", (), None, None), Task(0, {"V": name}, Effort.AUDIT))
 
 
 def with_headers(path, *names):
@@ -78,7 +78,7 @@ def test_a_config_that_is_wrong_once_in_a_joint_build_is_wrong(rig, tmp_path):
     by_name = f'{GOOD} if (strcmp(__func__, "run")) y[0] = 9;'
     bodies = {"GOOD": GOOD, "ONCE": once, "ONLY_IF_JOINED": by_name}
     trial = rig.open(with_headers(write_workload(tmp_path, bodies, "c"), "stdio", "string", "unistd"))
-    rig.bench.prepare(*rig.station.preparation([{"V": name} for name in bodies], singles=False))
+    rig.supervisor.prepare(*rig.study_state.preparation([{"V": name} for name in bodies], singles=False))
     assert [trial(name).status for name in bodies] == ["ok", "wrong_result", "ok"]
 
 
@@ -93,7 +93,7 @@ def test_what_a_kernel_starts_rests_during_other_finalists_turns_and_ends_with_i
         if (!access("{tmp_path}/awake", 0)) y[0] = 9;"""
     path = write_workload(tmp_path, {"DAEMON": daemon, "WATCHER": watcher}, "c")
     rig.open(with_headers(path, "fcntl", "stdio", "unistd"))
-    finalists = rig.station.final(Final("study", ({"V": "DAEMON"}, {"V": "WATCHER"}), 0))
+    finalists = rig.study_state.final(FinalOrder("study", ({"V": "DAEMON"}, {"V": "WATCHER"}), 0))
     assert [each.result.status for each in finalists] == ["ok", "ok"]
     for pid in map(int, (tmp_path / "pids").read_text().split()):
         wait_for(lambda pid=pid: not psutil.pid_exists(pid) or not is_alive(psutil.Process(pid)))

@@ -45,7 +45,7 @@ def test_lost_workers_lose_and_repeat_nothing(seed):
     doomed = [f"worker-{number}" for number in range(5)]
 
     def meddle(pool, coordinator):
-        if doomed and len(coordinator.members) > len(doomed) and chance.random() < 0.05:
+        if doomed and len(coordinator.loads) > len(doomed) and chance.random() < 0.05:
             pool.lose(doomed.pop())
 
     run([study], workers=6, appetite=4, meddle=meddle)
@@ -57,10 +57,10 @@ def test_a_config_that_takes_down_its_workers_is_blamed_the_third_time():
     study, lost = make_study(line(10)), []
 
     def meddle(pool, coordinator):
-        for member in coordinator.members.values():
-            if {"V": 4} in member.tasks.values() and member.name not in lost:
-                lost.append(member.name)
-                pool.lose(member.name, suspicion=1)
+        for load in coordinator.loads.values():
+            if {"V": 4} in load.tasks.values() and load.name not in lost:
+                lost.append(load.name)
+                pool.lose(load.name, suspicion=1)
 
     run([study], workers=5, meddle=meddle)
     assert len(lost) == 3
@@ -154,10 +154,10 @@ def test_a_final_that_takes_down_its_workers_is_given_up():
     study = make_study(line(5))
 
     def meddle(pool, coordinator):
-        for member in coordinator.members.values():
-            if member.final and pool._events and not isinstance(pool._events[0][2], Lost):
+        for load in coordinator.loads.values():
+            if load.final and pool._events and not isinstance(pool._events[0][2], Lost):
                 pool._events.clear()
-                pool.lose(member.name, suspicion=1)
+                pool.lose(load.name, suspicion=1)
 
     run([study], workers=9, meddle=meddle)
     assert "ran the final was lost" in study.failure
