@@ -5,20 +5,20 @@ import re
 import shutil
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from queue import Empty
 
-from tunefleet.backends.native.devices import INSTALL_COMPILER
 from tunefleet.cluster.pool.transport import survey
 from tunefleet.cluster.ray.transport import RayTransport
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.device import Device
 from tunefleet.devices.worker.messages import Ready, Waiting, WorkerSpec
-from tunefleet.devices.worker.probe import INSTALL_POCL, probe
+from tunefleet.devices.worker.probe import probe
+from tunefleet.workloads.languages import Language, all_languages
 
 _WITHOUT_RAY = "--no-ray runs a job without Ray."
 _RAY_IMPORT = re.compile(r"from ray\.tune\.(cli\.)?scripts import cli")
@@ -46,14 +46,20 @@ def diagnose(fix: bool, ray: bool) -> Iterator[Finding]:
     except TuneError as error:
         yield Finding("devices", "error", str(error))
         return
-    working = [device for device in node.devices if device.language == "opencl" and not device.fault]
-    for device in node.devices:
-        yield _device(device, bool(working))
-    if not working:
-        linker = "" if shutil.which("ld") else " PoCL also needs the linker `ld`, from the package binutils."
-        yield Finding("OpenCL", "error", "no device works", INSTALL_POCL + linker)
-    elif ray:
+    for language in all_languages():
+        yield from _language(language, [device for device in node.devices if device.language == language.name])
+    working = [device for device in node.devices if not device.fault]
+    if ray and working:
         yield _ray(working[0])
+
+
+def _language(language: Language, devices: Sequence[Device]) -> Iterator[Finding]:
+    any_works = any(not device.fault for device in devices)
+    for device in devices:
+        yield _device(device, any_works)
+    if not any_works:
+        level = "error" if language.comes_installed else "warning"
+        yield Finding(language.title, level, "no device works", language.install_hint)
 
 
 def _device(device: Device, another_works: bool) -> Finding:
@@ -61,12 +67,11 @@ def _device(device: Device, another_works: bool) -> Finding:
     if not device.fault:
         spare = "; used only when --device names it" if device.spare else ""
         return Finding(subject, "ok", f"built and launched a test kernel{spare}")
-    if device.language == "c":
-        return Finding(subject, "warning", f"C kernels cannot be built: {device.fault}", INSTALL_COMPILER)
-    finding = Finding(subject, "error", device.fault)
-    if "unknown target CPU" in device.fault:
-        finding = replace(finding, detail="this driver does not know this processor")
-    return replace(finding, level="warning", mend="Nothing to do: jobs leave it out.") if another_works else finding
+    detail = device.fault
+    if "unknown target CPU" in detail:
+        detail = "this driver does not know this processor"
+    mend = "Nothing to do: jobs leave it out." if another_works else ""
+    return Finding(subject, "warning", detail, mend)
 
 
 def _ray(device: Device) -> Finding:

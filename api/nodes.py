@@ -7,6 +7,7 @@ from tunefleet.cluster.pool.transport import Unusable, survey
 from tunefleet.cluster.ray.transport import RayTransport
 from tunefleet.devices.device import Node
 from tunefleet.devices.worker.probe import probe
+from tunefleet.workloads.languages import all_languages
 
 
 def list_nodes(address: str | None) -> tuple[list[Node], list[Unusable]]:
@@ -18,5 +19,5 @@ def list_nodes(address: str | None) -> tuple[list[Node], list[Unusable]]:
         from tunefleet.cluster.detached.launch import survey_cluster
 
         return survey_cluster(JobsApi(address))
-    with closing(RayTransport(("opencl", "c"), address)) as transport:
+    with closing(RayTransport([each.name for each in all_languages()], address)) as transport:
         return survey(transport)

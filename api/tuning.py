@@ -80,7 +80,10 @@ def submit(
         address=read_address(address) if ray or address else None,
     )
     opened = Store(store)
-    versions = {name: version(name) for name in ("tunefleet", "ray", "pyopencl", "numpy", "pyarrow")}
+    packages = ["tunefleet", "numpy", "pyarrow", *loaded.language.packages]
+    if ray:
+        packages.append("ray")
+    versions = {name: version(name) for name in packages}
     strategy_file = Path(strategy.rpartition(":")[0]).expanduser() if isinstance(strategy, str) else None
     private = keep_strategy(opened, strategy_file, strategy_source)
     record = JobRecord(

@@ -42,7 +42,7 @@ def best(
     if as_json:
         say_json(choice.as_json())
     else:
-        say(choice["options"])
+        say(choice.as_json()["options"])
 
 
 def _show(choice: "Choice") -> None:
@@ -55,7 +55,7 @@ def _show(choice: "Choice") -> None:
             "workload": f"{choice.workload} {format_config(choice.problem)}",
             "device": choice.device_class or choice.device,
             "config": format_config(choice.config),
-            "options": choice["options"],
+            "options": choice.as_json()["options"],
             "launch": "\n".join(map(format_launch, choice.launches)),
             "time": f"{format_ms(choice.time_ms)}{gain}" if choice.time_ms else "",
             "exact": "; ".join(filter(None, ["yes" if choice.exact else "no", choice.note])),

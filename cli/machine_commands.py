@@ -11,8 +11,8 @@ from tunefleet.cli.output import note, say, say_json, say_table
 
 def devices(address: options.Address = None, as_json: options.Json = False) -> None:
     """List the devices that can run kernels."""
-    from tunefleet.devices.worker.probe import INSTALL_POCL
     from tunefleet.nodes import list_nodes
+    from tunefleet.workloads.languages import BUILT_IN
 
     nodes, unusable = list_nodes(address)
     for fault in unusable:
@@ -33,8 +33,10 @@ def devices(address: options.Address = None, as_json: options.Json = False) -> N
     labels = [",".join(f"{k}={v}" for k, v in each["labels"].items() if k != "ray.io/node-id") for each in listed]
     rows = [[*(each[name] for name in columns), text] for each, text in zip(listed, labels, strict=True)]
     say_table([*columns, "labels" if any(labels) else ""], rows)
-    if not any(each["language"] == "opencl" for each in listed):
-        say(f"No OpenCL device works; `tune doctor` says why. {INSTALL_POCL}")
+    working = {each["language"] for each in listed}
+    for language in BUILT_IN.values():
+        if language.comes_installed and language.name not in working:
+            say(f"No {language.title} device works; `tune doctor` says why. {language.install_hint}")
 
 
 def doctor(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from tunefleet.workloads.model import DeviceFacts, Language, digest
+from tunefleet.workloads.model import DeviceFacts, digest
 
 PYPI_POCL = "PoCL 3.0-rc2"
 """The driver that comes with tunefleet. It is slow and knows few processors, so any other is preferred."""
@@ -15,7 +15,7 @@ class Device:
     A `spare` device is a second driver for the same processor. It is only used when asked for by name.
     """
 
-    language: Language
+    language: str
     uid: str
     driver: str
     facts: DeviceFacts

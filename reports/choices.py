@@ -12,7 +12,8 @@ from tunefleet.search.strategies.ordered import Ranked
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
 from tunefleet.storage.store import Store
-from tunefleet.workloads.instance import Instance, opencl_word
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.languages import find_language
 from tunefleet.workloads.listed import is_listed
 from tunefleet.workloads.model import Problem, Workload
 from tunefleet.workloads.problems import problem_distance
@@ -48,21 +49,18 @@ class Choice:
     rejected: list[dict[str, Any]] = field(default_factory=list)
     costs: list[dict[str, Any]] = field(default_factory=list)
     note: str = ""
+    language: str = field(kw_only=True)
 
     @property
     def options(self) -> list[str]:
-        """The compiler's options: the defines, and then the flags. For OpenCL, values with spaces are in quotes."""
-        is_opencl = any(launch["global"] for launch in self.launches)
-        return list(map(opencl_word, self._words())) if is_opencl else self._words()
+        """The defines, and then the flags, each quoted as the language's compiler needs it."""
+        return list(map(find_language(self.language).quote, self._words()))
 
     def _words(self) -> list[str]:
         return [*(f"-D{name}={value}" for name, value in self.defines.items()), *self.flags]
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"options": shlex.join(self._words())}
-
-    def __getitem__(self, key: str) -> Any:
-        return self.as_json()[key]
 
 
 def choice_of(instance: Instance, device_class: str | None, config: Config, source: str, **facts: Any) -> Choice:
@@ -71,6 +69,7 @@ def choice_of(instance: Instance, device_class: str | None, config: Config, sour
     launches = [launch.as_json() for launch in plan.launches]
     name, device = instance.workload.name, instance.facts.name
     flags = [*_include_flags(instance.workload), *plan.flags]
+    facts["language"] = instance.workload.kernel.language
     return Choice(name, instance.problem, device, device_class, config, plan.defines, flags, launches, source, **facts)
 
 

@@ -13,12 +13,11 @@ from tunefleet.storage.origins import IsHere
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.standing import Standing
 from tunefleet.storage.store import Row, Store
-from tunefleet.workloads.model import Language
 
 SCHEMA = SCHEMAS["winners"].append(pa.field("cache", pa.string()))
 
 
-def current_winners(store: Store, is_here: Callable[[Language], IsHere]) -> Any:
+def current_winners(store: Store, is_here: Callable[[str], IsHere]) -> Any:
     """Return what lookups give as exact, for each workload file as it is now. One that cannot be read has none."""
     by_name: dict[str, list[JobRecord]] = {}
     for record in read_jobs(store):

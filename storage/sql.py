@@ -12,12 +12,11 @@ from tunefleet.storage.current_winners import SCHEMA, current_winners
 from tunefleet.storage.origins import IsHere
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.store import Store
-from tunefleet.workloads.model import Language
 
 _TABLES = ", ".join([*SCHEMAS, "current_winners"])
 
 
-def query(store: Store, text: str, is_here: Callable[[Language], IsHere]) -> Any:
+def query(store: Store, text: str, is_here: Callable[[str], IsHere]) -> Any:
     """Return an Arrow table. DuckDB sees copies of the tables, and may open files only to read them."""
     # With no folder for temporary files, a query that outgrows the memory fails rather than spill into this one.
     with duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""}) as connection:

@@ -35,6 +35,7 @@ class SizedLaunch:
 class Plan:
     """All that it takes to build and launch one config. `elements` has the size of each array argument."""
 
+    instance: "Instance"
     defines: dict[str, str]
     flags: tuple[str, ...]
     launches: tuple[SizedLaunch, ...]
@@ -45,13 +46,6 @@ class Plan:
 def c_text(value: Value) -> str:
     """Return a value as it appears in source code."""
     return str(int(value) if isinstance(value, bool) else value)
-
-
-def opencl_word(option: str) -> str:
-    """OpenCL splits its options at spaces, unless they stand in double quotes after the `=` or the `-I`."""
-    cut = 2 if option.startswith("-I") else option.find("=") + 1
-    start, value = option[:cut], option[cut:]
-    return f'{start}"{value}"' if cut and " " in value and '"' not in value else option
 
 
 class Instance:
@@ -159,6 +153,7 @@ class Instance:
             raise InputError(f"{self.workload.origin}: launch.when: no launch applies to {format_config(config)}")
         arguments = self.arguments.items()
         return Plan(
+            instance=self,
             defines=defines,
             flags=self._flags(scope),
             launches=tuple(_size(launch, scope) for launch in active),
@@ -171,13 +166,8 @@ class Instance:
         )
 
     def _flags(self, scope: Scope) -> tuple[str, ...]:
-        kernel = self.workload.kernel
-        flags = [word for flag in kernel.flags for word in self._flag_words(flag, scope)]
-        # Flags that set no optimisation level are taken as additions to the default ones.
-        if kernel.language == "c" and not any(flag.startswith("-O") for flag in flags):
-            targeted = any(flag.startswith(("-march", "-mcpu")) for flag in flags)
-            flags = ["-O3", *flags] if targeted else ["-O3", "-march=native", *flags]
-        return tuple(flags)
+        flags = [word for flag in self.workload.kernel.flags for word in self._flag_words(flag, scope)]
+        return (*self.workload.language.default_flags(flags), *flags)
 
     def _flag_words(self, flag: str, scope: Scope) -> list[str]:
         """A parameter may hold several flags, or none."""

@@ -13,8 +13,8 @@ from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression, Scope
 from tunefleet.workloads.blockings import BlockingRules
 from tunefleet.workloads.bundle import Bundle
+from tunefleet.workloads.languages import Language, find_language
 
-Language = Literal["opencl", "c"]
 Access = Literal["in", "out", "inout", "scratch", "local"]
 Problem = dict[str, Value]
 
@@ -130,7 +130,7 @@ class Launch:
 class Kernel:
     """`sources` are compiled, joined in order. `files` are those, all that they include, and library files."""
 
-    language: Language
+    language: str
     sources: tuple[str, ...]
     files: tuple[str, ...]
     flags: tuple[str, ...] = ()
@@ -195,6 +195,10 @@ class Workload:
     work: Mapping[str, Expression] = field(default_factory=dict)
     budget: Budget | None = None
     unrunnable: str = ""
+
+    @property
+    def language(self) -> Language:
+        return find_language(self.kernel.language)
 
     @property
     def path(self) -> str | None:

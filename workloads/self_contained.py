@@ -28,7 +28,9 @@ def is_self_contained(workload: Workload) -> bool:
         return False
     if any(flag.startswith(("/", "@", "-isystem", "-iquote", "-idirafter", "-imacros", "-L")) for flag in kernel.flags):
         return False
-    sources = [name for name in kernel.files if name not in kernel.libraries] if kernel.language == "c" else []
+    sources = []
+    if workload.language.is_host_code:
+        sources = [name for name in kernel.files if name not in kernel.libraries]
     is_aligned = any(each.align for each in workload.arguments)
     if not is_aligned and any(_NEEDS_ALIGNMENT.search(bundle.text(name)) for name in sources):
         return False  # It may rely on more alignment than it states.

@@ -18,7 +18,8 @@ from tunefleet.devices.device import Device
 from tunefleet.devices.host.locks import file_lock
 from tunefleet.devices.protocol import Case
 from tunefleet.workloads.dtypes import C_TYPES
-from tunefleet.workloads.instance import Plan, opencl_word
+from tunefleet.workloads.instance import Plan
+from tunefleet.workloads.languages import quote_spaces
 
 _PROGRAMS_KEPT = 64
 _DEVICE_FAULTS = (cl.status_code.OUT_OF_RESOURCES, cl.status_code.OUT_OF_HOST_MEMORY, cl.status_code.INVALID_DEVICE)
@@ -37,7 +38,7 @@ class OpenCLCompiler:
 
     def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]:
         folders = (f"-I{folder.relative_to(self._cache.root)}" for folder in sources.include_folders)
-        return (*folders, *map(opencl_word, plan.flags))
+        return (*folders, *map(quote_spaces, plan.flags))
 
     def tail(self, case: Case, plan: Plan, suffix: str) -> str:
         return ""

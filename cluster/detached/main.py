@@ -27,6 +27,7 @@ from tunefleet.core.errors import Cancelled, InputError, TuneError
 from tunefleet.storage.jobs import job_records
 from tunefleet.storage.kept_workloads import settings_of, workload_of
 from tunefleet.storage.store import Store
+from tunefleet.workloads.languages import all_languages
 
 
 def _cancel(*_: object) -> None:
@@ -53,7 +54,7 @@ def _run_job(feed: Feed, mode: str, location: str, record_file: str) -> None:
 
 
 def _list_nodes(feed: Feed) -> None:
-    with closing(RayTransport(("opencl", "c"), "auto")) as transport:
+    with closing(RayTransport([each.name for each in all_languages()], "auto")) as transport:
         feed.say("nodes", json.dumps([list(map(asdict, each)) for each in survey(transport)]).encode())
 
 

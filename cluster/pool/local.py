@@ -7,11 +7,10 @@ from queue import SimpleQueue
 from tunefleet.cluster.pool.transport import News, probe_here
 from tunefleet.devices.worker.messages import Message, WorkerSpec
 from tunefleet.devices.worker.worker import Worker
-from tunefleet.workloads.model import Language
 
 
 class LocalTransport:
-    def __init__(self, languages: Collection[Language]) -> None:
+    def __init__(self, languages: Collection[str]) -> None:
         self.news = SimpleQueue[News]()
         self._workers: dict[str, Worker] = {}
         probe_here(languages, self.news)

@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 
-from tunefleet.backends.native.devices import INSTALL_COMPILER
 from tunefleet.cluster.settings import Settings
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.devices.device import Device, Node
 from tunefleet.devices.worker.messages import WorkerSpec
-from tunefleet.devices.worker.probe import INSTALL_POCL, NO_EXEC
+from tunefleet.devices.worker.probe import NO_EXEC
 from tunefleet.search.scheduling.balance import balance211
-from tunefleet.workloads.model import Language
+from tunefleet.workloads.languages import find_language
 
 _MOST_HOST_CORES = 9
 
 
-def choose_devices(node: Node, language: Language, wishes: Sequence[str]) -> list[Device]:
+def choose_devices(node: Node, language: str, wishes: Sequence[str]) -> list[Device]:
     """Return the node's devices that a wish matches. With no wishes: its GPUs, or else its CPU.
 
     A wish's parts, between commas, must all hold. A part is a kind, a piece of a name, or a node's KEY=VALUE label.
@@ -37,7 +36,7 @@ def _matches(device: Device, wish: str) -> bool:
     return wish in f"{device.facts.vendor} {device.facts.name} | {device.driver} | {device.uid}".lower()
 
 
-def require_devices(nodes: Sequence[Node], language: Language, wishes: Sequence[str]) -> list[Device]:
+def require_devices(nodes: Sequence[Node], language: str, wishes: Sequence[str]) -> list[Device]:
     if chosen := [device for node in nodes for device in choose_devices(node, language, wishes)]:
         return chosen
     devices = [device for node in nodes for device in node.devices if device.language == language]
@@ -49,12 +48,11 @@ def require_devices(nodes: Sequence[Node], language: Language, wishes: Sequence[
     where = "here" if nodes[0].id == "local" else "on any node"
     if NO_EXEC in faults:
         raise TuneError(f"no kernel can run {where}.{faults}")
-    if language == "c":
-        raise TuneError(f"C kernels cannot be built {where}.{faults}\n{INSTALL_COMPILER}")
-    raise TuneError(f"no OpenCL device works {where}.{faults}\n{INSTALL_POCL}")
+    wanted = find_language(language)
+    raise TuneError(f"no {wanted.title} device works {where}.{faults}\n{wanted.install_hint}")
 
 
-def plan_workers(node: Node, language: Language, settings: Settings, job: str) -> list[WorkerSpec]:
+def plan_workers(node: Node, language: str, settings: Settings, job: str) -> list[WorkerSpec]:
     """Return a spec for each of the node's chosen GPUs and sets of cores.
 
     If its cores are too few for all the device classes on them, the workers of some wait until others are done.

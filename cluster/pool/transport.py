@@ -12,7 +12,6 @@ from tunefleet.devices.device import Node
 from tunefleet.devices.worker.messages import Message, Report, Wants, WorkerSpec
 from tunefleet.devices.worker.probe import probe
 from tunefleet.workloads.dataset import Dataset
-from tunefleet.workloads.model import Language
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ def survey(transport: Transport) -> tuple[list[Node], list[Unusable]]:
     return sorted(nodes.values(), key=lambda node: node.name), unusable
 
 
-def probe_here(languages: Collection[Language], news: SimpleQueue[News]) -> None:
+def probe_here(languages: Collection[str], news: SimpleQueue[News]) -> None:
     """Report this machine from a thread that Ctrl-C does not wait for."""
 
     def run() -> None:

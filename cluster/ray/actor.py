@@ -15,13 +15,12 @@ from tunefleet.devices.device import Node
 from tunefleet.devices.worker.messages import Message, Report, WorkerSpec
 from tunefleet.devices.worker.probe import granted_gpu, probe
 from tunefleet.devices.worker.worker import Worker
-from tunefleet.workloads.model import Language
 
 LISTEN_S = 2.0
 _ORPHANED_S = 30
 
 
-def probe_node(wanted_version: str, languages: Collection[Language]) -> Node | str:
+def probe_node(wanted_version: str, languages: Collection[str]) -> Node | str:
     """Return the inventory, or why there is none."""
     if version("tunefleet") != wanted_version:
         return f"it has tunefleet {version('tunefleet')}, and the job has {wanted_version}"
@@ -40,9 +39,9 @@ class WorkerActor:
         self._reports = SimpleQueue[Report]()
         self._unheard_s = 0
 
-    def gpu(self) -> str | None:
-        """Return the uid of the OpenCL device that Ray granted, if any."""
-        return next((granted_gpu(str(each)) for each in ray.get_gpu_ids()), None)
+    def gpu(self, language: str) -> str | None:
+        """Return the uid of the device that Ray granted, if the language has it."""
+        return next((granted_gpu(language, str(each)) for each in ray.get_gpu_ids()), None)
 
     def begin(self, spec: WorkerSpec, is_remote: bool) -> None:
         self._worker = Worker(spec, self._reports.put, owns_process=True)

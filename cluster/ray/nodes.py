@@ -12,7 +12,6 @@ from ray.exceptions import RayError
 from tunefleet.cluster.pool.transport import Gone, News, Surveyed, Unusable
 from tunefleet.cluster.ray.actor import probe_node
 from tunefleet.devices.device import Node
-from tunefleet.workloads.model import Language
 
 _LOOK_EVERY_S = 1.0
 _FIRST_NODE_S, _STRAGGLERS_S = 120.0, 15.0
@@ -27,7 +26,7 @@ def last_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[-1][:300]
 
 
-async def watch_nodes(languages: Collection[Language], tell: Callable[[list[News]], None]) -> None:
+async def watch_nodes(languages: Collection[str], tell: Callable[[list[News]], None]) -> None:
     """It tells at every look, even of nothing, so that silence means that the head is lost."""
     probes: dict[str, asyncio.Task[None]] = {}
     async with asyncio.TaskGroup() as tasks:
@@ -56,7 +55,7 @@ async def _end_survey(probes: list[asyncio.Task[None]], tell: Callable[[list[New
     tell([Surveyed()])
 
 
-async def _probe(listed: dict[str, Any], languages: Collection[Language], tell: Callable[[list[News]], None]) -> None:
+async def _probe(listed: dict[str, Any], languages: Collection[str], tell: Callable[[list[News]], None]) -> None:
     name = f"{listed['NodeManagerHostname']}-{listed['NodeID'][:6]}"
     task: Any = ray.remote(probe_node).options(num_cpus=0, max_retries=0, **on_node(listed["NodeID"]))
     for _ in range(_ATTEMPTS):

@@ -16,7 +16,6 @@ from tunefleet.cluster.ray.actor import LISTEN_S, WorkerActor
 from tunefleet.cluster.ray.nodes import last_line, on_node, watch_nodes
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.worker.messages import Release, Retired, Supply, Waiting, WorkerSpec
-from tunefleet.workloads.model import Language
 
 SILENCE_S = 10.0
 _USUAL_START_S = 15.0
@@ -31,7 +30,7 @@ class Relay:
     the study of a kept supply, or with None to stop it.
     """
 
-    def __init__(self, tell: Callable[[list[News]], None], languages: Collection[Language] | None) -> None:
+    def __init__(self, tell: Callable[[list[News]], None], languages: Collection[str] | None) -> None:
         self._tell, self._languages = tell, languages
         self._workers: dict[str, tuple[asyncio.Task[None], asyncio.Queue[Any]]] = {}
         self._supplies: dict[str, Any] = {}
@@ -120,13 +119,15 @@ class Relay:
                         return granted[device.uid].pop(), replace(spec, devices=(device,))
                 if asking is None:
                     actor = self._start(spec, gpus=1)
-                    asking = asyncio.ensure_future(actor.gpu.remote())
+                    asking = asyncio.ensure_future(actor.gpu.remote(spec.devices[0].language))
                 if (await asyncio.wait([asking], timeout=0.2))[0]:
                     uid, asking = asking.result(), None
                     granted[uid].append(actor)
                     asyncio.get_running_loop().call_later(random.uniform(*_KEPT_S), _let_go, granted[uid], actor)
                     if (unknown := unknown + (uid is None)) == _UNKNOWN_GRANTS:
-                        raise TuneError("the GPUs that Ray grants on its node are not among OpenCL's devices")
+                        raise TuneError(
+                            "the GPUs that Ray grants on its node are not among those that the kernel's driver lists"
+                        )
         finally:
             self._seekers[spec.node] -= 1
             unwanted = [actor] if asking else []

@@ -22,7 +22,6 @@ from tunefleet.core.errors import TuneError
 from tunefleet.devices.host.cleanup import ScratchFolder
 from tunefleet.devices.worker.messages import Message, Release, Supply, WorkerSpec
 from tunefleet.devices.worker.study_state import SEARCH_SEED
-from tunefleet.workloads.model import Language
 
 _LONGEST_TEMP_PATH = 18
 """Ray puts sockets deep inside its folder, and a socket's path may have only 107 bytes."""
@@ -32,7 +31,7 @@ _HEAD_SILENCE_S = 30.0
 class RayTransport:
     """Joins the cluster at `address`. With none, it starts a private Ray, and probes this machine meanwhile."""
 
-    def __init__(self, languages: Collection[Language], address: str | None = None) -> None:
+    def __init__(self, languages: Collection[str], address: str | None = None) -> None:
         environment = joining_environment() if address else None
         self._address = address
         self._shared: set[str] = set()

@@ -17,7 +17,6 @@ from tunefleet.devices.host.environment import visible_gpus
 from tunefleet.devices.worker.child_process import ChildLostError, ChildProcess
 from tunefleet.devices.worker.this_machine import remember_devices
 from tunefleet.storage.cache_folder import cache_folder
-from tunefleet.workloads.model import Language
 
 NO_EXEC = "the build cache lies on a file system that is mounted noexec"
 INSTALL_POCL = (
@@ -26,7 +25,7 @@ INSTALL_POCL = (
 )
 
 
-def probe(languages: Collection[Language] = ("opencl", "c"), prove_spares: bool = False) -> Node:
+def probe(languages: Collection[str] = ("opencl", "c"), prove_spares: bool = False) -> Node:
     """Return this machine's inventory. Of several drivers for the CPU, the first that works is the one to use."""
     prober = _Prober()
     try:
@@ -47,7 +46,7 @@ def probe(languages: Collection[Language] = ("opencl", "c"), prove_spares: bool 
     return Node("local", platform.node(), host_id(), len(physical_cores()), tuple(devices))
 
 
-def granted_gpu(gpu_id: str) -> str | None:
+def granted_gpu(language: str, gpu_id: str) -> str | None:
     """Return the uid of the GPU that Ray has granted to this process under an id, if OpenCL has it."""
     with closing(_Prober()) as prober:
         return pick_granted(prober.devices(), gpu_id)

@@ -15,12 +15,12 @@ from tunefleet.devices.host.cpu import cpu_features, cpu_name, host_id
 from tunefleet.devices.host.environment import c_compiler
 from tunefleet.storage.cache_folder import recall, remember
 from tunefleet.storage.device_classes import cores_of
-from tunefleet.workloads.model import DeviceFacts, Language
+from tunefleet.workloads.model import DeviceFacts
 
 _STEERING = ("OCL", "OPENCL", "POCL", "CUDA_VIS", "HIP_VIS", "ROCR_", "GPU_", "ZE_", "RUSTICL", "LD_", "TUNE_LOGICAL")
 
 
-def _question(language: Language) -> list[Any]:
+def _question(language: str) -> list[Any]:
     """A new driver or compiler changes one of these files. New hardware takes a reboot, which changes the host's id."""
     if language == "c":
         settings: Any = c_compiler()
@@ -33,14 +33,14 @@ def _question(language: Language) -> list[Any]:
     return ["devices", language, host_id(), cpu_name(), cpu_features(), settings, sorted(map(stamp_of, files))]
 
 
-def remember_devices(language: Language, devices: Sequence[Device]) -> None:
+def remember_devices(language: str, devices: Sequence[Device]) -> None:
     """A machine on which nothing works is probed again, since it may be mended at any moment."""
     if any(not each.fault for each in devices):
         remember(_question(language), list(map(asdict, devices)))
 
 
 class ThisMachine:
-    def __init__(self, language: Language) -> None:
+    def __init__(self, language: str) -> None:
         self.language = language
         self._devices: list[Device] | None = None
         self._is_probed = False

@@ -10,7 +10,8 @@ from tunefleet.reports.export.c_expressions import Code, Translator, Untranslata
 from tunefleet.reports.templating import render
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.storage.standing import Won
-from tunefleet.workloads.instance import Instance, c_text, opencl_word
+from tunefleet.workloads.instance import Instance, c_text
+from tunefleet.workloads.languages import quote_spaces
 from tunefleet.workloads.model import PLACEHOLDER, Workload, expressions_in
 
 _KEYWORDS = re.compile(
@@ -137,4 +138,4 @@ def _entry(
 
 def _word(option: str) -> str:
     """Return part of a printf format."""
-    return opencl_word(option).replace("%", "%%")
+    return quote_spaces(option).replace("%", "%%")

@@ -110,7 +110,7 @@ def test_options_with_spaces_reach_an_opencl_compiler_in_a_trial_and_in_a_progra
     )
     assert tunefleet.submit(workload, ray=False).studies[0].statuses == {"ok": 1}
     choice = tunefleet.best(workload)
-    assert choice["options"] == "'-DWIDE=unsigned long' '-DNARROW=unsigned short'"
+    assert choice.as_json()["options"] == "'-DWIDE=unsigned long' '-DNARROW=unsigned short'"
     program = f"""import pyopencl as cl
 devices = [each for platform in cl.get_platforms() for each in platform.get_devices()]
 device = next(each for each in devices if each.name.strip() == {choice.device!r})

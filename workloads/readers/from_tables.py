@@ -12,6 +12,7 @@ from tunefleet.core import limits
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.bundle import Bundle
+from tunefleet.workloads.languages import Language, all_languages, find_language, language_of_suffix
 from tunefleet.workloads.model import (
     PLACEHOLDER,
     Argument,
@@ -19,7 +20,6 @@ from tunefleet.workloads.model import (
     Check,
     Function,
     Kernel,
-    Language,
     Launch,
     Range,
     SpaceRules,
@@ -27,8 +27,6 @@ from tunefleet.workloads.model import (
 )
 from tunefleet.workloads.readers.blocking import read_blocking
 from tunefleet.workloads.readers.tables import ArgumentTable, LaunchTable, RangeTable, validate
-
-_LANGUAGES: dict[str, Language] = {".cl": "opencl", ".opencl": "opencl", ".ocl": "opencl", ".c": "c"}
 
 
 def read_document(document: dict[str, Any], bundle: Bundle, entry: str, origin: str) -> Workload:
@@ -59,7 +57,7 @@ class _DocumentReader:
             problem_constraints=self._expressions(file.problem_constraints, "problem_constraints"),
             derived=efficiency | self._named(file.derived.items(), "derived"),
             space=space,
-            launches=self._launches(kernel.language),
+            launches=self._launches(find_language(kernel.language)),
             arguments=tuple(map(self._argument, file.arguments)),
             check=self._check(),
             edge_sizes=tuple(file.check.sizes),
@@ -81,11 +79,7 @@ class _DocumentReader:
     def _kernel(self) -> Kernel:
         table, where = self._file.kernel, self._at("kernel.source")
         sources = tuple(self._bundle.require(path, where, limits.SOURCE_FILE_BYTES) for path in table.source)
-        languages = {table.language or _LANGUAGES.get(posixpath.splitext(name)[1].lower()) for name in sources} - {None}
-        if len(languages) != 1 or (language := languages.pop()) is None:
-            raise InputError(
-                f"{where}: the language is not clear. Name OpenCL files *.cl and C files *.c, or set kernel.language."
-            )
+        language = self._language(sources)
         flags, folders = self._flags(table.flags or [])
         folders = [*table.include_dirs, *folders, *(posixpath.dirname(path) or "." for path in table.source)]
         macros = {name: str(values) for name, values in self._file.space.parameters.items()} | table.defines
@@ -93,13 +87,12 @@ class _DocumentReader:
         macros |= dict(flag[2:].split("=", 1) for flag in flags if flag.startswith("-D") and "=" in flag)
         forced = [header for flag, header in itertools.pairwise(flags) if flag == "-include"]
         files = tuple(self._bundle.gather_sources([*table.source, *forced], folders, macros))
-        uses_openmp = any(re.search(r"#\s*pragma\s+omp\b|<omp\.h>", self._bundle.text(name)) for name in files)
-        if language == "c" and uses_openmp and "openmp" not in " ".join([*flags, *mentions]):
-            flags += ("-fopenmp",)
+        code = "\n".join(map(self._bundle.text, files))
+        flags += tuple(language.implied_flags(code, " ".join([*flags, *mentions])))
         libraries = self._libraries(language)
         names = dict.fromkeys(map(self._bundle.name, folders))
         return Kernel(
-            language=language,
+            language=language.name,
             sources=sources,
             files=files + tuple(name for name in libraries if name in self._bundle.files),
             libraries=libraries,
@@ -107,6 +100,21 @@ class _DocumentReader:
             include_dirs=tuple(name for name in names if name.split("/").count("..") <= self._bundle.depth),
             defines=self._named(table.defines.items(), "kernel.defines"),
         )
+
+    def _language(self, sources: Iterable[str]) -> Language:
+        if named := self._file.kernel.language:
+            try:
+                return find_language(named)
+            except InputError as error:
+                raise InputError(f"{self._at('kernel.language')}: {error}") from None
+        suffixes = (posixpath.splitext(name)[1] for name in sources)
+        languages = set(filter(None, map(language_of_suffix, suffixes)))
+        if len(languages) != 1:
+            usual = ", ".join(f"{each.title} files *{each.suffixes[0]}" for each in all_languages())
+            raise InputError(
+                f"{self._at('kernel.source')}: the language is not clear. Name {usual}, or set kernel.language."
+            )
+        return languages.pop()
 
     def _flags(self, texts: list[str]) -> tuple[tuple[str, ...], list[str]]:
         """Return the flags, and apart from them the folders of -I flags, whose headers must travel."""
@@ -144,17 +152,18 @@ class _DocumentReader:
         )
 
     def _launches(self, language: Language) -> tuple[Launch, ...]:
-        if language == "c":
-            return (self._call(),)
+        if language.launch == "call":
+            return (self._call(language),)
         if not self._file.launch:
-            raise InputError(f"{self._at('launch')}: an OpenCL kernel needs a [launch] table with its `global` size")
+            raise InputError(f"{self._at('launch')}: {language.title} needs a [launch] table with a `global` size")
         return tuple(map(self._launch, self._file.launch))
 
-    def _call(self) -> Launch:
+    def _call(self, language: Language) -> Launch:
         file = self._file
         if file.launch or any(argument.access == "local" for argument in file.arguments):
             raise InputError(
-                f"{self._origin}: [launch] and local arguments are for OpenCL; a C function is just called"
+                f"{self._origin}: [launch] and local arguments are for kernels that run on a grid; "
+                f"a {language.title} function is just called"
             )
         if file.kernel.function is None:
             raise InputError(f"{self._at('kernel.function')}: this key is required")
@@ -163,8 +172,8 @@ class _DocumentReader:
     def _libraries(self, language: Language) -> tuple[str, ...]:
         """A library is named as for -l, or is a file that travels with the job."""
         where, listed = self._at("kernel.libraries"), self._file.kernel.libraries
-        if listed and language != "c":
-            raise InputError(f"{where}: only a C kernel can link libraries")
+        if listed and "libraries" not in language.options:
+            raise InputError(f"{where}: {language.title} kernels cannot link libraries")
         is_file = re.compile(r"/|\.(a|o|so[.\d]*)$").search
         return tuple(self._bundle.require(each, where) if is_file(each) else each.removeprefix("-l") for each in listed)
 

@@ -9,6 +9,7 @@ from tunefleet.core import limits
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.files import Location, require_text
 from tunefleet.workloads.bundle import Bundle
+from tunefleet.workloads.languages import BUILT_IN
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.readers.toml import read_toml
 
@@ -50,7 +51,7 @@ def _locate(name: str) -> Path:
     path, builtins = Path(os.path.expanduser(name)), builtin_files()
     try:
         if path.is_file():
-            if path.suffix.lower() in (".cl", ".c"):
+            if any(path.suffix.lower() in language.suffixes for language in BUILT_IN.values()):
                 raise InputError(
                     f"{name} is a kernel. Name the workload file that describes it; `tune init` writes one."
                 )

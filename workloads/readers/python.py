@@ -14,6 +14,7 @@ import tomli_w
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.values import Value
+from tunefleet.workloads.languages import usual_language
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.readers.load import restore_workload
 from tunefleet.workloads.user_code import call_by_name
@@ -55,7 +56,9 @@ def build_workload(
     kernel only writes, and `in_place` those that it reads and writes. `reference` gets the inputs and problem values
     that it names, and returns the output, or a dict of them.
     """
-    origin, files = name or function, {"kernel.c" if global_size is None else "kernel.cl": source.encode()}
+    origin = name or function
+    language = usual_language(has_grid=global_size is not None)
+    files = {f"kernel{language.suffixes[0]}": source.encode()}
     access = dict.fromkeys(_listed(outputs), "out") | dict.fromkeys(_listed(in_place), "inout")
     for unknown in access.keys() - arguments.keys():
         raise InputError(f"{origin}: there is no argument {unknown!r}. {suggest(unknown, arguments)}")

@@ -15,6 +15,7 @@ from tunefleet.search.expressions.parse import Expression, Scope, whole_number
 from tunefleet.workloads.assignments import like
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.dtypes import parse_dtype
+from tunefleet.workloads.languages import BUILT_IN, usual_language
 from tunefleet.workloads.model import Argument, Budget, Check, Kernel, Recipe, SpaceRules, Tolerance, Workload
 from tunefleet.workloads.readers.from_tables import read_document
 from tunefleet.workloads.readers.t1_tables import ArgumentPart, Filled, Reference, parse_t1
@@ -30,9 +31,8 @@ def read_t1(bundle: Bundle, entry: str, origin: str) -> Workload:
     """A file whose kernel cannot be run still gives its space."""
     reader = _T1Reader(bundle, entry, origin)
     name = re.sub(r"(?i)([._-]t1)?\.\w+$", "", entry) or entry
-    bare = Workload(
-        name, origin, entry, bundle, Kernel("opencl", (), ()), reader.space, (), (), Check(), budget=reader.budget()
-    )
+    no_kernel = Kernel(usual_language(has_grid=True).name, (), ())
+    bare = Workload(name, origin, entry, bundle, no_kernel, reader.space, (), (), Check(), budget=reader.budget())
     try:
         validate_workload(workload := reader.complete(bare))
     except InputError as error:
@@ -94,14 +94,18 @@ class _T1Reader:
         for key in ("Language", "KernelName", "KernelFile", "Arguments"):
             if not getattr(kernel, key):
                 raise self._error(key, "this is missing")
-        if kernel.Language.lower() != "opencl":
-            raise self._error("Language", f"tunefleet runs OpenCL and C kernels, not {kernel.Language}")
+        language = kernel.Language.lower()
+        runnable = {each.name: each.title for each in BUILT_IN.values() if each.launch == "grid"}
+        if language not in runnable:
+            raise self._error(
+                "Language", f"tunefleet runs T1 files in {', '.join(runnable.values())}, not {kernel.Language}"
+            )
         launch = self._launch()
         names = [each.Name or f"argument{number}" for number, each in enumerate(kernel.Arguments)]
         arguments = tuple(map(self._argument, names, kernel.Arguments))
         source = self._find(kernel.KernelFile, "KernelFile", limits.SOURCE_FILE_BYTES)
         document = {
-            "kernel": {"source": source, "language": "opencl", "function": kernel.KernelName, **self._options()},
+            "kernel": {"source": source, "language": language, "function": kernel.KernelName, **self._options()},
             "launch": launch,
             "arguments": [{"name": each.name, "type": each.type, "value": 0} for each in arguments],
         }

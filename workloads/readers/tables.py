@@ -74,7 +74,7 @@ class Table(BaseModel):
 
 class KernelTable(Table):
     source: Annotated[Texts, Field(min_length=1)]
-    language: Annotated[Literal["opencl", "c"], AnyCase] | None = None
+    language: Annotated[str, AnyCase] | None = None
     function: Name | None = None
     flags: Texts | None = None
     include_dirs: Texts = []

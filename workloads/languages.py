@@ -1,0 +1,148 @@
+"""The table of languages. Outside `backends/`, only this file knows one language from another.
+
+It imports no driver: a back end is only named here, and the child process loads it.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Literal
+
+from tunefleet.core.errors import InputError, suggest
+
+PLUG_IN_GROUP = "tunefleet.backends"
+"""An entry point of this group has a language's name, and points to its `Language`."""
+
+
+def _no_flags(*_: object) -> list[str]:
+    return []
+
+
+@dataclass(frozen=True)
+class Language:
+    """What readers, placement and lookups must know about one kind of kernel."""
+
+    name: str
+    """As `kernel.language` and the store spell it."""
+    title: str
+    """As messages spell it."""
+    suffixes: tuple[str, ...]
+    """Of its source files, the usual one first."""
+    launch: Literal["grid", "call"]
+    backend: str
+    """Its `Backend`, as "module:Class"."""
+    install_hint: str
+    """What to do where no device works."""
+    options: tuple[str, ...] = ()
+    """The keys of [kernel] that not every language takes, as far as this one does."""
+    implied_flags: Callable[[str, str], list[str]] = _no_flags
+    """From a kernel's text and all the text that may become flags, to the flags that it cannot do without."""
+    default_flags: Callable[[Sequence[str]], list[str]] = _no_flags
+    """From a config's flags, to those that go before them."""
+    quote: Callable[[str], str] = str
+    """Spells one option as a program must hand it to the compiler."""
+    packages: tuple[str, ...] = ()
+    """The Python packages that its back end needs. A job records their versions."""
+    is_host_code: bool = False
+    """Whether a kernel is a function of the host's: one that can keep state, and starts its own threads."""
+    comes_installed: bool = False
+    """Whether tunefleet brings a driver along, so that an installation without a working one is broken."""
+
+
+def quote_spaces(option: str) -> str:
+    """Keep an option whole in a string that is split at spaces: its value goes into double quotes."""
+    value_start = 2 if option.startswith("-I") else option.find("=") + 1
+    value = option[value_start:]
+    if value_start and " " in value and '"' not in value:
+        return f'{option[:value_start]}"{value}"'
+    return option
+
+
+def _openmp_flag(code: str, flags: str) -> list[str]:
+    uses_openmp = re.search(r"#\s*pragma\s+omp\b|<omp\.h>", code)
+    if uses_openmp and "openmp" not in flags:
+        return ["-fopenmp"]
+    return []
+
+
+def _optimising_flags(flags: Sequence[str]) -> list[str]:
+    """Flags that set no optimisation level are taken as additions to these."""
+    if any(flag.startswith("-O") for flag in flags):
+        return []
+    if any(flag.startswith(("-march", "-mcpu")) for flag in flags):
+        return ["-O3"]
+    return ["-O3", "-march=native"]
+
+
+_OPENCL = Language(
+    name="opencl",
+    title="OpenCL",
+    suffixes=(".cl", ".opencl", ".ocl"),
+    launch="grid",
+    backend="tunefleet.backends.opencl.backend:OpenCLBackend",
+    install_hint=(
+        "Install an OpenCL driver. For the CPU that is PoCL: `sudo apt-get install pocl-opencl-icd` on Debian and "
+        "Ubuntu, `sudo dnf install pocl` on Fedora, `sudo pacman -S pocl` on Arch. It needs `ld`, from binutils."
+    ),
+    quote=quote_spaces,
+    packages=("pyopencl",),
+    comes_installed=True,
+)
+
+_C = Language(
+    name="c",
+    title="C",
+    suffixes=(".c",),
+    launch="call",
+    backend="tunefleet.backends.native.backend:NativeBackend",
+    install_hint="Install gcc or clang, as with `sudo apt-get install gcc`, or set CC to one.",
+    options=("libraries",),
+    implied_flags=_openmp_flag,
+    default_flags=_optimising_flags,
+    is_host_code=True,
+)
+
+BUILT_IN = {language.name: language for language in (_OPENCL, _C)}
+
+
+def find_language(name: str) -> Language:
+    """Installed plug-ins are looked at only for a name that is not built in."""
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    if name in _plug_ins():
+        return _load_plug_in(name)
+    raise InputError(f"there is no language {name!r}. {suggest(name, [*BUILT_IN, *_plug_ins()])}")
+
+
+def language_of_suffix(suffix: str) -> Language | None:
+    """Return the language whose source files end so, if there is one."""
+    for language in all_languages():
+        if suffix.lower() in language.suffixes:
+            return language
+    return None
+
+
+def usual_language(has_grid: bool) -> Language:
+    """Return the language of a source text that comes with no file name."""
+    return _OPENCL if has_grid else _C
+
+
+def all_languages() -> Iterator[Language]:
+    yield from BUILT_IN.values()
+    yield from map(_load_plug_in, _plug_ins())
+
+
+@cache
+def _plug_ins() -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group=PLUG_IN_GROUP) if point.name not in BUILT_IN}
+
+
+def _load_plug_in(name: str) -> Language:
+    point = _plug_ins()[name]
+    try:
+        language: Language = point.load()
+    except Exception as error:
+        raise InputError(f"the plug-in for the language {name!r} ({point.value}) cannot be loaded: {error}") from None
+    return language
