@@ -75,7 +75,11 @@ def _device(device: Device, another_works: bool) -> Finding:
 
 
 def _ray(device: Device) -> Finding:
-    with closing(RayTransport(())) as transport:
+    try:
+        transport = RayTransport(())
+    except TuneError as error:
+        return Finding("Ray", "error", str(error))
+    with closing(transport):
         survey(transport)
         transport.start(WorkerSpec("doctor", "doctor", "local", (device.with_cores(1),)))
         try:
@@ -118,7 +122,8 @@ def _command(fix: bool) -> Finding:
         return Finding("tune", "ok", f"{tune} is tunefleet's")
     if os.path.lexists(tune) and not _is_rays(tune):
         mend = "Run `tunefleet` in its place, or move that file away and run `tunefleet doctor --fix`."
-        return Finding("tune", "error" if fix else "warning", f"{tune} is not Ray's or ours, and is left alone", mend)
+        level = "error" if fix else "warning"
+        return Finding("tune", level, f"{tune} is not Ray's or ours, and is left alone", mend)
     if not fix:
         return Finding(
             "tune", "error", f"{tune} is missing or is Ray's script of that name", "Run `tunefleet doctor --fix`."

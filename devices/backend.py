@@ -1,14 +1,20 @@
-"""What a back end provides. Everything else about a trial is shared."""
+"""What a back end provides. Everything else about a trial is shared.
+
+A back end lives in the child process, which finds it through `Language.backend`. Whatever can go wrong with one
+config is raised as a TrialError.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum
+from pathlib import Path
 from typing import Any, Protocol
 
 from tunefleet.core.results import Result, Status
 from tunefleet.core.values import Array
-from tunefleet.devices.deadline import Step
-from tunefleet.devices.protocol import Case, Reuse
+from tunefleet.devices.deadline import Deadline, StepWatch
+from tunefleet.devices.device import Device
 from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.outside_files import OutsideFiles
 
@@ -28,27 +34,54 @@ class TrialError(Exception):
     def of(cls, result: Result) -> "TrialError":
         return cls(result.status, result.message, result.bad_workload, **result.extra)
 
-
-@dataclass(frozen=True)
-class Deadline:
-    """How long one launch may take."""
-
-    step: Step
-    limit_s: float
+    def with_circumstance(self, circumstance: str) -> "TrialError":
+        message = f"{self.result.message} ({circumstance})"
+        return self.of(replace(self.result, message=message))
 
 
 @dataclass(frozen=True)
-class Extent:
-    """An array's bytes: all of them, those of one row, its least alignment, and those past it that may be read."""
+class Context:
+    """What a back end gets from its process.
+
+    It may keep files in `cache`, and run a kernel on `threads` of the host's threads. It tells `watch` of every step
+    that could hang, and the worker kills the process if that step takes too long.
+    """
+
+    cache: Path
+    watch: StepWatch
+    threads: int
+
+
+class Reuse(Enum):
+    """Which earlier build of a config may serve."""
+
+    ANY = "a build that is shared with other configs will do"
+    JOINED = "the build that it shares with other configs, if there is one"
+    ALONE = "the config must have been built by itself"
+    NONE = "build it again"
+
+    @property
+    def is_own_build(self) -> bool:
+        return self in (Reuse.ALONE, Reuse.NONE)
+
+
+@dataclass(frozen=True)
+class MemorySpec:
+    """One array to allocate, in one of the back end's placements. All numbers count bytes.
+
+    `row` is the likely stride of a stray access, `align` is the least alignment, and `overread` is how far past the
+    end the kernel may read.
+    """
 
     size: int
+    placement: str
     row: int = 0
     align: int = 1
     overread: int = 0
 
 
 class Memory(Protocol):
-    """One array argument's bytes, with `lead` guard bytes before them and `tail` after."""
+    """One array argument's bytes, with `lead` guard bytes before them and `tail` after. Either may be 0."""
 
     lead: int
     tail: int
@@ -61,7 +94,7 @@ class Memory(Protocol):
 
 
 class Program(Protocol):
-    """A built config. `compile_ms` grows if the first launch generates code."""
+    """A built config, with all the launches of its plan. `compile_ms` grows if the first launch generates code."""
 
     log: str
     compile_ms: float
@@ -76,21 +109,29 @@ class Program(Protocol):
 
 
 class Backend(Protocol):
-    """Its methods raise TrialError."""
+    """Runs one language's kernels on one device."""
 
     placements: Sequence[str]
     """The ways in which buffers are laid out. A config is checked in each, and timed in the last."""
     awkward_placements: Sequence[str]
     """Further ways, in which only a config that may win is checked."""
+    survives_fault: bool
+    """Whether this process can still be trusted after a kernel has written outside its arrays."""
     built_from: OutsideFiles
     """The files from outside the workload that its builds have read."""
+
+    def __init__(self, device: Device, context: Context) -> None: ...
+
+    @staticmethod
+    def devices(context: Context) -> list[Device]:
+        """List this machine's devices. Of several drivers for the CPU, the better one comes first."""
 
     def prove(self) -> None:
         """Build and launch a small kernel, and check its result."""
 
-    def allocate(self, extent: Extent, placement: str) -> Memory: ...
+    def allocate(self, spec: MemorySpec) -> Memory: ...
 
-    def build(self, case: Case, plan: Plan, reuse: Reuse) -> Program: ...
+    def build(self, plan: Plan, reuse: Reuse) -> Program: ...
 
-    def prepare(self, case: Case, plans: Sequence[Plan], limit_s: float, singles: bool) -> None:
-        """Build ahead what `build` will be asked for."""
+    def prepare(self, plans: Sequence[Plan], limit_s: float) -> None:
+        """Build together what can be, so that `build` finds it ready. Doing nothing is right too, only slower."""

@@ -4,9 +4,6 @@ from dataclasses import dataclass, field, replace
 
 from tunefleet.workloads.model import DeviceFacts, digest
 
-PYPI_POCL = "PoCL 3.0-rc2"
-"""The driver that comes with tunefleet. It is slow and knows few processors, so any other is preferred."""
-
 
 @dataclass(frozen=True)
 class Device:
@@ -29,7 +26,9 @@ class Device:
 
     def with_cores(self, cores: int) -> "Device":
         """Return the device as a worker that has this many cores sees it."""
-        return replace(self, facts=replace(self.facts, compute_units=cores)) if self.on_cores else self
+        if not self.on_cores:
+            return self
+        return replace(self, facts=replace(self.facts, compute_units=cores))
 
     @property
     def target(self) -> str:
@@ -39,14 +38,17 @@ class Device:
     @property
     def device_class(self) -> str:
         """The same for interchangeable devices. The digest separates models that a hypervisor gives one name."""
-        count, unit = self.facts.compute_units, "core" if self.on_cores else "unit"
-        return (
-            f"{self.facts.name} | {self.driver} | {count} {unit}{'s' if count > 1 else ''} | {digest(self.facts)[:6]}"
-        )
+        count = self.facts.compute_units
+        unit = "core" if self.on_cores else "unit"
+        if count > 1:
+            unit += "s"
+        return f"{self.facts.name} | {self.driver} | {count} {unit} | {digest(self.facts)[:6]}"
 
 
 @dataclass(frozen=True)
 class Node:
+    """A machine, or one of several Ray nodes on the same `host`."""
+
     id: str
     name: str
     host: str

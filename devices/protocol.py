@@ -1,12 +1,19 @@
-"""What a worker can ask of its child process."""
+"""What a worker can ask of its child process, and the child's replies."""
 
 from dataclasses import dataclass, field
-from enum import Enum
 from pathlib import Path
+from typing import Generic, TypeVar
 
+from tunefleet.core.errors import TuneError
+from tunefleet.core.results import Result
 from tunefleet.core.values import Config
+from tunefleet.devices.backend import Reuse
 from tunefleet.devices.device import Device
+from tunefleet.search.messages import Finalist
 from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.outside_files import OutsideFiles
+
+Reply = TypeVar("Reply", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -36,36 +43,49 @@ class Case:
         return self.folder / f"expected-{name}.npy"
 
 
-class Reuse(Enum):
-    ANY = "a build that is shared with other configs will do"
-    JOINED = "the build that it shares with other configs, if there is one"
-    ALONE = "the config must have been built by itself"
-    NONE = "build it again"
+class Request(Generic[Reply]):
+    """Its parameter is the type of the child's reply."""
 
 
 @dataclass(frozen=True)
-class ListDevices:
-    """Answered with a list of devices."""
+class Response(Generic[Reply]):
+    """What comes back for every request. `newly_read` has the outside files that builds have read since the last."""
+
+    reply: Reply | TuneError
+    newly_read: OutsideFiles
 
 
 @dataclass(frozen=True)
-class Attach:
-    """Use this device from now on. With `prove`, build and launch a small kernel. Answered with a fault, or ''."""
+class ListDevices(Request[list[Device]]):
+    pass
+
+
+@dataclass(frozen=True)
+class Attached:
+    """`fault` says why the device cannot be used, if so. `survives_fault` is the back end's."""
+
+    fault: str = ""
+    survives_fault: bool = False
+
+
+@dataclass(frozen=True)
+class Attach(Request[Attached]):
+    """Use this device from now on. With `prove`, build and launch a small kernel."""
 
     device: Device
     prove: bool
 
 
 @dataclass(frozen=True)
-class Open:
-    """Work on this case from now on. Answered with None."""
+class Open(Request[None]):
+    """Work on this case from now on."""
 
     case: Case
 
 
 @dataclass(frozen=True)
-class Prepare:
-    """Build these together as far as that is safe, and with `singles` the rest one by one. Answered with None."""
+class Prepare(Request[None]):
+    """Build these together as far as that is safe, and with `singles` the rest one by one."""
 
     configs: tuple[Config, ...]
     limit_s: float
@@ -73,20 +93,20 @@ class Prepare:
 
 
 @dataclass(frozen=True)
-class TakeAnswer:
-    """Keep this config's output as the case's answer. Answered with a result."""
+class TakeAnswer(Request[Result]):
+    """Keep this config's output as the case's answer."""
 
     config: Config
 
 
 @dataclass(frozen=True)
-class Vet:
-    """Answered with a result, which fails if wrong work could pass the case's check."""
+class VetCheck(Request[Result]):
+    """The result is a failure if wrong work could pass the case's check."""
 
 
 @dataclass(frozen=True)
-class Verify:
-    """Build a config and check it in every placement, without timing it. Answered with a result.
+class Verify(Request[Result]):
+    """Build a config and check it in every placement, without timing it.
 
     It is then checked again and again for `repeats_s`, and on the inputs of an `other` case.
     If it `is_brief`, it is checked only as a trial is.
@@ -101,25 +121,30 @@ class Verify:
 
 
 @dataclass(frozen=True)
-class Measure:
-    """Build, check and time a config. Answered with a result."""
+class Measure(Request[Result]):
+    """Build, check and time a config. Given the study's `best_ms`, a clear loser is cut short."""
 
     config: Config
-    best_ms: float | None
-    thorough: bool
-    warm_up_launches: int
-    explain: bool
-    reuse: Reuse
+    best_ms: float | None = None
+    thorough: bool = False
+    warm_up_launches: int = 0
+    explain: bool = False
+    reuse: Reuse = Reuse.ANY
 
 
 @dataclass(frozen=True)
-class TimeFinalists:
-    """Check configs and time them side by side. Answered with a finalist or None for each."""
+class Failure:
+    """A request has ended at the config in position `item`, with this result."""
+
+    item: int
+    result: Result
+
+
+@dataclass(frozen=True)
+class TimeFinalists(Request[list[Finalist | None] | Failure]):
+    """Check configs and time them side by side. A finalist is None if the heat had no room for it."""
 
     configs: tuple[Config, ...]
     baseline: int | None
     warm_up_launches: int
     heat_s: float = 0
-
-
-Request = ListDevices | Attach | Open | Prepare | Vet | TakeAnswer | Verify | Measure | TimeFinalists

@@ -11,8 +11,9 @@ from pathlib import Path
 from tunefleet.devices.user_code.data_maker import DataMaker
 from tunefleet.storage.store import Store
 from tunefleet.workloads.dataset import Draw
+from tunefleet.workloads.languages import BUILT_IN
 
-LANGUAGES = ["opencl", "c"]
+LANGUAGES = list(BUILT_IN)
 
 EACH = "for (int i = 0; i < n; i++)"
 GOOD = f"{EACH} y[i] = 2 * x[i];"

@@ -51,7 +51,7 @@ def language(request):
 
 @pytest.fixture(scope="session")
 def new_rig(language, tmp_path_factory):
-    device = next(each for each in probe().devices if each.language == language and each.on_cores and not each.fault)
+    device = next(each for each in probe([language]).devices if each.on_cores and not each.fault)
 
     @contextmanager
     def make():

@@ -21,6 +21,19 @@ def _no_flags(*_: object) -> list[str]:
 
 
 @dataclass(frozen=True)
+class DriverTraces:
+    """What changes whenever a driver or compiler does. Until then, a note of the last probe can be trusted.
+
+    `variables` are the starts of environment variables' names. `programs` are commands, and `paths` are patterns,
+    which are also tried inside Python's environment. Both may hold `$VARIABLE`.
+    """
+
+    variables: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Language:
     """What readers, placement and lookups must know about one kind of kernel."""
 
@@ -45,6 +58,8 @@ class Language:
     """Spells one option as a program must hand it to the compiler."""
     packages: tuple[str, ...] = ()
     """The Python packages that its back end needs. A job records their versions."""
+    driver_traces: DriverTraces | None = None
+    """With none, every lookup probes the devices."""
     is_host_code: bool = False
     """Whether a kernel is a function of the host's: one that can keep state, and starts its own threads."""
     comes_installed: bool = False
@@ -88,6 +103,29 @@ _OPENCL = Language(
     ),
     quote=quote_spaces,
     packages=("pyopencl",),
+    driver_traces=DriverTraces(
+        variables=(
+            "OCL",
+            "OPENCL",
+            "POCL",
+            "CUDA_VIS",
+            "HIP_VIS",
+            "ROCR_",
+            "GPU_",
+            "ZE_",
+            "RUSTICL",
+            "LD_",
+            "TUNE_LOGICAL",
+        ),
+        paths=(
+            "$OCL_ICD_VENDORS",
+            "$OCL_ICD_VENDORS/*.icd",
+            "/etc/OpenCL/vendors/*.icd",
+            "/etc/ld.so.cache",
+            "etc/OpenCL/vendors/*.icd",
+            "pyopencl/.libs",
+        ),
+    ),
     comes_installed=True,
 )
 
@@ -101,6 +139,7 @@ _C = Language(
     options=("libraries",),
     implied_flags=_openmp_flag,
     default_flags=_optimising_flags,
+    driver_traces=DriverTraces(variables=("CC", "TUNE_C_EMULATOR"), programs=("$CC", "cc", "gcc", "clang")),
     is_host_code=True,
 )
 

@@ -29,13 +29,12 @@ def call_loop(instance: Instance, launch: SizedLaunch, name: str) -> str:
     """
     lines = []
     for number, argument in enumerate(launch.arguments):
-        kind, pointer = C_SCALARS[instance.dtypes[argument].name], f"tunefleet_arguments[{number}]"
-        is_scalar = instance.arguments[argument].value is not None
-        lines.append(
-            f"{kind} tunefleet_{number} = *({kind} *){pointer};"
-            if is_scalar
-            else f"void *tunefleet_{number} = {pointer};"
-        )
+        pointer = f"tunefleet_arguments[{number}]"
+        if instance.arguments[argument].value is None:
+            lines.append(f"void *tunefleet_{number} = {pointer};")
+        else:
+            kind = C_SCALARS[instance.dtypes[argument].name]
+            lines.append(f"{kind} tunefleet_{number} = *({kind} *){pointer};")
     passed = ", ".join(f"tunefleet_{number}" for number in range(len(launch.arguments)))
     return f"""
 #line 1 "{CALL_FILE}"
@@ -55,19 +54,32 @@ void {name}(void **tunefleet_arguments, long tunefleet_count) {{
 def read_signature(code: str, function: str) -> list[Formal] | None:
     """Return the function's parameters if they are plain to see in code without comments, or else None."""
     lists = set(parameter_lists(code, function))
-    if len(lists) != 1 or "#" in (listed := lists.pop()):
+    if len(lists) != 1:
+        return None
+    (listed,) = lists
+    if "#" in listed:
         return None
     formals = []
     for text in listed.split(","):
-        words = [word for word in re.findall(r"\w+", re.sub(r"\[.*?\]", "", text)) if word not in QUALIFIERS]
-        # Beside a type's own words, others are macros for qualifiers and attributes.
-        type_name = " ".join([word for word in words[:-1] if word in _TYPE_WORDS] or words[:-1])
-        is_array = "*" in text or "[" in text
-        if not type_name or not (is_array or type_name in C_TYPES):
-            return None  # A macro or a typedef could stand for anything.
-        read_only = is_array and "const" in re.findall(r"\w+", text.partition("*")[0])
-        formals.append(Formal(words[-1], "array" if is_array else "scalar", type_name, read_only, converts=True))
+        formal = _read_parameter(text)
+        if formal is None:
+            return None
+        formals.append(formal)
     return formals
+
+
+def _read_parameter(text: str) -> Formal | None:
+    without_extents = re.sub(r"\[.*?\]", "", text)
+    words = [word for word in re.findall(r"\w+", without_extents) if word not in QUALIFIERS]
+    # Beside a type's own words, others are macros for qualifiers and attributes.
+    type_words = [word for word in words[:-1] if word in _TYPE_WORDS]
+    type_name = " ".join(type_words or words[:-1])
+    if type_name and ("*" in text or "[" in text):
+        is_const = "const" in re.findall(r"\w+", text.partition("*")[0])
+        return Formal(words[-1], "array", type_name, read_only=is_const, converts=True)
+    if type_name in C_TYPES:
+        return Formal(words[-1], "scalar", type_name, converts=True)
+    return None  # A macro or a typedef could stand for anything.
 
 
 def is_plain(formals: list[Formal] | None, code: str) -> bool:

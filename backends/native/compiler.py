@@ -9,45 +9,53 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tunefleet.backends.native.call_stub import LOOP, call_loop
+from tunefleet.backends.native.toolchain import c_compiler
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
-from tunefleet.devices.compile.builder import Compiled
 from tunefleet.devices.compile.cache import BuildCache
+from tunefleet.devices.compile.compiler import Compiled
 from tunefleet.devices.compile.sources import Sources
 from tunefleet.devices.device import Device
-from tunefleet.devices.host.environment import c_compiler
-from tunefleet.devices.protocol import Case
 from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.outside_files import as_seen_now
 
+_NO_UNDEFINED_SYMBOLS = "-Wl,-z,defs"
 # Symbols bind inside the library, so that a kernel may share a name with a function of libc.
-LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-z,defs", "-lm")
+LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", _NO_UNDEFINED_SYMBOLS, "-lm")
 
 
 class NativeCompiler:
+    reads_as_c = True
+
     def __init__(self, device: Device, cache: BuildCache) -> None:
         self.target = device.target
         self._folder = cache.folder
 
     def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]:
         options = [*(f"-I{folder}" for folder in sources.include_folders), *plan.flags]
-        for each in sources.libraries:
-            options += [f"-l{each}"] if isinstance(each, str) else [str(each), f"-Wl,-rpath,{each.parent}"]
+        for library in sources.libraries:
+            if isinstance(library, Path):
+                options += [str(library), f"-Wl,-rpath,{library.parent}"]
+            else:
+                options.append(f"-l{library}")
         options += [f"-Wl,-rpath,{flag[2:]}" for flag in plan.flags if flag.startswith("-L/")]
-        # A sanitiser's run-time library has symbols that only the program could define.
-        sanitised = "-fsanitize" in "".join(options)
-        return (*options, *(flag for flag in LIBRARY_FLAGS if "defs" not in flag or not sanitised))
+        library_flags = list(LIBRARY_FLAGS)
+        if "-fsanitize" in "".join(options):  # Its run-time library has symbols that only the program could define.
+            library_flags.remove(_NO_UNDEFINED_SYMBOLS)
+        return (*options, *library_flags)
 
-    def tail(self, case: Case, plan: Plan, suffix: str) -> str:
-        return call_loop(case.instance, plan.launches[0], LOOP + suffix)
+    def tail(self, plan: Plan, suffix: str) -> str:
+        return call_loop(plan.instance, plan.launches[0], LOOP + suffix)
 
     def compile(self, artifact: str, text: str, options: Sequence[str]) -> Compiled:
         with tempfile.TemporaryDirectory(dir=self._folder) as folder:
-            output, rule = Path(folder, "built"), Path(folder, "rule")
+            output = Path(folder, "built")
+            rule = Path(folder, "rule")
             tracing = ["-MD", "-MF", str(rule), "-MT", "built", "-Wl,--trace"]
             done = _run(_command(["-o", str(output), *options, *tracing]), text)
             read = [*_headers(rule), *re.findall(r"/[^\n()]+", os.fsdecode(done.stdout))]
-            if worked := not done.returncode and output.exists():
+            worked = done.returncode == 0 and output.exists()
+            if worked:
                 read += _loaded_with(output, options)
                 output.replace(self._folder / artifact)
         ours = (f"{self._folder.parent}/", f"{tempfile.gettempdir()}/")
@@ -74,7 +82,9 @@ def _run(command: list[str], text: str) -> subprocess.CompletedProcess[bytes]:
 
 def _headers(rule: Path) -> list[str]:
     """Return the files in the rule that the compiler wrote for make."""
-    text = os.fsdecode(rule.read_bytes()) if rule.exists() else ""
+    if not rule.exists():
+        return []
+    text = os.fsdecode(rule.read_bytes())
     words = re.findall(r"(?<!\S)/(?:\\.|[^\s\\])+", text)
     return [re.sub(r"\\(.)", r"\1", word).replace("$$", "$") for word in words]
 

@@ -8,30 +8,39 @@ import re
 import shutil
 import subprocess
 
+from tunefleet.backends.native.toolchain import c_compiler
 from tunefleet.devices.device import Device
 from tunefleet.devices.host.cpu import cpu_features, cpu_name, cpu_vendor
-from tunefleet.devices.host.environment import c_compiler
 from tunefleet.storage.device_classes import plain_driver
 from tunefleet.workloads.model import DeviceFacts, digest
 
-INSTALL_COMPILER = "Install gcc or clang, as with `sudo apt-get install gcc`, or set CC to one."
+_LIST_MACROS = ("-v", "-dM", "-E", "-x", "c", os.devnull)
+_EMULATED_FEATURES = {"aarch64": ("asimd", "neon"), "x86_64": ("sse", "sse2")}
 
 
 def c_device() -> Device:
-    compiler, name, features = c_compiler(), cpu_name(), cpu_features()
+    compiler = c_compiler()
+    name = cpu_name()
+    features = cpu_features()
     try:
-        version, target = (
-            subprocess.run([*compiler, option], capture_output=True, text=True, timeout=30, check=True).stdout
-            for option in ("--version", "-dumpmachine")
-        )
+        version = _ask(compiler, "--version").stdout.partition("\n")[0].strip()
+        architecture = _ask(compiler, "-dumpmachine").stdout.partition("-")[0]
     except (OSError, subprocess.SubprocessError) as error:
         return Device("c", "host", compiler[0], DeviceFacts(name=name), f"{compiler[0]} cannot be run: {error}")
-    if (architecture := target.partition("-")[0]) in {"aarch64", "x86_64"} - {platform.machine()}:
-        name, features = f"emulated {architecture}", ("asimd", "neon") if architecture == "aarch64" else ("sse", "sse2")
-    width = 16 if "avx512f" in features else 8 if "avx" in features else 4
-    facts = DeviceFacts("cpu", name, cpu_vendor(), vector_width=width, features=features)
-    driver = plain_driver(" ".join([version.partition("\n")[0].strip(), *compiler[1:]]))
+    if architecture in _EMULATED_FEATURES and architecture != platform.machine():
+        name = f"emulated {architecture}"
+        features = _EMULATED_FEATURES[architecture]
+    facts = DeviceFacts("cpu", name, cpu_vendor(), vector_width=_vector_width(features), features=features)
+    driver = plain_driver(" ".join([version, *compiler[1:]]))
     return Device("c", "host", driver + _hidden_options(compiler), facts)
+
+
+def _vector_width(features: tuple[str, ...]) -> int:
+    if "avx512f" in features:
+        return 16
+    if "avx" in features:
+        return 8
+    return 4
 
 
 def _hidden_options(compiler: list[str]) -> str:
@@ -40,15 +49,20 @@ def _hidden_options(compiler: list[str]) -> str:
         with open(shutil.which(compiler[0]) or compiler[0], "rb") as file:
             if file.read(2) != b"#!":
                 return ""
-        macros, told = _preprocess(compiler)
-        if found := re.search(r"^COLLECT_GCC=(.+)|^InstalledDir: (.+)", told, re.MULTILINE):
-            options = itertools.dropwhile(lambda word: not word.startswith("-"), compiler[1:])
-            if macros != _preprocess([found[1] or f"{found[2]}/clang", *options])[0]:
-                return f" with the macros {digest(macros)[:6]}"
+        through_script = _ask(compiler, *_LIST_MACROS)
+        found = re.search(r"^COLLECT_GCC=(.+)|^InstalledDir: (.+)", through_script.stderr, re.MULTILINE)
+        if not found:
+            return ""
+        real_compiler = found[1] or f"{found[2]}/clang"
+        options = itertools.dropwhile(lambda word: not word.startswith("-"), compiler[1:])
+        direct = _ask([real_compiler, *options], *_LIST_MACROS)
+        macros = sorted(through_script.stdout.splitlines())
+        if macros != sorted(direct.stdout.splitlines()):
+            return f" with the macros {digest(macros)[:6]}"
     return ""
 
 
-def _preprocess(compiler: list[str]) -> tuple[list[str], str]:
-    command = [*compiler, "-v", "-dM", "-E", "-x", "c", os.devnull]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=30, check=True)
-    return sorted(done.stdout.splitlines()), done.stderr
+def _ask(compiler: list[str], *options: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [*compiler, *options], capture_output=True, text=True, errors="replace", timeout=30, check=True
+    )

@@ -1,7 +1,8 @@
 """Asks the C compiler what a kernel's parameters are, where typedefs or macros hide that from a reader of the text."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from tunefleet.backends.native.call_stub import C_SCALARS
 from tunefleet.devices.compile.signatures import Formal
@@ -17,6 +18,7 @@ _VECTOR_TYPES = "".join(
     f"typedef {kind} tunefleet_{name} __attribute__((vector_size({lanes} * sizeof({kind}))));\n"
     for name, (kind, lanes) in _VECTORS.items()
 )
+_WARNING = re.compile(rf"{_FILE}:(\d+):.*-W[\w=]*(?:incompatible-pointer-types\]|float-conversion|pointer-sign)")
 _START = f"""
 #pragma GCC diagnostic warning "-Wincompatible-pointer-types"
 #pragma GCC diagnostic warning "-Wfloat-conversion"
@@ -33,33 +35,52 @@ void tunefleet_types(void *tunefleet_array, _Bool tunefleet_0, float tunefleet_1
 """
 
 
+@dataclass(frozen=True)
+class _Call:
+    """A call of the kernel in which the argument at `position` has the type `kind`, and no other can draw a warning."""
+
+    position: int
+    kind: str
+    text: str
+
+
 def compiled_signature(instance: Instance, launch: SizedLaunch, diagnose: Callable[[str], str]) -> list[Formal]:
     """`diagnose` returns the compiler's log for the kernel's source followed by some text.
 
     That text calls the kernel once a line, with one argument of some type. The lines that draw a warning tell what
     the parameter is not. A parameter that takes all of the types, or none, is left unknown.
     """
-    is_array = [instance.arguments[name].value is None for name in launch.arguments]
-    harmless = ["tunefleet_array" if each else "tunefleet_0" for each in is_array]
-    tries = [
-        (position, kind, f"({_OWN_NAMES.get(kind, kind)} *)tunefleet_array" if array else f"tunefleet_{number}")
-        for position, array in enumerate(is_array)
-        for number, kind in enumerate(_ELEMENTS if array else ("float", "double"), 1)
-    ]
-    calls = (f"{launch.function}({', '.join([*harmless[:at], text, *harmless[at + 1 :]])});" for at, _, text in tries)
-    log = diagnose(_START + "\n".join(calls) + "\n}\n")
-    warned = set(
-        map(
-            int,
-            re.findall(rf"{_FILE}:(\d+):.*-W[\w=]*(?:incompatible-pointer-types\]|float-conversion|pointer-sign)", log),
-        )
-    )
+    calls = list(_calls(instance, launch))
+    log = diagnose(_START + "\n".join(call.text for call in calls) + "\n}\n")
+    warned_lines = set(map(int, _WARNING.findall(log)))
+    accepted = [call for line, call in enumerate(calls, 1) if line not in warned_lines]
     formals = []
     for position, name in enumerate(launch.arguments):
-        taken = [kind for line, (at, kind, _) in enumerate(tries, 1) if at == position and line not in warned]
-        if is_array[position]:
-            formals.append(Formal(name, "array", taken[0] if len(taken) == 1 else ""))
+        kinds = [call.kind for call in accepted if call.position == position]
+        if instance.arguments[name].value is None:
+            element = kinds[0] if len(kinds) == 1 else ""
+            formals.append(Formal(name, "array", element))
+        elif warned_lines and C_SCALARS[instance.dtypes[name].name] not in ("_Float16", "_Bool"):
+            widest = kinds[-1] if kinds else "long"  # What takes no float without a warning is an integer.
+            formals.append(Formal(name, "scalar", widest, converts=True))
         else:
-            is_known = warned and C_SCALARS[instance.dtypes[name].name] not in ("_Float16", "_Bool")
-            formals.append(Formal(name, "scalar", (taken or ["long"])[-1] if is_known else "", converts=True))
+            formals.append(Formal(name, "scalar", "", converts=True))
     return formals
+
+
+def _calls(instance: Instance, launch: SizedLaunch) -> Iterator[_Call]:
+    arrays = {kind: f"({_OWN_NAMES.get(kind, kind)} *)tunefleet_array" for kind in _ELEMENTS}
+    scalars = {"float": "tunefleet_1", "double": "tunefleet_2"}
+    harmless = []
+    candidates = []
+    for name in launch.arguments:
+        if instance.arguments[name].value is None:
+            harmless.append("tunefleet_array")
+            candidates.append(arrays)
+        else:
+            harmless.append("tunefleet_0")
+            candidates.append(scalars)
+    for position, by_kind in enumerate(candidates):
+        for kind, argument in by_kind.items():
+            arguments = [*harmless[:position], argument, *harmless[position + 1 :]]
+            yield _Call(position, kind, f"{launch.function}({', '.join(arguments)});")

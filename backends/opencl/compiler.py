@@ -1,4 +1,4 @@
-"""Builds OpenCL programs, and loads those that another process has built. Only the child process imports this."""
+"""Builds OpenCL programs, and loads those that another process has built."""
 
 import contextlib
 from collections.abc import Sequence
@@ -10,13 +10,12 @@ import pyopencl as cl
 from tunefleet.backends.opencl.typedefs import answered_types, asking_text
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
-from tunefleet.devices.compile.builder import Compiled
 from tunefleet.devices.compile.cache import BuildCache
+from tunefleet.devices.compile.compiler import Compiled
 from tunefleet.devices.compile.signatures import Formal
 from tunefleet.devices.compile.sources import Sources
 from tunefleet.devices.device import Device
 from tunefleet.devices.host.locks import file_lock
-from tunefleet.devices.protocol import Case
 from tunefleet.workloads.dtypes import C_TYPES
 from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.languages import quote_spaces
@@ -31,16 +30,20 @@ class OpenCLCompiler:
     Asking PoCL for a binary would make it generate code for every kernel at once.
     """
 
+    reads_as_c = True
+
     def __init__(self, device: Device, queue: Any, cache: BuildCache) -> None:
         self.target = device.target
-        self._queue, self._cache, self._keeps_binaries = queue, cache, not device.on_cores
+        self._queue = queue
+        self._cache = cache
+        self._keeps_binaries = not device.on_cores
         self._programs: dict[str, Any] = {}
 
     def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]:
         folders = (f"-I{folder.relative_to(self._cache.root)}" for folder in sources.include_folders)
         return (*folders, *map(quote_spaces, plan.flags))
 
-    def tail(self, case: Case, plan: Plan, suffix: str) -> str:
+    def tail(self, plan: Plan, suffix: str) -> str:
         return ""
 
     def compile(self, artifact: str, text: str, options: Sequence[str]) -> Compiled:
@@ -57,29 +60,36 @@ class OpenCLCompiler:
         """Return the program, or None if it cannot be had. Only one that is built `from_text` knows its arguments."""
         if artifact in self._programs:
             return self._programs[artifact]
-        program, path = None, self._cache.folder / artifact
+        program = None
         if self._keeps_binaries and not from_text:
             with contextlib.suppress(OSError, cl.Error):
-                binary = [path.with_suffix(".bin").read_bytes()]
-                program, _ = self._built(cl._cl._Program(self._queue.context, [self._queue.device], binary), options)
+                binary = (self._cache.folder / f"{artifact}.bin").read_bytes()
+                program, _ = self._built(cl.Program(self._queue.context, [self._queue.device], [binary]), options)
         if program is None:
-            # Two processes that build one program in PoCL's cache can fail each other's build.
-            with contextlib.suppress(OSError), file_lock(self._cache.root / "locks" / f"load-{artifact[:2]}"):
-                program, _ = self.program(path.read_text(encoding="utf-8"), options)
+            with contextlib.suppress(OSError):
+                program = self._rebuilt(artifact, options)
         if program is not None:
             self._keep(artifact, program)
         return program
 
+    def _rebuilt(self, artifact: str, options: Sequence[str], more_text: str = "") -> Any:
+        text = (self._cache.folder / artifact).read_text(encoding="utf-8")
+        # Two processes that build one program in PoCL's cache can fail each other's build.
+        with file_lock(self._cache.root / "locks" / f"load-{artifact[:2]}"):
+            program, _ = self.program(text + more_text, options)
+        return program
+
     def with_real_types(self, artifact: str, options: Sequence[str], formals: list[Formal]) -> list[Formal]:
         """Return a built kernel's parameters with the types that their typedefs stand for, if the compiler tells."""
-        names = sorted({each.type for each in formals if each.type.rstrip("0123456789") not in C_TYPES})
+        names = sorted({formal.type for formal in formals if formal.type.rstrip("0123456789") not in C_TYPES})
         if not names:
             return formals
-        text, device = (self._cache.folder / artifact).read_text(encoding="utf-8"), self._queue.device
-        with file_lock(self._cache.root / "locks" / f"load-{artifact[:2]}"):
-            program, _ = self.program(f"{text}\n{asking_text(names, device)}\n", options)
-        real = {} if program is None else answered_types(names, program, device)
-        return [replace(each, type=real.get(each.type, each.type)) for each in formals]
+        device = self._queue.device
+        program = self._rebuilt(artifact, options, f"\n{asking_text(names, device)}\n")
+        if program is None:
+            return formals
+        real = answered_types(names, program, device)
+        return [replace(formal, type=real.get(formal.type, formal.type)) for formal in formals]
 
     def _keep(self, artifact: str, program: Any) -> None:
         self._programs[artifact] = program
@@ -88,13 +98,12 @@ class OpenCLCompiler:
 
     def program(self, text: str, options: Sequence[str] = ()) -> tuple[Any, str]:
         """Return the program, or None, and the log."""
-        # PyOpenCL's own Program wraps this one in a cache and loses the log of a failed build.
-        return self._built(cl._cl._Program(self._queue.context, text), options)
+        return self._built(cl.Program(self._queue.context, text), options)
 
     def _built(self, program: Any, options: Sequence[str]) -> tuple[Any, str]:
         device = self._queue.device
         try:
-            program._build(options=" ".join(["-cl-kernel-arg-info", *options]).encode(), devices=[device])
+            program.build(["-cl-kernel-arg-info", *options], [device])
         except cl.Error as error:
             if error.code in _DEVICE_FAULTS:  # As a compile error, it would be blamed on the config unchecked.
                 raise TrialError(Status.LAUNCH_ERROR, f"the device cannot build: {error}") from None

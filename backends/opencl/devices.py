@@ -1,4 +1,4 @@
-"""Lists OpenCL devices. Only the child process imports this."""
+"""Lists OpenCL devices."""
 
 import contextlib
 import re
@@ -7,14 +7,17 @@ from typing import Any
 
 import pyopencl as cl
 
-from tunefleet.devices.device import PYPI_POCL, Device
+from tunefleet.devices.device import Device
 from tunefleet.devices.host.cpu import cpu_features
 from tunefleet.devices.host.environment import logical_gpus, visible_gpus
 from tunefleet.workloads.model import DeviceFacts
 
+_PYPI_POCL = "PoCL 3.0-rc2"
+"""The driver that comes with tunefleet. It is slow and knows few processors, so any other is preferred."""
+
 
 def list_devices() -> list[tuple[Device, Any]]:
-    """Return each device with PyOpenCL's object for it."""
+    """Return each device with PyOpenCL's object for it, those of the better drivers first."""
     found: dict[str, tuple[Device, Any]] = {}
     try:
         platforms = cl.get_platforms()
@@ -23,27 +26,45 @@ def list_devices() -> list[tuple[Device, Any]]:
     for platform in platforms:
         with contextlib.suppress(cl.Error):
             handles = platform.get_devices()
-            for index, handle in enumerate(handles):
-                # A GPU keeps its number when others are hidden.
-                visible = visible_gpus(handle.vendor) if handle.type == cl.device_type.GPU else None
-                device = _describe(
-                    platform, handle, visible[index] if visible and len(visible) == len(handles) else str(index)
-                )
+            for position, handle in enumerate(handles):
+                device = _describe(platform, handle, _number(handles, position))
                 for each in [device, *_posing_as_gpus(device)]:
                     found.setdefault(each.uid, (each, handle))
-    return list(found.values())
+    return sorted(found.values(), key=lambda pair: pair[0].driver.startswith(_PYPI_POCL))
+
+
+def _number(handles: list[Any], position: int) -> str:
+    """A GPU keeps its number when others are hidden."""
+    handle = handles[position]
+    visible = visible_gpus(handle.vendor)
+    if handle.type == cl.device_type.GPU and visible and len(visible) == len(handles):
+        return visible[position]
+    return str(position)
 
 
 def _posing_as_gpus(device: Device) -> list[Device]:
+    if device.facts.kind != "cpu" or device.driver.startswith(_PYPI_POCL):
+        return []
     facts = replace(device.facts, kind="gpu", name="Logical GPU", vendor="posing as NVIDIA", compute_units=1)
-    count = logical_gpus() if device.facts.kind == "cpu" and not device.driver.startswith(PYPI_POCL) else 0
-    numbers, visible = map(str, range(count)), visible_gpus(facts.vendor)
-    return [replace(device, uid=f"logical-{each}", facts=facts) for each in numbers if not visible or each in visible]
+    numbers = [str(number) for number in range(logical_gpus())]
+    if visible := visible_gpus(facts.vendor):
+        numbers = [number for number in numbers if number in visible]
+    return [replace(device, uid=f"logical-{number}", facts=facts) for number in numbers]
+
+
+def _kind(handle: Any) -> str:
+    if not handle.type & cl.device_type.CPU:
+        return "gpu"
+    if handle.type & cl.device_type.GPU:
+        return "other"  # A simulator claims to be everything.
+    return "cpu"
 
 
 def _describe(platform: Any, handle: Any, index: str) -> Device:
-    is_cpu, is_gpu = bool(handle.type & cl.device_type.CPU), bool(handle.type & cl.device_type.GPU)
-    kind = "other" if is_cpu and is_gpu else "cpu" if is_cpu else "gpu"
+    kind = _kind(handle)
+    features = set(handle.extensions.split())
+    if kind == "cpu":
+        features.update(cpu_features())
     driver = _driver(platform, handle)
     facts = DeviceFacts(
         kind=kind,
@@ -53,7 +74,7 @@ def _describe(platform: Any, handle: Any, index: str) -> Device:
         max_work_group_size=handle.max_work_group_size,
         local_mem_size=handle.local_mem_size,
         vector_width=handle.native_vector_width_float,
-        features=tuple(sorted({*handle.extensions.split(), *(cpu_features() if kind == "cpu" else ())})),
+        features=tuple(sorted(features)),
     )
     return Device("opencl", _bus_address(handle) or f"{driver}/{index}", driver, facts)
 
@@ -61,8 +82,11 @@ def _describe(platform: Any, handle: Any, index: str) -> Device:
 def _driver(platform: Any, handle: Any) -> str:
     if pocl := re.search(r"(?i)PoCL (\S+).*?(LLVM [\d.]+)", platform.version):
         return f"PoCL {pocl[1]}, {pocl[2]}"
-    name, version = platform.name.strip(), handle.driver_version.strip()
-    return version if version.startswith(name) else f"{name} {version}"
+    name = platform.name.strip()
+    version: str = handle.driver_version.strip()
+    if version.startswith(name):
+        return version
+    return f"{name} {version}"
 
 
 def _bus_address(handle: Any) -> str:

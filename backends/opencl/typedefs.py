@@ -1,4 +1,4 @@
-"""Asks an OpenCL compiler what a kernel's typedefs stand for. Only the child process imports this."""
+"""Asks an OpenCL compiler what a kernel's typedefs stand for."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +30,8 @@ def asking_text(names: Sequence[str], device: Any) -> str:
 
 def answered_types(names: Sequence[str], program: Any, device: Any) -> dict[str, str]:
     """Return the types that the names stand for. A struct's name stands for itself."""
-    types, info = {}, cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
+    types = {}
+    info = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
     for position, name in enumerate(names):
         number = cl.Kernel(program, f"tunefleet_type_{position}").get_work_group_info(info, device)[0]
         types[name] = [name, name, *_known_types(device)][number]

@@ -23,11 +23,18 @@ def choose_devices(node: Node, language: str, wishes: Sequence[str]) -> list[Dev
     chosen: list[Device] = []
     for wish in wishes or [""]:
         parts = {part.strip() for part in wish.lower().split(",")} - labels - {""}
-        choices = [parts] if parts else [{"gpu"}, {"cpu"}, {"other"}]
-        matching = ([device for device in usable if all(_matches(device, part) for part in each)] for each in choices)
-        matches = next(filter(None, matching), [])
+        matches = _matching(usable, parts)
         chosen += [device for device in matches if not device.spare] or matches
     return list(dict.fromkeys(chosen))
+
+
+def _matching(devices: list[Device], parts: set[str]) -> list[Device]:
+    if parts:
+        return [device for device in devices if all(_matches(device, part) for part in parts)]
+    for kind in ("gpu", "cpu", "other"):
+        if of_kind := [device for device in devices if device.facts.kind == kind]:
+            return of_kind
+    return []
 
 
 def _matches(device: Device, wish: str) -> bool:
@@ -37,10 +44,12 @@ def _matches(device: Device, wish: str) -> bool:
 
 
 def require_devices(nodes: Sequence[Node], language: str, wishes: Sequence[str]) -> list[Device]:
-    if chosen := [device for node in nodes for device in choose_devices(node, language, wishes)]:
+    chosen = [device for node in nodes for device in choose_devices(node, language, wishes)]
+    if chosen:
         return chosen
     devices = [device for node in nodes for device in node.devices if device.language == language]
-    if usable := [f"{device.facts.name} ({device.facts.kind})" for device in devices if not device.fault]:
+    usable = [f"{device.facts.name} ({device.facts.kind})" for device in devices if not device.fault]
+    if usable:
         labels = {f"{key}={value}" for node in nodes for key, value in node.labels.items() if "node-id" not in key}
         there = ", ".join([*dict.fromkeys(usable), *sorted(labels)[:20]])
         raise InputError(f"--device {', '.join(wishes)}: no device matches. There is: {there}")
@@ -57,19 +66,24 @@ def plan_workers(node: Node, language: str, settings: Settings, job: str) -> lis
 
     If its cores are too few for all the device classes on them, the workers of some wait until others are done.
     """
-    devices, cores = choose_devices(node, language, settings.devices), settings.cores_per_worker
+    devices = choose_devices(node, language, settings.devices)
+    cores = settings.cores_per_worker
     on_cores = [device.with_cores(cores) for device in devices if device.on_cores and node.cores >= cores]
     gpus = [device for device in devices if not device.on_cores]
     # Beside workers that measure on cores, a GPU gets one core. Otherwise the GPUs share them all, to compile on.
-    spare = node.cores - cores if on_cores else node.cores
-    host_cores = min(1 if on_cores else _MOST_HOST_CORES, spare // max(1, len(gpus)))
-    sets = (node.cores - len(gpus) * host_cores) // cores
-    teams: list[tuple[Device, ...]] = [
-        tuple(each for each in gpus if each.device_class == gpu.device_class) for gpu in gpus
-    ]
+    if on_cores:
+        host_cores = min(1, (node.cores - cores) // max(1, len(gpus)))
+    else:
+        host_cores = min(_MOST_HOST_CORES, node.cores // max(1, len(gpus)))
+    core_sets = (node.cores - len(gpus) * host_cores) // cores
+    # Each worker takes whichever of its alike devices is free.
+    alike_devices: list[tuple[Device, ...]] = []
+    for gpu in gpus:
+        alike_devices.append(tuple(other for other in gpus if other.device_class == gpu.device_class))
     for number, device in enumerate(on_cores):
-        teams += [(device,)] * max(1, len(balance211(sets, len(on_cores), number)))
+        share = len(balance211(core_sets, len(on_cores), number))
+        alike_devices += [(device,)] * max(1, share)
     return [
         WorkerSpec(f"{node.name}/{number}", job, node.id, alike, host_cores=host_cores)
-        for number, alike in enumerate(teams)
+        for number, alike in enumerate(alike_devices)
     ]

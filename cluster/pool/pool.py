@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from queue import Empty
+from typing import Literal
 
 from tunefleet.cluster.dependencies import Dependencies
 from tunefleet.cluster.pool.transport import Broken, Died, Gone, Made, News, Surveyed, Transport, Unusable
@@ -25,15 +26,19 @@ from tunefleet.storage.origins import DATA
 NODE_WAIT_S = 120.0
 MOST_WORKERS_PER_DEVICE = 16
 _DEATHS_WITHOUT_PROGRESS = 10
+_SUSPICION_IF_CUT_OFF = 0.5
+"""A worker that falls silent, or whose node is gone, is weaker evidence against its config than one that dies."""
+
+SlotState = Literal["free", "taken", "given back", "closed"]
 
 
 @dataclass(eq=False)
 class WorkerSlot:
-    """Room for one worker. `state` is free, taken, given back, or closed."""
+    """Room for one worker, in which a new one starts when the last has died."""
 
     spec: WorkerSpec
     node: Node
-    state: str = "free"
+    state: SlotState = "free"
     starts: int = 0
     deaths: int = 0
     """How many of its workers died since one of them last finished a trial."""
@@ -45,11 +50,11 @@ class WorkerSlot:
 
 @dataclass
 class StartedWorker:
-    """A started worker. `state` is starting, waiting or ready."""
+    """`studies` are those that it has been briefed on."""
 
     slot: WorkerSlot
     device_class: str
-    state: str = "starting"
+    state: Literal["starting", "waiting", "ready"] = "starting"
     cpus: tuple[int, ...] = ()
     studies: set[str] = field(default_factory=set)
 
@@ -68,25 +73,34 @@ class WorkerPool:
         self.started_workers: dict[str, StartedWorker] = {}
         self.devices: dict[str, Device] = {}
         """One of each device class that has been met."""
-        self._transport, self._settings, self._specs_for = transport, settings, specs_for
-        self._setups, self._notice = setups, notice
+        self._transport = transport
+        self._settings = settings
+        self._specs_for = specs_for
+        self._setups = setups
+        self._notice = notice
+        self._maker = maker
+        self._dependencies = dependencies
         self._slots = defaultdict[str, list[WorkerSlot]](list)
-        self._team = defaultdict[str, int](int)
-        self._done: set[str] = set()
+        self._team_sizes = defaultdict[str, int](int)
+        self._dismissed: set[str] = set()
         self._awaited_until: dict[str, float] = {}
-        self._maker, self._dependencies = maker, dependencies
         self._events: list[Event] = []
 
     def add_first(self, nodes: Sequence[Node]) -> None:
         """More workers than these nodes have room for, if `--workers` asks for them, share what there is."""
         self._enter(nodes)
-        guests, wanted = itertools.count(1), self._settings.workers or 0
+        guest_numbers = itertools.count(1)
+        wanted = self._settings.workers or 0
         for device_class, slots in self._slots.items():
-            if wanted > MOST_WORKERS_PER_DEVICE * len(slots):
-                raise InputError(f"--workers {wanted}: the limit here is {MOST_WORKERS_PER_DEVICE * len(slots)}")
-            for host in itertools.islice(itertools.cycle(list(slots)), max(0, self._size(device_class) - len(slots))):
-                guest = next(guests)
-                slots.append(WorkerSlot(replace(host.spec, name=f"{host.spec.name}.{guest}", guest=guest), host.node))
+            most = MOST_WORKERS_PER_DEVICE * len(slots)
+            if wanted > most:
+                raise InputError(f"--workers {wanted}: the limit here is {most}")
+            hosts = itertools.cycle(list(slots))
+            while len(slots) < self._size(device_class):
+                host = next(hosts)
+                guest = next(guest_numbers)
+                spec = replace(host.spec, name=f"{host.spec.name}.{guest}", guest=guest)
+                slots.append(WorkerSlot(spec, host.node))
                 self._notice(f"warning: {wanted} workers share fewer cores or GPUs, so their times disturb each other")
         for device_class in self._slots:
             self._fill(device_class)
@@ -105,22 +119,30 @@ class WorkerPool:
 
     def _fill(self, device_class: str) -> None:
         """Start workers until the team is whole. Slots that were given back serve only if no worker is left."""
+        if device_class in self._dismissed:
+            return
         for state, size in (("free", self._size(device_class)), ("given back", 1)):
             for slot in self._slots[device_class]:
-                if slot.state == state and self._team[device_class] < size and device_class not in self._done:
-                    spec = replace(slot.spec, name=f"{slot.spec.name}+{slot.starts}") if slot.starts else slot.spec
-                    slot.state, slot.starts = "taken", slot.starts + 1
-                    self.started_workers[spec.name] = StartedWorker(slot, device_class)
-                    self._team[device_class] += 1
-                    self._transport.start(spec)
+                if slot.state == state and self._team_sizes[device_class] < size:
+                    self._start(slot)
+
+    def _start(self, slot: WorkerSlot) -> None:
+        spec = slot.spec
+        if slot.starts:
+            spec = replace(spec, name=f"{spec.name}+{slot.starts}")
+        slot.state = "taken"
+        slot.starts += 1
+        self.started_workers[spec.name] = StartedWorker(slot, slot.device_class)
+        self._team_sizes[slot.device_class] += 1
+        self._transport.start(spec)
 
     def send(self, worker: str, order: Order) -> None:
-        started, setup = self.started_workers.get(worker), self._setups[order.study]
+        started = self.started_workers.get(worker)
         if started is None:
             return
         if order.study not in started.studies:
             started.studies.add(order.study)
-            self._transport.post(worker, setup.assignment())
+            self._transport.post(worker, self._setups[order.study].assignment())
         self._transport.post(worker, order)
 
     def release(self, study: str) -> None:
@@ -135,24 +157,27 @@ class WorkerPool:
             self._vacate(worker, "given back", Lost(worker, "it was idle"))
 
     def dismiss(self, device_class: str) -> None:
-        self._done.add(device_class)
+        self._dismissed.add(device_class)
         for worker in [name for name, started in self.started_workers.items() if started.device_class == device_class]:
             self.give_back(worker)
 
     def poll(self, timeout_s: float) -> list[Event]:
+        if self._events:
+            timeout_s = 0
         news = []
         with contextlib.suppress(Empty):
-            news.append(self._transport.news.get(timeout=0 if self._events else timeout_s))
+            news.append(self._transport.news.get(timeout=timeout_s))
             while True:
                 news.append(self._transport.news.get_nowait())
         for item in news:
             self._interpret(item)
-        events, self._events = self._events, []
+        events = self._events
+        self._events = []
         return events
 
     def expects(self, device_class: str) -> bool:
         """A class whose nodes are lost is awaited for a while, since they may come back."""
-        return self._team[device_class] > 0 or time.monotonic() < self._awaited_until.get(device_class, -math.inf)
+        return self._team_sizes[device_class] > 0 or time.monotonic() < self._awaited_until.get(device_class, -math.inf)
 
     def now(self) -> float:
         return time.monotonic()
@@ -177,19 +202,18 @@ class WorkerPool:
                 self._hear(self.started_workers[news.worker], news)
 
     def _hear(self, started: StartedWorker, news: Report | Died | Made) -> None:
+        node = started.slot.node
         match news:
             case Waiting():
                 started.state = "waiting"
                 what = "cores are" if started.slot.spec.devices[0].on_cores else "GPUs are"
-                where = started.slot.node.name
                 self._notice(
-                    f"{what} in use by another job or worker on {where}; waiting for them, and using what is free"
+                    f"{what} in use by another job or worker on {node.name}; waiting for them, and using what is free"
                 )
             case Ready():
-                started.state, started.cpus = "ready", news.cpus
-                self._events.append(
-                    Joined(news.worker, started.slot.node.name, started.device_class, started.slot.node.host)
-                )
+                started.state = "ready"
+                started.cpus = news.cpus
+                self._events.append(Joined(news.worker, node.name, started.device_class, node.host))
             case Wants():
                 made = self._maker.make(news.draw, keep=news.draw.seed == SEARCH_SEED)
                 made.add_done_callback(lambda made: self._transport.news.put(Made(news.worker, news, made)))
@@ -207,15 +231,24 @@ class WorkerPool:
 
     def _bury(self, slot: WorkerSlot, news: Retired | Died) -> None:
         slot.deaths += 1
-        again = isinstance(news, Died) and slot.deaths <= _DEATHS_WITHOUT_PROGRESS
-        self._notice(f"worker {news.worker} {'died and is being replaced' if again else 'has stopped'}: {news.reason}")
-        suspicion = 0 if isinstance(news, Retired) else 0.5 if news.silent else 1
-        self._vacate(news.worker, "free" if again else "closed", Lost(news.worker, news.reason, suspicion))
+        if isinstance(news, Retired):
+            suspicion = 0.0
+        elif news.silent:
+            suspicion = _SUSPICION_IF_CUT_OFF
+        else:
+            suspicion = 1.0
+        lost = Lost(news.worker, news.reason, suspicion)
+        if isinstance(news, Died) and slot.deaths <= _DEATHS_WITHOUT_PROGRESS:
+            self._notice(f"worker {news.worker} died and is being replaced: {news.reason}")
+            self._vacate(news.worker, "free", lost)
+        else:
+            self._notice(f"worker {news.worker} has stopped: {news.reason}")
+            self._vacate(news.worker, "closed", lost)
         self._fill(slot.device_class)
 
     def _forget(self, node_id: str) -> None:
         for name in [name for name, started in self.started_workers.items() if started.slot.node.id == node_id]:
-            self._vacate(name, "closed", Lost(name, "its node is gone", 0.5))
+            self._vacate(name, "closed", Lost(name, "its node is gone", _SUSPICION_IF_CUT_OFF))
         for device_class, slots in self._slots.items():
             if lost := [slot for slot in slots if slot.node.id == node_id]:
                 self._notice(f"node {lost[0].node.name} is gone; its work goes to the others, or waits for a new node")
@@ -223,9 +256,9 @@ class WorkerPool:
                 self._awaited_until[device_class] = time.monotonic() + NODE_WAIT_S
                 self._fill(device_class)
 
-    def _vacate(self, worker: str, state: str, event: Lost) -> None:
+    def _vacate(self, worker: str, state: SlotState, event: Lost) -> None:
         started = self.started_workers.pop(worker)
         started.slot.state = state
-        self._team[started.device_class] -= 1
+        self._team_sizes[started.device_class] -= 1
         self._transport.stop(worker)
         self._events.append(event)

@@ -77,7 +77,8 @@ class Transport(Protocol):
 
 def survey(transport: Transport) -> tuple[list[Node], list[Unusable]]:
     """Wait for the first inventory."""
-    nodes, unusable = dict[str, Node](), []
+    nodes: dict[str, Node] = {}
+    unusable = []
     while not isinstance(news := transport.news.get(), Surveyed):
         match news:
             case Broken():
@@ -98,7 +99,9 @@ def probe_here(languages: Collection[str], news: SimpleQueue[News]) -> None:
         try:
             news.put(probe(languages))
             news.put(Surveyed())
+        except OSError as error:
+            news.put(Broken(TuneError(str(error))))
         except Exception as error:
-            news.put(Broken(TuneError(str(error)) if isinstance(error, OSError) else error))
+            news.put(Broken(error))
 
     threading.Thread(target=run, name="prober", daemon=True).start()

@@ -1,47 +1,27 @@
 """Gets a config's code built at the least cost: from the cache, or in one compiler run with others, or alone."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass
 
-from tunefleet.devices.backend import TrialError
+from tunefleet.devices.backend import Reuse, TrialError
 from tunefleet.devices.compile.cache import BuildCache, Built
+from tunefleet.devices.compile.compiler import Compiled, Compiler
 from tunefleet.devices.compile.joint_source import NEEDS_MACRO_STACK
 from tunefleet.devices.compile.signatures import mismatch
 from tunefleet.devices.compile.sources import Sources, sources_of
-from tunefleet.devices.deadline import Step, StepWatch
-from tunefleet.devices.protocol import Case, Reuse
+from tunefleet.devices.deadline import Deadline, Step, StepWatch
 from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.model import digest
 from tunefleet.workloads.outside_files import OutsideFiles
 
 _MARK = re.compile(r"@tunefleet(\d+)@")
+"""In a joint build, each config's file names start with its number in this form."""
 _FAILURES_KEPT = 1000
-_FAILED_JOINS = 2
+_MOST_FAILED_JOINS = 2
 _JOINED = "-joined"
-
-
-@dataclass(frozen=True)
-class Compiled:
-    """`outside` has the headers and libraries that were read from beyond the cache."""
-
-    worked: bool
-    log: str
-    outside: OutsideFiles = field(default_factory=dict)
-
-
-class Compiler(Protocol):
-    target: str
-
-    def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]: ...
-
-    def tail(self, case: Case, plan: Plan, suffix: str) -> str:
-        """Return the code that follows a config's own."""
-
-    def compile(self, artifact: str, text: str, options: Sequence[str]) -> Compiled:
-        """If it works, leave a file of this name in the cache."""
+_KEY_ENDINGS = {Reuse.ANY: ["", _JOINED], Reuse.JOINED: [_JOINED, ""], Reuse.ALONE: [""], Reuse.NONE: []}
 
 
 @dataclass(frozen=True)
@@ -50,111 +30,126 @@ class _Unit:
 
     key: str
     plan: Plan
+    sources: Sources
     defines: dict[str, str]
     options: tuple[str, ...]
 
 
 class Builder:
     def __init__(self, compiler: Compiler, cache: BuildCache, watch: StepWatch) -> None:
-        self._compiler, self._cache, self._watch = compiler, cache, watch
-        cache.trim_now_and_then()
         self.built_from: OutsideFiles = {}
-        self._failures: dict[str, str] = {}
+        self._compiler = compiler
+        self._cache = cache
+        self._watch = watch
+        self._failure_logs: dict[str, str] = {}
         self._failed_joins = 0
+        cache.trim_now_and_then()
 
-    def _unit(self, case: Case, sources: Sources, plan: Plan) -> _Unit:
-        defines, options = sources.joint_source.used(plan.defines, plan.flags), self._compiler.options(sources, plan)
-        key = digest([self._compiler.target, sources.digest, defines, options, self._compiler.tail(case, plan, "")])
-        return _Unit(key, plan, defines, options)
-
-    def build(self, case: Case, plan: Plan, reuse: Reuse) -> Built:
+    def build(self, plan: Plan, reuse: Reuse) -> Built:
         """Raise TrialError if the config does not compile."""
-        sources = sources_of(case.instance.workload, self._cache.root)
-        unit, self._watch.joined = self._unit(case, sources, plan), False
-        self._watch.begin(Step.OTHER)
-        with self._cache.lock(unit.key, case.limits.build_s):
-            built = self._find(unit.key, reuse) or self._build_alone(case, sources, unit, reuse)
+        unit = self._unit(plan)
+        self._watch.joined = False
+        self._watch.end()
+        with self._cache.lock(unit.key, self._watch.build.limit_s):
+            built = self._find(unit.key, reuse) or self._build_alone(unit, reuse)
         self._watch.joined = bool(built.suffix)
         self.built_from.update(built.outside)
         return built
 
-    def _find(self, key: str, reuse: Reuse) -> Built | None:
-        keys = {
-            Reuse.ANY: [key, key + _JOINED],
-            Reuse.JOINED: [key + _JOINED, key],
-            Reuse.ALONE: [key],
-            Reuse.NONE: [],
-        }
-        return next(filter(None, map(self._cache.find, keys[reuse])), None)
-
-    def _build_alone(self, case: Case, sources: Sources, unit: _Unit, reuse: Reuse) -> Built:
-        if reuse is Reuse.ANY and unit.key in self._failures:
-            raise sources.compile_error(self._failures[unit.key])
-        text = sources.text(unit.defines) + self._compiler.tail(case, unit.plan, "")
-        compiled = self._compile(unit.key, text, unit.options, case.limits.build_s)
-        self.built_from.update(compiled.outside)
-        if name := sources.redefined(compiled.log):
-            cause = f"the source or a flag defines {name} again, which overrides the tuner's value"
-            mend = f"Put that #define under #ifndef {name}, or rename one of them."
-            raise mismatch(case.instance, f"space.parameters.{name}: {cause}. {mend}", spoils_all=True)
-        if compiled.worked:
-            self._cache.note(unit.key, built := Built(unit.key, "", sources.readable(compiled.log), compiled.outside))
-            return built
-        if len(self._failures) < _FAILURES_KEPT:
-            self._failures[unit.key] = compiled.log
-        raise sources.compile_error(compiled.log)
-
-    def _compile(self, artifact: str, text: str, options: Sequence[str], limit_s: float) -> Compiled:
-        self._watch.begin(Step.BUILD, limit_s)
-        outcome = self._compiler.compile(artifact, text, options)
-        self._watch.begin(Step.OTHER)
-        return outcome
-
-    def prepare(self, case: Case, plans: Sequence[Plan], limit_s: float, singles: bool) -> None:
-        """Build together those that can be, and with `singles` the rest too.
-
-        A failure is left for `build` to find again and explain.
-        """
-        sources = sources_of(case.instance.workload, self._cache.root)
-        groups: dict[tuple[str, ...], dict[str, _Unit]] = {}
-        for unit in (self._unit(case, sources, plan) for plan in plans):
-            if sources.joint_source.can_join(unit.defines, unit.plan.flags) and unit.key not in self._failures:
-                groups.setdefault(unit.options, {})[unit.key] = unit
-        for group in groups.values():
+    def prepare(self, plans: Sequence[Plan], limit_s: float) -> None:
+        """Build together those that can be. A failure is left for `build` to find again and explain."""
+        by_options = defaultdict[tuple[str, ...], dict[str, _Unit]](dict)
+        for unit in map(self._unit, plans):
+            if self._can_join(unit):
+                by_options[unit.options][unit.key] = unit
+        for units in by_options.values():
             # What another worker is building now will be in the cache by the time it is needed.
-            with self._cache.lock_free(group) as free:
-                self._join(case, sources, [group[key] for key in free if not self._find(key, Reuse.ANY)], limit_s)
-        for plan in plans if singles else ():
-            with suppress(TrialError):
-                self.build(case, plan, Reuse.ANY)
+            with self._cache.lock_free(units) as free:
+                missing = [units[key] for key in free if not self._find(key, Reuse.ANY)]
+                self._join(missing, Deadline(Step.BUILD, limit_s))
         self._cache.trim_now_and_then()
 
-    def _join(self, case: Case, sources: Sources, units: list[_Unit], limit_s: float) -> None:
+    def _unit(self, plan: Plan) -> _Unit:
+        sources = sources_of(plan.instance.workload, self._cache.root)
+        defines = plan.defines
+        if self._compiler.reads_as_c:
+            defines = sources.joint_source.used(defines, plan.flags)
+        options = self._compiler.options(sources, plan)
+        key = digest([self._compiler.target, sources.digest, defines, options, self._compiler.tail(plan, "")])
+        return _Unit(key, plan, sources, defines, options)
+
+    def _can_join(self, unit: _Unit) -> bool:
+        if not self._compiler.reads_as_c or unit.key in self._failure_logs:
+            return False
+        return unit.sources.joint_source.can_join(unit.defines, unit.plan.flags)
+
+    def _find(self, key: str, reuse: Reuse) -> Built | None:
+        for ending in _KEY_ENDINGS[reuse]:
+            if built := self._cache.find(key + ending):
+                return built
+        return None
+
+    def _build_alone(self, unit: _Unit, reuse: Reuse) -> Built:
+        sources = unit.sources
+        if reuse is Reuse.ANY and unit.key in self._failure_logs:
+            raise sources.compile_error(self._failure_logs[unit.key])
+        text = sources.text(unit.defines) + self._compiler.tail(unit.plan, "")
+        compiled = self._compile(unit.key, text, unit.options, self._watch.build)
+        self.built_from.update(compiled.outside)
+        if name := sources.redefined(compiled.log):
+            raise _overridden(unit.plan, name)
+        if not compiled.worked:
+            if len(self._failure_logs) < _FAILURES_KEPT:
+                self._failure_logs[unit.key] = compiled.log
+            raise sources.compile_error(compiled.log)
+        built = Built(unit.key, "", sources.readable(compiled.log), compiled.outside)
+        self._cache.note(unit.key, built)
+        return built
+
+    def _compile(self, artifact: str, text: str, options: Sequence[str], deadline: Deadline) -> Compiled:
+        self._watch.begin(deadline)
+        compiled = self._compiler.compile(artifact, text, options)
+        self._watch.end()
+        return compiled
+
+    def _join(self, units: list[_Unit], deadline: Deadline) -> None:
         """If the build fails, try once more without the configs that the log blames."""
+        if len(units) < 2 or self._failed_joins >= _MOST_FAILED_JOINS:
+            return
         for _ in range(2):
-            if len(units) < 2 or self._failed_joins >= _FAILED_JOINS:
-                return
-            suffixes = [f"__tf{number}" for number in range(len(units))]
-            text = NEEDS_MACRO_STACK + "".join(
-                sources.joint_source.isolated(
-                    sources.text(unit.defines, f"@tunefleet{number}@") + self._compiler.tail(case, unit.plan, suffix),
-                    unit.defines,
-                    suffix,
-                )
-                for number, (unit, suffix) in enumerate(zip(units, suffixes, strict=True))
-            )
             artifact = digest([unit.key for unit in units])
-            compiled = self._compile(artifact, text, units[0].options, limit_s)
-            if compiled.worked and not sources.redefined(compiled.log):
-                for unit, suffix in zip(units, suffixes, strict=True):
-                    self._cache.note(unit.key + _JOINED, Built(artifact, suffix, "", compiled.outside))
+            compiled = self._compile(artifact, self._joint_text(units), units[0].options, deadline)
+            if compiled.worked and not units[0].sources.redefined(compiled.log):
+                for number, unit in enumerate(units):
+                    self._cache.note(unit.key + _JOINED, Built(artifact, _suffix(number), "", compiled.outside))
                 self._failed_joins = 0
                 return
-            errors = "\n".join(
-                line for line in compiled.log.splitlines() if re.search(r"\berror\b|included from", line)
-            )
-            blamed = set(map(int, _MARK.findall(errors)))
-            units = [unit for number, unit in enumerate(units) if blamed and number not in blamed]
-            if len(units) < 2:
+            blamed = _blamed(compiled.log)
+            units = [unit for number, unit in enumerate(units) if number not in blamed]
+            if not blamed or len(units) < 2:
                 break
         self._failed_joins += 1
+
+    def _joint_text(self, units: list[_Unit]) -> str:
+        parts = [NEEDS_MACRO_STACK]
+        for number, unit in enumerate(units):
+            text = unit.sources.text(unit.defines, mark=f"@tunefleet{number}@")
+            text += self._compiler.tail(unit.plan, _suffix(number))
+            parts.append(unit.sources.joint_source.isolated(text, unit.defines, _suffix(number)))
+        return "".join(parts)
+
+
+def _suffix(number: int) -> str:
+    return f"__tf{number}"
+
+
+def _blamed(log: str) -> set[int]:
+    """Return the numbers of the configs in whose text a joint build has found errors."""
+    errors = [line for line in log.splitlines() if re.search(r"\berror\b|included from", line)]
+    return {int(number) for line in errors for number in _MARK.findall(line)}
+
+
+def _overridden(plan: Plan, name: str) -> TrialError:
+    cause = f"the source or a flag defines {name} again, which overrides the tuner's value"
+    mend = f"Put that #define under #ifndef {name}, or rename one of them."
+    return mismatch(plan.instance, f"space.parameters.{name}: {cause}. {mend}", spoils_all=True)

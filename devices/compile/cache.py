@@ -50,7 +50,8 @@ class BuildCache:
     def lock_free(self, keys: Collection[str]) -> Iterator[list[str]]:
         """Lock the keys that nobody else holds, and yield them. Several may share one lock."""
         with contextlib.ExitStack() as locks:
-            held = {name: locks.enter_context(self.lock(name, 0)) for name in {key[:_LOCK_DIGITS] for key in keys}}
+            names = {key[:_LOCK_DIGITS] for key in keys}
+            held = {name: locks.enter_context(self.lock(name, 0)) for name in names}
             yield [key for key in keys if held[key[:_LOCK_DIGITS]]]
 
     def find(self, key: str) -> Built | None:
@@ -60,7 +61,9 @@ class BuildCache:
                 os.utime(self.folder / name)
         except (OSError, ValueError, TypeError):
             return None
-        return None if changed_files(built.outside, absent_too=True) else built
+        if changed_files(built.outside, absent_too=True):
+            return None
+        return built
 
     def note(self, key: str, built: Built) -> None:
         self.write(f"{key}.json", json.dumps(vars(built)).encode())
@@ -93,10 +96,13 @@ class BuildCache:
             excess -= size
 
     def _entries(self) -> Iterator[tuple[float, int, Path]]:
-        found = (
-            entry for pattern in ("builds/*", "notes/*", "pocl/*", "pocl/*/*") for entry in self.root.glob(pattern)
-        )
-        for entry in (each for each in found if _OWN_ENTRY.fullmatch(str(each.relative_to(self.root)))):
-            with contextlib.suppress(OSError):
-                statuses = [path.stat() for path in [entry, *entry.rglob("*")]]
-                yield max(each.st_mtime for each in statuses), sum(512 * each.st_blocks for each in statuses), entry
+        """Yield each entry's time of last use, its size on disk, and its path."""
+        for pattern in ("builds/*", "notes/*", "pocl/*", "pocl/*/*"):
+            for entry in self.root.glob(pattern):
+                if not _OWN_ENTRY.fullmatch(str(entry.relative_to(self.root))):
+                    continue
+                with contextlib.suppress(OSError):
+                    statuses = [path.stat() for path in [entry, *entry.rglob("*")]]
+                    used = max(status.st_mtime for status in statuses)
+                    size = sum(512 * status.st_blocks for status in statuses)
+                    yield used, size, entry

@@ -1,5 +1,6 @@
 """Compares a workload's arguments with what a kernel's signature takes."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from tunefleet.devices.backend import TrialError
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.dtypes import C_TYPES
 from tunefleet.workloads.instance import Instance, Plan, SizedLaunch
-from tunefleet.workloads.model import digest
+from tunefleet.workloads.model import Argument, digest
 
 Kind = Literal["scalar", "array", "local array", "object"]
 
@@ -41,34 +42,51 @@ def mismatch(instance: Instance, text: str, **extra: bool) -> TrialError:
 
 
 def check_signature(instance: Instance, launch: SizedLaunch, formals: Sequence[Formal]) -> None:
-    function, names = launch.function, [formal.name for formal in formals]
+    """Raise TrialError if the workload's arguments are not what the function takes."""
+    names = [formal.name for formal in formals]
     if len(formals) != len(launch.arguments):
         raise mismatch(
             instance,
-            f"arguments: {function}({', '.join(names)}) takes {len(formals)} arguments, "
+            f"arguments: {launch.function}({', '.join(names)}) takes {len(formals)} arguments, "
             f"but the workload gives {len(launch.arguments)}: {', '.join(launch.arguments)}",
         )
-    for position, (name, formal) in enumerate(zip(launch.arguments, formals, strict=True), 1):
-        argument, dtype = instance.arguments[name], instance.dtypes[name]
-        if formal.kind == "object":
-            cause = f"argument {position} of {function} ({formal.name}) is {formal.type}, which tunefleet cannot pass"
-            raise mismatch(instance, f"arguments.{name}: {cause}. It passes scalars and buffers.")
-        kind = "scalar" if argument.value else "local array" if argument.access == "local" else "array"
-        if kind != formal.kind or not (argument.access in ("scratch", "local") or _fits(dtype, formal)):
-            mend = f" The kernel's order is {', '.join(names)}." if name != formal.name and name in names else ""
-            if formal.kind == "local array" != kind:
-                mend = mend or ' Give it access = "local".'
-            raise mismatch(
-                instance,
-                f"arguments.{name}: this is declared as {dtype} {kind}, but argument {position} of {function} "
-                f"({formal.name}) is {formal.type} {formal.kind}.{mend}",
-            )
-        if argument.value and formal.type == "double" and dtype == np.float32:
-            _require_exact(instance, name, argument.value, f"{function} takes {formal.name} as a double")
-        if formal.read_only and argument.is_output and len(instance.workload.launches) == 1:
-            raise mismatch(
-                instance, f"arguments.{name}: this is an output, but {function} takes {formal.name} as const"
-            )
+    for position, name in enumerate(launch.arguments):
+        if fault := _argument_fault(instance, launch, formals, position):
+            raise mismatch(instance, f"arguments.{name}: {fault}")
+
+
+def _argument_fault(instance: Instance, launch: SizedLaunch, formals: Sequence[Formal], position: int) -> str:
+    """Return what is wrong with one argument, or ''."""
+    name = launch.arguments[position]
+    formal = formals[position]
+    argument = instance.arguments[name]
+    dtype = instance.dtypes[name]
+    taken = f"argument {position + 1} of {launch.function} ({formal.name}) is {formal.type}"
+    if formal.kind == "object":
+        return f"{taken}, which tunefleet cannot pass. It passes scalars and buffers."
+    kind = _kind_of(argument)
+    is_raw_memory = argument.access in ("scratch", "local")
+    if kind != formal.kind or not (is_raw_memory or _fits(dtype, formal)):
+        fault = f"this is declared as {dtype} {kind}, but {taken} {formal.kind}."
+        names = [each.name for each in formals]
+        if name != formal.name and name in names:
+            return f"{fault} The kernel's order is {', '.join(names)}."
+        if formal.kind == "local array" and kind != "local array":
+            return f'{fault} Give it access = "local".'
+        return fault
+    if argument.value and formal.type == "double" and dtype == np.float32:
+        return _rounding_fault(instance, argument.value, f"{launch.function} takes {formal.name} as a double")
+    if formal.read_only and argument.is_output and len(instance.workload.launches) == 1:
+        return f"this is an output, but {launch.function} takes {formal.name} as const"
+    return ""
+
+
+def _kind_of(argument: Argument) -> Kind:
+    if argument.value:
+        return "scalar"
+    if argument.access == "local":
+        return "local array"
+    return "array"
 
 
 class HiddenTypes:
@@ -77,8 +95,9 @@ class HiddenTypes:
     def __init__(self) -> None:
         self._passed: set[str] = set()
 
-    def check(self, instance: Instance, plan: Plan, launch: SizedLaunch, ask: Callable[[], list[Formal]]) -> None:
+    def check(self, plan: Plan, launch: SizedLaunch, ask: Callable[[], list[Formal]]) -> None:
         """`ask` has the compiler tell. A config that has passed is not asked about again for each edge size."""
+        instance = plan.instance
         workload = instance.workload
         values = [plan.defines[name] for name in workload.space.names]
         sources = [workload.file_hashes[name] for name in workload.kernel.files]
@@ -92,23 +111,33 @@ class HiddenTypes:
 
 def _unless_bits(instance: Instance, name: str, formal: Formal) -> Formal:
     """An unsigned type of its own is how a kernel takes floats as bits. A reference shows whether that was meant."""
-    dtype, element = instance.dtypes[name], formal.type.rstrip("0123456789")
-    is_bits = formal.kind == "array" and dtype.kind == "f" and C_TYPES.get(element) == f"uint{8 * dtype.itemsize}"
-    return replace(formal, type="") if is_bits and not instance.workload.unreferenced else formal
+    if formal.kind != "array" or instance.workload.unreferenced:
+        return formal
+    dtype = instance.dtypes[name]
+    element = formal.type.rstrip("0123456789")
+    if dtype.kind == "f" and C_TYPES.get(element) == f"uint{8 * dtype.itemsize}":
+        return replace(formal, type="")
+    return formal
 
 
-def _require_exact(instance: Instance, name: str, expression: Expression, taken: str) -> None:
+def _rounding_fault(instance: Instance, expression: Expression, taken: str) -> str:
     """A number that is rounded to float32 on its way to a double is not the one that the user's program passes."""
-    if instance.workload.inputs_of(expression).isdisjoint(instance.workload.space.names):
-        value = expression.evaluate(instance.scope)
-        if (rounded := float(np.float32(value))) != value == value:
-            cause = f"{taken}, and as float32 its value {value} would arrive as {rounded}"
-            raise mismatch(instance, f"arguments.{name}: {cause}. Declare it as float64, or pass np.float64({value}).")
+    if not instance.workload.inputs_of(expression).isdisjoint(instance.workload.space.names):
+        return ""
+    value = expression.evaluate(instance.scope)
+    rounded = float(np.float32(value))
+    if rounded == value or math.isnan(rounded):
+        return ""
+    cause = f"{taken}, and as float32 its value {value} would arrive as {rounded}"
+    return f"{cause}. Declare it as float64, or pass np.float64({value})."
 
 
 def _fits(dtype: np.dtype[Any], formal: Formal) -> bool:
-    vector = re.fullmatch(r"([a-z]+)(2|3|4|8|16)", formal.type)
-    element, lanes = (vector[1], int(vector[2])) if vector else (formal.type, 1)
+    element = formal.type
+    lanes = 1
+    if vector := re.fullmatch(r"([a-z]+)(2|3|4|8|16)", formal.type):
+        element = vector[1]
+        lanes = int(vector[2])
     if element not in C_TYPES:
         return True
     taken = np.dtype(C_TYPES[element])

@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from tunefleet.core.errors import TuneError
@@ -21,37 +21,56 @@ class Sources:
     """A workload's kernel files, unpacked in the cache under a name that follows from their content."""
 
     def __init__(self, workload: Workload, cache: Path) -> None:
-        kernel, bundle = workload.kernel, workload.bundle
+        kernel = workload.kernel
+        bundle = workload.bundle
         contents = {name: hashlib.sha256(bundle.files[name]).hexdigest() for name in kernel.files}
         self.digest = digest([contents, kernel.sources, kernel.include_dirs, bundle.depth])
-        folder = cache / "sources" / self.digest
-        root = bundle.root_in(folder / "files")
-        # OpenCL splits its options at spaces, so the include folders are reached through links with plain names.
-        self._links = {folder / f"include{number}": name for number, name in enumerate(kernel.include_dirs)}
-        with file_lock(folder / "lock"):
-            if not all(path.exists() for path in [*self._links, *(root / name for name in kernel.files)]):
-                bundle.unpack(folder / "files", kernel.files)
-                for link, name in self._links.items():
-                    (root / name).mkdir(parents=True, exist_ok=True)
-                    link.unlink(missing_ok=True)
-                    link.symlink_to(root / name)
+        self._workload = workload
         self._cache = cache
+        self._folder = cache / "sources" / self.digest
+        self._root = bundle.root_in(self._folder / "files")
+        # Some drivers split their options at spaces, so the include folders are reached through links with plain names.
+        self._links = {self._folder / f"include{number}": name for number, name in enumerate(kernel.include_dirs)}
+        self._unpack()
         self.include_folders = list(self._links)
-        self.libraries = [root / name if name in kernel.files else name for name in kernel.libraries]
+        self.libraries = list(map(self._library, kernel.libraries))
         self._texts = {name: bundle.text(name) for name in kernel.files if name not in kernel.libraries}
-        self._compiled, self._parameters = kernel.sources, set(workload.space.names)
+        self._parameters = set(workload.space.names)
         self._overridden = [name for text in self._texts.values() for name in _defined_between_undefs(text)]
-        self.joint_source = JointSource(self._texts, {launch.function for launch in workload.launches})
-        self.code = without_strings(without_comments("\n".join(self._texts.values())))
-        """The sources and their headers, without comments and strings."""
+
+    def _unpack(self) -> None:
+        files = self._workload.kernel.files
+        needed = [*self._links, *(self._root / name for name in files)]
+        with file_lock(self._folder / "lock"):
+            if all(path.exists() for path in needed):
+                return
+            self._workload.bundle.unpack(self._folder / "files", files)
+            for link, name in self._links.items():
+                (self._root / name).mkdir(parents=True, exist_ok=True)
+                link.unlink(missing_ok=True)
+                link.symlink_to(self._root / name)
+
+    def _library(self, name: str) -> Path | str:
+        """Return the path of one that came with the workload, or else its name."""
+        if name in self._workload.kernel.files:
+            return self._root / name
+        return name
+
+    @cached_property
+    def joint_source(self) -> JointSource:
+        return JointSource(self._texts, {launch.function for launch in self._workload.launches})
+
+    @cached_property
+    def code(self) -> str:
+        """The sources and their headers, without C's comments and strings."""
+        return without_strings(without_comments("\n".join(self._texts.values())))
 
     def text(self, defines: Mapping[str, str], mark: str = "") -> str:
         """The compiler's log names each file with `mark` in front."""
-        parts = [("<parameters>", "\n".join(f"#define {name} {value}" for name, value in defines.items()))]
-        parts += [(name, self._texts[name]) for name in self._compiled]
-        parts += [
-            ("<parameters again>", "".join(_still(name, defines[name]) for name in defines if name in self._parameters))
-        ]
+        before = "\n".join(f"#define {name} {value}" for name, value in defines.items())
+        after = "".join(_assert_unchanged(name, value) for name, value in defines.items() if name in self._parameters)
+        sources = [(name, self._texts[name]) for name in self._workload.kernel.sources]
+        parts = [("<parameters>", before), *sources, ("<parameters again>", after)]
         return "".join(f'#line 1 "{mark}{_escaped(name)}"\n{text}\n\n' for name, text in parts)
 
     def redefined(self, log: str) -> str | None:
@@ -62,33 +81,35 @@ class Sources:
     def readable(self, log: str) -> str:
         """Return a compiler's log with the user's own paths."""
         for link, name in self._links.items():
+            own_spelling = "" if name == "." else f"{name}/"
             for spelling in (link, link.relative_to(self._cache)):
-                log = log.replace(f"{spelling}/", "" if name == "." else f"{name}/")
+                log = log.replace(f"{spelling}/", own_spelling)
         return re.sub(r" <Spelling=[^ ]*>", "", log).strip()
 
     def compile_error(self, log: str) -> Exception:
         if re.search("No space left on device|Disk quota exceeded|File size limit exceeded|File too large", log):
             return TuneError(f"the build cache {self._cache} or the temporary folder {tempfile.gettempdir()} is full")
         log = self.readable(log)
-        errors = [line for line in log.splitlines() if re.search(r"\berror\b", line)] or log.splitlines() or [""]
+        lines = log.splitlines() or [""]
+        errors = [line for line in lines if re.search(r"\berror\b", line)] or lines
         return TrialError(Status.COMPILE_ERROR, log or "the build failed and left no log", first_error=errors[0])
 
 
 def _defined_between_undefs(text: str) -> list[str]:
     """Such a definition is gone by the end of the source, where the compiler is asked."""
-    steps = defaultdict[str, str](str)
+    steps = defaultdict[str, list[str]](list)
     for kind, rest in directives(text):
         if kind in ("define", "undef") and (name := re.match(r"\w+", rest)):
-            steps[name[0]] += kind[0]
-    return [name for name, each in steps.items() if "udu" in each]
+            steps[name[0]].append(kind)
+    return [name for name, kinds in steps.items() if "undef define undef" in " ".join(kinds)]
 
 
-def _still(name: str, value: str) -> str:
+def _assert_unchanged(name: str, value: str) -> str:
     """Return lines that draw a complaint if the macro has another value by now. `-w` can silence only a warning."""
-    number = (
-        f"#if !({name} == {value})\n#error '{name}' redefined\n#endif\n" if re.fullmatch(r"-?\d{1,18}", value) else ""
-    )
-    return f"#ifdef {name}\n{number}#define {name} {value}\n#endif\n"
+    as_number = ""
+    if re.fullmatch(r"-?\d{1,18}", value):
+        as_number = f"#if !({name} == {value})\n#error '{name}' redefined\n#endif\n"
+    return f"#ifdef {name}\n{as_number}#define {name} {value}\n#endif\n"
 
 
 def _escaped(name: str) -> str:

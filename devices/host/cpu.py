@@ -22,30 +22,33 @@ def _read(path: str) -> str:
 
 
 @cache
-def _described() -> dict[str, str]:
-    pairs = (line.partition(":") for line in _read("/proc/cpuinfo").split("\n\n")[0].splitlines())
+def _cpuinfo() -> dict[str, str]:
+    first_cpu = _read("/proc/cpuinfo").split("\n\n")[0]
+    pairs = (line.partition(":") for line in first_cpu.splitlines())
     return {name.strip(): value.strip() for name, _, value in pairs}
 
 
 def cpu_name() -> str:
-    return _described().get("model name") or f"{platform.machine()} {_described().get('CPU part', 'CPU')}"
+    return _cpuinfo().get("model name") or f"{platform.machine()} {_cpuinfo().get('CPU part', 'CPU')}"
 
 
 def cpu_vendor() -> str:
-    return _described().get("vendor_id") or _described().get("CPU implementer", "unknown")
+    return _cpuinfo().get("vendor_id") or _cpuinfo().get("CPU implementer", "unknown")
 
 
 def cpu_features() -> tuple[str, ...]:
     """Return the instruction sets, under the kernel's names and the usual ones."""
-    flags = (_described().get("flags") or _described().get("Features", "")).split()
-    return tuple(sorted({*flags, *(_USUAL_NAMES[flag] for flag in flags if flag in _USUAL_NAMES)}))
+    flags = (_cpuinfo().get("flags") or _cpuinfo().get("Features", "")).split()
+    usual_names = [_USUAL_NAMES[flag] for flag in flags if flag in _USUAL_NAMES]
+    return tuple(sorted({*flags, *usual_names}))
 
 
 def cpu_mhz(cpu: int) -> float | None:
     if khz := _read(f"/sys/devices/system/cpu/cpu{cpu}/cpufreq/scaling_cur_freq"):
         return int(khz) / 1000
-    nominal = _described().get("cpu MHz")
-    return float(nominal) if nominal else None
+    if nominal := _cpuinfo().get("cpu MHz"):
+        return float(nominal)
+    return None
 
 
 def physical_cores() -> dict[str, Core]:
@@ -60,17 +63,21 @@ def physical_cores() -> dict[str, Core]:
 
 def pin_process(pid: int, cpus: Iterable[int]) -> None:
     """Confine all the threads of a process, if it is still there."""
-    for thread in Path(f"/proc/{pid}/task").glob("*"):
+    for thread in _threads_of(pid):
         with contextlib.suppress(ProcessLookupError):
-            os.sched_setaffinity(int(thread.name), cpus)
+            os.sched_setaffinity(thread, cpus)
 
 
 def spread_threads(pid: int, cpus: Sequence[int]) -> None:
     """Confine each thread but the main one to one CPU, in turn. A driver starts its workers one after another."""
-    threads = sorted(int(each.name) for each in Path(f"/proc/{pid}/task").glob("*"))
-    for thread, cpu in zip((each for each in threads if each != pid), itertools.cycle(cpus)):
+    others = [thread for thread in _threads_of(pid) if thread != pid]
+    for thread, cpu in zip(others, itertools.cycle(cpus)):
         with contextlib.suppress(ProcessLookupError):
             os.sched_setaffinity(thread, [cpu])
+
+
+def _threads_of(pid: int) -> list[int]:
+    return sorted(int(task.name) for task in Path(f"/proc/{pid}/task").glob("*"))
 
 
 def host_id() -> str:

@@ -4,9 +4,10 @@ import contextlib
 import fcntl
 import os
 import re
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+import filelock
 
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.host.environment import lock_folder
@@ -39,7 +40,7 @@ def _try_lock(descriptor: int) -> bool:
 
 
 class Claim:
-    """The locks that one worker holds, in the name of its job."""
+    """The locks that one worker holds. Each file names its holder's job, which `filelock` cannot do."""
 
     def __init__(self, job: str) -> None:
         self._job = job
@@ -93,9 +94,10 @@ class Claim:
 @contextlib.contextmanager
 def file_lock(path: Path, wait_s: float = 60.0) -> Iterator[bool]:
     """Yield whether we have sole use of a cache entry. The wait is bounded, since a holder may be frozen."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    deadline = time.monotonic() + wait_s
-    with path.open("a") as file:
-        while not (held := _try_lock(file.fileno())) and time.monotonic() < deadline:
-            time.sleep(0.01)
-        yield held
+    lock = filelock.FileLock(path)
+    with contextlib.suppress(filelock.Timeout):
+        lock.acquire(timeout=wait_s, poll_interval=0.01)
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()

@@ -18,7 +18,8 @@ def why_useless(
     """Return the cause and the mend, if there is one."""
     untouched = [name for name in answers if name in inputs and answers[name].accepts(inputs[name])]
     for name, answer in answers.items():
-        key, expected = f"{instance.workload.origin}: arguments.{name}", answer.expected
+        key = f"{instance.workload.origin}: arguments.{name}"
+        expected = answer.expected
         is_many = expected.size >= _FEW_ELEMENTS
         if _is_all_nan(expected) and not any(map(_has_nan, inputs.values())):
             return f"{key}: every expected value is NaN, so nothing would be checked. {_STATE_A_FILL}"
@@ -27,7 +28,8 @@ def why_useless(
                 f"{key}: it changes so little that it would pass untouched ({answer.tolerance}). "
                 "Tighten any tolerance that you set, make the change larger, or start it from smaller values."
             )
-        if name in untouched and len(untouched) == len(answers) and (is_many or len(answers) > 1 or not is_random):
+        may_be_chance = is_random and not is_many and len(answers) == 1
+        if len(untouched) == len(answers) and not may_be_chance:
             return f"{key}: it is expected to be unchanged, so a kernel that does nothing would pass. {_STATE_A_FILL}"
         # Beside other outputs, an `inout` array may be one that the kernel only reads, or one that it clears.
         is_a_result = name not in inputs or len(answers) == 1 or (name not in untouched and _is_constant(inputs[name]))

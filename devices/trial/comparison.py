@@ -18,13 +18,16 @@ _CHUNK = 1 << 16
 
 # A NaN with a payload that arithmetic does not make up, and a number for where the answer is NaN itself.
 _FLOAT_POISON = {2: (0x7EA5, 0x6A5A), 4: (0x7FE5A5A5, 0x6A5A5A5A), 8: (0x7FFDA5A5A5A5A5A5, 0x6A5A5A5A5A5A5A5A)}
+_INTEGER_POISON = (b"\xa5", b"\x5a")
 
 
 def reals(values: Array) -> Array:
     """Return a view in which a complex number is two reals, and a boolean is a byte."""
     if values.dtype.kind == "c":
         return values.view(np.finfo(values.dtype).dtype)
-    return values.view(np.uint8) if values.dtype.kind == "b" else values
+    if values.dtype.kind == "b":
+        return values.view(np.uint8)
+    return values
 
 
 def bits(values: Array) -> Array:
@@ -35,8 +38,10 @@ def poison(dtype: np.dtype[Any], count: int, second: bool = False) -> Array:
     """Return one of two fillings that differ in every element."""
     values = np.empty(count, dtype)
     size = bits(values).itemsize
-    integer = int.from_bytes((b"\x5a" if second else b"\xa5") * size)
-    bits(values)[:] = _FLOAT_POISON[size][second] if dtype.kind in "fc" else integer
+    if dtype.kind in "fc":
+        bits(values)[:] = _FLOAT_POISON[size][second]
+    else:
+        bits(values)[:] = int.from_bytes(_INTEGER_POISON[second] * size)
     return values
 
 
@@ -63,14 +68,18 @@ class Answer:
         initial: Array | None = None,
         gross: bool = False,
     ) -> None:
-        self._in_sum, self._initial, self._gross = in_sum, initial, gross
-        self._is_narrowed = False
-        self.name, self.scale = name, scale
+        self.name = name
         self.expected = expected
+        self.scale = scale
+        self._in_sum = in_sum
+        self._initial = initial
+        self._gross = gross
+        self._is_narrowed = False
         self._parts = reals(expected).size // expected.size
-        inexact = expected.dtype.kind in "fc"
-        self.rtol = (DEFAULT_RTOL[reals(expected).itemsize] if rtol is None else rtol) if inexact else 0.0
-        self.atol = (self.rtol * scale if atol is None else atol) if inexact else 0.0
+        self.rtol = self.atol = 0.0
+        if expected.dtype.kind in "fc":
+            self.rtol = DEFAULT_RTOL[reals(expected).itemsize] if rtol is None else rtol
+            self.atol = self.rtol * scale if atol is None else atol
         self._low = self._high = reals(expected)
         if self.rtol or self.atol:
             self._low, self._high = self._bounds()
@@ -85,28 +94,36 @@ class Answer:
         working = np.promote_types(expected.dtype, np.float32)
         low, high = np.empty((2, expected.size), working)
         with np.errstate(all="ignore"):
-            change = None if self._initial is None else typical_size(expected - reals(self._initial))
+            change = None
+            if self._initial is not None:
+                change = typical_size(expected - reals(self._initial))
             for part in _pieces(expected):
                 sizes = np.abs(expected[part].view(self.expected.dtype)).astype(working)
                 slack = np.repeat(sizes * self.rtol + self.atol, self._parts)
                 if change is not None:
                     slack = self._narrowed(slack, part, change)
                 slack[~np.isfinite(expected[part]) | np.isnan(slack)] = 0
-                low[part], high[part] = expected[part] - slack, expected[part] + slack
+                low[part] = expected[part] - slack
+                high[part] = expected[part] + slack
         return low, high
 
     def _narrowed(self, slack: Array, part: slice, typical_change: float) -> Array:
         """Allow a small share of the change, and the rounding of the values that it is added to."""
         assert self._initial is not None
-        after, before = (reals(each)[part].astype(slack.dtype) for each in (self.expected, self._initial))
+        before = reals(self._initial)[part].astype(slack.dtype)
+        after = reals(self.expected)[part].astype(slack.dtype)
         rounding = _ROUNDINGS * np.finfo(self.expected.dtype).eps * np.maximum(np.abs(after), np.abs(before))
         allowed = self.rtol**0.5 * np.maximum(np.abs(after - before), typical_change) + rounding
         self._is_narrowed |= bool((allowed < slack).any())
         return np.asarray(np.fmin(slack, allowed))
 
     def _passes(self, values: Array, part: slice = slice(None)) -> Array:
-        got, low = values[part], self._low[part]
-        passes: Array = got == low if self._low is self._high else (got >= low) & (got <= self._high[part])
+        got = values[part]
+        passes: Array
+        if self._low is self._high:
+            passes = got == self._low[part]
+        else:
+            passes = (got >= self._low[part]) & (got <= self._high[part])
         if got.dtype.kind == "f" and not passes.all():
             passes |= np.isnan(got) & np.isnan(reals(self.expected)[part])
             if self._gross:
@@ -114,12 +131,14 @@ class Answer:
         return passes
 
     def accepts(self, got: Array) -> bool:
-        return all(self._passes(reals(got), part).all() for part in _pieces(reals(got))) and not self._excess(got)
+        values = reals(got)
+        each_passes = all(self._passes(values, part).all() for part in _pieces(values))
+        if each_passes and self._in_sum:
+            return self._error_sum(got) <= self.atol
+        return each_passes
 
-    def _excess(self, got: Array) -> float:
-        """Return the sum of the errors, if that is limited and over its limit."""
-        total = sum(float(each.sum()) for each in self._errors(got)) if self._in_sum else 0
-        return total if total > self.atol else 0
+    def _error_sum(self, got: Array) -> float:
+        return sum(float(errors.sum()) for errors in self._errors(got))
 
     def sketch(self, got: Array) -> list[float]:
         """Return a few numbers that are nearly equal for two outputs only if they are wrong in the same way."""
@@ -127,7 +146,8 @@ class Answer:
         with np.errstate(all="ignore"):
             errors = reals(got)[wrong].astype(np.float64) - reals(self.expected)[wrong]
             errors = np.nan_to_num(errors, nan=_HUGE).clip(-_HUGE, _HUGE)
-        return [float(np.linalg.norm(errors)), *(float(errors @ np.sin(step * wrong**2.0)) for step in (1, 2**0.5))]
+        projections = [float(errors @ np.sin(step * wrong**2.0)) for step in (1, 2**0.5)]
+        return [float(np.linalg.norm(errors)), *projections]
 
     def fault(self, got: Array, shape: tuple[int, ...], poisoned: bool) -> str | None:
         """Return what is wrong with an output, if anything is."""
@@ -135,7 +155,7 @@ class Answer:
             return None
         wrong = ~self._passes(reals(got)).reshape(-1, self._parts).all(axis=1)
         if not wrong.any():
-            return f"{self.name}: the errors sum to {self._excess(got):.4g}, over the limit of {self.atol:.4g}"
+            return f"{self.name}: the errors sum to {self._error_sum(got):.4g}, over the limit of {self.atol:.4g}"
         first = int(wrong.argmax())
         index = ", ".join(map(str, np.unravel_index(first, shape)))
         text = (
@@ -151,8 +171,10 @@ class Answer:
     def tolerance(self) -> str:
         if not (self.rtol or self.atol):
             return "compared exactly"
-        narrowed = f", narrowed to {self.rtol**0.5:.2g} of the change" if self._is_narrowed else ""
-        return f"rtol {self.rtol:.3g}, atol {self.atol:.3g}{narrowed}"
+        text = f"rtol {self.rtol:.3g}, atol {self.atol:.3g}"
+        if self._is_narrowed:
+            text += f", narrowed to {self.rtol**0.5:.2g} of the change"
+        return text
 
     def _errors(self, got: Array) -> Iterator[Array]:
         for part in _pieces(reals(got)):

@@ -2,98 +2,109 @@
 
 import contextlib
 import errno
-import importlib
 import os
-import resource
+import pkgutil
 import sys
 import tempfile
-from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
 from tunefleet.core.errors import TuneError
 from tunefleet.devices import protocol
-from tunefleet.devices.backend import Backend, TrialError
-from tunefleet.devices.deadline import Step, StepWatch
+from tunefleet.devices.backend import Backend, Context, TrialError
+from tunefleet.devices.deadline import StepWatch
 from tunefleet.devices.device import Device
+from tunefleet.devices.host.helper_process import connect
 from tunefleet.devices.trial.evaluator import Evaluator
+from tunefleet.workloads.languages import Language, find_language
+from tunefleet.workloads.model import DeviceFacts
 from tunefleet.workloads.outside_files import OutsideFiles
+
+_FULL_DISK = (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Server:
-    _backend: Backend
-    _evaluator: Evaluator
+    """Answers the worker's requests."""
 
-    def __init__(self, watch: StepWatch, cache: Path) -> None:
-        self._watch, self._cache = watch, cache
+    def __init__(self, language: Language, context: Context) -> None:
+        self._language = language
+        self._context = context
+        self._backend: Backend | None = None
+        self._evaluator: Evaluator | None = None
         self._reported: set[str] = set()
+        with contextlib.suppress(ImportError):  # A spare child loads it while it waits. A request reports a failure.
+            self._backend_class()
 
-    def newly_read(self) -> OutsideFiles:
-        read = self._backend.built_from if hasattr(self, "_backend") else {}
-        new = {path: seen for path, seen in read.items() if path not in self._reported}
+    def respond(self, request: protocol.Request[object]) -> protocol.Response[object]:
+        try:
+            reply = self._reply(request)
+        except TuneError as error:
+            reply = error
+        except OSError as error:
+            message = f"the worker cannot go on: {error}"
+            if error.errno in _FULL_DISK:
+                message += (
+                    f". The temporary folder {tempfile.gettempdir()} or the cache {self._context.cache} may be full."
+                )
+            reply = TuneError(message)
+        return protocol.Response(reply, self._newly_read())
+
+    def _reply(self, request: protocol.Request[object]) -> object:
+        match request:
+            case protocol.ListDevices():
+                return self._list_devices()
+            case protocol.Attach():
+                return self._attach(request)
+            case protocol.Open():
+                assert self._backend
+                self._evaluator = Evaluator(self._backend, request.case, self._context.watch)
+                return None
+        assert self._evaluator
+        return self._evaluator.reply(request)
+
+    def _backend_class(self) -> type[Backend]:
+        found: type[Backend] = pkgutil.resolve_name(self._language.backend)
+        return found
+
+    def _list_devices(self) -> list[Device]:
+        self._context.watch.begin_build()
+        try:
+            return self._backend_class().devices(self._context)
+        except ImportError as error:
+            facts = DeviceFacts(kind="other", name=self._language.title)
+            return [Device(self._language.name, "none", "no driver", facts, fault=str(error))]
+
+    def _attach(self, request: protocol.Attach) -> protocol.Attached:
+        self._context.watch.begin_build()
+        try:
+            self._backend = self._backend_class()(request.device, self._context)
+            if request.prove:
+                self._backend.prove()
+        except TrialError as failure:
+            return protocol.Attached(fault=failure.result.message)
+        return protocol.Attached(survives_fault=self._backend.survives_fault)
+
+    def _newly_read(self) -> OutsideFiles:
+        if not self._backend:
+            return {}
+        new = {path: seen for path, seen in self._backend.built_from.items() if path not in self._reported}
         self._reported |= new.keys()
         return new
 
-    def answer(self, request: protocol.Request) -> Any:
-        match request:
-            case protocol.ListDevices():
-                from tunefleet.backends.opencl.devices import list_devices
-
-                self._watch.begin(Step.BUILD, 60)
-                return [device for device, _ in list_devices()]
-            case protocol.Attach():
-                return self._attach(request.device, request.prove)
-            case protocol.Open():
-                vars(self).pop("_evaluator", None)  # Its buffers may be needed for the new ones.
-                self._evaluator = Evaluator(self._backend, request.case, self._watch)
-                return None
-        return self._evaluator.answer(request)
-
-    def _attach(self, device: Device, prove: bool) -> str:
-        self._watch.begin(Step.BUILD, 120)
-        try:
-            if device.language == "c":
-                from tunefleet.backends.native.backend import NativeBackend
-
-                self._backend = NativeBackend(device, self._cache, self._watch)
-            else:
-                from tunefleet.backends.opencl.backend import OpenCLBackend
-
-                self._backend = OpenCLBackend(device, self._cache, self._watch)
-            if prove:
-                self._backend.prove()
-        except TrialError as failure:
-            return failure.result.message
-        return ""
-
-
-def _where_to_look(error: OSError, cache: str) -> str:
-    is_full = error.errno in (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    return f". The temporary folder {tempfile.gettempdir()} or the cache {cache} may be full." if is_full else ""
-
 
 def main() -> None:
-    channel, watch, cache, language = sys.argv[1:]
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    connection = connect()
+    watch, cache, threads, language = sys.argv[2:]
+    os.set_inheritable(int(watch), False)
     with contextlib.suppress(OSError):  # If memory runs out, this is the process to kill.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    for descriptor in (channel, watch):
-        os.set_inheritable(int(descriptor), False)
-    if language:
-        importlib.import_module(f"tunefleet.backends.{'native' if language == 'c' else language}.backend")
-    connection, server = Connection(int(channel)), Server(StepWatch(int(watch)), Path(cache))
+    context = Context(Path(cache), StepWatch(int(watch)), int(threads))
+    server = Server(find_language(language), context)
     while True:
         try:
             request = connection.recv()
         except EOFError:
             return
-        try:
-            answer = server.answer(request)
-        except TuneError as error:
-            answer = error
-        except OSError as error:
-            answer = TuneError(f"the worker cannot go on: {error}{_where_to_look(error, cache)}")
-        connection.send((answer, server.newly_read()))
+        connection.send(server.respond(request))
 
 
 if __name__ == "__main__":

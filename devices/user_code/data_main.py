@@ -12,7 +12,8 @@ def main() -> None:
     connection = connect()
     workload, folder = connection.recv()
     try:
-        code, reads = WorkloadCode(workload.bundle, folder, connection.send), FileReads(workload.bundle, folder)
+        code = WorkloadCode(workload.bundle, folder, connection.send)
+        reads = FileReads(workload.bundle, folder)
     except OSError as error:
         connection.send(TuneError(f"the temporary folder {folder} cannot take the workload's files: {error}"))
         return

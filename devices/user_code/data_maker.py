@@ -21,7 +21,8 @@ class DataMaker:
 
     def __init__(self, workload: Workload, limit_s: float) -> None:
         self.outside: OutsideFiles = {}
-        self._workload, self._limit_s = workload, limit_s
+        self._workload = workload
+        self._limit_s = limit_s
         self._child: CodeProcess | None = None
         self._scratch: ScratchFolder | None = None
         self._kept: dict[str, Future[Dataset]] = {}
@@ -32,11 +33,16 @@ class DataMaker:
 
     def make(self, draw: Draw, keep: bool = False) -> Future[Dataset]:
         """The last few that were asked for with `keep` are made only once."""
-        if made := self._kept.get(repr(draw)):
-            return made
-        self._orders.put((draw, made := Future[Dataset]()))
+        key = repr(draw)
+        if key in self._kept:
+            return self._kept[key]
+        made = Future[Dataset]()
+        self._orders.put((draw, made))
         if keep:
-            self._kept = dict([*self._kept.items(), (repr(draw), made)][-_KEPT:])
+            self._kept[key] = made
+        if len(self._kept) > _KEPT:
+            oldest = next(iter(self._kept))
+            del self._kept[oldest]
         return made
 
     def close(self) -> None:
@@ -46,11 +52,12 @@ class DataMaker:
 
     def _serve(self) -> None:
         while (order := self._orders.get()) and not self._closing.is_set():
+            draw, made = order
             try:
-                order[1].set_result(self._make(order[0]))
+                made.set_result(self._make(draw))
             except Exception as error:
-                order[1].set_exception(error)
-            del order
+                made.set_exception(error)
+            del order, made  # The data must not be kept alive while this thread waits.
         self._end_child()
 
     def _make(self, draw: Draw) -> Dataset:
@@ -60,7 +67,10 @@ class DataMaker:
             answer: tuple[Dataset, OutsideFiles] = self._live_child().ask(draw)
         except CodeLostError as lost:
             self._end_child()
-            raise InputError(f"{lost} for {format_config(draw.problem)}" if draw.problem else str(lost)) from None
+            message = str(lost)
+            if draw.problem:
+                message += f" for {format_config(draw.problem)}"
+            raise InputError(message) from None
         dataset, read = answer
         self.outside = read | self.outside
         return dataset

@@ -45,14 +45,18 @@ class FileReads:
             self._read.update(_paths(arguments[:1]))
         elif event == "ctypes.dlopen":
             self._loads_libraries = True
-        elif event in ("subprocess.Popen", "os.system"):
-            self._hear_command(arguments[1] if event == "subprocess.Popen" else arguments[:1])
+        elif event == "subprocess.Popen":
+            self._hear_command(arguments[1])
+        elif event == "os.system":
+            self._hear_command(arguments[0])
 
-    def _hear_command(self, words: Any) -> None:
-        texts = [os.fsdecode(each) for each in ([words] if isinstance(words, str | bytes | os.PathLike) else words)]
+    def _hear_command(self, command: Any) -> None:
+        if isinstance(command, str | bytes | os.PathLike):
+            command = [command]
+        words = list(map(os.fsdecode, command))
         with contextlib.suppress(ValueError):  # One may be a line for a shell.
-            texts += [word for text in texts for word in shlex.split(text)]
-        self._read.update(_paths([shutil.which(each) or each for each in texts]))
+            words += [part for word in words for part in shlex.split(word)]
+        self._read.update(_paths([shutil.which(word) or word for word in words]))
 
     def _trace(self, frame: FrameType, event: str, argument: Any) -> None:
         if frame.f_back and frame.f_back.f_code.co_filename.startswith(self._own_folder):
@@ -60,8 +64,10 @@ class FileReads:
 
     def news(self) -> OutsideFiles:
         """Return the files that were read since the last call."""
-        data = {path for path in self._read if not path.endswith(".pyc")}
-        new = (_modules() | data | (_libraries() if self._loads_libraries else set())) - self._settled
+        used = _modules() | {path for path in self._read if not path.endswith(".pyc")}
+        if self._loads_libraries:
+            used |= _libraries()
+        new = used - self._settled
         self._settled |= new
         return as_seen_now(sorted(filter(self._is_outside, new)))
 
@@ -82,15 +88,16 @@ def _modules() -> set[str]:
 
 
 def _libraries() -> set[str]:
-    return set(re.findall(r" (/.*\.so[.\d]*)$", os.fsdecode(Path("/proc/self/maps").read_bytes()), re.MULTILINE))
+    mapped = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    return set(re.findall(r" (/.*\.so[.\d]*)$", mapped, re.MULTILINE))
 
 
 def _imports_others(bundle: Bundle) -> bool:
     imported: set[str] = set()
-    for name in (each for each in bundle.files if each.endswith(".py")):
+    modules = [name for name in bundle.files if name.endswith(".py")]
+    for name in modules:
         with contextlib.suppress(SyntaxError, ValueError):
-            imported |= {
-                dotted.partition(".")[0] for level, dotted in imports_of(ast.parse(bundle.text(name))) if not level
-            }
+            imports = imports_of(ast.parse(bundle.text(name)))
+            imported |= {dotted.partition(".")[0] for level, dotted in imports if not level}
     own = {part.removesuffix(".py") for name in bundle.files for part in name.split("/")}
     return bool(imported - {*_OURS, *sys.stdlib_module_names, *own})

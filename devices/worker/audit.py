@@ -11,7 +11,8 @@ from typing import Any
 from tunefleet.core.results import Result
 from tunefleet.core.values import Config, format_config
 from tunefleet.devices import protocol
-from tunefleet.devices.protocol import Case, Reuse
+from tunefleet.devices.backend import Reuse
+from tunefleet.devices.protocol import Case
 from tunefleet.devices.worker.cases import Cases, UnanswerableError
 from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.workloads.dataset import Draw, has_default_floats
@@ -24,8 +25,10 @@ BorrowCores = Callable[[], AbstractContextManager[Supervisor | None]]
 _REACHES = (1000.0, 30.0)
 """Of these ranges for floats, the widest in which the default config is right counts."""
 _REPEATS_S = 0.01
-_RACES_S, _LONGEST_RACE_S = 1.0, 0.5
+_ALL_RACES_S = 1.0
+_LONGEST_RACE_S = 0.5
 """The time in which races may show: for all the configs together, and for one."""
+_SIGNS_OF_THREADS = ("openmp", "omp ", "omp.h", "pthread", "threads.h")
 
 
 class Audit:
@@ -36,18 +39,26 @@ class Audit:
     ) -> None:
         self.results: dict[str, Result] = {}
         """By the text of each config: its failure, or else the result of its first check."""
-        self._supervisor, self._borrow_cores, self._cases = supervisor, borrow_cores, cases
-        self._left, self._seed = list(configs), seed
+        self._supervisor = supervisor
+        self._borrow_cores = borrow_cores
+        self._cases = cases
+        self._left = list(configs)
+        self._seed = seed
 
     def run(self, usual: Case, new: Case, reuse: Reuse, edges: Iterable[Instance]) -> None:
         """`usual` has the inputs that the configs have met before, and `new` has others."""
         instance = usual.instance
-        needs_cores = is_threaded(instance) and instance.facts.compute_units == 1 and instance.facts.kind != "gpu"
-        repeats_s = 0 if needs_cores else self._race_s() if is_threaded(instance) else _REPEATS_S
-        self._check(
-            self._supervisor, usual, lambda config: protocol.Verify(config, reuse, repeats_s, new), "", list(self._left)
-        )
-        if instance.workload.kernel.language == "c" and (fixed := _fixed_inputs(usual, new)):
+        threaded = _is_threaded(instance)
+        needs_cores = threaded and instance.facts.compute_units == 1 and instance.facts.kind != "gpu"
+        if needs_cores:
+            repeats_s = 0.0
+        elif threaded:
+            repeats_s = self._race_s()
+        else:
+            repeats_s = _REPEATS_S
+        first_check = partial(protocol.Verify, reuse=reuse, repeats_s=repeats_s, other=new)
+        self._check(self._supervisor, usual, first_check, "", list(self._left))
+        if instance.workload.language.is_host_code and (fixed := _fixed_inputs(usual, new)):
             self._check_state(usual, fixed)
         if self._left and needs_cores:
             self._check_races(usual)
@@ -66,14 +77,18 @@ class Audit:
         configs: Sequence[Config] | None = None,
         **extra: Any,
     ) -> None:
-        for config in [each for each in self._left if _suits(case.instance, each)] if configs is None else configs:
+        """Check these configs, or all that are left and suit the case. A failure gets the `context` and `extra`."""
+        if configs is None:
+            configs = [config for config in self._left if _suits(case.instance, config)]
+        for config in configs:
             result = supervisor.run(case, request(config))
-            self.results.setdefault(format_config(config), result)
-            if not result.ok:
-                self._left.remove(config)
-                message = f"{context}: {result.message}" if context else result.message
-                extra = result.extra | extra | {"seed": self._seed}
-                self.results[format_config(config)] = replace(result, message=message, extra=extra)
+            if result.ok:
+                self.results.setdefault(format_config(config), result)
+                continue
+            self._left.remove(config)
+            message = ": ".join(filter(None, [context, result.message]))
+            details = result.extra | extra | {"seed": self._seed}
+            self.results[format_config(config)] = replace(result, message=message, extra=details)
 
     def _check_state(self, usual: Case, fixed: list[str]) -> None:
         """Other values of these may have no reference, so a config is held to what it gives in a new process."""
@@ -83,7 +98,7 @@ class Audit:
                 shutil.rmtree(other.folder)
 
     def _race_s(self) -> float:
-        return min(_LONGEST_RACE_S, _RACES_S / max(1, len(self._left)))
+        return min(_LONGEST_RACE_S, _ALL_RACES_S / max(1, len(self._left)))
 
     def _check_races(self, case: Case) -> None:
         """Threads that take turns on one core seldom meet, so this takes real cores."""
@@ -101,13 +116,14 @@ class Audit:
                 case = self._cases.open(usual.instance, Draw(usual.instance.problem, self._seed, reach), usual)
             except UnanswerableError:
                 continue
-            if counts := self._supervisor.run(case, protocol.Verify(self._cases.default)).ok:
+            default_is_right = self._supervisor.run(case, protocol.Verify(self._cases.default)).ok
+            if default_is_right:
                 mend = "a `fill` such as { low = -1, high = 1 } rules out"
                 context = f"on inputs far outside [-1, 1), which the default config gets right and {mend}"
                 others = [each for each in self._left if each != self._cases.default]
                 self._check(self._supervisor, case, protocol.Verify, context, others, reach=reach)
             shutil.rmtree(case.folder)
-            if counts:
+            if default_is_right:
                 return
 
     def _check_edge(self, instance: Instance) -> None:
@@ -128,9 +144,10 @@ def _suits(instance: Instance, config: Config) -> bool:
     return instance.admits(config) and not instance.lacks(config)
 
 
-def is_threaded(instance: Instance) -> bool:
-    kernel, bundle = instance.workload.kernel, instance.workload.bundle
-    if kernel.language == "opencl":
+def _is_threaded(instance: Instance) -> bool:
+    workload = instance.workload
+    if not workload.language.is_host_code:
         return instance.facts.kind != "other"  # A simulator runs its work-groups as it likes, and slowly.
-    texts = [*kernel.flags, *(bundle.text(name) for name in kernel.files if name not in kernel.libraries)]
-    return any(word in text for text in texts for word in ("openmp", "omp ", "omp.h", "pthread", "threads.h"))
+    sources = [name for name in workload.kernel.files if name not in workload.kernel.libraries]
+    texts = [*workload.kernel.flags, *map(workload.bundle.text, sources)]
+    return any(sign in text for text in texts for sign in _SIGNS_OF_THREADS)

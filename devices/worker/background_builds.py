@@ -27,7 +27,8 @@ class BackgroundBuilds:
 
     def submit(self, case: Case, request: Prepare) -> Future[float]:
         """The future has the milliseconds that were spent on each config. It never fails."""
-        self._queue.put((case, request, built := Future[float]()))
+        built = Future[float]()
+        self._queue.put((case, request, built))
         return built
 
     def _serve(self, supervisor: Supervisor, cpu: int) -> None:

@@ -17,10 +17,12 @@ def borrow_cores(
     job: str, device: Device, cores: Mapping[str, Core], make_supervisor: Callable[[Device], Supervisor]
 ) -> Iterator[Supervisor | None]:
     """Take the job's own cores, which rest during a final, and free ones. Other jobs' cores are left alone."""
-    claim, own = Claim(job), os.sched_getaffinity(0)
+    claim = Claim(job)
+    own_cpus = os.sched_getaffinity(0)
     with contextlib.ExitStack() as stack:
         stack.callback(claim.release)
-        names = sorted(claim.held_by_job(cores), key=lambda name: own.isdisjoint(cores[name]))[:_MOST_CORES]
+        own_first = sorted(claim.held_by_job(cores), key=lambda name: own_cpus.isdisjoint(cores[name]))
+        names = own_first[:_MOST_CORES]
         while len(names) < _MOST_CORES and (free := claim.take(cores, 1)):
             names += free
         if len(names) < 2:

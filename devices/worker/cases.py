@@ -12,7 +12,7 @@ from tunefleet.core.results import Result
 from tunefleet.core.values import Config, format_config
 from tunefleet.devices import protocol
 from tunefleet.devices.protocol import Case, TimeLimits
-from tunefleet.devices.worker.failure_hints import with_advice
+from tunefleet.devices.worker.failure_hints import with_hints
 from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.workloads.dataset import Dataset, Draw
 from tunefleet.workloads.instance import Instance
@@ -32,7 +32,10 @@ class UnanswerableError(Exception):
 class Cases:
     def __init__(self, supervisor: Supervisor, fetch: Fetch, default: Config, limits: TimeLimits, folder: Path) -> None:
         self.default = default
-        self._supervisor, self._fetch, self._limits, self._folder = supervisor, fetch, limits, folder
+        self._supervisor = supervisor
+        self._fetch = fetch
+        self._limits = limits
+        self._folder = folder
 
     def open(self, instance: Instance, draw: Draw, usual: Case | None = None, must_tell: bool = False) -> Case:
         """Return a case that has all its answers. With `must_tell`, it is refused unless wrong work would show."""
@@ -43,8 +46,8 @@ class Cases:
         try:
             if instance.workload.unreferenced:
                 self._take_answer(case)
-            if must_tell and not (result := self._supervisor.run(case, protocol.Vet())).ok:
-                raise UnanswerableError(result.message)
+            if must_tell:
+                self._vet(case)
         except UnanswerableError:
             shutil.rmtree(case.folder)
             raise
@@ -82,12 +85,18 @@ class Cases:
             ) from None
         return case
 
+    def _vet(self, case: Case) -> None:
+        result = self._supervisor.run(case, protocol.VetCheck())
+        if not result.ok:
+            raise UnanswerableError(result.message)
+
     def _take_answer(self, case: Case) -> None:
-        if (result := self._supervisor.run(case, protocol.TakeAnswer(self.default))).ok:
+        result = self._supervisor.run(case, protocol.TakeAnswer(self.default))
+        if result.ok:
             return
         raise UnanswerableError(
             f"there is no reference, and the default config ({format_config(self.default)}), whose output would be "
             f"the answer, ends in {result.status}. "
             "Mend it, name another in [space] default, or add a [check] reference",
-            with_advice(result, case.instance),
+            with_hints(result, case.instance),
         )

@@ -13,13 +13,21 @@ from tunefleet.workloads.model import Launch
 _RAN_BADLY = (Status.WRONG_RESULT, Status.MEMORY_ERROR, Status.CRASHED)
 
 
-def with_advice(result: Result, instance: Instance) -> Result:
-    if result.status not in (*_RAN_BADLY, Status.COMPILE_ERROR):
+def with_hints(result: Result, instance: Instance) -> Result:
+    if result.status in _RAN_BADLY:
+        hints = _on_running(result, instance, _code(instance))
+    elif result.status is Status.COMPILE_ERROR:
+        hints = _on_building(result, instance, _code(instance))
+    else:
         return result
-    kernel, bundle = instance.workload.kernel, instance.workload.bundle
-    code = without_comments("\n".join(bundle.text(name) for name in kernel.files if name not in kernel.libraries))
-    hints = _on_running(result, instance, code) if result.status in _RAN_BADLY else _on_building(result, instance, code)
-    return replace(result, message="\n".join([result.message, *(f"Hint: {hint}" for hint in hints)]))
+    lines = [result.message, *(f"Hint: {hint}" for hint in hints)]
+    return replace(result, message="\n".join(lines))
+
+
+def _code(instance: Instance) -> str:
+    kernel = instance.workload.kernel
+    sources = [name for name in kernel.files if name not in kernel.libraries]
+    return without_comments("\n".join(map(instance.workload.bundle.text, sources)))
 
 
 def _on_building(result: Result, instance: Instance, code: str) -> Iterator[str]:
@@ -34,7 +42,7 @@ def _on_running(result: Result, instance: Instance, code: str) -> Iterator[str]:
         if sorted(taken) == sorted(launch.arguments) and taken != list(launch.arguments):
             yield f"{launch.function} takes ({', '.join(taken)}), and is given ({', '.join(launch.arguments)})."
     arrays = [each for each in instance.arguments.values() if each.shape]
-    if instance.workload.kernel.language == "c" and not any(each.align or each.overread for each in arrays):
+    if instance.workload.language.is_host_code and not any(each.align or each.overread for each in arrays):
         if "SIGSEGV" in result.message and "`align`" not in result.message:
             yield "Arrays are aligned only as their elements are. If the kernel needs more, state that with `align`."
         elif "read or written at byte" in result.message:
@@ -50,5 +58,7 @@ def _on_running(result: Result, instance: Instance, code: str) -> Iterator[str]:
 
 def _parameter_names(launch: Launch, code: str) -> list[str]:
     lists = parameter_lists(code, launch.function)
-    declarations = re.sub(r"\[.*?\]", "", lists[0]).split(",") if lists else []
+    if not lists:
+        return []
+    declarations = re.sub(r"\[.*?\]", "", lists[0]).split(",")
     return [words[-1] for each in declarations if (words := re.findall(r"\w+", each))]

@@ -33,33 +33,51 @@ class Prebuilder:
     def evaluate(self, study_state: StudyState, lease: Lease, task: Task, waiting: Sequence[Task]) -> Result:
         """`waiting` has the study's tasks that follow this one."""
         self._prepare(study_state, task, waiting)
-        share_ms = self._built.pop(task.id).result() if task.id in self._built else 0.0
+        build_share_ms = 0.0
+        if task.id in self._built:
+            build_share_ms = self._built.pop(task.id).result()
         result = study_state.evaluate(lease, task)
-        wall_ms = (result.wall_ms or 0) + (0 if self._background else share_ms)
+        wall_ms = result.wall_ms or 0
+        if not self._background:
+            wall_ms += build_share_ms
         if result.ok:
             self._adapt(wall_ms)
-        return replace(result, compile_ms=share_ms + result.compile_ms if result.compile_ms else None, wall_ms=wall_ms)
+        compile_ms = build_share_ms + result.compile_ms if result.compile_ms else None
+        return replace(result, compile_ms=compile_ms, wall_ms=wall_ms)
 
     def _prepare(self, study_state: StudyState, task: Task, waiting: Sequence[Task]) -> None:
-        new = [each for each in [task, *waiting] if each.effort is Effort.RACE and each.id not in self._built]
+        unbuilt = [each for each in [task, *waiting] if each.effort is Effort.RACE and each.id not in self._built]
         if self._background:
-            size = min(_LARGEST_BATCH, 1 + len(new) // (2 * len(self._background)))
-            for batch in (new[start : start + size] for start in range(0, len(new), size)):
-                built = self._background.submit(*study_state.preparation([each.config for each in batch], singles=True))
-                self._built |= {each.id: built for each in batch}
-        elif len(new) > 1 and new[0] is task:
-            batch, built = new[: ceil_div(len(new), ceil_div(len(new), _LARGEST_BATCH))], Future[float]()
-            built.set_result(
-                self._supervisor.prepare(*study_state.preparation([each.config for each in batch], singles=False))
-            )
-            self._built |= {each.id: built for each in batch}
+            self._build_in_background(study_state, unbuilt)
+        elif len(unbuilt) > 1 and unbuilt[0] is task:
+            self._build_now(study_state, unbuilt)
+
+    def _build_in_background(self, study_state: StudyState, tasks: list[Task]) -> None:
+        """Each builder gets about two batches, so that they all finish together."""
+        size = min(_LARGEST_BATCH, 1 + len(tasks) // (2 * len(self._background)))
+        for start in range(0, len(tasks), size):
+            batch = tasks[start : start + size]
+            case, request = study_state.preparation([task.config for task in batch], singles=True)
+            built = self._background.submit(case, request)
+            self._built |= {task.id: built for task in batch}
+
+    def _build_now(self, study_state: StudyState, tasks: list[Task]) -> None:
+        """Build the first of as few batches as can be, of even sizes."""
+        batch_count = ceil_div(len(tasks), _LARGEST_BATCH)
+        batch = tasks[: ceil_div(len(tasks), batch_count)]
+        case, request = study_state.preparation([task.config for task in batch], singles=False)
+        built = Future[float]()
+        built.set_result(self._supervisor.prepare(case, request))
+        self._built |= {task.id: built for task in batch}
 
     def _adapt(self, wall_ms: float) -> None:
-        self._usual_ms = wall_ms if self._usual_ms is None else 0.7 * self._usual_ms + 0.3 * wall_ms
-        self.appetite = max(
-            1, 2 * len(self._background), min(_LARGEST_LEASE, round(_LEASE_MS / max(1, self._usual_ms)))
-        )
-        self.reserve = self.appetite // 2 if self._background else 0
+        if self._usual_ms is None:
+            self._usual_ms = wall_ms
+        self._usual_ms = 0.7 * self._usual_ms + 0.3 * wall_ms
+        fitting = min(_LARGEST_LEASE, round(_LEASE_MS / max(1, self._usual_ms)))
+        self.appetite = max(1, 2 * len(self._background), fitting)
+        if self._background:
+            self.reserve = self.appetite // 2
 
     def forget(self) -> None:
         """Drop the builds of tasks that were recalled."""

@@ -24,7 +24,8 @@ class SingleWorker:
 
     def __init__(self, device: Device, limits: TimeLimits, notice: Callable[[str], None]) -> None:
         self.built_from: OutsideFiles = {}
-        self._limits, self._notice = limits, notice
+        self._limits = limits
+        self._notice = notice
         self._reports = SimpleQueue[Report]()
         self._worker = Worker(WorkerSpec("check", "check", "local", (device,)), self._reports.put)
         self._makers: dict[Workload, DataMaker] = {}
@@ -44,15 +45,28 @@ class SingleWorker:
         """Raises TuneError if no config can be judged."""
         if reason := instance.lacks(config):
             return Result(Status.UNSUPPORTED, reason)
-        maker, self._count = self._maker(instance.workload), self._count + 1
+        maker = self._maker(instance.workload)
         maker.make(Draw(instance.problem, seed), keep=True).result()
-        # A job's final has the inputs of seed 0 and of its own, so its failures come again under that seed.
-        seeds = (seed, 0 if seed else 1)
-        kind = {"explain": effort is not Effort.AUDIT, "must_tell": effort is not Effort.VERIFY}
+        self._count += 1
         study = f"check-{self._count}"
-        self._worker.post(Assignment(study, instance.for_workers(), default, self._limits, *seeds, **kind))
+        # A job's final has the inputs of seed 0 and of its own, so its failures come again under that seed.
+        new_seed = 0 if seed else 1
+        assignment = Assignment(
+            study,
+            instance.for_workers(),
+            default,
+            self._limits,
+            seed,
+            new_seed,
+            explain=effort is not Effort.AUDIT,
+            must_tell=effort is not Effort.VERIFY,
+        )
+        self._worker.post(assignment)
         self._worker.post(Lease(study, (Task(self._count, config, effort),), None, None))
         self._worker.post(Release(study))
+        return self._await_result(study, instance, maker)
+
+    def _await_result(self, study: str, instance: Instance, maker: DataMaker) -> Result:
         while True:
             match report := self._reports.get():
                 case Waiting():

@@ -10,10 +10,12 @@ from pathlib import Path
 from tunefleet.core.results import Result
 from tunefleet.core.values import Config, format_config
 from tunefleet.devices import protocol
-from tunefleet.devices.protocol import Case, Reuse, TimeLimits
+from tunefleet.devices.backend import Reuse
+from tunefleet.devices.protocol import Case, TimeLimits
+from tunefleet.devices.trial.sampling import WARM_UP
 from tunefleet.devices.worker.audit import Audit, BorrowCores
 from tunefleet.devices.worker.cases import Cases, Fetch
-from tunefleet.devices.worker.failure_hints import with_advice
+from tunefleet.devices.worker.failure_hints import with_hints
 from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.search.messages import Effort, Finalist, FinalOrder, Lease, Task
 from tunefleet.workloads.dataset import Draw
@@ -23,7 +25,8 @@ SEARCH_SEED = 0
 """Every job searches on the same inputs, so that its trials can be compared with stored ones."""
 
 _WELL_SAMPLED = 2
-_FINAL_ATTEMPTS, _WITNESSES = 2, 4
+_FINAL_ATTEMPTS = 2
+_WITNESSES = 4
 _BUILD_SLACK_S = 10.0
 
 
@@ -53,14 +56,19 @@ class StudyState:
     ) -> None:
         self.default = assignment.default
         self.folder = Path(tempfile.mkdtemp(dir=scratch))
-        self._supervisor, self._borrow_cores, self._assignment = supervisor, borrow_cores, assignment
-        self._instance, self._explain = assignment.instance, assignment.explain
+        self._supervisor = supervisor
+        self._borrow_cores = borrow_cores
+        self._assignment = assignment
+        self._instance = assignment.instance
+        self._explain = assignment.explain
         self._cases = Cases(supervisor, fetch, assignment.default, assignment.limits, self.folder)
-        self._fastest: tuple[float, Config] | None = None
+        self._fastest: Config | None = None
+        self._fastest_ms: float | None = None
+        self._first_good: Config | None = None
+        self._audited: list[Config] = []
         self._longest_build_s = 0.0
-        self._sound: list[Config] = []
-        self._first_good: list[Config] = []
         self._warm_ups = deque[int](maxlen=3)
+        """How many slow launches the latest well-sampled configs began with."""
 
     @cached_property
     def _case(self) -> Case:
@@ -80,69 +88,91 @@ class StudyState:
         if task.effort is Effort.VERIFY:
             result = self._supervisor.run(self._case, protocol.Verify(task.config, explain=self._explain))
         elif task.effort is Effort.AUDIT:
-            result = self._audit([task.config], Reuse.ALONE, with_edges=True)[format_config(task.config)]
+            result = self._audit_one(task.config, with_edges=True)
         else:
             result = self._measure(lease, task)
             if result.ok and self._explain:
-                audited = self._audit([task.config], Reuse.ALONE, with_edges=False)[format_config(task.config)]
-                result = result if audited.ok else replace(audited, extra={"log": result.extra["log"]})
-        return with_advice(result, self._instance) if task.config == self.default else result
+                audited = self._audit_one(task.config, with_edges=False)
+                if not audited.ok:
+                    result = replace(audited, extra={"log": result.extra["log"]})
+        if task.config == self.default:
+            return with_hints(result, self._instance)
+        return result
 
     def _measure(self, lease: Lease, task: Task) -> Result:
-        own = [self._fastest] if self._fastest else []
-        best_ms = min(filter(None, [lease.best_ms, *(time_ms for time_ms, _ in own)]), default=None)
+        is_race = task.effort is Effort.RACE
+        best_ms = None
+        if is_race:
+            best_ms = min(filter(None, [lease.best_ms, self._fastest_ms]), default=None)
         # The first config here is timed at length, which shows how many launches this kernel takes to warm up.
-        thorough = task.effort is not Effort.RACE or not self._warm_ups
-        request = protocol.Measure(
-            task.config,
-            best_ms if task.effort is Effort.RACE else None,
-            thorough,
-            max(self._warm_ups, default=0),
-            self._explain,
-            Reuse.NONE if self._explain else Reuse.ALONE if task.effort is Effort.THOROUGH else Reuse.ANY,
-        )
-        good = [config for _, config in own] + ([lease.leader] if lease.leader else []) + self._first_good
-        result = self._supervisor.run(self._case, request, [config for config in good if config != task.config])
-        if result.time_ms is not None:
-            self._longest_build_s = max(self._longest_build_s, (result.compile_ms or 0) / 1e3)
-            self._first_good = self._first_good or [task.config]
-            if not self._fastest or result.time_ms < self._fastest[0]:
-                self._fastest = result.time_ms, task.config
-            if thorough or len(result.samples_ms) > _WELL_SAMPLED:
-                self._warm_ups.append(sum(each > 3 * result.time_ms for each in result.extra["warm_up_ms"]))
+        thorough = not is_race or not self._warm_ups
+        warm_up_launches = max(self._warm_ups, default=0)
+        request = protocol.Measure(task.config, best_ms, thorough, warm_up_launches, self._explain, self._reuse(task))
+        good = (self._fastest, lease.leader, self._first_good)
+        witnesses = [config for config in good if config is not None and config != task.config]
+        result = self._supervisor.run(self._case, request, witnesses)
+        self._learn(task.config, result, thorough)
         return result
+
+    def _reuse(self, task: Task) -> Reuse:
+        if self._explain:
+            return Reuse.NONE
+        if task.effort is Effort.THOROUGH:
+            return Reuse.ALONE
+        return Reuse.ANY
+
+    def _learn(self, config: Config, result: Result, thorough: bool) -> None:
+        time_ms = result.time_ms
+        if time_ms is None:
+            return
+        self._longest_build_s = max(self._longest_build_s, (result.compile_ms or 0) / 1e3)
+        if self._first_good is None:
+            self._first_good = config
+        if self._fastest_ms is None or time_ms < self._fastest_ms:
+            self._fastest = config
+            self._fastest_ms = time_ms
+        if thorough or len(result.samples_ms) > _WELL_SAMPLED:
+            slow_launches = [launch_ms for launch_ms in result.extra["warm_up_ms"] if launch_ms > WARM_UP * time_ms]
+            self._warm_ups.append(len(slow_launches))
+
+    def _audit_one(self, config: Config, with_edges: bool) -> Result:
+        return self._audit([config], Reuse.ALONE, with_edges)[format_config(config)]
 
     def _audit(self, configs: Sequence[Config], reuse: Reuse, with_edges: bool) -> dict[str, Result]:
         seed = max(self._assignment.seed, self._assignment.new_seed)
         audit = Audit(self._supervisor, self._borrow_cores, self._cases, configs, seed)
-        audit.run(self._case, self._new_case, reuse, self._instance.edges() if with_edges else ())
+        edges = self._instance.edges() if with_edges else ()
+        audit.run(self._case, self._new_case, reuse, edges)
         return audit.results
 
     def final(self, final: FinalOrder) -> Sequence[Finalist | None]:
         """Finalists are blamed only if the device still runs them, or others, as it did in the search."""
         for _ in range(_FINAL_ATTEMPTS):
             finalists = self._run_final(final)
-            failed = [
-                config for config, each in zip(final.configs, finalists, strict=True) if each and not each.result.ok
-            ]
-            if not failed:
-                break
-            good = sorted([*self._first_good, *final.configs], key=failed.__contains__)
-            if self._supervisor.is_sound(self._case, good[:_WITNESSES]):
+            pairs = zip(final.configs, finalists, strict=True)
+            failed = [config for config, finalist in pairs if finalist and not finalist.result.ok]
+            if not failed or self._supervisor.is_sound(self._case, self._witnesses(final, failed)):
                 break
         return finalists
+
+    def _witnesses(self, final: FinalOrder, failed: list[Config]) -> list[Config]:
+        """Return a few configs that have run well on this device, those that have just failed last."""
+        configs = list(final.configs)
+        if self._first_good is not None:
+            configs.insert(0, self._first_good)
+        return sorted(configs, key=lambda config: config in failed)[:_WITNESSES]
 
     def _run_final(self, final: FinalOrder) -> Sequence[Finalist | None]:
         """If some configs fail the audit, return only those, so that others can take their places."""
         warm_up_launches = max(self._warm_ups, default=0)
         if final.heat_s:
-            return self._supervisor.run_final(
-                self._case, protocol.TimeFinalists(final.configs, None, warm_up_launches, final.heat_s)
-            )
-        unchecked = [config for config in final.configs if config not in self._sound]
+            heat = protocol.TimeFinalists(final.configs, None, warm_up_launches, final.heat_s)
+            return self._supervisor.run_final(self._case, heat)
+        unchecked = [config for config in final.configs if config not in self._audited]
         results = self._audit(unchecked, Reuse.NONE, with_edges=True)
-        self._sound += [config for config in unchecked if results[format_config(config)].ok]
-        if failures := {text: Finalist(result) for text, result in results.items() if not result.ok}:
+        self._audited += [config for config in unchecked if results[format_config(config)].ok]
+        failures = {text: Finalist(result) for text, result in results.items() if not result.ok}
+        if failures:
             return [failures.get(format_config(config)) for config in final.configs]
         request = protocol.TimeFinalists(final.configs, final.baseline, warm_up_launches)
         return self._supervisor.run_final(self._new_case, request)

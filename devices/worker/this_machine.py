@@ -2,6 +2,7 @@
 
 import glob
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Sequence
@@ -12,31 +13,48 @@ from tunefleet.core.errors import TuneError
 from tunefleet.core.files import stamp_of
 from tunefleet.devices.device import Device
 from tunefleet.devices.host.cpu import cpu_features, cpu_name, host_id
-from tunefleet.devices.host.environment import c_compiler
 from tunefleet.storage.cache_folder import recall, remember
 from tunefleet.storage.device_classes import cores_of
+from tunefleet.workloads.languages import DriverTraces, find_language
 from tunefleet.workloads.model import DeviceFacts
-
-_STEERING = ("OCL", "OPENCL", "POCL", "CUDA_VIS", "HIP_VIS", "ROCR_", "GPU_", "ZE_", "RUSTICL", "LD_", "TUNE_LOGICAL")
-
-
-def _question(language: str) -> list[Any]:
-    """A new driver or compiler changes one of these files. New hardware takes a reboot, which changes the host's id."""
-    if language == "c":
-        settings: Any = c_compiler()
-        files = [shutil.which(each) or "" for each in {*settings, "cc", "gcc", "clang"}]
-    else:
-        settings = {name: value for name, value in os.environ.items() if name.startswith(_STEERING)}
-        vendors = [os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors"), f"{sys.prefix}/etc/OpenCL/vendors"]
-        files = [*vendors, *(each for folder in vendors for each in glob.glob(f"{glob.escape(folder)}/*.icd"))]
-        files += ["/etc/ld.so.cache", *(f"{each}/pyopencl/.libs" for each in sys.path if each.endswith("-packages"))]
-    return ["devices", language, host_id(), cpu_name(), cpu_features(), settings, sorted(map(stamp_of, files))]
 
 
 def remember_devices(language: str, devices: Sequence[Device]) -> None:
     """A machine on which nothing works is probed again, since it may be mended at any moment."""
-    if any(not each.fault for each in devices):
-        remember(_question(language), list(map(asdict, devices)))
+    question = _question(language)
+    if question and any(not device.fault for device in devices):
+        remember(question, list(map(asdict, devices)))
+
+
+def _recall_devices(language: str) -> list[Device]:
+    question = _question(language)
+    if not question:
+        return []
+    devices = []
+    for noted in recall(question) or []:
+        noted["facts"] = DeviceFacts.from_json(noted["facts"])
+        devices.append(Device(**noted))
+    return devices
+
+
+def _question(language: str) -> list[Any] | None:
+    """Return all that decides the devices, if known. New hardware takes a reboot, which changes the host's id."""
+    traces = find_language(language).driver_traces
+    if traces is None:
+        return None
+    settings = {name: value for name, value in os.environ.items() if name.startswith(traces.variables)}
+    stamps = sorted(map(stamp_of, _traced_files(traces)))
+    return ["devices", language, host_id(), cpu_name(), cpu_features(), settings, stamps]
+
+
+def _traced_files(traces: DriverTraces) -> set[str]:
+    commands = os.path.expandvars(" ".join(traces.programs))
+    files = {shutil.which(word) or "" for word in shlex.split(commands)}
+    package_folders = [folder for folder in sys.path if folder.endswith("-packages")]
+    for pattern in map(os.path.expandvars, traces.paths):
+        for folder in (sys.prefix, *package_folders):
+            files.update(glob.glob(os.path.join(glob.escape(folder), pattern)))
+    return files
 
 
 class ThisMachine:
@@ -49,10 +67,9 @@ class ThisMachine:
     def devices(self) -> list[Device]:
         """Those that work. There are none if the probe itself fails."""
         if self._devices is None:
-            noted = recall(_question(self.language)) or []
-            found = [Device(**each | {"facts": DeviceFacts.from_json(each["facts"])}) for each in noted]
-            self._devices = [each for each in found if not each.fault]
-            if not found:
+            noted = _recall_devices(self.language)
+            self._devices = _working(noted)
+            if not noted:
                 self.probe_again()
         return self._devices
 
@@ -60,17 +77,25 @@ class ThisMachine:
         """Return whether this was the first real probe, and so may have brought news."""
         from tunefleet.devices.worker.probe import probe
 
-        was_probed, self._is_probed = self._is_probed, True
-        if not was_probed:
-            try:
-                self._devices = [each for each in probe([self.language]).devices if not each.fault]
-            except TuneError:
-                self._devices = []
-        return not was_probed
+        if self._is_probed:
+            return False
+        self._is_probed = True
+        try:
+            self._devices = _working(probe([self.language]).devices)
+        except TuneError:
+            self._devices = []
+        return True
 
     def device_of(self, device_class: str) -> Device | None:
-        sized = (each.with_cores(cores_of(device_class)) for each in self.devices)
-        return next((each for each in sized if each.device_class == device_class), None)
+        for device in self.devices:
+            sized = device.with_cores(cores_of(device_class))
+            if sized.device_class == device_class:
+                return sized
+        return None
 
     def has(self, device_class: str) -> bool:
         return self.device_of(device_class) is not None
+
+
+def _working(devices: Sequence[Device]) -> list[Device]:
+    return [device for device in devices if not device.fault]

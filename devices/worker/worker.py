@@ -7,16 +7,17 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from tunefleet.core.errors import InputError, TuneError
-from tunefleet.devices.device import Device
 from tunefleet.devices.host.cleanup import ScratchFolder
 from tunefleet.devices.host.cpu import physical_cores, pin_process
 from tunefleet.devices.host.locks import Claim
 from tunefleet.devices.worker.borrowed_cores import borrow_cores
 from tunefleet.devices.worker.cases import UnanswerableError
 from tunefleet.devices.worker.child_process import ClosedError
+from tunefleet.devices.worker.holding import Holding, take_device
 from tunefleet.devices.worker.messages import (
     Message,
     Read,
@@ -39,6 +40,15 @@ from tunefleet.workloads.dataset import Dataset, Draw
 _RETRY_S = 0.2
 
 
+@dataclass(frozen=True)
+class _LeasedTask:
+    lease: Lease
+    task: Task
+
+
+_Work = _LeasedTask | FinalOrder | Assignment | Release
+
+
 class Worker:
     """With `owns_process`, all the threads of this process are pinned to the worker's cores."""
 
@@ -46,8 +56,10 @@ class Worker:
     _prebuilder: Prebuilder
 
     def __init__(self, spec: WorkerSpec, emit: Callable[[Report], None], owns_process: bool = False) -> None:
-        self._spec, self._emit, self._owns_process = spec, emit, owns_process
-        self._inbox = deque[tuple[Lease, Task] | FinalOrder | Assignment | Release]()
+        self._spec = spec
+        self._emit = emit
+        self._owns_process = owns_process
+        self._inbox = deque[_Work]()
         self._supplies = deque[Supply]()
         self._reported: set[str] = set()
         self._changed = threading.Condition()
@@ -59,12 +71,12 @@ class Worker:
     def post(self, message: Message) -> None:
         with self._changed:
             if isinstance(message, Recall):
-                recalled = [item for item in self._inbox if isinstance(item, tuple) and item[0].study == message.study]
-                for item in recalled:
-                    self._inbox.remove(item)
-                self._emit(Returned(self._spec.name, tuple(task.id for _, task in recalled)))
+                recalled = self._queued(message.study)
+                for leased in recalled:
+                    self._inbox.remove(leased)
+                self._emit(Returned(self._spec.name, tuple(leased.task.id for leased in recalled)))
             elif isinstance(message, Lease):
-                self._inbox.extend((message, task) for task in message.tasks)
+                self._inbox.extend(_LeasedTask(message, task) for task in message.tasks)
             elif isinstance(message, Supply):
                 self._supplies.append(message)
             else:
@@ -90,72 +102,53 @@ class Worker:
         except Exception:
             self._emit(Retired(self._spec.name, f"a bug in tunefleet:\n{traceback.format_exc()}"))
 
+    def _queued(self, study: str) -> list[_LeasedTask]:
+        with self._changed:
+            return [work for work in self._inbox if isinstance(work, _LeasedTask) and work.lease.study == study]
+
     def _serve(self, stack: contextlib.ExitStack) -> None:
-        claim, cores = Claim(self._spec.job), physical_cores()
+        cores = physical_cores()  # Once this thread is pinned, it sees only its own.
+        claim = Claim(self._spec.job)
         stack.callback(claim.release)
-        device, cpus = self._wait_for(claim)
-        cpus, spare_cpus = (cpus, ()) if device.on_cores else self._host_cpus(claim)
+        holding = self._wait_for(claim)
         if self._owns_process:
-            pin_process(os.getpid(), cpus)
+            pin_process(os.getpid(), holding.cpus)
         else:
-            os.sched_setaffinity(0, cpus)
+            os.sched_setaffinity(0, holding.cpus)
         scratch = ScratchFolder("tunefleet-worker-")
         stack.callback(scratch.remove)
         supervisor_for = partial(Supervisor, cache=cache_folder(), scratch=scratch.path, cancelled=self._cancelled)
-        supervisor = self._supervisor = stack.enter_context(
-            contextlib.closing(supervisor_for(device, spare_cpus=spare_cpus))
-        )
-        prebuilder = Prebuilder(supervisor, partial(supervisor_for, device), spare_cpus)
-        self._prebuilder = stack.enter_context(contextlib.closing(prebuilder))
-        borrow = partial(borrow_cores, self._spec.job, device, cores, supervisor_for)
-        supervisor.start()
-        self._emit(Ready(self._spec.name, cpus))
+        self._supervisor = supervisor_for(holding.device, spare_cpus=holding.spare_cpus)
+        stack.callback(self._supervisor.close)
+        self._prebuilder = Prebuilder(self._supervisor, partial(supervisor_for, holding.device), holding.spare_cpus)
+        stack.callback(self._prebuilder.close)
+        borrow = partial(borrow_cores, self._spec.job, holding.device, cores, supervisor_for)
+        self._supervisor.start()
+        self._emit(Ready(self._spec.name, holding.cpus))
         while True:
-            match message := self._next():
+            match work := self._next():
                 case Assignment():
-                    fetch = partial(self._fetch, message.study)
-                    self._study_states[message.study] = StudyState(supervisor, borrow, fetch, message, scratch.path)
+                    fetch = partial(self._fetch, work.study)
+                    self._study_states[work.study] = StudyState(self._supervisor, borrow, fetch, work, scratch.path)
                 case Release():
                     self._prebuilder.forget()
-                    shutil.rmtree(self._study_states.pop(message.study).folder, ignore_errors=True)
+                    shutil.rmtree(self._study_states.pop(work.study).folder, ignore_errors=True)
                 case FinalOrder():
-                    self._final(message)
-                case (lease, task):
-                    self._evaluate(lease, task)
+                    self._final(work)
+                case _LeasedTask():
+                    self._evaluate(work.lease, work.task)
 
-    def _wait_for(self, claim: Claim) -> tuple[Device, tuple[int, ...]]:
-        if (claimed := self._claim(claim)) is None and not self._spec.guest:
+    def _wait_for(self, claim: Claim) -> Holding:
+        holding = take_device(self._spec, claim)
+        if holding is None and not self._spec.guest:
             self._emit(Waiting(self._spec.name))
-        while claimed is None:
+        while holding is None:
             if self._cancelled.wait(_RETRY_S):
                 raise ClosedError
-            claimed = self._claim(claim)
-        return claimed
+            holding = take_device(self._spec, claim)
+        return holding
 
-    def _claim(self, claim: Claim) -> tuple[Device, tuple[int, ...]] | None:
-        """Return the device and the logical CPUs to run on, once they are this worker's."""
-        first, guest = self._spec.devices[0], self._spec.guest
-        cores, gpus = physical_cores(), {f"gpu-{device.uid}": device for device in self._spec.devices}
-        names, count = (list(cores), first.facts.compute_units) if first.on_cores else (list(gpus), 1)
-        if guest:
-            held = claim.held_by_job(names)
-            taken = [held[((guest - 1) * count + each) % len(held)] for each in range(count)] if held else []
-        else:
-            taken = claim.take(names, count)
-        if not taken:
-            return None
-        if first.on_cores:
-            # One thread a core: its hyper-threads stay idle, so that they disturb nothing.
-            return first, tuple(cores[name][0] for name in taken)
-        return gpus[taken[0]], ()
-
-    def _host_cpus(self, claim: Claim) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """Return the CPUs on which to drive a GPU, and those on which to compile for it."""
-        cores = physical_cores()
-        cpus = tuple(cores[name][0] for _ in range(self._spec.host_cores) for name in claim.take(cores, 1))
-        return cpus[:1] or tuple(os.sched_getaffinity(0)), cpus[1:]
-
-    def _next(self) -> tuple[Lease, Task] | FinalOrder | Assignment | Release:
+    def _next(self) -> _Work:
         with self._changed:
             self._changed.wait_for(lambda: self._inbox or self._cancelled.is_set())
             if self._cancelled.is_set():
@@ -174,9 +167,9 @@ class Worker:
         return dataset
 
     def _evaluate(self, lease: Lease, task: Task) -> None:
-        study_state, name = self._study_states[lease.study], self._spec.name
-        with self._changed:
-            waiting = [item[1] for item in self._inbox if isinstance(item, tuple) and item[0].study == lease.study]
+        study_state = self._study_states[lease.study]
+        name = self._spec.name
+        waiting = [leased.task for leased in self._queued(lease.study)]
         try:
             result = self._prebuilder.evaluate(study_state, lease, task, waiting)
             self._report(Evaluated(name, task.id, result, self._prebuilder.appetite, self._prebuilder.reserve))
@@ -187,12 +180,14 @@ class Worker:
 
     def _final(self, final: FinalOrder) -> None:
         try:
-            self._report(FinalResults(self._spec.name, tuple(self._study_states[final.study].final(final))))
+            finalists = self._study_states[final.study].final(final)
+            self._report(FinalResults(self._spec.name, tuple(finalists)))
         except UnanswerableError as failure:
             self._report(Abandoned(self._spec.name, final.study, str(failure)))
 
     def _report(self, outcome: Report) -> None:
-        if new := {path: seen for path, seen in self._supervisor.built_from.items() if path not in self._reported}:
+        new = {path: seen for path, seen in self._supervisor.built_from.items() if path not in self._reported}
+        if new:
             self._reported |= new.keys()
             self._emit(Read(self._spec.name, new))
         self._emit(outcome)

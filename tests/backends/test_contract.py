@@ -1,7 +1,8 @@
-"""The contract of a trial, which every back end must keep."""
+"""The contract that every back end must keep. Each test runs for every language in the table, in a real child."""
 
 import errno
 import os
+import pkgutil
 
 import kernels
 import pytest
@@ -9,11 +10,56 @@ from kernels import EACH, write_workload
 
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.worker.cases import UnanswerableError
+from tunefleet.devices.worker.probe import probe
 from tunefleet.search.messages import FinalOrder
+from tunefleet.workloads.languages import find_language
 
 PARTIAL = ["FIRST_HALF", "SECOND_HALF", "NOTHING"]
 # One source for many tests, so that they share their builds.
 NAMES = ["GOOD", "ALSO_GOOD", *PARTIAL, "PAST_THE_END", "BEFORE_THE_START", "CHANGES_INPUT", "ENDLESS"]
+
+
+def test_its_devices_are_proven_and_keep_their_identity(language):
+    devices = probe([language]).devices
+    assert {device.language for device in devices} == {language}
+    assert len({device.uid for device in devices}) == len(devices)
+    assert len([device for device in devices if device.on_cores and not device.fault and not device.spare]) == 1
+    assert probe([language]).devices == devices
+
+
+def test_a_good_config_is_built_and_timed(rig, language, tmp_path):
+    result = rig.open(write_workload(tmp_path, NAMES, language))("GOOD")
+    assert result.ok, result.message
+    assert result.compile_ms > 0
+    assert result.samples_ms and min(result.samples_ms) > 0
+
+
+def test_a_compile_error_names_the_users_file_and_line(rig, language, tmp_path):
+    path = write_workload(tmp_path, ["GOOD", "SYNTAX"], language)
+    result = rig.open(path)("SYNTAX")
+    assert result.status == "compile_error"
+    assert kernels.line_of(path, kernels.BODIES["SYNTAX"], language) + ":" in result.message
+
+
+def test_a_crash_costs_one_trial(rig, language, tmp_path):
+    trial = rig.open(write_workload(tmp_path, ["GOOD", "NULL_WRITE"], language))
+    assert [trial(name).status for name in ("GOOD", "NULL_WRITE", "GOOD")] == ["ok", "crashed", "ok"]
+
+
+def test_a_function_that_is_not_there_is_the_workloads_fault(rig, language, tmp_path):
+    path = write_workload(tmp_path, NAMES, language)
+    path.write_text(path.read_text().replace('function = "run"', 'function = "walk"'))
+    result = rig.open(path)("GOOD")
+    assert result.bad_workload
+    assert "walk" in result.message
+
+
+def test_the_child_is_replaced_after_a_stray_write_unless_it_survives_faults(rig, language, tmp_path):
+    trial = rig.open(write_workload(tmp_path, NAMES, language))
+    child = rig.supervisor.start()
+    assert trial("BEFORE_THE_START").status == "memory_error"
+    backend = pkgutil.resolve_name(find_language(language).backend)
+    assert (rig.supervisor.start() is child) == backend.survives_fault
 
 
 @pytest.mark.parametrize("reference", ["2 * x", None])
@@ -89,10 +135,10 @@ def test_a_build_that_never_ends_times_out_and_leaves_no_compiler(rig, language,
 FAULTY_DEVICE = """
 import os
 from tunefleet.devices.backend import TrialError
-from tunefleet.devices.trial.evaluator import Evaluator
+from tunefleet.devices.trial.launcher import Launcher
 from tunefleet.core.results import Status
 
-build, built = Evaluator._build, []
+build, built = Launcher.build, []
 
 def refuse(*_):
     raise TrialError(Status.LAUNCH_ERROR, "out of resources")
@@ -107,7 +153,7 @@ def faulty_build(self, config, reuse):
         program.launch = program.sample = lambda *arguments: 0 * launch(*arguments)
     return plan, program
 
-Evaluator._build = faulty_build
+Launcher.build = faulty_build
 """
 
 

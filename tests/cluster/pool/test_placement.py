@@ -8,7 +8,6 @@ from tunefleet.cluster.pool.pool import WorkerPool
 from tunefleet.cluster.pool.transport import Died, Gone
 from tunefleet.cluster.settings import Settings
 from tunefleet.devices.device import Device, Node
-from tunefleet.devices.host.environment import child_environment
 from tunefleet.devices.worker.messages import Retired
 from tunefleet.devices.worker.probe import pick_granted
 from tunefleet.workloads.model import DeviceFacts
@@ -49,13 +48,12 @@ def test_devices_are_chosen_by_kind_name_or_label(wishes, uids):
         ("ZE_AFFINITY_MASK", "Intel(R) Corporation"),
     ],
 )
-def test_the_granted_gpu_is_found_whether_or_not_its_driver_hides_the_others(variable, vendor, monkeypatch, tmp_path):
+def test_the_granted_gpu_is_found_whether_or_not_its_driver_hides_the_others(variable, vendor, monkeypatch):
     monkeypatch.setenv(variable, "1")
     others = [CPU, gpu("other", vendor="somebody")]
     assert pick_granted([*others, gpu("b", vendor=vendor)], "1") == "b"
     assert pick_granted([*others, gpu("a", vendor=vendor), gpu("b", vendor=vendor)], "1") == "b"
     assert pick_granted(others, "1") is None
-    assert child_environment(tmp_path, tmp_path, 1).get("GPU_DEVICE_ORDINAL") == ("1" if "HIP" in variable else None)
 
 
 class Recorder:

@@ -3,15 +3,22 @@
 import json
 import os
 import time
+from contextlib import closing
 from pathlib import Path
 
 import kernels
+import numpy as np
 import pytest
 from kernels import EACH, write_workload
 
 import tunefleet
+from tunefleet.devices.backend import Reuse
+from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache, Built
+from tunefleet.devices.compile.compiler import Compiled
+from tunefleet.devices.deadline import StepWatch
 from tunefleet.storage.store import Store
+from tunefleet.workloads.instance import Instance
 
 HELPERS = """
 #ifndef FACTOR
@@ -140,3 +147,44 @@ def test_a_damaged_cache_entry_is_built_again(new_rig, tmp_path, builds, languag
         for note in Path("cache/tunefleet-cache/builds").glob("*.json"):
             note.with_name(json.loads(note.read_text())["artifact"]).unlink()
     assert len(builds()) == 2
+
+
+class Recorder:
+    """A compiler that only notes what it is given."""
+
+    target = "recorder"
+
+    def __init__(self, cache, reads_as_c):
+        self.reads_as_c = reads_as_c
+        self.texts = []
+        self._cache = cache
+
+    def options(self, sources, plan):
+        return ()
+
+    def tail(self, plan, suffix):
+        return ""
+
+    def compile(self, artifact, text, options):
+        self.texts.append(text)
+        self._cache.write(artifact, b"")
+        return Compiled(True, "")
+
+
+@pytest.mark.parametrize(("reads_as_c", "runs"), [(True, 1), (False, 4)])
+def test_only_a_compiler_that_reads_as_c_has_its_configs_joined_or_taken_for_the_same(tmp_path, reads_as_c, runs):
+    # In Fortran, `//` joins two strings.
+    source = "void run(float *y) { *y = A; } // B"
+    arguments = {"y": np.zeros(1, np.float32)}
+    workload = tunefleet.build_workload(
+        source, "run", parameters={"A": [1, 2], "B": [1, 2]}, arguments=arguments, outputs="y"
+    )
+    plans = [Instance(workload, {}).plan({"A": a, "B": b}) for a in (1, 2) for b in (1, 2)]
+    cache = BuildCache(tmp_path)
+    compiler = Recorder(cache, reads_as_c)
+    with closing(StepWatch()) as watch:
+        builder = Builder(compiler, cache, watch)
+        builder.prepare(plans, limit_s=1)
+        for plan in plans:
+            builder.build(plan, Reuse.ANY)
+    assert len(compiler.texts) == runs

@@ -1,0 +1,103 @@
+"""Builds configs, launches them on one case's data, and checks what they leave."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tunefleet.core.errors import InputError
+from tunefleet.core.results import Result, Status
+from tunefleet.core.values import Config
+from tunefleet.devices.backend import Backend, Program, Reuse, TrialError
+from tunefleet.devices.deadline import Deadline, Step, StepWatch
+from tunefleet.devices.host.cpu import cpu_mhz
+from tunefleet.devices.protocol import Case
+from tunefleet.devices.trial.buffers import Buffers, Layout
+from tunefleet.workloads.instance import Plan
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A config that has passed its checked launch. `joined` says that it shares its build with others."""
+
+    plan: Plan
+    program: Program
+    layout: Layout
+    first_ms: float
+    comparison: list[str]
+    joined: bool
+
+
+@contextmanager
+def noting(circumstance: str) -> Iterator[None]:
+    """Add to the message of a failure when it happened."""
+    try:
+        yield
+    except TrialError as failure:
+        raise failure.with_circumstance(circumstance) from None
+
+
+class Launcher:
+    """Its methods raise TrialError. `programs` are those that were built since they were last closed."""
+
+    def __init__(self, backend: Backend, case: Case, watch: StepWatch) -> None:
+        self.backend = backend
+        self.case = case
+        self.watch = watch
+        self.time_limit = Deadline(Step.LAUNCH, case.limits.launch_s)
+        self.programs: list[Program] = []
+
+    @cached_property
+    def buffers(self) -> Buffers:
+        return Buffers(self.backend, self.case)
+
+    def build(self, config: Config, reuse: Reuse) -> tuple[Plan, Program]:
+        try:
+            plan = self.case.instance.plan(config)
+        except InputError as error:
+            raise TrialError(Status.LAUNCH_ERROR, str(error), bad_workload=True) from None
+        program = self.backend.build(plan, reuse)
+        self.programs.append(program)
+        return plan, program
+
+    def close_programs(self) -> None:
+        while self.programs:
+            self.programs.pop().close()
+
+    def launch(self, program: Program, layout: Layout, deadline: Deadline | None = None) -> float:
+        """Launch once on fresh inputs and poisoned outputs, and return the milliseconds."""
+        self.watch.end()
+        layout.reset()
+        launch_ms = program.launch(layout.memory, deadline or self.time_limit)
+        self.watch.end()
+        return launch_ms
+
+    def check(self, config: Config, reuse: Reuse, deadline: Deadline | None = None, explain: bool = False) -> Checked:
+        """Build a config, and check one launch in each placement."""
+        plan, program = self.build(config, reuse)
+        for placement in self.backend.placements:
+            self.watch.end()
+            layout = self.buffers.layout(plan, placement)
+            first_ms = self.launch(program, layout, deadline)
+            comparison = self.buffers.verify(layout, explain)
+        return Checked(plan, program, layout, first_ms, comparison, self.watch.joined)
+
+    def recheck(self, checked: Checked) -> None:
+        """Check what the latest launch has left. A kernel with a race or with state can be right only at first."""
+        self.watch.end()
+        with noting("in a repeated launch"):
+            self.buffers.verify(checked.layout)
+
+    def sample(self, checked: Checked, deadline: Deadline | None = None) -> float:
+        checked.layout.distrust()  # Configs share their buffers, and none may inherit another's damage.
+        return checked.program.sample(checked.layout.memory, deadline or self.time_limit)
+
+    def timed_result(self, checked: Checked, samples_ms: list[float], extra: dict[str, Any]) -> Result:
+        if not samples_ms:
+            raise TrialError(Status.LAUNCH_ERROR, "the device's timer gave only zero, negative or non-finite times")
+        mhz = None
+        if self.case.instance.facts.kind == "cpu":
+            mhz = cpu_mhz(min(os.sched_getaffinity(0)))
+        return Result(Status.OK, "", tuple(samples_ms), checked.program.compile_ms, cpu_mhz=mhz, extra=extra)
