@@ -11,7 +11,8 @@ from tunefleet.devices.worker.study_state import StudyState
 
 
 def row(workload):
-    audit, audits = StudyState._audit, []
+    audit = StudyState._audit
+    audits = []
 
     def timed(*arguments, **options):
         started = time.perf_counter()

@@ -2,15 +2,14 @@
 
 import json
 import os
-import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from threading import Event
 
 
 def use_one_blas_thread():
@@ -32,11 +31,19 @@ def cold():
             del os.environ["TUNE_CACHE_DIR"]
 
 
-def median_ms(function, seconds=1.0):
-    """Time a function on one core, in batches long enough to hide the clock's own cost."""
+@contextmanager
+def on_one_core():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def median_ms(function, seconds=1.0):
+    """Time a function on one core, in batches long enough to hide the clock's own cost."""
+    with on_one_core():
         function()
         began = time.perf_counter()
         function()
@@ -47,9 +54,7 @@ def median_ms(function, seconds=1.0):
             for _ in range(repeats):
                 function()
             samples.append((time.perf_counter() - started) / repeats * 1e3)
-        return statistics.median(samples)
-    finally:
-        os.sched_setaffinity(0, allowed)
+    return statistics.median(samples)
 
 
 def print_table(header, rows):
@@ -58,8 +63,19 @@ def print_table(header, rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
 
 
+@dataclass(frozen=True)
+class TimedJob:
+    """All times are seconds from the command. A trial is a search row, whose `at` says when it was done."""
+
+    seconds: float
+    trials: list[dict]
+    start_up: list[float]
+    """When the job was made, the inputs were made, the devices were probed, and a worker was ready."""
+
+
 def run_job(workload, *options):
-    """Run `tune submit` from cold caches. Return its seconds, its search trials, and its start-up."""
+    """Run `tune submit` from cold caches."""
+    # Scripts that report their own peak memory import this module too.
     from tunefleet.storage.jobs import read_jobs
     from tunefleet.storage.store import Store
 
@@ -68,60 +84,17 @@ def run_job(workload, *options):
         started = time.time()
         subprocess.run(list(map(str, command)), capture_output=True, check=True)
         seconds = time.time() - started
-        rows = sorted(Store(store).rows("trials", phase="search"), key=lambda row: row["finished_at"])
+        trials = sorted(Store(store).rows("trials", phase="search"), key=lambda row: row["finished_at"])
         (record,) = read_jobs(Store(store))
-    trials = [
-        row | {"at": row["finished_at"].timestamp() - started, "config": json.loads(row["config"])} for row in rows
-    ]
-    began = record.started_at.timestamp() - started
-    return (
-        seconds,
-        trials,
-        [began, *(began + record.extra["start_up_s"][name] for name in ("inputs", "devices", "worker"))],
-    )
+    for trial in trials:
+        trial["at"] = trial["finished_at"].timestamp() - started
+        trial["config"] = json.loads(trial["config"])
+    made = record.started_at.timestamp() - started
+    stages = [made + record.extra["start_up_s"][stage] for stage in ("inputs", "devices", "worker")]
+    return TimedJob(seconds, trials, [made, *stages])
 
 
-def instance_here(workload, **problem):
-    """Return a workload bound to one core of this machine, and that device."""
-    from tunefleet.inspection import local_device
-    from tunefleet.workloads.instance import Instance
-    from tunefleet.workloads.readers.load import load_workload
-
-    loaded = load_workload(workload)
-    device = local_device(loaded, ["cpu"], 1)
-    return Instance(loaded, {**loaded.problem, **problem}, device.facts), device
-
-
-def dataset_of(instance):
-    from tunefleet.devices.user_code.data_maker import DataMaker
-    from tunefleet.workloads.dataset import Draw
-
-    with closing(DataMaker(instance.workload, 600)) as maker:
-        return maker.make(Draw(instance.problem, 0)).result()
-
-
-def long_measurement(instance, device, configs, rounds=9):
-    """Return each config's milliseconds: the 5th percentile of many samples, taken in shuffled rounds.
-
-    On a shared machine, that repeats to a few percent, where the median can move by half.
-    """
-    from tunefleet.devices.protocol import TimeLimits
-    from tunefleet.devices.worker.study_state import Assignment, Station
-    from tunefleet.devices.worker.supervisor import Bench
-    from tunefleet.search.messages import Effort, Lease, Task
-    from tunefleet.storage.cache_folder import cache_folder
-
-    samples, allowed = [[] for _ in configs], os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(allowed)})
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        closing(Bench(device, cache_folder(), Path(folder), Event())) as bench,
-    ):
-        assignment = Assignment("", instance, configs[0], TimeLimits())
-        station = Station(bench, nullcontext, lambda draw: dataset_of(instance), assignment, Path(folder))
-        for _ in range(rounds):
-            for number in random.sample(range(len(configs)), len(configs)):
-                task = Task(0, configs[number], Effort.CONTROL)
-                samples[number] += station.evaluate(Lease("", (), None, None), task).samples_ms
-    os.sched_setaffinity(0, allowed)
-    return [sorted(each)[len(each) // 20] for each in samples]
+def rate(trials):
+    """Configs per second, from when the first was done."""
+    moments = [trial["at"] for trial in trials]
+    return (len(moments) - 1) / (max(moments) - min(moments))

@@ -36,9 +36,25 @@ WEIGHTS = {
 }
 
 
-class Siege:
+def value_of(row):
+    return json.loads(row["config"])["V"]
+
+
+def targets_of(fault, node):
+    if "child" in fault:
+        return node.members(CHILD)
+    if "actor" in fault:
+        return node.members(ACTOR)
+    return node.members("")
+
+
+class FaultyJob:
+    """A job on two worker nodes, which can be struck by the faults above."""
+
     def __init__(self, cluster, workload, store, seed):
-        self._cluster, self._store, self._draw = cluster, store, random.Random(seed)
+        self._cluster = cluster
+        self._store = store
+        self._draw = random.Random(seed)
         self._nodes = [cluster.add(), cluster.add()]
         self._driver = self._tune(
             "submit", workload, "--budget=all", "--strategy=exhaustive", "--address", cluster.address
@@ -51,11 +67,14 @@ class Siege:
         before = len(searched(self._store))
         wait_for(lambda: len(searched(self._store)) > before)
 
+    def _busy_nodes(self):
+        return [node for node in self._nodes if node.members(CHILD)]
+
     def strike(self, fault):
         self.await_progress()
         time.sleep(self._draw.uniform(0, 0.5))
-        node = self._draw.choice(wait_for(lambda: [each for each in self._nodes if each.members(CHILD)]))
-        targets = node.members(CHILD if "child" in fault else ACTOR if "actor" in fault else "")
+        node = self._draw.choice(wait_for(self._busy_nodes))
+        targets = targets_of(fault, node)
         if fault == "kill the driver":
             self._driver.kill()
             self._driver = self._tune("resume")
@@ -66,12 +85,14 @@ class Siege:
             send(targets, signal.SIGKILL)
         else:
             send(targets, signal.SIGSTOP)
-            time.sleep(15 if "15" in fault else self._draw.uniform(0.2, 3))
+            frozen_s = 15 if fault.endswith("15 s") else self._draw.uniform(0.2, 3)
+            time.sleep(frozen_s)
             send(targets, signal.SIGCONT)
 
     def end(self, last):
         """Go on without faults until every config up to the furthest one so far has had its turn."""
-        wait_for(lambda: {json.loads(row["config"])["V"] for row in searched(self._store)} >= set(range(last + 1)))
+        due = set(range(last + 1))
+        wait_for(lambda: due <= set(map(value_of, searched(self._store))))
         self._driver.process.send_signal(signal.SIGINT)
         self._driver.process.wait()
 
@@ -87,19 +108,20 @@ def main():
         workload = write_workload(folder, 100_000, FAULTS)
         text = workload.read_text().replace("n = 256", "n = 1048576")
         workload.write_text(text.replace("[problem]", 'defines.KIND = "V % 97 if V % 97 < 3 else 0"\n[problem]'))
-        siege = Siege(cluster, workload, store, seed)
+        job = FaultyJob(cluster, workload, store, seed)
         for fault in faults:
-            siege.strike(fault)
-        siege.await_progress()
-        siege.end(last := max(json.loads(row["config"])["V"] for row in searched(store)))
-        trials = [(json.loads(row["config"])["V"], row["status"]) for row in searched(store)]
-    values = Counter(value for value, _ in trials)
-    counts = [len(set(range(last + 1)) - values.keys()), values.total() - len(values)]
+            job.strike(fault)
+        job.await_progress()
+        last = max(map(value_of, searched(store)))
+        job.end(last)
+        trials = [(value_of(row), row["status"]) for row in searched(store)]
+    tried = {value for value, _ in trials}
+    lost = len(set(range(last + 1)) - tried)
+    duplicated = len(trials) - len(tried)
     misjudged = [(value, status) for value, status in trials if status != TRUTH.get(value % 97, "ok")]
-    print_table(
-        ["Faults", "Trials", "Lost", "Duplicated", "Misjudged"], [[len(faults), len(trials), *counts, misjudged or 0]]
-    )
-    sys.exit(any(counts) or bool(misjudged))
+    header = ["Faults", "Trials", "Lost", "Duplicated", "Misjudged"]
+    print_table(header, [[len(faults), len(trials), lost, duplicated, misjudged or 0]])
+    sys.exit(bool(lost or duplicated or misjudged))
 
 
 if __name__ == "__main__":

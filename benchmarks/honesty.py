@@ -8,7 +8,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from common import cold, instance_here, long_measurement, print_table
+from common import cold, print_table
+from measuring import instance_here, true_times
 
 import tunefleet
 from tunefleet.workloads.spaces import build_space
@@ -38,12 +39,12 @@ def disturbed():
 
 
 def winners(workload, runs):
+    found = []
     with cold() as store, disturbed():
-        jobs = (
-            tunefleet.submit(workload, budget=None, store=store, fresh=True, ray=False, seed=seed)
-            for seed in range(runs)
-        )
-        return [job.studies[0].best for job in jobs]
+        for seed in range(runs):
+            job = tunefleet.submit(workload, budget=None, store=store, fresh=True, ray=False, seed=seed)
+            found.append(job.studies[0].best)
+    return found
 
 
 def chains(folder, lengths):
@@ -59,25 +60,43 @@ def chains(folder, lengths):
     return Path(folder, "chain.toml")
 
 
-def rows(runs, planted_too):
+def near_the_best(runs):
+    """The true best is sought among the winners and the 24 fastest of a rough measurement."""
     workload = KERNELS / "smooth.toml"
     found = winners(workload, runs)
     instance, device = instance_here(workload)
     space = build_space(instance)
-    rough = dict(zip(map(space.key, space), long_measurement(instance, device, list(space), 5), strict=True))
-    keys = list({*sorted(rough, key=rough.get)[:24], *(space.key(each.config) for each in found)})
-    true = dict(zip(keys, long_measurement(instance, device, list(map(space.config, keys)), 150), strict=True))
-    behind = [true[space.key(each.config)] / min(true.values()) - 1 for each in found]
-    yield ["Winner within 3% of the best", sum(each <= 0.03 for each in behind), f"at worst {max(behind):.1%} behind"]
-    if not planted_too:
-        return
+    winning_keys = [space.key(winner.config) for winner in found]
+    rough_ms = true_times(instance, device, space, list(map(space.key, space)), rounds=5)
+    leaders = sorted(rough_ms, key=rough_ms.get)[:24]
+    true_ms = true_times(instance, device, space, list({*leaders, *winning_keys}), rounds=150)
+    best_ms = min(true_ms.values())
+    behind = [true_ms[key] / best_ms - 1 for key in winning_keys]
+    near = sum(share <= 0.03 for share in behind)
+    return ["Winner within 3% of the best", near, f"at worst {max(behind):.1%} behind"]
+
+
+def no_false_gain(runs):
     with tempfile.TemporaryDirectory() as folder:
         found = winners(chains(folder, [1000] * 200), runs)
-        yield ["200 identical configs: no gain claimed", sum(each.speedup == 1 for each in found), ""]
-        planted = random.Random(0).randrange(1, 200)
-        found = winners(chains(folder, [870 if number == planted else 1000 for number in range(200)]), runs)
-    gains = [each.speedup for each in found if each.config == {"COPY": planted}]
-    yield ["One of 200 is 15% faster: found", len(gains), f"gains of {min(gains):.3f} to {max(gains):.3f}"]
+    return ["200 identical configs: no gain claimed", sum(winner.speedup == 1 for winner in found), ""]
+
+
+def planted_gain(runs):
+    planted = random.Random(0).randrange(1, 200)
+    lengths = [1000] * 200
+    lengths[planted] = 870
+    with tempfile.TemporaryDirectory() as folder:
+        found = winners(chains(folder, lengths), runs)
+    gains = [winner.speedup for winner in found if winner.config == {"COPY": planted}]
+    return ["One of 200 is 15% faster: found", len(gains), f"gains of {min(gains):.3f} to {max(gains):.3f}"]
+
+
+def rows(runs, planted_too):
+    yield near_the_best(runs)
+    if planted_too:
+        yield no_false_gain(runs)
+        yield planted_gain(runs)
 
 
 if __name__ == "__main__":

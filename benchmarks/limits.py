@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tempfile
 from contextlib import chdir
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from common import cold, print_table
@@ -16,7 +18,8 @@ sys.path.insert(0, TESTS)
 import sized  # noqa: E402
 
 TUNE = [sys.executable, "-m", "tunefleet"]
-CAP_S, CAP_BYTES = 5, 1 << 30
+CAP_S = 5
+CAP_BYTES = 1 << 30
 
 # A process inherits its parent's peak memory, so a small one in between does the measuring.
 MEASURE = """
@@ -33,35 +36,43 @@ pretend(write_tiled(Path()), by_size, {{"n": range(1000, 1000 + int(sys.argv[1])
 """
 
 
-def measure(write, capped=False):
-    """Return the exit code, the seconds, the largest process's MiB, and what was printed on stderr."""
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    mib: float
+    """The peak memory of the largest process."""
 
-    def cap():
-        resource.setrlimit(resource.RLIMIT_CPU, (CAP_S, CAP_S))
-        resource.setrlimit(resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
+    def __str__(self):
+        return f"{self.seconds:.1f}; {self.mib:.0f}"
 
+
+def cap():
+    resource.setrlimit(resource.RLIMIT_CPU, (CAP_S, CAP_S))
+    resource.setrlimit(resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
+
+
+def measure(write, limit, exit_code):
+    """`write` makes the input files, and returns a whole command or the arguments of `tune`."""
     with tempfile.TemporaryDirectory() as folder, chdir(folder), cold():
         command = write()
-        command = command if os.path.isabs(command[0]) else [*TUNE, *command]
-        done = subprocess.run(
-            [sys.executable, "-c", MEASURE, *command],
-            capture_output=True,
-            text=True,
-            preexec_fn=cap if capped else None,
-        )
-    return *map(float, done.stdout.split()), done.stderr
+        if not os.path.isabs(command[0]):
+            command = [*TUNE, *command]
+        measured = [sys.executable, "-c", MEASURE, *command]
+        done = subprocess.run(measured, capture_output=True, text=True, preexec_fn=limit)
+    code, seconds, mib = done.stdout.split()
+    assert int(code) == exit_code, (code, done.stderr)
+    return Cost(float(seconds), float(mib))
 
 
-def least(write, capped=False, code=0):
-    runs = [measure(write, capped) for _ in range(3)]
-    assert all(run[0] == code for run in runs), runs
-    return min(run[1] for run in runs), min(run[2] for run in runs)
+def least_of_three(write, limit=None, exit_code=0):
+    costs = [measure(write, limit, exit_code) for _ in range(3)]
+    return Cost(min(cost.seconds for cost in costs), min(cost.mib for cost in costs))
 
 
 def refusals():
-    yield ["(none: `tune space` on a small workload)", "{:.1f}; {:.0f}".format(*least(sized.workload, True))]
+    yield ["(none: `tune space` on a small workload)", least_of_three(sized.workload, cap)]
     for name, (write, _) in sized.PAST_A_LIMIT.items():
-        yield [name, "{:.1f}; {:.0f}".format(*least(write, True, code=2))]
+        yield [name, least_of_three(write, cap, exit_code=2)]
 
 
 def search(parameters):
@@ -85,15 +96,22 @@ USUAL = {
     "imported results": (sized.results, 10_000),
     "a recording's rows": (sized.recording, 100_000),
     "parameters, in a job of 30 trials": (search, 30),
-    "studies, with pretend workers": (studies, 100),
+    "studies, with simulated workers": (studies, 100),
 }
 
 
 def growth():
     for name, (write, size) in USUAL.items():
-        (usual_s, usual_mib), (large_s, large_mib) = (least(lambda n=n, w=write: w(n)) for n in (size, 10 * size))
-        times, memory = f"{usual_s:.1f}, {large_s:.1f}", f"{usual_mib:.0f}, {large_mib:.0f}"
-        yield [name, f"{size:,}", times, f"{large_s / usual_s:.1f}", memory, f"{large_mib / usual_mib:.1f}"]
+        usual = least_of_three(partial(write, size))
+        large = least_of_three(partial(write, 10 * size))
+        yield [
+            name,
+            f"{size:,}",
+            f"{usual.seconds:.1f}, {large.seconds:.1f}",
+            f"{large.seconds / usual.seconds:.1f}",
+            f"{usual.mib:.0f}, {large.mib:.0f}",
+            f"{large.mib / usual.mib:.1f}",
+        ]
 
 
 if __name__ == "__main__":

@@ -31,36 +31,33 @@ def job(language, *options):
         return run_job(Path(folder, "empty.toml"), "--workers=1", "--strategy=random", *options)
 
 
+def launches_of(trial):
+    return len(trial["samples_ms"]) + len(json.loads(trial["extra"])["warm_up_ms"])
+
+
 def per_trial(language, *options):
-    _, trials, _ = job(language, "--budget=all", *options)
-    whole = (trials[-1]["at"] - trials[1]["at"]) / (len(trials) - 2) * 1e3
-    outside = whole - statistics.fmean(each["wall_ms"] for each in trials[2:])
-    launches = statistics.fmean(
-        len(each["samples_ms"]) + len(json.loads(each["extra"])["warm_up_ms"]) for each in trials
-    )
-    return [f"{language} {' '.join(options)}", f"{whole:.2f}", f"{outside:.2f}", f"{launches:.0f}"]
+    """The first two trials are left out, since they bear the build and the worker's start."""
+    trials = job(language, "--budget=all", *options).trials
+    steady = trials[2:]
+    whole_ms = (steady[-1]["at"] - trials[1]["at"]) / len(steady) * 1e3
+    outside_ms = whole_ms - statistics.fmean(trial["wall_ms"] for trial in steady)
+    launches = statistics.fmean(map(launches_of, trials))
+    return [" ".join([language, *options]), f"{whole_ms:.2f}", f"{outside_ms:.2f}", f"{launches:.0f}"]
 
 
-def start_up(*options):
+def start_up(label, *options):
     runs = []
     for _ in range(3):
-        _, (trial,), moments = job("opencl", "--budget=1", *options)
-        runs.append([*moments, trial["at"]])
-    return [" ".join(options) or "Ray", *(f"{statistics.median(each):.1f}" for each in zip(*runs, strict=True))]
+        timed = job("opencl", "--budget=1", *options)
+        (trial,) = timed.trials
+        runs.append([*timed.start_up, trial["at"]])
+    medians = [statistics.median(moments) for moments in zip(*runs, strict=True)]
+    return [label, *(f"{seconds:.1f}" for seconds in medians)]
 
 
 if __name__ == "__main__":
-    cases = [("opencl",), ("opencl", "--no-ray"), ("c",)]
-    print_table(
-        ["An empty kernel", "Whole trial, ms", "Outside the child, ms", "Samples"], (per_trial(*each) for each in cases)
-    )
+    header = ["An empty kernel", "Whole trial, ms", "Outside the child, ms", "Samples"]
+    print_table(header, [per_trial("opencl"), per_trial("opencl", "--no-ray"), per_trial("c")])
     print()
-    header = [
-        "Seconds from the command",
-        "Job made",
-        "Inputs made",
-        "Devices probed",
-        "Worker ready",
-        "First trial done",
-    ]
-    print_table(header, (start_up(*each) for each in [(), ("--no-ray",)]))
+    stages = ["Job made", "Inputs made", "Devices probed", "Worker ready", "First trial done"]
+    print_table(["Seconds from the command", *stages], [start_up("Ray"), start_up("--no-ray", "--no-ray")])

@@ -9,7 +9,8 @@ import math
 import statistics
 from pathlib import Path
 
-from common import instance_here, long_measurement, print_table, run_job
+from common import print_table, run_job
+from measuring import instance_here, true_times
 from peer import run_peer
 
 from tunefleet.core.results import Result, Status
@@ -20,17 +21,23 @@ from tunefleet.search.strategies import STRATEGIES
 from tunefleet.workloads.spaces import build_space, default_config
 
 PEERS = ("adaptive_tabu_greywolf", "genetic_algorithm")
-WITHIN, REMEASURED = 1.05, 100
+WITHIN = 1.05
+REMEASURED = 100
+SEARCHES = (("guided", 50), ("random", 50), ("random", 200))
+REPLAYS = 40
 
 
 def measure(workload, instance, device, space):
-    """Return each config's milliseconds from the search, and from a long measurement for the fastest ones."""
-    _, trials, _ = run_job(workload, "--budget=all", "--strategy=random")
-    seen = {space.key(each["config"]): each["time_ms"] for each in trials}
+    """Return a row for each config: its key, its milliseconds in the search, and its true milliseconds.
+
+    Only the fastest get a long measurement. The others' times are scaled by how that differs from the search.
+    """
+    trials = run_job(workload, "--budget=all", "--strategy=random").trials
+    seen = {space.key(trial["config"]): trial["time_ms"] for trial in trials}
     leaders = sorted(seen, key=seen.get)[:REMEASURED]
-    careful = dict(zip(leaders, long_measurement(instance, device, list(map(space.config, leaders))), strict=True))
-    level = statistics.median(careful[key] / seen[key] for key in leaders)
-    return [[key, each, careful.get(key, each * level)] for key, each in seen.items()]
+    careful = true_times(instance, device, space, leaders)
+    scale = statistics.median(careful[key] / seen[key] for key in leaders)
+    return [[key, seen_ms, careful.get(key, seen_ms * scale)] for key, seen_ms in seen.items()]
 
 
 def replayed(instance, space, seen, true, strategy, budget, seed):
@@ -47,21 +54,31 @@ def replayed(instance, space, seen, true, strategy, budget, seed):
     return min(true[space.key(config)] for config in study.final().configs)
 
 
-def soonest(trials, good, space):
-    return min((at for at, config in trials if space.key(config) in good), default=math.inf)
+def score_rows(instance, space, seen, true):
+    best = min(true.values())
+    for strategy, budget in SEARCHES:
+        found = [replayed(instance, space, seen, true, strategy, budget, seed) for seed in range(REPLAYS)]
+        score = statistics.fmean(best / time_ms for time_ms in found)
+        yield [strategy, budget, f"{score:.4f}"]
 
 
-def time_to_best(instance, space, good, seeds):
+def race_row(tuner, runs, good, space):
+    """`runs` has the trials of each seed."""
     times = []
-    for seed in seeds:
-        _, trials, _ = run_job(instance.workload.name, "--budget=100", "--seed", seed)
-        times.append(soonest([(each["at"], each["config"]) for each in trials], good, space))
-    yield "tunefleet", times
+    for trials in runs:
+        moments = [trial["at"] for trial in trials if space.key(trial["config"]) in good]
+        times.append(min(moments, default=math.inf))
+    return [tuner, f"{statistics.median(times):.1f}", ", ".join(f"{seconds:.0f}" for seconds in times)]
+
+
+def race_rows(instance, space, good, seeds):
+    runs = [run_job(instance.workload.name, "--budget=100", "--seed", seed).trials for seed in seeds]
+    yield race_row("tunefleet", runs, good, space)
     # Kernel Tuner takes one function, so it searches without the plain kernel, which spares it the slowest config.
     configs = [config for config in space if config["STYLE"] != "PLAIN"]
     for strategy in PEERS:
-        runs = (run_peer(instance, configs, strategy, seed, until=good, threads=1)[1] for seed in seeds)
-        yield f"Kernel Tuner {strategy}", [soonest([each[:2] for each in run], good, space) for run in runs]
+        runs = [run_peer(instance, configs, strategy, seed, until=good, threads=1).trials for seed in seeds]
+        yield race_row(f"Kernel Tuner {strategy}", runs, good, space)
 
 
 def main():
@@ -71,32 +88,23 @@ def main():
     parser.add_argument("--race", type=int, default=0, metavar="SEEDS", help="also race Kernel Tuner (gemm only)")
     arguments = parser.parse_args()
     instance, device = instance_here(arguments.workload)
-    space, kept = build_space(instance), arguments.keep
-    rows = (
-        json.loads(kept.read_text()) if kept and kept.exists() else measure(arguments.workload, instance, device, space)
-    )
+    space = build_space(instance)
+    kept = arguments.keep
+    if kept and kept.exists():
+        rows = json.loads(kept.read_text())
+    else:
+        rows = measure(arguments.workload, instance, device, space)
     if kept:
         kept.write_text(json.dumps(rows))
-    seen, true = ({tuple(row[0]): row[column] for row in rows} for column in (1, 2))
+    seen = {tuple(key): seen_ms for key, seen_ms, _ in rows}
+    true = {tuple(key): true_ms for key, _, true_ms in rows}
     best = min(true.values())
-    good = {key for key, each in true.items() if each <= WITHIN * best}
+    good = {key for key, true_ms in true.items() if true_ms <= WITHIN * best}
     print(f"{arguments.workload}: {len(good)} of {space.count} configs are within 5% of the best, {best:.3f} ms\n")
-    scores = (
-        (strategy, budget, [best / replayed(instance, space, seen, true, strategy, budget, seed) for seed in range(40)])
-        for strategy, budget in (("guided", 50), ("random", 50), ("random", 200))
-    )
-    print_table(
-        ["Strategy", "Budget", "Fraction of the best"], ([a, b, f"{statistics.fmean(c):.4f}"] for a, b, c in scores)
-    )
+    print_table(["Strategy", "Budget", "Fraction of the best"], score_rows(instance, space, seen, true))
     if arguments.race:
         print()
-        print_table(
-            ["Tuner", "Median, s", "Each seed"],
-            (
-                [name, f"{statistics.median(times):.1f}", ", ".join(f"{each:.0f}" for each in times)]
-                for name, times in time_to_best(instance, space, good, range(arguments.race))
-            ),
-        )
+        print_table(["Tuner", "Median, s", "Each seed"], race_rows(instance, space, good, range(arguments.race)))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import time
 from datetime import datetime
 
 import numpy as np
+from common import TimedJob
 
 TIMED_CALL = """
 #include <time.h>
@@ -24,18 +25,19 @@ extern "C" float timed(int n, float *x, float *y) {{
 """
 
 
-def run_peer(instance, configs, strategy="brute_force", seed=0, until=(), threads=None):
-    """Return the seconds from start to finish, and each trial's moment, config and milliseconds. Caches are cold.
+def describe(instance, configs):
+    """Return what Kernel Tuner needs to know of a workload, as plain values."""
+    # Kernel Tuner's process runs this file too, and must not pay for importing tunefleet.
+    from measuring import dataset_of
 
-    The search ends with the first config whose values are in `until`.
-    """
-    from common import dataset_of
-
-    workload, data, plan = instance.workload, dataset_of(instance), instance.plan(configs[0])
+    workload = instance.workload
+    data = dataset_of(instance)
+    plan = instance.plan(configs[0])
     (launch,) = plan.launches
-    values = plan.scalars | data.inputs | {name: np.zeros_like(each) for name, each in data.expected.items()}
+    outputs = {name: np.zeros_like(expected) for name, expected in data.expected.items()}
+    values = plan.scalars | data.inputs | outputs
     fixed = "".join(f"#define {name} {value}\n" for name, value in plan.defines.items() if name not in configs[0])
-    problem = {
+    return {
         "language": workload.kernel.language,
         "function": launch.function,
         "source": fixed + "\n".join(map(workload.bundle.text, workload.kernel.sources)),
@@ -44,67 +46,95 @@ def run_peer(instance, configs, strategy="brute_force", seed=0, until=(), thread
         "answer": [data.expected.get(name) for name in launch.arguments],
         "atol": 1e-3 * max(data.scales.values()),
         "names": list(configs[0]),
-        "sizes": {tuple(each.values()): instance.plan(each).launches[0].global_size for each in configs},
-        "search": (strategy, seed, set(until)),
+        "sizes": {tuple(config.values()): instance.plan(config).launches[0].global_size for config in configs},
     }
+
+
+def run_peer(instance, configs, strategy="brute_force", seed=0, until=(), threads=None):
+    """Run Kernel Tuner from cold caches. The search ends with the first config whose values are in `until`."""
+    problem = describe(instance, configs) | {"strategy": strategy, "seed": seed, "until": set(until)}
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {"POCL_CACHE_DIR": folder, "XDG_CACHE_HOME": folder}
-        environment |= {"POCL_MAX_PTHREAD_COUNT": str(threads)} if threads else {}
+        if threads:
+            environment["POCL_MAX_PTHREAD_COUNT"] = str(threads)
         started = time.time()
         done = subprocess.run(
             [sys.executable, os.path.abspath(__file__)],
             input=pickle.dumps(problem), stdout=subprocess.PIPE, cwd=folder, env=environment, check=True,
         )  # fmt: skip
         seconds = time.time() - started
-    return seconds, [(at - started, config, ms) for at, config, ms in json.loads(done.stdout.splitlines()[-1])]
+    trials = json.loads(done.stdout.splitlines()[-1])
+    for trial in trials:
+        trial["at"] -= started
+    return TimedJob(seconds, trials, start_up=[])
+
+
+def system_platform():
+    """Return the number of the first OpenCL platform that is not the PoCL from PyPI."""
+    import pyopencl
+
+    is_from_pypi = ["3.0-rc2" in platform.version for platform in pyopencl.get_platforms()]
+    return is_from_pypi.index(min(is_from_pypi))
+
+
+def kernel_options(problem):
+    """Return the arguments of `tune_kernel` that differ by language."""
+    function = problem["function"]
+    if problem["language"] == "c":
+        source = problem["source"] + TIMED_CALL.format(function=function)
+        return {"lang": "C", "kernel_name": "timed", "kernel_source": source}
+    return {
+        "lang": "OpenCL",
+        "kernel_name": function,
+        "kernel_source": problem["source"],
+        "platform": system_platform(),
+        "grid_div_x": ["block_size_x"],
+    }
 
 
 def tune(problem):
     from kernel_tuner import tune_kernel
 
-    names, sizes, (strategy, seed, until) = problem["names"], problem["sizes"], problem["search"]
+    names = problem["names"]
+    sizes = problem["sizes"]
+
+    def key_of(config):
+        return tuple(config[name] for name in names)
+
+    def trial_of(result, at):
+        return {"at": at, "config": {name: result[name] for name in names}}
+
+    def is_valid(config):
+        return key_of(config) in sizes
+
+    def stop_if_found(result):
+        if key_of(result) in problem["until"]:
+            print_trials([trial_of(result, time.time())])
+            os._exit(0)
+        return 0
+
+    options = kernel_options(problem)
     parameters = {name: sorted({key[number] for key in sizes}) for number, name in enumerate(names)}
-    function, source, extra = problem["function"], problem["source"], {}
-    if problem["language"] == "c":
-        function, source, extra = "timed", source + TIMED_CALL.format(function=function), {"lang": "C"}
-    else:
-        import pyopencl
-
-        platforms = [each.version for each in pyopencl.get_platforms()]
-        system = min(range(len(platforms)), key=lambda number: "3.0-rc2" in platforms[number])
-        extra = {"lang": "OpenCL", "platform": system, "grid_div_x": ["block_size_x"]}
+    if options["lang"] == "OpenCL":
         parameters.setdefault("block_size_x", [1])
-    if len(sizes) < np.prod([len(each) for each in parameters.values()]):
-
-        def is_valid(config):
-            return tuple(config[name] for name in names) in sizes
-
-        extra["restrictions"] = is_valid
-    if until:
-
-        def stop_if_found(config):
-            if (key := tuple(config[name] for name in names)) in until:
-                print(
-                    json.dumps([(time.time(), dict(zip(names, key, strict=True)), config["time"])], default=int),
-                    flush=True,
-                )
-                os._exit(0)
-            return 0
-
-        extra |= {"metrics": {"found": stop_if_found}, "strategy_options": {"max_fevals": len(sizes)}}
-    random.seed(seed)
-    np.random.seed(seed)
+    if len(sizes) < np.prod([len(values) for values in parameters.values()]):
+        options["restrictions"] = is_valid
+    if problem["until"]:
+        options |= {"metrics": {"found": stop_if_found}, "strategy_options": {"max_fevals": len(sizes)}}
+    random.seed(problem["seed"])
+    np.random.seed(problem["seed"])
     results, _ = tune_kernel(
-        function, source, lambda config: sizes[tuple(config[name] for name in names)] or 1, problem["arguments"],
-        parameters, answer=problem["answer"], atol=problem["atol"], compiler_options=problem["flags"],
-        strategy=strategy, quiet=True, **extra,
+        problem_size=lambda config: sizes[key_of(config)] or 1, arguments=problem["arguments"], tune_params=parameters,
+        answer=problem["answer"], atol=problem["atol"], compiler_options=problem["flags"],
+        strategy=problem["strategy"], quiet=True, **options,
     )  # fmt: skip
-    return [
-        (datetime.fromisoformat(each["timestamp"]).timestamp(), {name: each[name] for name in names}, each["time"])
-        for each in results
-        if isinstance(each.get("time"), float)
-    ]
+    timed = [result for result in results if isinstance(result.get("time"), float)]
+    return [trial_of(result, datetime.fromisoformat(result["timestamp"]).timestamp()) for result in timed]
+
+
+def print_trials(trials):
+    print(json.dumps(trials, default=int), flush=True)
 
 
 if __name__ == "__main__":
-    print(json.dumps(tune(pickle.load(sys.stdin.buffer)), default=int))
+    print_trials(tune(pickle.load(sys.stdin.buffer)))

@@ -22,13 +22,16 @@ def time_ms(config):
 
 
 def row(budget, in_flight):
-    strategy, pending, costs = find_strategy("guided")(SPACE, 0), deque(), []
+    strategy = find_strategy("guided")(SPACE, 0)
+    pending = deque()
+    costs = []
     for _ in range(budget):
         started = time.perf_counter()
         pending += strategy.ask(1)
         costs.append((time.perf_counter() - started) * 1e3)
         if len(pending) == in_flight:
-            strategy.tell(pending[0], Status.OK, time_ms(pending.popleft()))
+            oldest = pending.popleft()
+            strategy.tell(oldest, Status.OK, time_ms(oldest))
     return [
         f"{budget:,}",
         f"{in_flight:,}",
@@ -39,4 +42,4 @@ def row(budget, in_flight):
 if __name__ == "__main__":
     print(f"{SPACE.size:,} configs")
     header = ["Budget", "In flight", "Mean, ms", "Mean of the last 200, ms", "Longest, ms"]
-    print_table(header, (row(*each) for each in [(200, 1), (10_000, 1), (10_000, 1000)]))
+    print_table(header, [row(200, 1), row(10_000, 1), row(10_000, 1000)])

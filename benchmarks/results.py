@@ -27,17 +27,16 @@ def seconds(function, repeats):
 def rows(store, folder):
     for name, content in FILES.items():
         (folder / name).write_bytes(content)
-    path, page = folder / "simulated.toml", folder / "report.html"
+    path = folder / "simulated.toml"
+    page = folder / "report.html"
     assert tunefleet.best(restore_workload(FILES, "simulated.toml", ""), store=store, device="generic").exact
     for label, n in (("a tuned size", 1000), ("another size, unchecked", 1234)):
         look_up = partial(tunefleet.best, path, {"n": n}, store=store, device="generic", verify=False)
         yield [f"`tunefleet.best`, {label}", f"{1e3 * seconds(look_up, 9):.0f} ms"]
-    tune = [sys.executable, "-m", "tunefleet"]
-    for label, command in {"best": ["best", path, "--device=generic"], "report": ["report", "--output", page]}.items():
-        whole = seconds(
-            lambda c=command: subprocess.run([*tune, *c, "--store", store], check=True, capture_output=True), 3
-        )
-        yield [f"`tune {label}`, Python's start included", f"{whole:.1f} s"]
+    for arguments in (["best", path, "--device=generic"], ["report", "--output", page]):
+        command = [sys.executable, "-m", "tunefleet", *arguments, "--store", store]
+        run = partial(subprocess.run, command, check=True, capture_output=True)
+        yield [f"`tune {arguments[0]}`, Python's start included", f"{seconds(run, 3):.1f} s"]
     yield ["The report's size", f"{page.stat().st_size / 1e6:.2f} MB"]
 
 

@@ -7,8 +7,7 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from common import cold, print_table, run_job
-from throughput import rate
+from common import cold, print_table, rate, run_job
 
 from tunefleet.cluster.job.journal import StoreJournal
 from tunefleet.cluster.job.status import describe
@@ -48,55 +47,62 @@ FILES = {"simulated.toml": WORKLOAD, "k.cl": b"__kernel void k(__global float *y
 class ChargedPool(SimulatedPool):
     """Its clock also runs while the coordinator and the store work, so workers wait for them as real ones would."""
 
-    _left = None
+    _returned_at = None
 
     def poll(self, timeout_s):
-        now = self._clock + (time.perf_counter() - self._left if self._left else 0)
+        now = self._clock
+        if self._returned_at:
+            now += time.perf_counter() - self._returned_at
         events = super().poll(timeout_s)
         while self._events and self._events[0][0] <= now:
             events += super().poll(0)
-        self._clock, self._left = max(now, self._clock), time.perf_counter()
+        self._clock = max(now, self._clock)
+        self._returned_at = time.perf_counter()
         return events
+
+
+class MadeUpKernel:
+    """Invents results for WORKLOAD. `busy_s` adds up how long its trials have taken."""
+
+    def __init__(self, mean_s):
+        self.busy_s = 0.0
+        self._mean_s = mean_s
+        self._draw = random.Random(0)
+
+    def evaluate(self, study, config):
+        # One trial in a hundred takes over six times the mean.
+        wall_s = self._mean_s * min(20, self._draw.lognormvariate(-0.5, 1))
+        self.busy_s += wall_s
+        if config["D"] == 13 and config["F"]:
+            return Result(Status.COMPILE_ERROR, "k.cl:1:1: error: too large", wall_ms=wall_s * 1e3)
+        time_ms = 1 + abs(config["A"] - 17) / 9 + abs(config["B"] - 5) * config["C"] / 400 + (config["E"] == "x")
+        samples = tuple(time_ms * (1 + self._draw.random() / 50) for _ in range(5))
+        return Result(Status.OK, samples_ms=samples, compile_ms=wall_s * 800, wall_ms=wall_s * 1e3)
 
 
 def simulate(store, strategy, trials, workers, mean_s):
     """Return the trials per second of real time, and the share of the time that workers were busy."""
-    draw, busy = random.Random(0), [0.0]
-
-    def evaluate(study, config):
-        wall_s = mean_s * min(20, draw.lognormvariate(-0.5, 1))  # One in a hundred takes over six times the mean.
-        busy[0] += wall_s
-        time_ms = 1 + abs(config["A"] - 17) / 9 + abs(config["B"] - 5) * config["C"] / 400 + (config["E"] == "x")
-        if config["D"] == 13 and config["F"]:
-            return Result(Status.COMPILE_ERROR, "k.cl:1:1: error: too large", wall_ms=wall_s * 1e3)
-        samples = tuple(time_ms * (1 + draw.random() / 50) for _ in range(5))
-        return Result(Status.OK, samples_ms=samples, compile_ms=wall_s * 800, wall_ms=wall_s * 1e3)
-
     workload = restore_workload(FILES, "simulated.toml", "simulated.toml")
-    settings, job = Settings([dict(workload.problem)], budget=trials, strategy=strategy), f"{strategy}-{trials}"
+    settings = Settings([dict(workload.problem)], budget=trials, strategy=strategy)
+    job = f"{strategy}-{trials}"
     setup = StudySetup(job, workload, settings, settings.problems[0], Device("opencl", "", "", DeviceFacts()))
-    record = JobRecord(
-        job, workload.name, asdict(settings), [], {}, extra={"origin": workload.origin, **origin_fields(workload)}
-    )
-    writer, started = JobWriter(Store(store), record), time.perf_counter()
+    extra = {"origin": workload.origin, **origin_fields(workload)}
+    record = JobRecord(job, workload.name, asdict(settings), [], {}, extra=extra)
+    writer = JobWriter(Store(store), record)
+    started = time.perf_counter()
     journal = StoreJournal(setup, writer, lambda text: None)
-    study = Study(
-        setup.id,
-        DEVICE_CLASS,
-        STRATEGIES[strategy](setup.space, 0),
-        setup.default,
-        trials,
-        journal,
-        controls=True,
-    )
-    coordinator = Coordinator(pool := ChargedPool(workers, evaluate, min(64, round(6 / mean_s))), [study])
+    chooser = STRATEGIES[strategy](setup.space, 0)
+    study = Study(setup.id, DEVICE_CLASS, chooser, setup.default, trials, journal, controls=True)
+    kernel = MadeUpKernel(mean_s)
+    pool = ChargedPool(workers, kernel.evaluate, appetite=min(64, round(6 / mean_s)))
+    coordinator = Coordinator(pool, [study])
     while not coordinator.finished:
         coordinator.step()
     record.extra = record.extra | {"studies": [describe(study, setup)]}
     writer.close("finished")
     seconds = time.perf_counter() - started
     assert Store(store).read("trials", ["trial"], job=job, phase="search").num_rows == trials
-    return trials / seconds, busy[0] / workers / pool.now()
+    return trials / seconds, kernel.busy_s / workers / pool.now()
 
 
 def simulated_rows(store, strategies, trials=10**6, mean_s=0.5):
@@ -106,6 +112,11 @@ def simulated_rows(store, strategies, trials=10**6, mean_s=0.5):
         yield [strategy, f"{trials:,}", f"{per_s:,.0f}", f"{share:.1%}", peak]
 
 
+def real_rate(workers):
+    workload = Path(__file__).parent / "kernels/smooth.toml"
+    return rate(run_job(workload, "--budget=all", "--workers", workers).trials)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path, help="a folder for the stores of the simulated jobs")
@@ -113,16 +124,14 @@ def main():
         "parts", nargs="*", default=["random", "guided", "real"], help="strategies to simulate, or real"
     )
     arguments = parser.parse_args()
-    with cold() as store:
+    strategies = [part for part in arguments.parts if part != "real"]
+    if strategies:
         header = ["Strategy", "Trials", "Trials/s", "1,000 workers busy", "Peak memory so far, MiB"]
-        print_table(
-            header, simulated_rows(arguments.keep or store, [each for each in arguments.parts if each != "real"])
-        )
+        with cold() as store:
+            print_table(header, simulated_rows(arguments.keep or store, strategies))
     if "real" in arguments.parts:
-        runs = (
-            run_job(Path(__file__).parent / "kernels/smooth.toml", "--budget=all", "--workers", each) for each in (1, 2)
-        )
-        one, two = (rate([trial["at"] for trial in trials]) for _, trials, _ in runs)
+        one = real_rate(workers=1)
+        two = real_rate(workers=2)
         print(f"\nOne worker: {one:.1f} configs/s. Two: {two:.1f}, or {two / one:.2f} times as many.")
 
 

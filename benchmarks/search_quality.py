@@ -9,6 +9,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
@@ -20,7 +21,8 @@ from tunefleet.search.strategies import describe_strategy, find_strategy
 from tunefleet.search.strategies.hints import Hint
 from tunefleet.storage.recorded import read_recording
 
-BUDGET, STEPS = 200, (25, 50, 100, 200)
+BUDGET = 200
+STEPS = (25, 50, 100, 200)
 TPE = f"{Path(__file__).parents[1]}/examples/optuna_strategy.py:Tpe"
 recording = cache(read_recording)
 
@@ -29,17 +31,22 @@ def ours(path, seed, others, strategy="guided", **options):
     return replay_once(recording(path), find_strategy(*describe_strategy(strategy)), seed, BUDGET, **options)
 
 
-cold = cache(lambda path, seed: ours(path, seed, ()))
+@cache
+def unhinted(path, seed):
+    """The plain guided search, which warm starts on the other devices also draw on."""
+    return ours(path, seed, ())
 
 
 def warm(path, seed, others, found_by="guided", spoil=lambda times, draw: times):
     """Each other device gives the 200 trials of a search of its own, which had another seed."""
-    hints, draw = [], random.Random(seed)
+    hints = []
+    draw = random.Random(seed)
     for other in others:
         known = recording(other)
-        keys = cold(other, seed + 1) if found_by == "guided" else draw.sample(list(known.times_ms), BUDGET)
+        keys = unhinted(other, seed + 1) if found_by == "guided" else draw.sample(list(known.times_ms), BUDGET)
         times = spoil([known.times_ms[key] for key in keys], draw)
-        hints.append(Hint(other.name, list(zip(map(known.space.config, keys), times, strict=True))))
+        configs = map(known.space.config, keys)
+        hints.append(Hint(other.name, list(zip(configs, times, strict=True))))
     return ours(path, seed, others, hints=hints)
 
 
@@ -48,7 +55,8 @@ def shuffle(times, draw):
 
 
 def reverse(times, draw):
-    return [each and 1 / each for each in times]
+    """Make the fastest the slowest. A failure has no time, and stays one."""
+    return [time_ms and 1 / time_ms for time_ms in times]
 
 
 def kernel_tuner(path, seed, others, strategy):
@@ -60,12 +68,10 @@ def kernel_tuner(path, seed, others, strategy):
     costs = dict.fromkeys(("compile_time", "benchmark_time", "verification_time", "strategy_time", "framework_time"), 0)
     header = {"device_name": "recorded", "kernel_name": "k", "problem_size": 1, "objective": "time"}
     header |= {"tune_params_keys": known.names, "tune_params": parameters}
-    header["cache"] = {
-        ",".join(map(str, key)): known.space.config(key)
-        | costs
-        | {"time": time_ms or "RuntimeFailedConfig", "times": [0]}
-        for key, time_ms in known.times_ms.items()
-    }
+    header["cache"] = {}
+    for key, time_ms in known.times_ms.items():
+        outcome = {"time": time_ms or "RuntimeFailedConfig", "times": [0]}
+        header["cache"][",".join(map(str, key))] = known.space.config(key) | costs | outcome
 
     def allowed(config):
         return known.space.key(config) in known.times_ms
@@ -79,11 +85,11 @@ def kernel_tuner(path, seed, others, strategy):
             "k", "__global__ void k() {}", 1, [], parameters, cache=f"{folder}/cache.json", simulation_mode=True,
             restrictions=allowed, strategy=strategy, strategy_options={"max_fevals": BUDGET}, quiet=True,
         )  # fmt: skip
-    return list(dict.fromkeys(known.space.key(each) for each in results))
+    return list(dict.fromkeys(known.space.key(result) for result in results))
 
 
 RUNS = {
-    "guided": lambda path, seed, others: cold(path, seed),
+    "guided": lambda path, seed, others: unhinted(path, seed),
     "guided, 8 in flight": partial(ours, in_flight=8),
     "guided, warm": warm,
     "guided, warm from random trials": partial(warm, found_by="random"),
@@ -97,17 +103,26 @@ RUNS = {
 }
 
 
+@dataclass(frozen=True)
+class Score:
+    curves: list[list[float]]
+    proposal_ms: float
+    """The mean CPU time of one proposal."""
+
+
 def score(paths, seeds, names):
-    """Return each run's curves and its milliseconds of CPU time for a proposal, for spaces of one kernel."""
+    """Return the score of each of these runs, on the spaces of one kernel."""
     scores = {}
     for name in names:
         started = time.process_time()
-        curves = [
-            recording(path).fractions(RUNS[name](path, seed, [each for each in paths if each != path]), BUDGET)
-            for path in paths
-            for seed in range(seeds)
-        ]
-        scores[name] = curves, (time.process_time() - started) / len(curves) / BUDGET * 1e3
+        curves = []
+        for path in paths:
+            others = [other for other in paths if other != path]
+            for seed in range(seeds):
+                tried = RUNS[name](path, seed, others)
+                curves.append(recording(path).fractions(tried, BUDGET))
+        cpu_ms = (time.process_time() - started) * 1e3
+        scores[name] = Score(curves, cpu_ms / len(curves) / BUDGET)
     return scores
 
 
@@ -138,13 +153,17 @@ def main():
         kernels.setdefault(path.stem.partition("-")[0], []).append(path)
     names = [name for name in RUNS if arguments.only in name]
     with ProcessPoolExecutor() as pool:
-        scores = list(pool.map(partial(score, seeds=arguments.seeds, names=names), kernels.values()))
-    curves = {name: np.mean([curve for each in scores for curve in each[name][0]], axis=0) for name in names}
-    print_table(
-        ["Strategy", *map(str, STEPS)], ([name, *(f"{curves[name][n - 1]:.3f}" for n in STEPS)] for name in names)
-    )
+        by_kernel = list(pool.map(partial(score, seeds=arguments.seeds, names=names), kernels.values()))
+    curves = {}
+    rows = []
+    for name in names:
+        all_curves = [curve for scores in by_kernel for curve in scores[name].curves]
+        curves[name] = np.mean(all_curves, axis=0)
+        rows.append([name, *(f"{curves[name][step - 1]:.3f}" for step in STEPS)])
+    print_table(["Strategy", *map(str, STEPS)], rows)
     if "guided" in names:
-        print(f"\nA guided proposal takes at most {max(each['guided'][1] for each in scores):.1f} ms, by kernel.")
+        proposal_ms = max(scores["guided"].proposal_ms for scores in by_kernel)
+        print(f"\nFor the costliest kernel, a guided proposal takes {proposal_ms:.1f} ms on average.")
     if arguments.plot:
         plot(curves, arguments.plot)
 

@@ -35,15 +35,18 @@ def plain_ms(function, n, x, y):
 
 
 def row(label, ours_ms, numpy_ms, loop_ms=None):
-    return [label, f"{ours_ms * 1e3:.3g}", *(f"{ms / ours_ms:.2f}" if ms else "" for ms in (numpy_ms, loop_ms))]
+    over_loop = f"{loop_ms / ours_ms:.2f}" if loop_ms else ""
+    return [label, f"{ours_ms * 1e3:.3g}", f"{numpy_ms / ours_ms:.2f}", over_loop]
 
 
 def convert_row(n):
-    x, y = RANDOM.integers(-128, 128, n, np.int8), np.empty(n, np.float32)
+    x = RANDOM.integers(-128, 128, n, np.int8)
+    y = np.empty(n, np.float32)
 
     def in_numpy():
         y[:] = x
-        np.multiply(np.subtract(y, np.float32(1), out=y), np.float32(0.25), out=y)
+        np.subtract(y, np.float32(1), out=y)
+        np.multiply(y, np.float32(0.25), out=y)
 
     loop_ms = plain_ms("convert", n, ("int8", n), ("float32", n))
     return row(f"convert, n={n:,}", winner_ms("convert", {"n": n}), median_ms(in_numpy), loop_ms)
@@ -51,14 +54,20 @@ def convert_row(n):
 
 def reduce_row(op, dtype, n=32768):
     x = (RANDOM.random(n) * 200).astype(dtype)
-    numpy_ms = median_ms(x.max if op == "max" else lambda: (x.min(), x.max()))
-    loop_ms = plain_ms(f"{op}_{dtype}", n, (dtype, n), (dtype, 1 + (op == "minmax")))
+    if op == "max":
+        numpy_ms = median_ms(x.max)
+        outputs = 1
+    else:
+        numpy_ms = median_ms(lambda: (x.min(), x.max()))
+        outputs = 2
+    loop_ms = plain_ms(f"{op}_{dtype}", n, (dtype, n), (dtype, outputs))
     ours_ms = winner_ms("reduce", {"n": n, "op": op, "dtype": dtype})
     return row(f"reduce, {op} of {n:,} {dtype}", ours_ms, numpy_ms, loop_ms)
 
 
 def window_row(m, n=100_000):
-    signal, weights = RANDOM.random(n, np.float32), RANDOM.random(m, np.float32)
+    signal = RANDOM.random(n, np.float32)
+    weights = RANDOM.random(m, np.float32)
     ours_ms = winner_ms("sliding-window", {"n": n, "m": m})
     return row(f"sliding-window, n={n:,}, {m} weights", ours_ms, median_ms(lambda: np.correlate(signal, weights)))
 
@@ -80,7 +89,9 @@ def in_memory():
     def share(label, ours, peak):
         return [label, f"{ours / 1e6:.1f}", f"{peak / 1e6:.1f}", f"{ours / peak:.2f}"]
 
-    yield share("convert", LARGE * 5 / 4 / winner_ms("convert", {"n": LARGE // 4}, 10), writing)
+    n = LARGE // 4
+    bytes_moved = 5 * n  # Each element is read as one byte and written as four.
+    yield share("convert", bytes_moved / winner_ms("convert", {"n": n}, 10), writing)
     for dtype in ("float16", "float32", "uint8"):
         problem = {"n": LARGE // np.dtype(dtype).itemsize, "op": "minmax", "dtype": dtype}
         yield share(f"reduce, minmax of {dtype}", LARGE / winner_ms("reduce", problem, 10), reading)
@@ -89,7 +100,8 @@ def in_memory():
 def timing_accuracy():
     """A chain that takes about 200 ns should take a ten-thousandth of one that is 10,000 times as long."""
     word = ("uint64", 1)
-    step_ns = plain_ms("chain", 1_500_000, word, word) / 1.5
+    long_steps = 1_500_000
+    step_ns = plain_ms("chain", long_steps, word, word) * 1e6 / long_steps
     steps = round(200 / step_ns)
     measured_ns = plain_ms("chain", steps, word, word) * 1e6
     print(f"A kernel of {steps * step_ns:.1f} ns is measured as {measured_ns:.1f} ns.\n")

@@ -20,7 +20,8 @@ def ours(parameters, conditions):
 
     def configs():
         columns = space.columns(points_of(space, space.count, np.random.default_rng(0)))
-        return zip(*(np.array(each.values)[each.positions].tolist() for each in columns.values()), strict=True)
+        values = [np.array(column.values)[column.positions].tolist() for column in columns.values()]
+        return zip(*values, strict=True)
 
     return configs
 
@@ -36,18 +37,33 @@ def pyatf(parameters, conditions):
     from pyatf import TP, Set
     from pyatf.search_space import SearchSpace
 
-    tps, names = [], list(parameters)
+    names = list(parameters)
+    tuning_parameters = []
     for position, name in enumerate(names):
         # pyATF wants each condition as a function, on the last parameter that it names.
-        own = [each for each in map(Expression, conditions) if max(map(names.index, each.names)) == position]
-        arguments = ", ".join(sorted({name for each in own for name in each.names}))
-        test = eval(f"lambda {arguments}: " + " and ".join(f"({each.text})" for each in own)) if own else None
-        tps.append(TP(name, Set(*parameters[name]), test))
-    space = SearchSpace(*tps, enable_1d_access=True, verbosity=0)
-    return lambda: (tuple(map(space.get_configuration(index).get, names)) for index in range(space.constrained_size))
+        own = [parsed for parsed in map(Expression, conditions) if max(map(names.index, parsed.names)) == position]
+        tuning_parameters.append(TP(name, Set(*parameters[name]), as_function(own)))
+    space = SearchSpace(*tuning_parameters, enable_1d_access=True, verbosity=0)
+
+    def configs():
+        for index in range(space.constrained_size):
+            config = space.get_configuration(index)
+            yield tuple(config[name] for name in names)
+
+    return configs
+
+
+def as_function(conditions):
+    """Return a function that says whether all the conditions hold, or None if there are none."""
+    if not conditions:
+        return None
+    arguments = ", ".join(sorted({name for condition in conditions for name in condition.names}))
+    body = " and ".join(f"({condition.text})" for condition in conditions)
+    return eval(f"lambda {arguments}: {body}")
 
 
 def best_of(repeats, build, *arguments):
+    """`build` makes a space, and returns a function that lists its configs. Only the making is timed."""
     times = []
     for _ in range(repeats):
         started = time.perf_counter()
@@ -60,16 +76,14 @@ def compare(path):
     described = json.loads(path.read_text())["ConfigurationSpace"]
     parameters = {each["Name"]: Expression(each["Values"]).evaluate({}) for each in described["TuningParameters"]}
     conditions = [each["Expression"] for each in described["Conditions"]]
-    times, found = zip(
-        *(best_of(5, build, parameters, conditions) for build in (ours, kernel_tuner, pyatf)), strict=True
-    )
-    assert found[0] == found[1] == found[2], "the configs differ"
-    return [
-        path.name,
-        f"{len(found[0]):,}",
-        *(f"{each * 1e3:.1f}" for each in times),
-        f"{min(times[1:]) / times[0]:.1f}",
-    ]
+    ours_s, our_configs = best_of(5, ours, parameters, conditions)
+    peers_s = []
+    for peer in (kernel_tuner, pyatf):
+        seconds, configs = best_of(5, peer, parameters, conditions)
+        assert configs == our_configs, "the configs differ"
+        peers_s.append(seconds)
+    times = [f"{seconds * 1e3:.1f}" for seconds in (ours_s, *peers_s)]
+    return [path.name, f"{len(our_configs):,}", *times, f"{min(peers_s) / ours_s:.1f}"]
 
 
 def main():
@@ -77,10 +91,10 @@ def main():
     parser.add_argument("files", nargs="*", type=Path, help="T1 files, such as those of the FAIR Benchmark Hub")
     files = parser.parse_args().files
     started = time.perf_counter()
-    chain = Space(
-        [Axis.of(f"P{i}", range(10)) for i in range(12)], [Expression(f"P{i} <= P{i + 1}") for i in range(11)]
-    )
-    seconds, megabytes = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    axes = [Axis.of(f"P{i}", range(10)) for i in range(12)]
+    chain = Space(axes, [Expression(f"P{i} <= P{i + 1}") for i in range(11)])
+    seconds = time.perf_counter() - started
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(f"P0 <= ... <= P11: {chain.size:,} configs in {seconds:.3f} s; the process peaked at {megabytes:.0f} MB\n")
     print_table(
         ["Space", "Configs", "tunefleet, ms", "Kernel Tuner, ms", "pyATF, ms", "Times faster"], map(compare, files)

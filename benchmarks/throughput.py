@@ -4,7 +4,8 @@ import argparse
 import statistics
 from pathlib import Path
 
-from common import instance_here, print_table, run_job
+from common import print_table, rate, run_job
+from measuring import instance_here
 from peer import run_peer
 
 from tunefleet.workloads.spaces import build_space
@@ -12,24 +13,21 @@ from tunefleet.workloads.spaces import build_space
 KERNELS = {"smooth": "small OpenCL", "scale": "C with intrinsics", "heavy": "slow code generation"}
 
 
-def rate(moments):
-    """Configs per second, from when the first was done."""
-    return (len(moments) - 1) / (max(moments) - min(moments))
-
-
 def row(name, with_peer):
     path = Path(__file__).parent / "kernels" / f"{name}.toml"
-    seconds, trials, _ = run_job(path, "--budget=all")
-    assert all(each["status"] == "ok" for each in trials)
-    ours, compile_ms = rate([each["at"] for each in trials]), statistics.fmean(each["compile_ms"] for each in trials)
-    cells = [KERNELS[name], len(trials), f"{compile_ms:.0f}", f"{ours:.1f}", f"{seconds:.0f} s"]
+    ours = run_job(path, "--budget=all")
+    assert all(trial["status"] == "ok" for trial in ours.trials)
+    our_rate = rate(ours.trials)
+    compile_ms = statistics.fmean(trial["compile_ms"] for trial in ours.trials)
+    cells = [KERNELS[name], len(ours.trials), f"{compile_ms:.0f}", f"{our_rate:.1f}", f"{ours.seconds:.0f} s"]
     if not with_peer:
         return cells
     instance, _ = instance_here(path)
-    peer_seconds, peer_trials = run_peer(instance, list(build_space(instance)))
-    assert len(peer_trials) == len(trials)
-    theirs = rate([at for at, _, _ in peer_trials])
-    return [*cells, f"{theirs:.2f}", f"{peer_seconds:.0f} s", f"{ours / theirs:.1f}", f"{peer_seconds / seconds:.1f}"]
+    peer = run_peer(instance, list(build_space(instance)))
+    assert len(peer.trials) == len(ours.trials)
+    peer_rate = rate(peer.trials)
+    ratios = [f"{our_rate / peer_rate:.1f}", f"{peer.seconds / ours.seconds:.1f}"]
+    return [*cells, f"{peer_rate:.2f}", f"{peer.seconds:.0f} s", *ratios]
 
 
 if __name__ == "__main__":
