@@ -28,11 +28,14 @@ def read_file(path: Path, most_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
             status = os.fstat(file.fileno())
-            asked = -1 if stat.S_ISREG(status.st_mode) else most_bytes + 1
-            if status.st_size <= most_bytes and len(data := file.read(asked)) <= most_bytes:
-                return data
+            if status.st_size <= most_bytes:
+                # Asking for a number of bytes allocates them all, so a file of known size is just read.
+                data = file.read() if stat.S_ISREG(status.st_mode) else file.read(most_bytes + 1)
+                if len(data) <= most_bytes:
+                    return data
     except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from None
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{path} cannot be read: {cause}") from None
     raise too_large(path, most_bytes)
 
 
@@ -46,21 +49,35 @@ def stamp_of(path: Location) -> str:
 
 
 def require_text(data: bytes, name: Location) -> None:
+    """Refuse an archive or a Parquet file by name."""
     for start, kind in _NOT_TEXT.items():
         if data.startswith(start):
             raise InputError(f"{name} is {kind}.")
 
 
 def decode(data: bytes) -> str:
-    """Return the text of a file, however an editor saved it. Line ends become newlines."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """Return any bytes as text, in the first of these encodings that fits them all. Line ends become newlines.
+
+    They are UTF-8, UTF-16 with a byte order mark, Windows-1252, and Latin-1, which has a character for every byte.
+    """
+    from charset_normalizer import from_bytes  # Only processes that read text pay for this import.
+
+    matches = from_bytes(
+        data.removeprefix(codecs.BOM_UTF8),  # It must go even if a stray byte further on rules UTF-8 out.
+        cp_isolation=["utf_8", "utf_16", "cp1252", "latin_1"],
+        # It gets one empty sample. With real ones to judge, it takes some UTF-8 texts for something else.
+        steps=1,
+        chunk_size=0,
+        preemptive_behaviour=False,  # A `coding:` comment may be left over from before the file was converted.
+    )
+    return str(matches[0]).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def text_of(data: bytes, name: Location) -> str:
+    """Decode a file that has to be text. Raises InputError if the result is plainly not."""
+    text = decode(data)
+    if "\0" in text[:4]:
+        raise InputError(
+            f"{name} is not text, or is UTF-16 that is damaged or has no byte order mark. Save it as UTF-8."
+        )
+    return text

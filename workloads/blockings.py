@@ -26,7 +26,10 @@ def located(where: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise error if str(error).startswith(where.partition(": ")[0]) else InputError(f"{where}: {error}") from None
+        origin = where.partition(": ")[0]
+        if str(error).startswith(origin):
+            raise error from None
+        raise InputError(f"{where}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class SchemeEntry:
 
 @dataclass(frozen=True)
 class BlockingRules:
+    """`listed` has the blockings that the table names under `extra`."""
+
     where: str
     shape: Mapping[str, Expression]
     simd: Expression
@@ -55,16 +60,23 @@ class BlockingRules:
 
     @property
     def has_twins(self) -> bool:
+        """Whether a blocking may come in several forms, which differ only in `BUFS`."""
         return self.tune_level.text != "0"
 
     @property
     def names(self) -> tuple[str, ...]:
-        names = ("SIMD", *(parameter_name(*slot) for slot in self.slots))
-        return (*names, "BUFS") if self.has_twins else names
+        names = ["SIMD"]
+        names += [parameter_name(*slot) for slot in self.slots]
+        if self.has_twins:
+            names.append("BUFS")
+        return tuple(names)
 
     @property
     def all_checks(self) -> list[Check]:
-        return [*self.checks, *(check for entry in self.schemes for check in entry.scheme.checks)]
+        checks = list(self.checks)
+        for entry in self.schemes:
+            checks += entry.scheme.checks
+        return checks
 
     @property
     def mandatory(self) -> list[Expression]:
@@ -73,54 +85,82 @@ class BlockingRules:
 
     def efficiency(self) -> Expression:
         """Return the share of the work that is not padding. One division keeps equal shares equal as floats."""
-        blocks = {name: [parameter_name(*slot) for slot in self.slots if slot[1] == name] for name in self.shape}
-        sizes = {name: f"({self.shape[name].text})" for name in blocks if blocks[name]}
-        padded = [f"round_up({size}, {' * '.join(blocks[name])})" for name, size in sizes.items()]
-        return Expression(f"{' * '.join(sizes.values())} / ({' * '.join(padded)})", self.where)
+        slots = self.slots
+        sizes = []
+        padded = []
+        for dimension, extent in self.shape.items():
+            blocks = [parameter_name(level, name) for level, name in slots if name == dimension]
+            if blocks:
+                sizes.append(f"({extent.text})")
+                padded.append(f"round_up(({extent.text}), {' * '.join(blocks)})")
+        return Expression(f"{' * '.join(sizes)} / ({' * '.join(padded)})", self.where)
 
     def enumerate(self, scope: Scope, wishes: Sequence[Wish] = ()) -> Enumeration:
         shape = {name: whole_number(size, scope) for name, size in self.shape.items()}
-        simd, level = whole_number(self.simd, scope), whole_number(self.tune_level, scope, 0)
+        simd = whole_number(self.simd, scope)
+        level = whole_number(self.tune_level, scope, 0)
         with located(self.where):
             schemes = [self._scheme(entry, scope) for entry in self.schemes]
             return Enumeration(shape, simd, schemes, self.checks, level, self.listed, scope, wishes)
 
     def _scheme(self, entry: SchemeEntry, scope: Scope) -> Scheme:
-        rules = {
-            name: _tile_rules({**self.rules.get(name, {}), **entry.rules.get(name, {})}, scope) for name in self.shape
-        }
-        return replace(entry.scheme, suitable=not entry.when or bool(entry.when.evaluate(scope)), rules=rules)
+        rules = {}
+        for dimension in self.shape:
+            merged = {**self.rules.get(dimension, {}), **entry.rules.get(dimension, {})}
+            rules[dimension] = _tile_rules(merged, scope)
+        suitable = entry.when is None or bool(entry.when.evaluate(scope))
+        return replace(entry.scheme, suitable=suitable, rules=rules)
 
     def axes(self, scope: Scope, wishes: Sequence[Wish] = ()) -> list[Axis]:
         enumeration = self.enumerate(scope, wishes)
         if not len(enumeration.table):
-            reasons = [f"{each.scheme}: {each.why_none}" for each in enumeration.outcomes]
+            reasons = "; ".join(f"{outcome.scheme}: {outcome.why_none}" for outcome in enumeration.outcomes)
             unsuitable = "no scheme's `when` holds; a tune_level of 1 uses them all"
-            raise InputError(f"{self.where}: the space is empty. {'; '.join(reasons) or unsuitable}")
-        return [enumeration.axis(), Axis.of("BUFS", enumeration.hints)] if self.has_twins else [enumeration.axis()]
+            raise InputError(f"{self.where}: the space is empty. {reasons or unsuitable}")
+        axes = [enumeration.axis()]
+        if self.has_twins:
+            axes.append(Axis.of("BUFS", enumeration.hints))
+        return axes
 
     def dictated(self, text: str, scope: Scope) -> Config:
         """Return the parameters that a blocking's text form sets."""
         candidate = Candidate.parse(text, whole_number(self.simd, scope))
-        tiles = candidate.blocking.tiles
-        for level, tile in tiles.items():
-            for name, size in tile.blocks:
-                if (level, name) not in self.slots and (size != 1 or name not in self.shape):
-                    raise InputError(
-                        f"no scheme blocks {name!r} at that level: there is no {parameter_name(level, name)}"
-                    )
-        if candidate.bufs != NO_HINT and not self.has_twins:
+        self._require_slots(candidate.blocking)
+        config: Config = {"SIMD": candidate.blocking.simd}
+        for level, name in self.slots:
+            config[parameter_name(level, name)] = candidate.blocking.tiles[level].get(name)
+        if self.has_twins:
+            config["BUFS"] = candidate.bufs
+        elif candidate.bufs != NO_HINT:
             raise InputError("bufs needs a workload with a tune_level above 0")
-        values = [candidate.blocking.simd, *(tiles[level].get(name) for level, name in self.slots), candidate.bufs]
-        return dict(zip(self.names, values, strict=False))
+        return config
+
+    def _require_slots(self, blocking: Blocking) -> None:
+        """Refuse a block that no parameter could hold."""
+        for level, tile in blocking.tiles.items():
+            for name, size in tile.blocks:
+                changes_nothing = size == 1 and name in self.shape
+                if (level, name) not in self.slots and not changes_nothing:
+                    parameter = parameter_name(level, name)
+                    raise InputError(f"no scheme blocks {name!r} at that level: there is no {parameter}")
 
 
 def _tile_rules(given: Mapping[str, tuple[Expression, ...]], scope: Scope) -> TileRules:
-    values: dict[str, Any] = {}
+    rules: dict[str, Any] = {}
     for name, expressions in given.items():
-        listed = [each.evaluate(scope) for each in expressions]
-        if name == "extra_iter" and len(listed) == 1 and isinstance(listed[0], list):
-            expressions = tuple(Expression(repr(each), expressions[0].where) for each in listed[0])
-        numbers = tuple(whole_number(each, scope) for each in expressions)
-        values[name] = numbers if name == "extra_iter" else math.lcm(*numbers)
-    return TileRules(**values)
+        if name == "extra_iter":
+            rules[name] = _extra_sizes(expressions, scope)
+        else:
+            # A size must be a multiple of every unit. The other rules have one value.
+            units = [whole_number(expression, scope) for expression in expressions]
+            rules[name] = math.lcm(*units)
+    return TileRules(**rules)
+
+
+def _extra_sizes(expressions: Sequence[Expression], scope: Scope) -> tuple[int, ...]:
+    """Each has an expression of its own, or one expression gives a list of them all."""
+    values = [expression.evaluate(scope) for expression in expressions]
+    if len(values) == 1 and isinstance(values[0], list):
+        where = expressions[0].where
+        expressions = [Expression(repr(size), where) for size in values[0]]
+    return tuple(whole_number(expression, scope) for expression in expressions)

@@ -3,16 +3,13 @@
 import ast
 import os
 import posixpath
-import re
-from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from tunefleet.core import limits
 from tunefleet.core.errors import InputError, suggest
-from tunefleet.core.files import decode, read_file
-from tunefleet.workloads.includes import directives, headers_behind, plain_header
+from tunefleet.core.files import read_file, text_of
 
 
 class Bundle:
@@ -26,7 +23,9 @@ class Bundle:
     def name(self, path: str) -> str:
         """Return the one spelling under which a path is kept."""
         path = posixpath.normpath(path.replace("\\", "/"))
-        return "absolute" + path if posixpath.isabs(path) else path
+        if posixpath.isabs(path):
+            return "absolute" + path
+        return path
 
     def on_disk(self, name: str) -> Path | None:
         """Return where a file or folder of the bundle lies on this machine, if it does."""
@@ -35,109 +34,64 @@ class Bundle:
         places = [self.folder / name]
         if name.startswith("absolute/"):
             places.append(Path(name.removeprefix("absolute")))
-        return next((each.resolve() for each in places if each.exists()), None)
+        for place in places:
+            if place.exists():
+                return place.resolve()
+        return None
 
     def find(self, path: str, most_bytes: int = limits.BUNDLE_BYTES) -> str | None:
         """Make sure that the file is in the bundle and return its name, or None if there is no such file."""
         name = self.name(path)
-        if name not in self.files and self.folder:
-            source = self.folder / path.replace("\\", "/")
-            if not os.path.isfile(source):
-                return None
-            size = os.path.getsize(source)
-            if size <= most_bytes and self._read_bytes + size > limits.BUNDLE_BYTES:
-                limit = f"the limit of {limits.BUNDLE_BYTES >> 20:,} MiB"
-                raise InputError(f"with {source}, the workload's files together hold more than {limit}")
-            self.files[name] = read_file(source, most_bytes)
-            self._read_bytes += size
-        return name if name in self.files else None
+        if name in self.files:
+            return name
+        if not self.folder:
+            return None
+        source = self.folder / path.replace("\\", "/")
+        if not os.path.isfile(source):
+            return None
+        size = os.path.getsize(source)
+        if size <= most_bytes and self._read_bytes + size > limits.BUNDLE_BYTES:
+            limit = f"the limit of {limits.BUNDLE_BYTES >> 20:,} MiB"
+            raise InputError(f"with {source}, the workload's files together hold more than {limit}")
+        self.files[name] = read_file(source, most_bytes)
+        self._read_bytes += size
+        return name
 
     def require(self, path: str, where: str, most_bytes: int = limits.BUNDLE_BYTES) -> str:
+        """As `find`, but a missing file is an InputError."""
         if name := self.find(path, most_bytes):
             return name
-        near = self._alike(path)
-        mend = suggest(path, near) if near else "Paths are relative to the workload file."
-        raise InputError(f"{where}: there is no file {path!r}. {mend}")
+        advice = "Paths are relative to the workload file."
+        if alike := self._alike(path):
+            advice = suggest(path, alike)
+        raise InputError(f"{where}: there is no file {path!r}. {advice}")
 
     def _alike(self, path: str) -> list[str]:
         """Return the paths of the files of the same type in the folder where this one was expected."""
-        parent, suffix = posixpath.dirname(path), posixpath.splitext(path)[1].lower()
+        parent = posixpath.dirname(path)
+        suffix = posixpath.splitext(path)[1].lower()
+        if not self.folder or not suffix:
+            return []
         try:
-            names = os.listdir(self.folder / parent) if self.folder else []
+            names = os.listdir(self.folder / parent)
         except (OSError, ValueError):
             return []
-        return [posixpath.join(parent, name) for name in names if suffix and name.lower().endswith(suffix)]
+        return [posixpath.join(parent, name) for name in names if name.lower().endswith(suffix)]
 
     def only(self, names: Iterable[str]) -> "Bundle":
         """Return a bundle in which all other files are empty."""
-        return Bundle(dict.fromkeys(self.files, b"") | {name: self.files[name] for name in names})
+        emptied = dict.fromkeys(self.files, b"")
+        kept = {name: self.files[name] for name in names}
+        return Bundle(emptied | kept)
 
     def text(self, name: str) -> str:
-        return decode(self.files[name])
+        return text_of(self.files[name], name)
 
-    def gather_sources(self, paths: Iterable[str], folders: Sequence[str], macros: Mapping[str, str]) -> list[str]:
-        """Take in source files and all that they include, as UTF-8. Return their names.
-
-        `macros` has, for each that is defined outside the sources, a text that holds all its values.
-        """
-        definitions = defaultdict(list, {name: [text] for name, text in macros.items()})
-        pending, found, by_macro = deque(paths), dict[str, None](), list[tuple[str, str]]()
-
-        def places(header: str, includer: str) -> list[str]:
-            beside = [posixpath.dirname(includer)] if header.startswith('"') else []
-            return [posixpath.join(folder, header[1:-1]) for folder in [*beside, *folders]]
-
-        def take(path: str) -> None:
-            name = self.find(path, limits.SOURCE_FILE_BYTES)
-            if name is None or name in found:
-                return
-            found[name] = None
-            self.files[name] = self.text(name).encode()
-            for kind, rest in dict.fromkeys(directives(self.text(name))):
-                if kind == "define" and (macro := re.match(r"\w+", rest)):
-                    definitions[macro[0]].append(rest[macro.end() :])
-                elif kind == "include" and (header := plain_header(rest)):
-                    pending.extend(places(header, path))
-                elif kind == "include":
-                    by_macro.append((rest, path))
-
-        tried: set[str] = set()
-        while pending:
-            tried.add(pending[0])
-            take(pending.popleft())
-            if not pending:  # Only now are all the definitions known that these could use.
-                headers = ((each, path) for rest, path in by_macro for each in headers_behind(rest, definitions))
-                pending.extend(place for each in headers for place in places(*each) if place not in tried)
-        return list(found)
-
-    def gather_python(self, path: str, where: str) -> dict[str, ast.Module]:
-        """Take in a Python file and the modules near it that it imports. Return them parsed, itself first."""
-        modules: dict[str, ast.Module] = {}
-        searched = [posixpath.dirname(path), ""]
-        pending = [(self.require(path, where, limits.SOURCE_FILE_BYTES), path)]
-        while pending:
-            name, spelt = pending.pop()
-            self.files[name] = self.text(name).encode()
-            try:
-                modules[name] = ast.parse(self.text(name), name)
-            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-                raise InputError(f"{where}: {name} is not valid Python: {error}") from None
-            added = _added_to_path(modules[name])
-            searched += [posixpath.join(base, each) for each in added for base in (posixpath.dirname(spelt), "")]
-            for level, dotted in imports_of(modules[name]):
-                above = posixpath.join(posixpath.dirname(spelt), *[".."] * (level - 1))
-                roots = [above] if level else searched
-                files = next(filter(None, (self._module_files(root, dotted) for root in roots)), [])
-                pending += [each for each in files if each[0] not in modules]
-        return modules
-
-    def _module_files(self, root: str, dotted: str) -> list[tuple[str, str]]:
-        """Return the names and paths of a module and of the packages that it lies in."""
-        stems = accumulate(dotted.split("."), posixpath.join)
-        endings = (".py", "/__init__.py")
-        paths = [posixpath.join(root, stem + each) for stem in stems for each in endings] if dotted else []
-        paths = paths or [posixpath.join(root, "__init__.py")]
-        return [(name, path) for path in paths if (name := self.find(path, limits.SOURCE_FILE_BYTES))]
+    def keep_as_utf8(self, name: str) -> str:
+        """Replace a file's bytes with what every compiler reads, and return its text."""
+        text = self.text(name)
+        self.files[name] = text.encode()
+        return text
 
     def unpack(self, folder: Path, names: Iterable[str]) -> Path:
         """Write files somewhere under `folder`, and return the folder that their names are relative to."""
@@ -158,25 +112,21 @@ class Bundle:
         return folder.joinpath(*["up"] * self.depth)
 
 
-def _added_to_path(module: ast.Module) -> list[str]:
-    """Return the relative folders that calls of `sys.path.insert` and `sys.path.append` may name."""
-    folders = []
-    for call in (node for node in ast.walk(module) if isinstance(node, ast.Call)):
-        if isinstance(call.func, ast.Attribute) and ast.unparse(call.func) in ("sys.path.insert", "sys.path.append"):
-            text = ast.unparse(call)
-            folder = posixpath.join("", *re.findall(r"'([^']*)'", text))
-            levels = len(re.findall(r"\.parent\b|dirname\(", text))
-            folders += [] if posixpath.isabs(folder) else [posixpath.join(*[".."] * (levels - 1), folder)]
-    return folders
+class Import(NamedTuple):
+    """`level` is the number of dots before the name, so it is 0 unless the import is relative."""
+
+    level: int
+    dotted: str
 
 
-def imports_of(module: ast.Module) -> list[tuple[int, str]]:
-    """Return the number of leading dots and the name of each module that it may import."""
-    names = []
+def imports_of(module: ast.Module) -> list[Import]:
+    """Return each module that it may import. In `from a import b`, `b` may be one."""
+    imports = []
     for node in ast.walk(module):
         if isinstance(node, ast.Import):
-            names += [(0, alias.name) for alias in node.names]
+            imports += [Import(0, alias.name) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            inner = [f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names]
-            names += [(node.level, each) for each in [node.module or "", *inner]]
-    return names
+            package = node.module or ""
+            imports.append(Import(node.level, package))
+            imports += [Import(node.level, f"{package}.{alias.name}".lstrip(".")) for alias in node.names]
+    return imports

@@ -45,7 +45,9 @@ class Plan:
 
 def c_text(value: Value) -> str:
     """Return a value as it appears in source code."""
-    return str(int(value) if isinstance(value, bool) else value)
+    if isinstance(value, bool):
+        return str(int(value))
+    return str(value)
 
 
 class Instance:
@@ -62,11 +64,11 @@ class Instance:
         for constraint in workload.problem_constraints:
             if not constraint.evaluate(self.scope):
                 raise constraint.error(f"this does not hold for the problem {format_config(problem)}")
-        for tolerance in filter(None, (workload.check.rtol, workload.check.atol)):
-            self.number(tolerance)
-        self._work: dict[Key, dict[str, float]] = {}
-        work_inputs = {name for each in workload.work.values() for name in workload.inputs_of(each)}
-        self._work_depends_on = work_inputs.intersection(workload.space.names)
+        for tolerance in (workload.check.rtol, workload.check.atol):
+            if tolerance:
+                self.number(tolerance)  # This refuses a bad one before anything is built.
+        self._last_work: dict[Key, dict[str, float]] = {}
+        self._work_depends_on = _parameters_of_work(workload)
         self.arguments = {argument.name: argument for argument in workload.arguments}
         self.dtypes = {name: self._dtype(argument) for name, argument in self.arguments.items()}
         self.alignments = {name: self._alignment(argument) for name, argument in self.arguments.items()}
@@ -74,7 +76,7 @@ class Instance:
         self.shapes = {
             name: self._shape(argument, self.scope)
             for name, argument in self.arguments.items()
-            if argument.shape and argument.access not in ("scratch", "local")
+            if argument.shape and not argument.is_workspace
         }
 
     def resized(self, problem: Problem) -> "Instance | None":
@@ -87,43 +89,48 @@ class Instance:
     def edges(self) -> Iterator["Instance"]:
         """Yield the instances for the other problems that a winner must solve, as far as the workload accepts them."""
         problems = edge_problems(self.workload, self.problem)
-        return filter(None, map(self.resized, problems))
+        instances = map(self.resized, problems)
+        return (instance for instance in instances if instance is not None)
 
     def for_workers(self) -> "Instance":
         """Return the instance without the files that only the making of data needs."""
-        workload = replace(self.workload, bundle=self.workload.bundle.only(self.workload.kernel.files))
+        bundle = self.workload.bundle.only(self.workload.kernel.files)
+        workload = replace(self.workload, bundle=bundle)
         return Instance(workload, self.problem, self.facts, self.cold)
 
     def admits(self, config: Config) -> bool:
         """Whether the config passes the constraints and the mandatory checks. Its values need not be listed ones."""
         scope = self.scope.bind(config)
         try:
-            return all(each.evaluate(scope) for each in self.workload.space.conditions)
+            return all(condition.evaluate(scope) for condition in self.workload.space.conditions)
         except InputError:
             return False
 
     def _alignment(self, argument: Argument) -> int:
         if not argument.align:
             return self.dtypes[argument.name].alignment
-        if (align := whole_number(argument.align, self.scope)).bit_count() != 1 or align > 4096:
+        align = whole_number(argument.align, self.scope)
+        if align.bit_count() != 1 or align > 4096:
             raise argument.align.error(f"{align} is not a power of two from 1 to 4096")
         return align
 
     def _overread(self, argument: Argument) -> int:
         if not argument.overread:
             return 0
-        if (size := whole_number(argument.overread, self.scope, 0)) > 4096:
+        size = whole_number(argument.overread, self.scope, 0)
+        if size > 4096:
             raise argument.overread.error(f"{size:,} bytes is over the limit of 4,096")
         return size
 
     def _dtype(self, argument: Argument) -> np.dtype[Any]:
         where = f"{self.workload.origin}: arguments.{argument.name}.type"
-        return parse_dtype(_insert(argument.type, self.scope), where)
+        return parse_dtype(_fill_placeholders(argument.type, self.scope), where)
 
     def _shape(self, argument: Argument, scope: Scope) -> tuple[int, ...]:
-        minimum = 0 if argument.access in ("scratch", "local") else 1
+        minimum = 0 if argument.is_workspace else 1
         shape = tuple(whole_number(extent, scope, minimum) for extent in argument.shape)
-        if (size := math.prod(shape) * self.dtypes[argument.name].itemsize) > limits.BUFFER_BYTES:
+        size = math.prod(shape) * self.dtypes[argument.name].itemsize
+        if size > limits.BUFFER_BYTES:
             limit = limits.BUFFER_BYTES >> 30
             raise argument.shape[0].error(f"{size:,} bytes is over the limit of {limit} GiB for one argument")
         return shape
@@ -138,62 +145,93 @@ class Instance:
 
     def constant_fill(self, argument: Argument) -> Any:
         """Return the number that fills an argument, or None if it is filled otherwise."""
-        return self.scalar(argument.name, argument.fill, self.scope) if isinstance(argument.fill, Expression) else None
+        if isinstance(argument.fill, Expression):
+            return self.scalar(argument.name, argument.fill, self.scope)
+        return None
 
     def plan(self, config: Config) -> Plan:
-        scope, kernel = self.scope.bind(config), self.workload.kernel
-        defines = {name: c_text(value) for name, value in config.items()}
-        for name, expression in kernel.defines.items():
-            value = expression.evaluate(scope)
-            defines[name] = ", ".join(map(c_text, value)) if isinstance(value, list) else c_text(value)
-        if broken := [name for name, text in defines.items() if "\n" in text or text.endswith("\\")]:
-            raise InputError(f"{self.workload.origin}: the value of {broken[0]} does not fit on one #define line")
-        active = [launch for launch in self.workload.launches if not launch.when or launch.when.evaluate(scope)]
-        if not active:
+        """Raises InputError if an expression has no usable value for this config."""
+        scope = self.scope.bind(config)
+        defines = self._defines(config, scope)
+        launches = [launch for launch in self.workload.launches if not launch.when or launch.when.evaluate(scope)]
+        if not launches:
             raise InputError(f"{self.workload.origin}: launch.when: no launch applies to {format_config(config)}")
-        arguments = self.arguments.items()
         return Plan(
             instance=self,
             defines=defines,
             flags=self._flags(scope),
-            launches=tuple(_size(launch, scope) for launch in active),
-            scalars={name: self.scalar(name, each.value, scope) for name, each in arguments if each.value},
-            elements={
-                name: max(1, math.prod(self.shapes.get(name) or self._shape(each, scope)))
-                for name, each in arguments
-                if not each.value
-            },
+            launches=tuple(_sized(launch, scope) for launch in launches),
+            scalars=self._scalars(scope),
+            elements=self._elements(scope),
         )
 
+    def _defines(self, config: Config, scope: Scope) -> dict[str, str]:
+        defines = {name: c_text(value) for name, value in config.items()}
+        for name, expression in self.workload.kernel.defines.items():
+            value = expression.evaluate(scope)
+            if isinstance(value, list):
+                defines[name] = ", ".join(map(c_text, value))
+            else:
+                defines[name] = c_text(value)
+        for name, text in defines.items():
+            if "\n" in text or text.endswith("\\"):
+                raise InputError(f"{self.workload.origin}: the value of {name} does not fit on one #define line")
+        return defines
+
+    def _scalars(self, scope: Scope) -> dict[str, Any]:
+        scalars = {}
+        for name, argument in self.arguments.items():
+            if argument.value:
+                scalars[name] = self.scalar(name, argument.value, scope)
+        return scalars
+
+    def _elements(self, scope: Scope) -> dict[str, int]:
+        elements = {}
+        for name, argument in self.arguments.items():
+            if not argument.value:
+                shape = self.shapes.get(name) or self._shape(argument, scope)
+                elements[name] = max(1, math.prod(shape))
+        return elements
+
     def _flags(self, scope: Scope) -> tuple[str, ...]:
-        flags = [word for flag in self.workload.kernel.flags for word in self._flag_words(flag, scope)]
+        flags = []
+        for flag in self.workload.kernel.flags:
+            flags += self._flag_words(flag, scope)
         return (*self.workload.language.default_flags(flags), *flags)
 
     def _flag_words(self, flag: str, scope: Scope) -> list[str]:
         """A parameter may hold several flags, or none."""
+        if not PLACEHOLDER.search(flag):
+            return [flag]
         try:
-            return shlex.split(_insert(flag, scope)) if PLACEHOLDER.search(flag) else [flag]
+            return shlex.split(_fill_placeholders(flag, scope))
         except ValueError as error:
             raise InputError(f"{self.workload.origin}: kernel.flags: {flag}: {error}") from None
 
     def lacks(self, config: Config) -> str | None:
         """Return why the device cannot run this config, if it cannot."""
         for requirement in self.workload.space.requires:
-            if not requirement.evaluate(self.scope.bind(config)):
-                used = {name: value for name, value in config.items() if name in self.workload.inputs_of(requirement)}
-                values = f" with {format_config(used)}" if used else ""
-                return f'the device does not meet "{requirement.text}"{values}'
+            if requirement.evaluate(self.scope.bind(config)):
+                continue
+            reason = f'the device does not meet "{requirement.text}"'
+            inputs = self.workload.inputs_of(requirement)
+            used = {name: value for name, value in config.items() if name in inputs}
+            if used:
+                reason += f" with {format_config(used)}"
+            return reason
         return None
 
     def rates(self, config: Config, time_ms: float | None) -> dict[str, float]:
         """Return `flops_per_s`, `bytes_per_s` and `elements_per_s`, as far as they are known."""
         if not time_ms or not self.workload.work:
             return {}
+        # The work seldom depends on the config, so it is worth keeping from one call to the next.
         key = tuple([config[name] for name in self._work_depends_on])
-        if key not in self._work:
+        if key not in self._last_work:
             scope = self.scope.bind(config)
-            self._work = {key: {f"{name}_per_s": self.number(work, scope) for name, work in self.workload.work.items()}}
-        return {name: amount / time_ms * 1e3 for name, amount in self._work[key].items()}
+            amounts = {f"{name}_per_s": self.number(work, scope) for name, work in self.workload.work.items()}
+            self._last_work = {key: amounts}
+        return {name: amount / time_ms * 1e3 for name, amount in self._last_work[key].items()}
 
     def number(self, expression: Expression, scope: Scope | None = None) -> float:
         value = expression.evaluate(scope or self.scope)
@@ -209,21 +247,38 @@ def fingerprint_of(
     workload: Workload, problem: Problem, compiler: str, default: Mapping[str, Value] | None, cold: bool
 ) -> str:
     """Return a digest of all in a workload, and of a job's choices, that could change a result."""
-    parts = [workload.source_hash, problem, compiler, default if workload.unreferenced else None]
-    return digest([*parts, "cold"] if cold else parts)
+    # The default config counts only where its output is the answer.
+    answering_config = default if workload.unreferenced else None
+    parts = [workload.source_hash, problem, compiler, answering_config]
+    if cold:
+        parts.append("cold")
+    return digest(parts)
 
 
 def edge_problems(workload: Workload, problem: Problem, sizes: Iterable[Wanted] | None = None) -> list[Problem]:
     """Return the problems that `check.sizes`, or these `sizes`, make of one."""
-    tables = workload.edge_sizes if sizes is None else sizes
-    return [each for table in tables for each in expand_problems(workload, table, problem)]
+    if sizes is None:
+        sizes = workload.edge_sizes
+    problems = []
+    for table in sizes:
+        problems += expand_problems(workload, table, problem)
+    return problems
 
 
-def _insert(text: str, scope: Scope) -> str:
+def _parameters_of_work(workload: Workload) -> set[str]:
+    inputs: set[str] = set()
+    for amount in workload.work.values():
+        inputs |= workload.inputs_of(amount)
+    return inputs.intersection(workload.space.names)
+
+
+def _fill_placeholders(text: str, scope: Scope) -> str:
     return PLACEHOLDER.sub(lambda match: c_text(scope[match[1]]), text)
 
 
-def _size(launch: Launch, scope: Scope) -> SizedLaunch:
-    sizes = tuple(whole_number(extent, scope) for extent in launch.global_size)
-    local = tuple(whole_number(extent, scope) for extent in launch.local_size)
-    return SizedLaunch(launch.function, launch.arguments, tuple(map(round_up, sizes, local)) if local else sizes, local)
+def _sized(launch: Launch, scope: Scope) -> SizedLaunch:
+    global_size = tuple(whole_number(extent, scope) for extent in launch.global_size)
+    local_size = tuple(whole_number(extent, scope) for extent in launch.local_size)
+    if local_size:
+        global_size = tuple(map(round_up, global_size, local_size))
+    return SizedLaunch(launch.function, launch.arguments, global_size, local_size)

@@ -1,7 +1,7 @@
 """Tells whether a workload still offers a config, without building its space."""
 
 from tunefleet.core.errors import InputError
-from tunefleet.core.values import Config
+from tunefleet.core.values import Config, Value
 from tunefleet.workloads.instance import Instance, c_text
 from tunefleet.workloads.spaces import parameter_values
 
@@ -9,19 +9,23 @@ from tunefleet.workloads.spaces import parameter_values
 def is_listed(instance: Instance, config: Config) -> bool:
     """Whether the lists have its values as they are spelt, and it suits this problem and device."""
     space = instance.workload.space
+    if config.keys() != set(space.names):
+        return False
     try:
-        return bool(
-            config.keys() == set(space.names)
-            and all(_has_value(instance, name, config) for name in space.parameters)
-            and instance.admits(config)
-            and not instance.lacks(config)
-            and instance.plan(config)
-        )
+        if not all(_has_value(instance, name, config[name]) for name in space.parameters):
+            return False
+        if not instance.admits(config) or instance.lacks(config):
+            return False
+        instance.plan(config)
     except InputError:
         return False
+    return True
 
 
-def _has_value(instance: Instance, name: str, config: Config) -> bool:
+def _has_value(instance: Instance, name: str, value: Value) -> bool:
     """In source code, 2.0 is not 2."""
     values = parameter_values(instance, name)
-    return config[name] in values and c_text(values[values.index(config[name])]) == c_text(config[name])
+    if value not in values:
+        return False
+    listed = values[values.index(value)]
+    return c_text(listed) == c_text(value)

@@ -39,7 +39,10 @@ class DeviceFacts:
         return replace(cls(**facts), features=tuple(facts["features"]))
 
     def names(self) -> dict[str, Any]:
-        return {f"device.{name}": value for name, value in vars(self).items()} | {"device.features": [*self.features]}
+        """Return the facts as expressions see them."""
+        names = {f"device.{name}": value for name, value in vars(self).items()}
+        names["device.features"] = list(self.features)
+        return names
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Function:
 
 @dataclass(frozen=True)
 class ArrayFile:
+    """A `.npy` file in the bundle."""
+
     file: str
 
 
@@ -116,6 +121,11 @@ class Argument:
     def is_output(self) -> bool:
         return self.access in ("out", "inout") and not self.unchecked
 
+    @property
+    def is_workspace(self) -> bool:
+        """Whether it is only room for the kernel to work in, so that its size may depend on the config."""
+        return self.access in ("scratch", "local")
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -163,12 +173,17 @@ class SpaceRules:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return (*(self.blocking.names if self.blocking else ()), *self.parameters)
+        if self.blocking:
+            return (*self.blocking.names, *self.parameters)
+        return tuple(self.parameters)
 
     @property
     def conditions(self) -> list[Expression]:
         """All that a config must pass, even one whose values are not listed."""
-        return [*self.constraints, *(self.blocking.mandatory if self.blocking else ())]
+        conditions = list(self.constraints)
+        if self.blocking:
+            conditions += self.blocking.mandatory
+        return conditions
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,7 +218,9 @@ class Workload:
     @property
     def path(self) -> str | None:
         """Where its file lies, if it was read from one."""
-        return str(self.bundle.folder.absolute() / self.entry) if self.bundle.folder else None
+        if not self.bundle.folder:
+            return None
+        return str(self.bundle.folder.absolute() / self.entry)
 
     @property
     def unreferenced(self) -> list[str]:
@@ -211,12 +228,15 @@ class Workload:
         reference = self.check.reference
         if isinstance(reference, Function):
             return []
-        return [each.name for each in self.arguments if each.is_output and each.name not in (reference or ())]
+        recipes = reference or {}
+        return [argument.name for argument in self.arguments if argument.is_output and argument.name not in recipes]
 
     @property
     def has_code(self) -> bool:
         """Whether making its data runs Python code."""
-        return any(isinstance(each, Function) for each in [self.check.reference, *(a.fill for a in self.arguments)])
+        if isinstance(self.check.reference, Function):
+            return True
+        return any(isinstance(argument.fill, Function) for argument in self.arguments)
 
     def require_kernel(self) -> None:
         if self.unrunnable:
@@ -226,22 +246,32 @@ class Workload:
     def source_hash(self) -> str:
         """A digest of all in the workload's files that could change a result. Lists of values are left out."""
         parts = [self.kernel, self.launches, self.arguments, self.check]
-        derived = {name: self.derived[name] for name in self._words() & self.derived.keys()}
-        pending = list(expressions_in([parts, derived]))
+        files = {name: sha256 for name, sha256 in self.file_hashes.items() if name != self.entry}
+        # With no reference, the default config's output is the answer.
+        default = None if self.check.reference else self.space.default
+        return digest([parts, self._derived_used_by(parts), files, default])
+
+    def _derived_used_by(self, parts: Any) -> dict[str, Expression]:
+        """Return the derived values that these parts of the model, or the workload's code, may use."""
+        pending = self._names_outside_expressions()
+        for expression in expressions_in(parts):
+            pending |= expression.names
+        used = {}
         while pending:
-            for name in pending.pop().names & self.derived.keys() - derived.keys():
-                derived[name] = self.derived[name]
-                pending.append(derived[name])
-        files = {name: each for name, each in self.file_hashes.items() if name != self.entry}
-        return digest([parts, derived, files, None if self.check.reference else self.space.default])
+            name = pending.pop()
+            if name in self.derived and name not in used:
+                used[name] = self.derived[name]
+                pending |= used[name].names
+        return used
 
     @cached_property
     def file_hashes(self) -> dict[str, str]:
         return {name: hashlib.sha256(data).hexdigest() for name, data in self.bundle.files.items()}
 
-    def _words(self) -> set[str]:
-        """Outside expressions, a value is named by a placeholder, or by a parameter of a Python function."""
-        templates = " ".join([*self.kernel.flags, *(argument.type for argument in self.arguments)])
+    def _names_outside_expressions(self) -> set[str]:
+        """A value may be named by a placeholder, or by a parameter of a Python function."""
+        types = [argument.type for argument in self.arguments]
+        templates = " ".join([*self.kernel.flags, *types])
         code = " ".join(self.bundle.text(name) for name in self.bundle.files if name.endswith(".py"))
         return {*PLACEHOLDER.findall(templates), *re.findall(r"\w+", code)}
 
@@ -255,15 +285,23 @@ def expressions_in(part: Any) -> Iterator[Expression]:
     if isinstance(part, Expression):
         yield part
     elif is_dataclass(part):
-        yield from expressions_in([getattr(part, each.name) for each in fields(part)])
-    elif isinstance(part, Mapping | list | tuple):
-        for item in part.values() if isinstance(part, Mapping) else part:
+        for member in fields(part):
+            yield from expressions_in(getattr(part, member.name))
+    elif isinstance(part, Mapping):
+        yield from expressions_in(list(part.values()))
+    elif isinstance(part, list | tuple):
+        for item in part:
             yield from expressions_in(item)
 
 
 def digest(value: Any) -> str:
-    def plain(part: Any) -> Any:
-        # Unset fields are left out, so that a field that a later version adds makes no stored trial stale.
-        return part.text if isinstance(part, Expression) else {name: item for name, item in vars(part).items() if item}
+    """Return a short hash of JSON values and parts of the model. Stores keep it, and the names of fields count."""
+    text = json.dumps(value, sort_keys=True, default=_as_json)
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
 
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=plain).encode()).hexdigest()[:24]
+
+def _as_json(part: Any) -> Any:
+    if isinstance(part, Expression):
+        return part.text
+    # Unset fields are left out, so that a field that a later version adds makes no stored trial stale.
+    return {name: value for name, value in vars(part).items() if value}

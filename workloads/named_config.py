@@ -15,56 +15,99 @@ from tunefleet.workloads.spaces import default_config, first_matching
 
 def dictated_config(instance: Instance, space: Space, given: str) -> Config:
     """Return the config that `--config` means. Other parameters keep their defaults; values need not be listed ones."""
-    wanted: Config = {}
-    for typed, text in _typed_pairs(instance, given):
-        name = known_name(typed, space.names, "--config")
-        value = _dictated_value(text, list(space.values(name)), f"--config {name}")
-        if wanted.setdefault(name, value) != value:
-            raise InputError(f"--config: {name} is given twice, as {wanted[name]} and as {value}")
-    for name in (name for axis in space.axes if axis.is_blocking for name in axis.names):
-        size = wanted.get(name, 1)
-        if not isinstance(size, int) or size < 1:
-            raise InputError(f"--config {name}: a blocking's sizes are whole numbers from 1 up, unlike {size}")
-    complete = len(wanted) == len(space.names)
-    config = space.config(space.key(wanted)) if complete else default_config(instance, space)[0] | wanted
-    if config not in space and (nearby := first_matching(instance, space, wanted)):
-        return nearby
+    wanted = _wanted_values(instance, space, given)
+    _require_block_sizes(space, wanted)
+    if len(wanted) == len(space.names):
+        config = space.config(space.key(wanted))
+    else:
+        default, _ = default_config(instance, space)
+        config = default | wanted
+    if config not in space:
+        # The defaults of the other parameters may not go with these values.
+        listed = first_matching(instance, space, wanted)
+        if listed:
+            return listed
     if broken := space.broken(config):
         config = first_matching(instance, space, wanted, unlisted=True) or config
         if space.broken(config):
             raise InputError(f'--config: {format_config(config)} breaks the constraint "{broken.text}"')
+    _require_blocking_checks(instance, space, config)
+    return config
+
+
+def _wanted_values(instance: Instance, space: Space, given: str) -> Config:
+    wanted: Config = {}
+    for typed_name, typed_value in _typed_pairs(instance, given):
+        name = known_name(typed_name, space.names, "--config")
+        value = _dictated_value(typed_value, list(space.values(name)), f"--config {name}")
+        first = wanted.setdefault(name, value)
+        if first != value:
+            raise InputError(f"--config: {name} is given twice, as {first} and as {value}")
+    return wanted
+
+
+def _require_block_sizes(space: Space, wanted: Config) -> None:
+    for axis in space.axes:
+        if not axis.is_blocking:
+            continue
+        for name in axis.names:
+            size = wanted.get(name, 1)
+            if not isinstance(size, int) or size < 1:
+                raise InputError(f"--config {name}: a blocking's sizes are whole numbers from 1 up, unlike {size}")
+
+
+def _require_blocking_checks(instance: Instance, space: Space, config: Config) -> None:
+    """The space's own blockings have passed them already."""
     blocking = instance.workload.space.blocking
-    for check in blocking.mandatory if blocking and config not in space else ():
+    if not blocking or config in space:
+        return
+    for check in blocking.mandatory:
         if not check.evaluate(instance.scope.bind(config)):
             raise InputError(f'--config: {format_config(config)} fails the check "{check.text}"')
-    return config
 
 
 def _typed_pairs(instance: Instance, text: str) -> list[tuple[str, Value]]:
     """Parameters may be given one by one, as the text of a blocking, or both; or in JSON, as a space is listed."""
     if text.lstrip().startswith("{"):
-        try:
-            values = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"--config: this is not valid JSON: {error}") from None
-        return [(name, each if isinstance(each, int | str) else json.dumps(each)) for name, each in values.items()]
-    pairs, blocking = split_assignments(text, "--config"), instance.workload.space.blocking
-    keys = {"simd", "bufs", *LETTERS.values()} - set(instance.workload.space.names)
-    if not blocking or not any(name in keys & set(LETTERS.values()) for name, _ in pairs):
+        return _json_pairs(text)
+    pairs = split_assignments(text, "--config")
+    rules = instance.workload.space
+    tile_keys = set(LETTERS.values()).difference(rules.names)
+    has_tiles = any(name in tile_keys for name, _ in pairs)
+    if not rules.blocking or not has_tiles:
         return list(pairs)
+    blocking_keys = tile_keys | {"simd", "bufs"}.difference(rules.names)
+    blocking_text = " ".join(f"{name}={value}" for name, value in pairs if name in blocking_keys)
+    others = [(name, value) for name, value in pairs if name not in blocking_keys]
     with located("--config"):
-        dictated = blocking.dictated(
-            " ".join(f"{name}={value}" for name, value in pairs if name in keys), instance.scope
-        )
-    return [*dictated.items(), *(pair for pair in pairs if pair[0] not in keys)]
+        dictated = rules.blocking.dictated(blocking_text, instance.scope)
+    return [*dictated.items(), *others]
+
+
+def _json_pairs(text: str) -> list[tuple[str, Value]]:
+    try:
+        values = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"--config: this is not valid JSON: {error}") from None
+    pairs: list[tuple[str, Value]] = []
+    for name, value in values.items():
+        if isinstance(value, int | str):
+            pairs.append((name, value))
+        else:
+            pairs.append((name, json.dumps(value)))  # As text, it is read or refused like anything else that is typed.
+    return pairs
 
 
 def _dictated_value(given: Value, values: list[Value], where: str) -> Value:
+    """Return the listed value that is meant, or else a number of the listed ones' type."""
     if given in values:
         return values[values.index(given)]
-    if isinstance(given, str) and (folded := [each for each in values if str(each).lower() == given.lower()]):
-        return folded[0]
-    numbers = [each for each in values if not isinstance(each, str)]
-    if numbers and (len(numbers) == len(values) or parse_number(str(given)) is not None):
+    if isinstance(given, str):
+        for value in values:
+            if str(value).lower() == given.lower():
+                return value
+    numbers = [value for value in values if not isinstance(value, str)]
+    must_be_number = len(numbers) == len(values)
+    if numbers and (must_be_number or parse_number(str(given)) is not None):
         return like(given, numbers[0], where)
     raise InputError(f"{where}: {given!r} is not one of its values. {suggest(str(given), map(str, values))}")

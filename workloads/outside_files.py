@@ -24,6 +24,7 @@ OutsideFiles = dict[str, Seen]
 
 @lru_cache(4096)
 def _sha256(path: str, stamp: str) -> str:
+    """It is empty if the file cannot be read. `stamp` keeps the cache from answering for a file that has changed."""
     try:
         with open(path, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -32,32 +33,53 @@ def _sha256(path: str, stamp: str) -> str:
 
 
 def _folders(variable: str) -> list[str]:
-    return [os.path.abspath(each) for each in os.environ.get(variable, "").split(os.pathsep) if each]
+    folders = os.environ.get(variable, "").split(os.pathsep)
+    return [os.path.abspath(folder) for folder in folders if folder]
 
 
 def as_seen_now(paths: list[str]) -> OutsideFiles:
+    """Paths that are no files are left out."""
+    searched = {variable: _folders(variable) for variable in _SEARCH_PATHS}
     files: OutsideFiles = {}
-    searched = [(variable, folder) for variable in _SEARCH_PATHS for folder in _folders(variable)]
     for path in filter(os.path.isfile, paths):
         stamp = stamp_of(path)
         files[path] = {"sha256": _sha256(path, stamp), "stamp": stamp}
-        for variable, folder in searched:
-            if path.startswith(folder + os.sep):
-                files[path].setdefault("via", [variable, os.path.relpath(path, folder)])
+        if via := _found_via(path, searched):
+            files[path]["via"] = via
     return files
+
+
+def _found_via(path: str, searched: dict[str, list[str]]) -> list[str] | None:
+    for variable, folders in searched.items():
+        for folder in folders:
+            if path.startswith(folder + os.sep):
+                return [variable, os.path.relpath(path, folder)]
+    return None
 
 
 def changed_files(files: OutsideFiles, absent_too: bool) -> list[str]:
     """Return those that now have other content on this machine."""
     changed = []
     for path, seen in files.items():
-        places = [os.path.join(folder, seen["via"][1]) for folder in _folders(seen["via"][0])] if "via" in seen else []
-        place = next(filter(os.path.isfile, places), path)
-        if (stamp := stamp_of(place)) != seen["stamp"]:
-            sha256 = _sha256(place, stamp)
-            if sha256 != seen["sha256"] and (sha256 or absent_too):
-                changed.append(path)
+        place = _place_now(path, seen)
+        stamp = stamp_of(place)
+        if stamp == seen["stamp"]:
+            continue
+        sha256 = _sha256(place, stamp)
+        if sha256 != seen["sha256"] and (sha256 or absent_too):
+            changed.append(path)
     return changed
+
+
+def _place_now(path: str, seen: Seen) -> str:
+    """A file that was found through a variable is sought through it again, since that may have another value."""
+    if "via" in seen:
+        variable, name = seen["via"]
+        for folder in _folders(variable):
+            place = os.path.join(folder, name)
+            if os.path.isfile(place):
+                return place
+    return path
 
 
 def conflicts(these: OutsideFiles, those: OutsideFiles) -> list[str]:

@@ -17,6 +17,10 @@ from tunefleet.workloads.model import Problem, Workload
 Wanted = Mapping[str, Value | Sequence[Value]]
 """One value or several for some of a problem's names, as a user gives them."""
 
+_RANGE = re.compile(r"(?P<first>-?\d{1,18})\s*\.\.\s*(?P<last>-?\d{1,18})(?::(?P<step>\d{1,18}))?")
+_UNLIKE = 8
+"""The distance, in doublings, between two values that differ and are not sizes."""
+
 
 def require_mapping(given: object) -> None:
     if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
@@ -28,21 +32,28 @@ def require_mapping(given: object) -> None:
 
 def _expand_range(item: Value, option: str) -> list[Value]:
     """Return the values that `1..130` or `8..128:8` stands for, both ends included. Anything else stands for itself."""
-    if not isinstance(item, str) or not (
-        match := re.fullmatch(r"(-?\d{1,18})\s*\.\.\s*(-?\d{1,18})(?::(\d{1,18}))?", item)
-    ):
+    if not isinstance(item, str):
         return [item]
-    first, last, step = int(match[1]), int(match[2]), int(match[3] or 1)
-    if not step or not 0 < len(range(first, last + 1, step)) <= limits.STUDIES_PER_JOB:
-        raise InputError(f"{option}: {item} must ascend, and give at most {limits.STUDIES_PER_JOB:,} values")
-    return list(range(first, last + 1, step))
+    match = _RANGE.fullmatch(item)
+    if not match:
+        return [item]
+    step = int(match["step"] or 1)
+    if step:
+        values = range(int(match["first"]), int(match["last"]) + 1, step)
+        if 0 < len(values) <= limits.STUDIES_PER_JOB:
+            return list(values)
+    raise InputError(f"{option}: {item} must ascend, and give at most {limits.STUDIES_PER_JOB:,} values")
 
 
 def _values_like(model: Value, given: Value | Sequence[Value], where: str) -> list[Value]:
-    listed = np.atleast_1d(np.array(given, object)).tolist()
-    if not isinstance(model, str):
-        listed = [value for item in listed for value in _expand_range(item, where)]
-    return [like(value, model, where) for value in listed]
+    """Return one value or several as a list, in the type of `model`."""
+    items = np.atleast_1d(np.array(given, object)).tolist()
+    if isinstance(model, str):
+        return [str(item) for item in items]
+    values = []
+    for item in items:
+        values += _expand_range(item, where)
+    return [like(value, model, where) for value in values]
 
 
 def parse_problems(texts: Iterable[str], option: str = "--problem") -> dict[str, list[Value]]:
@@ -51,6 +62,7 @@ def parse_problems(texts: Iterable[str], option: str = "--problem") -> dict[str,
     for text in texts:
         for name, listed in split_assignments(text, option):
             items = [item.strip() for item in listed.split(",")]
+            # Such an item is likely part of a number, as in 1,000,000.
             if any(re.fullmatch(r"0\d\d", item) for item in items[1:]):
                 raise InputError(f"{option} {text}: commas separate values. Write a number as 1000000 or 1e6.")
             values.setdefault(name, []).extend(items)
@@ -69,9 +81,12 @@ def expand_problems(
     for typed, values in given.items():
         name = known_name(typed, workload.problem, option)
         converted = _values_like(workload.problem[name], values, f"{option} {name}")
-        choices[name] = list(dict.fromkeys([*choices.get(name, []), *converted]))
-    lists = [choices.get(name, [value]) for name, value in (base or workload.problem).items()]
-    if not 0 < (count := math.prod(map(len, lists))) <= limits.STUDIES_PER_JOB:
+        earlier = choices.get(name, [])
+        choices[name] = list(dict.fromkeys(earlier + converted))
+    defaults = base or workload.problem
+    lists = [choices.get(name, [value]) for name, value in defaults.items()]
+    count = math.prod(map(len, lists))
+    if not 0 < count <= limits.STUDIES_PER_JOB:
         raise InputError(f"{option}: {count:,} combinations; the limit is 1 to {limits.STUDIES_PER_JOB:,}")
     return [dict(zip(workload.problem, values, strict=True)) for values in itertools.product(*lists)]
 
@@ -87,15 +102,23 @@ def problem_distance(a: Problem, b: Problem) -> float:
     """Return the doublings between two problems' sizes, summed. Values that are not sizes count 8 if they differ."""
     total = 0.0
     for name in a.keys() | b.keys():
-        x, y = a.get(name, ""), b.get(name, "")
-        if isinstance(x, str | bool) or isinstance(y, str | bool) or min(x, y) < 0:
-            total += 0 if x == y else 8
-        elif x != y:
-            total += abs(math.log2(x or 0.5) - math.log2(y or 0.5)) if min(x, y) or max(x, y) >= 1 else 1
+        total += _value_distance(a.get(name, ""), b.get(name, ""))
     return total
 
 
+def _value_distance(x: Value, y: Value) -> float:
+    if x == y:
+        return 0
+    if isinstance(x, str | bool) or isinstance(y, str | bool) or min(x, y) < 0:
+        return _UNLIKE
+    # Zero has no logarithm. It counts as half of 1, and as one doubling from any fraction.
+    if min(x, y) == 0 and max(x, y) < 1:
+        return 1
+    return abs(math.log2(x or 0.5) - math.log2(y or 0.5))
+
+
 def matches_problem(problem: Mapping[str, Value], wanted: Wanted) -> bool:
+    """Whether the problem has each of the wanted names, with one of its wanted values."""
     require_mapping(wanted)
     for typed, values in wanted.items():
         if typed.lower() not in map(str.lower, problem):

@@ -8,55 +8,95 @@ import sys
 
 from tunefleet.workloads.bundle import Bundle, imports_of
 from tunefleet.workloads.includes import directives, plain_header
-from tunefleet.workloads.model import Workload
+from tunefleet.workloads.model import Kernel, Workload
 
 _COMES_WITH_THE_COMPILER = re.compile(
-    r"(alloca|assert|byteswap|endian|complex|ctype|dlfcn|errno|fcntl|fenv|float|inttypes|iso646|limits|locale|malloc|math|omp|pthread|sched"
-    r"|setjmp|signal|std\w+|strings?|tgmath|threads|time|unistd|w(char|ctype)|cpuid|\w+intrin|arm_\w+|sys/\w+)\.h"
+    r"(alloca|assert|byteswap|endian|complex|ctype|dlfcn|errno|fcntl|fenv|float|inttypes|iso646|limits|locale"
+    r"|malloc|math|omp|pthread|sched|setjmp|signal|std\w+|strings?|tgmath|threads|time|unistd|w(char|ctype)"
+    r"|cpuid|\w+intrin|arm_\w+|sys/\w+)\.h"
 )
 _NEEDS_ALIGNMENT = re.compile(r"vector_size|assume_aligned|\baligned\s*\(|_mm\d*_(load|store|stream)_(p[sd]|si\d+)")
 _FINDS_FILES = {"environ", "getenv", "expanduser", "home", "subprocess", "ctypes"}
 _USUAL_LIBRARIES = {"m", "c", "dl", "rt", "pthread", "gomp", "mvec"}
+_FLAGS_THAT_NAME_FILES = ("/", "@", "-isystem", "-iquote", "-idirafter", "-imacros", "-L")
 
 
 def is_self_contained(workload: Workload) -> bool:
-    kernel, bundle = workload.kernel, workload.bundle
     if workload.check.reference and workload.unreferenced:
         return False  # Some answers are the default config's.
-    linked = [*kernel.libraries, *(flag[2:] for flag in kernel.flags if flag.startswith("-l"))]
+    if _builds_with_outside_files(workload.kernel):
+        return False
+    if workload.language.is_host_code and not _states_all_it_needs(workload):
+        return False
+    modules = [name for name in workload.bundle.files if name.endswith(".py")]
+    return all(_reads_only_own_files(workload.bundle, name) for name in modules)
+
+
+def _builds_with_outside_files(kernel: Kernel) -> bool:
+    linked = list(kernel.libraries)
+    linked += [flag.removeprefix("-l") for flag in kernel.flags if flag.startswith("-l")]
     if any(name not in _USUAL_LIBRARIES and name not in kernel.files for name in linked):
-        return False
-    if any(flag.startswith(("/", "@", "-isystem", "-iquote", "-idirafter", "-imacros", "-L")) for flag in kernel.flags):
-        return False
-    sources = []
-    if workload.language.is_host_code:
-        sources = [name for name in kernel.files if name not in kernel.libraries]
-    is_aligned = any(each.align for each in workload.arguments)
-    if not is_aligned and any(_NEEDS_ALIGNMENT.search(bundle.text(name)) for name in sources):
-        return False  # It may rely on more alignment than it states.
-    modules = [name for name in bundle.files if name.endswith(".py")]
-    return all(_includes_own(bundle, name) for name in sources) and all(_reads_own(bundle, name) for name in modules)
+        return True
+    return any(flag.startswith(_FLAGS_THAT_NAME_FILES) for flag in kernel.flags)
 
 
-def _includes_own(bundle: Bundle, name: str) -> bool:
+def _states_all_it_needs(workload: Workload) -> bool:
+    """Host code can include this machine's headers, and can rely on more alignment than it states."""
+    bundle = workload.bundle
+    sources = [name for name in workload.kernel.files if name not in workload.kernel.libraries]
+    states_alignment = any(argument.align for argument in workload.arguments)
+    if not states_alignment and any(_NEEDS_ALIGNMENT.search(bundle.text(name)) for name in sources):
+        return False
+    return all(_includes_only_own_headers(bundle, name) for name in sources)
+
+
+def _includes_only_own_headers(bundle: Bundle, name: str) -> bool:
     own = set(map(posixpath.basename, bundle.files))
-    named = (plain_header(rest) for kind, rest in directives(bundle.text(name)) if kind == "include")
-    headers = [each[1:-1] for each in named if each]
-    return all(_COMES_WITH_THE_COMPILER.fullmatch(each) or posixpath.basename(each) in own for each in headers)
+    for kind, operand in directives(bundle.text(name)):
+        if kind != "include":
+            continue
+        header = plain_header(operand)
+        if not header:
+            continue
+        path = header[1:-1]
+        if not _COMES_WITH_THE_COMPILER.fullmatch(path) and posixpath.basename(path) not in own:
+            return False
+    return True
 
 
-def _reads_own(bundle: Bundle, name: str) -> bool:
+def _reads_only_own_files(bundle: Bundle, name: str) -> bool:
     try:
-        module = ast.parse(bundle.text(name))
+        code = bundle.text(name)
+        module = ast.parse(code)
     except (SyntaxError, ValueError):
         return True  # It is listed as data.
-    own = {part.removesuffix(".py") for each in bundle.files for part in each.split("/")}
+    own = _own_module_names(bundle)
     known = {"numpy", "scipy", *sys.stdlib_module_names, *own}
-    if any(dotted.partition(".")[0] not in known for level, dotted in imports_of(module) if not level):
+    packages = {dotted.partition(".")[0] for level, dotted in imports_of(module) if not level}
+    if not packages <= known:
         return False
-    if _FINDS_FILES.intersection(re.findall(r"\w+", bundle.text(name))):
+    if _FINDS_FILES.intersection(re.findall(r"\w+", code)):
         return False
-    texts = {each.value for each in ast.walk(module) if isinstance(each, ast.Constant) and isinstance(each.value, str)}
-    unlisted = [each for each in texts if bundle.name(each) not in bundle.files or os.path.isabs(each)]
-    paths = [os.path.join(bundle.folder or "", each) for each in unlisted if each.strip("./") and each not in own]
-    return not any(map(os.path.exists, paths))
+    return not any(_names_outside_file(bundle, text) for text in _strings_in(module) - own)
+
+
+def _own_module_names(bundle: Bundle) -> set[str]:
+    """Any of its files or folders may be imported as one."""
+    names: set[str] = set()
+    for path in bundle.files:
+        names.update(part.removesuffix(".py") for part in path.split("/"))
+    return names
+
+
+def _strings_in(module: ast.Module) -> set[str]:
+    constants = [node.value for node in ast.walk(module) if isinstance(node, ast.Constant)]
+    return {value for value in constants if isinstance(value, str)}
+
+
+def _names_outside_file(bundle: Bundle, text: str) -> bool:
+    """Whether a string in the code is the path of something that exists, and does not travel with the job."""
+    is_only_separators = not text.strip("./")
+    travels = bundle.name(text) in bundle.files and not os.path.isabs(text)
+    if is_only_separators or travels:
+        return False
+    return os.path.exists(os.path.join(bundle.folder or "", text))

@@ -22,12 +22,18 @@ def build_space(instance: Instance) -> Space:
     score = rules.score
     if rules.blocking:
         blocked = rules.blocking.axes(instance.scope)
-        if blocked[0].weight != 1:
+        is_sample = blocked[0].weight != 1
+        if is_sample:
             blocked = rules.blocking.axes(instance.scope, _wishes(instance, blocked + axes))
         axes = blocked + axes
-        efficiency = rules.blocking.efficiency()
-        score = Expression(f"({score.text}) * ({efficiency.text})", score.where) if score else efficiency
+        score = _weighted(score, rules.blocking.efficiency())
     return Space(axes, rules.constraints, instance.scope, score)
+
+
+def _weighted(score: Expression | None, efficiency: Expression) -> Expression:
+    if score is None:
+        return efficiency
+    return Expression(f"({score.text}) * ({efficiency.text})", score.where)
 
 
 def _wishes(instance: Instance, axes: Sequence[Axis]) -> list[Wish]:
@@ -35,37 +41,46 @@ def _wishes(instance: Instance, axes: Sequence[Axis]) -> list[Wish]:
     rules = instance.workload.space
     others = [axis for axis in axes if not axis.is_blocking]
     wanted = _wanted_default(instance, axes)
-    return [
-        Wish(values, constraints, others)
-        for values in ([wanted, {}] if wanted else [wanted])
-        for constraints in dict.fromkeys([rules.constraints + rules.requires, rules.constraints])
-    ]
+    # What the device requires is given up first, and then the wanted values.
+    constraint_sets = dict.fromkeys([rules.constraints + rules.requires, rules.constraints])
+    wishes = [Wish(wanted, constraints, others) for constraints in constraint_sets]
+    if wanted:
+        wishes += [Wish({}, constraints, others) for constraints in constraint_sets]
+    return wishes
 
 
 @lru_cache(256)
 def parameter_values(instance: Instance, name: str) -> list[Value]:
-    listed, where = instance.workload.space.parameters[name], f"{instance.workload.origin}: space.parameters.{name}"
-    return checked_values(listed.evaluate(instance.scope) if isinstance(listed, Expression) else list(listed), where)
+    listed = instance.workload.space.parameters[name]
+    where = f"{instance.workload.origin}: space.parameters.{name}"
+    if isinstance(listed, Expression):
+        return checked_values(listed.evaluate(instance.scope), where)
+    return checked_values(list(listed), where)
 
 
 def gather_values(listed: Iterable[tuple[str, list[Value]]], where: str) -> dict[str, list[Value]]:
     """Stop as soon as they are too many together, since a short expression can give a long list."""
-    gathered, count = {}, 0
+    gathered = {}
+    count = 0
     for name, values in listed:
-        gathered[name], count = values, count + len(values)
+        gathered[name] = values
+        count += len(values)
         if count > limits.VALUES_PER_SPACE:
             raise InputError(f"{where}: all parameters together may have at most {limits.VALUES_PER_SPACE:,} values")
     return gathered
 
 
 def checked_values(values: Value | list[Value], where: str) -> list[Value]:
-    values = values if isinstance(values, list) else [values]
+    """Return one parameter's values as a list. Raises InputError if no parameter may have them."""
+    if not isinstance(values, list):
+        values = [values]
     if not values:
         raise InputError(f"{where}: there are no values")
     if len(values) > limits.VALUES_PER_PARAMETER:
         raise InputError(f"{where}: a parameter may have at most {limits.VALUES_PER_PARAMETER:,} values")
     kinds = set(map(type, values))
-    if list in kinds or (float in kinds and not all(math.isfinite(each) for each in values if type(each) is float)):
+    are_finite = float not in kinds or all(math.isfinite(value) for value in values if type(value) is float)
+    if list in kinds or not are_finite:
         raise InputError(f"{where}: values must be finite numbers, booleans or strings")
     return values
 
@@ -81,25 +96,35 @@ def default_config(instance: Instance, space: Space) -> tuple[Config, str]:
         return config, ""
     if config is None and len(wanted) == len(space.names):
         broken = space.broken(wanted)
+        # If it breaks a constraint on parameters alone, no problem or device could make it valid.
         if broken and workload.inputs_of(broken) <= set(space.names):
             raise InputError(f'{where}: {format_config(wanted)} breaks the constraint "{broken.text}"')
     config = first_matching(instance, space, {}) or space[0]
-    notice = f"the default config is not valid for this problem and device, so {format_config(config)} stands in"
-    return config, notice if wanted else ""
+    if not wanted:
+        return config, ""
+    return config, f"the default config is not valid for this problem and device, so {format_config(config)} stands in"
 
 
 def _wanted_default(instance: Instance, axes: Sequence[Axis]) -> Config:
-    values = {name: axis.values(name) for axis in axes for name in axis.names}
+    values = {}
+    for axis in axes:
+        for name in axis.names:
+            values[name] = axis.values(name)
     return {name: _default_value(instance, values[name], name) for name in instance.workload.space.default}
 
 
 def _default_value(instance: Instance, values: Sequence[Value], name: str) -> Value:
-    value, where = instance.workload.space.default[name], f"{instance.workload.origin}: space.default"
-    if isinstance(value, str) and not any(isinstance(each, str) for each in values):
-        expression = Expression(value, f"{where}.{name}")
+    rules = instance.workload.space
+    where = f"{instance.workload.origin}: space.default"
+    value = rules.default[name]
+    is_expression = isinstance(value, str) and not any(isinstance(listed, str) for listed in values)
+    if is_expression:
+        expression = Expression(str(value), f"{where}.{name}")
         expression.require_names(instance.scope)
         value = expression.evaluate(instance.scope)
-    if value not in values and isinstance(instance.workload.space.parameters.get(name), tuple):
+    # Values that are calculated may lack it on this problem or device alone.
+    has_fixed_values = isinstance(rules.parameters.get(name), tuple)
+    if has_fixed_values and value not in values:
         raise InputError(f"{where}: {value!r} is not a value of {name}. {suggest(str(value), map(str, values))}")
     return value
 
@@ -107,18 +132,23 @@ def _default_value(instance: Instance, values: Sequence[Value], name: str) -> Va
 def first_matching(
     instance: Instance, space: Space, wanted: Mapping[str, Value], unlisted: bool = False
 ) -> Config | None:
-    """Return the first valid config with these values, one that the device can run if there is one."""
-    axes = [
-        Axis(axis.names, [[wanted[name] for name in axis.names]])
-        if unlisted and wanted.keys() >= set(axis.names)
-        else axis.narrowed(wanted)
-        for axis in space.axes
-    ]
+    """Return the first valid config with these values, one that the device can run if there is one.
+
+    With `unlisted`, they need not be among their parameters' values.
+    """
+    axes = []
+    for axis in space.axes:
+        if unlisted and wanted.keys() >= set(axis.names):
+            row = [wanted[name] for name in axis.names]
+            axes.append(Axis(axis.names, [row]))
+        else:
+            axes.append(axis.narrowed(wanted))
     if not all(axes):
         return None
-    requires = instance.workload.space.requires
-    for constraints in dict.fromkeys([space.constraints + requires, space.constraints]):
-        config = space.first_among(axes, constraints) if wanted or constraints != space.constraints else space.first()
-        if config is not None:
-            return config
-    return None
+    if requires := instance.workload.space.requires:
+        runnable = space.first_among(axes, space.constraints + requires)
+        if runnable is not None:
+            return runnable
+    if wanted:
+        return space.first_among(axes, space.constraints)
+    return space.first()

@@ -12,6 +12,7 @@ from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.model import Recipe
 
 _PIECE = 1 << 18
+"""How many elements a generator makes at a time."""
 
 
 def follow_recipe(
@@ -23,21 +24,32 @@ def follow_recipe(
         case "normal":
             return random.standard_normal(count, np.float32)
         case "uniform":
-            random = random if recipe.seed is None else np.random.default_rng(recipe.seed)
+            if recipe.seed is not None:
+                random = np.random.default_rng(recipe.seed)
             values = random.random(count) * recipe.value
-            return values if dtype.kind == "f" else np.floor(values)
+            if dtype.kind == "f":
+                return values
+            return np.floor(values)
         case "raw":
             data = bundle.files[recipe.source]
             if len(data) != count * dtype.itemsize:
                 needed = f"{count:,} elements of {dtype} take {count * dtype.itemsize:,}"
                 raise InputError(f"{where}: {recipe.source} has {len(data):,} bytes, but {needed}")
             return np.frombuffer(data, dtype)
-    expression, values = Expression(recipe.source, where), np.empty(count)
+        case "generator":
+            return _generate(Expression(recipe.source, where), count)
+
+
+def _generate(expression: Expression, count: int) -> Array:
+    """Return the expression's value for each index `i`."""
+    values = np.empty(count)
     for start in range(0, count, _PIECE):
         indices = range(start, min(count, start + _PIECE))
-        result = scores(expression, Scope(), {"i": Column(list(indices), np.arange(len(indices)))})
+        column = Column(list(indices), np.arange(len(indices)))
+        result = scores(expression, Scope(), {"i": column})
         if np.any(result.failed):
-            culprit = expression.evaluate({"i": start + int(np.argmax(result.failed))})
+            first_failed = start + int(np.argmax(result.failed))
+            culprit = expression.evaluate({"i": first_failed})
             raise expression.error(f"{culprit!r} is not a number")
         values[start : indices.stop] = result.values
     return values

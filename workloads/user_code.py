@@ -17,6 +17,7 @@ from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.model import Function
 
 OnDemand = Mapping[str, Callable[[], Any]]
+"""Values that are calculated only if a function names them."""
 
 _PACKAGE = "tunefleet_workload"
 
@@ -36,7 +37,8 @@ def call_by_name(
             given[name] = on_demand[name]()
         elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
             raise InputError(f"{where} asks for {name!r}, which is no input. {suggest(name, [*offered, *on_demand])}")
-    return function(**{name: each.copy() if isinstance(each, np.ndarray) else each for name, each in given.items()})
+    copies = {name: value.copy() for name, value in given.items() if isinstance(value, np.ndarray)}
+    return function(**(given | copies))
 
 
 class WorkloadCode:
@@ -46,40 +48,55 @@ class WorkloadCode:
     """
 
     def __init__(self, bundle: Bundle, folder: Path, announce: Callable[[str], None]) -> None:
-        self._folder, self._announce = folder, announce
+        self._folder = folder
+        self._announce = announce
         self._root = bundle.unpack(folder, bundle.files)
         self._globals: dict[str, dict[str, Any]] = {}
         sys.path.insert(0, str(self._root))
 
     def call(self, function: Function, where: str, offered: Mapping[str, Any], on_demand: OnDemand) -> Any:
         """Whatever the function raises becomes an InputError that names its line."""
-        self._announce(where := f"{where}: {function.file}:{function.name}")
+        where = f"{where}: {function.file}:{function.name}"
+        self._announce(where)
         os.chdir(self._root)
         try:
             return call_by_name(self._load(function.file)[function.name], where, offered, on_demand)
         except (InputError, MemoryError):
             raise
         except BaseException as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [f" at line {each.lineno}" for each in frames if each.filename.endswith(Path(function.file).name)]
-            text = f"{where} raised {type(error).__name__}{''.join(lines[-1:])}: {error}".replace(f"{self._root}/", "")
-            if isinstance(error, FileNotFoundError):
-                text += "\nA data file must be listed in `files`, by its path from the workload file."
-            if isinstance(error, ModuleNotFoundError):
-                text += "\nA module of your own must lie beside the code, or be listed in `files`, or be on PYTHONPATH."
-            raise InputError(text) from None
+            raise InputError(self._describe(error, function, where)) from None
+
+    def _describe(self, error: BaseException, function: Function, where: str) -> str:
+        file_name = Path(function.file).name
+        frames = traceback.extract_tb(error.__traceback__)
+        own_frames = [frame for frame in frames if frame.filename.endswith(file_name)]
+        text = f"{where} raised {type(error).__name__}"
+        if own_frames:
+            text += f" at line {own_frames[-1].lineno}"
+        text = f"{text}: {error}".replace(f"{self._root}/", "")
+        if isinstance(error, FileNotFoundError):
+            text += "\nA data file must be listed in `files`, by its path from the workload file."
+        if isinstance(error, ModuleNotFoundError):
+            text += "\nA module of your own must lie beside the code, or be listed in `files`, or be on PYTHONPATH."
+        return text
 
     def _load(self, name: str) -> dict[str, Any]:
         if name not in self._globals:
             file = Path(os.path.normpath(self._root / name))
             sys.path.insert(0, str(file.parent))
-            self._globals[name] = runpy.run_path(str(file), run_name=f"{self._package(file.parent)}.__workload__")
+            package = self._package(file.parent)
+            self._globals[name] = runpy.run_path(str(file), run_name=f"{package}.__workload__")
         return self._globals[name]
 
     def _package(self, folder: Path) -> str:
         """Return a package's name for a folder. As part of one, a file can import its neighbours by relative names."""
         is_top = folder == self._folder
-        name = _PACKAGE if is_top else f"{self._package(folder.parent)}.{folder.name.replace('.', '_')}"
+        if is_top:
+            name = _PACKAGE
+        else:
+            parent = self._package(folder.parent)
+            name = f"{parent}.{folder.name.replace('.', '_')}"
         if is_top or "." in folder.name:  # Python finds the others by itself.
-            sys.modules.setdefault(name, ModuleType(name)).__path__ = [str(folder)]
+            package = sys.modules.setdefault(name, ModuleType(name))
+            package.__path__ = [str(folder)]
         return name

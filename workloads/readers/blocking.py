@@ -1,60 +1,77 @@
 """Turns the `[space.blocking]` table into the model."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.search.blocking.schemes import Check, Scheme
-from tunefleet.search.blocking.tiles import DIMENSION, Candidate
+from tunefleet.search.blocking.tiles import DIMENSION, Blocking, Candidate
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.blockings import BlockingRules, Rules, SchemeEntry, located
-from tunefleet.workloads.readers.tables import BlockingCheckTable, BlockingTable, RulesTable, SchemeTable
+from tunefleet.workloads.readers.tables import BlockingCheckTable, BlockingTable, RulesTable, SchemeTable, as_list
 
 
 def read_blocking(table: BlockingTable, where: str) -> BlockingRules:
-    def dimension(name: str, key: str) -> str:
-        if name not in table.shape:
-            raise InputError(f"{where}.{key}: the shape has no {name!r}. {suggest(name, table.shape)}")
-        return name
-
-    def rules(tables: dict[str, RulesTable]) -> Rules:
-        return {
-            dimension(name, "rules"): {
-                rule: tuple(
-                    Expression(text, f"{where}.rules.{name}.{rule}")
-                    for text in ([given] if isinstance(given, str) else given)
-                )
-                for rule, given in each.model_dump(exclude_none=True).items()
-            }
-            for name, each in tables.items()
-        }
-
-    def checks(tables: list[BlockingCheckTable]) -> tuple[Check, ...]:
-        return tuple(Check(Expression(each.require, f"{where}.checks"), each.optional) for each in tables)
-
-    def entry(given: SchemeTable) -> SchemeEntry:
-        with located(f"{where}.schemes"):
-            scheme = Scheme.parse(given.scheme)
-            scheme.require_dimensions(table.shape)
-        when = None if given.when is None else Expression(given.when, f"{where}.schemes.when")
-        return SchemeEntry(replace(scheme, checks=checks(given.checks)), when, rules(given.rules))
-
     for name in table.shape:
         if not re.fullmatch(DIMENSION, name):
             raise InputError(f"{where}.shape: a dimension's name is letters with no digits, unlike {name!r}")
-    if any("simd=" in text or "bufs=" in text for text in table.extra):
-        raise InputError(f'{where}.extra: give only the tiles, as in "l=k4 T=x i=m6n16"; the table sets the rest')
-    with located(f"{where}.extra"):
-        listed = tuple(Candidate.parse(text, simd=1).blocking for text in table.extra)
-    for name, _ in (block for each in listed for tile in each.tiles.values() for block in tile.blocks):
-        dimension(name, "extra")
+    listed = _listed_blockings(table, f"{where}.extra")
     return BlockingRules(
         where=where,
         shape={name: Expression(size, f"{where}.shape.{name}") for name, size in table.shape.items()},
         simd=Expression(table.simd, f"{where}.simd"),
-        schemes=tuple(map(entry, table.schemes)),
+        schemes=tuple(_scheme_entry(scheme, table.shape, where) for scheme in table.schemes),
         tune_level=Expression(table.tune_level, f"{where}.tune_level"),
-        rules=rules(table.rules),
-        checks=checks(table.checks),
+        rules=_rules(table.rules, table.shape, f"{where}.rules"),
+        checks=_checks(table.checks, f"{where}.checks"),
         listed=listed,
     )
+
+
+def _listed_blockings(table: BlockingTable, where: str) -> tuple[Blocking, ...]:
+    if any("simd=" in text or "bufs=" in text for text in table.extra):
+        raise InputError(f'{where}: give only the tiles, as in "l=k4 T=x i=m6n16"; the table sets the rest')
+    with located(where):
+        blockings = tuple(Candidate.parse(text, simd=1).blocking for text in table.extra)
+    for blocking in blockings:
+        for tile in blocking.tiles.values():
+            for name, _ in tile.blocks:
+                _require_dimension(name, table.shape, where)
+    return blockings
+
+
+def _scheme_entry(table: SchemeTable, dimensions: Collection[str], where: str) -> SchemeEntry:
+    with located(f"{where}.schemes"):
+        scheme = Scheme.parse(table.scheme)
+        scheme.require_dimensions(dimensions)
+    when = None
+    if table.when is not None:
+        when = Expression(table.when, f"{where}.schemes.when")
+    checks = _checks(table.checks, f"{where}.checks")
+    rules = _rules(table.rules, dimensions, f"{where}.rules")
+    return SchemeEntry(replace(scheme, checks=checks), when, rules)
+
+
+def _rules(tables: dict[str, RulesTable], dimensions: Collection[str], where: str) -> Rules:
+    rules = {}
+    for dimension, table in tables.items():
+        _require_dimension(dimension, dimensions, where)
+        rules[dimension] = _rules_of_dimension(table, f"{where}.{dimension}")
+    return rules
+
+
+def _rules_of_dimension(table: RulesTable, where: str) -> dict[str, tuple[Expression, ...]]:
+    rules = {}
+    for name, given in table.model_dump(exclude_none=True).items():
+        rules[name] = tuple(Expression(text, f"{where}.{name}") for text in as_list(given))
+    return rules
+
+
+def _checks(tables: list[BlockingCheckTable], where: str) -> tuple[Check, ...]:
+    return tuple(Check(Expression(table.require, where), table.optional) for table in tables)
+
+
+def _require_dimension(name: str, dimensions: Collection[str], where: str) -> None:
+    if name not in dimensions:
+        raise InputError(f"{where}: the shape has no {name!r}. {suggest(name, dimensions)}")

@@ -17,7 +17,9 @@ _WORKLOADS = Path(__file__).parents[1]
 
 
 def builtin_files() -> dict[str, Path]:
-    return dict(sorted((path.stem, path) for path in _WORKLOADS.glob("builtin/*/*.toml")))
+    """Return each built-in workload's file, in the order of their names."""
+    files = {path.stem: path for path in _WORKLOADS.glob("builtin/*/*.toml")}
+    return dict(sorted(files.items()))
 
 
 def load_workload(name: Location) -> Workload:
@@ -30,7 +32,9 @@ def load_workload(name: Location) -> Workload:
 
 
 def as_workload(workload: Workload | Location) -> Workload:
-    return workload if isinstance(workload, Workload) else load_workload(workload)
+    if isinstance(workload, Workload):
+        return workload
+    return load_workload(workload)
 
 
 def restore_workload(files: Mapping[str, bytes], entry: str, origin: str) -> Workload:
@@ -40,7 +44,8 @@ def restore_workload(files: Mapping[str, bytes], entry: str, origin: str) -> Wor
 
 def _read(bundle: Bundle, entry: str, origin: str) -> Workload:
     require_text(bundle.files[entry], origin)
-    if entry.lower().endswith(".json") or bundle.text(entry).lstrip().startswith("{"):
+    is_json = entry.lower().endswith(".json") or bundle.text(entry).lstrip().startswith("{")
+    if is_json:
         from tunefleet.workloads.readers.t1 import read_t1
 
         return read_t1(bundle, entry, origin)
@@ -48,19 +53,19 @@ def _read(bundle: Bundle, entry: str, origin: str) -> Workload:
 
 
 def _locate(name: str) -> Path:
-    path, builtins = Path(os.path.expanduser(name)), builtin_files()
+    path = Path(os.path.expanduser(name))
+    builtins = builtin_files()
     try:
         if path.is_file():
-            if any(path.suffix.lower() in language.suffixes for language in BUILT_IN.values()):
-                raise InputError(
-                    f"{name} is a kernel. Name the workload file that describes it; `tune init` writes one."
-                )
+            _refuse_kernel(path, name)
             return path
         if name.lower() in builtins:
             return builtins[name.lower()]
-        if path.is_dir() and len(inside := list(path.glob("*.toml"))) == 1:
-            return inside[0]
-        beside = [str(each) for each in path.parent.glob("*.toml")]
+        if path.is_dir():
+            inside = list(path.glob("*.toml"))
+            if len(inside) == 1:
+                return inside[0]
+        beside = [str(neighbour) for neighbour in path.parent.glob("*.toml")]
     except OSError as error:
         raise InputError(f"{name} cannot be read: {error.strerror}") from None
     raise InputError(
@@ -68,11 +73,18 @@ def _locate(name: str) -> Path:
     )
 
 
+def _refuse_kernel(path: Path, name: str) -> None:
+    """Only the built-in languages are asked, since a search for plug-ins would slow every load down."""
+    if any(path.suffix.lower() in language.suffixes for language in BUILT_IN.values()):
+        raise InputError(f"{name} is a kernel. Name the workload file that describes it; `tune init` writes one.")
+
+
 def write_starter(folder: Path) -> list[Path]:
     """Write a small workload to start from, and return its files, the workload file first. Overwrites nothing."""
     sources = sorted(_WORKLOADS.glob("starter/*.*"), key=lambda path: path.suffix != ".toml")
     targets = [folder / source.name for source in sources]
-    if taken := [str(target) for target in targets if target.exists()]:
+    taken = [str(target) for target in targets if target.exists()]
+    if taken:
         raise InputError(f"{', '.join(taken)} would be overwritten. Name another folder: tune init FOLDER")
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -22,16 +22,32 @@ class Part(BaseModel):
         if not isinstance(given, dict):
             return given
         known = {name.lower(): name for name in [*cls.model_fields, *cls.unread]}
-        for key in given:
-            if key.lower() not in known and (near := difflib.get_close_matches(key.lower(), known, 1, 0.8)):
-                raise ValueError(f"unknown key {key!r}. Did you mean {known[near[0]]!r}?")
-        return {known.get(key.lower(), key): value for key, value in given.items() if value is not None}
+        spelt = {}
+        for key, value in given.items():
+            if key.lower() not in known:
+                _refuse_misspelling(key, known)
+            elif value is not None:
+                spelt[known[key.lower()]] = value
+        return spelt
+
+
+def _refuse_misspelling(key: str, known: dict[str, str]) -> None:
+    """`known` has each key by its lower-case form."""
+    if near := difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.8):
+        raise ValueError(f"unknown key {key!r}. Did you mean {known[near[0]]!r}?")
+
+
+def _as_expression(values: Any) -> str:
+    """The format wants a list's text, but some files have the list itself."""
+    if isinstance(values, str):
+        return values
+    return repr(values)
 
 
 class Parameter(Part):
     Name: str
     Type: Annotated[Literal["int", "uint", "float", "bool", "string"], AnyCase] | None = None
-    Values: Annotated[str, BeforeValidator(lambda item: item if isinstance(item, str) else repr(item))]
+    Values: Annotated[str, BeforeValidator(_as_expression)]
     Default: Annotated[list[bool | int | float | str], OneOrMore] = []
 
 
@@ -54,8 +70,13 @@ class Sizes(Part):
     Y: Term = "1"
     Z: Term = "1"
 
+    def as_list(self) -> list[str]:
+        return [self.X, self.Y, self.Z]
+
 
 class Filled(Part):
+    """The keys that say how an argument, or its reference, gets its values."""
+
     Name: str = ""
     FillType: (
         Annotated[Literal["constant", "random", "generator", "binaryraw", "script", "binaryhdf"], AnyCase] | None
@@ -116,7 +137,7 @@ def parse_t1(text: str, origin: str) -> T1File:
     try:
         return T1File.model_validate(document)
     except ValidationError as invalid:
-        raise InputError("\n".join(f"{origin}: {explain(dict(error))}" for error in invalid.errors()[:5])) from None
+        raise explain(invalid, origin) from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

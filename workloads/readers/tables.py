@@ -3,7 +3,8 @@
 import math
 import re
 import typing
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from pydantic import (
     BaseModel,
@@ -18,6 +19,9 @@ from pydantic import (
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.values import Value
+from tunefleet.workloads.model import Access
+
+_KEYS_WITH_EXPRESSIONS = ("constraints", "requires", "score", "problem_constraints")
 
 
 def _value(item: Any) -> Value:
@@ -29,7 +33,10 @@ def _value(item: Any) -> Value:
 
 
 def _values(item: Any) -> list[Value] | str:
-    return item if isinstance(item, str) else [_value(each) for each in _as_list(item)]
+    """A parameter has a list, one value, or the text of an expression."""
+    if isinstance(item, str):
+        return item
+    return [_value(value) for value in as_list(item)]
 
 
 def _term(item: Any) -> str:
@@ -44,21 +51,29 @@ def _identifier(item: Any) -> str:
     return item
 
 
-def _as_list(item: Any) -> list[Any]:
+def as_list(item: Any) -> list[Any]:
     return item if isinstance(item, list) else [item]
+
+
+def _lower_case(item: Any) -> Any:
+    if isinstance(item, str):
+        return item.strip().lower()
+    return item
 
 
 Constant = Annotated[Value, PlainValidator(_value)]
 Term = Annotated[str, PlainValidator(_term)]
 """A number or an expression, as the text of an expression."""
 Name = Annotated[str, PlainValidator(_identifier)]
-OneOrMore = BeforeValidator(_as_list)
-AnyCase = BeforeValidator(lambda item: item.strip().lower() if isinstance(item, str) else item)
+OneOrMore = BeforeValidator(as_list)
+AnyCase = BeforeValidator(_lower_case)
 Terms = Annotated[list[Term], OneOrMore]
 Texts = Annotated[list[str], OneOrMore]
 
 
 class Table(BaseModel):
+    """Its keys may be in any letter case, and an unknown one is an error."""
+
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     @model_validator(mode="before")
@@ -66,7 +81,7 @@ class Table(BaseModel):
     def _fold_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        folded = {key.lower().replace("-", "_"): value for key, value in given.items()}
+        folded = {key.lower(): value for key, value in given.items()}
         if len(folded) < len(given):
             raise ValueError("a key is given twice, in two spellings")
         return folded
@@ -84,7 +99,13 @@ class KernelTable(Table):
 
 def _table_with(key: str) -> BeforeValidator:
     """Let a string stand for a table that has only this key."""
-    return BeforeValidator(lambda item: {key: item} if isinstance(item, str) else item)
+
+    def as_table(item: Any) -> Any:
+        if isinstance(item, str):
+            return {key: item}
+        return item
+
+    return BeforeValidator(as_table)
 
 
 class RulesTable(Table):
@@ -134,10 +155,13 @@ class SpaceTable(Table):
     @classmethod
     def _refuse_stray_keys(cls, given: Any) -> Any:
         """In TOML, a key that is typed below the list of parameters is one of them."""
-        for key, values in given.items() if isinstance(given, dict) else ():
-            has_text = any(isinstance(each, str) for each in _as_list(values))
-            is_table = key in cls.model_fields and isinstance(values, dict)
-            if is_table or (has_text and key in ("constraints", "requires", "score", "problem_constraints")):
+        if not isinstance(given, dict):
+            return given
+        for key, values in given.items():
+            has_text = any(isinstance(value, str) for value in as_list(values))
+            is_stray_expression = key in _KEYS_WITH_EXPRESSIONS and has_text
+            is_stray_table = key in cls.model_fields and isinstance(values, dict)
+            if is_stray_expression or is_stray_table:
                 home = "under [space]" if key in cls.model_fields else "at the top of the file"
                 raise ValueError(f"{key} belongs {home}, not among the parameters")
         return given
@@ -166,7 +190,10 @@ def _fill(item: Any) -> RangeTable | str:
 
 def _scalar(item: Any) -> str:
     """A complex number is a list of its two parts."""
-    return f"[{', '.join(map(_term, item))}]" if isinstance(item, list) else _term(item)
+    if isinstance(item, list):
+        parts = ", ".join(map(_term, item))
+        return f"[{parts}]"
+    return _term(item)
 
 
 class ArgumentTable(Table):
@@ -174,7 +201,7 @@ class ArgumentTable(Table):
     type: str
     value: Annotated[str, PlainValidator(_scalar)] | None = None
     shape: Annotated[Terms, Field(min_length=1)] | None = None
-    access: Annotated[Literal["in", "out", "inout", "scratch", "local"], AnyCase] = "in"
+    access: Annotated[Access, AnyCase] = "in"
     fill: Annotated[RangeTable | str, PlainValidator(_fill)] | None = None
     align: Term | None = None
     overread: Term | None = None
@@ -212,25 +239,46 @@ def validate(document: dict[str, Any], origin: str) -> WorkloadFile:
     try:
         return WorkloadFile.model_validate(document)
     except ValidationError as invalid:
-        # A misspelt key is also a missing one, and the misspelling is the cause.
-        errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
-        raise InputError("\n".join(f"{origin}: {explain(dict(error))}" for error in errors[:5])) from None
+        raise explain(invalid, origin) from None
 
 
-def explain(error: dict[str, Any]) -> str:
+def explain(invalid: ValidationError, origin: str) -> InputError:
+    """Return pydantic's first few complaints in our own words."""
+    # A misspelt key is also a missing one, and the misspelling is the cause.
+    errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    lines = [f"{origin}: {_complaint(error)}" for error in errors[:5]]
+    return InputError("\n".join(lines))
+
+
+def _complaint(error: Mapping[str, Any]) -> str:
     place = [step for step in error["loc"] if step != "[key]"]
-    key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
-    if error["type"] == "extra_forbidden":
-        if key in SpaceTable.model_fields:
+    key = _dotted(place)
+    match error["type"]:
+        case "extra_forbidden" if key in SpaceTable.model_fields:
             return f"{key}: unknown key. Did you mean space.{key}?"
-        return f"{key}: unknown key. {suggest(place[-1], _keys_at(place[:-1]))}"
-    if error["type"] == "missing":
-        return f"{key}: this key is required"
-    if error["type"] in ("model_type", "dict_type"):
-        return f"{key}: expected a table, not {error['input']!r:.60}"
-    found = "" if isinstance(error["input"], dict) else f" (found {error['input']!r:.60})"
-    cause = error["msg"].removeprefix("Value error, ") + found
-    return f"{key}: {cause}" if key else cause
+        case "extra_forbidden":
+            return f"{key}: unknown key. {suggest(place[-1], _keys_at(place[:-1]))}"
+        case "missing":
+            return f"{key}: this key is required"
+        case "model_type" | "dict_type":
+            return f"{key}: expected a table, not {error['input']!r:.60}"
+    cause: str = error["msg"].removeprefix("Value error, ")
+    if not isinstance(error["input"], dict):
+        cause += f" (found {error['input']!r:.60})"
+    if not key:
+        return cause
+    return f"{key}: {cause}"
+
+
+def _dotted(place: list[Any]) -> str:
+    """Return keys and indices in the form `arguments[0].name`."""
+    text = ""
+    for step in place:
+        if isinstance(step, int):
+            text += f"[{step}]"
+        else:
+            text += f".{step}"
+    return text.removeprefix(".")
 
 
 def _keys_at(place: list[Any]) -> list[str]:
@@ -238,10 +286,14 @@ def _keys_at(place: list[Any]) -> list[str]:
     for step in place:
         if step in table.model_fields:
             table = _table_in(table.model_fields[step].annotation) or table
-    return [each.alias or name for name, each in table.model_fields.items()]
+    return [field.alias or name for name, field in table.model_fields.items()]
 
 
 def _table_in(annotation: Any) -> type[Table] | None:
+    """Return the table that a type such as `list[LaunchTable] | None` holds."""
     if isinstance(annotation, type) and issubclass(annotation, Table):
         return annotation
-    return next(filter(None, map(_table_in, typing.get_args(annotation))), None)
+    for inner in typing.get_args(annotation):
+        if table := _table_in(inner):
+            return table
+    return None

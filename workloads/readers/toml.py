@@ -15,6 +15,14 @@ from tunefleet.workloads.readers.validation import validate_workload
 
 # tomllib's time grows with the square of the number of a key's parts.
 _DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:\\.|[^"\n])*+"|'[^'\n]*+')[ \t]*+){{{limits.KEY_DEPTH}}}""")
+_HINTS = {
+    "[\u201c\u201d\u2018\u2019]": "Use straight quotes.",
+    "\u00a0": "Replace the no-break space with a plain one.",
+    r"\\": "Write paths with /, or put them in single quotes.",
+    r"\b(True|False|TRUE|FALSE)\b": "TOML spells them true and false.",
+    r"=\s*[^\s\"'\[{]": "Names and expressions go in quotes.",
+}
+"""By a pattern for the line that TOML refuses. The first that matches is given."""
 
 
 def read_toml(bundle: Bundle, entry: str, origin: str) -> Workload:
@@ -26,19 +34,20 @@ def read_toml(bundle: Bundle, entry: str, origin: str) -> Workload:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{origin}: this is not valid TOML: {error}{_likely_cause(text, error)}") from None
     require_within_limits(document, origin)
-    validate_workload(workload := unquote_numbers(read_document(document, bundle, entry, origin), origin))
+    workload = read_document(document, bundle, entry, origin)
+    workload = unquote_numbers(workload, origin)
+    validate_workload(workload)
     return workload
 
 
 def _likely_cause(text: str, error: Exception) -> str:
+    """Return the line that the error names, and a hint if there is one, to follow the error's own words."""
     place = re.search(r"at line (\d+)", str(error))
-    line = text.split("\n")[int(place[1]) - 1].strip()[:200] if place else ""
-    hints = {
-        "[\u201c\u201d\u2018\u2019]": "Use straight quotes.",
-        "\u00a0": "Replace the no-break space with a plain one.",
-        r"\\": "Write paths with /, or put them in single quotes.",
-        r"\b(True|False|TRUE|FALSE)\b": "TOML spells them true and false.",
-        r"=\s*[^\s\"'\[{]": "Names and expressions go in quotes.",
-    }
-    hint = next((each for pattern, each in hints.items() if re.search(pattern, line)), "")
-    return f"\n  {line}\n{hint}".rstrip()
+    if not place:
+        return ""
+    line = text.split("\n")[int(place[1]) - 1]
+    shown = line.strip()[:200]
+    for pattern, hint in _HINTS.items():
+        if re.search(pattern, shown):
+            return f"\n  {shown}\n{hint}"
+    return f"\n  {shown}".rstrip()
