@@ -23,12 +23,18 @@ VALUES = st.recursive(
 def mangled_text(draw, text, pieces=(*tuple("()[]{},:=#-0 \"'\\\n\x00é²"), "99999999999999999999", "1e999")):
     for _ in range(draw(st.integers(1, 3))):
         start = draw(st.integers(0, len(text)))
-        text = text[:start] + draw(st.sampled_from(["", *pieces])) + text[start + draw(st.integers(0, 3)) :]
+        inserted = draw(st.sampled_from(["", *pieces]))
+        removed = draw(st.integers(0, 3))
+        text = text[:start] + inserted + text[start + removed :]
     return text
 
 
 def _places(value):
-    for key in list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+    """Yield each table or list in a document, once with each of its keys or indices."""
+    if not isinstance(value, dict | list):
+        return
+    keys = list(value) if isinstance(value, dict) else range(len(value))
+    for key in keys:
         yield value, key
         yield from _places(value[key])
 

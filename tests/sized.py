@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 from tunefleet.core import limits
 
 KERNEL = "void twice(int n, const float *x, float *y) { for (int i = 0; i < n; i++) y[i] = 2 * x[i]; }\n"
-SPACE, CHECK = ["space", "w.toml"], ["check", "w.toml"]
+SPACE = ["space", "w.toml"]
+CHECK = ["check", "w.toml"]
 
 
 def workload(more="", parameters="V = [1, 2]", n=256, source=""):

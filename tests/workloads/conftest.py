@@ -1,6 +1,9 @@
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
+
+from tunefleet.cli.app import app
 
 FILES = {
     "w.toml": """
@@ -60,3 +63,15 @@ def edit():
         Path(name).write_text(text.replace(old, new, 1))
 
     return replace
+
+
+@pytest.fixture
+def tune_here():
+    """Return a function that runs a command in this process, which spares it the start of Python and the imports."""
+
+    def run(*arguments, code=0):
+        done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert done.exit_code == code, done.output
+        return done
+
+    return run

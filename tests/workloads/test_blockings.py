@@ -1,7 +1,7 @@
+import json
 from pathlib import Path
 
 import pytest
-from commands import tune, tune_json
 
 from tunefleet import Generator, InputError, load_workload
 from tunefleet.core import limits
@@ -112,11 +112,12 @@ def test_errors_name_the_cause(blocking, cause):
 
 
 @pytest.mark.slow
-def test_check_runs_the_jth_config():
+def test_check_runs_the_jth_config(tune_here):
     _, space = load()
-    report = tune_json("check", "w.toml", "--index", 7)
+    report = json.loads(tune_here("check", "w.toml", "--index", 7, "--json").stdout)
     assert (report["config"], report["status"]) == (space[7], "ok")
-    assert "from 0 to 17" in tune("check", "w.toml", "--index", 18, code=2).stderr
+    with pytest.raises(InputError, match="from 0 to 17"):
+        tune_here("check", "w.toml", "--index", 18)
 
 
 def test_units_whose_multiple_passes_64_bits_are_refused():
@@ -135,5 +136,5 @@ def test_gemm_refuses_sizes_that_its_kernels_cannot_count():
         Instance(load_workload("gemm"), {"m": 2**31, "n": 1, "k": 1, "style": "cpu"})
 
 
-def test_the_space_report_says_when_the_default_is_replaced():
-    assert "stands in" in tune("space", write(space="default = { ITER_M = 7 }")).stderr
+def test_the_space_report_says_when_the_default_is_replaced(tune_here):
+    assert "stands in" in tune_here("space", write(space="default = { ITER_M = 7 }")).stderr

@@ -1,12 +1,13 @@
 """Files as people save and type them give what clean ones do, and mangled ones give our own error."""
 
 import contextlib
+import json
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import tomli_w
-from commands import tune, tune_json
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from mangling import mangled_document, mangled_text
@@ -27,9 +28,9 @@ def meaning(path):
     instance = Instance(workload, dict(workload.problem))
     space = build_space(instance)
     space.require_configs()
-    return repr(
-        (instance.problem, space.count, space[space.count // 2], instance.plan(default_config(instance, space)[0]))
-    )
+    default, _ = default_config(instance, space)
+    plan = replace(instance.plan(default), instance=None)
+    return repr((instance.problem, space.count, space[space.count // 2], plan))
 
 
 @pytest.mark.parametrize(
@@ -120,15 +121,20 @@ def test_text_that_looks_like_a_number_stays_text_where_that_matters():
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
-def test_files_saved_on_windows_run_from_a_folder_with_spaces_and_accents(encoding):
+@pytest.mark.parametrize(
+    ("encoding", "mark"), [("utf-8-sig", ""), ("utf-16", ""), ("utf-16-be", "\ufeff"), ("cp1252", "")]
+)
+def test_files_saved_on_windows_run_from_a_folder_with_spaces_and_accents(encoding, mark, tune_here):
     clean = tunefleet.load_workload(write_starter(Path("clean"))[0])
-    for path in (files := write_starter(Path("Mes noyaux é"))):
+    files = write_starter(Path("Mes noyaux é"))
+    for path in files:
         comment = "// größer\n" if path.suffix == ".cl" else "# größer\n"
-        path.write_bytes((path.read_text() + comment).replace("\n", "\r\n").encode(encoding))
+        text = mark + path.read_text() + comment
+        path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
     assert meaning(files[0]) == meaning(clean.path)
     if encoding == "cp1252":
-        assert tune_json("check", files[0], "--problem", "N=1e3")["status"] == "ok"
+        report = json.loads(tune_here("check", files[0], "--problem", "N=1e3", "--json").stdout)
+        assert report["status"] == "ok"
 
 
 def test_a_toml_error_shows_its_line_and_a_likely_cause():
@@ -138,9 +144,11 @@ def test_a_toml_error_shows_its_line_and_a_likely_cause():
         tunefleet.load_workload(path)
 
 
-def test_command_line_values():
-    assert len(tune_json("Space", "GEMM", "--LIST", "--limit", "1e1", "--seed", "1_0")) == 10
-    instance = Instance(workload := tunefleet.load_workload(write_starter(Path())[0]), dict(workload.problem))
+def test_command_line_values(tune_here):
+    listed = tune_here("Space", "GEMM", "--LIST", "--limit", "1e1", "--seed", "1_0", "--json")
+    assert len(json.loads(listed.stdout)) == 10
+    workload = tunefleet.load_workload(write_starter(Path())[0])
+    instance = Instance(workload, dict(workload.problem))
     forms = ["block = 16, WORK=2", '{"BLOCK": 16, "WORK": 2.0}']
     assert [dictated_config(instance, build_space(instance), each) for each in forms] == [{"BLOCK": 16, "WORK": 2}] * 2
     sizes = expand_problems(workload, parse_problems(["n=2**10, 1<<11,3 * 1024,2**12-1"]))
@@ -148,7 +156,7 @@ def test_command_line_values():
     for typed in ("2^20", "4*2^20", "2*2>1", "2**2000"):
         with pytest.raises(tunefleet.InputError, match=r"not a number.*2\*\*20"):
             expand_problems(workload, parse_problems([f"n={typed}"]))
-    assert "not a whole number from 1 up" in tune("submit", "gemm", "--cores_per_worker", "1.5", code=2).stderr
+    assert "not a whole number from 1 up" in tune_here("submit", "gemm", "--cores_per_worker", "1.5", code=2).stderr
 
 
 @given(

@@ -26,6 +26,7 @@ def complaint():
     [
         ("[problem]", "[problem", ["not valid TOML", "line 7"]),
         ("constraints =", "constriants =", ["space.constriants", "unknown key", "'constraints'"]),
+        ("[kernel]", '[kernel]\ninclude-dirs = "."', ["kernel.include-dirs: unknown key", "'include_dirs'"]),
         ("global =", "globl =", ["launch", "globl: unknown key", "'global'"]),
         ('source = "k.cl"', "", ["kernel.source", "required"]),
         ('"k.cl"', '"kk.cl"', ["kernel.source", "no file 'kk.cl'", "'k.cl'"]),
