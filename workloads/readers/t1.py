@@ -80,8 +80,12 @@ def _listed_defaults(parameters: list[Parameter], values: Mapping[str, list[Valu
     """Return the defaults that are among their parameters' values. Of several for one parameter, the first counts."""
     defaults = {}
     for parameter in parameters:
+        if not parameter.Default:
+            continue
+        default = parameter.Default[0]
         for value in values[parameter.Name]:
-            if parameter.Default and value == parameter.Default[0]:
+            # A file that has its `Values` in quotes may well have its `Default` so too.
+            if default in (value, str(value)):
                 defaults[parameter.Name] = value
     return defaults
 

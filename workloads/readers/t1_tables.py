@@ -97,7 +97,7 @@ class ArgumentPart(Filled):
 
 class Reference(Filled):
     TargetName: str
-    ValidationThreshold: Annotated[float, Field(ge=0, lt=1e300)] | None = None
+    ValidationThreshold: Annotated[float, Field(ge=0, lt=1e300, allow_inf_nan=False)] | None = None
     ValidationMethod: Annotated[
         Literal["absolutedifference", "sidebysidecomparison", "sidebysiderelativecomparison"], AnyCase
     ] = "sidebysidecomparison"

@@ -97,6 +97,16 @@ def test_a_file_as_kernel_tuner_writes_it():
     assert workload.unreferenced == ["y"]  # Only it is marked as an output, though x may be written too.
 
 
+def test_a_default_in_quotes_is_that_number():
+    workload = tunefleet.load_workload(sample(KERNEL_TUNER, '"Default": 16', '"Default": "24"'))
+    assert workload.space.default["block_size_x"] == 24
+
+
+def test_a_threshold_must_be_finite():
+    with pytest.raises(tunefleet.InputError, match="ValidationThreshold: Input should be a finite number"):
+        tunefleet.load_workload(sample(KTT, "0.01", "NaN"))
+
+
 def test_a_default_that_breaks_a_condition_is_dropped():
     workload = tunefleet.load_workload(sample(KERNEL_TUNER, '"Default": 16', '"Default": 1'))
     assert workload.space.default == {}
