@@ -81,7 +81,7 @@ class Table(BaseModel):
     def _fold_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        folded = {key.lower(): value for key, value in given.items()}
+        folded = {key.lower().replace("-", "_"): value for key, value in given.items()}
         if len(folded) < len(given):
             raise ValueError("a key is given twice, in two spellings")
         return folded

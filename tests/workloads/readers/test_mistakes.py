@@ -26,7 +26,6 @@ def complaint():
     [
         ("[problem]", "[problem", ["not valid TOML", "line 7"]),
         ("constraints =", "constriants =", ["space.constriants", "unknown key", "'constraints'"]),
-        ("[kernel]", '[kernel]\ninclude-dirs = "."', ["kernel.include-dirs: unknown key", "'include_dirs'"]),
         ("global =", "globl =", ["launch", "globl: unknown key", "'global'"]),
         ('source = "k.cl"', "", ["kernel.source", "required"]),
         ('"k.cl"', '"kk.cl"', ["kernel.source", "no file 'kk.cl'", "'k.cl'"]),
@@ -92,3 +91,7 @@ def test_a_damaged_array_file(edit, content):
 def test_a_tilde_with_its_slash_forgotten(read):
     with pytest.raises(InputError, match="~kernels"):
         read("~kernels/w.toml")
+
+
+def test_a_key_may_have_dashes_as_stored_jobs_files_do(edit):
+    assert load_workload(edit("[kernel]", '[kernel]\ninclude-dirs = "include"')).kernel.include_dirs[0] == "include"
