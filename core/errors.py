@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+_MOST_LISTED = 20
+
 
 class TuneError(Exception):
     """A job could not go on. The message is written for the user."""
@@ -23,8 +25,13 @@ def suggest(word: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the nearest of the known words, or else lists them."""
     import difflib  # Only errors pay for this import.
 
-    by_folded = {name.lower(): name for name in known}
-    if near := difflib.get_close_matches(word.lower(), by_folded, n=1):
-        return f"Did you mean {by_folded[near[0]]!r}?"
-    names = sorted(by_folded.values())
-    return f"Known: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}." if names else "None is defined."
+    by_lower_case = {name.lower(): name for name in known}
+    if not by_lower_case:
+        return "None is defined."
+    near = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    if near:
+        return f"Did you mean {by_lower_case[near[0]]!r}?"
+    names = sorted(by_lower_case.values())
+    if len(names) > _MOST_LISTED:
+        names[_MOST_LISTED:] = ["..."]
+    return f"Known: {', '.join(names)}."

@@ -68,11 +68,15 @@ class Result:
     def time_ms(self) -> float | None:
         """The median of the believable samples, if the config is correct."""
         samples = [sample for sample in self.samples_ms if rankable(sample)]
-        return statistics.median(samples) if self.ok and samples else None
+        if not self.ok or not samples:
+            return None
+        return statistics.median(samples)
 
 
 @dataclass(frozen=True, slots=True)
 class Trial:
+    """A result with its place in a study. `worker` and `node` are empty if the config never ran."""
+
     number: int
     phase: Phase
     config: Config

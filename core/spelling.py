@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from decimal import Decimal
 
 C_NOT = "+~+"
@@ -28,7 +29,8 @@ _LARGEST_EXPONENT = 18
 
 def read_float(text: str) -> int | float:
     """People write sizes as 1e6 or 2.5e6, so a whole number with a positive exponent is an integer."""
-    if (power := re.search(r"[eE]\+?(\d{1,2})$", text)) and 0 < int(power[1]) <= _LARGEST_EXPONENT:
+    exponent = re.search(r"[eE]\+?(\d{1,2})$", text)
+    if exponent and 0 < int(exponent[1]) <= _LARGEST_EXPONENT:
         exact = Decimal(text)
         if exact == int(exact):
             return int(exact)
@@ -36,24 +38,38 @@ def read_float(text: str) -> int | float:
 
 
 def as_python(text: str) -> str:
-    def respell(token: re.Match[str]) -> str:
-        if number := token["number"]:
-            return str(whole) if "e" in number.lower() and isinstance(whole := read_float(number), int) else number
-        return _WORDS.get((token["word"] or "").lower(), token[0])
+    """Return an expression on one line, with C's operators, truth values and number suffixes in Python's spelling."""
+    one_line = re.sub(r"\s", " ", text)
+    return _TOKEN.sub(_respell, one_line).strip()
 
-    return _TOKEN.sub(respell, re.sub(r"\s", " ", text)).strip()
+
+def _respell(token: re.Match[str]) -> str:
+    if token["word"]:
+        return _WORDS.get(token["word"].lower(), token[0])
+    digits = token["number"]
+    if not digits:
+        return token[0]
+    if "e" in digits.lower():
+        number = read_float(digits)
+        if isinstance(number, int):
+            return str(number)
+    return digits
 
 
 def parse_number(text: str) -> int | float | None:
     """Read a finite number such as 1_000, 0x40 or 1e6, or return None."""
-    for convert in (int, lambda digits: int(digits, 0), float):
-        try:
-            number: int | float = convert(text)
-        except ValueError:
-            continue
-        return number if isinstance(number, int) or math.isfinite(number) else None
-    return None
+    for base in (10, 0):  # Base 0 reads a prefix such as 0x, but refuses leading zeros.
+        with suppress(ValueError):
+            return int(text, base)
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
 
 
 def whole_if_equal(number: int | float) -> int | float:
-    return int(number) if number == int(number) else float(number)
+    """Return an integer if the number is a whole one."""
+    if number == int(number):
+        return int(number)
+    return float(number)

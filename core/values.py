@@ -14,4 +14,10 @@ Array = NDArray[Any]
 
 def format_config(config: Mapping[str, Value]) -> str:
     """Return the form that `--config` and `--problem` read."""
-    return ",".join(f"{name}={str(v).lower() if isinstance(v, bool) else v}" for name, v in config.items())
+    return ",".join(f"{name}={_format_value(value)}" for name, value in config.items())
+
+
+def _format_value(value: Value) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return format(value)

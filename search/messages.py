@@ -9,6 +9,8 @@ from tunefleet.core.values import Config
 
 
 class Effort(Enum):
+    """How far a worker goes in checking and timing a config."""
+
     VERIFY = "check the result, and take no time"
     AUDIT = "check it as a winner is checked, and take no time"
     RACE = "stop as soon as the config is a clear loser"
@@ -59,7 +61,7 @@ Order = Lease | FinalOrder | Recall
 
 @dataclass(frozen=True, slots=True)
 class Joined:
-    """Several nodes can lie on one `host`, where their work disturbs each other."""
+    """A worker is ready. Several nodes can lie on one `host`, where their work disturbs each other."""
 
     worker: str
     node: str
@@ -69,7 +71,7 @@ class Joined:
 
 @dataclass(frozen=True, slots=True)
 class Evaluated:
-    """`appetite` is how many configs this worker would like to be given at once.
+    """A task is done. `appetite` is how many configs this worker would like to be given at once.
 
     It would like more as soon as only `reserve` are left, to build them ahead.
     """
@@ -83,6 +85,8 @@ class Evaluated:
 
 @dataclass(frozen=True, slots=True)
 class Returned:
+    """The answer to a `Recall`: the ids of the tasks that will not run."""
+
     worker: str
     tasks: tuple[int, ...]
 
@@ -114,7 +118,7 @@ class Abandoned:
 
 @dataclass(frozen=True, slots=True)
 class Lost:
-    """`suspicion`, from 0 to 1, says how much this counts against the config that it was running."""
+    """A worker is gone. `suspicion`, from 0 to 1, says how much this counts against the config that it was running."""
 
     worker: str
     reason: str

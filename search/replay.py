@@ -32,15 +32,22 @@ class Recording:
 
     @cached_property
     def optimum_ms(self) -> float:
-        return min(filter(None, self.times_ms.values()), default=math.inf)
+        return min((time_ms for time_ms in self.times_ms.values() if time_ms), default=math.inf)
 
     def as_hint(self) -> Hint:
-        return Hint(self.label, [(dict(zip(self.names, key, strict=True)), ms) for key, ms in self.times_ms.items()])
+        hint = Hint(self.label)
+        for key, time_ms in self.times_ms.items():
+            config = dict(zip(self.names, key, strict=True))
+            hint.results.append((config, time_ms))
+        return hint
 
     def fractions(self, tried: Sequence[Key], budget: int) -> list[float]:
         """Return the optimum's time over the best one found, after each of `budget` evaluations."""
-        found = list(accumulate((self.optimum_ms / (self.times_ms[key] or math.inf) for key in tried[:budget]), max))
-        return found + found[-1:] * (budget - len(found))
+        times_ms = [self.times_ms[key] or math.inf for key in tried[:budget]]
+        fractions = [self.optimum_ms / time_ms for time_ms in times_ms]
+        best_so_far = list(accumulate(fractions, max))
+        # A search that ended early keeps its last score.
+        return best_so_far + best_so_far[-1:] * (budget - len(best_so_far))
 
 
 def replay_once(
@@ -53,7 +60,8 @@ def replay_once(
     noise: float = 0.0,
 ) -> list[Key]:
     """Return the configs that were tried, in order. `noise` is the deviation of the logarithm of a reported time."""
-    space, jitter = recording.space, random.Random(seed)
+    space = recording.space
+    jitter = random.Random(seed)
 
     def evaluate(study: str, config: Config) -> Result:
         time_ms = recording.times_ms[space.key(config)]
@@ -61,10 +69,12 @@ def replay_once(
             return Result(Status.LAUNCH_ERROR)
         return Result(Status.OK, samples_ms=(time_ms * jitter.lognormvariate(0, noise),))
 
-    searcher, journal = strategy(space, seed), MemoryJournal()
+    searcher = strategy(space, seed)
     searcher.hints = lambda: hints
-    study = Study("replay", DEVICE_CLASS, searcher, None, budget, journal)
-    coordinator = Coordinator(SimulatedPool(min(in_flight, budget), evaluate), [study])
+    journal = MemoryJournal()
+    study = Study("replay", DEVICE_CLASS, searcher, default=None, budget=budget, journal=journal)
+    pool = SimulatedPool(min(in_flight, budget), evaluate)
+    coordinator = Coordinator(pool, [study])
     while not study.searched:
         coordinator.step()
     return [space.key(trial.config) for trial in journal.trials if trial.phase is Phase.SEARCH]

@@ -29,17 +29,19 @@ class SimulatedPool:
     """`evaluate` gets a study's id and a config. A trial takes its result's `wall_ms`, or else a second."""
 
     def __init__(self, workers: int, evaluate: Callable[[str, Config], Result], appetite: int = 1) -> None:
-        self._evaluate, self._appetite = evaluate, appetite
+        self._evaluate = evaluate
+        self._appetite = appetite
         self._queues = {f"worker-{number}": deque[tuple[str, Task]]() for number in range(workers)}
         self._running: set[str] = set()
-        self._order = itertools.count()
+        self._tie_breakers = itertools.count()
         self._clock = 0.0
         self._events: list[tuple[float, int, Event]] = []
+        """A heap by the time at which each is due, and then by the order in which they were scheduled."""
         for worker in self._queues:
             self._schedule(0, Joined(worker, "node", DEVICE_CLASS, "host"))
 
     def _schedule(self, delay_s: float, event: Event) -> None:
-        heapq.heappush(self._events, (self._clock + delay_s, next(self._order), event))
+        heapq.heappush(self._events, (self._clock + delay_s, next(self._tie_breakers), event))
 
     def send(self, worker: str, order: Order) -> None:
         queue = self._queues.get(worker, deque())
@@ -51,20 +53,24 @@ class SimulatedPool:
                 self._schedule(0, Returned(worker, tuple(task.id for _, task in queue)))
                 queue.clear()
             case FinalOrder():
-                self._schedule(
-                    0, FinalResults(worker, tuple(self._finalist(order.study, each) for each in order.configs))
-                )
+                finalists = tuple(self._finalist(order.study, config) for config in order.configs)
+                self._schedule(0, FinalResults(worker, finalists))
 
     def _finalist(self, study: str, config: Config) -> Finalist:
+        """The samples come twice: once to pick the winner, and once to measure it."""
         result = self._evaluate(study, config)
-        return Finalist(Result(result.status, result.message, result.samples_ms * 2), len(result.samples_ms))
+        doubled = Result(result.status, result.message, result.samples_ms * 2)
+        return Finalist(doubled, picking=len(result.samples_ms))
 
     def _begin_next(self, worker: str) -> None:
-        if self._queues.get(worker) and worker not in self._running:
-            study, task = self._queues[worker].popleft()
-            result = self._evaluate(study, task.config)
-            self._running.add(worker)
-            self._schedule((result.wall_ms or 1e3) / 1e3, Evaluated(worker, task.id, result, self._appetite))
+        queue = self._queues.get(worker)
+        if not queue or worker in self._running:
+            return
+        study, task = queue.popleft()
+        result = self._evaluate(study, task.config)
+        self._running.add(worker)
+        wall_ms = result.wall_ms or 1e3
+        self._schedule(wall_ms / 1e3, Evaluated(worker, task.id, result, self._appetite))
 
     def poll(self, timeout_s: float) -> list[Event]:
         """Return one event at a time, so that each proposal knows exactly the results that came before it."""
@@ -85,6 +91,8 @@ class SimulatedPool:
 
 
 class MemoryJournal:
+    """A study's journal that keeps all in lists."""
+
     def __init__(self) -> None:
         self.trials: list[Trial] = []
         self.winners: list[Winner] = []

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tunefleet.search.blocking.enumeration import Enumeration
+from tunefleet.search.blocking.enumeration import Enumeration, block_sizes
 from tunefleet.search.blocking.rules import TileRules
 from tunefleet.search.blocking.schemes import Check, Scheme
 from tunefleet.search.blocking.tiles import Candidate
@@ -16,6 +16,8 @@ from tunefleet.search.space.shuffle import Shuffle
 
 
 class Generator:
+    """A sequence of candidates, with a cursor on the next one to try."""
+
     def __init__(self, candidates: Iterable[Candidate]) -> None:
         self._candidates = list(candidates)
         self._cursor = 0
@@ -32,18 +34,28 @@ class Generator:
         tune_level: int = 0,
     ) -> "Generator":
         """Enumerate as `[space.blocking]` does. Each check is an expression and whether it is optional."""
-        by_dimension = {name: TileRules(**each) for name, each in (rules or {}).items()}
-        parsed = [replace(Scheme.parse(text), rules=by_dimension) for text in schemes]
-        tests = [Check(Expression(text), optional) for text, optional in checks]
-        return cls(Enumeration(shape, simd, parsed, tests, tune_level).candidates())
+        by_dimension = {name: TileRules(**fields) for name, fields in (rules or {}).items()}
+        parsed_schemes = [replace(Scheme.parse(text), rules=by_dimension) for text in schemes]
+        parsed_checks = [Check(Expression(text), optional) for text, optional in checks]
+        enumeration = Enumeration(shape, simd, parsed_schemes, parsed_checks, tune_level)
+        return cls(enumeration.candidates())
 
     def led_by(self, first: Candidate) -> "Generator":
         """Return a generator that starts with this candidate and does not repeat it. It keeps its id if it has one."""
-        same = [each for each in self if (each.blocking, each.bufs) == (first.blocking, first.bufs)]
-        lead = same or [replace(first, id=1 + max((each.id for each in self), default=-1))]
-        return Generator(lead + [each for each in self if each not in same])
+        leading = []
+        others = []
+        for candidate in self:
+            if candidate.blocking == first.blocking and candidate.bufs == first.bufs:
+                leading.append(candidate)
+            else:
+                others.append(candidate)
+        if not leading:
+            last_id = max((candidate.id for candidate in self), default=-1)
+            leading.append(replace(first, id=last_id + 1))
+        return Generator(leading + others)
 
     def only(self, index: int) -> "Generator":
+        """Return a generator of one candidate, whose id is 0."""
         return Generator([replace(self[index], id=0)])
 
     def __len__(self) -> int:
@@ -83,17 +95,22 @@ class Generator:
 
     def remove(self, unwanted: Callable[[Candidate], bool]) -> None:
         """The cursor stays on its candidate, or moves to the next that is kept."""
-        kept = [(index, each) for index, each in enumerate(self) if not unwanted(each)]
-        self._candidates, self._cursor = [each for _, each in kept], sum(index < self._cursor for index, _ in kept)
+        kept = [index for index, candidate in enumerate(self) if not unwanted(candidate)]
+        self._candidates = [self[index] for index in kept]
+        self._cursor = sum(index < self._cursor for index in kept)
 
     def sort(self, key: Callable[[Candidate], Any], start: int = 0, stop: int | None = None) -> None:
-        self._candidates[start:stop] = sorted(self._candidates[start:stop], key=lambda each: (key(each), each.id))
+        """Sort the candidates from `start` to `stop`. Ties go by id."""
+        part = self._candidates[start:stop]
+        part.sort(key=lambda candidate: (key(candidate), candidate.id))
+        self._candidates[start:stop] = part
 
     def distances(self, origin: int) -> list[int]:
         """Return each candidate's rank distance from the one at position `origin`."""
-        tiles = [each.blocking.tiles for each in self]
+        all_sizes = [block_sizes(candidate.blocking) for candidate in self]
+        slots = {slot for sizes in all_sizes for slot in sizes}
         total = np.zeros(len(self), np.int64)
-        for level, name in {(level, name) for each in tiles for level, tile in each.items() for name, _ in tile.blocks}:
-            coordinates = ranks([each[level].get(name) for each in tiles], also=[1])
+        for slot in slots:
+            coordinates = ranks([sizes.get(slot, 1) for sizes in all_sizes], also=[1])
             total += np.abs(coordinates - coordinates[origin])
         return list(total.tolist())

@@ -23,7 +23,10 @@ class Check:
 
 @dataclass(frozen=True)
 class Scheme:
-    """`small` has the dimensions marked `#`. `checks` come before those that all schemes share."""
+    """`small` has the dimensions marked `#`. `checks` come before those that all schemes share.
+
+    A scheme that is not `suitable` is used only above tune level 0.
+    """
 
     text: str
     flags: Mapping[str, frozenset[str]]
@@ -46,10 +49,11 @@ class Scheme:
                 name = word.removeprefix("#")
                 if not re.fullmatch(DIMENSION, name):
                     raise InputError(f"in the scheme {text!r}: {word!r} is not a dimension's name, which is letters")
-                if name != word and key != "i":
-                    raise InputError(f"in the scheme {text!r}: # may only mark a name under i")
+                if word.startswith("#"):
+                    if key != "i":
+                        raise InputError(f"in the scheme {text!r}: # may only mark a name under i")
+                    small.add(name)
                 flags[name] = flags.get(name, frozenset()) | _FLAGS[key]
-                small |= {name} if name != word else set()
         return cls(text, flags, frozenset(small))
 
     def require_dimensions(self, shape: Collection[str]) -> None:
@@ -59,7 +63,9 @@ class Scheme:
 
     def rules_for(self, dimension: str) -> TileRules:
         rules = self.rules.get(dimension, TileRules())
-        return replace(rules, min_iter=1) if dimension in self.small else rules
+        if dimension in self.small:
+            return replace(rules, min_iter=1)
+        return rules
 
     @property
     def slots(self) -> list[tuple[str, str]]:

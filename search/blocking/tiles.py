@@ -15,6 +15,7 @@ LETTERS = dict(zip(LEVELS, "lTi", strict=True))
 PREFIXES = dict(zip(LEVELS, ("LOOP", "GROUP", "ITER"), strict=True))
 DIMENSION = r"[A-Za-z_]+"
 NO_HINT = -1
+"""The `bufs` of a candidate that leaves the staging buffers to the kernel."""
 
 _BLOCK = rf"({DIMENSION})([0-9]{{1,18}})"
 
@@ -31,16 +32,17 @@ class Tile:
 
     @classmethod
     def of(cls, blocks: Mapping[str, int] | Iterable[tuple[str, int]]) -> "Tile":
-        pairs = sorted(blocks.items() if isinstance(blocks, Mapping) else blocks)
-        if len(dict(pairs)) != len(pairs) or not all(
-            re.fullmatch(DIMENSION, name) and size > 0 for name, size in pairs
-        ):
+        if isinstance(blocks, Mapping):
+            blocks = blocks.items()
+        pairs = sorted(blocks)
+        has_repeats = len(dict(pairs)) != len(pairs)
+        if has_repeats or not all(re.fullmatch(DIMENSION, name) and size > 0 for name, size in pairs):
             raise InputError(f"{pairs} is not a tile: each dimension comes once, with no digits and a size from 1 up")
         return cls(tuple(pairs))
 
     @classmethod
     def parse(cls, text: str) -> "Tile":
-        if text != "x" and (not text or re.sub(_BLOCK, "", text) or re.search("[0-9]{19}", text)):
+        if not re.fullmatch(f"x|({_BLOCK})+", text):
             raise InputError(f"{text!r} is not a tile. Write a size after each name, as in m8n16, or x for none.")
         return cls.of((name, int(size)) for name, size in re.findall(_BLOCK, text))
 
@@ -66,7 +68,8 @@ class Blocking:
 
     @property
     def text(self) -> str:
-        return " ".join([f"simd={self.simd}", *(f"{LETTERS[level]}={tile}" for level, tile in self.tiles.items())])
+        tiles = " ".join(f"{LETTERS[level]}={tile}" for level, tile in self.tiles.items())
+        return f"simd={self.simd} {tiles}"
 
     @property
     def csv(self) -> str:
@@ -74,8 +77,11 @@ class Blocking:
 
     def efficiency(self, shape: Mapping[str, int]) -> float:
         """Return the share of the work that is not padding."""
-        padded = (round_up(size, math.prod(t.get(name) for t in self.tiles.values())) for name, size in shape.items())
-        return float(math.prod(shape.values()) / math.prod(padded))
+        padded_work = 1
+        for name, size in shape.items():
+            block = math.prod(tile.get(name) for tile in self.tiles.values())
+            padded_work *= round_up(size, block)
+        return float(math.prod(shape.values()) / padded_work)
 
 
 @dataclass(frozen=True)
@@ -99,14 +105,18 @@ class Candidate:
                     f"{text!r} is not a blocking, at {word!r}. Write it as simd=16 l=k4 T=m2n4 i=k16m8n16."
                 )
             parts[key] = value
-        width, bufs = parts.get("simd", str(simd)), parts.get("bufs", str(NO_HINT))
+        width = parts.get("simd", str(simd))
+        bufs = parts.get("bufs", str(NO_HINT))
         if not re.fullmatch("[1-9][0-9]{0,8}", width) or not re.fullmatch("-1|[0-9]{1,9}", bufs):
             raise InputError(f"{text!r} is not a blocking: simd is a number from 1 up, and bufs from -1 up")
-        return cls(Blocking(int(width), *(Tile.parse(parts.get(key, "x")) for key in LETTERS.values())), 0, int(bufs))
+        tiles = [Tile.parse(parts.get(letter, "x")) for letter in LETTERS.values()]
+        return cls(Blocking(int(width), *tiles), bufs=int(bufs))
 
     @property
     def text(self) -> str:
-        return self.blocking.text if self.bufs == NO_HINT else f"{self.blocking.text} bufs={self.bufs}"
+        if self.bufs == NO_HINT:
+            return self.blocking.text
+        return f"{self.blocking.text} bufs={self.bufs}"
 
     @property
     def csv(self) -> str:
@@ -114,4 +124,7 @@ class Candidate:
 
     @property
     def display(self) -> str:
-        return f'cfg="{self.blocking.text} s=x0 p=x0"' if self.bufs == 0 else f'cfg="{self.blocking.text}"'
+        """The form in which oneDNN prints it."""
+        if self.bufs == 0:
+            return f'cfg="{self.blocking.text} s=x0 p=x0"'
+        return f'cfg="{self.blocking.text}"'

@@ -8,7 +8,7 @@ import numpy as np
 from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.search.space.axes import Axis
-from tunefleet.search.space.first_valid import first_valid
+from tunefleet.search.space.first_valid import Criterion, first_valid
 from tunefleet.search.space.links import linked_groups
 from tunefleet.search.space.space import Space
 
@@ -26,19 +26,21 @@ class Wish:
 
     def first_in(self, blockings: Space, order: Sequence[str]) -> list[int] | None:
         """Return the point among one scheme's blockings. These are listed by the sizes that `order` names."""
-        unblocked = self.wanted.keys() & blockings.scope.known.keys() - set(blockings.names)
-        if any(blockings.scope[name] != self.wanted[name] for name in unblocked):
+        scope = blockings.scope
+        fixed_by_scheme = scope.known.keys() - set(blockings.names)
+        if any(scope[name] != self.wanted[name] for name in self.wanted.keys() & fixed_by_scheme):
             return None
         axes = [axis.narrowed(self.wanted) for axis in (*blockings.axes, *self.others)]
-        if not all(axes):
+        if any(len(axis) == 0 for axis in axes):
             return None
-        sizes = {
-            name: (number, np.array(column.values)[column.positions])
-            for number, axis in enumerate(axes[: len(blockings.axes)])
-            for name, column in axis.columns(np.arange(len(axis))).items()
-        }
-        groups = linked_groups(axes, [*blockings.constraints, *self.constraints], blockings.scope)
-        point = first_valid(axes, groups, blockings.scope, [sizes[name] for name in order])
+        by_size: dict[str, Criterion] = {}
+        for number, axis in enumerate(axes[: len(blockings.axes)]):
+            for name, column in axis.columns(np.arange(len(axis))).items():
+                by_size[name] = (number, np.array(column.values)[column.positions])
+        groups = linked_groups(axes, [*blockings.constraints, *self.constraints], scope)
+        point = first_valid(axes, groups, scope, [by_size[name] for name in order])
         if point is None:
             return None
-        return blockings.point({name: int(values[point[number]]) for name, (number, values) in sizes.items()})
+        # The point is on the narrowed axes, whose positions differ from those of `blockings`.
+        blocking = {name: int(sizes[point[number]]) for name, (number, sizes) in by_size.items()}
+        return blockings.point(blocking)

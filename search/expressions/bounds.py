@@ -12,7 +12,10 @@ from tunefleet.search.expressions.parse import Expression, Scope
 Span = tuple[Any, Any]
 """The least and the greatest value. A string has a span only if it is the only value."""
 
-_FALSE, _MAYBE, _TRUE = (0, 0), (0, 1), (1, 1)
+# A truth is a span too, between 0 and 1.
+_FALSE = (0, 0)
+_MAYBE = (0, 1)
+_TRUE = (1, 1)
 
 
 class _UnboundedError(Exception):
@@ -32,16 +35,20 @@ def _corners(function: Callable[[Any, Any], Any], a: Span, b: Span) -> Span:
     return min(values), max(values)
 
 
+def _is_monotonic(operation: type[ast.operator], a: Span, b: Span) -> bool:
+    if operation in (ast.Div, ast.FloorDiv):
+        return not b[0] <= 0 <= b[1]
+    if operation in (ast.Pow, ast.LShift, ast.RShift):
+        return bool(min(a[0], b[0]) >= 0)
+    return operation in (ast.Add, ast.Sub, ast.Mult)
+
+
 def _arithmetic(operation: type[ast.operator], a: Span, b: Span) -> Span:
-    if operation is ast.Mod and b[0] > 0 and not (a[0] == a[1] and b[0] == b[1]):
-        return 0, b[1]
-    if (
-        operation in (ast.Add, ast.Sub, ast.Mult)
-        or (operation in (ast.Div, ast.FloorDiv) and not b[0] <= 0 <= b[1])
-        or (operation in (ast.Pow, ast.LShift, ast.RShift) and min(a[0], b[0]) >= 0)
-        or (a[0] == a[1] and b[0] == b[1])
-    ):
+    both_are_fixed = a[0] == a[1] and b[0] == b[1]
+    if both_are_fixed or _is_monotonic(operation, a, b):
         return _corners(BINARY[operation], a, b)
+    if operation is ast.Mod and b[0] > 0:
+        return 0, b[1]
     raise _UnboundedError
 
 
@@ -50,6 +57,7 @@ def _negation(truth: Span) -> Span:
 
 
 def _comparison(operation: ast.cmpop, a: Span, b: Span) -> Span:
+    """Return whether it holds for all values within the spans, and whether for any."""
     match operation:
         case ast.Lt():
             return int(a[1] < b[0]), int(a[0] < b[1])
@@ -68,22 +76,32 @@ def _comparison(operation: ast.cmpop, a: Span, b: Span) -> Span:
 
 def _ends(pick: Callable[..., Any], spans: Sequence[Span]) -> Span:
     """Bound a function of many values that never falls when one of them rises."""
-    return pick([low for low, _ in spans]), pick([high for _, high in spans])
+    lows = [low for low, _ in spans]
+    highs = [high for _, high in spans]
+    return pick(lows), pick(highs)
 
 
 class _Bounds:
+    """Finds the span of each part of an expression, given the spans of the parameters."""
+
     def __init__(self, scope: Scope, spans: Mapping[str, Span | None]) -> None:
-        self._scope, self._spans = scope, spans
+        self._scope = scope
+        self._spans = spans
         self._derived: dict[str, Span | None] = {}
 
     def truth(self, node: ast.expr) -> Span:
         if isinstance(node, ast.BoolOp):
-            return _ends(min if isinstance(node.op, ast.And) else max, list(map(self.truth, node.values)))
+            pick = min if isinstance(node.op, ast.And) else max
+            return _ends(pick, [self.truth(operand) for operand in node.values])
         try:
             low, high = self.span(node)
         except _UnboundedError:
             return _MAYBE
-        return _FALSE if low == high == 0 else _MAYBE if low <= 0 <= high else _TRUE
+        if low == high == 0:
+            return _FALSE
+        if low <= 0 <= high:
+            return _MAYBE
+        return _TRUE
 
     def span(self, node: ast.expr) -> Span:
         try:
@@ -107,7 +125,7 @@ class _Bounds:
             raise
         except FAULTS:
             raise _UnboundedError from None
-        if not isinstance(value, int | float) or value != value:
+        if not isinstance(value, int | float) or value != value:  # Only NaN differs from itself.
             raise _UnboundedError
         return value, value
 
@@ -116,14 +134,11 @@ class _Bounds:
             case ast.Constant(value=int() | float() as value):
                 return value, value
             case ast.Name(id=name) if name in self._spans:
-                if (span := self._spans[name]) and not isinstance(span[0], str):
+                span = self._spans[name]
+                if span and not isinstance(span[0], str):
                     return span
             case ast.Name(id=name) if name in self._scope.derived and name not in self._scope.known:
-                if name not in self._derived:
-                    self._derived[name] = None  # It stays so if it has no bounds.
-                    self._derived[name] = self.span(self._scope.derived[name].tree)
-                if span := self._derived[name]:
-                    return span
+                return self._derived_span(name)
             case ast.BinOp():
                 return _arithmetic(type(node.op), self.span(node.left), self.span(node.right))
             case ast.UnaryOp(op=ast.USub()):
@@ -133,28 +148,50 @@ class _Bounds:
             case ast.BoolOp() if all(isinstance(operand, ast.Compare) for operand in node.values):
                 return self.truth(node)
             case ast.IfExp():
-                low, high = self.truth(node.test)
-                branches = [self.span(branch) for branch in [node.body] * high + [node.orelse] * (1 - low)]
-                return _ends(min, branches)[0], _ends(max, branches)[1]
+                return self._conditional(node)
             case ast.Compare(ops=[ast.In()], comparators=[ast.List() | ast.Tuple() | ast.Set() as items]):
-                item = self.span(node.left)
-                return _ends(max, [_comparison(ast.Eq(), item, self.span(each)) for each in items.elts])
+                sought = self.span(node.left)
+                equalities = [_comparison(ast.Eq(), sought, self.span(item)) for item in items.elts]
+                return _ends(max, equalities)
             case ast.Compare():
                 terms = [self.span(term) for term in (node.left, *node.comparators)]
-                return _ends(min, list(map(_comparison, node.ops, terms, terms[1:])))
+                comparisons = list(map(_comparison, node.ops, terms, terms[1:]))
+                return _ends(min, comparisons)
             case ast.Call(func=ast.Name(id=function)):
                 return self._call(function, node.args)
         raise _UnboundedError
 
+    def _derived_span(self, name: str) -> Span:
+        if name not in self._derived:
+            self._derived[name] = None  # It stays so if it has no bounds.
+            self._derived[name] = self.span(self._scope.derived[name].tree)
+        span = self._derived[name]
+        if span is None:
+            raise _UnboundedError
+        return span
+
+    def _conditional(self, node: ast.IfExp) -> Span:
+        """Cover each branch that may be taken."""
+        test = self.truth(node.test)
+        if test == _TRUE:
+            return self.span(node.body)
+        if test == _FALSE:
+            return self.span(node.orelse)
+        yes = self.span(node.body)
+        no = self.span(node.orelse)
+        return min(yes[0], no[0]), max(yes[1], no[1])
+
     def _call(self, function: str, arguments: list[ast.expr]) -> Span:
         match function, arguments:
             case "min" | "max" | "sum", [ast.List() | ast.Tuple() as items]:
-                return _ends(FUNCTIONS[function], list(map(self.span, items.elts)))
+                return _ends(FUNCTIONS[function], [self.span(item) for item in items.elts])
             case "min" | "max", [_, _, *_]:
-                return _ends(FUNCTIONS[function], list(map(self.span, arguments)))
+                return _ends(FUNCTIONS[function], [self.span(argument) for argument in arguments])
             case "abs", [operand]:
                 low, high = self.span(operand)
                 return max(low, -high, 0), max(-low, high)
-            case "ceil_div", [a, b] if (divisor := self.span(b))[0] > 0:
-                return _corners(FUNCTIONS[function], self.span(a), divisor)
+            case "ceil_div", [a, b]:
+                divisor = self.span(b)
+                if divisor[0] > 0:
+                    return _corners(FUNCTIONS[function], self.span(a), divisor)
         raise _UnboundedError

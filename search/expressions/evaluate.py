@@ -27,7 +27,9 @@ def free_names(node: ast.AST) -> frozenset[str]:
         case ast.ListComp(elt=element, generators=loops) | ast.GeneratorExp(elt=element, generators=loops):
             names = free_names(element)
             for loop in reversed(loops):
-                names = names.union(*map(free_names, loop.ifs)) - free_names(loop.target) | free_names(loop.iter)
+                names = names.union(*map(free_names, loop.ifs))
+                names -= free_names(loop.target)
+                names |= free_names(loop.iter)
             return names
     return frozenset().union(*map(free_names, ast.iter_child_nodes(node)))
 
@@ -54,6 +56,7 @@ class _Evaluation:
         self._steps = 0
 
     def _spend(self, value: Any) -> Any:
+        """Charge for a value's items, and return it."""
         if type(value) in SEQUENCES:
             self._steps += len(value)
         if self._steps > limits.EXPRESSION_STEPS:
@@ -71,7 +74,8 @@ class _Evaluation:
             case ast.Constant():
                 return self._spend(node.value)
             case ast.BinOp():
-                left, right = self.value(node.left, names), self.value(node.right, names)
+                left = self.value(node.left, names)
+                right = self.value(node.right, names)
                 return self._spend(BINARY[type(node.op)](left, right))
             case ast.Compare():
                 left = self.value(node.left, names)
@@ -82,31 +86,40 @@ class _Evaluation:
                     left = right
                 return True
             case ast.BoolOp():
+                deciding_truth = isinstance(node.op, ast.Or)
                 for operand in node.values:
                     result = self.value(operand, names)
-                    if bool(result) == isinstance(node.op, ast.Or):
+                    if bool(result) == deciding_truth:
                         break
                 return result
             case ast.Call(func=ast.Name(id=function)):
-                return self._spend(FUNCTIONS[function](*[self.value(argument, names) for argument in node.args]))
+                arguments = [self.value(argument, names) for argument in node.args]
+                return self._spend(FUNCTIONS[function](*arguments))
             case ast.UnaryOp():
                 return UNARY[type(node.op)](self.value(node.operand, names))
             case ast.IfExp():
-                return self.value(node.body if self.value(node.test, names) else node.orelse, names)
+                branch = node.body if self.value(node.test, names) else node.orelse
+                return self.value(branch, names)
             case ast.List() | ast.Tuple() | ast.Set():
                 return self._spend([self.value(item, names) for item in node.elts])
             case ast.Subscript():
-                return self.value(node.value, names)[self.value(node.slice, names)]
+                sequence = self.value(node.value, names)
+                return sequence[self.value(node.slice, names)]
             case ast.ListComp() | ast.GeneratorExp():
                 inner = _Locals(names)
                 return [self.value(node.elt, inner) for _ in self._loops(node.generators, inner)]
         raise AssertionError(f"{node} passed validation")
 
     def _loops(self, loops: list[ast.comprehension], names: _Locals) -> Iterator[None]:
-        loop, *inner = loops
+        """Yield once for each element of a comprehension, with its loop variables set in `names`."""
+        loop, *inner_loops = loops
         (target,) = free_names(loop.target)
         for item in self.value(loop.iter, names):
             self._steps += 1
             names[target] = item
-            if not loop.ifs or all(self.value(test, names) for test in loop.ifs):
-                yield from self._loops(inner, names) if inner else (None,)
+            if loop.ifs and not all(self.value(test, names) for test in loop.ifs):
+                continue
+            if inner_loops:
+                yield from self._loops(inner_loops, names)
+            else:
+                yield

@@ -11,29 +11,29 @@ from tunefleet.core import limits
 SEQUENCES = (list, str)
 
 
-def _bounded(items: int) -> None:
+def _require_length(items: int) -> None:
     if items > limits.LIST_ITEMS:
         raise ValueError(f"a list may have at most {limits.LIST_ITEMS:,} items")
 
 
-def _fits(bits: int) -> None:
+def _require_bits(bits: int) -> None:
     if bits > limits.INTEGER_BITS:
         raise OverflowError(f"an integer may have at most {limits.INTEGER_BITS} bits")
 
 
 def _multiply(a: Any, b: Any) -> Any:
     if isinstance(a, int) and isinstance(b, int):
-        _fits(a.bit_length() + b.bit_length())
+        _require_bits(a.bit_length() + b.bit_length())
     elif isinstance(a, SEQUENCES) and isinstance(b, int):
-        _bounded(len(a) * b)
+        _require_length(len(a) * b)
     elif isinstance(b, SEQUENCES) and isinstance(a, int):
-        _bounded(len(b) * a)
+        _require_length(len(b) * a)
     return a * b
 
 
 def _power(a: Any, b: Any) -> Any:
     if isinstance(a, int) and isinstance(b, int) and abs(a) > 1:
-        _fits((a.bit_length() - 1) * b)
+        _require_bits((a.bit_length() - 1) * b)
     result = a**b
     if isinstance(result, complex):
         raise ValueError("the power is not a real number")
@@ -42,7 +42,7 @@ def _power(a: Any, b: Any) -> Any:
 
 def _shift(a: Any, b: Any) -> Any:
     if isinstance(a, int) and isinstance(b, int):
-        _fits(a.bit_length() + b)
+        _require_bits(a.bit_length() + b)
     return a << b
 
 
@@ -54,7 +54,7 @@ def _modulo(a: Any, b: Any) -> Any:
 
 def _range(*bounds: int) -> list[int]:
     numbers = range(*bounds)
-    _bounded(len(numbers[: limits.LIST_ITEMS + 1]))
+    _require_length(len(numbers[: limits.LIST_ITEMS + 1]))  # `len` overflows on a huge range.
     return list(numbers)
 
 

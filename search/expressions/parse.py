@@ -17,6 +17,7 @@ _ALLOWED = {
     *(ast.IfExp, ast.List, ast.Tuple, ast.Set, ast.ListComp, ast.GeneratorExp, ast.comprehension),
     *(ast.Call, ast.Subscript, ast.Attribute, *BINARY, *COMPARISONS, *UNARY),
 }
+_QUOTED_CHARACTERS = 200
 
 
 class Expression:
@@ -41,7 +42,7 @@ class Expression:
             raise
         except FAULTS as fault:
             self.require_names(names)
-            raise self.error(f"{fault}{_with(self, names)}") from None
+            raise self.error(f"{fault}{_describe_inputs(self, names)}") from None
 
     def require_names(self, known: Mapping[str, Any] | set[str] | frozenset[str]) -> None:
         for name in sorted(self.names):
@@ -51,12 +52,19 @@ class Expression:
     def conjuncts(self) -> list["Expression"]:
         """Return the conditions that must all hold: the operands of `and`, and the links of a chained comparison."""
         parts = _conjuncts(self.tree)
-        return [Expression(ast.unparse(part), self.where) for part in parts] if len(parts) > 1 else [self]
+        if len(parts) == 1:
+            return [self]
+        return [Expression(ast.unparse(part), self.where) for part in parts]
 
     def error(self, cause: str) -> InputError:
-        shown = self.text if len(self.text) <= 200 else self.text[:200] + "..."
-        place = f"{self.where}: " if self.where else ""
-        return InputError(f'{place}in "{shown}": {cause}')
+        """Return an error that quotes the expression and says where it is."""
+        quoted = self.text[:_QUOTED_CHARACTERS]
+        if quoted != self.text:
+            quoted += "..."
+        message = f'in "{quoted}": {cause}'
+        if self.where:
+            message = f"{self.where}: {message}"
+        return InputError(message)
 
     def overworked(self, error: OverworkError) -> OverworkError:
         return OverworkError(*self.error(str(error)).args)
@@ -73,9 +81,8 @@ class Expression:
         except (SyntaxError, ValueError) as fault:
             if "integer string conversion" in str(fault):
                 raise self.error(f"an integer may have at most {limits.INTEGER_BITS} bits") from None
-            raise self.error(
-                f"{getattr(fault, 'msg', fault)}; expressions are written as in Python, such as `a if b == 1 else c`"
-            ) from None
+            cause = getattr(fault, "msg", fault)
+            raise self.error(f"{cause}; expressions are written as in Python, such as `a if b == 1 else c`") from None
         except (RecursionError, MemoryError):
             raise self.error(f"an expression may be nested at most {limits.EXPRESSION_DEPTH} deep") from None
         self._validate(tree, 1)
@@ -117,13 +124,16 @@ def _conjuncts(node: ast.expr) -> list[ast.expr]:
     return [node]
 
 
-def _with(expression: Expression, names: Names) -> str:
+def _describe_inputs(expression: Expression, names: Names) -> str:
     """Return the words that show an expression's inputs in an error."""
-    known = [f"{name}={_quietly(names, name)}" for name in sorted(expression.names)]
-    return f" (with {', '.join(known)})" if known else ""
+    if not expression.names:
+        return ""
+    inputs = [f"{name}={_describe_value(names, name)}" for name in sorted(expression.names)]
+    return f" (with {', '.join(inputs)})"
 
 
-def _quietly(names: Names, name: str) -> str:
+def _describe_value(names: Names, name: str) -> str:
+    """A derived name may itself fail to evaluate."""
     try:
         return reprlib.repr(names[name])
     except InputError:
@@ -155,9 +165,11 @@ class Scope(Mapping[str, Any]):
 
     def inputs(self, names: frozenset[str]) -> frozenset[str]:
         """Return `names` with each derived one replaced by the names that it is derived from."""
-        seen, pending = set(names), list(names)
+        seen = set(names)
+        pending = list(names)
         while pending:
-            if expression := self.derived.get(pending.pop()):
+            expression = self.derived.get(pending.pop())
+            if expression:
                 pending += expression.names - seen
                 seen |= expression.names
         return frozenset(seen - self.derived.keys())
@@ -180,10 +192,11 @@ class Scope(Mapping[str, Any]):
 
 
 def whole_number(expression: Expression, scope: Scope, minimum: int = 1) -> int:
+    """Evaluate a size or a count. Raises unless it is whole, at least `minimum`, and fits 64 bits."""
     value = expression.evaluate(scope)
-    if not isinstance(value, int | float) or not minimum <= value < 2**63 or value != int(value):
-        mend = ". Use // or ceil_div to divide." if isinstance(value, float) else ""
-        raise expression.error(
-            f"{reprlib.repr(value)} is not a whole number from {minimum} up{_with(expression, scope)}{mend}"
-        )
-    return int(value)
+    if isinstance(value, int | float) and minimum <= value < 2**63 and value == int(value):
+        return int(value)
+    cause = f"{reprlib.repr(value)} is not a whole number from {minimum} up{_describe_inputs(expression, scope)}"
+    if isinstance(value, float):
+        cause += ". Use // or ceil_div to divide."
+    raise expression.error(cause)

@@ -8,17 +8,19 @@ import ast
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from tunefleet.core.values import Array
 from tunefleet.search.expressions.evaluate import FAULTS, OverworkError, evaluate_node, free_names
-from tunefleet.search.expressions.operators import COMPARISONS
+from tunefleet.search.expressions.operators import BINARY, COMPARISONS
 from tunefleet.search.expressions.parse import Expression, Scope
 
 _EXACT = 2.0**53
+_FEW_VALUES = 64
+_DIVISIONS = (ast.Div, ast.FloorDiv, ast.Mod)
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Vector:
-    """Results, with a mask of those for which plain evaluation would have raised.
+    """Results. `failed` is a mask of those for which plain evaluation would have raised, or False if there are none.
 
     `plain_cases` is how often `truths` needed the plain evaluator, which is far slower.
     """
@@ -48,11 +50,15 @@ class Vector:
 
     @property
     def truth(self) -> Array:
-        return self.values if self.values.dtype == np.bool_ else np.asarray(self.values != 0)
+        if self.values.dtype == np.bool_:
+            return self.values
+        return np.asarray(self.values != 0)
 
     @property
     def numbers(self) -> Array:
-        return self.values.astype(np.int64) if self.values.dtype == np.bool_ else self.values
+        if self.values.dtype == np.bool_:
+            return self.values.astype(np.int64)
+        return self.values
 
 
 class _InexactError(Exception):
@@ -98,25 +104,49 @@ def _exact_number(value: Any) -> Any:
 
 
 def _peak(values: Array) -> float:
+    """Return the largest magnitude."""
     return max(float(values.max(initial=0)), -float(values.min(initial=0)))
 
 
+def _require_exact(magnitude: float) -> None:
+    if not magnitude < _EXACT:
+        raise _InexactError
+
+
+def _exact_array(values: Sequence[Any]) -> Array | None:
+    """Return the values as an array, if they are all integers or all floats, and NumPy holds them exactly."""
+    if set(map(type, values)) not in ({int}, {float}):
+        return None
+    array = np.array(values)
+    if array.dtype.kind in "if" and _peak(array) < _EXACT:
+        return array
+    return None
+
+
 def _arithmetic(operation: type[ast.AST], left: Vector, right: Vector) -> Vector:
-    a, b, failed = left.numbers, right.numbers, left.failed | right.failed
-    if operation in (ast.Div, ast.FloorDiv, ast.Mod):
-        if (zero := b == 0).any():
-            b, failed = np.where(zero, 1, b), failed | zero
-        values = a / b if operation is ast.Div else a // b if operation is ast.FloorDiv else a % b
-        bound = _peak(values) if values.dtype.kind == "f" else 0
-    elif operation in (ast.Add, ast.Sub):
-        values, bound = a + b if operation is ast.Add else a - b, _peak(a) + _peak(b)
+    a = left.numbers
+    b = right.numbers
+    failed = left.failed | right.failed
+    if operation in (ast.Add, ast.Sub):
+        _require_exact(_peak(a) + _peak(b))
     elif operation is ast.Mult:
-        values, bound = a * b, _peak(a) * _peak(b)
+        _require_exact(_peak(a) * _peak(b))
+    elif operation in _DIVISIONS:
+        by_zero = b == 0
+        if by_zero.any():
+            b = np.where(by_zero, 1, b)
+            failed = failed | by_zero
     else:
         raise _InexactError
-    if not bound < _EXACT:
-        raise _InexactError
-    return Vector(np.asarray(values), failed)
+    values = np.asarray(BINARY[operation](a, b))
+    if operation in _DIVISIONS and values.dtype.kind == "f":  # A small divisor can give a quotient of any size.
+        _require_exact(_peak(values))
+    return Vector(values, failed)
+
+
+def _compare(operation: ast.cmpop, left: Vector, right: Vector) -> Vector:
+    holds = COMPARISONS[type(operation)](left.values, right.values)
+    return Vector(np.asarray(holds), left.failed | right.failed)
 
 
 def _choose(test: Vector, yes: Vector, no: Vector) -> Vector:
@@ -128,7 +158,8 @@ def _choose(test: Vector, yes: Vector, no: Vector) -> Vector:
     return Vector(np.where(truth, yes.values, no.values), failed)
 
 
-def _either(operation: ast.boolop, operands: list[Vector]) -> Vector:
+def _short_circuit(operation: ast.boolop, operands: list[Vector]) -> Vector:
+    """`a and b` is `b if a else a`, and `a or b` is `a if a else b`."""
     if isinstance(operation, ast.And):
         return reduce(lambda a, b: _choose(a, b, a), operands)
     return reduce(lambda a, b: _choose(a, a, b), operands)
@@ -144,19 +175,20 @@ class _Evaluation:
     def truth(self, node: ast.expr) -> Vector:
         try:
             if isinstance(node, ast.BoolOp):
-                return _either(node.op, [self.truth(operand) for operand in node.values])
+                return _short_circuit(node.op, [self.truth(operand) for operand in node.values])
             result = self.vector(node)
         except _InexactError:
             return self.plain(node, bool)
         return Vector(result.truth, result.failed)
 
     def vector(self, node: ast.expr) -> Vector:
-        column = self._columns.get(node.id) if isinstance(node, ast.Name) else None
-        if column and len(column.values) <= column.positions.size:
+        if isinstance(node, ast.Name) and node.id in self._columns:
             # A long parameter comes by in every chunk of a join, and the plain evaluator would dominate.
-            values = np.array(column.values) if set(map(type, column.values)) in ({int}, {float}) else None
-            if values is not None and values.dtype.kind in "if" and _peak(values) < _EXACT:
-                return Vector(np.asarray(values[column.positions]))
+            column = self._columns[node.id]
+            if len(column.values) <= column.positions.size:
+                values = _exact_array(column.values)
+                if values is not None:
+                    return Vector(np.asarray(values[column.positions]))
         if len(self._inputs(node)) <= 1:
             return self.plain(node, _exact_number)
         try:
@@ -165,30 +197,31 @@ class _Evaluation:
             return self.plain(node, _exact_number)
 
     def plain(self, node: ast.expr, convert: Callable[[Any], Any]) -> Vector:
+        """Evaluate with the plain evaluator, once for each distinct set of inputs."""
         names = self._inputs(node)
-        columns = [self._columns[name] for name in names]
-        if not columns:
-            cases, which = [()], np.zeros((), np.intp)
-        elif len(columns) == 1 and len(columns[0].values) <= max(64, columns[0].positions.size):
-            cases, which = [(value,) for value in columns[0].values], columns[0].positions
-        else:
-            cases, which = _distinct(columns)
+        cases, case_of_config = _cases([self._columns[name] for name in names])
         self.plain_cases += len(cases)
-        values, failed = [], np.zeros(len(cases), np.bool_)
+        results = []
+        failed = np.zeros(len(cases), np.bool_)
         for number, case in enumerate(cases):
+            scope = self._scope.bind(dict(zip(names, case, strict=True)))
             try:
-                values.append(convert(evaluate_node(node, self._scope.bind(dict(zip(names, case, strict=True))))))
+                results.append(convert(evaluate_node(node, scope)))
             except OverworkError:
                 raise
             except FAULTS:
-                values.append(False)
+                results.append(False)
                 failed[number] = True
-        return Vector(np.asarray(np.array(values)[which]), failed[which] if failed.any() else False)
+        values = np.asarray(np.array(results)[case_of_config])
+        if failed.any():
+            return Vector(values, failed[case_of_config])
+        return Vector(values)
 
     def _inputs(self, node: ast.expr) -> list[str]:
+        """Return the parameters that it reads, directly or through derived names."""
         return sorted(self._scope.inputs(free_names(node)) & self._columns.keys())
 
-    def _numbers(self, node: ast.expr) -> Array:
+    def _constant_list(self, node: ast.expr) -> Array:
         try:
             items = evaluate_node(node, self._scope)
         except FAULTS:
@@ -211,19 +244,18 @@ class _Evaluation:
             case ast.UnaryOp(op=ast.USub()):
                 return _negate(self.vector(node.operand))
             case ast.BoolOp():
-                return _either(node.op, [self.vector(operand) for operand in node.values])
+                return _short_circuit(node.op, [self.vector(operand) for operand in node.values])
             case ast.IfExp():
                 return _choose(self.truth(node.test), self.vector(node.body), self.vector(node.orelse))
             case ast.Compare() if not any(isinstance(op, ast.In | ast.NotIn) for op in node.ops):
                 terms = [self.vector(term) for term in (node.left, *node.comparators)]
-                tests = [
-                    Vector(np.asarray(COMPARISONS[type(op)](a.values, b.values)), a.failed | b.failed)
-                    for op, a, b in zip(node.ops, terms, terms[1:], strict=False)
-                ]
-                return _either(ast.And(), tests)
+                comparisons = list(map(_compare, node.ops, terms, terms[1:]))
+                return _short_circuit(ast.And(), comparisons)
             case ast.Compare(ops=[ast.In() | ast.NotIn() as op], comparators=[items]) if not self._inputs(items):
-                listed, item = self._numbers(items), self.vector(node.left)
-                return Vector(np.isin(item.numbers, listed, invert=isinstance(op, ast.NotIn)), item.failed)
+                listed = self._constant_list(items)
+                sought = self.vector(node.left)
+                holds = np.isin(sought.numbers, listed, invert=isinstance(op, ast.NotIn))
+                return Vector(holds, sought.failed)
             case ast.Call(func=ast.Name(id=function)):
                 return _call(function, [self.vector(argument) for argument in node.args])
         raise _InexactError
@@ -241,18 +273,37 @@ def _call(function: str, arguments: list[Vector]) -> Vector:
             return _negate(_arithmetic(ast.FloorDiv, _negate(a), b))
         case "round_up", [_, b]:
             return _arithmetic(ast.Mult, _call("ceil_div", arguments), b)
-        case "min" | "max", [_, _, *_]:
-            pick = np.minimum if function == "min" else np.maximum
-            return reduce(lambda a, b: Vector(np.asarray(pick(a.numbers, b.numbers)), a.failed | b.failed), arguments)
+        case "min", [_, _, *_]:
+            return reduce(partial(_elementwise, np.minimum), arguments)
+        case "max", [_, _, *_]:
+            return reduce(partial(_elementwise, np.maximum), arguments)
     raise _InexactError
 
 
-def _distinct(columns: list[Column]) -> tuple[list[Any], Array]:
-    """Return the distinct combinations of values, and which of them each config has."""
-    positions = np.broadcast_arrays(*(column.positions for column in columns))
-    flat = [each.ravel() for each in positions]
-    which = np.zeros(flat[0].size, np.int64)
-    for column, each in zip(columns, flat, strict=True):
-        _, first, which = np.unique(which * len(column.values) + each, return_index=True, return_inverse=True)
-    values = [[column.values[i] for i in each[first].tolist()] for column, each in zip(columns, flat, strict=True)]
-    return list(zip(*values, strict=True)), which.reshape(positions[0].shape)
+def _elementwise(function: np.ufunc, a: Vector, b: Vector) -> Vector:
+    return Vector(np.asarray(function(a.numbers, b.numbers)), a.failed | b.failed)
+
+
+def _cases(columns: list[Column]) -> tuple[list[Any], Array]:
+    """Return combinations of values that cover the configs, and which of them each config has."""
+    if not columns:
+        return [()], np.zeros((), np.intp)
+    first = columns[0]
+    if len(columns) == 1 and len(first.values) <= max(_FEW_VALUES, first.positions.size):
+        return [(value,) for value in first.values], first.positions
+    return _distinct_cases(columns)
+
+
+def _distinct_cases(columns: list[Column]) -> tuple[list[Any], Array]:
+    broadcast = np.broadcast_arrays(*(column.positions for column in columns))
+    flat = [positions.ravel() for positions in broadcast]
+    case_of_config = np.zeros(flat[0].size, np.int64)
+    for column, positions in zip(columns, flat, strict=True):
+        # The cases are numbered anew after each column, so that the keys never overflow.
+        keys = case_of_config * len(column.values) + positions
+        _, examples, case_of_config = np.unique(keys, return_index=True, return_inverse=True)
+    values_by_column = []
+    for column, positions in zip(columns, flat, strict=True):
+        values_by_column.append([column.values[position] for position in positions[examples].tolist()])
+    cases = list(zip(*values_by_column, strict=True))
+    return cases, case_of_config.reshape(broadcast[0].shape)

@@ -11,13 +11,20 @@ from tunefleet.search.ranking.drift import DriftWatch
 from tunefleet.search.space.space import Space
 
 _KEPT = 2000
-_FINALISTS, _FINALIST_WITHIN = 6, 1.25
-_HEAT_SIZE, _HEAT_WITHIN = 128, 2.0
-_HEAT_SHARE, _WORTH_A_HEAT_S, _SHORTEST_HEAT_S, _LONGEST_HEAT_S = 0.1, 0.2, 2.5, 10.0
+_FINALISTS = 6
+_FINALIST_WITHIN = 1.25
+_HEAT_SIZE = 128
+_HEAT_WITHIN = 2.0
+_HEAT_SHARE = 0.1
+_WORTH_A_HEAT_S = 0.2
+_SHORTEST_HEAT_S = 2.5
+_LONGEST_HEAT_S = 10.0
 
 
 @dataclass(frozen=True, order=True)
 class Leader:
+    """Leaders are ordered by `rank_ms`, which allows for noise and slow workers. `time_ms` is as it was measured."""
+
     rank_ms: float
     time_ms: float = field(compare=False)
     config: Config = field(compare=False)
@@ -28,19 +35,26 @@ class Leader:
 class Leaders:
     """`ranked` has the fastest first. `default_ms` is None unless the default config is correct."""
 
-    def __init__(self, space: Space, default: Config | None, controls: DriftWatch) -> None:
+    def __init__(self, space: Space, default: Config | None, drift: DriftWatch) -> None:
         self.ranked: list[Leader] = []
         self.default_ms: float | None = None
-        self._space, self._default, self._controls = space, default, controls
+        self._space = space
+        self._default = default
+        self._drift = drift
         self._heat_s = 0.0
         self._barred: set[Key] = set()
         self._pruned: list[Leader] = []
 
+    def _is_barred(self, config: Config) -> bool:
+        return bool(self._barred) and self._space.key(config) in self._barred
+
     def add(self, config: Config, time_ms: float, rank_ms: float, worker: str) -> None:
-        if self._barred and self._space.key(config) in self._barred:
+        if self._is_barred(config):
             return
-        if slowness := self._controls.slowness.get(worker):
-            rank_ms, worker = rank_ms / slowness, ""
+        slowness = self._drift.slowness.get(worker)
+        if slowness:
+            rank_ms /= slowness
+            worker = ""
         insort(self.ranked, Leader(rank_ms, time_ms, config, worker))
         del self.ranked[_KEPT:]
         if config == self._default:
@@ -48,17 +62,15 @@ class Leaders:
 
     def add_pruned(self, config: Config, stopped_after_ms: float) -> None:
         """It is known to take at least this long, so it goes to the final if all that are faster fall."""
-        if len(self._pruned) < _KEPT and self._space.key(config) not in self._barred:
+        if len(self._pruned) < _KEPT and not self._is_barred(config):
             insort(self._pruned, Leader(stopped_after_ms, stopped_after_ms, config, ""))
 
     def bar(self, configs: Iterable[Config]) -> None:
         """These have failed, and cannot win whatever times they have had or will have."""
         self._barred.update(map(self._space.key, configs))
-        self.ranked, self._pruned = (
-            [each for each in leaders if self._space.key(each.config) not in self._barred]
-            for leaders in (self.ranked, self._pruned)
-        )
-        if self._default is not None and self._space.key(self._default) in self._barred:
+        self.ranked = [leader for leader in self.ranked if not self._is_barred(leader.config)]
+        self._pruned = [leader for leader in self._pruned if not self._is_barred(leader.config)]
+        if self._default is not None and self._is_barred(self._default):
             self.default_ms = None
 
     def count_work(self, wall_ms: float) -> None:
@@ -70,31 +82,50 @@ class Leaders:
 
     def final(self, study: str) -> FinalOrder | None:
         """Return the heat or the final to run next, or None if no config is left that could win."""
-        handicap = self._controls.handicap
-        levelled = (replace(each, rank_ms=each.rank_ms / handicap.get(each.worker, 1)) for each in self.ranked)
-        leaders = heapq.nsmallest(_HEAT_SIZE, levelled) if handicap else self.ranked[:_HEAT_SIZE]
-        pruned = [each for each in self._pruned if not leaders or each.rank_ms < leaders[0].rank_ms][:_FINALISTS]
-        if not (leaders or pruned):
+        leaders = self._fastest()
+        pruned = self._pruned
+        if leaders:
+            pruned = [leader for leader in pruned if leader.rank_ms < leaders[0].rank_ms]
+        elif not pruned:
             return None
-        least_ms = leaders[0].rank_ms if leaders else 0
         # A busy neighbour can double a time, so many more configs than finalists get a second look if that is cheap.
-        hopefuls = tuple(each.config for each in leaders if each.rank_ms <= least_ms * _HEAT_WITHIN)
+        hopefuls = _configs_within(_HEAT_WITHIN, leaders)
         if len(hopefuls) > _FINALISTS and self._heat_s > _WORTH_A_HEAT_S:
-            return FinalOrder(study, hopefuls, None, min(max(self._heat_s, _SHORTEST_HEAT_S), _LONGEST_HEAT_S))
-        configs = [each.config for each in leaders[:_FINALISTS] if each.rank_ms <= least_ms * _FINALIST_WITHIN]
-        configs += [each.config for each in pruned]
-        if self.default_ms is not None and self._default is not None and self._default not in configs:
-            configs.append(self._default)
-        baseline = next((number for number, config in enumerate(configs) if config == self._default), None)
+            heat_s = min(max(self._heat_s, _SHORTEST_HEAT_S), _LONGEST_HEAT_S)
+            return FinalOrder(study, tuple(hopefuls), baseline=None, heat_s=heat_s)
+        configs = _configs_within(_FINALIST_WITHIN, leaders[:_FINALISTS])
+        configs += [leader.config for leader in pruned[:_FINALISTS]]
+        baseline = None
+        if self._default is not None:
+            if self.default_ms is not None and self._default not in configs:
+                configs.append(self._default)
+            if self._default in configs:
+                baseline = configs.index(self._default)
         return FinalOrder(study, tuple(configs), baseline)
+
+    def _fastest(self) -> list[Leader]:
+        """Return as many as a heat takes. Workers that have always been slow are allowed for in hindsight."""
+        handicap = self._drift.handicap
+        if not handicap:
+            return self.ranked[:_HEAT_SIZE]
+        levelled = [replace(leader, rank_ms=leader.rank_ms / handicap.get(leader.worker, 1)) for leader in self.ranked]
+        return heapq.nsmallest(_HEAT_SIZE, levelled)
 
     def rank_by_heat(self, heat: FinalOrder, finalists: Sequence[Finalist | None]) -> None:
         """Those that did not run in it come after all that did."""
-        key, ran = self._space.key, zip(heat.configs, finalists, strict=True)
-        least_ms = {key(config): min(each.result.samples_ms) for config, each in ran if each and each.result.ok}
-        slowest_ms = max(least_ms.values(), default=0)
-        self.ranked = sorted(
-            replace(each, rank_ms=least_ms.get(key(each.config), max(each.rank_ms, slowest_ms)), worker="")
-            for each in self.ranked
-        )
+        heat_ms = {}
+        for config, finalist in zip(heat.configs, finalists, strict=True):
+            if finalist and finalist.result.ok:
+                heat_ms[self._space.key(config)] = min(finalist.result.samples_ms)
+        slowest_ms = max(heat_ms.values(), default=0)
+        reranked = []
+        for leader in self.ranked:
+            rank_ms = heat_ms.get(self._space.key(leader.config), max(leader.rank_ms, slowest_ms))
+            reranked.append(replace(leader, rank_ms=rank_ms, worker=""))
+        self.ranked = sorted(reranked)
         self.skip_heat()
+
+
+def _configs_within(factor: float, leaders: Sequence[Leader]) -> list[Config]:
+    """Return the configs that take at most `factor` times as long as the first."""
+    return [leader.config for leader in leaders if leader.rank_ms <= leaders[0].rank_ms * factor]

@@ -6,6 +6,7 @@ gain come from later rounds, which took no part in the picking.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,21 +35,36 @@ class Winner:
     samples_ms: tuple[float, ...]
 
 
+class Ratio(NamedTuple):
+    """A ratio of two times, and its confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.high / self.low - 1 > 2 * NOISY_INTERVAL
+
+
 def quiet_time(samples_ms: Sequence[float]) -> float:
     """Return the lower quartile. Disturbances only ever add time, so it ranks more steadily than the median."""
     return sorted(samples_ms)[(len(samples_ms) - 1) // 4]
 
 
-def ratio_interval(slow: Sequence[float], fast: Sequence[float], paired: bool = True) -> tuple[float, float, float]:
+def ratio_interval(slow: Sequence[float], fast: Sequence[float], paired: bool = True) -> Ratio:
     """Return the ratio of two medians with its bootstrap interval. Series of one length are `paired` by round."""
     random = np.random.default_rng(0)
-    a, b = np.asarray(slow), np.asarray(fast)
-    rounds_a = random.integers(len(a), size=(_RESAMPLES, len(a)))
-    rounds_b = rounds_a if paired and len(a) == len(b) else random.integers(len(b), size=(_RESAMPLES, len(b)))
-    ratios = np.median(a[rounds_a], axis=1) / np.median(b[rounds_b], axis=1)
-    low, high = np.quantile(ratios, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-    ratio = float(np.median(a) / np.median(b))
-    return ratio, min(float(low), ratio), max(float(high), ratio)
+    slow_rounds = random.integers(len(slow), size=(_RESAMPLES, len(slow)))
+    if paired and len(slow) == len(fast):
+        fast_rounds = slow_rounds
+    else:
+        fast_rounds = random.integers(len(fast), size=(_RESAMPLES, len(fast)))
+    slow_medians = np.median(np.asarray(slow)[slow_rounds], axis=1)
+    fast_medians = np.median(np.asarray(fast)[fast_rounds], axis=1)
+    low, high = np.quantile(slow_medians / fast_medians, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    ratio = float(np.median(slow) / np.median(fast))
+    return Ratio(ratio, min(float(low), ratio), max(float(high), ratio))
 
 
 def pick_fastest(series: Mapping[int, Sequence[float]]) -> int:
@@ -57,40 +73,48 @@ def pick_fastest(series: Mapping[int, Sequence[float]]) -> int:
     stayed = {number: samples for number, samples in series.items() if 2 * len(samples) > longest}
     rounds = min(map(len, stayed.values()))
     times = np.array([samples[:rounds] for samples in stayed.values()])
+    # A round's level is how much slower than usual the series were in it.
     levels = np.median(times / np.median(times, axis=1, keepdims=True), axis=0)
-    quiet = np.argsort(levels, kind="stable")[: max(5, rounds // 3)]
-    return list(stayed)[np.median(times[:, quiet] / levels[quiet], axis=1).argmin()]
+    quiet_rounds = np.argsort(levels, kind="stable")[: max(5, rounds // 3)]
+    levelled_times = np.median(times[:, quiet_rounds] / levels[quiet_rounds], axis=1)
+    return list(stayed)[levelled_times.argmin()]
 
 
 def decide(configs: Sequence[Config], finalists: Sequence[Finalist], baseline: int | None) -> Winner | None:
     """Return the winner among the finalists that are correct, if any is. The default wins a tie."""
-    correct = {number: finalist for number, finalist in enumerate(finalists) if finalist.result.ok}
-    if not correct:
+    if not any(finalist.result.ok for finalist in finalists):
         return None
-    early = {number: each.result.samples_ms[: each.picking] for number, each in correct.items()}
-    late = {number: each.result.samples_ms[each.picking :] for number, each in correct.items()}
-    late = {number: samples for number, samples in late.items() if samples}
-    chosen = pick_fastest({number: early[number] for number in late})
-    gain: tuple[float | None, ...] = (None, None, None)
+    early = {}
+    late = {}
+    for number, finalist in enumerate(finalists):
+        samples_ms = finalist.result.samples_ms
+        if finalist.result.ok and len(samples_ms) > finalist.picking:
+            early[number] = samples_ms[: finalist.picking]
+            late[number] = samples_ms[finalist.picking :]
+    chosen = pick_fastest(early)
+    default_time_ms = speedup = speedup_low = speedup_high = None
     if baseline in late:
-        gain = ratio_interval(late[baseline], late[chosen])
-        if not beats(late[chosen], late[baseline]):
-            chosen, gain = baseline, (1.0, 1.0, 1.0)
+        default_time_ms = float(np.median(late[baseline]))
+        if beats(late[chosen], late[baseline]):
+            speedup, speedup_low, speedup_high = ratio_interval(late[baseline], late[chosen])
+        else:
+            chosen = baseline
+            speedup = speedup_low = speedup_high = 1.0
     rivals = [number for number in late if number != chosen]
     ties = [number for number in rivals if not beats(late[chosen], late[number])]
-    intervals = [ratio_interval(late[number], late[chosen]) for number in ties]
     return Winner(
         config=configs[chosen],
         time_ms=float(np.median(late[chosen])),
-        default_time_ms=float(np.median(late[baseline])) if baseline in late else None,
-        speedup=gain[0],
-        speedup_low=gain[1],
-        speedup_high=gain[2],
+        default_time_ms=default_time_ms,
+        speedup=speedup,
+        speedup_low=speedup_low,
+        speedup_high=speedup_high,
         ties=tuple(configs[number] for number in ties),
-        noisy=any(high / low - 1 > 2 * NOISY_INTERVAL for _, low, high in intervals),
+        noisy=any(ratio_interval(late[number], late[chosen]).is_noisy for number in ties),
         samples_ms=late[chosen],
     )
 
 
 def beats(fast: Sequence[float], slow: Sequence[float]) -> bool:
-    return ratio_interval(slow, fast)[1] > 1 + SMALLEST_GAIN
+    """Whether the gain is real even at the low end of its interval."""
+    return ratio_interval(slow, fast).low > 1 + SMALLEST_GAIN

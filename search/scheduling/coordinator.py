@@ -32,7 +32,7 @@ MOST_WORKERS_LOST_TO_A_CONFIG = 3
 
 @dataclass(eq=False)
 class WorkerLoad:
-    """A worker, as the coordinator sees it. Its tasks all belong to `study`."""
+    """A worker and the work that it holds, as the coordinator sees them. Its tasks all belong to `study`."""
 
     name: str
     node: str
@@ -42,10 +42,12 @@ class WorkerLoad:
     study: Study | None = None
     tasks: dict[int, Config] = field(default_factory=dict)
     controls: dict[int, Study] = field(default_factory=dict)
+    """The study of each control task, whose result may come after the worker has moved on to another."""
     final: FinalOrder | None = None
     appetite: int = 1
     done: int = 0
     team_size: int = 0
+    """How many workers there were when it last chose a study."""
 
     @property
     def busy(self) -> bool:
@@ -63,6 +65,7 @@ class Coordinator:
         self.started_at: float | None = None
         self._pool = pool
         self._time_s = time_s
+        # These three hold studies by device class. A study is open until it is done.
         self._open = defaultdict[str, set[Study]](set)
         self._searching = defaultdict[str, list[Study]](list)
         self._awaiting_final = defaultdict[str, deque[Study]](deque)
@@ -70,8 +73,9 @@ class Coordinator:
         """When each search that is under way was first given a worker."""
         self._recalled: set[Study] = set()
         self._idle: dict[str, WorkerLoad] = {}
-        self._ids = itertools.count()
+        self._task_ids = itertools.count()
         self._losses = defaultdict[tuple[str, Key], float](float)
+        """The suspicion that has gathered on a study's config or, under the empty key, on its final."""
         for study in studies:
             self.add(study)
 
@@ -87,15 +91,17 @@ class Coordinator:
 
     def surplus(self, idle_s: float) -> list[str]:
         """Return the workers that have long had nothing to do, unless their rest keeps a neighbour's times clean."""
-        busy_hosts, since = self._busy_hosts(), self._pool.now() - idle_s
-        working = {load.device_class for load in self.loads.values() if load.busy}
-        rested = (each for each in self._idle.values() if each.idle_since < since and each.host not in busy_hosts)
-        return [each.name for each in rested if each.device_class in working]
+        busy_hosts = self._busy_hosts()
+        busy_classes = {load.device_class for load in self.loads.values() if load.busy}
+        long_ago = self._pool.now() - idle_s
+        long_idle = [load for load in self._idle.values() if load.idle_since < long_ago]
+        return [load.name for load in long_idle if load.host not in busy_hosts and load.device_class in busy_classes]
 
     def _busy_hosts(self) -> set[str]:
         return {load.host for load in self.loads.values() if load.busy}
 
     def step(self, timeout_s: float = 0.1) -> None:
+        """Take in what has happened, waiting at most `timeout_s` for it, and hand out new work."""
         for event in self._pool.poll(timeout_s):
             self._handle(event)
         for device_class, studies in self._open.items():
@@ -103,26 +109,30 @@ class Coordinator:
                 self._give_up(device_class)
         for study in list(self._began):
             self._advance(study)
-        without_work = set[str]()
-        resting = {load.host for load in self.loads.values() if load.final} if self._has_finals else set()
-        for load in list(self._idle.values()):
-            if load.device_class not in without_work and load.host not in resting and not self._feed(load):
-                without_work.add(load.device_class)
+        self._feed_idle_workers()
         for waiting in self._awaiting_final.values():
             while waiting and self._start_final(waiting[0]):
                 waiting.popleft()
 
-    @property
-    def _has_finals(self) -> bool:
-        return any(len(studies) > len(self._searching[name]) for name, studies in self._open.items())
+    def _feed_idle_workers(self) -> None:
+        hosts_with_final = self._hosts_with_final()
+        classes_without_work = set()
+        for load in list(self._idle.values()):
+            if load.host in hosts_with_final or load.device_class in classes_without_work:
+                continue
+            if not self._feed(load):
+                classes_without_work.add(load.device_class)
+
+    def _hosts_with_final(self) -> set[str]:
+        """Nothing else may be measured on these."""
+        all_are_searching = all(len(studies) <= len(self._searching[name]) for name, studies in self._open.items())
+        if all_are_searching:  # This saves most steps a look at every worker.
+            return set()
+        return {load.host for load in self.loads.values() if load.final}
 
     def _handle(self, event: Event) -> None:
         if isinstance(event, Joined):
-            self.loads[event.worker] = self._idle[event.worker] = WorkerLoad(
-                event.worker, event.node, event.device_class, event.host, self._pool.now()
-            )
-            if self.started_at is None:
-                self.started_at = self._pool.now()
+            self._join(event)
             return
         load = self.loads.get(event.worker)
         if load is None:
@@ -130,54 +140,82 @@ class Coordinator:
         if isinstance(event, Lost):
             self._lose(load, event)
             return
-        assert load.study
+        study = load.study
+        assert study
         match event:
             case Evaluated() if event.task in load.tasks:
-                load.appetite, load.done = event.appetite, load.done + 1
-                load.study.report(load.tasks.pop(event.task), event.result, load.name, load.node)
-                if 0 < len(load.tasks) <= event.reserve and load.study.stage is Stage.SEARCH:
-                    self._lease(load, load.study)
+                self._take_result(load, study, event)
             case Evaluated() if event.task in load.controls:
-                load.controls.pop(event.task).report_control(event.result, load.name, load.node)
+                controlled = load.controls.pop(event.task)
+                controlled.report_control(event.result, load.name, load.node)
             case Returned():
-                load.study.requeue([load.tasks.pop(task) for task in event.tasks if task in load.tasks])
+                configs = [load.tasks.pop(task) for task in event.tasks if task in load.tasks]
+                study.requeue(configs)
             case FinalResults() if load.final:
-                final, load.final = load.final, None
-                load.study.conclude(final, event.finalists, load.name, load.node)
-                self._queue_final(load.study, first=True)
-            case Abandoned() if event.study == load.study.id:
-                load.study.stop(event.reason)
-                load.study.requeue(list(load.tasks.values()))
-                if load.study.stage is Stage.FINAL:
-                    with suppress(ValueError):
-                        self._awaiting_final[load.device_class].remove(load.study)
-                    self._queue_final(load.study)
-                load.tasks, load.final = {}, None
+                final = load.final
+                load.final = None
+                study.conclude(final, event.finalists, load.name, load.node)
+                self._queue_final(study, first=True)
+            case Abandoned() if event.study == study.id:
+                self._abandon(load, study, event.reason)
         if not load.busy:
-            self._idle[load.name], load.idle_since = load, self._pool.now()
+            load.idle_since = self._pool.now()
+            self._idle[load.name] = load
+
+    def _join(self, event: Joined) -> None:
+        now = self._pool.now()
+        load = WorkerLoad(event.worker, event.node, event.device_class, event.host, idle_since=now)
+        self.loads[load.name] = load
+        self._idle[load.name] = load
+        if self.started_at is None:
+            self.started_at = now
+
+    def _take_result(self, load: WorkerLoad, study: Study, event: Evaluated) -> None:
+        load.appetite = event.appetite
+        load.done += 1
+        config = load.tasks.pop(event.task)
+        study.report(config, event.result, load.name, load.node)
+        runs_low = 0 < len(load.tasks) <= event.reserve
+        if runs_low and study.stage is Stage.SEARCH:
+            self._lease(load, study)
+
+    def _abandon(self, load: WorkerLoad, study: Study, reason: str) -> None:
+        study.stop(reason)
+        study.requeue(list(load.tasks.values()))
+        if study.stage is Stage.FINAL:
+            with suppress(ValueError):
+                self._awaiting_final[load.device_class].remove(study)
+            self._queue_final(study)
+        load.tasks = {}
+        load.final = None
 
     def _lose(self, load: WorkerLoad, event: Lost) -> None:
         del self.loads[load.name]
         self._idle.pop(load.name, None)
-        study, configs = load.study, list(load.tasks.values())
+        study = load.study
         if study is None:
             return
-        if load.final and event.suspicion:
-            study.leaders.skip_heat()
-            if not load.final.heat_s:
-                self._losses[study.id, ()] += event.suspicion
-            if self._losses[study.id, ()] >= MOST_WORKERS_LOST_TO_A_CONFIG:
-                study.stop(f"every worker that ran the final was lost, the last because: {event.reason}")
         if load.final:
-            self._queue_final(study, first=True)
+            self._lose_final(study, load.final, event)
+        configs = list(load.tasks.values())
         if len(configs) == 1:  # Of several, any may have been the one that was running.
             suspect = (study.id, study.space.key(configs[0]))
             self._losses[suspect] += event.suspicion
             if self._losses[suspect] >= MOST_WORKERS_LOST_TO_A_CONFIG:
                 message = f"every worker that ran this config was lost, the last because: {event.reason}"
-                study.report(configs.pop(0), Result(Status.CRASHED, message), load.name, load.node)
+                study.report(configs.pop(), Result(Status.CRASHED, message), load.name, load.node)
         study.shards.leave(load.name)
         study.requeue(configs, as_suspects=event.suspicion > 0)
+
+    def _lose_final(self, study: Study, final: FinalOrder, event: Lost) -> None:
+        """A heat that may have taken a worker down is left out. A final is given up once it has taken several."""
+        if event.suspicion:
+            study.leaders.skip_heat()
+            if not final.heat_s:
+                self._losses[study.id, ()] += event.suspicion
+            if self._losses[study.id, ()] >= MOST_WORKERS_LOST_TO_A_CONFIG:
+                study.stop(f"every worker that ran the final was lost, the last because: {event.reason}")
+        self._queue_final(study, first=True)
 
     def _give_up(self, device_class: str) -> None:
         for study in self._open[device_class]:
@@ -188,6 +226,7 @@ class Coordinator:
             studies[device_class].clear()
 
     def _advance(self, study: Study) -> None:
+        """Stop a search whose time is up, recall the tasks of one that has stopped, and end one that is complete."""
         if self._is_out_of_time(study):
             study.stop()
         if study.stopped and study not in self._recalled:
@@ -215,64 +254,92 @@ class Coordinator:
             self._awaiting_final[study.device_class].append(study)
 
     def _feed(self, load: WorkerLoad) -> bool:
+        """Lease configs to an idle worker, from the study that it has if possible. Return False if there are none."""
         studies = self._searching[load.device_class]
-        if load.study and load.study.stage is Stage.SEARCH:
+        current = load.study
+        if current and current.stage is Stage.SEARCH:
             # When workers have joined, the groups are formed anew, but no study is left without a worker.
-            if load.team_size != len(self.loads) and load.study.shards.team > 1 and len(studies) > 1:
-                load.study.shards.leave(load.name)
-            elif self._lease(load, load.study):
+            team_has_changed = load.team_size != len(self.loads)
+            if team_has_changed and current.shards.team > 1 and len(studies) > 1:
+                current.shards.leave(load.name)
+            elif self._lease(load, current):
                 return True
         load.team_size = len(self.loads)
         if not studies:
             return False
         # Groups of workers take different studies, and a group whose own are used up helps where there are fewest.
-        team = [name for name, other in self.loads.items() if other.device_class == load.device_class]
-        _, own = balance2d(0, len(studies), len(team), team.index(load.name), len(studies))
-        studies = studies[own.start :] + studies[: own.start]
-        if any(self._lease(load, study) for study in studies if not study.shards.team):
-            return True
-        helped = sorted((study for study in studies if study.shards.team), key=lambda study: study.shards.team)
-        return any(self._lease(load, study) for study in helped)
+        studies = self._own_first(load, studies)
+        for study in studies:
+            if not study.shards.team and self._lease(load, study):
+                return True
+        staffed = [study for study in studies if study.shards.team]
+        staffed.sort(key=lambda study: study.shards.team)
+        return any(self._lease(load, study) for study in staffed)
+
+    def _own_first(self, load: WorkerLoad, studies: list[Study]) -> list[Study]:
+        """Rotate the studies, so that those of this worker's group come first."""
+        team = [other.name for other in self.loads.values() if other.device_class == load.device_class]
+        _, own = balance2d(ny=0, nx=len(studies), team=len(team), worker=team.index(load.name), x_groups=len(studies))
+        return studies[own.start :] + studies[: own.start]
 
     def _is_out_of_time(self, study: Study) -> bool:
         """Studies that wait for the same workers get equal parts of the time that is left."""
         if self._time_s is None or self.started_at is None:
             return False
-        under_way = sum(each.device_class == study.device_class for each in self._began)
+        under_way = sum(other.device_class == study.device_class for other in self._began)
         waiting = len(self._searching[study.device_class]) - under_way
         workers = sum(load.device_class == study.device_class for load in self.loads.values())
-        began, turns = self._began[study], 1 + math.ceil(waiting / max(1, workers))
-        return self._pool.now() >= began + (self.started_at + self._time_s - began) / turns
+        turns = 1 + math.ceil(waiting / max(1, workers))
+        began = self._began[study]
+        deadline = self.started_at + self._time_s
+        return self._pool.now() >= began + (deadline - began) / turns
 
     def _lease(self, load: WorkerLoad, study: Study) -> bool:
+        """Send the worker some of the study's configs. Return False if there are none."""
         self._began.setdefault(study, self._pool.now())
-        suspect = [] if load.tasks else study.lease_suspect()
-        configs = suspect or study.lease(load.name, load.appetite if load.study is study else 1)
+        if not load.tasks:  # A suspect runs alone, without even a control.
+            suspects = study.lease_suspect()
+            if suspects:
+                self._send_lease(load, study, suspects, may_add_control=False)
+                return True
+        # A worker's appetite is known only for the study that it has worked on.
+        appetite = load.appetite if load.study is study else 1
+        configs = study.lease(load.name, appetite)
         if not configs:
             study.shards.leave(load.name)
             return False
-        tasks = [
-            Task(next(self._ids), config, Effort.THOROUGH if config == study.default else Effort.RACE)
-            for config in configs
-        ]
-        load.study = study
-        load.tasks |= {task.id: task.config for task in tasks}
-        self._idle.pop(load.name, None)
-        ranked = study.leaders.ranked
-        leader, best_ms = (ranked[0].config, ranked[0].time_ms) if ranked else (None, None)
-        control = None if suspect else study.controls.take_turn(load.name, self._pool.now(), leader)
-        if control is not None:
-            tasks.insert(0, Task(next(self._ids), control, Effort.CONTROL))
-            load.controls[tasks[0].id] = study
-        self._pool.send(load.name, Lease(study.id, tuple(tasks), leader, best_ms))
+        self._send_lease(load, study, configs, may_add_control=True)
         return True
+
+    def _send_lease(self, load: WorkerLoad, study: Study, configs: list[Config], may_add_control: bool) -> None:
+        load.study = study
+        self._idle.pop(load.name, None)
+        tasks = []
+        for config in configs:
+            effort = Effort.THOROUGH if config == study.default else Effort.RACE
+            task = Task(next(self._task_ids), config, effort)
+            load.tasks[task.id] = config
+            tasks.append(task)
+        leader = best_ms = None
+        if study.leaders.ranked:
+            leader = study.leaders.ranked[0].config
+            best_ms = study.leaders.ranked[0].time_ms
+        if may_add_control:
+            control = study.drift.take_turn(load.name, self._pool.now(), leader)
+            if control is not None:
+                task = Task(next(self._task_ids), control, Effort.CONTROL)
+                load.controls[task.id] = study
+                tasks.insert(0, task)
+        self._pool.send(load.name, Lease(study.id, tuple(tasks), leader, best_ms))
 
     def _start_final(self, study: Study) -> bool:
         """Run the final on a host where nothing else is being measured, if there is one."""
         busy_hosts = self._busy_hosts()
-        for load in sorted(self._idle.values(), key=lambda each: each.name in study.controls.slowness):
+        slow_ones_last = sorted(self._idle.values(), key=lambda load: load.name in study.drift.slowness)
+        for load in slow_ones_last:
             if load.device_class == study.device_class and load.host not in busy_hosts:
-                load.study, load.final = study, study.final()
+                load.study = study
+                load.final = study.final()
                 assert load.final
                 del self._idle[load.name]
                 self._pool.send(load.name, load.final)

@@ -10,6 +10,8 @@ Item = TypeVar("Item")
 
 
 class Shards(Generic[Item]):
+    """Items that come while there is no worker go to the first that joins."""
+
     def __init__(self) -> None:
         self._shards: dict[str, deque[Item]] = {}
         self._unowned: list[Item] = []
@@ -20,6 +22,7 @@ class Shards(Generic[Item]):
 
     @property
     def team(self) -> int:
+        """How many workers have joined."""
         return len(self._shards)
 
     def join(self, worker: str) -> None:
@@ -53,14 +56,17 @@ class Shards(Generic[Item]):
         shard = self._shards[worker]
         if self._count and not shard:
             longest = max(self._shards.values(), key=len)
-            shard.extendleft([longest.pop() for _ in range((len(longest) + 1) // 2)])
+            half = (len(longest) + 1) // 2
+            shard.extendleft([longest.pop() for _ in range(half)])
         leased = [shard.popleft() for _ in range(min(most, len(shard)))]
         self._count -= len(leased)
         return leased
 
     def take_all(self) -> list[Item]:
-        items = self._unowned + [item for shard in self._shards.values() for item in shard]
+        items = self._unowned
         for shard in self._shards.values():
+            items += shard
             shard.clear()
-        self._unowned, self._count = [], 0
+        self._unowned = []
+        self._count = 0
         return items

@@ -4,7 +4,7 @@ import math
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from enum import StrEnum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.results import Phase, Result, Status, Trial
@@ -20,7 +20,9 @@ from tunefleet.search.scheduling.shards import Shards
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.strategies.hints import MOST_RESULTS, Hint
 
-_STRETCH_PER_WORKER, _LONGEST_STRETCH = 64, 8192
+# A strategy that is not adaptive is asked for a whole stretch of configs at once.
+_STRETCH_PER_WORKER = 64
+_LONGEST_STRETCH = 8192
 _UNSUPPORTED_IN_A_ROW = 10_000
 
 
@@ -40,11 +42,20 @@ class Journal(Protocol):
     def notice(self, text: str) -> None: ...
 
 
+class _HeldResult(NamedTuple):
+    """A result that blames the workload, and waits for the default config to bear that out or not."""
+
+    config: Config
+    result: Result
+    worker: str
+    node: str
+
+
 class Study:
     """`budget` counts new configs, and None means all. `lacks` says why the device cannot run a config, if so.
 
-    The search ends early after `patience` trials without a real gain. A recorded space has no `default`, and needs no
-    `controls` of its workers' speed.
+    The search ends early after `patience` trials without a real gain. With `controls`, each worker times a control
+    config now and then. A recorded space needs none, and has no `default`.
     """
 
     def __init__(
@@ -66,10 +77,10 @@ class Study:
         self.default = default
         self.budget = budget
         self.journal = journal
-        self.controls = DriftWatch(enabled=controls)
+        self.drift = DriftWatch(enabled=controls)
         self.stage = Stage.SEARCH
         self.statuses = Counter[Status]()
-        self.leaders = Leaders(self.space, default, self.controls)
+        self.leaders = Leaders(self.space, default, self.drift)
         self.dissent = Dissent()
         self.winner: Winner | None = None
         self.failure = ""
@@ -85,17 +96,20 @@ class Study:
         self._lacks = lacks
         self._patience = patience
         self._to_beat_ms = math.inf
-        self._since_gain = 0
-        self._issued = 0
+        self._trials_since_gain = 0
+        self._charged = 0
+        """The configs that count against the budget: those that are done, in flight or queued."""
         self._exhausted = False
-        self._started = False
+        self._default_had_its_turn = False
         self._default_number: int | None = None
-        self._held: list[tuple[Config, Result, str, str]] = []
-        self._unsupported_run = 0
+        """The trial number that is kept for the default config while it is in flight."""
+        self._held: list[_HeldResult] = []
+        self._unsupported_in_a_row = 0
         self._source_watch = BrokenSourceWatch(self.space, self._try_first)
 
     @property
     def spent(self) -> int:
+        """How much of the budget has gone to trials that are done."""
         return self.statuses.total() - self.statuses[Status.UNSUPPORTED]
 
     @property
@@ -104,83 +118,117 @@ class Study:
         if self.stage is not Stage.SEARCH:
             return self.spent
         untried = self.space.size - self.reused - self.statuses[Status.UNSUPPORTED]
-        return untried if self.budget is None else min(self.budget, untried)
+        if self.budget is None:
+            return untried
+        return min(self.budget, untried)
 
     @property
     def searched(self) -> bool:
-        waiting = self.in_flight or self.shards or self.suspects
-        return not waiting and (self.stopped or self._exhausted or self._allowance(1) == 0)
+        """Whether the last result of the search is in."""
+        if self.in_flight or self.shards or self.suspects:
+            return False
+        return not self._may_ask()
 
     def restore(self, config: Config, result: Result, own: bool) -> None:
         """Take in a stored trial, before the search starts. This job's `own` trials count against its budget."""
+        self._learn(config, result)
         if own:
             self.statuses[result.status] += 1
-            self._issued += result.status is not Status.UNSUPPORTED
+            if result.status is not Status.UNSUPPORTED:
+                self._charged += 1
         else:
             self.reused += 1
-        self._learn(config, result)
-        if not own:
-            self._since_gain = 0
+            self._trials_since_gain = 0
 
     def lease(self, worker: str, appetite: int) -> list[Config]:
         """Return the next configs for a worker: none if the budget or the space is used up."""
         self.shards.join(worker)
         self._check_patience()
-        if not self._started and self.default is not None:
-            self._started = True
-            may_start = not self.stopped and self._allowance(1)
-            if may_start and self.strategy.claim(self.default) and self._admit([self.default]):
-                self._default_number, self.next_number = self.next_number, self.next_number + 1
-                self.in_flight += 1
+        if self.default is not None and not self._default_had_its_turn:
+            self._default_had_its_turn = True
+            if self._start_default(self.default):
                 return [self.default]
-        # Leases shrink towards the end, so that workers finish together.
-        most = max(1, min(appetite, ceil_div(self.planned - self.spent - self.in_flight, self.shards.team)))
-        # What is in flight teaches nothing yet. That does not matter if every config will be tried anyway.
-        if self.strategy.adaptive and (self._patience or self.planned + self.reused < self.space.size):
-            most = min(most, 1 + (self.spent + self.reused) // (4 * self.shards.team))
-        while not self.shards and self._refill(worker, most):
-            pass
+        most = self._lease_size(appetite)
+        while not self.shards and self._may_ask():
+            self._refill(worker, most)
         configs = self.shards.lease(worker, most)
         self.in_flight += len(configs)
         return configs
 
-    def _allowance(self, wanted: int) -> int:
-        return wanted if self.budget is None else max(0, min(wanted, self.budget - self._issued))
-
-    def _refill(self, worker: str, most: int) -> bool:
-        stretch = min(_STRETCH_PER_WORKER * self.shards.team, _LONGEST_STRETCH)  # Workers wait while it is drawn.
-        wanted = self._allowance(most if self.strategy.adaptive else stretch)
-        if self.stopped or self._exhausted or not wanted:
+    def _start_default(self, default: Config) -> bool:
+        """Put the default config in flight, unless it has a stored result or cannot run."""
+        if self.stopped or not self._affordable(1):
             return False
-        proposals = self.strategy.ask(wanted)
-        self._exhausted = len(proposals) < wanted
-        if self.strategy.adaptive:
-            self.shards.put_first(worker, self._admit(proposals))
-        else:
-            self.shards.add(self._admit(proposals))
+        if not self.strategy.claim(default) or not self._admit([default]):
+            return False
+        self._default_number = self._take_number()
+        self.in_flight += 1
         return True
+
+    def _lease_size(self, appetite: int) -> int:
+        team = self.shards.team
+        # Leases shrink towards the end, so that workers finish together.
+        fair_share: int = ceil_div(self.planned - self.spent - self.in_flight, team)
+        size = max(1, min(appetite, fair_share))
+        # What is in flight teaches nothing yet. That does not matter if every config will be tried anyway.
+        may_leave_some_untried = self._patience or self.planned + self.reused < self.space.size
+        if self.strategy.adaptive and may_leave_some_untried:
+            known_results = self.spent + self.reused
+            size = min(size, 1 + known_results // (4 * team))
+        return size
+
+    def _affordable(self, wanted: int) -> int:
+        """Return how many of the wanted configs the budget still has room for."""
+        if self.budget is None:
+            return wanted
+        return max(0, min(wanted, self.budget - self._charged))
+
+    def _may_ask(self) -> bool:
+        return not self.stopped and not self._exhausted and self._affordable(1) > 0
+
+    def _refill(self, worker: str, lease_size: int) -> None:
+        """Queue an adaptive strategy's proposals for the worker that asks, and share any other's among all."""
+        if self.strategy.adaptive:
+            self.shards.put_first(worker, self._ask(lease_size))
+        else:
+            stretch = min(_STRETCH_PER_WORKER * self.shards.team, _LONGEST_STRETCH)  # Workers wait while it is drawn.
+            self.shards.add(self._ask(stretch))
+
+    def _ask(self, wanted: int) -> list[Config]:
+        count = self._affordable(wanted)
+        proposals = self.strategy.ask(count)
+        self._exhausted = len(proposals) < count
+        return self._admit(proposals)
 
     def _admit(self, configs: Sequence[Config]) -> list[Config]:
         """Record what the device cannot run, and charge the rest to the budget."""
         admitted = []
         for config in configs:
-            if reason := self._lacks(config):
-                self._record(config, Result(Status.UNSUPPORTED, reason), "", "")
-                self._unsupported_run += 1
-                if self._unsupported_run == _UNSUPPORTED_IN_A_ROW:
-                    self.journal.notice(f"the search ends: {_UNSUPPORTED_IN_A_ROW:,} configs in a row were unsupported")
-                    self._exhausted = True
+            reason = self._lacks(config)
+            if reason:
+                self._record_unsupported(config, reason)
             else:
-                self._unsupported_run = 0
+                self._unsupported_in_a_row = 0
                 admitted.append(config)
-        self._issued += len(admitted)
+        self._charged += len(admitted)
         return admitted
 
+    def _record_unsupported(self, config: Config, reason: str) -> None:
+        self._record(config, Result(Status.UNSUPPORTED, reason), worker="", node="")
+        self._unsupported_in_a_row += 1
+        if self._unsupported_in_a_row == _UNSUPPORTED_IN_A_ROW:
+            self.journal.notice(f"the search ends: {_UNSUPPORTED_IN_A_ROW:,} configs in a row were unsupported")
+            self._exhausted = True
+
     def lease_suspect(self) -> list[Config]:
-        self.in_flight += bool(self.suspects)
-        return [self.suspects.popleft()] if self.suspects else []
+        """Return one of the `suspects`, if there are any."""
+        if not self.suspects:
+            return []
+        self.in_flight += 1
+        return [self.suspects.popleft()]
 
     def requeue(self, configs: Sequence[Config], as_suspects: bool = False) -> None:
+        """Take back leased configs that have no result."""
         self.in_flight -= len(configs)
         if self.stopped:
             return
@@ -199,32 +247,37 @@ class Study:
     def report(self, config: Config, result: Result, worker: str, node: str) -> None:
         """Take in the result of a leased config."""
         self.in_flight -= 1
-        self.controls.count_trial(worker)
-        is_default = self._default_number is not None and config == self.default
-        if result.bad_workload and (is_default or result.extra.get("spoils_all")):
-            raise InputError(result.message)
-        if result.bad_workload and self._default_number is not None:
-            # The default config decides whether the workload is at fault, or only this config.
-            self._held.append((config, result, worker, node))
-            return
-        self._record(config, result, worker, node, self._default_number if is_default else None)
+        self.drift.count_trial(worker)
+        default_is_awaited = self._default_number is not None
+        is_default = default_is_awaited and config == self.default
+        if result.bad_workload:
+            if is_default or result.extra.get("spoils_all"):
+                raise InputError(result.message)
+            if default_is_awaited:
+                # The default config decides whether the workload is at fault, or only this config.
+                self._held.append(_HeldResult(config, result, worker, node))
+                return
         if is_default:
+            self._record(config, result, worker, node, self._default_number)
             self._default_number = None
             while self._held:
                 self._record(*self._held.pop())
+        else:
+            self._record(config, result, worker, node)
         self._watch_for_broken_source(config, result)
         self._check_patience()
 
     def report_control(self, result: Result, worker: str, node: str) -> None:
-        assert self.controls.config is not None
-        self._write(Phase.CONTROL, self.controls.config, result, worker, node)
+        control = self.drift.control
+        assert control is not None
+        self._write(Phase.CONTROL, control, result, worker, node)
         if result.is_misdeed:
-            self.leaders.bar([self.controls.config])
-        for warning in self.controls.report(worker, result):
+            self.leaders.bar([control])
+        for warning in self.drift.report(worker, result):
             self.journal.notice(warning)
 
     def _check_patience(self) -> None:
-        if self._patience and self._since_gain >= self._patience and not self.stopped:
+        if self._patience and self._trials_since_gain >= self._patience and not self.stopped:
             self.journal.notice(f"the search ends: {self._patience:,} trial(s) in a row brought no real gain")
             self.stop()
 
@@ -238,24 +291,41 @@ class Study:
         self, phase: Phase, config: Config, result: Result, worker: str, node: str, number: int | None = None
     ) -> None:
         if number is None:
-            number, self.next_number = self.next_number, self.next_number + 1
+            number = self._take_number()
         self.journal.trial(Trial(number, phase, config, result, worker, node))
 
+    def _take_number(self) -> int:
+        number = self.next_number
+        self.next_number += 1
+        return number
+
     def _learn(self, config: Config, result: Result, worker: str = "") -> None:
-        status, time_ms = result.status, result.time_ms
+        """Pass a result, new or stored, to all that draw conclusions from results."""
+        time_ms = result.time_ms
         if config != self.default:
-            self.dissent.add(status, result.extra.get("sketches"))
-        if status is Status.PRUNED:
+            self.dissent.add(result.status, result.extra.get("sketches"))
+        if result.status is Status.PRUNED:
             self.leaders.add_pruned(config, 1e3 * result.extra.get("stopped_after_s", 1))
-        self.strategy.tell(config, status, time_ms and time_ms / self.controls.slowness.get(worker, 1))
-        gained = time_ms is not None and time_ms < self._to_beat_ms
-        if status is not Status.UNSUPPORTED:
-            self._since_gain = 0 if gained else self._since_gain + 1
-            if gained or len(self.results.results) < MOST_RESULTS:
-                self.results.results.append((config, time_ms))
+        levelled_ms = None
         if time_ms is not None:
-            self._to_beat_ms = time_ms / (1 + SMALLEST_GAIN) if gained else self._to_beat_ms
+            levelled_ms = time_ms / self.drift.slowness.get(worker, 1)
+        self.strategy.tell(config, result.status, levelled_ms)
+        if result.status is Status.UNSUPPORTED:
+            return
+        is_gain = self._count_gain(time_ms)
+        if is_gain or len(self.results.results) < MOST_RESULTS:
+            self.results.results.append((config, time_ms))
+        if time_ms is not None:
             self.leaders.add(config, time_ms, quiet_time(result.samples_ms), worker)
+
+    def _count_gain(self, time_ms: float | None) -> bool:
+        """Return whether this time is a real gain, and keep the count that patience goes by."""
+        if time_ms is None or time_ms >= self._to_beat_ms:
+            self._trials_since_gain += 1
+            return False
+        self._to_beat_ms = time_ms / (1 + SMALLEST_GAIN)
+        self._trials_since_gain = 0
+        return True
 
     def _watch_for_broken_source(self, config: Config, result: Result) -> None:
         if self.leaders.ranked or result.status is not Status.COMPILE_ERROR or self.stopped:
@@ -264,40 +334,59 @@ class Study:
             self.stop(f"all {self.spent} configs that were tried fail to compile with the same error")
 
     def _try_first(self, wanted: list[Config]) -> list[Config]:
+        """Put untried configs ahead of the queue, and return those of them that the device can run."""
         queued = self.shards.take_all()
-        self._issued -= len(queued)
+        self._charged -= len(queued)
         first = [config for config in wanted if config in queued or self.strategy.claim(config)]
-        for configs in (first, [config for config in queued if config not in first]):
-            self.shards.add(self._admit(configs[: self._allowance(len(configs))]))
+        rest = [config for config in queued if config not in first]
+        for configs in (first, rest):
+            affordable = configs[: self._affordable(len(configs))]
+            self.shards.add(self._admit(affordable))
         return [config for config in first if not self._lacks(config)]
 
     def end_search(self) -> None:
+        """Go on to the final, unless the other configs have outvoted the default."""
         self.stage = Stage.FINAL
         self.strategy.finish()
-        if self.default is not None and not self.failure and (objection := self.dissent.objection()):
+        if self.default is None or self.failure:
+            return
+        objection = self.dissent.objection()
+        if objection:
             outvoted = Result(Status.WRONG_RESULT, objection, extra={"outvoted": True})
-            self._write(Phase.FINAL, self.default, outvoted, "", "")
+            self._write(Phase.FINAL, self.default, outvoted, worker="", node="")
             self.failure = objection
 
     def final(self) -> FinalOrder | None:
         """Return the next final to run, or None if no config is left that could win."""
-        return None if self.failure else self.leaders.final(self.id)
+        if self.failure:
+            return None
+        return self.leaders.final(self.id)
 
     def conclude(self, final: FinalOrder, finalists: Sequence[Finalist | None], worker: str, node: str) -> None:
         """Take in a final. If leaders failed in it and others deserve their places, the stage stays `FINAL`."""
-        ran = [(config, each.result) for config, each in zip(final.configs, finalists, strict=True) if each]
-        for config, result in ran:
-            if not (final.heat_s and result.ok):
-                self._write(Phase.FINAL, config, result, worker, node)
-        failed = [config for config, result in ran if not result.ok]
+        is_heat = bool(final.heat_s)
+        ran = []
+        failed = []
+        for config, finalist in zip(final.configs, finalists, strict=True):
+            if finalist is None:
+                continue
+            ran.append(finalist)
+            if not finalist.result.ok:
+                failed.append(config)
+            if not is_heat or not finalist.result.ok:  # Of a heat, only the failures are kept.
+                self._write(Phase.FINAL, config, finalist.result, worker, node)
         self.leaders.bar(failed)
-        if final.heat_s:
+        if is_heat:
             self.leaders.rank_by_heat(final, finalists)
             return
-        again = self.final() if failed else None
-        if None in finalists or (again and any(config not in final.configs for config in again.configs)):
+        was_called_off = len(ran) < len(finalists)
+        if was_called_off or (failed and self._has_new_finalists(final)):
             return
         self.stage = Stage.DONE
-        self.winner = decide(final.configs, list(filter(None, finalists)), final.baseline)
+        self.winner = decide(final.configs, ran, final.baseline)
         if self.winner:
             self.journal.winner(self.winner, worker, node)
+
+    def _has_new_finalists(self, last: FinalOrder) -> bool:
+        following = self.final()
+        return following is not None and any(config not in last.configs for config in following.configs)

@@ -1,6 +1,7 @@
 """Axes: the independent choices that a config is made of."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +21,9 @@ class Axis:
         self.weight = 1.0
         self.is_blocking = False
         distinct = list(dict.fromkeys(map(tuple, options)))
-        self._columns = {name: Column.of([each[number] for each in distinct]) for number, name in enumerate(self.names)}
+        self._columns: dict[str, Column] = {}
+        for number, name in enumerate(self.names):
+            self._columns[name] = Column.of([option[number] for option in distinct])
 
     @classmethod
     def of(cls, name: str, values: Iterable[Value]) -> "Axis":
@@ -30,7 +33,8 @@ class Axis:
     def from_table(cls, names: Sequence[str], table: Array, weight: float) -> "Axis":
         """Return the axis of a table of blockings, whose rows are distinct."""
         axis = cls(names)
-        axis.weight, axis.is_blocking = weight, True
+        axis.weight = weight
+        axis.is_blocking = True
         for name, column in zip(names, table.T, strict=True):
             values, positions = np.unique(column, return_inverse=True)
             axis._columns[name] = Column(values.tolist(), positions)
@@ -40,6 +44,7 @@ class Axis:
         return len(self._columns[self.names[0]].positions)
 
     def option(self, position: int) -> list[Value]:
+        """Return a value for each of `names`."""
         return [column.values[column.positions.item(position)] for column in self._columns.values()]
 
     def values(self, name: str) -> Sequence[Value]:
@@ -50,12 +55,19 @@ class Axis:
 
     @cached_property
     def _value_numbers(self) -> dict[str, dict[Value, int]]:
-        return {name: {value: i for i, value in enumerate(column.values)} for name, column in self._columns.items()}
+        """For each parameter, each value's place among its values."""
+        numbers = {}
+        for name, column in self._columns.items():
+            numbers[name] = {value: number for number, value in enumerate(column.values)}
+        return numbers
 
     @cached_property
     def _position_of(self) -> dict[bytes, int]:
+        """Each option's position, by the bytes of its value numbers. Tuples would take far more memory."""
         table = np.stack([column.positions for column in self._columns.values()], axis=1).astype(np.int32)
-        return {row: position for position, row in enumerate(table.view(f"V{4 * len(self.names)}").ravel().tolist())}
+        row_bytes = table.itemsize * len(self.names)
+        rows = table.view(f"V{row_bytes}").ravel().tolist()
+        return {row: position for position, row in enumerate(rows)}
 
     @cached_property
     def _position_of_value(self) -> dict[Value | None, int]:
@@ -65,14 +77,25 @@ class Axis:
         """Return the position of the config's option, if this axis has it."""
         if len(self.names) == 1:
             return self._position_of_value.get(config.get(self.names[0]))
-        numbers = [self._value_numbers[name].get(config[name], -1) if name in config else -1 for name in self.names]
+        try:
+            numbers = [self._value_numbers[name][config[name]] for name in self.names]
+        except KeyError:
+            return None
         return self._position_of.get(np.array(numbers, np.int32).tobytes())
 
     def narrowed(self, wanted: Mapping[str, Value]) -> "Axis":
         """Return the axis with only the options that agree with `wanted`."""
         agree = np.ones(len(self), np.bool_)
         for name in wanted.keys() & self.names:
-            agree &= self._columns[name].positions == self._value_numbers[name].get(wanted[name], -1)
+            number = self._value_numbers[name].get(wanted[name], -1)
+            agree &= self._columns[name].positions == number
         axis = Axis(self.names)
         axis._columns = self.columns(np.flatnonzero(agree))
         return axis
+
+
+def every_combination(sizes: Sequence[int]) -> Iterator[Array]:
+    """Yield a column of indices for each size. The first varies slowest. Unlike `np.indices`, it takes any number."""
+    for number, size in enumerate(sizes):
+        cycle = np.repeat(np.arange(size), math.prod(sizes[number + 1 :]))
+        yield np.tile(cycle, math.prod(sizes[:number]))

@@ -20,18 +20,21 @@ class Step:
 def binding_order(axes: Sequence[Axis], members: frozenset[int], links: Sequence[Link]) -> Iterator[Step]:
     """Always go on with the link whose unbound axes have the fewest combinations. Every member has a link."""
     readers = links_by_axis(members, links)
-    unread = {axis: len(each) for axis, each in readers.items()}
+    readers_left = {axis: len(readers[axis]) for axis in readers}
     unbound = {link: set(link.axes) for link in links if link.axes}
     combinations = {link: math.prod(len(axes[axis]) for axis in link.axes) for link in unbound}
     while combinations:
-        axis = min(unbound[min(combinations, key=combinations.__getitem__)])
-        for link in readers[axis]:
-            unbound[link].remove(axis)
-            combinations[link] //= len(axes[axis])
-        ready = [link for link in readers[axis] if not unbound[link]]
-        for link in ready:
+        narrowest = min(combinations, key=combinations.__getitem__)
+        bound = min(unbound[narrowest])
+        for link in readers[bound]:
+            unbound[link].remove(bound)
+            combinations[link] //= len(axes[bound])
+        completed = [link for link in readers[bound] if not unbound[link]]
+        retired = []
+        for link in completed:
             del combinations[link]
-            for each in link.axes:
-                unread[each] -= 1
-        read = {each for link in ready for each in link.axes}
-        yield Step(axis, ready, [each for each in sorted(read) if not unread[each]])
+            for axis in link.axes:
+                readers_left[axis] -= 1
+                if not readers_left[axis]:
+                    retired.append(axis)
+        yield Step(bound, completed, sorted(retired))

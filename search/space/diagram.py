@@ -27,6 +27,7 @@ class Layer:
 
     @property
     def starts(self) -> Array:
+        """The number of each source's first edge."""
         return np.asarray(np.cumsum(self.degrees, dtype=np.intp) - self.degrees)
 
     def by_state(self, values: Array) -> Array:
@@ -46,32 +47,42 @@ class Diagram:
         """Return, for each layer, how many paths lead to the end from each state that its edges lead to."""
         onward: list[Array] = [np.ones(1, kind)]
         for layer in reversed(self._layers[1:]):
-            onward.append(layer.by_state(np.add.reduceat(onward[-1][layer.targets], layer.starts)))
+            by_edge = onward[-1][layer.targets]
+            by_source = np.add.reduceat(by_edge, layer.starts)
+            onward.append(layer.by_state(by_source))
         return onward[::-1]
 
     def every_path(self) -> dict[int, Array]:
         """Return a column for each axis. Rows ascend in the order of the layers."""
-        columns, states = {}, np.zeros(1, np.intp)
+        columns = {}
+        states = np.zeros(1, np.intp)
         for layer, onward in zip(self._layers, self._paths_onward(np.int64), strict=True):
+            # List the edges of each of `states`, one run after another.
             degrees = layer.by_state(layer.degrees)[states]
             shifts = layer.by_state(layer.starts)[states] - (np.cumsum(degrees) - degrees)
             edges = np.repeat(shifts, degrees)
             edges += np.arange(len(edges))
             paths = onward[layer.targets][edges]
             if not paths.all():
-                edges, paths = edges[paths > 0], paths[paths > 0]
+                reaches_end = paths > 0
+                edges = edges[reaches_end]
+                paths = paths[reaches_end]
             columns[layer.axis] = np.repeat(layer.positions[edges], paths)
             states = layer.targets[edges]
         return columns
 
     def draw_paths(self, count: int, random: np.random.Generator) -> dict[int, Array]:
         """Return a column for each axis, of paths that are drawn uniformly and may repeat."""
-        columns, states = {}, np.zeros(count, np.intp)
+        columns = {}
+        states = np.zeros(count, np.intp)
         for layer, onward in zip(self._layers, self._paths_onward(Count), strict=True):
-            starts, paths = layer.starts, onward[layer.targets]
-            totals = np.repeat(np.maximum(np.add.reduceat(paths, starts), 1), layer.degrees)
+            starts = layer.starts
+            paths = onward[layer.targets]
+            paths_by_source = np.add.reduceat(paths, starts)
+            totals = np.repeat(np.maximum(paths_by_source, 1), layer.degrees)
             # Whole numbers, so that rounding never picks another state's edge, or one that leads nowhere.
             chances = np.ceil((paths / totals).astype(np.float64) * 2**32).astype(np.int64)
+            # Each edge has a stretch of the number line. A draw within a state's stretches picks one of its edges.
             ends = np.cumsum(chances)
             low = layer.by_state(ends[starts] - chances[starts])[states]
             high = layer.by_state(ends[starts + layer.degrees - 1])[states]

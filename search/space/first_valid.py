@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +18,11 @@ from tunefleet.search.space.links import SECOND, Link, Tester, links_by_axis
 Criterion = tuple[int, Array]
 """An axis, and a key for each of its options. Configs are ordered by a list of these, and lower keys come first."""
 
-# Trying few combinations of a constraint at a time is quicker, and trying many sees a dead end sooner.
 _ATTEMPTS = ((1 << 8, 3 * SECOND), (1 << 18, 2 * SECOND))
-_BRANCH_WORK, _BOUNDS_WORK, _TERM_WORK = 150_000, 20_000, 2000
+"""The reach and the work of two searches. A short reach is quicker, and a long one sees a dead end sooner."""
+_BRANCH_WORK = 150_000
+_BOUNDS_WORK = 20_000
+_TERM_WORK = 2000
 
 
 class GaveUpError(InputError):
@@ -41,12 +44,25 @@ class _Options:
         spans: dict[str, Span | None] = {}
         for name, column in self.axis.columns(self.positions).items():
             values = [column.values[number] for number in np.unique(column.positions).tolist()]
-            unordered = len(values) > 1 and any(isinstance(value, str) for value in values)
-            spans[name] = None if unordered else (min(values), max(values))
+            if len(values) > 1 and any(isinstance(value, str) for value in values):
+                spans[name] = None
+            else:
+                spans[name] = (min(values), max(values))
         return spans
 
 
 _Left = dict[int, _Options]
+"""What is left on each axis of a group."""
+
+
+class _Branch(NamedTuple):
+    """A part of the space that is yet to be searched."""
+
+    left: _Left
+    touched: Sequence[Link]
+    """The links that may narrow it."""
+    settled: int
+    """How many of the first criteria have only one key left."""
 
 
 def first_valid(
@@ -59,15 +75,15 @@ def first_valid(
 
     A config on which a constraint fails to evaluate counts as valid, so that the caller can report the fault.
     """
-    searches = [_Search(axes, scope, *attempt) for attempt in _ATTEMPTS]
+    quick, thorough = (_Search(axes, scope, reach, work) for reach, work in _ATTEMPTS)
     point: dict[int, int] = {}
     for members, links in groups.items():
-        criteria = [each for each in leading if each[0] in members]
+        criteria = [(axis, keys) for axis, keys in leading if axis in members]
         criteria += [(axis, np.arange(len(axes[axis]))) for axis in sorted(members)]
         try:
-            found = searches[0].run(members, links, criteria)
+            found = quick.run(members, links, criteria)
         except GaveUpError:
-            found = searches[1].run(members, links, criteria)
+            found = thorough.run(members, links, criteria)
         if found is None:
             return None
         point |= {axis: int(options.positions[0]) for axis, options in found.items()}
@@ -78,7 +94,10 @@ class _Search:
     """A link is tested on every combination that is left if there are at most `reach`, and else by its bounds."""
 
     def __init__(self, axes: Sequence[Axis], scope: Scope, reach: int, work: int) -> None:
-        self._axes, self._scope, self._reach, self._work = axes, scope, reach, work
+        self._axes = axes
+        self._scope = scope
+        self._reach = reach
+        self._most_work = work
         self._tester = Tester(axes, scope)
         self._readers: dict[int, list[Link]] = {}
 
@@ -89,20 +108,26 @@ class _Search:
         for axis, keys in criteria:
             least[axis] = _parts(least[axis], keys)[0]
         # The very first config is often valid, and one test of each link shows that.
-        stack: list[tuple[_Left, Sequence[Link], int]] = [(everything, links, 0), (least, links, 0)]
+        stack = [_Branch(everything, links, 0), _Branch(least, links, 0)]
         while stack:
-            left, touched, settled = stack.pop()
-            if not self._propagate(left, touched):
+            branch = stack.pop()
+            if not self._propagate(branch.left, branch.touched):
                 continue
-            for number in range(settled, len(criteria)):
-                axis, keys = criteria[number]
-                if len(parts := _parts(left[axis], keys)) > 1:
-                    stack += [(left | {axis: part}, self._readers[axis], number) for part in reversed(parts)]
-                    self._tester.work += _BRANCH_WORK
-                    break
-            else:
-                return left
+            children = self._split(branch, criteria)
+            if not children:
+                return branch.left
+            self._tester.work += _BRANCH_WORK
+            stack += reversed(children)
         return None
+
+    def _split(self, branch: _Branch, criteria: Sequence[Criterion]) -> list[_Branch]:
+        """Split by the first criterion that tells the branch's configs apart. If none does, it has only one config."""
+        for number in range(branch.settled, len(criteria)):
+            axis, keys = criteria[number]
+            parts = _parts(branch.left[axis], keys)
+            if len(parts) > 1:
+                return [_Branch(branch.left | {axis: part}, self._readers[axis], number) for part in parts]
+        return []
 
     def _propagate(self, left: _Left, touched: Iterable[Link]) -> bool:
         """Narrow `left` until no link narrows it further. Return False if one can no longer hold."""
@@ -114,40 +139,51 @@ class _Search:
                 if narrowed is None:
                     return False
                 left |= narrowed
-                pending |= dict.fromkeys(each for axis in narrowed for each in self._readers[axis])
+                for axis in narrowed:
+                    pending |= dict.fromkeys(self._readers[axis])
                 del pending[link]
         return True
 
     def _narrow(self, link: Link, left: _Left) -> _Left | None:
         """Return the axes on which the link rules options out, or None if it rules out all."""
-        if self._tester.spent > self._work:
-            raise GaveUpError(
-                *link.constraint.error(
-                    "the space is too large to enumerate, and a search did not find its first valid config. "
-                    "Give every parameter a value in `space.default`."
-                ).args
+        if self._tester.spent > self._most_work:
+            error = link.constraint.error(
+                "the space is too large to enumerate, and a search did not find its first valid config. "
+                "Give every parameter a value in `space.default`."
             )
+            raise GaveUpError(*error.args)
         free = [axis for axis in link.axes if len(left[axis].positions) > 1]
         shape = [len(left[axis].positions) for axis in free]
         if len(free) > 1 and math.prod(shape) > self._reach:
-            self._tester.work += _BOUNDS_WORK + link.terms * _TERM_WORK
-            spans = {name: span for axis in link.axes for name, span in left[axis].spans.items()}
-            return {} if may_hold(link.constraint, self._scope, spans) else None
+            return {} if self._may_hold(link, left) else None
         positions = {axis: left[axis].positions for axis in link.axes}
-        positions |= zip(free, np.ix_(*(left[axis].positions for axis in free)), strict=True)
+        grid = np.ix_(*(positions[axis] for axis in free))
+        positions.update(zip(free, grid, strict=True))
         holds = self._tester.test(link, positions, math.prod(shape))
         valid = np.broadcast_to(holds.values | holds.failed, shape or [1])
         if not valid.any():
             return None
-        dimensions = set(range(len(free)))
-        supported = {axis: valid.any(axis=tuple(dimensions - {number})) for number, axis in enumerate(free)}
-        return {axis: left[axis].where(np.asarray(kept)) for axis, kept in supported.items() if not kept.all()}
+        narrowed = {}
+        for dimension, axis in enumerate(free):
+            other_dimensions = tuple(other for other in range(len(free)) if other != dimension)
+            is_supported = np.asarray(valid.any(axis=other_dimensions))
+            if not is_supported.all():
+                narrowed[axis] = left[axis].where(is_supported)
+        return narrowed
+
+    def _may_hold(self, link: Link, left: _Left) -> bool:
+        self._tester.work += _BOUNDS_WORK + link.terms * _TERM_WORK
+        spans: dict[str, Span | None] = {}
+        for axis in link.axes:
+            spans |= left[axis].spans
+        return may_hold(link.constraint, self._scope, spans)
 
 
 def _parts(options: _Options, keys: Array) -> list[_Options]:
     """Split off the options with the least key, and halve the rest so that a long run of bad ones is passed quickly."""
     keys = keys[options.positions]
     distinct = np.unique(keys)
-    least, middle = distinct[0], distinct[len(distinct) // 2]
+    least = distinct[0]
+    middle = distinct[len(distinct) // 2]
     masks = [keys == least, (least < keys) & (keys <= middle), middle < keys]
     return [options.where(mask) for mask in masks if mask.any()]

@@ -11,13 +11,17 @@ from tunefleet.core import limits
 from tunefleet.core.values import Array
 from tunefleet.search.expressions.parse import Expression, Scope
 from tunefleet.search.expressions.vectorised import Column, Vector, truths
-from tunefleet.search.space.axes import Axis
+from tunefleet.search.space.axes import Axis, every_combination
 
 SECOND = 1_000_000_000
 """Work is counted in units of about a nanosecond, and never timed, so that every machine builds the same space."""
 
-_CELL_WORK, _PLAIN_WORK, _VALUE_WORK = 2, 1500, 150
-_CALL_WORK, _TERM_WORK, _LEVEL_WORK = 70_000, 15_000, 1000
+_CELL_WORK = 2
+_PLAIN_WORK = 1500
+_VALUE_WORK = 150
+_CALL_WORK = 70_000
+_TERM_WORK = 15_000
+_LEVEL_WORK = 1000
 _LARGEST_TABLE = 4096
 
 
@@ -45,28 +49,34 @@ def linked_groups(
     def link_of(constraint: Expression) -> Link:
         constraint.require_names(known)
         inputs = scope.inputs(constraint.names)
-        return Link(constraint, frozenset(axis_of[name] for name in inputs & axis_of.keys()), _terms(constraint, scope))
+        read = frozenset(axis_of[name] for name in inputs & axis_of.keys())
+        return Link(constraint, read, _count_terms(constraint, scope))
 
     def parts_of(link: Link) -> list[Link]:
         # Applied whole, a wide `a and b` or `a <= b <= c` prunes nothing until the join has had to sample.
-        wide = len(link.axes) > 2 and math.prod(len(axes[axis]) for axis in link.axes) > limits.ENUMERATED_ROWS
-        return list(map(link_of, link.constraint.conjuncts())) if wide else [link]
+        combinations = math.prod(len(axes[axis]) for axis in link.axes)
+        if len(link.axes) > 2 and combinations > limits.ENUMERATED_ROWS:
+            return [link_of(conjunct) for conjunct in link.constraint.conjuncts()]
+        return [link]
 
-    links = list(map(link_of, constraints))
+    links = [link_of(constraint) for constraint in constraints]
     group_of = {axis: frozenset([axis]) for axis in range(len(axes))}
     for link in links:
         merged = frozenset().union(*{group_of[axis] for axis in link.axes})
         group_of.update(dict.fromkeys(merged, merged))
     grouped: dict[frozenset[int], list[Link]] = {}
     for link in links:
-        grouped.setdefault(group_of[min(link.axes)] if link.axes else frozenset(), []).extend(parts_of(link))
+        members = group_of[min(link.axes)] if link.axes else frozenset()
+        grouped.setdefault(members, []).extend(parts_of(link))
     for members in group_of.values():
         grouped.setdefault(members, [])
     return grouped
 
 
-def _terms(constraint: Expression, scope: Scope) -> int:
-    terms, seen, pending = 0, set[str](), [constraint]
+def _count_terms(constraint: Expression, scope: Scope) -> int:
+    terms = 0
+    seen: set[str] = set()
+    pending = [constraint]
     while pending:
         expression = pending.pop()
         terms += sum(isinstance(node, ast.expr) for node in ast.walk(expression.tree))
@@ -88,8 +98,10 @@ class Tester:
     """Tests links on many configs at once. `work` grows with the configs, and `overhead` with the calls."""
 
     def __init__(self, axes: Sequence[Axis], scope: Scope) -> None:
-        self._axes, self._scope = axes, scope
-        self.work = self.overhead = 0
+        self._axes = axes
+        self._scope = scope
+        self.work = 0
+        self.overhead = 0
 
     @property
     def spent(self) -> int:
@@ -97,26 +109,32 @@ class Tester:
 
     def test(self, link: Link, positions: Mapping[int, Array], cells: int) -> Vector:
         """`positions` has an array for each of the link's axes. They broadcast to at most `cells` configs."""
+        combinations = math.prod(len(self._axes[axis]) for axis in link.axes)
+        if link.axes and combinations <= min(_LARGEST_TABLE, cells // 4):
+            return self._look_up(link, positions, cells)
+        return self._evaluate(link, positions, cells)
+
+    def _look_up(self, link: Link, positions: Mapping[int, Array], cells: int) -> Vector:
+        """Evaluate each of a link's few combinations once. A look-up costs the same however slow the constraint is."""
         order = sorted(link.axes)
         shape = [len(self._axes[axis]) for axis in order]
         combinations = math.prod(shape)
-        if not order or combinations > min(_LARGEST_TABLE, cells // 4):
-            return self._evaluate(link, positions, cells)
-        # A look-up costs the same however slow the constraint is.
+        table = self._evaluate(link, dict(zip(order, every_combination(shape), strict=True)), combinations)
         strides = [math.prod(shape[number + 1 :]) for number in range(len(shape))]
-        every = {axis: np.arange(combinations) // strides[i] % shape[i] for i, axis in enumerate(order)}
-        table = self._evaluate(link, every, combinations)
         index = sum(positions[axis].astype(np.intp) * stride for axis, stride in zip(order, strides, strict=True))
         self.work += cells * (2 + len(order)) * _CELL_WORK
-        failed = table.failed is not False and np.broadcast_to(table.failed, combinations)[index]
-        return Vector(np.broadcast_to(table.values, combinations)[index], failed)
+        values = np.broadcast_to(table.values, combinations)[index]
+        if table.failed is False:
+            return Vector(values)
+        return Vector(values, np.broadcast_to(table.failed, combinations)[index])
 
     def _evaluate(self, link: Link, positions: Mapping[int, Array], cells: int) -> Vector:
         columns: dict[str, Column] = {}
         for axis in link.axes:
             columns |= self._axes[axis].columns(positions[axis])
         holds = truths(link.constraint, self._scope, columns)
-        self.work += link.terms * (cells * _CELL_WORK + min(cells, holds.plain_cases) * _PLAIN_WORK)
-        self.overhead += link.overhead
-        self.overhead += sum(min(cells, len(column.values)) for column in columns.values()) * _VALUE_WORK
+        plain_cases = min(cells, holds.plain_cases)
+        self.work += link.terms * (cells * _CELL_WORK + plain_cases * _PLAIN_WORK)
+        values_read = sum(min(cells, len(column.values)) for column in columns.values())
+        self.overhead += link.overhead + values_read * _VALUE_WORK
         return holds

@@ -1,13 +1,13 @@
 """Many configs at once, as *points*: rows of a matrix that has a position on each of a space's axes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tunefleet.core.values import Array
 from tunefleet.search.expressions.vectorised import truths
-from tunefleet.search.space.axes import Axis
+from tunefleet.search.space.axes import Axis, every_combination
 from tunefleet.search.space.space import Space
 
 _NEIGHBOURS_PER_AXIS = 16
@@ -15,7 +15,9 @@ _NEIGHBOURS_PER_AXIS = 16
 
 def run_starts(rows: Array) -> Array:
     """Return a mask of the rows that differ from the one before."""
-    return np.asarray(np.r_[True, (rows[1:] != rows[:-1]).any(axis=1)][: len(rows)])
+    starts = np.ones(len(rows), np.bool_)
+    starts[1:] = (rows[1:] != rows[:-1]).any(axis=1)
+    return starts
 
 
 def distinct(points: Array) -> Array:
@@ -28,24 +30,27 @@ def distinct(points: Array) -> Array:
 
 def points_of(space: Space, most: int, random: np.random.Generator) -> Array:
     """Return all the space's points if there are at most `most`, else a uniform sample of up to that many."""
-    if space.count <= most:
-        count = space.count
-        rows = np.indices([group.rows for group in space.groups if group.rows != 1]).reshape(-1, count or 1)
-        varying = iter(rows)
-        picks = [np.zeros(count, np.intp) if group.rows <= 1 else next(varying) for group in space.groups if count]
-    else:
-        count, picks = most, [random.integers(group.rows, size=most) for group in space.groups]
+    count = min(space.count, most)
     points = np.zeros((count, len(space.axes)), np.int32)
-    for group, pick in zip(space.groups, picks, strict=False):
+    if not count:
+        return points
+    if space.count <= most:
+        rows_by_group = every_combination([group.rows for group in space.groups])
+    else:
+        rows_by_group = (random.integers(group.rows, size=count) for group in space.groups)
+    for group, rows in zip(space.groups, rows_by_group, strict=True):
         for axis, column in group.columns.items():
-            points[:, axis] = column[pick]
+            points[:, axis] = column[rows]
     return distinct(points)
 
 
 def valid(space: Space, points: Array) -> Array:
     """Return the points that pass the constraints."""
-    passes, columns = np.ones(len(points), np.bool_), space.columns(points)
-    for constraint in space.constraints if len(points) else ():
+    if not len(points):
+        return points
+    passes = np.ones(len(points), np.bool_)
+    columns = space.columns(points)
+    for constraint in space.constraints:
         holds = truths(constraint, space.scope, columns)
         passes &= holds.values & np.logical_not(holds.failed)
     return np.asarray(points[passes])
@@ -58,6 +63,23 @@ def ranks(values: Sequence[Any], also: Sequence[Any] = ()) -> Array:
     return np.array([place[value] for value in values], np.int64)
 
 
+class _Ranking(NamedTuple):
+    """A parameter's rank in each option of its axis. Strings have ranks too, but their order means nothing."""
+
+    ranks: Array
+    has_strings: bool
+
+
+def _rankings(axis: Axis) -> list[_Ranking]:
+    also = [1] if axis.is_blocking else []
+    rankings = []
+    for column in axis.columns(np.arange(len(axis))).values():
+        by_value = ranks(column.values, also).astype(np.int32)
+        has_strings = any(isinstance(value, str) for value in column.values)
+        rankings.append(_Ranking(by_value[column.positions], has_strings))
+    return rankings
+
+
 class Geometry:
     """Rank distance: the sum, over the parameters, of how many places apart two values are.
 
@@ -66,25 +88,21 @@ class Geometry:
 
     def __init__(self, space: Space) -> None:
         self._space = space
-        blocked = any(axis.is_blocking for axis in space.axes)
-        self._coordinates = [[] if blocked and axis.names == ("BUFS",) else self._of(axis) for axis in space.axes]
-
-    @staticmethod
-    def _of(axis: Axis) -> list[tuple[Array, bool]]:
-        return [
-            (
-                ranks(column.values, [1] if axis.is_blocking else []).astype(np.int32)[column.positions],
-                any(isinstance(value, str) for value in column.values),
-            )
-            for column in axis.columns(np.arange(len(axis))).values()
-        ]
+        self._rankings: list[list[_Ranking]] = []
+        has_blockings = any(axis.is_blocking for axis in space.axes)
+        for axis in space.axes:
+            if has_blockings and axis.names == ("BUFS",):  # It only tells twins apart.
+                self._rankings.append([])
+            else:
+                self._rankings.append(_rankings(axis))
 
     def along(self, axis: int, position: int, farthest: int = 1 << 30) -> Array:
         """Return the distance of each of an axis's options from one of them. No parameter adds more than `farthest`."""
         total = np.zeros(len(self._space.axes[axis]), np.int32)
-        for coordinates, unordered in self._coordinates[axis]:
-            apart = np.abs(coordinates - coordinates[position])
-            total += np.minimum(apart, 1 if unordered else farthest, out=apart)
+        for ranking in self._rankings[axis]:
+            apart = np.abs(ranking.ranks - ranking.ranks[position])
+            most = 1 if ranking.has_strings else farthest
+            total += np.minimum(apart, most, out=apart)
         return total
 
     def distances(self, points: Array, origin: Array) -> Array:
@@ -95,22 +113,30 @@ class Geometry:
 
     def _near(self, axis: int, position: int, random: np.random.Generator, extra: int) -> Array:
         """Return a lone parameter's nearest values and a few others, or the options that change few parameters."""
-        size, names = len(self._space.axes[axis]), len(self._space.axes[axis].names)
-        most = 1 + _NEIGHBOURS_PER_AXIS * names + (extra if names > 1 else 0)
+        size = len(self._space.axes[axis])
+        parameters = len(self._space.axes[axis].names)
+        most = 1 + _NEIGHBOURS_PER_AXIS * parameters
+        farthest = size
+        if parameters > 1:
+            most += extra
+            farthest = 2
         if size <= most:
             return np.arange(size)
-        apart = self.along(axis, position, 2 if names > 1 else size) + random.random(size, np.float32)
-        return np.asarray(np.r_[np.argpartition(apart, most)[:most], random.integers(size, size=_NEIGHBOURS_PER_AXIS)])
+        apart = self.along(axis, position, farthest) + random.random(size, np.float32)  # Chance breaks the ties.
+        nearest = np.argpartition(apart, most)[:most]
+        others = random.integers(size, size=_NEIGHBOURS_PER_AXIS)
+        return np.concatenate([nearest, others])
 
     def neighbours(self, origin: Array, random: np.random.Generator, pairs: int = 0) -> Array:
         """Return valid points near one: those that differ on one axis, and `pairs` random ones that differ on two."""
         moves: list[tuple[int, int]] = []
-        for number in range(len(origin)):
-            near = self._near(number, origin[number], random, pairs // 2)
-            moves += [(number, position) for position in near.tolist() if position != origin[number]]
+        for axis in range(len(origin)):
+            near = self._near(axis, origin[axis], random, pairs // 2)
+            moves += [(axis, position) for position in near.tolist() if position != origin[axis]]
         if not moves:
             return np.zeros((0, len(origin)), origin.dtype)
         axes, positions = np.array(moves).T
+        # Every point is two moves from the origin. In the first rows, these are the same move.
         first = np.r_[np.arange(len(moves)), random.integers(len(moves), size=pairs)]
         second = np.r_[np.arange(len(moves)), random.integers(len(moves), size=pairs)]
         points = np.tile(origin, (len(first), 1))

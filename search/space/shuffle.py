@@ -14,20 +14,25 @@ class Shuffle:
         self.length = length
         # A network with very narrow halves reaches too few permutations to be uniform.
         self._bits = max(3, ((length - 1).bit_length() + 1) // 2)
+        self._mask = (1 << self._bits) - 1
         self._rounds = [self._round(f"{seed}/{number}/".encode()) for number in range(self._ROUNDS)]
 
     def _round(self, key: bytes) -> Callable[[int], int]:
-        size, mask = (self._bits + 7) // 8, (1 << self._bits) - 1
-        return lru_cache(1 << 14)(
-            lambda half: int.from_bytes(hashlib.shake_128(key + half.to_bytes(size)).digest(size)) & mask
-        )
+        size = (self._bits + 7) // 8
+        mask = self._mask
+
+        def mix(half: int) -> int:
+            digest = hashlib.shake_128(key + half.to_bytes(size)).digest(size)
+            return int.from_bytes(digest) & mask
+
+        return lru_cache(1 << 14)(mix)
 
     def __getitem__(self, index: int) -> int:
         if not 0 <= index < self.length:
             raise IndexError(index)
-        mask = (1 << self._bits) - 1
         while True:
-            left, right = index >> self._bits, index & mask
+            left = index >> self._bits
+            right = index & self._mask
             for mix in self._rounds:
                 left, right = right, left ^ mix(right)
             index = left << self._bits | right

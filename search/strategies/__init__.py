@@ -33,7 +33,8 @@ def describe_strategy(strategy: str | type[Strategy]) -> tuple[str, str]:
         return name_of(strategy), ""
     if strategy.endswith(".py"):
         raise InputError(f"--strategy: name the class too, as in {strategy}:MyStrategy")
-    if not (file := strategy.rpartition(":")[0]).endswith(".py"):
+    file, _, _ = strategy.rpartition(":")
+    if not file.endswith(".py"):
         return strategy, ""
     try:
         with open_source(os.path.expanduser(file)) as source:
@@ -43,8 +44,10 @@ def describe_strategy(strategy: str | type[Strategy]) -> tuple[str, str]:
 
 
 def find_strategy(name: str, source: str = "") -> Factory:
+    """Return what makes the strategy of this name: a built-in one, or a user's class."""
     if ":" in name:
         return load_plugin(name, source)
-    if (known := name.strip().lower()) not in STRATEGIES:
+    factory = STRATEGIES.get(name.strip().lower())
+    if factory is None:
         raise InputError(f"--strategy: there is no strategy {name!r}. {suggest(name, STRATEGIES)}")
-    return STRATEGIES[known]
+    return factory

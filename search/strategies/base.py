@@ -21,6 +21,7 @@ class Strategy(ABC):
         self.space = space
         self.seed = seed
         self.taken: set[Key] = set()
+        """The keys of the configs that have been tried or are being tried."""
         self.hints: Hints = tuple
         """Results from other devices, problems and versions of the kernel. A strategy may ignore them."""
         self.learned_from: dict[Hint, None] = {}
@@ -39,7 +40,10 @@ class Strategy(ABC):
     def ask(self, count: int) -> list[Config]:
         """Return `count` new configs, or fewer when there are no more."""
         configs: list[Config] = []
-        while len(configs) < count and (config := self.propose()) is not None:
+        while len(configs) < count:
+            config = self.propose()
+            if config is None:
+                break
             if self.claim(config):
                 configs.append(config)
         return configs
@@ -47,9 +51,9 @@ class Strategy(ABC):
     def claim(self, config: Config) -> bool:
         """Note that a config is being tried, and return whether it is new."""
         key = self.space.key(config)
-        new = key not in self.taken
+        is_new = key not in self.taken
         self.taken.add(key)
-        return new
+        return is_new
 
     def tell(self, config: Config, status: Status, time_ms: float | None) -> None:
         self.claim(config)

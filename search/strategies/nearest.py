@@ -13,7 +13,8 @@ from tunefleet.search.strategies.ordered import shuffled
 
 _RESULTS_BEFORE_SORTING = 8
 _LEADERS = 5
-_WHOLE, _SAMPLE = 300_000, 10_000
+_MOST_SORTED_WHOLE = 300_000
+_SAMPLE = 10_000
 
 
 class Nearest(Strategy):
@@ -27,11 +28,14 @@ class Nearest(Strategy):
         self._shuffled = shuffled(space, seed)
         self._random = np.random.default_rng(abs(seed))
         self._geometry = Geometry(space)
-        self._whole = space.exact and space.count <= _WHOLE
-        self._points = points_of(space, _WHOLE if self._whole else _SAMPLE, self._random)
+        self._whole = space.exact and space.count <= _MOST_SORTED_WHOLE
+        most = _MOST_SORTED_WHOLE if self._whole else _SAMPLE
+        self._points = points_of(space, most, self._random)
         self._results = 0
         self._leaders: list[tuple[float, list[int]]] = []
+        """The time and the point of each, fastest first."""
         self._queue: Array | None = None
+        """The points in the order in which to try them, or None if they have to be sorted anew."""
 
     def learn(self, config: Config, status: Status, time_ms: float | None) -> None:
         self._results += 1
@@ -47,12 +51,14 @@ class Nearest(Strategy):
             if self._queue is None:
                 self._queue = self._sorted()
             if len(self._queue):
-                point, self._queue = self._queue[0], self._queue[1:]
+                point = self._queue[0]
+                self._queue = self._queue[1:]
                 return self.space.at(point)
         return next(self._shuffled, None)
 
     def _sorted(self) -> Array:
-        leaders, points = [np.array(point, np.int32) for _, point in self._leaders], self._points
+        leaders = [np.array(point, np.int32) for _, point in self._leaders]
+        points = self._points
         if not self._whole:
             near = [self._geometry.neighbours(leader, self._random, pairs=500) for leader in leaders]
             points = distinct(np.concatenate([points, *near]))

@@ -51,8 +51,11 @@ class Ranked(Exhaustive):
             return iter(space)
         points = points_of(space, _MOST_RANKED, np.random.default_rng(abs(self.seed)))
         scored = scores(space.score, space.scope, space.columns(points))
-        if (failed := np.broadcast_to(scored.failed, len(points))).any():
-            value = space.score.evaluate(space.scope.bind(space.at(points[failed.argmax()])))
+        failed = np.broadcast_to(scored.failed, len(points))
+        if failed.any():
+            config = space.at(points[failed.argmax()])
+            value = space.score.evaluate(space.scope.bind(config))  # This raises, unless it is a string or a list.
             raise space.score.error(f"{value!r} is not a number")
-        order = np.argsort(-np.broadcast_to(scored.values, len(points)), kind="stable")
+        values = np.broadcast_to(scored.values, len(points))
+        order = np.argsort(-values, kind="stable")
         return (space.at(points[index]) for index in order)

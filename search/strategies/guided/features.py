@@ -20,7 +20,13 @@ def is_power_of_two(numbers: Array) -> Array:
 
 def numbers_of(values: Sequence[Value]) -> Array:
     """Return the values as floats, with NaN for a string."""
-    return np.array([np.nan if isinstance(v, str) else max(-1e300, min(v, 1e300)) for v in values], np.float64)
+    return np.array([_as_number(value) for value in values], np.float64)
+
+
+def _as_number(value: Value) -> float:
+    if isinstance(value, str):
+        return np.nan
+    return max(-1e300, min(value, 1e300))  # An integer may be too large for a float.
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,9 @@ class _Parameter:
     @classmethod
     def of(cls, values: Sequence[Value]) -> "_Parameter":
         numbers = np.sort(numbers_of(values))
-        return cls(values, None if np.isnan(numbers).any() else numbers)
+        if np.isnan(numbers).any():
+            return cls(values, None)
+        return cls(values, numbers)
 
     @property
     def is_positive(self) -> bool:
@@ -41,6 +49,7 @@ class _Parameter:
 
     @property
     def is_size(self) -> bool:
+        """Whether it looks like a size, rather than a switch or a name."""
         return self.is_positive and len(self.values) > 2
 
     def table(self, values: Sequence[Value]) -> Array:
@@ -48,17 +57,24 @@ class _Parameter:
         if self.numbers is None:
             return self._codes(values)
         numbers = np.nan_to_num(numbers_of(values), nan=self.numbers[0])
-        columns = [np.interp(numbers, self.numbers, np.linspace(0, 1, len(self.numbers)))]
-        if self.is_size and 0 < is_power_of_two(self.numbers).mean() < 1:
+        ranks = np.interp(numbers, self.numbers, np.linspace(0, 1, len(self.numbers)))
+        columns = [ranks]
+        only_some_are_powers = 0 < is_power_of_two(self.numbers).mean() < 1
+        if self.is_size and only_some_are_powers:
             columns.append(is_power_of_two(numbers))
         return np.stack(columns, axis=1)
 
     def _codes(self, values: Sequence[Value]) -> Array:
         """Any two strings are about as far apart as the ends of a number's range."""
         if len(self.values) <= _CODE_WIDTH:
-            return np.array([[(value == each) * 0.5**0.5 for each in self.values] for value in values])
+            one_hot = np.array([self._matches(value) for value in values])
+            return np.asarray(one_hot * 0.5**0.5)
         hashes = np.array([zlib.crc32(repr(value).encode()) for value in values])
-        return np.asarray((hashes[:, None] >> np.arange(_CODE_WIDTH) & 1) * np.sqrt(2 / _CODE_WIDTH))
+        bits = (hashes[:, None] >> np.arange(_CODE_WIDTH)) & 1
+        return np.asarray(bits * np.sqrt(2 / _CODE_WIDTH))
+
+    def _matches(self, value: Value) -> list[bool]:
+        return [value == listed for listed in self.values]
 
     def logarithms(self, values: Sequence[Value]) -> Array:
         assert self.numbers is not None
@@ -68,23 +84,32 @@ class _Parameter:
 class Features:
     """For each parameter, its value's rank and whether that is a power of two; for each pair of sizes, their product.
 
-    Each feature runs from 0 to 1 over `sample`. `shares` says how much each counts before any result is known.
+    Each feature runs from 0 to 1 over `sample`. `shares` says how much each counts before any result is known, and
+    `units` how much they do together, with a string's whole code counted as one.
     """
 
     def __init__(self, sample: Mapping[str, Column]) -> None:
-        present = {name: [each.values[i] for i in np.unique(each.positions)] for name, each in sample.items()}
-        self._parameters = {name: _Parameter.of(values) for name, values in present.items() if len(values) > 1}
+        self._parameters: dict[str, _Parameter] = {}
+        for name, column in sample.items():
+            present = [column.values[position] for position in np.unique(column.positions)]
+            if len(present) > 1:
+                self._parameters[name] = _Parameter.of(present)
         self.names = tuple(self._parameters)
-        pairs = list(itertools.combinations([name for name, each in self._parameters.items() if each.is_size], 2))
-        self._pairs = pairs[:: 1 + len(pairs) // (_MOST_PAIRS + 1)]
-        products = self._products(sample)
-        self._spans = [(each.min(), np.ptp(each) or 1.0) for each in products]
+        sizes = [name for name, parameter in self._parameters.items() if parameter.is_size]
+        pairs = list(itertools.combinations(sizes, 2))
+        stride = 1 + len(pairs) // (_MOST_PAIRS + 1)
+        self._pairs = pairs[::stride]
+        self._product_ranges = [(product.min(), np.ptp(product) or 1.0) for product in self._products(sample)]
         self._inputs: list[tuple[str, ...]] = []
+        """The parameters that each feature depends on."""
         units = 0
         for name, parameter in self._parameters.items():
             width = parameter.table(parameter.values[:1]).shape[1]
             self._inputs += [(name,)] * width
-            units += 1 if parameter.numbers is None else width
+            if parameter.numbers is None:
+                units += 1
+            else:
+                units += width
         # Pairs grow with the square of the parameters, and would drown them.
         pair_share = min(1.0, units / max(1, len(self._pairs)))
         self.shares = np.array([1.0] * len(self._inputs) + [pair_share] * len(self._pairs))
@@ -92,10 +117,11 @@ class Features:
         self._inputs += self._pairs
 
     def _products(self, columns: Mapping[str, Column]) -> list[Array]:
-        logarithms = {
-            name: self._parameters[name].logarithms(columns[name].values)[columns[name].positions]
-            for name in dict.fromkeys(itertools.chain(*self._pairs))
-        }
+        """Return the logarithm of each pair's product."""
+        logarithms = {}
+        for name in dict.fromkeys(itertools.chain(*self._pairs)):
+            column = columns[name]
+            logarithms[name] = self._parameters[name].logarithms(column.values)[column.positions]
         return [logarithms[a] + logarithms[b] for a, b in self._pairs]
 
     def known(self, names: Sequence[str]) -> Array:
@@ -104,15 +130,15 @@ class Features:
 
     def encode(self, columns: Mapping[str, Column], count: int) -> Array:
         """Return a row for each of `count` configs. Features of parameters that `columns` lacks mean nothing."""
-        filled = {
-            name: columns.get(name) or Column(list(each.values[:1]), np.zeros(count, np.intp))
-            for name, each in self._parameters.items()
-        }
+        filled = dict(columns)
         parts = [np.zeros((count, 0))]
-        parts += [self._parameters[name].table(each.values)[each.positions] for name, each in filled.items()]
-        parts += [
-            (each[:, None] - low) / span for each, (low, span) in zip(self._products(filled), self._spans, strict=True)
-        ]
+        for name, parameter in self._parameters.items():
+            if name not in filled:
+                filled[name] = Column(list(parameter.values[:1]), np.zeros(count, np.intp))
+            column = filled[name]
+            parts.append(parameter.table(column.values)[column.positions])
+        for product, (low, span) in zip(self._products(filled), self._product_ranges, strict=True):
+            parts.append((product[:, None] - low) / span)
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def roundness(self, columns: Mapping[str, Column], count: int) -> Array:
@@ -120,5 +146,6 @@ class Features:
         total = np.zeros(count)
         for name, parameter in self._parameters.items():
             if parameter.is_positive:
-                total += is_power_of_two(numbers_of(columns[name].values))[columns[name].positions]
+                column = columns[name]
+                total += is_power_of_two(numbers_of(column.values))[column.positions]
         return total

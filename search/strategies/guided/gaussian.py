@@ -9,33 +9,45 @@ from scipy.special import ndtr, ndtri
 
 from tunefleet.core.values import Array
 
-TOTAL_WEIGHT = 8.0
+_TOTAL_WEIGHT = 8.0
 _JITTER = 1e-3
 _FIT_STEPS = 15
-_WEIGHT_SPREAD, _NOISE_SPREAD = 1.0, 1.5
-"""How far, in natural logarithms, a fit is expected to move a weight and the noise from where they start."""
+# How far, in natural logarithms, a fit is expected to move a weight and the noise from where they start.
+_WEIGHT_SPREAD = 1.0
+_NOISE_SPREAD = 1.5
+_NORMAL_PEAK = np.float32(0.39894228)
 
 
 def normal_scores(times: Array) -> Array:
     """Replace times by the normal quantiles of their ranks. A failure is infinite, and equal times share a rank."""
     _, which, counts = np.unique(times, return_inverse=True, return_counts=True)
-    return np.asarray(ndtri((np.cumsum(counts) - counts / 2) / len(times))[which])
+    middle_ranks = np.cumsum(counts) - counts / 2
+    return np.asarray(ndtri(middle_ranks / len(times))[which])
 
 
 def standardised(values: Array) -> Array:
     return np.asarray((values - values.mean()) / (values.std() or 1.0))
 
 
+def _squared_norms(rows: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
+
+
 def _squared_distances(a: Array, b: Array, b_norms: Array | None = None) -> Array:
+    if b_norms is None:
+        b_norms = _squared_norms(b)
     squares = a @ b.T
     squares *= -2
-    squares += np.einsum("ij,ij->i", a, a)[:, None]
-    squares += np.einsum("ij,ij->i", b, b) if b_norms is None else b_norms
+    squares += _squared_norms(a)[:, None]
+    squares += b_norms
     return np.asarray(np.maximum(squares, 0, out=squares))
 
 
 def covariance(a: Array, b: Array, b_norms: Array | None = None) -> Array:
-    """Return a constant plus Matérn 3/2, for rows that `Similarity.scale` gave."""
+    """Return a constant plus Matérn 3/2, for rows that `Similarity.scale` gave.
+
+    At a distance d, that is 1 + (1 + d) exp(-d). It is worked out in place, since the arrays are large.
+    """
     apart = _squared_distances(a, b, b_norms)
     np.sqrt(apart, out=apart)
     decay = np.exp(-apart)
@@ -52,6 +64,11 @@ class Similarity:
     weights: Array
     noise: float = 0.01
 
+    @classmethod
+    def unfitted(cls, shares: Array, units: float) -> "Similarity":
+        """Return the similarity to start from, given the features' `shares` and `units`."""
+        return cls(shares * _TOTAL_WEIGHT / max(1, units))
+
     def scale(self, features: Array) -> Array:
         return np.asarray((features - np.float32(0.5)) * np.sqrt(3 * self.weights).astype(np.float32))
 
@@ -64,23 +81,37 @@ class Similarity:
         centre = np.log(np.r_[self.weights, self.noise])
         spreads = np.r_[np.full(len(self.weights), _WEIGHT_SPREAD), _NOISE_SPREAD]
 
-        def loss(shifts: Array) -> tuple[float, Array]:
-            *weights, noise = np.exp(centre + shifts * spreads)
-            similarity = Similarity(np.array(weights), noise)
-            scaled = similarity.scale(features).astype(np.float64)
-            factor = cho_factor(similarity.gram(scaled), lower=True, check_finite=False)
-            inverse = cho_solve(factor, np.eye(len(targets)), check_finite=False)
-            alpha = inverse @ targets
-            slope = inverse - np.outer(alpha, alpha)
-            pull = slope * np.exp(-np.sqrt(_squared_distances(scaled, scaled)))
-            by_weight = (np.einsum("ij,ij->j", scaled, pull @ scaled) - pull.sum(axis=1) @ scaled**2) / 2
-            value = targets @ alpha / 2 + np.log(np.diag(factor[0])).sum() + shifts @ shifts / 2
-            return value, np.r_[by_weight, np.trace(slope) * noise / 2] * spreads + shifts
+        def shifted(shifts: Array) -> Similarity:
+            settings = np.exp(centre + shifts * spreads)
+            return Similarity(weights=settings[:-1], noise=settings[-1])
 
-        bounds, options = [(-4, 4)] * len(centre), {"maxfun": _FIT_STEPS, "ftol": 1e-3}
-        best = minimize(loss, np.zeros(len(centre)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        *weights, noise = np.exp(centre + best.x * spreads)
-        return Similarity(np.array(weights), noise)
+        def loss(shifts: Array) -> tuple[float, Array]:
+            misfit, gradient = shifted(shifts)._misfit(features, targets)
+            return misfit + shifts @ shifts / 2, gradient * spreads + shifts
+
+        best = minimize(
+            loss,
+            np.zeros(len(centre)),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(-4, 4)] * len(centre),
+            options={"maxfun": _FIT_STEPS, "ftol": 1e-3},
+        )
+        return shifted(best.x)
+
+    def _misfit(self, features: Array, targets: Array) -> tuple[float, Array]:
+        """Return the negative log-likelihood, and its gradient by the logarithms of the weights and the noise."""
+        scaled = self.scale(features).astype(np.float64)
+        factor = cho_factor(self.gram(scaled), lower=True, check_finite=False)
+        inverse = cho_solve(factor, np.eye(len(targets)), check_finite=False)
+        alpha = inverse @ targets
+        misfit = targets @ alpha / 2 + np.log(np.diag(factor[0])).sum()
+        slope = inverse - np.outer(alpha, alpha)  # Twice the gradient by the Gram matrix.
+        distances = np.sqrt(_squared_distances(scaled, scaled))
+        pull = slope * np.exp(-distances)
+        by_weight = (np.einsum("ij,ij->j", scaled, pull @ scaled) - pull.sum(axis=1) @ scaled**2) / 2
+        by_noise = np.trace(slope) * self.noise / 2
+        return misfit, np.r_[by_weight, by_noise]
 
 
 class GaussianProcess:
@@ -90,23 +121,30 @@ class GaussianProcess:
         self.rows = list(rows)
         self._noise = similarity.noise + _JITTER
         self._scaled = similarity.scale(features)
-        self._norms = np.einsum("ij,ij->i", self._scaled, self._scaled)
-        self._gram, self._factor = np.zeros((2, capacity, capacity))
-        # With the Gram matrix as L Lᵀ, this is L⁻¹ times the covariance of the rows with all candidates.
+        self._norms = _squared_norms(self._scaled)
+        # The Gram matrix is L Lᵀ, with L as its factor. The whitened rows are L⁻¹ times the covariance of the rows with
+        # all candidates. All three have room for `capacity` rows.
+        self._gram = np.zeros((capacity, capacity))
+        self._factor = np.zeros((capacity, capacity))
         self._whitened = np.empty((capacity, len(features)), np.float32)
         count = len(rows)
-        self._gram[:count, :count] = similarity.gram(self._scaled[rows])
-        factor = self._factor[:count, :count] = np.linalg.cholesky(self._gram[:count, :count])
+        gram = similarity.gram(self._scaled[rows])
+        factor = np.linalg.cholesky(gram)
+        self._gram[:count, :count] = gram
+        self._factor[:count, :count] = factor
         inverse = solve_triangular(factor, np.eye(count), lower=True).astype(np.float32)
-        np.matmul(inverse, covariance(self._scaled[rows], self._scaled, self._norms), out=self._whitened[:count])
-        self.variance = 2 - np.einsum("ij,ij->j", self._whitened[:count], self._whitened[:count])
+        whitened = self._whitened[:count]
+        np.matmul(inverse, covariance(self._scaled[rows], self._scaled, self._norms), out=whitened)
+        self.variance = 2 - np.einsum("ij,ij->j", whitened, whitened)  # At distance 0, the covariance is 2.
 
     @property
     def room(self) -> int:
         return len(self._gram) - len(self.rows)
 
     def add(self, candidate: int) -> None:
-        count, point = len(self.rows), self._scaled[candidate : candidate + 1]
+        """Extend the factor by one row."""
+        count = len(self.rows)
+        point = self._scaled[candidate : candidate + 1]
         known = self._whitened[:count, candidate].copy()
         pivot = np.sqrt(max(float(self.variance[candidate]), 0) + self._noise)
         row = covariance(point, self._scaled, self._norms)[0]
@@ -114,11 +152,12 @@ class GaussianProcess:
         row /= pivot
         self._whitened[count] = row
         self.variance -= row * row
-        self._factor[count, :count], self._factor[count, count] = known, pivot
+        self._factor[count, :count] = known
+        self._factor[count, count] = pivot
         # Taken from the factor, the Gram matrix stays positive definite whatever the rounding.
-        self._gram[count, : count + 1] = self._gram[: count + 1, count] = (
-            self._factor[: count + 1] @ self._factor[count]
-        )
+        gram_row = self._factor[: count + 1] @ self._factor[count]
+        self._gram[count, : count + 1] = gram_row
+        self._gram[: count + 1, count] = gram_row
         self.rows.append(candidate)
 
     def mean(self, finished: Array, targets: Array) -> Array:
@@ -126,7 +165,8 @@ class GaussianProcess:
         count = len(self.rows)
         factor = cho_factor(self._gram[np.ix_(finished, finished)], lower=True, overwrite_a=True, check_finite=False)
         alpha = cho_solve(factor, targets, check_finite=False)
-        return np.asarray((alpha @ self._factor[finished, :count]).astype(np.float32) @ self._whitened[:count])
+        weights = (alpha @ self._factor[finished, :count]).astype(np.float32)
+        return np.asarray(weights @ self._whitened[:count])
 
     @property
     def deviation(self) -> Array:
@@ -136,4 +176,6 @@ class GaussianProcess:
 def expected_improvement(mean: Array, deviation: Array, best: float) -> Array:
     """Far from any hope it underflows to 0, so a trace of the z-score keeps the order there."""
     z = (np.float32(best) - mean) / deviation
-    return np.asarray(deviation * (z * ndtr(z) + np.exp(-z * z / 2) * np.float32(0.39894228)) + np.float32(1e-20) * z)
+    density = np.exp(-z * z / 2) * _NORMAL_PEAK
+    improvement = deviation * (z * ndtr(z) + density)
+    return np.asarray(improvement + np.float32(1e-20) * z)

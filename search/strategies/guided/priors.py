@@ -6,16 +6,12 @@ from scipy.linalg import cho_factor, cho_solve
 from tunefleet.core.values import Array
 from tunefleet.search.expressions.vectorised import Column, scores
 from tunefleet.search.space.space import Space
+from tunefleet.search.strategies.guided.candidates import find_sorted
 from tunefleet.search.strategies.guided.features import Features
-from tunefleet.search.strategies.guided.gaussian import (
-    TOTAL_WEIGHT,
-    Similarity,
-    covariance,
-    normal_scores,
-    standardised,
-)
+from tunefleet.search.strategies.guided.gaussian import Similarity, covariance, normal_scores, standardised
 from tunefleet.search.strategies.hints import Hint
 
+_LEADERS = 16
 _MODELLED = 240
 _SHRINKAGE = 5.0
 
@@ -29,38 +25,50 @@ class HintPrior:
     def __init__(self, hint: Hint, features: Features) -> None:
         self.size = len(hint.results)
         configs = [config for config, _ in hint.results]
-        targets = standardised(normal_scores(np.array([time_ms or np.inf for _, time_ms in hint.results])))
-        order = np.argsort(targets, kind="stable")
-        self.leaders = [configs[number] for number in order[:16] if hint.results[number][1]]
-        shared = [name for name in features.names if all(name in each for each in configs)]
-        columns = {name: Column.of(each[name] for each in configs) for name in shared}
+        times_ms = [time_ms for _, time_ms in hint.results]
+        scores = normal_scores(np.array([time_ms or np.inf for time_ms in times_ms]))
+        targets = standardised(scores)
+        best_first = np.argsort(targets, kind="stable")
+        self.leaders = [configs[number] for number in best_first[:_LEADERS] if times_ms[number]]
+        columns = {}
+        for name in features.names:
+            if all(name in config for config in configs):
+                columns[name] = Column.of(config[name] for config in configs)
         self._known = features.known(list(columns))
         encoded = features.encode(columns, len(configs))[:, self._known]
-        self._mixer = np.random.default_rng(0).integers(1 << 62, size=encoded.shape[1]) * 2 + 1
+
         # Of configs that look alike from here, the best counts.
-        self._hashes, first = np.unique(self._hash(encoded[order]), return_index=True)
-        self._targets = targets[order[first]]
-        order = order[np.sort(first)]
-        if len(order) > _MODELLED:
-            spread = np.linspace(_MODELLED // 3, len(order) - 1, _MODELLED - _MODELLED // 3).astype(np.intp)
-            order = order[np.r_[: _MODELLED // 3, spread]]
-        self._similarity = Similarity(features.shares[self._known] * TOTAL_WEIGHT / max(1, features.units))
-        self._scaled = self._similarity.scale(encoded[order])
-        self._alpha = cho_solve(cho_factor(self._similarity.gram(self._scaled)), targets[order]).astype(np.float32)
+        self._hash_factors = np.random.default_rng(0).integers(1 << 62, size=encoded.shape[1]) * 2 + 1
+        self._hashes, first_places = np.unique(self._hash(encoded[best_first]), return_index=True)
+        self._targets = targets[best_first[first_places]]
+
+        modelled = _thinned(best_first[np.sort(first_places)])
+        self._similarity = Similarity.unfitted(features.shares[self._known], features.units)
+        self._scaled = self._similarity.scale(encoded[modelled])
+        factor = cho_factor(self._similarity.gram(self._scaled))
+        self._alpha = cho_solve(factor, targets[modelled]).astype(np.float32)
 
     @property
     def is_informative(self) -> bool:
         return bool(self._known.any() and np.ptp(self._targets))
 
     def _hash(self, encoded: Array) -> Array:
-        return np.asarray(np.rint(encoded * 4096).astype(np.int64) @ self._mixer)
+        return np.asarray(np.rint(encoded * 4096).astype(np.int64) @ self._hash_factors)
 
     def __call__(self, encoded: Array) -> Array:
         encoded = encoded[:, self._known]
-        opinions = self._alpha @ covariance(self._scaled, self._similarity.scale(encoded))
-        hashes = self._hash(encoded)
-        places = np.minimum(np.searchsorted(self._hashes, hashes), len(self._hashes) - 1)
-        return np.where(self._hashes[places] == hashes, self._targets[places], opinions)
+        guesses = self._alpha @ covariance(self._scaled, self._similarity.scale(encoded))
+        places, has_result = find_sorted(self._hashes, self._hash(encoded))
+        return np.where(has_result, self._targets[places], guesses)
+
+
+def _thinned(best_first: Array) -> Array:
+    """Return as many as the model takes: a third of them the best, and the others spread evenly over the rest."""
+    if len(best_first) <= _MODELLED:
+        return best_first
+    best = _MODELLED // 3
+    spread = np.linspace(best, len(best_first) - 1, _MODELLED - best).astype(np.intp)
+    return np.concatenate([best_first[:best], best_first[spread]])
 
 
 def score_prior(space: Space, points: Array, sample: Array) -> Array:
@@ -71,14 +79,15 @@ def score_prior(space: Space, points: Array, sample: Array) -> Array:
         result = scores(space.score, space.scope, space.columns(these))
         return np.broadcast_to(np.where(result.failed, -np.inf, result.values), len(these))
 
-    return np.asarray(-np.searchsorted(np.sort(scored(sample)), scored(points)) / len(sample))
+    behind = np.searchsorted(np.sort(scored(sample)), scored(points))
+    return np.asarray(-behind / len(sample))
 
 
 def trust(opinions: Array, targets: Array) -> Array:
     """Return how much of each centred opinion the results bear out. One that they contradict gets 0."""
     count = opinions.shape[1]
     start = np.full(count, 0.5 / max(1, count))
-    shift = np.linalg.solve(
-        opinions.T @ opinions + _SHRINKAGE * np.eye(count), opinions.T @ (targets - opinions @ start)
-    )
+    # A ridge regression, which shrinks the weights towards `start`.
+    unexplained = targets - opinions @ start
+    shift = np.linalg.solve(opinions.T @ opinions + _SHRINKAGE * np.eye(count), opinions.T @ unexplained)
     return np.asarray(np.maximum(0, start + shift))

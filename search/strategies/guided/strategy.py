@@ -11,7 +11,8 @@ from tunefleet.core.results import Status
 from tunefleet.core.values import Config
 from tunefleet.search.space.space import Space
 from tunefleet.search.strategies.base import Strategy
-from tunefleet.search.strategies.guided.planner import Planner, Point
+from tunefleet.search.strategies.guided.candidates import Point
+from tunefleet.search.strategies.guided.planner import Planner
 from tunefleet.search.strategies.ordered import shuffled
 
 
@@ -21,6 +22,8 @@ def _thread_pools() -> Any:
 
 
 class Guided(Strategy):
+    """Proposes what the planner picks, and goes on in shuffled order when that has no candidate left."""
+
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)
         self._shuffled = shuffled(space, seed)
@@ -33,9 +36,10 @@ class Guided(Strategy):
         return Planner(self, self._times, self._pending)
 
     def claim(self, config: Config) -> bool:
-        if new := super().claim(config):
+        is_new = super().claim(config)
+        if is_new:
             self._pending[tuple(self.space.point(config))] = None
-        return new
+        return is_new
 
     def tell(self, config: Config, status: Status, time_ms: float | None) -> None:
         super().claim(config)
@@ -48,8 +52,12 @@ class Guided(Strategy):
             # More threads would disturb the workers' measurements, and their rounding depends on how many there are.
             with _thread_pools().limit(limits=1):
                 self._queue.extend(self._planner.plan())
-        untried = (config for config in self._shuffled if self.space.key(config) not in self.taken)
-        return self._queue.popleft() if self._queue else next(untried, None)
+        if self._queue:
+            return self._queue.popleft()
+        for config in self._shuffled:
+            if self.space.key(config) not in self.taken:
+                return config
+        return None
 
     def finish(self) -> None:
-        vars(self).pop("_planner", None)
+        vars(self).pop("_planner", None)  # That is where `cached_property` keeps it.

@@ -12,7 +12,7 @@ from tunefleet.core import limits
 from tunefleet.core.errors import InputError
 from tunefleet.search.expressions.bounds import may_hold
 from tunefleet.search.expressions.parse import Expression, Scope
-from tunefleet.search.space import effort, first_valid
+from tunefleet.search.space import allowance, first_valid
 from tunefleet.search.space.axes import Axis
 from tunefleet.search.space.links import linked_groups
 from tunefleet.search.space.space import Space
@@ -69,15 +69,15 @@ def test_the_sample_of_a_chain_is_uniform():
 
 
 def test_a_tree_whose_states_are_too_many_is_estimated(monkeypatch):
-    monkeypatch.setattr(effort, "_EXACT_WORK", 10**8)
-    monkeypatch.setattr(effort, "_SAMPLE_WORK", 2 * 10**8)
+    monkeypatch.setattr(allowance, "_EXACT_WORK", 10**8)
+    monkeypatch.setattr(allowance, "_SAMPLE_WORK", 2 * 10**8)
     space = make(100, [f"P{(i - 1) // 2} != P{i}" for i in range(1, 100)])
     assert not space.exact and space.size == pytest.approx(4 * 3**99, rel=0.2)
     assert space[space.count - 1] in space
 
 
 def test_too_much_work_is_refused_by_name(monkeypatch):
-    monkeypatch.setattr(effort, "_MOST_WORK", 10**6)
+    monkeypatch.setattr(allowance, "_MOST_WORK", 10**6)
     with pytest.raises(InputError, match=r'"P\d+ != P\d+": the constraints on 100 linked parameters take too much'):
         make(100, chain(100, "{} != {}"))
 

@@ -53,7 +53,7 @@ def test_sampling_does_not_change_the_default(text, monkeypatch):
     monkeypatch.setattr(limits, "ENUMERATED_BLOCKINGS", 20)
     monkeypatch.setattr("tunefleet.search.blocking.enumeration._SAMPLED_BLOCKINGS", 20)
     monkeypatch.setattr(limits, "ENUMERATED_ROWS", 500)
-    monkeypatch.setattr("tunefleet.search.space.effort._MOST_SAMPLED_ROWS", 100)
+    monkeypatch.setattr("tunefleet.search.space.allowance._MOST_SAMPLED_ROWS", 100)
     sampled, *found = default_of(text)
     assert whole.exact and not sampled.exact
     assert found == expected
