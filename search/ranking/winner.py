@@ -43,6 +43,11 @@ class Ratio(NamedTuple):
     high: float
 
     @property
+    def is_real_gain(self) -> bool:
+        """Whether it shows a gain even at the low end of its interval."""
+        return self.low > 1 + SMALLEST_GAIN
+
+    @property
     def is_noisy(self) -> bool:
         return self.high / self.low - 1 > 2 * NOISY_INTERVAL
 
@@ -95,13 +100,14 @@ def decide(configs: Sequence[Config], finalists: Sequence[Finalist], baseline: i
     default_time_ms = speedup = speedup_low = speedup_high = None
     if baseline in late:
         default_time_ms = float(np.median(late[baseline]))
-        if beats(late[chosen], late[baseline]):
-            speedup, speedup_low, speedup_high = ratio_interval(late[baseline], late[chosen])
+        gain = ratio_interval(late[baseline], late[chosen])
+        if gain.is_real_gain:
+            speedup, speedup_low, speedup_high = gain
         else:
             chosen = baseline
             speedup = speedup_low = speedup_high = 1.0
-    rivals = [number for number in late if number != chosen]
-    ties = [number for number in rivals if not beats(late[chosen], late[number])]
+    leads = {number: ratio_interval(late[number], late[chosen]) for number in late if number != chosen}
+    ties = [number for number, lead in leads.items() if not lead.is_real_gain]
     return Winner(
         config=configs[chosen],
         time_ms=float(np.median(late[chosen])),
@@ -110,11 +116,10 @@ def decide(configs: Sequence[Config], finalists: Sequence[Finalist], baseline: i
         speedup_low=speedup_low,
         speedup_high=speedup_high,
         ties=tuple(configs[number] for number in ties),
-        noisy=any(ratio_interval(late[number], late[chosen]).is_noisy for number in ties),
+        noisy=any(leads[number].is_noisy for number in ties),
         samples_ms=late[chosen],
     )
 
 
 def beats(fast: Sequence[float], slow: Sequence[float]) -> bool:
-    """Whether the gain is real even at the low end of its interval."""
-    return ratio_interval(slow, fast).low > 1 + SMALLEST_GAIN
+    return ratio_interval(slow, fast).is_real_gain

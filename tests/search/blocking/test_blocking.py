@@ -1,6 +1,11 @@
-"""The fixed values are the output of oneDNN v3.12 (Intel and the UXL Foundation, Apache-2.0)."""
+"""Blockings. The tables are worked out by hand from the rules in docs/blockings.md.
+
+The values in `test_onednn_values` are the output of oneDNN v3.12 (Intel and the UXL Foundation, Apache-2.0).
+"""
 
 import contextlib
+import functools
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -19,8 +24,10 @@ from tunefleet.search.expressions.parse import Expression
 from tunefleet.search.space.axes import Axis
 from tunefleet.search.space.space import Space
 from tunefleet.search.strategies.nearest import Nearest
+from tunefleet.search.strategies.ordered import shuffled
 
-ALL, RULES = {"iter", "thread_group", "loop"}, TileRules()
+ALL = {"iter", "thread_group", "loop"}
+RULES = TileRules()
 GEMM = "ls:[k],T:[m,n],i:[m,n,k]"
 
 
@@ -38,6 +45,171 @@ def test_onednn_values():
     assert (len(generator), generator[4].text) == (18, "simd=8 l=k1 T=m1n2 i=k16m8n8")
     three = Generator(Candidate.parse(f"simd=8 i={tile}") for tile in ("m8n8k16", "m32n16k16", "n64k16"))
     assert [three.distances(0), three.distances(2)] == [[0, 2, 3], [3, 3, 0]]
+
+
+@pytest.mark.parametrize(
+    ("size", "rules", "blocks"),
+    [
+        (64, {}, [8, 16, 32, 64]),
+        (100, {}, [10, 20, 25, 50, 8, 16, 32, 64]),
+        (67, {}, [8, 16]),  # 32 would be filled to 70%.
+        (4, {}, [4, 8]),  # No power of two is filled better than 8.
+        (1, {}, [1, 8]),
+        (12, {"min_iter": 1}, [1, 2, 3, 4, 6, 12, 8, 16]),  # 8 and 16 are filled to just 75%.
+        (100, {"max_iter": 20}, [10, 20, 8, 16]),
+        (100, {"min_pow2_iter": 32}, [10, 20, 25, 50, 32, 64]),
+        (48, {"iter_unit": 16}, [16, 32, 64]),
+        (16, {"extra_iter": (6, 8)}, [8, 16, 6]),
+        (7, {"max_iter": 4}, []),
+    ],
+)
+def test_iteration_blocks(size, rules, blocks):
+    assert iter_blocks(size, ALL, TileRules(**rules)) == blocks
+
+
+@pytest.mark.parametrize(
+    ("size", "most", "blocks"),
+    [(1, 16, [1]), (3, 16, [1, 2, 4]), (9, 16, [1, 2, 4]), (64, 16, [1, 2, 4, 8, 16]), (64, 5, [1, 2, 4])],
+)
+def test_thread_group_blocks(size, most, blocks):
+    assert thread_group_blocks(size, ALL, TileRules(max_thread_group=most)) == blocks
+
+
+@pytest.mark.parametrize(
+    ("size", "flags", "blocks"),
+    [
+        (12, {"loop"}, [1, 2, 3, 4, 6, 12]),
+        (17, {"loop"}, [1, 17]),
+        (257, {"loop"}, [1, 4, 16, 64, 257]),  # Its divisors are fewer than the powers of four below it.
+        (12, {"loop", "span"}, [12]),
+        (12, {"loop", "unroll"}, [4]),  # Four steps of 6 make a multiple of 8.
+    ],
+)
+def test_loop_blocks(size, flags, blocks):
+    assert loop_blocks(size, 6, flags, TileRules(unroll_unit=8)) == blocks
+
+
+@pytest.mark.parametrize(
+    ("flags", "tiles"),
+    [
+        (ALL, [(1, 1, 8), (2, 1, 8), (1, 2, 8), (1, 1, 16)]),
+        ({"iter", "loop", "span"}, [(2, 1, 8), (1, 1, 16)]),
+        ({"thread_group"}, [(1, 1, 1), (1, 2, 1), (1, 4, 1), (1, 8, 1), (1, 16, 1)]),
+        (set(), [(1, 1, 1)]),
+    ],
+)
+def test_each_level_blocks_what_the_one_within_has_left(flags, tiles):
+    assert level_tiles(16, flags, RULES) == tiles
+
+
+@pytest.mark.parametrize(
+    ("text", "efficiency"),
+    [("", 1), ("i=m10n3", 1), ("i=m8", 30 / 32), ("l=m2 T=m2 i=m5", 30 / 40), ("T=n4 i=m4k7", 30 / 32 * 6 / 8)],
+)
+def test_efficiency_is_the_share_that_is_not_padding(text, efficiency):
+    assert Candidate.parse(text, simd=8).blocking.efficiency({"m": 30, "n": 6}) == pytest.approx(efficiency)
+
+
+@pytest.mark.parametrize(
+    ("typed", "text", "csv", "display"),
+    [
+        ("simd=4", "simd=4 l=x T=x i=x", "4,x,x,x,-1", 'cfg="simd=4 l=x T=x i=x"'),
+        ("i=n2m3 simd=4 l=k1", "simd=4 l=k1 T=x i=m3n2", "4,k1,x,m3n2,-1", 'cfg="simd=4 l=k1 T=x i=m3n2"'),
+        ("simd=4 T=oc2 bufs=0", "simd=4 l=x T=oc2 i=x bufs=0", "4,x,oc2,x,0", 'cfg="simd=4 l=x T=oc2 i=x s=x0 p=x0"'),
+        ("bufs=2 simd=4", "simd=4 l=x T=x i=x bufs=2", "4,x,x,x,2", 'cfg="simd=4 l=x T=x i=x"'),
+    ],
+)
+def test_forms(typed, text, csv, display):
+    candidate = Candidate.parse(typed)
+    assert (candidate.text, candidate.csv, candidate.display) == (text, csv, display)
+
+
+def enumerate_square(schemes, checks=(), tune_level=0):
+    """Each dimension has the iteration blocks 8 and 16, and the first of them leaves two for the other levels."""
+    return Enumeration({"m": 16, "n": 16}, 4, schemes, checks, tune_level)
+
+
+def tiles_of(enumeration):
+    return [candidate.text.removeprefix("simd=4 ") for candidate in enumeration.candidates()]
+
+
+def test_schemes_are_merged_by_loop_then_thread_group_then_iteration_tile():
+    enumeration = enumerate_square([Scheme.parse(text) for text in ("ls:[n],i:[n]", "T:[m],i:[m]", "i:[n]", "i:[n]")])
+    assert tiles_of(enumeration) == [
+        "l=x T=x i=n8",
+        "l=x T=x i=n16",
+        "l=x T=m1 i=m8",
+        "l=x T=m1 i=m16",
+        "l=x T=m2 i=m8",
+        "l=n1 T=x i=n16",
+        "l=n2 T=x i=n8",
+    ]
+    assert [outcome.unchecked for outcome in enumeration.outcomes] == [2, 3, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("checks", "relaxations", "tiles"),
+    [
+        ([("ITER_M * ITER_N <= 128", False)], 0, ["m8n8", "m8n16", "m16n8"]),
+        ([("ITER_M < 8", True), ("ITER_N > 8", True)], 1, ["m8n16", "m16n16"]),
+        ([("ITER_N > 8", True), ("ITER_M < 8", True), ("ITER_M > 8", False)], 2, ["m16n8", "m16n16"]),
+        ([("ITER_M < 8", False), ("ITER_N > 8", True)], 1, []),
+    ],
+)
+def test_optional_checks_are_dropped_earliest_first_until_a_blocking_passes(checks, relaxations, tiles):
+    parsed = [Check(Expression(text), optional) for text, optional in checks]
+    enumeration = enumerate_square([Scheme.parse("i:[m,n]")], parsed)
+    (outcome,) = enumeration.outcomes
+    assert tiles_of(enumeration) == [f"l=x T=x i={tile}" for tile in tiles]
+    assert (outcome.unchecked, outcome.relaxations, outcome.passed) == (4, relaxations, len(tiles))
+    assert bool(outcome.why_none) == (not tiles)
+
+
+def test_a_higher_tune_level_adds_unsuitable_schemes_and_twins():
+    only_eight = {"m": TileRules(max_iter=8), "n": TileRules(max_iter=8)}
+    suitable = replace(Scheme.parse("i:[m]"), rules=only_eight)
+    unsuitable = replace(Scheme.parse("i:[n]"), rules=only_eight, suitable=False)
+    assert tiles_of(enumerate_square([suitable, unsuitable])) == ["l=x T=x i=m8"]
+    assert tiles_of(enumerate_square([suitable, unsuitable], tune_level=1)) == [
+        "l=x T=x i=m8",
+        "l=x T=x i=m8 bufs=0",
+        "l=x T=x i=n8",
+        "l=x T=x i=n8 bufs=0",
+    ]
+
+
+def test_distance_counts_places_among_the_sizes_that_occur():
+    # The iteration blocks of m rank as 1, 4, 6, 64. A block that is left out is a 1, and a twin is no distance away.
+    texts = ["i=m4", "i=m4 bufs=0", "i=m64", "T=m2 i=m6", "l=k1"]
+    generator = Generator(Candidate.parse(text, simd=8) for text in texts)
+    assert [generator.distances(origin) for origin in range(len(texts))] == [
+        [0, 0, 2, 2, 1],
+        [0, 0, 2, 2, 1],
+        [2, 2, 0, 2, 3],
+        [2, 2, 2, 0, 3],
+        [1, 1, 3, 3, 0],
+    ]
+
+
+def nearest_after(times_ms):
+    """Return the strategy on the blocks 1 to 20, once it has been told these times."""
+    space = Space([Axis.from_table(["ITER_M"], np.arange(1, 21)[:, None], 1)])
+    strategy = Nearest(space, 0)
+    for block, time_ms in times_ms.items():
+        strategy.tell({"ITER_M": block}, Status.OK, time_ms)
+    return strategy
+
+
+def test_from_eight_results_on_the_nearest_to_any_of_the_best_five_comes_first():
+    strategy = nearest_after({1: 9, 3: 1, 4: 2, 5: 3, 10: 8, 15: 4, 16: 5, 20: 6})
+    by_distance = [[2, 6, 14, 17], [7, 13, 18], [8, 12, 19], [9, 11]]
+    assert [config["ITER_M"] for config in strategy.ask(100)] == list(itertools.chain(*by_distance))
+
+
+def test_with_seven_results_the_order_is_still_shuffled():
+    times_ms = {1: 9, 3: 1, 4: 2, 5: 3, 10: 8, 15: 4, 16: 5}
+    strategy = nearest_after(times_ms)
+    assert strategy.ask(100) == [config for config in shuffled(strategy.space, 0) if config["ITER_M"] not in times_ms]
 
 
 @pytest.mark.parametrize("case", cases("blocking", "dimension"))
@@ -108,11 +280,18 @@ def test_loop_bands_are_exact_past_32_bits():
     assert loop_blocks(prime, 1, ALL, RULES) == [*(4**exponent for exponent in range(16)), prime]
 
 
-@given(st.lists(st.sampled_from(["l:[a]", "T:[a,b]", "i:[b]", "ls:[b],i:[#a]", "T:[b],li:[a]"]), min_size=1), st.data())
-def test_candidates_are_sorted_and_distinct(schemes, data):
-    shape = {name: data.draw(st.integers(1, 30)) for name in "ab"}
-    merged = [each.blocking for each in Generator.enumerate(shape, 4, schemes)]
-    assert merged == sorted({each.blocking for scheme in schemes for each in Generator.enumerate(shape, 4, [scheme])})
+@functools.cache
+def blockings_of(a, b, *schemes):
+    return [candidate.blocking for candidate in Generator.enumerate({"a": a, "b": b}, 4, schemes)]
+
+
+SCHEMES = st.sampled_from(["l:[a]", "T:[a,b]", "i:[b]", "ls:[b],i:[#a]", "T:[b],li:[a]"])
+
+
+@given(st.lists(SCHEMES, min_size=1, max_size=6), st.integers(1, 30), st.integers(1, 30))
+def test_candidates_are_sorted_and_distinct(schemes, a, b):
+    one_by_one = {blocking for scheme in schemes for blocking in blockings_of(a, b, scheme)}
+    assert blockings_of(a, b, *schemes) == sorted(one_by_one)
 
 
 def test_ids_survive_shuffling_sorting_and_removal():

@@ -1,4 +1,7 @@
-"""The fixed values are the output of oneDNN v3.12 (Intel and the UXL Foundation, Apache-2.0)."""
+"""Splitting work. The tables are worked out by hand from the definitions.
+
+The values in `test_onednn_values` are the output of oneDNN v3.12 (Intel and the UXL Foundation, Apache-2.0).
+"""
 
 import itertools
 
@@ -9,7 +12,8 @@ from hypothesis import strategies as st
 
 from tunefleet import InputError, adjust_team, balance2d, balance211, nd_indices
 
-SIZES, TEAMS = st.integers(0, 40), st.integers(1, 12)
+SIZES = st.integers(0, 40)
+TEAMS = st.integers(1, 12)
 
 
 def ends(share):
@@ -23,6 +27,59 @@ def test_onednn_values():
     assert balance2d(6, 10, 5, 3, 2) == (range(3), range(5, 10))
     assert list(nd_indices((2, 3), 4, 1)) == [(0, 2), (1, 0)]
     assert adjust_team(8, 3, available=16) == 3
+
+
+@pytest.mark.parametrize(
+    ("n", "borders"),
+    [
+        (0, [0, 0, 0]),
+        (9, [0, 9]),
+        (9, [0, 3, 6, 9]),
+        (11, [0, 4, 8, 11]),
+        (13, [0, 3, 6, 9, 11, 13]),
+        (1, [0, 1, 1, 1]),
+        (2**64 + 1, [0, 2**63 + 1, 2**64 + 1]),
+    ],
+)
+def test_each_workers_share(n, borders):
+    team = len(borders) - 1
+    assert [tuple(ends(balance211(n, team, worker))) for worker in range(team)] == list(itertools.pairwise(borders))
+
+
+@pytest.mark.parametrize(
+    ("x_groups", "y_shares", "x_shares"),
+    [
+        (1, [[0, 3], [3, 5], [5, 7]], [[0, 8]] * 3),
+        (2, [[0, 4], [4, 7], [0, 7]], [[0, 4], [0, 4], [4, 8]]),
+        (3, [[0, 4], [4, 7], [0, 4], [4, 7], [0, 7]], [[0, 3], [0, 3], [3, 6], [3, 6], [6, 8]]),
+        (9, [[0, 7]] * 2, [[0, 4], [4, 8]]),
+    ],
+    ids=["one group", "the first group is larger", "the last group is smaller", "more groups than workers"],
+)
+def test_each_workers_share_of_seven_rows_and_eight_columns(x_groups, y_shares, x_shares):
+    team = len(y_shares)
+    shares = [balance2d(7, 8, team, worker, x_groups) for worker in range(team)]
+    assert [ends(y) for y, _ in shares] == y_shares
+    assert [ends(x) for _, x in shares] == x_shares
+
+
+@pytest.mark.parametrize(
+    ("extents", "points"),
+    [
+        ((3,), [[(0,), (1,)], [(2,)]]),
+        ((2, 2), [[(0, 0), (0, 1)], [(1, 0)], [(1, 1)]]),
+        ((1, 2, 1), [[(0, 0, 0)], [(0, 1, 0)], []]),
+        ((4, 0), [[], []]),
+    ],
+)
+def test_each_workers_points(extents, points):
+    team = len(points)
+    assert [list(nd_indices(extents, team, worker)) for worker in range(team)] == points
+
+
+@pytest.mark.parametrize(("requested", "work_items", "team"), [(5, 9, 5), (5, 5, 5), (5, 2, 2), (1, 9, 1), (0, 2, 2)])
+def test_a_team_is_as_requested_unless_the_work_is_less(requested, work_items, team):
+    assert adjust_team(requested, work_items, available=3) == team
 
 
 @pytest.mark.parametrize("case", cases("balance"))

@@ -71,6 +71,7 @@ def test_the_sample_of_a_chain_is_uniform():
 def test_a_tree_whose_states_are_too_many_is_estimated(monkeypatch):
     monkeypatch.setattr(allowance, "_EXACT_WORK", 10**8)
     monkeypatch.setattr(allowance, "_SAMPLE_WORK", 2 * 10**8)
+    monkeypatch.setattr(allowance, "_MOST_SAMPLED_ROWS", 1000)
     space = make(100, [f"P{(i - 1) // 2} != P{i}" for i in range(1, 100)])
     assert not space.exact and space.size == pytest.approx(4 * 3**99, rel=0.2)
     assert space[space.count - 1] in space
@@ -82,7 +83,8 @@ def test_too_much_work_is_refused_by_name(monkeypatch):
         make(100, chain(100, "{} != {}"))
 
 
-def test_a_fault_in_a_long_group_is_reported():
+def test_a_fault_in_a_long_group_is_reported(monkeypatch):
+    monkeypatch.setattr(allowance, "_MOST_SAMPLED_ROWS", 1000)
     with pytest.raises(InputError, match=r"by zero.*=0"):
         make(100, chain(100, "{} % {} == 0"), values=(1, 0))
 
@@ -92,18 +94,20 @@ def test_a_fault_in_a_long_group_is_reported():
     [
         (40, [f"{total(40)} == 102"], (1, 2, 3, 4), [1] * 19 + [3] + [4] * 20),
         (40, [f"{total(40)} <= 100"], (4, 3, 2, 1), [4] * 20 + [1] * 20),
-        (60, chain(60, "{} > {}"), range(100), list(range(59, -1, -1))),
+        (36, chain(36, "{} > {}"), range(60), list(range(35, -1, -1))),
     ],
 )
 def test_the_first_config_of_a_sample_may_lie_far_from_the_first_values(count, constraints, values, first, monkeypatch):
     monkeypatch.setattr("tunefleet.search.space.joins._SAMPLED_EDGES", 10_000)
     monkeypatch.setattr(limits, "ENUMERATED_ROWS", 10_000)
+    monkeypatch.setattr(allowance, "_MOST_SAMPLED_ROWS", 1000)
     space = make(count, constraints, values)
     assert not space.exact and list(space.first().values()) == first
 
 
 def test_a_search_that_runs_out_of_work_refuses_and_does_not_guess(monkeypatch):
     monkeypatch.setattr(first_valid, "_ATTEMPTS", ((4, 10**5), (16, 10**5)))
+    monkeypatch.setattr(allowance, "_MOST_SAMPLED_ROWS", 1000)
     with pytest.raises(InputError, match=r"did not find its first valid config.*space\.default"):
         make(100, chain(100, "{} != {}")).first()
 

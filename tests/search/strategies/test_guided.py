@@ -1,7 +1,10 @@
+import itertools
 import math
 import random
 import statistics
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from folders import SHARED
 from simulated import line, make_study, run, searched, timed
@@ -15,7 +18,7 @@ from tunefleet.search.strategies import STRATEGIES
 from tunefleet.search.strategies.hints import Hint
 from tunefleet.storage.recorded import read_recording
 
-SPACES = SHARED / "spaces"
+GPU_SPACE = SHARED / "spaces" / "convolution-mi250x.parquet"
 MIXED = Space(
     [
         Axis.of("A", range(1, 13)),
@@ -137,8 +140,46 @@ def test_replay_scores_by_the_recorded_times():
     assert recording.fractions(tried, 4) == [0, 0.5, 1, 1]
 
 
-@pytest.mark.skipif(not SPACES.exists(), reason="needs the recorded spaces")
+def share_of_the_optimum(recording, strategy):
+    """Return how near a hundred trials come to the optimum's speed, on average."""
+    runs = [replay_once(recording, STRATEGIES[strategy], seed, 100) for seed in range(3)]
+    return statistics.mean(recording.fractions(tried, 100)[-1] for tried in runs)
+
+
+def pretend_gpu_ms(width, height, tile_x, tile_y, staged):
+    """Several choices must be right together: whole wavefronts, a tile that just fits the registers, and staging."""
+    threads = width * height
+    tile = tile_x * tile_y
+    if staged and threads * tile > 4096:
+        return None
+    time_ms = 1 + abs(math.log2(threads / 128)) / 3 + math.log2(height) / 8
+    time_ms *= 1 + 2 / tile_y + 0.5 / tile_x
+    if width % 64:
+        time_ms *= 1.5
+    if tile > 8:
+        time_ms *= 2
+    if staged:
+        time_ms *= 0.7 if tile > 4 else 1.2
+    return time_ms
+
+
+def test_it_finds_the_narrow_optimum_of_a_rugged_recorded_space():
+    names = ("width", "height", "tile_x", "tile_y", "staged")
+    jitter = random.Random(0)
+    rows = []
+    for key in itertools.product(range(16, 257, 16), (1, 2, 4, 8, 16), range(1, 7), range(1, 7), (False, True)):
+        time_ms = pretend_gpu_ms(*key)
+        if time_ms:
+            time_ms *= jitter.uniform(1, 1.05)
+        rows.append(dict(zip(names, key, strict=True), time_ms=time_ms))
+    pq.write_table(pa.Table.from_pylist(rows), "rugged.parquet")
+    recording = read_recording("rugged.parquet")
+    near_optimum = [row for row in rows if row["time_ms"] and recording.optimum_ms / row["time_ms"] > 0.9]
+    assert len(near_optimum) < len(rows) / 1000
+    assert share_of_the_optimum(recording, "guided") > 0.9
+    assert share_of_the_optimum(recording, "random") < 0.75
+
+
+@pytest.mark.skipif(not GPU_SPACE.exists(), reason=f"an extra check, which needs ../shared/spaces/{GPU_SPACE.name}")
 def test_it_finds_the_narrow_optimum_of_a_recorded_gpu_space():
-    recording = read_recording(SPACES / "convolution-mi250x.parquet")
-    runs = [replay_once(recording, STRATEGIES["guided"], seed, 100) for seed in range(3)]
-    assert statistics.mean(recording.fractions(tried, 100)[-1] for tried in runs) > 0.9
+    assert share_of_the_optimum(read_recording(GPU_SPACE), "guided") > 0.9
