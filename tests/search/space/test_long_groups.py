@@ -94,13 +94,16 @@ def test_a_fault_in_a_long_group_is_reported(monkeypatch):
     [
         (40, [f"{total(40)} == 102"], (1, 2, 3, 4), [1] * 19 + [3] + [4] * 20),
         (40, [f"{total(40)} <= 100"], (4, 3, 2, 1), [4] * 20 + [1] * 20),
-        (36, chain(36, "{} > {}"), range(60), list(range(35, -1, -1))),
+        (60, chain(60, "{} > {}"), range(100), list(range(59, -1, -1))),
     ],
 )
 def test_the_first_config_of_a_sample_may_lie_far_from_the_first_values(count, constraints, values, first, monkeypatch):
     monkeypatch.setattr("tunefleet.search.space.joins._SAMPLED_EDGES", 10_000)
     monkeypatch.setattr(limits, "ENUMERATED_ROWS", 10_000)
     monkeypatch.setattr(allowance, "_MOST_SAMPLED_ROWS", 1000)
+    # The chain is beyond the quick search, which would use up all its work before the thorough one takes over.
+    (reach, work), thorough = first_valid._ATTEMPTS
+    monkeypatch.setattr(first_valid, "_ATTEMPTS", ((reach, work // 10), thorough))
     space = make(count, constraints, values)
     assert not space.exact and list(space.first().values()) == first
 
