@@ -57,6 +57,8 @@ def _agree(a: Sketches, b: Sketches) -> bool:
     if a.keys() != b.keys():
         return False
     for name in a:
+        if not a[name] and not b[name]:  # A stored row with no sketch gives its message as the name, and no numbers.
+            continue
         tolerance = _ALIKE * a[name][0]
         if not all(abs(x - y) <= tolerance for x, y in zip(a[name], b[name], strict=True)):
             return False
