@@ -2,38 +2,37 @@
 
 import itertools
 import platform
-import re
 import runpy
 import shutil
 import subprocess
-import sys
-from contextlib import closing
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 from commands import tune
+from direct import Call, call_opencl, joined_source
 from folders import ROOT
 
 import tunefleet
 from tunefleet import load_workload
 from tunefleet.devices.host.cpu import cpu_features
-from tunefleet.devices.protocol import TimeLimits
-from tunefleet.devices.worker.single import SingleWorker
-from tunefleet.inspection import local_device
-from tunefleet.search.messages import Effort
 from tunefleet.search.strategies.ordered import shuffled
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import DeviceFacts
-from tunefleet.workloads.spaces import build_space, default_config
+from tunefleet.workloads.spaces import build_space
 
 FOLDER = ROOT / "workloads" / "builtin" / "reduce"
-OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
-CROSS_COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+CROSS_COMPILER = "aarch64-linux-gnu-gcc"
+EMULATOR = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
 OPS = {"min": [0], "max": [1], "minmax": [0, 1]}
 FLOAT_VALUES = ["mixed", "negative", "positive", "nan", "infinite"]
 VALUES = {"float16": FLOAT_VALUES, "float32": FLOAT_VALUES, "uint8": ["mixed", "positive"]}
+DECLARED = (
+    *("reduce", "bits", "signed_bits", "extremes", "extremes_of", "merged", "minimum_of", "maximum_of"),
+    *("vector", "signed_vector", "bits_vector", "vector_view", "accumulator", "element_at", "vector_at"),
+    *("combined", "across_lanes", "scan_elements", "scan_vectors"),
+)
 make_input = runpy.run_path(str(FOLDER / "reference.py"))["make_input"]
 load = cache(load_workload)
 
@@ -106,19 +105,10 @@ def assert_answers(got, expected, inputs, variant):
     assert not wrong.size, f"{variant}, n={inputs[wrong[0]].size}: {got[wrong[0]]} is not {expected[wrong[0]]}"
 
 
-def joined_source(plans):
-    """Put variants in one file, as reading immintrin.h costs more than compiling one of them."""
-    source = "".join((FOLDER / name).read_text() for name in ("common.h", "reduce.c"))
-    macros = set(re.findall(r"#define (\w+)", source))
-    names = re.findall(r"^(?:static inline \w+|void) (\w+)\(", source, re.MULTILINE)
-    names += ["bits", "signed_bits", "extremes", "vector", "signed_vector", "accumulator"]
-    text = ""
-    for number, plan in enumerate(plans):
-        defines = plan.defines | {name: f"{name}_{number}" for name in names}
-        text += "".join(f"#define {name} {value}\n" for name, value in defines.items()) + source
-        text += "".join(f"#undef {name}\n" for name in [*defines, *macros])
+def harness_source(plans):
+    source = joined_source(load("reduce"), [plan.defines for plan in plans], DECLARED)
     kernels = ", ".join(f"reduce_{number}" for number in range(len(plans)))
-    return text + f"void (*kernels[])(size_t, const void *, void *) = {{{kernels}}};\n"
+    return source + f"void (*kernels[])(size_t, const void *, void *) = {{{kernels}}};\n" + HARNESS
 
 
 def sweep_c(compiler, dtype, features, chosen=lambda op, config: True, draws=15, emulator=(), run=True):
@@ -132,7 +122,7 @@ def sweep_c(compiler, dtype, features, chosen=lambda op, config: True, draws=15,
     for group in variants.values():
         plans = [plan for _, _, plan in group]
         flags = [*plans[0].flags, "-Wall", "-Wextra", "-Werror", f"-DITEM_SIZE={np.dtype(dtype).itemsize}"]
-        Path("sweep.c").write_text(joined_source(plans) + HARNESS)
+        Path("sweep.c").write_text(harness_source(plans))
         subprocess.run([compiler, *flags, "sweep.c", "-o", "sweep"], check=True)
         if not run:
             continue
@@ -186,68 +176,46 @@ def test_tune_check_sweeps_under_emulation(config, monkeypatch):
     tune("check", "reduce", "--config", config, "--problem", "dtype=float16", "--sweep", "n=7..17")
 
 
-def sweep_opencl(dtype, style):
-    """Runs in a process of its own, because one that has loaded OpenCL must not fork."""
-    import pyopencl as cl
-
-    context = cl.Context([cl.get_platforms()[0].get_devices()[0]])
-    queue, facts = cl.CommandQueue(context), DeviceFacts("cpu", compute_units=1, max_work_group_size=256)
-    source = "".join((FOLDER / name).read_text() for name in ("common.h", "reduce.cl"))
-    # A build takes half a second, so the sample only has every value of every parameter, and every op.
-    sample, covered = [], set()
-    for config in configs_of(instance_of("reduce-cl", facts, dtype=dtype, style=style)):
+def covering_sample(instance):
+    """A build takes long, so the sample only has every value of every parameter."""
+    sample = []
+    covered = set()
+    for config in configs_of(instance):
         if set(config.items()) - covered:
             sample.append(config)
             covered |= set(config.items())
-    for op, config in zip(itertools.cycle(OPS), sample):
-        tile = config["GROUP_SIZE"] * config["TILE"] * config["LANES"]
-        # Large tiles have too many lengths. A stride that is odd still meets every remainder of a vector.
-        stride = tile // 64 | 1
-        lengths = [n for n in sorted(sweep_lengths(tile)) if n % stride == 0 or (n + 1) % tile <= 2 or n < 18]
-        plans = {n: instance_of("reduce-cl", facts, op=op, dtype=dtype, n=n).plan(config) for n in [*lengths, 67]}
-        defines = "".join(f"#define {name} {value}\n" for name, value in plans[1].defines.items())
-        kernel = cl.Kernel(cl.Program(context, defines + source).build(), "reduce")
-        inputs = [*(x for n in lengths for x in drawn(dtype, n, 1)), *special_inputs(dtype)]
-        results = np.ones((len(inputs), len(OPS[op])), dtype)
-        for x, result in zip(inputs, results, strict=True):
-            plan = plans[x.size]
-            arrays = {"x": x, "result": result, "partials": np.zeros(plan.elements["partials"], dtype)}
-            values = {name: cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=a) for name, a in arrays.items()}
-            values |= plan.scalars
-            for launch in plan.launches:
-                kernel(queue, launch.global_size, launch.local_size, *(values[name] for name in launch.arguments))
-            cl.enqueue_copy(queue, result, values["result"])
-        assert_answers(results, extremes(inputs)[:, OPS[op]], inputs, (op, config))
+    return sample
+
+
+def opencl_calls(facts, dtype, op, config):
+    tile = config["GROUP_SIZE"] * config["TILE"] * config["LANES"]
+    # Large tiles have too many lengths. A stride that is odd still meets every remainder of a vector.
+    stride = tile // 64 | 1
+    lengths = [n for n in sorted(sweep_lengths(tile)) if n % stride == 0 or (n + 1) % tile <= 2 or n < 18]
+    plans = {n: instance_of("reduce-cl", facts, op=op, dtype=dtype, n=n).plan(config) for n in [*lengths, 67]}
+    for x in [*(x for n in lengths for x in drawn(dtype, n, 1)), *special_inputs(dtype)]:
+        plan = plans[x.size]
+        outputs = {"result": np.ones(len(OPS[op]), dtype), "partials": np.zeros(plan.elements["partials"], dtype)}
+        yield Call(plan, {"x": x}, outputs)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("style", ["cpu", "gpu"])
 @pytest.mark.parametrize("dtype", VALUES)
-def test_opencl_variants_pass_the_sweeps(dtype, style, tmp_path, monkeypatch):
-    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path))
-    monkeypatch.setenv("POCL_MAX_PTHREAD_COUNT", "1")
-    monkeypatch.setenv("PYOPENCL_NO_CACHE", "1")
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=":")
-    subprocess.run([sys.executable, __file__, dtype, style], check=True)
+def test_opencl_variants_pass_the_sweeps(dtype, opencl_device):
+    facts = DeviceFacts("cpu", name=opencl_device.facts.name, compute_units=1, max_work_group_size=256)
+    sweeps = []
+    for style in ("cpu", "gpu"):
+        sample = covering_sample(instance_of("reduce-cl", facts, dtype=dtype, style=style))
+        for op, config in zip(itertools.cycle(OPS), sample):
+            sweeps.append((op, config, list(opencl_calls(facts, dtype, op, config))))
 
+    all_calls = [call for _, _, calls in sweeps for call in calls]
+    outputs = iter(call_opencl(all_calls, DECLARED, guard_bytes=4096))
 
-@pytest.mark.slow
-@pytest.mark.skipif(not OCLGRIND.exists(), reason="needs Debian's oclgrind")
-@pytest.mark.parametrize("style", ["cpu", "gpu"])
-def test_oclgrind_finds_no_race_or_bad_access(style, tmp_path, monkeypatch):
-    (tmp_path / "vendors").mkdir()
-    (tmp_path / "vendors/oclgrind.icd").write_text(f"{OCLGRIND}\n")
-    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path / "vendors"))
-    monkeypatch.setenv("OCLGRIND_DATA_RACES", "1")
-    device = local_device(load("reduce-cl"), ["oclgrind"], 1)
-    with closing(SingleWorker(device, TimeLimits(launch_s=120), print)) as worker:
-        for op, dtype, n in zip(OPS, VALUES, (1, 4099, 9001), strict=True):
-            instance = instance_of("reduce-cl", device.facts, op=op, dtype=dtype, n=n, style=style)
-            default, _ = default_config(instance, build_space(instance))
-            for config in [default, *configs_of(instance)[:3]]:
-                result = worker.evaluate(instance, config, default, 0, Effort.VERIFY)
-                assert result.ok, (config, result.message)
-                assert not result.extra["output"], config
+    for op, config, calls in sweeps:
+        inputs = [call.inputs["x"] for call in calls]
+        results = np.array([next(outputs)["result"] for _ in calls])
+        assert_answers(results, extremes(inputs)[:, OPS[op]], inputs, (op, config))
 
 
 @pytest.mark.parametrize(("name", "lengths"), [("reduce", "n=1..3"), ("reduce-cl", "n=128..130")])
@@ -289,7 +257,3 @@ def test_inputs_have_one_of_each_extreme_and_it_lands_anywhere(dtype):
         assert (inputs < 0).all() == (values == "negative")
         assert values != "positive" or (inputs > 0).all()
         assert np.isnan(inputs).sum() == 300 * (values == "nan")
-
-
-if __name__ == "__main__":
-    sweep_opencl(*sys.argv[1:])

@@ -8,15 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from direct import assert_right_on_opencl
 
 from tunefleet import load_workload
 from tunefleet.core.errors import InputError
 from tunefleet.devices.protocol import TimeLimits
-from tunefleet.devices.user_code.data_maker import DataMaker
 from tunefleet.devices.worker.single import SingleWorker
 from tunefleet.inspection import local_device
 from tunefleet.search.messages import Effort
-from tunefleet.workloads.dataset import Draw
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import DeviceFacts
 from tunefleet.workloads.spaces import build_space, default_config
@@ -28,6 +27,10 @@ INTEGERS = ("int32", "uint32", "int64", "uint64")
 FLOATS = ("float32", "float64")
 COMPLEX = ("complex64", "complex128")
 DTYPES = INTEGERS + FLOATS + COMPLEX
+DECLARED = (
+    *("sliding_window", "element", "pack", "wrapping_pack", "unaligned_pack", "split_pack"),
+    *("combine", "padded", "store", "store_lanes", "padded_pack", "unexchanged", "from_lane"),
+)
 
 
 def config(style, small=False, outputs=2, group=32):
@@ -73,9 +76,8 @@ def with_values(problems, dtype, op):
 
 
 @contextmanager
-def checker(wishes=()):
-    """Yield a function that requires a config to be right, and silent, on some problems."""
-    device = local_device(WORKLOAD, wishes, 1)
+def checker(device):
+    """Yield a function that requires a config to pass a trial, silently, on some problems."""
 
     def check(chosen, problems):
         for seed, problem in enumerate(problems):
@@ -90,30 +92,22 @@ def checker(wishes=()):
 
 
 @pytest.fixture
-def on_default_device():
-    with checker() as check:
-        yield check
-
-
-@pytest.fixture
-def on_sub_groups(monkeypatch):
+def device_with_sub_groups(monkeypatch):
     if not (prefix := os.environ.get("TUNE_TEST_POCL")):
         pytest.skip("needs conda-forge's pocl-cpu, with its prefix in TUNE_TEST_POCL")
     monkeypatch.setenv("OCL_ICD_VENDORS", f"{prefix}/etc/OpenCL/vendors")
-    with checker() as check:
-        yield check
+    return local_device(WORKLOAD, (), 1)
 
 
 @pytest.fixture
-def on_oclgrind(tmp_path, monkeypatch):
+def oclgrind(tmp_path, monkeypatch):
     if not OCLGRIND.exists():
         pytest.skip("needs Debian's oclgrind")
     (tmp_path / "vendors").mkdir()
     (tmp_path / "vendors/oclgrind.icd").write_text(f"{OCLGRIND}\n")
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path / "vendors"))
     monkeypatch.setenv("OCLGRIND_DATA_RACES", "1")
-    with checker(["oclgrind"]) as check:
-        yield check
+    return local_device(WORKLOAD, ["oclgrind"], 1)
 
 
 def answer(a, v, **problem):
@@ -146,16 +140,10 @@ def test_an_infinite_weight_over_padding_gives_nan():
     np.testing.assert_equal(answer([1.0, 2.0], [np.inf, 1.0], mode="full"), [np.nan, np.inf, np.inf])
 
 
-@pytest.fixture(scope="module")
-def maker():
-    with closing(DataMaker(bound().workload, 60)) as made:
-        yield made
-
-
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_the_reference_agrees_with_numpy(dtype, maker):
+def test_the_reference_agrees_with_numpy(dtype, dataset_of):
     for problem in shapes([1, 4, 7], [2, 3]):
-        data = maker.make(Draw(bound(dtype=dtype, **problem).problem, 0)).result()
+        data = dataset_of(bound(dtype=dtype, **problem), 0)
         a, v, mode = data.inputs["a"], data.inputs["v"], problem["mode"]
         if mode == "pads":
             a, mode = np.pad(a, (problem["left"], problem["right"])), "valid"
@@ -165,9 +153,9 @@ def test_the_reference_agrees_with_numpy(dtype, maker):
             np.testing.assert_allclose(data.expected["out"], np.correlate(a, v, mode), atol=1e-5, strict=True)
 
 
-def test_special_values_reach_the_answer(maker):
+def test_special_values_reach_the_answer(dataset_of):
     def expected(op, values):
-        return maker.make(Draw(bound(n=200, op=op, values=values).problem, 0)).result().expected["out"]
+        return dataset_of(bound(n=200, op=op, values=values), 0).expected["out"]
 
     assert (expected("max", "negative") < 0).all()
     assert (expected("min", "positive") > 0).all()
@@ -215,51 +203,65 @@ def test_the_small_variant_ends_at_eight_weights():
 
 
 @pytest.mark.slow
-def test_a_sample_of_each_style(on_default_device):
-    for style in ("PLAIN", "VECTORS", "LOCAL"):
-        on_default_device(config(style), shapes([1, 129], [1, 33]))
-    on_default_device(config("VECTORS", small=True), with_values(few_shapes(5), "complex64", "sum"))
-    on_default_device(config("LOCAL", small=True), with_values(few_shapes(5), "float32", "max"))
+def test_a_sample_of_each_style_and_each_type_passes_its_trials(opencl_device):
+    with checker(opencl_device) as check:
+        for style in ("PLAIN", "VECTORS", "LOCAL"):
+            check(config(style), shapes([1, 129], [1, 33]))
+        check(config("VECTORS", small=True), with_values(few_shapes(5), "complex64", "sum"))
+        check(config("LOCAL", small=True), with_values(few_shapes(5), "float32", "max"))
+        # Only a trial compares the arguments with the kernel's signature, which all the styles share.
+        others = [dtype for dtype in DTYPES if dtype not in ("float32", "complex64")]
+        check(config("PLAIN"), [{"n": 150, "dtype": dtype} for dtype in others])
 
 
-def sweep_lengths(check, style):
+def length_sweeps(style):
     """A group makes 64 outputs here, and takes 32 weights at a time."""
-    check(config(style), shapes([1, 2, 63, 64, 65, 96, 129], [1, 2, 31, 32, 33, 65]))
-    check(config(style), [{"n": n, "m": 3} for n in range(1, 135)])
+    yield config(style), shapes([1, 2, 63, 64, 65, 96, 129], [1, 2, 31, 32, 33, 65])
+    yield config(style), [{"n": n, "m": 3} for n in range(1, 135)]
     if style != "PLAIN":
         for m, outputs in [(1, 1), (3, 8), (8, 4)]:
-            check(config(style, True, outputs), shapes([8, 32, 39, 127, 135, 258, 515], [m]))
+            yield config(style, True, outputs), shapes([8, 32, 39, 127, 135, 258, 515], [m])
 
 
-def sweep_types(check, style):
+def type_sweeps(style):
     """Each type's sum. Each kind of real number gets a minimum in one width and a maximum in the other."""
     extremes = zip(INTEGERS + FLOATS, ["min", "max", "max", "min", "min", "max"], strict=True)
     for turn, (dtype, op) in enumerate([*((dtype, "sum") for dtype in DTYPES), *extremes]):
         small = style != "PLAIN" and turn % 3 == 0
-        check(config(style, small), with_values(few_shapes(7 if small else 35), dtype, op))
+        yield config(style, small), with_values(few_shapes(7 if small else 35), dtype, op)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("sweep", [sweep_lengths, sweep_types])
-@pytest.mark.parametrize("style", ["PLAIN", "VECTORS", "LOCAL"])
-def test_sweeps(on_default_device, sweep, style):
-    sweep(on_default_device, style)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("sweep", [sweep_lengths, sweep_types])
-def test_sweeps_with_shuffles(on_sub_groups, sweep):
-    sweep(on_sub_groups, "SHUFFLE")
-
-
-@pytest.mark.slow
-def test_sub_groups_narrower_than_the_small_variants_weights(on_sub_groups):
-    on_sub_groups(config("SHUFFLE", small=True, group=2), few_shapes(7))
+def sweep(device, style, dataset_of):
+    cases = []
+    for chosen, problems in [*length_sweeps(style), *type_sweeps(style)]:
+        for seed, problem in enumerate(problems):
+            instance = bound(device.facts, **problem)
+            assert instance.admits(chosen) and not instance.lacks(chosen), problem
+            cases.append((instance.plan(chosen), dataset_of(instance, seed)))
+    assert_right_on_opencl(cases, DECLARED)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("style", ["PLAIN", "VECTORS", "LOCAL"])
-def test_no_races_or_bad_accesses(on_oclgrind, style):
-    for small, dtype, op in [(False, "float32", "sum"), (True, "complex64", "sum"), (True, "int64", "min")]:
-        problems = [each | {"dtype": dtype, "op": op} for each in few_shapes(8 if small else 35)]
-        on_oclgrind(config(style, small and style != "PLAIN"), problems)
+def test_sweeps(opencl_device, dataset_of, style):
+    sweep(opencl_device, style, dataset_of)
+
+
+@pytest.mark.slow
+def test_sweeps_with_shuffles(device_with_sub_groups, dataset_of):
+    sweep(device_with_sub_groups, "SHUFFLE", dataset_of)
+
+
+@pytest.mark.slow
+def test_sub_groups_narrower_than_the_small_variants_weights(device_with_sub_groups):
+    with checker(device_with_sub_groups) as check:
+        check(config("SHUFFLE", small=True, group=2), few_shapes(7))
+
+
+@pytest.mark.slow
+def test_no_races_or_bad_accesses(oclgrind):
+    kinds = [(False, "float32", "sum"), (True, "complex64", "sum"), (True, "int64", "min")]
+    with checker(oclgrind) as check:
+        for style, (small, dtype, op) in itertools.product(["PLAIN", "VECTORS", "LOCAL"], kinds):
+            problems = [each | {"dtype": dtype, "op": op} for each in few_shapes(8 if small else 35)]
+            check(config(style, small and style != "PLAIN"), problems)
