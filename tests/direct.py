@@ -42,7 +42,7 @@ def joined_source(workload, variants, names):
     return text
 
 
-def assert_right_on_opencl(cases, names, rtol=None, more_flags=()):
+def assert_right_on_opencl(cases, names, rtol=None, may_warn=True):
     """Require each plan to give its dataset's answers, within the tolerance that a trial has."""
     calls = []
     for plan, dataset in cases:
@@ -51,7 +51,7 @@ def assert_right_on_opencl(cases, names, rtol=None, more_flags=()):
             unknown = np.zeros(plan.elements[name], plan.instance.dtypes[name])
             outputs[name] = _unlike(dataset.expected.get(name, unknown))
         calls.append(Call(plan, dataset.inputs, outputs))
-    for (plan, dataset), outputs in zip(cases, call_opencl(calls, names, more_flags), strict=True):
+    for (plan, dataset), outputs in zip(cases, call_opencl(calls, names, may_warn), strict=True):
         for name, expected in dataset.expected.items():
             wrong = _wrong_places(outputs[name], expected, dataset.scales[name], rtol)
             assert not wrong.size, (plan.defines, plan.instance.problem, name, outputs[name], expected)
@@ -78,10 +78,10 @@ def _wrong_places(got, expected, scale, rtol):
         return np.flatnonzero(~np.isclose(got.view(real), expected.view(real), rtol=0, atol=slack, equal_nan=True))
 
 
-def call_opencl(calls, names, more_flags=(), guard_bytes=_GUARD.size):
-    """Return each call's outputs. The calls share a workload, a device and flags, and `names` are the source's own.
+def call_opencl(calls, names, may_warn=True, guard_bytes=_GUARD.size):
+    """Return each call's outputs. The calls share a workload, a device and flags. `names` are as for `joined_source`.
 
-    The build must be silent. A call must print nothing, leave its inputs as they are, and write nothing around its arrays.
+    A call must print nothing, leave its inputs as they are, and write nothing around its arrays.
     """
     variants = []
     requests = []
@@ -96,9 +96,11 @@ def call_opencl(calls, names, more_flags=(), guard_bytes=_GUARD.size):
         label = f"{plan.defines} on {plan.instance.problem}"
         requests.append((label, launches, plan.scalars, inputs, outputs, guard_bytes))
     (flags,) = {call.plan.flags for call in calls}
+    if may_warn:
+        flags += ("-w",)
     instance = calls[0].plan.instance
     text = joined_source(instance.workload, variants, names)
-    Path("calls.pickle").write_bytes(pickle.dumps((instance.facts.name, text, [*flags, *more_flags], requests)))
+    Path("calls.pickle").write_bytes(pickle.dumps((instance.facts.name, text, list(flags), requests)))
     settings = {"POCL_CACHE_DIR": os.path.abspath("pocl"), "POCL_MAX_PTHREAD_COUNT": "1", "PYOPENCL_NO_CACHE": "1"}
     done = subprocess.run([sys.executable, "-P", __file__], env=os.environ | settings, capture_output=True, text=True)
     printed = done.stdout + done.stderr

@@ -10,8 +10,8 @@ from tunefleet.inspection import local_device
 from tunefleet.workloads.dataset import Draw
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _unpinned():
+@pytest.fixture(scope="module")
+def unpinned():
     """Each pytest process has its own locks, so the workers of all would pin themselves to the first core."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "sched_setaffinity", lambda *_: None)

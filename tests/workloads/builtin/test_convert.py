@@ -20,6 +20,8 @@ from tunefleet.search.messages import Effort
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.spaces import build_space, default_config
 
+pytestmark = pytest.mark.usefixtures("unpinned")
+
 WORKLOAD = tunefleet.load_workload("convert")
 TWIN = tunefleet.load_workload("convert-cl")
 REFERENCE = ROOT / "workloads/builtin/convert/reference.py"
@@ -189,8 +191,7 @@ def test_the_opencl_twin_passes_the_length_sweep(opencl_device, dataset_of):
         for n in [*lengths(config["WIDTH"]), span + 1, 2 * span - 1, 2 * span]:
             sized = of_length(instance, n)
             cases.append((sized.plan(config), dataset_of(sized, n)))
-    # A CPU's compiler warns about passing wide vectors to the built-in conversions.
-    assert_right_on_opencl(cases, ["convert", "bytes", "floats"], rtol=0, more_flags=["-w"])
+    assert_right_on_opencl(cases, ["convert", "bytes", "floats"], rtol=0)
 
 
 def test_the_opencl_twin_is_exact(opencl_device):

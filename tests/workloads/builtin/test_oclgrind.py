@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not LIBRARY.exists(), reason=
 
 
 @pytest.fixture(scope="module")
-def run_sample(tmp_path_factory):
+def run_sample(unpinned, tmp_path_factory):
     """Yield a function that returns each config with its result, for a workload's default and `count` more."""
 
     def run(name, problem, count):

@@ -20,6 +20,8 @@ from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import DeviceFacts
 from tunefleet.workloads.spaces import build_space, default_config
 
+pytestmark = pytest.mark.usefixtures("unpinned")
+
 WORKLOAD = load_workload("sliding-window")
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
 MODES = ("valid", "same", "full")
@@ -238,7 +240,7 @@ def sweep(device, style, dataset_of):
             instance = bound(device.facts, **problem)
             assert instance.admits(chosen) and not instance.lacks(chosen), problem
             cases.append((instance.plan(chosen), dataset_of(instance, seed)))
-    assert_right_on_opencl(cases, DECLARED)
+    assert_right_on_opencl(cases, DECLARED, may_warn=False)
 
 
 @pytest.mark.slow
