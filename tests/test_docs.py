@@ -2,67 +2,33 @@
 
 import os
 import re
-import shlex
 import subprocess
 import sys
-from contextlib import ExitStack
-from itertools import takewhile
 from pathlib import Path
 
 import pytest
 import typer
-from clusters import Tree
+from folders import ROOT
+from pages import RELEASED, blocks, run_page
 
 import tunefleet
 from tunefleet.cli.app import app
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def blocks(page):
-    """Return each block's language, the file that it is to be saved as if any, and its text."""
-    return re.findall(r"^```(\w+) ?(\S*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
-def shell(script):
-    prelude = f'tune() {{ {shlex.quote(sys.executable)} -m tunefleet "$@"; }}\n'
-    done = subprocess.run(["bash", "-ec", prelude + script], capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, script + done.stdout + done.stderr
-    return done.stdout
-
-
-def start_cluster(line, stack):
-    """Start it as the line says, and return the `export` lines that it prints."""
-    tree = Tree([sys.executable, *shlex.split(line, comments=True)[1:]], stdout=subprocess.PIPE, cwd=ROOT)
-    stack.callback(tree.kill)
-    stack.callback(tree.process.wait, 60)
-    stack.callback(tree.process.terminate)
-    return "".join(takewhile(lambda printed: printed.startswith("export "), tree.process.stdout))
+def has_examples_of_its_own(page):
+    """test_released.py runs those that are as they were released."""
+    released = RELEASED / "pages" / page.name
+    if released.exists():
+        return blocks(page) != blocks(released)
+    return any(not block.file for block in blocks(page))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if {"sh", "python"} & {each[0] for each in blocks(page)}],
-    ids=lambda page: page.name,
-)
+@pytest.mark.parametrize("page", list(filter(has_examples_of_its_own, PAGES)), ids=lambda page: page.name)
 def test_a_page_runs_from_top_to_bottom(page):
-    if "ISA=AVX2" in page.read_text() and "avx2" not in Path("/proc/cpuinfo").read_text():
-        pytest.skip("needs AVX2")
-    script = []
-    with ExitStack() as stack:
-        for number, (language, file, text) in enumerate(blocks(page)):
-            if file or language == "python":
-                Path(file or f"block{number}.py").write_text(text)
-                script += [] if file else [f"{shlex.quote(sys.executable)} block{number}.py"]
-            for line in text.splitlines() if language == "sh" else ():
-                if "local_cluster.py" in line:
-                    script.append(start_cluster(line, stack) + 'test "$TUNE_ADDRESS"')
-                elif "pytest" not in line:  # `./run` only sets up the environment that these tests are in.
-                    script.append(re.sub(r"submit (gemm|reduce)", r"\g<0> --budget 8", line.removeprefix("./run ")))
-        printed = shell("\n".join(script))
-    assert re.search("Winner|Best", printed) or "submit" not in " ".join(script)
+    run_page(page)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
