@@ -7,10 +7,10 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from folders import ROOT
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parent.parent
 PACKAGE = ("api", "cli", "reports", "cluster", "devices", "storage", "workloads", "search", "core", "backends")
 
 
@@ -33,8 +33,9 @@ def copy(tmp_path):
 def test_the_wheel_runs_a_job_outside_the_checkout(copy, tmp_path):
     run(sys.executable, "-m", "build", "--no-isolation", "--wheel", "--outdir", "dist", copy)
     shutil.rmtree(copy)
-    run(sys.executable, "-m", "venv", "venv")
-    run("venv/bin/pip", "install", "--no-deps", "--no-index", *Path("dist").glob("*.whl"))
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    (wheel,) = Path("dist").glob("*.whl")
+    run(sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--no-deps", "--no-index", wheel)
     # A folder that a .pth file names has its own .pth files ignored, so an editable install there stays out of sight.
     (packages,) = tmp_path.glob("venv/lib/python*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
