@@ -94,5 +94,5 @@ def test_a_tilde_with_its_slash_forgotten(read):
 
 
 def test_a_key_may_have_dashes_as_stored_jobs_files_do(edit):
-    edit("[kernel]", '[kernel]\ninclude-dirs = "other"')
+    edit("w.toml", "[kernel]", '[kernel]\ninclude-dirs = "other"')
     assert "other" in load_workload("w.toml").kernel.include_dirs
