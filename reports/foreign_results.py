@@ -2,9 +2,10 @@
 
 import contextlib
 import json
+import math
 import re
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from tunefleet.core.files import Location
 from tunefleet.core.results import Status
 from tunefleet.core.spelling import parse_number
 from tunefleet.core.values import Config, Value
-from tunefleet.reports.foreign_files import ResultsFile, read_results_file
+from tunefleet.reports.foreign_files import read_results_file
 from tunefleet.workloads.model import Problem
 
 _FAILURES = {
@@ -41,6 +42,9 @@ _UNITS_MS = {
     **dict.fromkeys(("millisecond", "milisecond", "ms", ""), 1.0),
     **dict.fromkeys(("second", "s"), 1e3),
 }
+_FILE_ENDINGS = re.compile(r"([._](t4|cache))?(\.json)?(\.gz)?$", re.IGNORECASE)
+_LONGEST_TIME = 1e200
+"""Tuners write the largest float for a config that failed."""
 
 
 @dataclass(frozen=True)
@@ -62,133 +66,212 @@ class ForeignResults:
     device: str
     problem: Problem
     cut_short: bool
-    trials: list[ForeignTrial] = field(default_factory=list)
+    trials: list[ForeignTrial]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """What either format says of one config, still unchecked. `cause` is the file's own word for a failure."""
+
+    config: Any
+    status: Status
+    cause: str
+    time: Any
+    samples: Any
+    compile_time: Any
+    timestamp: Any
+    ms_per_unit: float = 1.0
 
 
 def read_results(path: Location) -> ForeignResults:
     document = read_results_file(path)
-    header, is_cache = document.header, document.kind == "cache"
+    header = document.header
     if not document.kind:
         hint = "".join(text for key, text in _OTHER_FILES.items() if key in header)
         raise InputError(f"{path}: this has neither T4's `results` nor Kernel Tuner's `cache`.{hint}")
-    results, number = _described(document, re.sub(r"(?i)([._](t4|cache))?(\.json)?(\.gz)?$", "", Path(path).name)), 0
-    try:
-        for number, entry in enumerate(document.entries, 1):  # noqa: B007
-            if not (entry and isinstance(entry, dict)):
+    read_entry = _cache_entry if document.kind == "cache" else _t4_entry
+    trials = []
+    for number, entry in enumerate(document.entries, 1):
+        try:
+            if not entry or not isinstance(entry, dict):
                 raise ValueError("it is empty, or not an object")
-            results.trials.append(_cached(entry, header) if is_cache else _t4(entry, _table(header.get("metadata"))))
-    except KeyError as error:
-        raise InputError(f"{path}: entry {number:,} of `{document.kind}`: the key {error} is missing") from None
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{path}: entry {number:,} of `{document.kind}`: {error}") from None
-    return results
+            trials.append(_trial(read_entry(entry, header)))
+        except KeyError as error:
+            raise InputError(f"{path}: entry {number:,} of `{document.kind}`: the key {error} is missing") from None
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path}: entry {number:,} of `{document.kind}`: {error}") from None
+
+    metadata = _table(header.get("metadata"))
+    workload = header.get("kernel_name") or metadata.get("workload") or _FILE_ENDINGS.sub("", Path(path).name)
+    device = header.get("device_name") or metadata.get("device") or "unknown"
+    problem = _problem_of_cache(header) or _table(metadata.get("problem"))
+    return ForeignResults(str(workload).strip(), str(device).strip(), _values(problem), document.cut_short, trials)
+
+
+def _problem_of_cache(header: dict[str, Any]) -> dict[str, Any]:
+    sizes = header.get("problem_size", [])
+    if sizes == "callable":
+        return {}
+    if not isinstance(sizes, list):
+        sizes = [sizes]
+    return dict(zip(("size_x", "size_y", "size_z"), sizes, strict=False))
+
+
+def _cache_entry(entry: dict[str, Any], header: dict[str, Any]) -> _Entry:
+    config = {str(name): entry[name] for name in header["tune_params_keys"]}
+    # Which key holds the mark of a failure depends on the objective, and on Kernel Tuner's version.
+    cause = ""
+    for name, value in entry.items():
+        if isinstance(value, str) and value in _FAILURES and name not in config:
+            cause = value
+            break
+    return _Entry(
+        config=config,
+        status=_FAILURES.get(cause, Status.OK),
+        cause=cause,
+        time=entry.get("time"),
+        samples=entry.get("times"),
+        compile_time=entry.get("compile_time"),
+        timestamp=entry.get("timestamp"),
+    )
+
+
+def _t4_entry(entry: dict[str, Any], header: dict[str, Any]) -> _Entry:
+    invalidity = _folded(entry["invalidity"])
+    if invalidity not in _INVALIDITIES:
+        raise ValueError(f"unknown invalidity {invalidity!r}. {suggest(invalidity, _INVALIDITIES)}")
+    status = _INVALIDITIES[invalidity]
+    times = _table(entry.get("times"))
+    samples = times.get("runtimes")
+    has_samples = isinstance(samples, list) and any(map(_duration, samples))
+    measurement = _time_measurement(entry, required=status is Status.OK, has_samples=has_samples)
+    unit = measurement.get("unit") or _table(header.get("metadata")).get("timeunit") or ""
+    ms_per_unit = _ms_per_unit(unit)
+    if ms_per_unit is None:
+        raise ValueError(f"unknown unit of time {unit!r}")
+    return _Entry(
+        config=entry["configuration"],
+        status=status,
+        cause=invalidity,
+        time=measurement.get("value"),
+        samples=samples,
+        compile_time=times.get("compilation_time", times.get("compilation")),
+        timestamp=entry.get("timestamp"),
+        ms_per_unit=ms_per_unit,
+    )
+
+
+def _time_measurement(entry: dict[str, Any], required: bool, has_samples: bool) -> dict[str, Any]:
+    """Return the measurement that is the kernel's time, or an empty one if the samples have to give that."""
+    measurements = map(_table, entry.get("measurements") or [])
+    by_name = {_folded(measurement.get("name")): measurement for measurement in measurements}
+    if usual := by_name.get("time") or by_name.get("totalduration"):
+        return usual
+    objectives = entry.get("objectives") or []
+    if isinstance(objectives, str):
+        objectives = [objectives]
+    durations = {name for name, measurement in by_name.items() if _has_unit_of_time(measurement)}
+    timed_objectives = durations.intersection(map(_folded, objectives))
+    if len(timed_objectives) == 1:
+        return by_name[timed_objectives.pop()]
+    # Samples are the kernel's times by definition, but beside a rival figure, their unit and standing are in doubt.
+    samples_will_do = has_samples and not durations
+    if not required or not by_name or samples_will_do:
+        return {}
+    names = [repr(measurement.get("name"))[:40] for measurement in by_name.values()]
+    raise ValueError(
+        f"no measurement is named 'time', and it is unclear which of these is the kernel's time: "
+        f"{', '.join(names[:10])}. Name it 'time', or give it a unit of time and make it the only time in `objectives`."
+    )
+
+
+def _has_unit_of_time(measurement: dict[str, Any]) -> bool:
+    unit = measurement.get("unit")
+    return bool(unit and _ms_per_unit(unit))
+
+
+def _ms_per_unit(unit: Any) -> float | None:
+    name = _folded(unit)
+    return _UNITS_MS.get(name) or _UNITS_MS.get(name.removesuffix("s"))
+
+
+def _trial(entry: _Entry) -> ForeignTrial:
+    if not isinstance(entry.config, dict):
+        raise ValueError("its configuration is not an object")
+    samples_ms = []
+    if isinstance(entry.samples, list):
+        durations = [_duration(sample, entry.ms_per_unit) for sample in entry.samples]
+        samples_ms = [ms for ms in durations if ms]
+
+    status = entry.status
+    message = ""
+    time_ms = None
+    if status is not Status.OK:
+        message = f"imported as {entry.cause}"
+    else:
+        time_ms = _time_ms(entry, samples_ms)
+        if time_ms is None:
+            status = Status.LAUNCH_ERROR
+            message = f"imported as the time {entry.time!r:.40} cannot be ranked"
+    compile_ms = _duration(entry.compile_time, entry.ms_per_unit)
+    return ForeignTrial(
+        _values(entry.config), status, message, time_ms, samples_ms, compile_ms, _moment(entry.timestamp)
+    )
+
+
+def _time_ms(entry: _Entry, samples_ms: list[float]) -> float | None:
+    """The file's own figure stands, even where it is not the mean or the median of its samples."""
+    if entry.time is None:
+        if not samples_ms:
+            raise ValueError("it has no time. Only times can be imported.")
+        return statistics.fmean(samples_ms)
+    if isinstance(entry.time, str) and parse_number(entry.time) is None:
+        raise ValueError(f"its time {entry.time[:40]!r} is not a number")
+    return _duration(entry.time, entry.ms_per_unit)
+
+
+def _duration(value: Any, ms_per_unit: float = 1.0) -> float | None:
+    """Return milliseconds, or None for what cannot be a measured time."""
+    if isinstance(value, str):
+        value = parse_number(value)
+    if type(value) in (int, float) and 0 < value < _LONGEST_TIME:
+        return float(value * ms_per_unit)
+    return None
+
+
+def _moment(text: Any) -> datetime | None:
+    """A time with no zone is taken as UTC."""
+    with contextlib.suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(str(text).removesuffix(" UTC"))
+        if moment.tzinfo:
+            return moment.astimezone(UTC)
+        return moment.replace(tzinfo=UTC)
+    return None
+
+
+def _values(table: dict[str, Any]) -> dict[str, Value]:
+    return {name: _value(value) for name, value in table.items()}
+
+
+def _value(value: Any) -> Value:
+    """16, 16.0 and "16" are one value. What no parameter can hold, such as a list, becomes its JSON."""
+    if isinstance(value, str):
+        number = parse_number(value)
+        if number is None:
+            return value
+        value = number
+    if isinstance(value, int):
+        return value
+    if not isinstance(value, float) or not math.isfinite(value):
+        return json.dumps(value)
+    if value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    return value
 
 
 def _table(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _described(document: ResultsFile, stem: str) -> ForeignResults:
-    header, metadata = document.header, _table(document.header.get("metadata"))
-    sizes = header.get("problem_size", [])
-    sizes = [] if sizes == "callable" else sizes if isinstance(sizes, list) else [sizes]
-    problem = dict(zip(("size_x", "size_y", "size_z"), sizes, strict=False)) or _table(metadata.get("problem"))
-    workload = header.get("kernel_name") or metadata.get("workload") or stem
-    device = header.get("device_name") or metadata.get("device") or "unknown"
-    return ForeignResults(str(workload).strip(), str(device).strip(), _values(problem), document.cut_short)
-
-
-def _values(table: dict[str, Any]) -> dict[str, Value]:
-    def plain(value: Any) -> Value:
-        """16, 16.0 and "16" are one value."""
-        value = number if isinstance(value, str) and (number := parse_number(value)) is not None else value
-        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-            return int(value)
-        is_plain = isinstance(value, int | str) or (isinstance(value, float) and abs(value) < float("inf"))
-        return value if is_plain else json.dumps(value)
-
-    return {name: plain(value) for name, value in table.items()}
-
-
-def _number(value: Any, scale: float = 1.0) -> float | None:
-    value = parse_number(value) if isinstance(value, str) else value
-    return value * scale if type(value) in (int, float) and 0 < value < 1e200 else None
-
-
-def _moment(text: Any) -> datetime | None:
-    with contextlib.suppress(ValueError, OverflowError):
-        moment = datetime.fromisoformat(str(text).removesuffix(" UTC"))
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    return None
-
-
-def _trial(
-    config: Any, status: Status, cause: str, time: Any, samples: Any, compiling: Any, at: Any, scale: float
-) -> ForeignTrial:
-    """The file's own figure stands, even where it is not the mean or the median of its samples."""
-    if not isinstance(config, dict):
-        raise ValueError("its configuration is not an object")
-    samples_ms = [ms for each in (samples if isinstance(samples, list) else []) if (ms := _number(each, scale))]
-    if status is Status.OK and time is None and not samples_ms:
-        raise ValueError("it has no time. Only times can be imported.")
-    time_ms = (statistics.fmean(samples_ms) if time is None else _number(time, scale)) if status is Status.OK else None
-    if status is Status.OK and time_ms is None:
-        if isinstance(time, str) and parse_number(time) is None:
-            raise ValueError(f"its time {time[:40]!r} is not a number")
-        status, cause = Status.LAUNCH_ERROR, f"the time {time!r:.40} cannot be ranked"
-    message = "" if status is Status.OK else f"imported as {cause}"
-    return ForeignTrial(_values(config), status, message, time_ms, samples_ms, _number(compiling, scale), _moment(at))
-
-
-def _cached(entry: dict[str, Any], header: dict[str, Any]) -> ForeignTrial:
-    config = {str(name): entry[name] for name in header["tune_params_keys"]}
-    marks = [
-        value for name, value in entry.items() if name not in config and isinstance(value, str) and value in _FAILURES
-    ]
-    time, samples, compiling, at = map(entry.get, ("time", "times", "compile_time", "timestamp"))
-    status, cause = (_FAILURES[marks[0]], marks[0]) if marks else (Status.OK, "")
-    return _trial(config, status, cause, time, samples, compiling, at, 1.0)
-
-
-def _scale(unit: Any) -> float | None:
-    name = _folded(unit)
-    return _UNITS_MS.get(name) or _UNITS_MS.get(name.removesuffix("s"))
-
-
-def _time_measurement(entry: dict[str, Any], required: bool, has_samples: bool) -> dict[str, Any]:
-    """Return the measurement that is the kernel's time, or an empty one if the samples have to give that."""
-    measured = {_folded(_table(each).get("name")): _table(each) for each in entry.get("measurements") or []}
-    if usual := measured.get("time") or measured.get("totalduration"):
-        return usual
-    listed = entry.get("objectives") or []
-    objectives = set(map(_folded, [listed] if isinstance(listed, str) else listed))
-    timed = {name: each for name, each in measured.items() if each.get("unit") and _scale(each["unit"])}
-    if len(aimed_at := objectives & timed.keys()) == 1:
-        return timed[aimed_at.pop()]
-    # Samples are the kernel's times by definition, but beside a rival figure, their unit and standing are in doubt.
-    if not required or not measured or (has_samples and not timed):
-        return {}
-    names = ", ".join(repr(each.get("name"))[:40] for each in list(measured.values())[:10])
-    raise ValueError(
-        f"no measurement is named 'time', and it is unclear which of these is the kernel's time: {names}. "
-        "Name it 'time', or give it a unit of time and make it the only time in `objectives`."
-    )
-
-
 def _folded(name: Any) -> str:
     return str(name).strip().lower()
-
-
-def _t4(entry: dict[str, Any], metadata: dict[str, Any]) -> ForeignTrial:
-    invalidity, times = _folded(entry["invalidity"]), _table(entry.get("times"))
-    if invalidity not in _INVALIDITIES:
-        raise ValueError(f"unknown invalidity {invalidity!r}. {suggest(invalidity, _INVALIDITIES)}")
-    status, samples = _INVALIDITIES[invalidity], times.get("runtimes")
-    has_samples = isinstance(samples, list) and any(map(_number, samples))
-    time = _time_measurement(entry, required=status is Status.OK, has_samples=has_samples)
-    if (scale := _scale(unit := time.get("unit") or metadata.get("timeunit") or "")) is None:
-        raise ValueError(f"unknown unit of time {unit!r}")
-    compiling = times.get("compilation_time", times.get("compilation"))
-    return _trial(
-        entry["configuration"], status, invalidity, time.get("value"), samples, compiling, entry.get("timestamp"), scale
-    )

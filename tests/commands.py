@@ -1,15 +1,20 @@
 """Runs `python -m tunefleet` as a user would, and watches the processes that it starts."""
 
 import contextlib
+import io
 import json
 import subprocess
 import sys
 import time
 import uuid
+import warnings
 from pathlib import Path
+from unittest import mock
 
 import psutil
+import pytest
 
+from tunefleet.cli.app import main
 from tunefleet.storage.store import Store
 
 TUNE = (sys.executable, "-m", "tunefleet")
@@ -65,6 +70,33 @@ def tune(*arguments, code=0, **options):
 
 def tune_json(*arguments, **options):
     return json.loads(tune(*arguments, "--json", **options).stdout)
+
+
+def tune_here(*arguments, code=0):
+    """Run a command in this process, which saves the second that Python and the imports take.
+
+    Signals, and what child processes print, show only with `tune`.
+    """
+    words = ["tune", *map(str, arguments)]
+    stdout = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
+    stderr = io.StringIO()
+    with (
+        mock.patch.object(sys, "argv", words),
+        mock.patch.object(sys, "excepthook"),
+        mock.patch("signal.signal"),
+        warnings.catch_warnings(),
+        contextlib.redirect_stdout(stdout),
+        contextlib.redirect_stderr(stderr),
+        pytest.raises(SystemExit) as exited,
+    ):
+        main()
+    done = subprocess.CompletedProcess(words, exited.value.code, stdout.buffer.getvalue().decode(), stderr.getvalue())
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def tune_here_json(*arguments, code=0):
+    return json.loads(tune_here(*arguments, "--json", code=code).stdout)
 
 
 def wait_for(condition):

@@ -1,12 +1,13 @@
 import contextlib
 import gzip
 import json
+import math
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from commands import tune_json
+from commands import tune_here_json
 from folders import SHARED
 from hypothesis import given
 from hypothesis import strategies as st
@@ -41,31 +42,42 @@ T4 = json.dumps(
     }
 )
 KERNEL_TUNER = """
-import numpy, kernel_tuner
-source = 'extern "C" float f(float *y) { return V; }'
-space = {"V": [1, 2, 4], "S": ["a", "b"]}
-kernel_tuner.tune_kernel("f", source, 1, [numpy.zeros(1, "f")], space, lang="C", cache="c.json")
+import numpy, kernel_tuner, kernel_tuner.file_utils
+source = 'extern "C" float f(float *y) { static_assert(FITS, "local memory limit exceeded"); return V; }'
+space = {"V": [1, 2, 4], "S": ["a", "b"], "FITS": [1, 0]}
+results, _ = kernel_tuner.tune_kernel("f", source, 1, [numpy.zeros(1, "f")], space, lang="C", cache="f.cache.json")
+kernel_tuner.file_utils.store_output_file("f.t4.json", results, space)
 """
+"""The C function returns its own time. Kernel Tuner goes on after a failed build only if the error has these words."""
+
+
+@pytest.fixture(scope="module")
+def kernel_tuners_files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kernel_tuner")
+    subprocess.run([sys.executable, "-W", "ignore", "-c", KERNEL_TUNER], cwd=folder, check=True, capture_output=True)
+    return folder
 
 
 @pytest.mark.parametrize("kind", ["cache", "t4"])
 def test_the_published_samples(kind):
-    if not (path := SAMPLES / f"convolution-a100.{kind}.json.gz").exists():
-        pytest.skip("needs the sample files")
+    path = SAMPLES / f"convolution-a100.{kind}.json.gz"
+    if not path.exists():
+        pytest.skip(f"needs Kernel Tuner's published {path.name} in {SAMPLES}")
     done = tunefleet.import_results(path)
     assert (done.added, done.failed, round(done.best_ms, 4)) == (4362, 161, 0.5536)
     assert tunefleet.status(done.job).studies[0].trials == 4362
 
 
-def test_a_cache_that_kernel_tuner_has_just_written_imports_whole():
-    subprocess.run([sys.executable, "-W", "ignore", "-c", KERNEL_TUNER], check=True, capture_output=True)
-    assert tune_json("import", "c.json")["added"] == 6
-    table = tunefleet.results("f")
-    assert sorted(zip(table["V"].to_pylist(), table["time_ms"].to_pylist(), strict=True))[::2] == [
-        (1, 1),
-        (2, 2),
-        (4, 4),
-    ]
+@pytest.mark.parametrize("kind", ["cache", "t4"])
+@pytest.mark.parametrize(("ending", "pack"), [("json", bytes), ("json.gz", gzip.compress)])
+def test_a_file_that_kernel_tuner_has_just_written_imports_whole(kernel_tuners_files, kind, ending, pack):
+    path = Path(f"f.{kind}.{ending}")
+    path.write_bytes(pack((kernel_tuners_files / f"f.{kind}.json").read_bytes()))
+    done = tune_here_json("import", path)
+    assert (done["added"], done["failed"], done["best_ms"], done["cut_short"]) == (12, 6, 1, False)
+    assert tunefleet.status(done["job"]).studies[0].trials == 12
+    correct = [row for row in tunefleet.results("f").to_pylist() if row["status"] == "ok"]
+    assert sorted((row["V"], row["time_ms"]) for row in correct)[::2] == [(1, 1), (2, 2), (4, 4)]
 
 
 def test_a_growing_cache_adds_only_what_is_new_and_guides_a_job(tmp_path):
@@ -78,12 +90,65 @@ def test_a_growing_cache_adds_only_what_is_new_and_guides_a_job(tmp_path):
     assert study.reused == 0 and "GPU | imported" in study.learned_from[0]["source"]
 
 
-def test_a_file_cut_anywhere_gives_its_whole_entries():
-    for end in range(len(HEAD), len(OPEN_CACHE)):
-        Path("cut.json").write_text(OPEN_CACHE[:end])
-        assert len(read_results("cut.json").trials) == OPEN_CACHE[:end].count("}")
-    Path("cut.json").write_bytes(gzip.compress(OPEN_CACHE.encode())[:-14])
+def trials_of(text):
+    Path("file.json").write_text(text)
+    return read_results("file.json").trials
+
+
+def t4_entry(number):
+    """Return an entry that has objects, braces in a string, and numbers that JSON lacks before its time."""
+    entry = {
+        "configuration": {"A": number, "B": "}]}"},
+        "invalidity": "correct",
+        "times": {"runtimes": [math.nan, -math.inf, 3]},
+        "measurements": [{"name": "time", "value": 125 + number}],
+    }
+    return json.dumps(entry)
+
+
+@pytest.mark.parametrize(
+    ("head", "entries", "tail"),
+    [
+        (HEAD, [entry.removesuffix(",\n") for entry in ENTRIES], "}\n}"),
+        ('{"metadata": {"a": {}}, "results": [', list(map(t4_entry, range(3))), "]}"),
+        ('{"results": [', list(map(t4_entry, range(2))), '], "metadata": {"a": [{}], "b": "c"}}'),
+    ],
+    ids=["cache", "t4", "t4 with its metadata last"],
+)
+def test_a_file_cut_anywhere_gives_its_whole_entries(head, entries, tail):
+    text = head + ",\n".join(entries) + tail
+    trials = trials_of(text)
+    assert len(trials) == len(entries)
+    entry_ends = [text.index(entry) + len(entry) for entry in entries]
+    for end in range(1, len(text)):
+        whole = sum(entry_end <= end for entry_end in entry_ends)
+        Path("cut.json").write_text(text[:end])
+        if whole:
+            results = read_results("cut.json")
+            assert results.cut_short and results.trials == trials[:whole], text[:end]
+        else:
+            with pytest.raises(tunefleet.InputError, match="holds no results"):
+                tunefleet.import_results("cut.json")
+
+
+def test_a_gzip_file_that_is_cut_short_gives_its_whole_entries_and_a_damaged_one_is_named():
+    packed = gzip.compress(OPEN_CACHE.encode())
+    Path("cut.json").write_bytes(packed[:-14])
     assert 0 < len(read_results("cut.json").trials) <= len(ENTRIES)
+    Path("bad.json").write_bytes(packed[:-8] + bytes(8))
+    with pytest.raises(tunefleet.InputError, match="damaged gzip file"):
+        read_results("bad.json")
+
+
+@pytest.mark.parametrize("ending", ["", "}\n}\n", "\0\0\0", "}}\n\x1a"])
+def test_a_cache_may_be_left_open_or_closed_by_hand(ending):
+    assert len(trials_of(OPEN_CACHE + ending)) == len(ENTRIES)
+
+
+def test_times_that_are_not_finite_are_failures():
+    trials = trials_of(OPEN_CACHE.replace("64.0", "NaN").replace("16.0", "Infinity"))
+    assert [trial.time_ms for trial in trials[:6]] == [None, None, None, None, 4, 4]
+    assert {trial.status for trial in trials[:4]} == {"launch_error"}
 
 
 def test_units_apply_to_all_times():
@@ -97,6 +162,9 @@ def test_units_apply_to_all_times():
     ("text", "cause"),
     [
         (OPEN_CACHE.replace('"time": 16.0', '"time": oops', 1), "line 4"),
+        (OPEN_CACHE.replace("},\n", "}\n", 1), "not valid JSON.* line 3"),
+        (HEAD + ENTRIES[0] + ENTRIES[1][:30] + "\n" + ENTRIES[2], "not valid JSON"),
+        (T4 + T4, "not valid JSON: trailing"),
         (OPEN_CACHE.replace('"TILE": 4, ', "", 1), "entry 3 .* 'TILE' is missing"),
         (T4.replace("Microseconds", "fortnights"), "unknown unit"),
         ('{"Results": []}', "KTT"),
