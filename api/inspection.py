@@ -27,13 +27,20 @@ class CheckResult:
 
 
 @dataclass(frozen=True)
+class SweepFailure:
+    problem: Problem
+    seed: int
+    result: Result
+
+
+@dataclass(frozen=True)
 class SweepResult:
-    """`failure` has the problem, the seed and the result."""
+    """`passed` and `skipped` count problems. The constraints rule the config out for the skipped ones."""
 
     config: Config
     passed: int
     skipped: int
-    failure: tuple[Problem, int, Result] | None
+    failure: SweepFailure | None
 
 
 def local_device(workload: Workload, wishes: Sequence[str], cores: int) -> Device:
@@ -47,31 +54,39 @@ def local_device(workload: Workload, wishes: Sequence[str], cores: int) -> Devic
 
 def instance_here(workload: Workload, problem: Problem, wishes: Sequence[str]) -> Instance:
     """Bind a workload to this machine's device if its space depends on one. With no device, generic facts serve."""
-    needed = {name for each in expressions_in(workload.space) for name in workload.inputs_of(each)}
     if wishes:
         return Instance(workload, problem, local_device(workload, wishes, 1).facts)
-    if any(name.startswith("device.") for name in needed):
-        for device in choose_devices(probe([workload.kernel.language]), workload.kernel.language, ()):
-            return Instance(workload, problem, device.with_cores(1).facts)
+    if _space_depends_on_device(workload):
+        language = workload.kernel.language
+        devices = choose_devices(probe([language]), language, ())
+        if devices:
+            return Instance(workload, problem, devices[0].with_cores(1).facts)
     return Instance(workload, problem)
+
+
+def _space_depends_on_device(workload: Workload) -> bool:
+    inputs = {name for expression in expressions_in(workload.space) for name in workload.inputs_of(expression)}
+    return any(name.startswith("device.") for name in inputs)
 
 
 def _named_config(instance: Instance, given: str | int | None) -> tuple[Config, Config]:
     """Return the config that has these values or this index in the list, and the default config."""
     space = build_space(instance)
     default, _ = default_config(instance, space)
-    if not isinstance(given, int):
-        return dictated_config(instance, space, given) if given else default, default
-    if not 0 <= given < space.count:
-        raise InputError(f"--index {given}: the configs are numbered from 0 to {space.count - 1:,}")
-    return space[given], default
+    if isinstance(given, int):
+        if not 0 <= given < space.count:
+            raise InputError(f"--index {given}: the configs are numbered from 0 to {space.count - 1:,}")
+        return space[given], default
+    if given:
+        return dictated_config(instance, space, given), default
+    return default, default
 
 
 def check_config(worker: SingleWorker, instance: Instance, given: str | int | None, seed: int) -> CheckResult:
     config, default = _named_config(instance, given)
-    return CheckResult(
-        instance, config, instance.plan(config), worker.evaluate(instance, config, default, seed, Effort.THOROUGH)
-    )
+    plan = instance.plan(config)
+    result = worker.evaluate(instance, config, default, seed, Effort.THOROUGH)
+    return CheckResult(instance, config, plan, result)
 
 
 def sweep_config(
@@ -79,15 +94,18 @@ def sweep_config(
 ) -> SweepResult:
     """Check one config on each problem in turn, each time with a new seed, up to the first failure."""
     config, default = _named_config(instance, given)
-    seeds, passed, skipped = itertools.count(seed), 0, 0
+    seeds = itertools.count(seed)
+    passed = 0
+    skipped = 0
     for problem in problems:
         sized = instance.resized(problem)
         if sized is None or not sized.admits(config):
             skipped += 1
             continue
-        for each in itertools.islice(seeds, repeats):
-            if not (result := worker.evaluate(sized, config, default, each, Effort.VERIFY)).ok:
-                return SweepResult(config, passed, skipped, (problem, each, result))
+        for input_seed in itertools.islice(seeds, repeats):
+            result = worker.evaluate(sized, config, default, input_seed, Effort.VERIFY)
+            if not result.ok:
+                return SweepResult(config, passed, skipped, SweepFailure(problem, input_seed, result))
         passed += 1
     if not passed:
         raise InputError(f"--sweep: the constraints rule {format_config(config)} out for all of these problems")

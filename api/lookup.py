@@ -59,12 +59,13 @@ def best(
     Raises TuneError if there is no config to give.
     """
     if device is not None and not isinstance(device, str):
-        raise InputError(f"device is a name, such as a PyOpenCL device's `name`, and not a {type(device).__name__}")
+        raise InputError(f"device is a name, such as the `name` of a device object, and not a {type(device).__name__}")
     opened = Store(store)
     loaded = _find_workload(workload, opened)
     loaded.require_kernel()
     machine = ThisMachine(loaded.kernel.language)
-    standing = Standing(opened, loaded, machine.has, "cold" if is_cold(cache) else "warm")
+    cache_mode = "cold" if is_cold(cache) else "warm"
+    standing = Standing(opened, loaded, machine.has, cache_mode)
     if portable:
         from tunefleet.reports.portable import portable_choices
 
@@ -77,11 +78,11 @@ def best(
     choice = _first_correct(standing, target, choices, verify)
     notes = [choice.note, *opened.warnings(), target.note]
     if not choice.exact:
-        notes += _unfetched(opened, loaded)
+        notes += _notes_on_unfetched_jobs(opened, loaded)
     return replace(choice, note="; ".join(filter(None, notes)))
 
 
-def _unfetched(store: Store, workload: Workload) -> list[str]:
+def _notes_on_unfetched_jobs(store: Store, workload: Workload) -> list[str]:
     """A lookup contacts no cluster, so it can only point to the jobs whose results may be waiting on one."""
     rows = store.rows("jobs", ["job", "extra"], workload=workload.name, state="running")
     waiting = [row["job"] for row in rows if json.loads(row["extra"]).get("mirrored")]
@@ -89,15 +90,17 @@ def _unfetched(store: Store, workload: Workload) -> list[str]:
 
 
 def _candidates(standing: Standing, target: Target, problem: Problem) -> Iterator[Choice]:
-    instance, store = Instance(standing.workload, problem, target.facts), standing.store
-    study = to_json(problem), target.device_class
+    """Yield the configs to consider, the most promising first. The last is the default config."""
+    store = standing.store
+    instance = Instance(standing.workload, problem, target.facts)
+    study = (to_json(problem), target.device_class)
     for won in standing.winners(lambda won: (won.row["problem"], won.device_class) == study):
         yield exact_choice(instance, won)
     if target.tuned_on and target.device_class:
         yield from stored_choices(standing, instance, target.device_class, target.tuned_on)
         cause = "no stored config suits this problem"
     elif store.exists():
-        cause = f"the store {store.location} has no winner of {standing.workload.name}{target.wish}"
+        cause = f"the store {store.location} has no winner of {standing.workload.name}{target.on_wish}"
     else:
         cause = f"there is no store {store.location}"
     yield from fallback_choices(instance, target.device_class, cause)
@@ -109,58 +112,88 @@ def _first_correct(standing: Standing, target: Target, choices: Iterator[Choice]
     if first.exact and not verify:
         standing.require_intact()
         return first
-    with closing(_Sieve(standing, target, verify)) as sieve:
-        choice = sieve.first_of(chain([first], choices))
+    with closing(_Checker(standing, target, verify)) as checker:
+        choice = checker.first_correct(chain([first], choices))
     if choice is None:
         problem = format_config(first.problem) or "this workload"
-        raise TuneError(f"none of {len(sieve.seen)} config(s) is correct for {problem}. {sieve.last_failure}")
-    return replace(_once_checked(standing, target, choice), verified=choice.verified, rejected=sieve.rejected)
+        raise TuneError(f"none of {len(checker.seen)} config(s) is correct for {problem}. {checker.last_failure}")
+    answer = _exact_if_it_stands(standing, target, choice)
+    return replace(answer, verified=choice.verified, rejected=checker.rejected)
 
 
-class _Sieve:
+class _Checker:
+    """Judges choices by what the store says of them, and runs those of which it says nothing."""
+
     def __init__(self, standing: Standing, target: Target, verify: bool | None) -> None:
         self.seen: set[str] = set()
         self.rejected: list[dict[str, Any]] = []
         self.last_failure = ""
-        self._standing, self._target, self._verify = standing, target, verify
+        self._standing = standing
+        self._target = target
+        self._verify = verify
         self._verifier: Verifier | None = None
 
-    def first_of(self, choices: Iterator[Choice]) -> Choice | None:
+    def first_correct(self, choices: Iterator[Choice]) -> Choice | None:
         """A config that has once run out of time may have met a busy machine, so it gets another turn, but the last."""
-        slow = []
-        for choice in choices:
-            is_tired = len(self.rejected) >= _MOST_CHECKS and choice.source != "default"
-            if is_tired or to_json(choice.config) in self.seen:
-                continue
-            self.seen.add(to_json(choice.config))
-            row = self._stored_outcome(choice)
-            if row and row["status"] == Status.OK:
+        timed_out = []
+        for choice in self._worth_judging(choices):
+            stored = self._stored_outcome(choice)
+            if not stored:
+                if passed := self._check(choice):
+                    return passed
+            elif stored["status"] == Status.OK:
                 return replace(choice, verified=True)
-            if row and row["status"] == Status.TIMEOUT:
-                slow.append(choice)
-            elif row:
-                self.last_failure = f"{format_config(choice.config)} is stored as {row['status']}: {row['message']}"
-            elif passed := self._checked(choice):
+            elif stored["status"] == Status.TIMEOUT:
+                timed_out.append(choice)
+            else:
+                config = format_config(choice.config)
+                self.last_failure = f"{config} is stored as {stored['status']}: {stored['message']}"
+        for choice in timed_out:
+            if passed := self._check(choice):
                 return passed
-        return next(filter(None, map(self._checked, slow)), None)
+        return None
+
+    def _worth_judging(self, choices: Iterator[Choice]) -> Iterator[Choice]:
+        """Yield each config once. After many have been rejected, yield only the default."""
+        for choice in choices:
+            if len(self.rejected) >= _MOST_CHECKS and choice.source != "default":
+                continue
+            config_json = to_json(choice.config)
+            if config_json not in self.seen:
+                self.seen.add(config_json)
+                yield choice
 
     def _stored_outcome(self, choice: Choice) -> Row | None:
-        evidence, config, problem = self._standing.evidence, to_json(choice.config), to_json(choice.problem)
-        classes = [] if choice.exact else dict.fromkeys(filter(None, [choice.device_class, self._target.device_class]))
-        row = next(
-            filter(None, (evidence.dispute(each) or evidence.fault(config, problem, each) for each in classes)), None
-        )
-        if not (row or self._verify):
-            row = evidence.last_check(config, problem, self._target.device_class or "")
+        """Return a row that shows the choice to be wrong or else, unless `verify` is set, that of its last check."""
+        row = self._stored_fault(choice)
+        if not row and not self._verify:
+            device_class = self._target.device_class or ""
+            row = self._standing.evidence.last_check(to_json(choice.config), to_json(choice.problem), device_class)
         self._standing.require_intact()
         return row
 
-    def _checked(self, choice: Choice) -> Choice | None:
+    def _stored_fault(self, choice: Choice) -> Row | None:
+        if choice.exact:  # A winner with a fault does not stand, and so is not exact.
+            return None
+        evidence = self._standing.evidence
+        config_json = to_json(choice.config)
+        problem_json = to_json(choice.problem)
+        for device_class in dict.fromkeys([choice.device_class, self._target.device_class]):
+            if not device_class:
+                continue
+            row = evidence.dispute(device_class) or evidence.fault(config_json, problem_json, device_class)
+            if row:
+                return row
+        return None
+
+    def _check(self, choice: Choice) -> Choice | None:
+        """Run a choice, unless `verify` is False. Return None if it is wrong."""
         from tunefleet.verifying import Verifier
 
         if self._verify is False:
             return choice
-        self._verifier = self._verifier or Verifier(self._standing, _device_to_check(self._target, choice))
+        if not self._verifier:
+            self._verifier = Verifier(self._standing, _device_to_check(self._target, choice))
         try:
             result = self._verifier.check(choice.config, choice.problem)
         except TuneError as error:
@@ -177,7 +210,10 @@ class _Sieve:
 
 
 def _in_doubt(choice: Choice) -> str:
-    return f"{format_config(choice.config)} must be checked first{f' ({choice.note})' if choice.note else ''}"
+    text = f"{format_config(choice.config)} must be checked first"
+    if choice.note:
+        text += f" ({choice.note})"
+    return text
 
 
 def _device_to_check(target: Target, choice: Choice) -> Device:
@@ -186,9 +222,11 @@ def _device_to_check(target: Target, choice: Choice) -> Device:
     return target.here
 
 
-def _once_checked(standing: Standing, target: Target, choice: Choice) -> Choice:
+def _exact_if_it_stands(standing: Standing, target: Target, choice: Choice) -> Choice:
     """A winner that lacked only a check, such as that of a new edge size, stands again once it has passed."""
-    if choice.source != "winner" or choice.exact or choice.stale or not choice.verified:
-        return choice
-    now = next(_candidates(standing.afresh(), target, choice.problem))
-    return now if now.exact and now.config == choice.config else choice
+    lacked_only_a_check = choice.source == "winner" and not choice.exact and not choice.stale
+    if lacked_only_a_check and choice.verified:
+        leader = next(_candidates(standing.afresh(), target, choice.problem))
+        if leader.exact and leader.config == choice.config:
+            return leader
+    return choice

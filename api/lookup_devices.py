@@ -1,6 +1,6 @@
 """Decides which device class a lookup is for."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.devices.device import Device
@@ -16,7 +16,8 @@ from tunefleet.workloads.model import DeviceFacts, Problem
 class Target:
     """The answer is for `device_class`, and may come from the studies on `tuned_on`.
 
-    `here` is that class's device on this machine, if it has one. `wished` has the stored classes that were asked for.
+    `here` is that class's device on this machine, if it has one. `wish` is the device as the caller named it, and
+    `wished` has the stored classes that match it.
     """
 
     device_class: str | None
@@ -24,53 +25,76 @@ class Target:
     here: Device | None
     tuned_on: str | None = None
     wished: set[str] = field(default_factory=set)
-    wish: str = ""
+    wish: str | None = None
     note: str = ""
 
     @property
+    def on_wish(self) -> str:
+        """The end of a sentence, such as " on gpu"."""
+        return f" on {self.wish}" if self.wish else ""
+
+    @property
     def why_not_here(self) -> str:
-        return f"this machine has no {self.device_class or f'working device{self.wish}'}"
+        missing = self.device_class or f"working device{self.on_wish}"
+        return f"this machine has no {missing}"
 
 
 def find_target(standing: Standing, machine: ThisMachine, wish: str | None, problem: Problem | None) -> Target:
     """With no `problem` the lookup is a portable one, which may rest on any devices."""
-    stored = {each.device_class: each for each in standing.all_winners}
-    wished = matching_classes({name: each.facts.kind for name, each in stored.items()}, wish or "all")
-    local = [each for each in wished if machine.has(each)]
-    if wished and not local and not wish and machine.probe_again():
-        local = [each for each in wished if machine.has(each)]
+    latest = {won.device_class: won for won in standing.all_winners}
+    kinds = {device_class: won.facts.kind for device_class, won in latest.items()}
+    wished = matching_classes(kinds, wish or "all")
+    if not wished:
+        target = _local_target(standing, _usual_device(machine, wish), wished, wish)
+        if wish and latest:
+            stored_names = {won.row["device"] for won in latest.values()}
+            return replace(target, note=suggest(wish, stored_names))
+        return target
+
+    local = list(filter(machine.has, wished))
+    if not local and not wish and machine.probe_again():
+        local = list(filter(machine.has, wished))
     if local:
-        chosen = _preferred(standing, machine, local, problem)
-        here = machine.device_of(chosen)
-        return Target(chosen, stored[chosen].facts, here, chosen, wished, note=_taken_as(wish, stored[chosen]))
-    if not wished or problem is None:
-        note = suggest(wish, {each.row["device"] for each in stored.values()}) if wish and stored and not wished else ""
-        return _own_device(standing, _usual_device(machine, None if wished else wish), None, wished, wish, note)
+        chosen = _preferred_class(standing, machine, local, problem)
+        return _stored_target(latest[chosen], machine.device_of(chosen), wished, wish)
+    if problem is None:
+        return _local_target(standing, _usual_device(machine, None), wished, wish)
     if not wish or len(wished) > 1:
-        which = "several devices are stored, and none is" if len(wished) > 1 else "the device that is stored is not"
-        raise InputError(
-            "\n  ".join([f"{which} this machine's. Tune here, or name one with --device:", *sorted(wished)])
-        )
+        raise _device_must_be_named(wished)
+
     (chosen,) = wished
-    # This machine's own device is meant, though its winners are from another model or driver.
-    if own := next((each for each in machine.devices if wish.strip().lower() in _names(each)), None):
-        return _own_device(standing, own, chosen, wished, wish, "")
-    return Target(chosen, stored[chosen].facts, None, chosen, wished, note=_taken_as(wish, stored[chosen]))
+    for device in machine.devices:
+        if wish.strip().lower() in (device.facts.kind, device.facts.name.lower()):
+            # This machine's own device is meant, though its winners are from another model or driver.
+            return replace(_local_target(standing, device, wished, wish), tuned_on=chosen)
+    return _stored_target(latest[chosen], None, wished, wish)
 
 
-def _names(device: Device) -> tuple[str, str]:
-    return device.facts.kind, device.facts.name.lower()
+def _device_must_be_named(classes: set[str]) -> InputError:
+    if len(classes) > 1:
+        cause = "several devices are stored, and none is this machine's"
+    else:
+        cause = "the device that is stored is not this machine's"
+    heading = f"{cause}. Tune here, or name one with --device:"
+    return InputError("\n  ".join([heading, *sorted(classes)]))
 
 
-def _own_device(
-    standing: Standing, device: Device | None, tuned_on: str | None, wished: set[str], wish: str | None, note: str
-) -> Target:
-    on = f" on {wish}" if wish else ""
+def _stored_target(won: Won, here: Device | None, wished: set[str], wish: str | None) -> Target:
+    """Return the target for the class that this winner was tuned on."""
+    names = (won.row["device"], won.facts.kind, won.device_class, won.row["device_class"])
+    note = ""
+    if wish and wish.lower() not in map(str.lower, names):
+        note = f"{wish!r} was taken to mean {won.row['device']}"
+    return Target(won.device_class, won.facts, here, tuned_on=won.device_class, wished=wished, note=note)
+
+
+def _local_target(standing: Standing, device: Device | None, wished: set[str], wish: str | None) -> Target:
+    """Return the target for a device of this machine. With no device, generic facts serve."""
     if device is None:
-        return Target(None, DeviceFacts(), None, None, wished, on, note)
+        return Target(None, DeviceFacts(), None, wished=wished, wish=wish)
     device = device.with_cores(1)
     standing.origins.facts.setdefault(device.device_class, device.facts)
-    return Target(device.device_class, device.facts, device, tuned_on, wished, on, note)
+    return Target(device.device_class, device.facts, device, wished=wished, wish=wish)
 
 
 def _usual_device(machine: ThisMachine, wish: str | None) -> Device | None:
@@ -78,27 +102,25 @@ def _usual_device(machine: ThisMachine, wish: str | None) -> Device | None:
     from tunefleet.cluster.pool.placement import choose_devices
     from tunefleet.devices.device import Node
 
+    for device in machine.devices:
+        if wish and plain_class(wish) == device.with_cores(1).device_class:
+            return device
     node = Node("local", "local", "", 1, tuple(machine.devices))
-    by_class = [each for each in machine.devices if wish and plain_class(wish) == each.with_cores(1).device_class]
-    return next(iter(by_class or choose_devices(node, machine.language, [wish] if wish else [])), None)
+    wishes = [wish] if wish else []
+    return next(iter(choose_devices(node, machine.language, wishes)), None)
 
 
-def _preferred(standing: Standing, machine: ThisMachine, classes: list[str], problem: Problem | None) -> str:
+def _preferred_class(standing: Standing, machine: ThisMachine, classes: list[str], problem: Problem | None) -> str:
     """Of this machine's classes, take the usual device, then one that has tuned this problem, then the fewest cores."""
     if len(classes) == 1:
         return classes[0]
     usual = _usual_device(machine, None)
-    tuned = {won.device_class for won in standing.winners(lambda won: won.row["problem"] == to_json(problem))}
+    winners = standing.winners(lambda won: won.row["problem"] == to_json(problem))
+    tuned = {won.device_class for won in winners}
 
-    def rank(name: str) -> tuple[bool, bool, int, str]:
-        is_usual = usual and usual.with_cores(cores_of(name)).device_class == name
-        return not is_usual, name not in tuned, cores_of(name), name
+    def rank(device_class: str) -> tuple[bool, bool, int, str]:
+        cores = cores_of(device_class)
+        is_usual = usual and usual.with_cores(cores).device_class == device_class
+        return not is_usual, device_class not in tuned, cores, device_class
 
     return min(classes, key=rank)
-
-
-def _taken_as(wish: str | None, won: Won) -> str:
-    names = (won.row["device"], won.facts.kind, won.device_class, won.row["device_class"])
-    return (
-        f"{wish!r} was taken to mean {won.row['device']}" if wish and wish.lower() not in map(str.lower, names) else ""
-    )

@@ -12,12 +12,14 @@ from tunefleet.workloads.languages import all_languages
 
 def list_nodes(address: str | None) -> tuple[list[Node], list[Unusable]]:
     """Probe this machine, or every node of a cluster."""
-    if not (address := read_address(address)):
+    address = read_address(address)
+    if not address:
         return [probe()], []
     if is_jobs_url(address):
         from tunefleet.cluster.detached.jobs_api import JobsApi
         from tunefleet.cluster.detached.launch import survey_cluster
 
         return survey_cluster(JobsApi(address))
-    with closing(RayTransport([each.name for each in all_languages()], address)) as transport:
+    languages = [language.name for language in all_languages()]
+    with closing(RayTransport(languages, address)) as transport:
         return survey(transport)

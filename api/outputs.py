@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import warnings
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,64 +31,97 @@ if TYPE_CHECKING:
 
 Subject = JobResult | Workload | Location | None
 FORMATS = ("header", *WRITERS)
-_ENDINGS = {
+_FORMAT_OF_ENDING = {
     ".t4.json": "t4",
     ".space.parquet": "space",
     ".h": "header",
-    ".hpp": "header",
     ".json": "json",
     ".csv": "csv",
     ".parquet": "parquet",
 }
 
 
+@dataclass(frozen=True)
+class _Found:
+    """What a subject names: a workload, and perhaps one `job` of it.
+
+    `workload` is None if no files of it are known. If they are not `is_readable` where they lay, it is a job's copy.
+    """
+
+    name: str
+    workload: Workload | None = None
+    is_readable: bool = True
+    job: JobRecord | None = None
+
+
 def _store_of(subject: Subject, store: Location | None) -> Store:
-    return Store(store or (subject.store if isinstance(subject, JobResult) else None))
+    if not store and isinstance(subject, JobResult):
+        return Store(subject.store)
+    return Store(store)
 
 
-def _select(
-    subject: Subject, store: Location | None, problem: Wanted | None, device: str | None
-) -> tuple[Selection, bool]:
-    """The subject is a job or a workload; with none, the latest job's workload. Also say if its file can be read."""
-    opened, record, workload = _store_of(subject, store), None, None
+def _job_id(job: JobResult | str | None) -> str | None:
+    return job.job if isinstance(job, JobResult) else job
+
+
+def _find_subject(subject: Subject, store: Store) -> _Found:
+    """The subject is a job or a workload; with none, the latest job's workload."""
     if isinstance(subject, Workload):
-        name, workload = subject.name, subject
-    elif subject is None or isinstance(subject, JobResult):
-        record = find_job(opened, subject.job if subject else None)
-        name = record.workload
-    elif (typed := os.fspath(subject)) in (stored := {row["workload"] for row in opened.rows("jobs", ["workload"])}):
-        name, record = typed, latest_job_of(typed, opened)
-    elif Path(typed).exists() or typed.lower() in builtin_files():
-        name = (workload := load_workload(typed)).name
-    else:
-        try:
-            record = find_job(opened, typed)
-        except InputError as error:
-            raise InputError(f"{error} Nor is it a workload. {suggest(typed, stored)}") from None
-        name = record.workload
-    job = record if record and subject is not None and subject != name else None
-    is_readable = True
-    if record and record.files:
-        workload, is_readable = _known_workload(opened, record, name)
-    standing = None
-    if workload:
-        cache = job.settings["cache"] if job else _usual_cache(opened, name)
-        standing = Standing(opened, workload, ThisMachine(workload.kernel.language).has, cache)
-    return Selection(opened, name, standing, job.job if job else None, problem or {}, device), is_readable
+        return _Found(subject.name, subject)
+    if subject is None:
+        return _workload_of_job(store, find_job(store, None))
+    if isinstance(subject, JobResult):
+        record = find_job(store, subject.job)
+        return replace(_workload_of_job(store, record), job=record)
+
+    typed = os.fspath(subject)
+    stored_names = {row["workload"] for row in store.rows("jobs", ["workload"])}
+    if typed in stored_names:
+        latest = latest_job_of(typed, store)
+        if latest is None:
+            return _Found(typed)
+        return _workload_of_job(store, latest)
+    if Path(typed).exists() or typed.lower() in builtin_files():
+        workload = load_workload(typed)
+        return _Found(workload.name, workload)
+    try:
+        record = find_job(store, typed)
+    except InputError as error:
+        raise InputError(f"{error} Nor is it a workload. {suggest(typed, stored_names)}") from None
+    return replace(_workload_of_job(store, record), job=record)
 
 
-def _known_workload(store: Store, record: JobRecord, name: str) -> tuple[Workload | None, bool]:
+def _workload_of_job(store: Store, record: JobRecord) -> _Found:
     """Results stay usable while their workload is being edited, by the files that its job kept."""
-    for read, is_as_it_is_now in ((as_it_is_now, True), (workload_of, False)):
-        with contextlib.suppress(TuneError):
-            if (workload := read(store, record)).name == name:
-                return workload, is_as_it_is_now
-    return None, False
+    name = record.workload
+    if not record.files:
+        return _Found(name)
+    with contextlib.suppress(TuneError):
+        workload = as_it_is_now(store, record)
+        if workload.name == name:
+            return _Found(name, workload)
+    with contextlib.suppress(TuneError):
+        workload = workload_of(store, record)
+        if workload.name == name:
+            return _Found(name, workload, is_readable=False)
+    return _Found(name, is_readable=False)
 
 
-def _usual_cache(store: Store, name: str) -> str:
+def _select(found: _Found, store: Store, problem: Wanted | None, device: str | None) -> Selection:
+    standing = None
+    if found.workload:
+        machine = ThisMachine(found.workload.kernel.language)
+        standing = Standing(store, found.workload, machine.has, _cache_mode(found, store))
+    job_id = found.job.job if found.job else None
+    return Selection(store, found.name, standing, job_id, problem or {}, device)
+
+
+def _cache_mode(found: _Found, store: Store) -> str:
     """A workload's results are its warm ones, unless it has only been tuned cold."""
-    modes = {json.loads(row["settings"])["cache"].lower() for row in store.rows("jobs", ["settings"], workload=name)}
+    if found.job:
+        return str(found.job.settings["cache"])
+    jobs = store.rows("jobs", ["settings"], workload=found.name)
+    modes = {json.loads(job["settings"])["cache"].lower() for job in jobs}
     return "cold" if modes == {"cold"} else "warm"
 
 
@@ -95,7 +129,8 @@ def results(
     subject: Subject = None, *, problem: Wanted | None = None, device: str | None = None, store: Location | None = None
 ) -> Any:
     """Return the search trials of a job or a workload as an Arrow table, with a typed column for each parameter."""
-    selection, _ = _select(subject, store, problem, device)
+    opened = _store_of(subject, store)
+    selection = _select(_find_subject(subject, opened), opened, problem, device)
     table = wide_table(selection.trials())
     _warn(selection)
     return table
@@ -111,27 +146,40 @@ def export(
     store: Location | None = None,
 ) -> bytes:
     """Return a job's or a workload's results as `tune export` writes them, and write them to any `output`."""
-    by_ending = (form for ending, form in _ENDINGS.items() if os.fspath(output or "").lower().endswith(ending))
-    form = (format or next(by_ending, "" if output else "json")).strip().lower()
-    form = "header" if form in ("c", "h") else form
-    if form not in FORMATS:
-        cause = f"there is no format {format!r}" if format else f"the name {output} does not tell the format"
-        raise InputError(f"--format: {cause}. {suggest(form, FORMATS)}")
-    selection, is_readable = _select(subject, store, problem, device)
-    content = _header(selection, is_readable) if form == "header" else WRITERS[form](selection)
+    form = _choose_format(format, output)
+    opened = _store_of(subject, store)
+    found = _find_subject(subject, opened)
+    selection = _select(found, opened, problem, device)
+    content = _header(selection, found.is_readable) if form == "header" else WRITERS[form](selection)
     _warn(selection)
     if output:
-        write_output(output, content, selection.store, selection.standing.workload if selection.standing else None)
+        write_output(output, content, opened, found.workload)
     return content
+
+
+def _choose_format(asked: str | None, output: Location | None) -> str:
+    if asked:
+        form = asked.strip().lower()
+        if form not in FORMATS:
+            raise InputError(f"--format: there is no format {asked!r}. {suggest(form, FORMATS)}")
+        return form
+    if not output:
+        return "json"
+    for ending, form in _FORMAT_OF_ENDING.items():
+        if os.fspath(output).lower().endswith(ending):
+            return form
+    raise InputError(f"--format: the name {output} does not tell the format. {suggest('', FORMATS)}")
 
 
 def _header(selection: Selection, is_readable: bool) -> bytes:
     from tunefleet.headers import header_text
 
-    if not (standing := selection.standing) or not is_readable:
+    standing = selection.standing
+    if not standing or not is_readable:
         place = selection.store.location
         raise InputError(f"the store {place} has no winner of {selection.workload}, or its file cannot be read")
-    return header_text(standing, ThisMachine(standing.workload.kernel.language), selection.has_study_of).encode()
+    machine = ThisMachine(standing.workload.kernel.language)
+    return header_text(standing, machine, selection.has_study_of).encode()
 
 
 def report(
@@ -144,11 +192,13 @@ def report(
     from tunefleet.reports.page import is_report, report_page
 
     opened = _store_of(job, store)
-    typed = job.job if isinstance(job, JobResult) else job
-    workload = load_workload(typed) if typed and Path(typed).is_file() else None
-    record = (_latest_job(opened, workload) if workload else latest_job_of(typed or "", opened)) or find_job(
-        opened, typed
-    )
+    typed = _job_id(job)
+    workload = None
+    if typed and Path(typed).is_file():
+        workload = load_workload(typed)
+        record = _latest_job(opened, workload)
+    else:
+        record = latest_job_of(typed or "", opened) or find_job(opened, typed)
     if not output:
         output = "report.html"
         if os.path.exists(output) and not is_report(Path(output)):
@@ -163,11 +213,14 @@ def report(
 def _latest_job(store: Store, workload: Workload) -> JobRecord:
     """Return the latest job of these very files or, if there is none, of an earlier version."""
     origins = Origins(store, workload, lambda _: False)
-    jobs = [each for each in read_jobs(store, workload=workload.name) if origins.is_kin({"job": each.job})]
-    current = [each for each in jobs if (made := origins.of_job(each.job)) and made.source_hash == workload.source_hash]
+    jobs = [record for record in read_jobs(store, workload=workload.name) if origins.is_kin({"job": record.job})]
     if not jobs:
         raise InputError(f"the store {store.location} has no job of {workload.origin}")
-    return (current or jobs)[-1]
+    for record in reversed(jobs):
+        origin = origins.of_job(record.job)
+        if origin and origin.source_hash == workload.source_hash:
+            return record
+    return jobs[-1]
 
 
 def compare(before: JobResult | str, after: JobResult | str, *, store: Location | None = None) -> "Comparison":
@@ -175,20 +228,19 @@ def compare(before: JobResult | str, after: JobResult | str, *, store: Location 
     from tunefleet.reports.comparison import compare_jobs
 
     opened = _store_of(after, store)
-    return compare_jobs(
-        opened, *(find_job(opened, each.job if isinstance(each, JobResult) else each) for each in (before, after))
-    )
+    return compare_jobs(opened, find_job(opened, _job_id(before)), find_job(opened, _job_id(after)))
 
 
 def _warn(selection: Selection) -> None:
+    """Warn the caller of a public function of damaged files, or else of stale results."""
     has_stale = not selection.job and not all(stands for _, stands in selection.winners())
     if selection.standing:
         selection.standing.require_intact(surely=True)
-    _warn_of_damage(selection.store, depth=4)
+    _warn_of_damage(selection.store, stacklevel=4)
     if has_stale and not selection.store.damaged:
         warnings.warn("some results are from before the workload's last edit", stacklevel=3)
 
 
-def _warn_of_damage(store: Store, depth: int = 3) -> None:
+def _warn_of_damage(store: Store, stacklevel: int = 3) -> None:
     for text in store.warnings():
-        warnings.warn(text.removeprefix("warning: "), stacklevel=depth)
+        warnings.warn(text.removeprefix("warning: "), stacklevel=stacklevel)

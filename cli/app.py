@@ -64,26 +64,31 @@ def _tune(
 
 def _stop_signals() -> list[signal.Signals]:
     """`nohup` starts a command with SIGHUP ignored, and so it must stay."""
-    hangup = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
-    return [signal.SIGINT, signal.SIGTERM, *hangup]
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+        return [signal.SIGINT, signal.SIGTERM]
+    return [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
     """The first signal stops the job in good order, and later ones must not cut that short."""
-    for each in _stop_signals():
-        signal.signal(each, lambda *_: None)
+    for stop_signal in _stop_signals():
+        signal.signal(stop_signal, lambda *_: None)
     raise KeyboardInterrupt
 
 
 def main() -> None:
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
     outlive_terminal()
-    for each in _stop_signals():
-        signal.signal(each, _interrupt)
+    for stop_signal in _stop_signals():
+        signal.signal(stop_signal, _interrupt)
+    program = "tunefleet" if os.path.basename(sys.argv[0]) == "tunefleet" else "tune"
     try:
-        app(prog_name="tunefleet" if os.path.basename(sys.argv[0]) == "tunefleet" else "tune")
+        app(prog_name=program)
+    except InputError as error:
+        note(f"error: {error}")
+        sys.exit(2)
     except TuneError as error:
         note(f"error: {error}")
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -48,11 +48,7 @@ def check(
     from tunefleet.workloads.problems import expand_problems, one_problem, parse_problems
     from tunefleet.workloads.readers.load import load_workload
 
-    if config and index is not None:
-        raise InputError("give either --config or --index")
-    if config and len(config) > 1 and any(each.lstrip().startswith("{") for each in config):
-        raise InputError("--config: one that is given as JSON must be the only one")
-    given = ",".join(config) if config else index
+    given = _config_or_index(config, index)
     limits = TimeLimits(parse_seconds(timeout, "--timeout"), parse_seconds(build_timeout, "--build-timeout"))
     loaded = load_workload(workload)
     values = one_problem(loaded, parse_problems(problem or []))
@@ -75,32 +71,51 @@ def check(
         raise Exit(1)
 
 
+def _config_or_index(configs: list[str] | None, index: int | None) -> str | int | None:
+    if not configs:
+        return index
+    if index is not None:
+        raise InputError("give either --config or --index")
+    if len(configs) > 1 and any(text.lstrip().startswith("{") for text in configs):
+        raise InputError("--config: one that is given as JSON must be the only one")
+    return ",".join(configs)
+
+
 def _describe_sweep(swept: "SweepResult", workload: str) -> dict[str, Any]:
     from tunefleet.core.values import format_config
 
     report = {"config": swept.config, "status": "ok", "passed": swept.passed, "skipped": swept.skipped, "failure": None}
-    if swept.failure is None:
+    failure = swept.failure
+    if failure is None:
         return report
-    problem, seed, result = swept.failure
-    words = ["tune", "check", workload, "--problem", format_config(problem), "--seed", str(seed)]
+    command = ["tune", "check", workload, "--problem", format_config(failure.problem), "--seed", str(failure.seed)]
     if swept.config:
-        words += ["--config", format_config(swept.config)]
-    failure = {"problem": problem, "seed": seed, "message": result.message, "command": shlex.join(words)}
-    return report | {"status": str(result.status), "failure": failure}
+        command += ["--config", format_config(swept.config)]
+    described = {
+        "problem": failure.problem,
+        "seed": failure.seed,
+        "message": failure.result.message,
+        "command": shlex.join(command),
+    }
+    return report | {"status": str(failure.result.status), "failure": described}
 
 
 def _show_sweep(report: dict[str, Any]) -> None:
     from tunefleet.core.values import format_config
 
-    skipped = f"; {report['skipped']:,} skipped, which the constraints rule out" if report["skipped"] else ""
-    say(f"{format_config(report['config'])}: {report['passed']:,} size(s) passed{skipped}")
+    line = f"{format_config(report['config'])}: {report['passed']:,} size(s) passed"
+    if report["skipped"]:
+        line += f"; {report['skipped']:,} skipped, which the constraints rule out"
+    say(line)
     if failure := report["failure"]:
         say(f"{report['status']} at {format_config(failure['problem'])} with seed {failure['seed']}")
         say(textwrap.indent(f"{failure['message']}\n{failure['command']}", "  "))
 
 
 def _describe_check(checked: "CheckResult", device_class: str) -> dict[str, Any]:
-    result, plan, instance = checked.result, checked.plan, checked.instance
+    result = checked.result
+    plan = checked.plan
+    instance = checked.instance
     return {
         "workload": instance.workload.name,
         "problem": instance.problem,
@@ -127,8 +142,6 @@ def _describe_check(checked: "CheckResult", device_class: str) -> dict[str, Any]
 def _show_check(report: dict[str, Any]) -> None:
     from tunefleet.core.values import format_config
 
-    samples = report["samples_ms"]
-    against = "the reference" if report["verified"] == "reference" else "the default config"
     fields = {
         "workload": f"{report['workload']} {format_config(report['problem'])}",
         "device": report["device_class"],
@@ -136,16 +149,20 @@ def _show_check(report: dict[str, Any]) -> None:
         "defines": shlex.join(f"-D{name}={value}" for name, value in report["defines"].items()),
         "flags": shlex.join(report["flags"]),
         "launch": "\n".join(map(format_launch, report["launches"])),
-        "build": format_ms(report["compile_ms"]) if report["compile_ms"] else "",
-        "log": report["log"] or ("" if report["status"] == "compile_error" else "(empty)"),
-        "printed": report["output"].strip(),
-        "compared": "\n".join([f"with {against}", *report["comparison"]]) if report["comparison"] else "",
-        "time": samples
-        and f"{format_ms(report['time_ms'])}, the median of {len(samples)} "
-        f"from {format_ms(min(samples))} to {format_ms(max(samples))}",
-        "rate": format_rates(report["rates"]),
-        "status": f"{report['status']}\n{report['message']}".strip(),
     }
+    if report["compile_ms"]:
+        fields["build"] = format_ms(report["compile_ms"])
+    if report["log"] or report["status"] != "compile_error":
+        fields["log"] = report["log"] or "(empty)"
+    fields["printed"] = report["output"].strip()
+    if report["comparison"]:
+        against = "the reference" if report["verified"] == "reference" else "the default config"
+        fields["compared"] = "\n".join([f"with {against}", *report["comparison"]])
+    if samples := report["samples_ms"]:
+        extremes = f"from {format_ms(min(samples))} to {format_ms(max(samples))}"
+        fields["time"] = f"{format_ms(report['time_ms'])}, the median of {len(samples)} {extremes}"
+    fields["rate"] = format_rates(report["rates"])
+    fields["status"] = f"{report['status']}\n{report['message']}".strip()
     say_fields(fields)
 
 

@@ -11,7 +11,8 @@ from tunefleet.cli.values import parse_share
 from tunefleet.reports.units import format_ms
 
 if TYPE_CHECKING:
-    from tunefleet.reports.comparison import StudyChange
+    from tunefleet.core.values import Config
+    from tunefleet.reports.comparison import Change, StudyChange
 
 
 def compare(
@@ -27,16 +28,20 @@ def compare(
     import tunefleet
     from tunefleet.core.values import format_config
 
-    share = None if threshold is None else parse_share(threshold, "--threshold")
+    share = None
+    if threshold is not None:
+        share = parse_share(threshold, "--threshold")
     comparison = tunefleet.compare(before, after, store=store)
-    regressions = [] if share is None else comparison.regressions(share)
+    regressions = []
+    if share is not None:
+        regressions = comparison.regressions(share)
     if as_json:
         say_json(asdict(comparison) | {"regressions": len(regressions)})
     else:
         for study in comparison.studies:
             _show(study)
-        for each in comparison.unmatched:
-            say(f"Only in {each['job']}: {format_config(each['problem'])} on {each['device_class']}")
+        for alone in comparison.unmatched:
+            say(f"Only in {alone['job']}: {format_config(alone['problem'])} on {alone['device_class']}")
     if regressions:
         note(f"error: {len(regressions)} winner(s) are gone, fail, or are slower by over {share:.1%}")
         raise Exit(1)
@@ -47,35 +52,41 @@ def _show(study: "StudyChange") -> None:
 
     devices = " -> ".join(dict.fromkeys([study.device_before, study.device_after]))
     say(f"{format_config(study.problem)} on {devices}".strip())
-    changes = {
-        "winner": study.best,
-        "former winner": study.former if study.config_before != study.config_after else None,
-        "default": study.default,
-        f"mean of {study.common:,} common configs": study.overall,
-    }
-    changes |= {format_config(each.config or {}): each for each in study.movers}
-    rows = [
-        [
-            each.verdict,
-            f"{each.ratio - 1:+.1%}",
-            f"{each.low - 1:+.1%} to {each.high - 1:+.1%}",
-            format_ms(each.before_ms),
-            format_ms(each.after_ms),
-            name,
-        ]
-        for name, each in changes.items()
-        if each
-    ]
+    has_new_winner = study.config_before != study.config_after
+    changes = {"winner": study.best}
+    if has_new_winner:
+        changes["former winner"] = study.former
+    changes["default"] = study.default
+    changes[f"mean of {study.common:,} common configs"] = study.overall
+    for mover in study.movers:
+        changes[format_config(mover.config or {})] = mover
+    rows = [_row(name, change) for name, change in changes.items() if change]
     say_table(["", "time", "99% interval", "before", "after", ""], rows, "  ")
-    if study.config_before != study.config_after:
-        old, new = (
-            "none" if each is None else format_config(each) for each in (study.config_before, study.config_after)
-        )
-        say(f"  The winner was {old} and is now {new}.")
+    if has_new_winner:
+        say(f"  The winner was {_winner_text(study.config_before)} and is now {_winner_text(study.config_after)}.")
     if failing := study.newly_failing:
         example = f"{format_config(failing[0]['config'])} ({failing[0]['status']})"
         say(f"  {len(failing):,} config(s) that were correct now fail, such as {example}.")
     say()
+
+
+def _row(name: str, change: "Change") -> list[str]:
+    return [
+        change.verdict,
+        f"{change.ratio - 1:+.1%}",
+        f"{change.low - 1:+.1%} to {change.high - 1:+.1%}",
+        format_ms(change.before_ms),
+        format_ms(change.after_ms),
+        name,
+    ]
+
+
+def _winner_text(config: "Config | None") -> str:
+    from tunefleet.core.values import format_config
+
+    if config is None:
+        return "none"
+    return format_config(config)
 
 
 COMMANDS = (compare,)

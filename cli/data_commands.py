@@ -1,16 +1,18 @@
 """Commands that move results out of a store, or into it."""
 
-import shlex
 import sys
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from tunefleet.cli import options
-from tunefleet.cli.output import note, say, say_json, say_table
+from tunefleet.cli.output import next_step, note, say, say_json, say_table
 from tunefleet.core.errors import InputError
 from tunefleet.reports.units import format_ms
+
+if TYPE_CHECKING:
+    from tunefleet.core.values import Value
 
 
 def export(
@@ -31,10 +33,9 @@ def export(
     import tunefleet
     from tunefleet.workloads.problems import parse_problems
 
-    output, typed = None if output == "-" else output, (form or "json").lower()
-    if not output and (
-        (as_json and typed not in ("json", "t4")) or (sys.stdout.isatty() and typed in ("parquet", "space"))
-    ):
+    if output == "-":
+        output = None
+    if not output and not _suits_stdout(form or "json", as_json):
         raise InputError(f"--format {form}: name a file with --output")
     content = tunefleet.export(
         subject, output, format=form, problem=parse_problems(problem or []), device=device, store=store
@@ -45,6 +46,14 @@ def export(
         say_json({"output": output, "bytes": len(content)})
     else:
         say(f"Wrote {output}")
+
+
+def _suits_stdout(form: str, as_json: bool) -> bool:
+    """`--json` promises JSON there, and a terminal cannot show Parquet."""
+    if as_json:
+        return form.lower() in ("json", "t4")
+    is_binary = form.lower() in ("parquet", "space")
+    return not (is_binary and sys.stdout.isatty())
 
 
 def report(
@@ -91,7 +100,9 @@ def sql(
 def _cell(value: object) -> object:
     if value is None:
         return ""
-    return f"{value:.6g}" if isinstance(value, float) else value
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return value
 
 
 def import_(
@@ -104,11 +115,8 @@ def import_(
 ) -> None:
     """Store another tuner's results, for reports, replay and warm starts."""
     import tunefleet
-    from tunefleet.core.spelling import parse_number, whole_if_equal
-    from tunefleet.workloads.assignments import split_assignments
 
-    pairs = (pair for text in problem or [] for pair in split_assignments(text, "--problem"))
-    values = {name: text if (number := parse_number(text)) is None else whole_if_equal(number) for name, text in pairs}
+    values = _problem_as_typed(problem or [])
     done = tunefleet.import_results(file, workload=workload, device=device, problem=values, store=store)
     if done.cut_short:
         note(f"warning: {file} is cut short; its whole entries were read")
@@ -117,10 +125,24 @@ def import_(
     if as_json:
         say_json(asdict(done))
         return
-    best = f", best {format_ms(done.best_ms)}" if done.best_ms else ""
-    counts = f"{done.trials:,} trial(s), {done.failed:,} failed{best}; {done.added:,} added"
-    say(f"{done.workload} on {done.device}: {counts}")
-    say(f"Next: {shlex.join(['tune', 'report', done.job, *(['--store', store] if store else [])])}")
+    counts = f"{done.trials:,} trial(s), {done.failed:,} failed"
+    if done.best_ms:
+        counts += f", best {format_ms(done.best_ms)}"
+    say(f"{done.workload} on {done.device}: {counts}; {done.added:,} added")
+    say(next_step(["report", done.job], store))
+
+
+def _problem_as_typed(texts: list[str]) -> dict[str, "Value"]:
+    """An imported file has no workload that says what a problem's names and types are."""
+    from tunefleet.core.spelling import parse_number, whole_if_equal
+    from tunefleet.workloads.assignments import split_assignments
+
+    values: dict[str, Value] = {}
+    for text in texts:
+        for name, typed in split_assignments(text, "--problem"):
+            number = parse_number(typed)
+            values[name] = typed if number is None else whole_if_equal(number)
+    return values
 
 
 COMMANDS = (export, report, sql, import_)

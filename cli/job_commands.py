@@ -1,6 +1,5 @@
 """Commands that run jobs and follow them."""
 
-import shlex
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -9,12 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from tunefleet.cli import options
-from tunefleet.cli.output import note, say, say_json, say_table, stdout_reserved
+from tunefleet.cli.output import next_step, note, say, say_json, say_table, stdout_reserved
 from tunefleet.cli.values import parse_budget, parse_seconds
 from tunefleet.reports.units import format_seconds
 
 if TYPE_CHECKING:
     from tunefleet.reports.summary import JobResult
+
+_JOB_COLUMNS = ("job", "workload", "state", "studies", "winners", "trials")
 
 
 def submit(
@@ -67,21 +68,24 @@ def submit(
         address=address,
         detach=detach,
     )
-    _announce(store, address, no_ray)
+    if not no_ray:
+        _announce(store, address)
     _run(job, store, as_json, detach)
 
 
-def _announce(store: str | None, address: str | None, no_ray: bool) -> None:
+def _announce(store: str | None, address: str | None) -> None:
     """Say where a cluster's results will go."""
     from tunefleet.cluster.addresses import is_jobs_url, read_address
     from tunefleet.storage.store import Store
 
-    if no_ray or not (address := read_address(address)):
+    address = read_address(address)
+    if not address:
         return
     volume = Store(store).volume
-    if volume.remote:
-        credentials = ", with the head's credentials" if is_jobs_url(address) else ""
-        note(f"Results go to the shared store {volume.url}{credentials}")
+    if volume.remote and is_jobs_url(address):
+        note(f"Results go to the shared store {volume.url}, with the head's credentials")
+    elif volume.remote:
+        note(f"Results go to the shared store {volume.url}")
     elif is_jobs_url(address):
         note(
             f"Results go to {volume.url} on this machine. The head keeps them until this or `tune status` fetches them."
@@ -101,11 +105,13 @@ def resume(
     """Finish a job that was interrupted, cancelled or killed."""
     import tunefleet
 
-    ray = False if no_ray else None
-    _run(partial(tunefleet.resume, job, store=store, ray=ray, address=address, detach=detach), store, as_json, detach)
+    ray = False if no_ray else None  # None keeps the job's own setting.
+    resumed = partial(tunefleet.resume, job, store=store, ray=ray, address=address, detach=detach)
+    _run(resumed, store, as_json, detach)
 
 
 def _run(job: Callable[..., "JobResult"], store: str | None, as_json: bool, detach: bool = False) -> None:
+    """Show a job's progress and then its result, and exit with the code for how it ended."""
     from tunefleet.cli.live import watching
 
     with stdout_reserved(), watching() as show:
@@ -115,16 +121,23 @@ def _run(job: Callable[..., "JobResult"], store: str | None, as_json: bool, deta
             say_json(result.as_json())
         else:
             say(result.job)
-        note(f"Next: {shlex.join(['tune', 'status', result.job, '--watch', *(['--store', store] if store else [])])}")
+        note(next_step(["status", result.job, "--watch"], store))
         return
     _show(result, store, as_json)
     if result.state in ("interrupted", "cancelled"):
         raise Exit(130)
     if result.state != "finished" or not all(study.best for study in result.studies):
         if as_json:
-            causes = [study.failures[0].message for study in result.studies if study.failures and not study.best]
-            note("\n".join([f"error: {result.message or 'no config is correct'}", *causes[:1]]))
+            note(_error_text(result))
         raise Exit(1)
+
+
+def _error_text(result: "JobResult") -> str:
+    text = f"error: {result.message or 'no config is correct'}"
+    for study in result.studies:
+        if study.failures and not study.best:
+            return f"{text}\n{study.failures[0].message}"
+    return text
 
 
 def _show(result: "JobResult", store: str | None, as_json: bool) -> None:
@@ -169,10 +182,12 @@ def logs(
         say(f"{entry['at'][:19]}Z {entry['source']}: {entry['text']}".replace("\n", "\n    "))
         sys.stdout.flush()
 
-    entries: list[dict[str, Any]] = []
-    read_log(job, store, address, follow, entries.append if as_json else show)
     if as_json:
+        entries: list[dict[str, Any]] = []
+        read_log(job, store, address, follow, entries.append)
         say_json(entries)
+    else:
+        read_log(job, store, address, follow, show)
 
 
 def cancel(
@@ -204,12 +219,14 @@ def jobs(store: options.StoreName = None, address: options.Address = None, as_js
     elif not listed:
         say(f"The store {opened.location} has no jobs. Start one with: tune submit gemm")
     else:
-        columns = ["job", "workload", "state", "studies", "winners", "trials"]
-        rows = [
-            [*("?" if each[name] is None else each[name] for name in columns), format_seconds(each["elapsed_s"])]
-            for each in listed
-        ]
-        say_table([*columns, "took"], rows)
+        say_table([*_JOB_COLUMNS, "took"], map(_job_row, listed))
+
+
+def _job_row(job: dict[str, Any]) -> list[object]:
+    row: list[object] = []
+    for name in _JOB_COLUMNS:
+        row.append("?" if job[name] is None else job[name])
+    return [*row, format_seconds(job["elapsed_s"])]
 
 
 COMMANDS = (submit, resume, status, jobs, logs, cancel)

@@ -11,16 +11,21 @@ from rich.table import Table
 from rich.text import Text
 
 from tunefleet.cli.output import note, plain
-from tunefleet.cluster.progress import Progress, StudyProgress
+from tunefleet.cluster.progress import Progress, StudyProgress, WorkerProgress
 from tunefleet.core.values import format_config
 from tunefleet.reports.units import format_ms, format_seconds, format_statuses
 
 _LINE_EVERY_S = 5.0
-_MOST_STUDIES, _MOST_WORKERS = 4, 12
+_MOST_STUDIES = 4
+_MOST_WORKERS = 12
+_MOST_CPUS = 8
+_LONGEST_BAR = 1e15
+"""A space may have more configs than a float can count."""
 
 
 @contextlib.contextmanager
 def watching() -> Iterator[Callable[[Progress], None]]:
+    """Yield a function for `on_progress`."""
     console = Console(stderr=True)
     if not sys.stderr.isatty() or console.is_dumb_terminal:
         yield _Lines(note).show
@@ -36,48 +41,72 @@ def watching() -> Iterator[Callable[[Progress], None]]:
 
 
 class _Lines:
+    """Writes each notice once, and a line for each study that has changed, every few seconds."""
+
     def __init__(self, write: Callable[[str], None]) -> None:
         self._write = write
-        self._notices: int | None = None
+        self._has_heading = False
+        self._notices_shown = 0
         self._due_s = 0.0
-        self._last: dict[int, str] = {}
+        self._last_lines: dict[int, str] = {}
 
     def show_notices(self, progress: Progress) -> None:
-        if self._notices is None:
-            devices = ", ".join(dict.fromkeys(study.device for study in progress.studies)) or "no device yet"
-            workers = f", {len(progress.workers)} worker(s)" if progress.workers else ""
-            self._write(f"job {progress.job}: tuning {progress.workload} on {devices}{workers}")
-        for notice in progress.notices[self._notices or 0 :]:
+        if not self._has_heading:
+            self._write(_heading(progress))
+            self._has_heading = True
+        for notice in progress.notices[self._notices_shown :]:
             self._write(notice)
-        self._notices = len(progress.notices)
+        self._notices_shown = len(progress.notices)
 
     def show(self, progress: Progress) -> None:
         self.show_notices(progress)
-        if progress.elapsed_s < self._due_s and any(study.stage != "done" for study in progress.studies):
+        is_over = all(study.stage == "done" for study in progress.studies)
+        if progress.elapsed_s < self._due_s and not is_over:
             return
         for number, study in enumerate(progress.studies):
-            line = f"{_label(study, progress)} {study.done:,}/{study.planned:,} {_standing(study)}".strip()
-            if study.done and line != self._last.get(number):
-                self._last[number], self._due_s = line, progress.elapsed_s + _LINE_EVERY_S
+            line = f"{_label(study, progress)} {study.done:,}/{study.planned:,} {_findings(study)}".strip()
+            if study.done and line != self._last_lines.get(number):
+                self._last_lines[number] = line
+                self._due_s = progress.elapsed_s + _LINE_EVERY_S
                 self._write(f"[{_clock(progress)}] {line}")
 
 
+def _heading(progress: Progress) -> str:
+    devices = ", ".join(dict.fromkeys(study.device for study in progress.studies)) or "no device yet"
+    heading = f"job {progress.job}: tuning {progress.workload} on {devices}"
+    if progress.workers:
+        heading += f", {len(progress.workers)} worker(s)"
+    return heading
+
+
 def _label(study: StudyProgress, progress: Progress) -> str:
-    several = any(each.device != study.device for each in (progress.studies[0], progress.studies[-1]))
-    return format_config(study.problem) + (f" on {study.device}" if several else "")
+    label = format_config(study.problem)
+    # A job may have thousands of studies, so two of them have to tell whether it has several devices.
+    devices = {progress.studies[0].device, study.device, progress.studies[-1].device}
+    if len(devices) > 1:
+        label += f" on {study.device}"
+    return label
 
 
 def _clock(progress: Progress) -> str:
-    left = f", {format_seconds(progress.remaining_s)} left" if progress.remaining_s else ""
-    return format_seconds(progress.elapsed_s) + left
+    clock = format_seconds(progress.elapsed_s)
+    if progress.remaining_s:
+        clock += f", {format_seconds(progress.remaining_s)} left"
+    return clock
 
 
-def _standing(study: StudyProgress) -> str:
-    parts = [f"best {format_ms(study.best_ms)}"] if study.best_ms else []
-    if study.best_ms and study.default_ms:
-        parts[0] += f" (about {study.default_ms / study.best_ms:,.1f}x default)"
-    parts += [format_statuses(study.statuses), "running the final" if study.stage == "final" else ""]
-    return "; ".join(filter(None, parts))
+def _findings(study: StudyProgress) -> str:
+    parts = []
+    if study.best_ms:
+        best = f"best {format_ms(study.best_ms)}"
+        if study.default_ms:
+            best += f" (about {study.default_ms / study.best_ms:,.1f}x default)"
+        parts.append(best)
+    if study.statuses:
+        parts.append(format_statuses(study.statuses))
+    if study.stage == "final":
+        parts.append("running the final")
+    return "; ".join(parts)
 
 
 def _text(text: str, style: str = "") -> Text:
@@ -86,20 +115,33 @@ def _text(text: str, style: str = "") -> Text:
 
 def _view(progress: Progress) -> RenderableType:
     parts: list[RenderableType] = [_text(f"{progress.workload}  {_clock(progress)}", "bold")]
+    # Those under way come first, then those that wait, then those that are done.
     studies = sorted(progress.studies, key=lambda study: (study.stage == "done", not study.done))
     for study in studies[:_MOST_STUDIES]:
-        bar = Table.grid(padding=(0, 1))
-        count = _text(f"{study.done:,}/{study.planned:,}  {_label(study, progress)}")
-        bar.add_row(ProgressBar(max(1, min(study.planned, 1e15)), study.done, width=30), count)
-        parts += [bar, _text(f"  {_standing(study)}")]
-        if study.best_config is not None:
-            parts.append(_text(f"  {format_config(study.best_config)}", "green"))
+        parts += _study_view(study, progress)
     if len(studies) > _MOST_STUDIES:
         parts.append(_text(f"and {len(studies) - _MOST_STUDIES} more studies", "dim"))
     for worker in progress.workers[:_MOST_WORKERS]:
-        cpus = f"cpu {','.join(map(str, worker.cpus))}" if 0 < len(worker.cpus) <= 8 else ""
-        doing = format_config(worker.config) if worker.config else worker.state
-        parts.append(_text(f"{worker.name}  {cpus}  {worker.done:>4} done  {doing}", "dim"))
+        parts.append(_text(_worker_line(worker), "dim"))
     if len(progress.workers) > _MOST_WORKERS:
         parts.append(_text(f"and {len(progress.workers) - _MOST_WORKERS} more workers", "dim"))
     return Group(*parts)
+
+
+def _study_view(study: StudyProgress, progress: Progress) -> list[RenderableType]:
+    total = max(1, min(study.planned, _LONGEST_BAR))
+    count = _text(f"{study.done:,}/{study.planned:,}  {_label(study, progress)}")
+    bar = Table.grid(padding=(0, 1))
+    bar.add_row(ProgressBar(total, study.done, width=30), count)
+    parts: list[RenderableType] = [bar, _text(f"  {_findings(study)}")]
+    if study.best_config is not None:
+        parts.append(_text(f"  {format_config(study.best_config)}", "green"))
+    return parts
+
+
+def _worker_line(worker: WorkerProgress) -> str:
+    cpus = ""
+    if 0 < len(worker.cpus) <= _MOST_CPUS:
+        cpus = "cpu " + ",".join(map(str, worker.cpus))
+    doing = format_config(worker.config) if worker.config else worker.state
+    return f"{worker.name}  {cpus}  {worker.done:>4} done  {doing}"

@@ -1,6 +1,6 @@
 """`tune best`: the config to use."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -48,8 +48,7 @@ def best(
 def _show(choice: "Choice") -> None:
     from tunefleet.core.values import format_config
 
-    gain = f", {choice.speedup:.2f} times as fast as the default" if choice.speedup else ""
-    rejected = (f"{format_config(each['config'])}: {each['status']}" for each in choice.rejected)
+    rejected = [f"{format_config(wrong['config'])}: {wrong['status']}" for wrong in choice.rejected]
     say_fields(
         {
             "workload": f"{choice.workload} {format_config(choice.problem)}",
@@ -57,24 +56,45 @@ def _show(choice: "Choice") -> None:
             "config": format_config(choice.config),
             "options": choice.as_json()["options"],
             "launch": "\n".join(map(format_launch, choice.launches)),
-            "time": f"{format_ms(choice.time_ms)}{gain}" if choice.time_ms else "",
-            "exact": "; ".join(filter(None, ["yes" if choice.exact else "no", choice.note])),
-            "verified": "it is correct here" if choice.verified else "" if choice.exact else "no",
+            "time": _time_text(choice),
+            "exact": _exact_text(choice),
+            "verified": _verified_text(choice),
             "rejected": "\n".join(rejected),
         }
     )
     if choice.costs:
-        rows = [
-            [
-                f"{each['slowdown']:.2f}",
-                format_ms(each["time_ms"]),
-                format_config(each["problem"]),
-                each["device_class"],
-            ]
-            for each in choice.costs
-        ]
         say()
-        say_table(["slowdown", "time", "problem", "device"], rows)
+        say_table(["slowdown", "time", "problem", "device"], map(_cost_row, choice.costs))
+
+
+def _time_text(choice: "Choice") -> str:
+    if not choice.time_ms:
+        return ""
+    text = format_ms(choice.time_ms)
+    if choice.speedup:
+        text += f", {choice.speedup:.2f} times as fast as the default"
+    return text
+
+
+def _exact_text(choice: "Choice") -> str:
+    text = "yes" if choice.exact else "no"
+    if choice.note:
+        text += f"; {choice.note}"
+    return text
+
+
+def _verified_text(choice: "Choice") -> str:
+    if choice.verified:
+        return "it is correct here"
+    if choice.exact:  # Its job has checked it, so a "no" would mislead.
+        return ""
+    return "no"
+
+
+def _cost_row(cost: dict[str, Any]) -> list[str]:
+    from tunefleet.core.values import format_config
+
+    return [f"{cost['slowdown']:.2f}", format_ms(cost["time_ms"]), format_config(cost["problem"]), cost["device_class"]]
 
 
 COMMANDS = (best,)

@@ -1,12 +1,15 @@
 """Commands about the machine: what can run on it, and what is wrong with it."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import note, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from tunefleet.devices.device import Device, Node
 
 
 def devices(address: options.Address = None, as_json: options.Json = False) -> None:
@@ -17,26 +20,42 @@ def devices(address: options.Address = None, as_json: options.Json = False) -> N
     nodes, unusable = list_nodes(address)
     for fault in unusable:
         note(f"warning: node {fault.node} is left out: {fault.reason}")
-    listed: list[dict[str, Any]] = [
-        vars(device.facts)
-        | {"node": node.name, "language": device.language, "driver": device.driver, "labels": node.labels}
-        | {"workers": node.cores if device.on_cores else 1, "device_class": device.with_cores(1).device_class}
-        | ({"compute_units": node.cores} if device.on_cores else {})
-        for node in nodes
-        for device in node.devices
-        if not device.fault and not device.spare
-    ]
+    listed = []
+    for node in nodes:
+        listed += [_describe(node, device) for device in node.devices if not device.fault and not device.spare]
     if as_json:
         say_json(listed)
         return
-    columns = ["node", "language", "kind", "name", "driver", "workers"]
-    labels = [",".join(f"{k}={v}" for k, v in each["labels"].items() if k != "ray.io/node-id") for each in listed]
-    rows = [[*(each[name] for name in columns), text] for each, text in zip(listed, labels, strict=True)]
-    say_table([*columns, "labels" if any(labels) else ""], rows)
-    working = {each["language"] for each in listed}
+    _show_devices(listed)
+    working = {device["language"] for device in listed}
     for language in BUILT_IN.values():
         if language.comes_installed and language.name not in working:
             say(f"No {language.title} device works; `tune doctor` says why. {language.install_hint}")
+
+
+def _describe(node: "Node", device: "Device") -> dict[str, Any]:
+    described = vars(device.facts) | {
+        "node": node.name,
+        "language": device.language,
+        "driver": device.driver,
+        "labels": node.labels,
+        "workers": 1,
+        "device_class": device.with_cores(1).device_class,
+    }
+    if device.on_cores:
+        described |= {"workers": node.cores, "compute_units": node.cores}
+    return described
+
+
+def _show_devices(listed: list[dict[str, Any]]) -> None:
+    columns = ["node", "language", "kind", "name", "driver", "workers"]
+    rows = []
+    for device in listed:
+        labels = [f"{key}={value}" for key, value in device["labels"].items() if key != "ray.io/node-id"]
+        cells = [device[name] for name in columns]
+        rows.append([*cells, ",".join(labels)])
+    labels_heading = "labels" if any(row[-1] for row in rows) else ""
+    say_table([*columns, labels_heading], rows)
 
 
 def doctor(

@@ -10,30 +10,41 @@ from typer import Argument, BadParameter, Option
 from tunefleet.cli.values import parse_count
 
 
-def _workloads(incomplete: str) -> list[str]:
+def _complete_workload(incomplete: str) -> list[str]:
+    """Return the built-in names, and then the folders and workload files, that start with what has been typed."""
     from importlib import resources
 
-    builtins = [path.stem for path in Path(str(resources.files("tunefleet.workloads"))).glob("builtin/*/*.toml")]
-    files = [f"{each}/" if os.path.isdir(each) else each for each in glob.glob(f"{glob.escape(incomplete)}*")]
-    return sorted(each for each in builtins if each.startswith(incomplete)) + [
-        each for each in files if each.endswith(("/", ".toml", ".json"))
-    ]
+    package = Path(str(resources.files("tunefleet.workloads")))
+    builtins = [path.stem for path in package.glob("builtin/*/*.toml")]
+    completions = sorted(name for name in builtins if name.startswith(incomplete))
+    for path in glob.glob(f"{glob.escape(incomplete)}*"):
+        if os.path.isdir(path):
+            completions.append(f"{path}/")
+        elif path.endswith((".toml", ".json")):
+            completions.append(path)
+    return completions
 
 
 def count(least: int | None, metavar: str, help: str, *names: str) -> Any:
     """Return an option that takes a whole number."""
+    expected = "a whole number"
+    if least is not None:
+        expected += f" from {least} up"
 
     def parse(text: str) -> int:
         number = parse_count(str(text))
         if number is None or (least is not None and number < least):
-            raise BadParameter(f"{text!r} is not a whole number{'' if least is None else f' from {least} up'}")
+            raise BadParameter(f"{text!r} is not {expected}")
         return number
 
     return Option(*names, parser=parse, metavar=metavar, help=help)
 
 
 WorkloadName = Annotated[
-    str, Argument(metavar="WORKLOAD", help="A built-in workload's name, or a workload file.", autocompletion=_workloads)
+    str,
+    Argument(
+        metavar="WORKLOAD", help="A built-in workload's name, or a workload file.", autocompletion=_complete_workload
+    ),
 ]
 JobId = Annotated[str | None, Argument(metavar="[JOB]", help="A job's id, or its start or end. Default: the latest.")]
 Problem = Annotated[list[str] | None, Option("--problem", metavar="NAME=V", help="Set a problem value. Repeatable.")]

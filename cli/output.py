@@ -6,11 +6,13 @@ import io
 import json
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FIELD_NAME_WIDTH = 10
 
 
 class _Terminal(io.FileIO):
@@ -39,10 +41,13 @@ def plain(text: object) -> str:
 
 
 def say(text: str = "") -> None:
-    print(plain(text).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+    """Print a result on stdout. What its encoding lacks becomes a question mark."""
+    encoding = sys.stdout.encoding
+    print(plain(text).encode(encoding, "replace").decode(encoding))
 
 
 def note(text: str) -> None:
+    """Print progress, a warning or an error on stderr."""
     print(plain(text), file=sys.stderr, flush=True)
 
 
@@ -51,32 +56,53 @@ def say_json(value: Any) -> None:
     try:
         print(json.dumps(value, indent=2, default=_jsonable, allow_nan=False))
     except ValueError:
-        say_json(json.loads(json.dumps(value, default=_jsonable), parse_constant=lambda _: None))
+        with_nan = json.dumps(value, default=_jsonable)
+        say_json(json.loads(with_nan, parse_constant=lambda _: None))
 
 
 def _jsonable(value: Any) -> Any:
     if hasattr(value, "as_integer_ratio"):
         return int(value) if value == int(value) else float(value)
-    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    return str(value)
 
 
 def say_fields(fields: Mapping[str, str]) -> None:
+    """Print each name with its text beside it. A field with no text is left out."""
+    indent = " " * _FIELD_NAME_WIDTH
     for name, text in fields.items():
         if text:
-            say(f"{name:<10}" + text.replace("\n", "\n" + " " * 10))
+            say(name.ljust(_FIELD_NAME_WIDTH) + text.replace("\n", "\n" + indent))
 
 
 def format_launch(launch: Mapping[str, Any]) -> str:
-    sizes = f": global {launch['global']}, local {launch['local'] or 'left to the driver'}"
-    return f"{launch['function']}{sizes if launch['global'] else ''}"
+    """A launch that is a plain call has no sizes."""
+    if not launch["global"]:
+        return str(launch["function"])
+    local = launch["local"] or "left to the driver"
+    return f"{launch['function']}: global {launch['global']}, local {local}"
+
+
+def next_step(words: Sequence[str], store: str | None) -> str:
+    """Return the line that suggests a `tune` command, with the `--store` that the user gave."""
+    command = ["tune", *words]
+    if store:
+        command += ["--store", store]
+    return f"Next: {shlex.join(command)}"
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
     """Lines are never wrapped or cut, so that they can be copied and searched."""
-    lines = [[plain(cell).replace("\n", " ") for cell in row] for row in [header, *rows] if row]
+    lines = [list(map(_one_line, row)) for row in [header, *rows] if row]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        say(indent + "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+        padded = [cell.ljust(width) for cell, width in zip(line, widths, strict=True)]
+        say(indent + "  ".join(padded).rstrip())
+
+
+def _one_line(cell: object) -> str:
+    return plain(cell).replace("\n", " ")
 
 
 @contextlib.contextmanager

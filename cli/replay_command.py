@@ -1,7 +1,7 @@
 """`tune replay`: a strategy's score on a recorded space."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -9,6 +9,11 @@ from tunefleet.cli import options
 from tunefleet.cli.output import say, say_json, say_table, stdout_reserved
 from tunefleet.cli.values import parse_budget, parse_share
 from tunefleet.reports.units import format_ms
+
+if TYPE_CHECKING:
+    from tunefleet.replaying import ReplayResult
+
+_MILESTONES = (10, 25, 50, 100, 200, 500, 1000)
 
 
 def replay(
@@ -38,12 +43,20 @@ def replay(
         )
     if as_json:
         say_json(asdict(result))
-        return
+    else:
+        _show(result)
+
+
+def _show(result: "ReplayResult") -> None:
     say(f"{result.strategy} on {result.size:,} configs, whose optimum takes {format_ms(result.optimum_ms)}")
-    steps = [step for step in (10, 25, 50, 100, 200, 500, 1000) if step < len(result.curve)] + [len(result.curve)]
-    say_table(["evaluations", "fraction"], [[step, f"{result.curve[step - 1]:.3f}"] for step in steps], "  ")
-    error = "" if result.standard_error is None else f" ± {result.standard_error:.3f}"
-    say(f"Mean fraction of the optimum over {result.seeds} seed(s): {result.mean_fraction:.3f}{error}")
+    last = len(result.curve)
+    steps = [step for step in _MILESTONES if step < last]
+    rows = [[step, f"{result.curve[step - 1]:.3f}"] for step in [*steps, last]]
+    say_table(["evaluations", "fraction"], rows, "  ")
+    mean = f"{result.mean_fraction:.3f}"
+    if result.standard_error is not None:
+        mean += f" ± {result.standard_error:.3f}"
+    say(f"Mean fraction of the optimum over {result.seeds} seed(s): {mean}")
 
 
 COMMANDS = (replay,)

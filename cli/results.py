@@ -2,16 +2,17 @@
 
 import shlex
 import textwrap
-from dataclasses import replace
 
-from tunefleet.cli.output import say, say_table
+from tunefleet.cli.output import next_step, say, say_table
 from tunefleet.cluster.settings import Settings, is_cold
 from tunefleet.core.values import Config, format_config
 from tunefleet.reports.summary import Best, Failure, JobResult, StudyResult
 from tunefleet.reports.units import format_ms, format_rates, format_seconds, format_statuses
+from tunefleet.workloads.model import Problem
 
 _MOST_CAUSES = 8
 _MOST_LOG_LINES = 12
+_RESUMABLE = ("interrupted", "cancelled", "dead")
 
 
 def show_job(job: JobResult, store_option: str | None) -> None:
@@ -20,21 +21,16 @@ def show_job(job: JobResult, store_option: str | None) -> None:
     say(f"Job {job.job}: {job.state} after {format_seconds(job.elapsed_s)}. Results are in {job.store}.")
     if job.message and all(job.message != study.message for study in job.studies):
         say(job.message)
-    if command := _next_command(job, ["--store", store_option] if store_option else []):
-        say(f"Next: {command}")
+    if words := _next_command(job):
+        say(next_step(words, store_option))
 
 
 def _show_study(job: JobResult, study: StudyResult) -> None:
-    say(f"{study.workload} {format_config(study.problem)} on {study.device_class}")
-    reused = f"; built on {study.reused:,} stored" if study.reused else ""
-    statuses = f": {format_statuses(study.statuses)}" if study.trials else ""
-    say(f"{study.trials:,} trial(s){statuses}{reused}")
-    for each in study.learned_from:
-        say(f"Learned from {each['trials']:,} trials of {each['source']}")
+    _show_heading(study)
     say()
     if study.best:
         _show_best(study.best, study.default)
-    elif job.state in ("running", "interrupted", "cancelled", "dead"):
+    elif job.state == "running" or job.state in _RESUMABLE:
         say("No config has been correct so far.")
     elif study.message or job.state == "failed":
         say("There is no winner.")
@@ -43,31 +39,38 @@ def _show_study(job: JobResult, study: StudyResult) -> None:
     if study.message:
         say(f"Stopped: {study.message.removesuffix('.')}.")
     if len(study.top) > 1:
-        say("\nFastest in the search:")
-        configs = [each["config"] for each in study.top] + ([study.best.config] if study.best else [])
-        names = [name for name in configs[0] if len({str(each.get(name)) for each in configs}) > 1]
-        rows = [
-            [format_ms(each["time_ms"]), *(each["config"][name] for name in names), format_rates(each["rates"])]
-            for each in study.top
-        ]
-        say_table(["time", *names, ""], rows, "  ")
+        _show_fastest(study)
     if study.failures:
-        say("\nFailures:")
-    for failure in study.failures[:_MOST_CAUSES]:
-        _show_failure(job, study, failure)
-    if rest := study.failures[_MOST_CAUSES:]:
-        say(f"  and {sum(each.count for each in rest):,} of {len(rest)} other cause(s); --json lists all")
+        _show_failures(job, study)
     say()
 
 
+def _show_heading(study: StudyResult) -> None:
+    say(f"{study.workload} {format_config(study.problem)} on {study.device_class}")
+    counts = f"{study.trials:,} trial(s)"
+    if study.trials:
+        counts += f": {format_statuses(study.statuses)}"
+    if study.reused:
+        counts += f"; built on {study.reused:,} stored"
+    say(counts)
+    for hint in study.learned_from:
+        say(f"Learned from {hint['trials']:,} trials of {hint['source']}")
+
+
 def _show_best(best: Best, default: Config) -> None:
-    say(f"{'Winner' if best.final else 'Best so far'}: {format_config(best.config)}")
-    say(f"  {', '.join(filter(None, [format_ms(best.time_ms), format_rates(best.rates)]))}")
+    title = "Winner" if best.final else "Best so far"
+    say(f"{title}: {format_config(best.config)}")
+    measured = format_ms(best.time_ms)
+    if rates := format_rates(best.rates):
+        measured += f", {rates}"
+    say(f"  {measured}")
     if best.config == default:
         say("  This is the default config: no other is measurably faster.")
     elif best.speedup and best.default_time_ms:
-        interval = f"; 99% interval {best.speedup_low:.2f} to {best.speedup_high:.2f}" if best.final else ""
-        say(f"  {best.speedup:.2f} times as fast as the default ({format_ms(best.default_time_ms)}{interval})")
+        details = format_ms(best.default_time_ms)
+        if best.final:
+            details += f"; 99% interval {best.speedup_low:.2f} to {best.speedup_high:.2f}"
+        say(f"  {best.speedup:.2f} times as fast as the default ({details})")
     elif best.final:
         say("  There is no gain to report, since the default config did not pass.")
     for config in best.ties:
@@ -79,47 +82,81 @@ def _show_best(best: Best, default: Config) -> None:
         say("  Checked only against the default config's output, since the workload has no reference.")
 
 
-def _show_failure(job: JobResult, study: StudyResult, failure: Failure) -> None:
-    say(f"  {failure.count:,} {failure.status}{'' if failure.phase == 'search' else f' in the {failure.phase} phase'}")
-    lines = failure.message.splitlines()
-    if len(lines) > _MOST_LOG_LINES:
-        lines[_MOST_LOG_LINES:] = ["..."]
-    say(textwrap.indent("\n".join(lines), "    "))
-    config = ["--config", format_config(failure.config)] if failure.config else []
-    limits = [
-        word
-        for option, name in (("--timeout", "timeout_s"), ("--build-timeout", "build_timeout_s"))
-        if job.settings[name] != getattr(Settings, name)
-        for word in (option, f"{job.settings[name]:g}")
-    ]
-    target = _target(job, replace(study, problem=failure.edge_problem or study.problem))
-    seed = ["--seed", str(failure.seed)] if failure.seed else []
-    say(f"    {shlex.join(['tune', 'check', job.origin, *target, *seed, *config, *limits])}")
+def _show_fastest(study: StudyResult) -> None:
+    """The table has only the parameters in which these configs and the winner differ."""
+    configs = [trial["config"] for trial in study.top]
+    if study.best:
+        configs.append(study.best.config)
+    names = [name for name in configs[0] if _differ_in(name, configs)]
+    rows = []
+    for trial in study.top:
+        values = [trial["config"][name] for name in names]
+        rows.append([format_ms(trial["time_ms"]), *values, format_rates(trial["rates"])])
+    say("\nFastest in the search:")
+    say_table(["time", *names, ""], rows, "  ")
 
 
-def _target(job: JobResult, study: StudyResult) -> list[str]:
-    """Return the options that name a study's problem and device."""
-    words = ["--problem", format_config(study.problem)] if study.problem else []
+def _differ_in(name: str, configs: list[Config]) -> bool:
+    return len({str(config.get(name)) for config in configs}) > 1
+
+
+def _show_failures(job: JobResult, study: StudyResult) -> None:
+    say("\nFailures:")
+    for failure in study.failures[:_MOST_CAUSES]:
+        heading = f"  {failure.count:,} {failure.status}"
+        if failure.phase != "search":
+            heading += f" in the {failure.phase} phase"
+        say(heading)
+        lines = failure.message.splitlines()
+        if len(lines) > _MOST_LOG_LINES:
+            lines[_MOST_LOG_LINES:] = ["..."]
+        say(textwrap.indent("\n".join(lines), "    "))
+        say(f"    {_reproducing_command(job, study, failure)}")
+    if rest := study.failures[_MOST_CAUSES:]:
+        count = sum(failure.count for failure in rest)
+        say(f"  and {count:,} of {len(rest)} other cause(s); --json lists all")
+
+
+def _reproducing_command(job: JobResult, study: StudyResult, failure: Failure) -> str:
+    words = ["tune", "check", job.origin, *_problem_option(failure.edge_problem or study.problem)]
     if job.settings["devices"]:
         words += ["--device", study.device]
     if job.settings["cores_per_worker"] != 1:
         words += ["--cores-per-worker", str(job.settings["cores_per_worker"])]
-    return words + _cache(job)
+    words += _cache_option(job)
+    if failure.seed:
+        words += ["--seed", str(failure.seed)]
+    if failure.config:
+        words += ["--config", format_config(failure.config)]
+    if job.settings["timeout_s"] != Settings.timeout_s:
+        words += ["--timeout", f"{job.settings['timeout_s']:g}"]
+    if job.settings["build_timeout_s"] != Settings.build_timeout_s:
+        words += ["--build-timeout", f"{job.settings['build_timeout_s']:g}"]
+    return shlex.join(words)
 
 
-def _cache(job: JobResult) -> list[str]:
-    return ["--cache", "cold"] if is_cold(job.settings["cache"]) else []
+def _problem_option(problem: Problem) -> list[str]:
+    if problem:
+        return ["--problem", format_config(problem)]
+    return []
 
 
-def _next_command(job: JobResult, store: list[str]) -> str:
+def _cache_option(job: JobResult) -> list[str]:
+    if is_cold(job.settings["cache"]):
+        return ["--cache", "cold"]
+    return []
+
+
+def _next_command(job: JobResult) -> list[str]:
+    """Return the words after `tune`, or none if there is nothing to suggest."""
     if job.state == "running":
-        return shlex.join(["tune", "status", job.job, "--watch", *store])
-    if job.state in ("interrupted", "cancelled", "dead"):
-        return shlex.join(["tune", "resume", job.job, *store])
+        return ["status", job.job, "--watch"]
+    if job.state in _RESUMABLE:
+        return ["resume", job.job]
     for study in job.studies:
         if study.best and study.best.final:
-            problem = ["--problem", format_config(study.problem)] if study.problem else []
-            several = any(each.device_class != study.device_class for each in job.studies)
-            device = ["--device", study.device_class] if several else []
-            return shlex.join(["tune", "best", job.origin, *problem, *device, *_cache(job), *store])
-    return ""
+            words = ["best", job.origin, *_problem_option(study.problem)]
+            if any(other.device_class != study.device_class for other in job.studies):
+                words += ["--device", study.device_class]
+            return words + _cache_option(job)
+    return []

@@ -1,7 +1,9 @@
 """`tune space`: a space's size, or its configs."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict
+from operator import itemgetter
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -12,6 +14,9 @@ from tunefleet.core.errors import InputError
 
 if TYPE_CHECKING:
     from tunefleet.search.space.space import Space
+    from tunefleet.workloads.instance import Instance
+
+_MOST_VALUES = 12
 
 
 def space(
@@ -28,86 +33,117 @@ def space(
     from tunefleet.inspection import instance_here
     from tunefleet.workloads.problems import one_problem, parse_problems
     from tunefleet.workloads.readers.load import load_workload
-    from tunefleet.workloads.spaces import build_space, default_config
+    from tunefleet.workloads.spaces import build_space
 
     if not as_list and (seed, shard, limit) != (None, None, None):
         raise InputError("--seed, --shard and --limit go with --list")
     loaded = load_workload(workload)
-    instance = instance_here(loaded, one_problem(loaded, parse_problems(problem or [])), device or [])
+    values = one_problem(loaded, parse_problems(problem or []))
+    instance = instance_here(loaded, values, device or [])
     built = build_space(instance)
     if as_list:
         built.require_configs()
         _list_configs(built, seed, shard, limit, as_json)
         return
-    blocking = loaded.space.blocking
-    default, notice = default_config(instance, built) if built.count else (None, "")
-    for text in filter(None, [notice, loaded.unrunnable and f"this cannot be run: {loaded.unrunnable}"]):
-        note(text)
-    report = {
-        "workload": loaded.name,
+    report = _describe_space(instance, built)
+    if as_json:
+        say_json(report)
+    else:
+        _show_space(report)
+    built.require_configs()  # Only now, since the report shows which constraint has emptied the space.
+
+
+def _describe_space(instance: "Instance", built: "Space") -> dict[str, Any]:
+    from tunefleet.workloads.spaces import default_config
+
+    workload = instance.workload
+    default = None
+    if built.count:
+        default, notice = default_config(instance, built)
+        if notice:
+            note(notice)
+    if workload.unrunnable:
+        note(f"this cannot be run: {workload.unrunnable}")
+    schemes = []
+    if blocking := workload.space.blocking:
+        schemes = [asdict(outcome) for outcome in blocking.enumerate(instance.scope).outcomes]
+    return {
+        "workload": workload.name,
         "problem": instance.problem,
         "size": built.size,
         "product": built.product,
         "exact": built.exact,
         "parameters": {name: built.values(name) for name in built.names},
         "constraints": [asdict(removal) for removal in built.removals],
-        "schemes": [asdict(each) for each in blocking.enumerate(instance.scope).outcomes] if blocking else [],
+        "schemes": schemes,
         "default": default,
     }
-    if as_json:
-        say_json(report)
-    else:
-        _show_space(report)
-    built.require_configs()
 
 
 def _list_configs(built: "Space", seed: int | None, shard: str | None, limit: int | None, as_json: bool) -> None:
     from tunefleet.search.scheduling.balance import balance211
     from tunefleet.search.space.shuffle import Shuffle
 
-    worker, _, team = (part.strip() for part in (shard or "0/1").partition("/"))
-    if not (worker.isdecimal() and team.isdecimal() and int(worker) < int(team)):
-        raise InputError(f"--shard: write {shard!r} as I/N, with I from 0 to N-1")
+    share, shares = _parse_shard(shard or "0/1")
     if not built.exact:
         note(f"the space is too large to enumerate; this lists a sample of {built.count:,} configs")
     order = range(built.count) if seed is None else Shuffle(built.count, seed)
-    configs = (json.dumps(built[order[index]]) for index in balance211(built.count, int(team), int(worker))[:limit])
-    if not as_json:
-        for config in configs:
-            print(config)
-        return
+    positions = balance211(built.count, shares, share)[:limit]
+    lines = (json.dumps(built[order[position]]) for position in positions)
+    if as_json:
+        _print_json_array(lines)
+    else:
+        for line in lines:
+            print(line)
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    """Read I/N."""
+    share, _, shares = map(str.strip, text.partition("/"))
+    if not (share.isdecimal() and shares.isdecimal() and int(share) < int(shares)):
+        raise InputError(f"--shard: write {text!r} as I/N, with I from 0 to N-1")
+    return int(share), int(shares)
+
+
+def _print_json_array(items: Iterable[str]) -> None:
+    """Print each item as it comes, since there may be millions."""
     print("[", end="")
-    for number, config in enumerate(configs):
-        print(f"{',' if number else ''}\n  {config}", end="")
+    separator = ""
+    for item in items:
+        print(f"{separator}\n  {item}", end="")
+        separator = ","
     print("\n]")
 
 
 def _show_space(report: dict[str, Any]) -> None:
     from tunefleet.core.values import format_config
 
-    size = f"{report['size']:,}" if report["exact"] else f"an estimated {report['size']:,}"
+    size = f"{report['size']:,}"
+    if not report["exact"]:
+        size = f"an estimated {size}"
     say(f"{report['workload']} {format_config(report['problem'])}")
     say(f"{size} configs of {report['product']:,} combinations\n")
-    rows = [
-        [name, len(values), ", ".join(map(str, values if len(values) <= 12 else [*values[:10], "...", values[-1]]))]
-        for name, values in report["parameters"].items()
-    ]
+    rows = [[name, len(values), _abridged(values)] for name, values in report["parameters"].items()]
     say_table(["parameter", "count", "values"], rows)
     if report["schemes"]:
         say()
-        rows = [
-            [each[key] for key in ("scheme", "unchecked", "passed", "relaxations", "why_none")]
-            for each in report["schemes"]
-        ]
-        say_table(["scheme", "blockings", "passed", "checks dropped", ""], rows)
+        as_row = itemgetter("scheme", "unchecked", "passed", "relaxations", "why_none")
+        say_table(["scheme", "blockings", "passed", "checks dropped", ""], map(as_row, report["schemes"]))
     if report["constraints"]:
         say()
         rows = [
-            [f"{each['removed']:,}", f"{each['remaining']:,}", each["constraint"]] for each in report["constraints"]
+            [f"{removal['removed']:,}", f"{removal['remaining']:,}", removal["constraint"]]
+            for removal in report["constraints"]
         ]
         say_table(["removes", "leaves", "constraint, in the order applied"], rows)
     if report["default"]:
         say(f"\ndefault: {format_config(report['default'])}")
+
+
+def _abridged(values: list[object]) -> str:
+    if len(values) > _MOST_VALUES:
+        values = [*values[: _MOST_VALUES - 2], "...", values[-1]]
+    return ", ".join(map(str, values))
 
 
 COMMANDS = (space,)

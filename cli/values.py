@@ -21,7 +21,10 @@ def parse_seconds(text: str, option: str) -> float:
     typed = text.strip().lower()
     spans = re.findall(_SPAN, typed)
     units = [unit for _, unit in spans]
-    if re.sub(_SPAN, "", typed) or not spans or not set(units) <= _SECONDS.keys() or ("" in units and len(units) > 1):
+    has_only_spans = bool(spans) and not re.sub(_SPAN, "", typed)
+    has_known_units = all(unit in _SECONDS for unit in units)
+    lacks_a_unit = len(units) > 1 and "" in units  # The 30 of 1h30 could be minutes or seconds.
+    if not has_only_spans or not has_known_units or lacks_a_unit:
         raise InputError(f"{option}: {text!r} is not a length of time. Write it as 90, 90s, 10m or 1h30m.")
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in spans)
     if not 0 < seconds < math.inf:
@@ -31,19 +34,29 @@ def parse_seconds(text: str, option: str) -> float:
 
 def parse_share(text: str, option: str) -> float:
     """Read 5% or 0.05."""
-    typed = re.fullmatch(r"\s*(\d*\.?\d+)\s*(%?)\s*", text)
-    if not typed or (not typed[2] and float(typed[1]) >= 1):
-        raise InputError(f"{option}: write {text!r} as a percentage such as 5%, or as a share such as 0.05")
-    return float(typed[1]) / (100 if typed[2] else 1)
+    typed = re.fullmatch(r"\s*(?P<number>\d*\.?\d+)\s*(?P<percent>%?)\s*", text)
+    if typed:
+        number = float(typed["number"])
+        if typed["percent"]:
+            return number / 100
+        if number < 1:  # A bare 5 more likely means 5% than 500%.
+            return number
+    raise InputError(f"{option}: write {text!r} as a percentage such as 5%, or as a share such as 0.05")
 
 
 def parse_count(text: str) -> int | None:
-    """Read a whole number, also as 1_000 or 1e3."""
+    """Read a whole number, also as 1_000 or 1e3. Return None for anything else."""
     number = parse_number(text)
-    return int(number) if number is not None and number == int(number) else None
+    if number is None or number != int(number):
+        return None
+    return int(number)
 
 
 def parse_budget(text: str) -> int | None:
-    if (count := parse_count(text)) is None and text.strip().lower() != "all":
+    """None stands for the whole space."""
+    if text.strip().lower() == "all":
+        return None
+    count = parse_count(text)
+    if count is None:
         raise InputError(f"--budget: {text!r} is neither a whole number nor `all`")
     return count

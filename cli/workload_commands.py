@@ -24,24 +24,28 @@ def init(folder: Annotated[Path, Argument(help="Where to write it.")] = Path(), 
 def workloads(as_json: options.Json = False) -> None:
     """List the built-in workloads."""
     from tunefleet.core.values import format_config
-    from tunefleet.workloads.readers.load import builtin_files, load_workload
+    from tunefleet.workloads.readers.load import builtin_files
 
-    loaded = [(load_workload(path), path) for path in builtin_files().values()]
-    listed: list[dict[str, Any]] = [
-        {
-            "name": w.name,
-            "language": w.kernel.language,
-            "description": w.description,
-            "problem": w.problem,
-            "file": str(path),
-        }
-        for w, path in loaded
-    ]
+    listed = [_describe(path) for path in builtin_files().values()]
     if as_json:
         say_json(listed)
         return
-    for each in listed:
-        say(f"{each['name']} ({each['language']}): {each['description']}\n  --problem {format_config(each['problem'])}")
+    for workload in listed:
+        say(f"{workload['name']} ({workload['language']}): {workload['description']}")
+        say(f"  --problem {format_config(workload['problem'])}")
+
+
+def _describe(path: Path) -> dict[str, Any]:
+    from tunefleet.workloads.readers.load import load_workload
+
+    workload = load_workload(path)
+    return {
+        "name": workload.name,
+        "language": workload.kernel.language,
+        "description": workload.description,
+        "problem": workload.problem,
+        "file": str(path),
+    }
 
 
 COMMANDS = (init, workloads)

@@ -57,27 +57,40 @@ class Choice:
         return list(map(find_language(self.language).quote, self._words()))
 
     def _words(self) -> list[str]:
-        return [*(f"-D{name}={value}" for name, value in self.defines.items()), *self.flags]
+        defines = [f"-D{name}={value}" for name, value in self.defines.items()]
+        return [*defines, *self.flags]
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"options": shlex.join(self._words())}
 
 
-def choice_of(instance: Instance, device_class: str | None, config: Config, source: str, **facts: Any) -> Choice:
-    config = {name: config[name] for name in instance.workload.space.names}
+def choice_of(instance: Instance, device_class: str | None, config: Config, source: str, **fields: Any) -> Choice:
+    workload = instance.workload
+    config = {name: config[name] for name in workload.space.names}
     plan = instance.plan(config)
-    launches = [launch.as_json() for launch in plan.launches]
-    name, device = instance.workload.name, instance.facts.name
-    flags = [*_include_flags(instance.workload), *plan.flags]
-    facts["language"] = instance.workload.kernel.language
-    return Choice(name, instance.problem, device, device_class, config, plan.defines, flags, launches, source, **facts)
+    return Choice(
+        workload=workload.name,
+        problem=instance.problem,
+        device=instance.facts.name,
+        device_class=device_class,
+        config=config,
+        defines=plan.defines,
+        flags=[*_include_flags(workload), *plan.flags],
+        launches=[launch.as_json() for launch in plan.launches],
+        source=source,
+        language=workload.kernel.language,
+        **fields,
+    )
 
 
 def _include_flags(workload: Workload) -> list[str]:
     """Say where the kernel's own headers lie, if it has any."""
     kernel = workload.kernel
-    has_headers = set(kernel.files).difference(kernel.sources, kernel.libraries)
-    return [f"-I{path}" for path in map(workload.bundle.on_disk, kernel.include_dirs) if path and has_headers]
+    headers = set(kernel.files).difference(kernel.sources, kernel.libraries)
+    if not headers:
+        return []
+    folders = map(workload.bundle.on_disk, kernel.include_dirs)
+    return [f"-I{folder}" for folder in folders if folder]
 
 
 def stored_choices(standing: Standing, instance: Instance, device_class: str, tuned_on: str) -> Iterator[Choice]:
@@ -85,20 +98,40 @@ def stored_choices(standing: Standing, instance: Instance, device_class: str, tu
 
     They are for `device_class`, and come from the studies on `tuned_on`.
     """
-    latest = {}
-    for won in [*standing.all_winners, *standing.winners(lambda won: won.device_class == tuned_on)]:
-        if won.device_class == tuned_on:
-            latest[not standing.is_current(won), won.row["problem"]] = won
-    for stale, text in sorted(
-        latest, key=lambda key: (key[0], problem_distance(instance.problem, latest[key].problem))
-    ):
-        won, same = latest[stale, text], text == to_json(instance.problem)
-        note = _why_inexact(standing, won, stale, same) if tuned_on == device_class else f"this was tuned on {tuned_on}"
+    is_same_device = tuned_on == device_class
+    for won, stale in _nearest_winners(standing, instance.problem, tuned_on):
+        is_same_problem = won.row["problem"] == to_json(instance.problem)
+        if is_same_device:
+            note = _why_inexact(standing, won, stale, is_same_problem)
+        else:
+            note = f"this was tuned on {tuned_on}"
         for batch in next_best(standing.store, won, instance):
             standing.evidence.read(map(to_json, batch))
             for config in batch:
-                source = "winner" if same and tuned_on == device_class and config == won.config else "nearest"
+                won_here = is_same_device and is_same_problem and config == won.config
+                source = "winner" if won_here else "nearest"
                 yield choice_of(instance, device_class, config, source, stale=stale, tuned_for=won.problem, note=note)
+
+
+def _nearest_winners(standing: Standing, problem: Problem, device_class: str) -> Iterator[tuple[Won, bool]]:
+    """Yield a current winner of each problem, nearest first, and then a stale one of each. Say if it is stale."""
+
+    def is_of_class(won: Won) -> bool:
+        return won.device_class == device_class
+
+    def distance(won: Won) -> float:
+        return problem_distance(problem, won.problem)
+
+    current: dict[str, Won] = {}
+    stale: dict[str, Won] = {}
+    # A later winner replaces an earlier one, and the one that stands replaces any other.
+    for won in [*filter(is_of_class, standing.all_winners), *standing.winners(is_of_class)]:
+        by_problem = current if standing.is_current(won) else stale
+        by_problem[won.row["problem"]] = won
+    for won in sorted(current.values(), key=distance):
+        yield won, False
+    for won in sorted(stale.values(), key=distance):
+        yield won, True
 
 
 def exact_choice(instance: Instance, won: Won) -> Choice:
@@ -107,13 +140,14 @@ def exact_choice(instance: Instance, won: Won) -> Choice:
     return choice_of(instance, won.device_class, won.config, "winner", exact=True, note=doubt, **measured)
 
 
-def _why_inexact(standing: Standing, won: Won, stale: bool, same: bool) -> str:
+def _why_inexact(standing: Standing, won: Won, stale: bool, is_same_problem: bool) -> str:
     if standing.origins.is_of_a_namesake(won.row):
         return "this was tuned for another workload of the same name"
     if stale:
-        changed = standing.origins.changed(won.row)
-        return f"this was tuned before {f'{changed[0]} changed' if changed else 'the workload was last edited'}"
-    if same:
+        if changed := standing.origins.changed(won.row):
+            return f"this was tuned before {changed[0]} changed"
+        return "this was tuned before the workload was last edited"
+    if is_same_problem:
         return "the stored winner does not stand as it is, so this is the best that is left"
     return f"this problem has not been tuned, so this is from the nearest that has: {format_config(won.problem)}"
 
@@ -121,17 +155,26 @@ def _why_inexact(standing: Standing, won: Won, stale: bool, same: bool) -> str:
 def next_best(store: Store, won: Won, instance: Instance) -> Iterator[list[Config]]:
     """Yield the winner with its ties, and then the next best. The trials are read only if those will not do."""
     leaders = [won.config, *json.loads(won.row["ties"])]
-    yield [each for each in leaders if is_listed(instance, each)]
+    yield [config for config in leaders if is_listed(instance, config)]
+    others = (config for config in _fastest_first(store, won) if config not in leaders and is_listed(instance, config))
+    yield list(islice(others, _FROM_ONE_SIZE))
+
+
+def _fastest_first(store: Store, won: Won) -> Iterator[Config]:
+    """Yield the correct configs of a winner's study."""
     study = {name: won.row[name] for name in ("fingerprint", "device_class")}
-    trials = store.read("trials", ["config", "time_ms"], status="ok", phase="search", **study).sort_by("time_ms")
-    configs = (json.loads(text) for batch in trials.to_batches(1000) for text in batch["config"].to_pylist())
-    yield list(islice((each for each in configs if each not in leaders and is_listed(instance, each)), _FROM_ONE_SIZE))
+    trials = store.read("trials", ["config", "time_ms"], status="ok", phase="search", **study)
+    for batch in trials.sort_by("time_ms").to_batches(1000):
+        yield from map(json.loads, batch["config"].to_pylist())
 
 
 def fallback_choices(instance: Instance, device_class: str | None, cause: str) -> Iterator[Choice]:
+    """Yield what needs no store: the highest-ranked configs, if the space has a score, and then the default."""
     space = build_space(instance)
     default, _ = default_config(instance, space)
-    ranked = (each for each in Ranked(space, 0).order() if not instance.lacks(each)) if space.score else iter(())
-    for config in islice(ranked, _FROM_ONE_SIZE):
-        yield choice_of(instance, device_class, config, "ranked", note=f"{cause}, so this is the highest-ranked config")
+    if space.score:
+        runnable = (config for config in Ranked(space, 0).order() if not instance.lacks(config))
+        note = f"{cause}, so this is the highest-ranked config"
+        for config in islice(runnable, _FROM_ONE_SIZE):
+            yield choice_of(instance, device_class, config, "ranked", note=note)
     yield choice_of(instance, device_class, default, "default", note=f"{cause}, so this is the default config")

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import stats
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.results import Status
-from tunefleet.core.values import Config
+from tunefleet.core.values import Array, Config
 from tunefleet.reports.summary import StudyResult, summarise
 from tunefleet.search.ranking.winner import CONFIDENCE, SMALLEST_GAIN, ratio_interval
 from tunefleet.storage.jobs import JobRecord
@@ -18,7 +19,8 @@ from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store
 from tunefleet.workloads.model import Problem
 
-_MOVERS = 5
+_MOST_MOVERS = 5
+_MOST_FAILING = 1000
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,19 @@ class Change:
 
     @classmethod
     def of(cls, before_ms: float, after_ms: float, low: float, high: float, config: Config | None = None) -> "Change":
-        verdict = "slower" if low > 1 + SMALLEST_GAIN else "faster" if high < 1 / (1 + SMALLEST_GAIN) else "same"
+        if low > 1 + SMALLEST_GAIN:
+            verdict = "slower"
+        elif high < 1 / (1 + SMALLEST_GAIN):
+            verdict = "faster"
+        else:
+            verdict = "same"
         return cls(before_ms, after_ms, after_ms / before_ms, low, high, verdict, config)
 
     @classmethod
-    def between(cls, before: list[float], after: list[float], config: Config | None = None) -> "Change":
+    def between(cls, before: list[float], after: list[float], config: Config | None = None) -> "Change | None":
+        """Compare two sets of samples, unless one is empty."""
+        if not before or not after:
+            return None
         _, low, high = ratio_interval(after, before, paired=False)
         return cls.of(float(np.median(before)), float(np.median(after)), low, high, config)
 
@@ -83,115 +93,196 @@ class Comparison:
         """
         if self.obstacle:
             raise InputError(f"--threshold: {self.obstacle}")
-        gone = [
-            StudyChange(each["problem"], each["device_class"], "", each["config"], None, None, None, None, 0, [], [])
-            for each in self.unmatched
-            if each["job"] == self.before
-        ]
-        return gone + [each for each in self.studies if _has_regressed(each, threshold)]
+        gone = [_gone(study) for study in self.unmatched if study["job"] == self.before]
+        return gone + [study for study in self.studies if _has_regressed(study, threshold)]
+
+
+def _gone(unmatched: dict[str, Any]) -> StudyChange:
+    return StudyChange(
+        problem=unmatched["problem"],
+        device_before=unmatched["device_class"],
+        device_after="",
+        config_before=unmatched["config"],
+        config_after=None,
+        best=None,
+        default=None,
+        overall=None,
+        common=0,
+        movers=[],
+        newly_failing=[],
+    )
 
 
 def _has_regressed(study: StudyChange, threshold: float) -> bool:
     is_lost = study.config_before is not None and study.config_after is None
-    is_slower = any(each and each.low > 1 + threshold for each in (study.best, study.former))
-    return is_lost or is_slower or study.former_status not in (None, Status.OK)
+    is_slower = any(change and change.low > 1 + threshold for change in (study.best, study.former))
+    former_fails = study.former_status not in (None, Status.OK)
+    return is_lost or is_slower or former_fails
 
 
 def compare_jobs(store: Store, before: JobRecord, after: JobRecord) -> Comparison:
-    """Studies of one problem are paired by device class, then by device name, then by being the only ones left."""
-    old, new = (list(summarise(store, each).studies) for each in (before, after))
-    pairs = []
-    for key in ("device_class", "device", None):
-        for a in list(old):
-            alike = [b for b in new if b.problem == a.problem and (not key or getattr(a, key) == getattr(b, key))]
-            if alike and (key or len(alike) == sum(each.problem == a.problem for each in old) == 1):
-                pairs.append((old.pop(old.index(a)), new.pop(new.index(alike[0]))))
+    old_studies = list(summarise(store, before).studies)
+    new_studies = list(summarise(store, after).studies)
+    pairs = _take_pairs(old_studies, new_studies)
     if not pairs and before.workload != after.workload:
         raise InputError(f"the jobs {before.job} and {after.job} have no problem and device in common")
-    unmatched = [
-        {
-            "job": job.job,
-            "problem": each.problem,
-            "device_class": each.device_class,
-            "config": each.best and each.best.config,
-        }
-        for job, studies in ((before, old), (after, new))
-        for each in studies
-    ]
-    changes = [_change(_Side(store, a), _Side(store, b)) for a, b in pairs]
+    unmatched = [_unmatched(before, study) for study in old_studies]
+    unmatched += [_unmatched(after, study) for study in new_studies]
+    changes = [_study_change(_Side(store, old), _Side(store, new)) for old, new in pairs]
     return Comparison(before.job, after.job, changes, unmatched, _obstacle(store, before, after))
 
 
+def _take_pairs(
+    old_studies: list[StudyResult], new_studies: list[StudyResult]
+) -> list[tuple[StudyResult, StudyResult]]:
+    """Take the studies that belong together out of both lists.
+
+    Studies of one problem are paired by device class, then by device name, then by being the only ones left.
+    """
+    pairs = []
+
+    def take(old: StudyResult, new: StudyResult) -> None:
+        pairs.append((old, new))
+        old_studies.remove(old)
+        new_studies.remove(new)
+
+    for key in (attrgetter("problem", "device_class"), attrgetter("problem", "device")):
+        for old in list(old_studies):
+            if alike := [new for new in new_studies if key(new) == key(old)]:
+                take(old, alike[0])
+    for old in list(old_studies):
+        old_alike = [study for study in old_studies if study.problem == old.problem]
+        new_alike = [study for study in new_studies if study.problem == old.problem]
+        if len(old_alike) == len(new_alike) == 1:
+            take(old, new_alike[0])
+    return pairs
+
+
+def _best_config(study: StudyResult) -> Config | None:
+    return study.best.config if study.best else None
+
+
+def _unmatched(job: JobRecord, study: StudyResult) -> dict[str, Any]:
+    return {"job": job.job, "problem": study.problem, "device_class": study.device_class, "config": _best_config(study)}
+
+
 def _obstacle(store: Store, before: JobRecord, after: JobRecord) -> str:
-    modes = [each.settings["cache"].lower() for each in (before, after)]
-    if modes[0] != modes[1]:
-        return f"job {before.job} was timed {modes[0]} and {after.job} {modes[1]}. Give both the same --cache."
-    damaged = [name for name in store.damaged if before.job in name or after.job in name]
-    return f"{store.location}/{damaged[0]} is damaged. Put back a copy, or run that job again." if damaged else ""
+    old_cache = before.settings["cache"].lower()
+    new_cache = after.settings["cache"].lower()
+    if old_cache != new_cache:
+        return f"job {before.job} was timed {old_cache} and {after.job} {new_cache}. Give both the same --cache."
+    for name in store.damaged:
+        if before.job in name or after.job in name:
+            return f"{store.location}/{name} is damaged. Put back a copy, or run that job again."
+    return ""
 
 
 class _Side:
+    """One of the two studies that are compared, with its trials."""
+
     def __init__(self, store: Store, study: StudyResult) -> None:
         self.study = study
-        trials = store.read(
-            "trials", ["phase", "config", "status", "message", "time_ms", "samples_ms"], study=study.study
-        )
+        columns = ["phase", "config", "status", "message", "time_ms", "samples_ms"]
+        trials = store.read("trials", columns, study=study.study)
         self.search = trials.filter(pc.equal(trials["phase"], "search")).drop_columns("phase")
-        self._final = {row["config"]: row for row in trials.filter(pc.equal(trials["phase"], "final")).to_pylist()}
+        final = trials.filter(pc.equal(trials["phase"], "final"))
+        self._final: dict[str, Row] = {row["config"]: row for row in final.to_pylist()}
         self._won = store.rows("winners", ["extra"], study=study.study)
 
     def last_row(self, config: Config) -> Row | None:
-        key = to_json(config)
-        searched = self.search.filter(pc.equal(self.search["config"], key))
-        return self._final.get(key) or next(reversed(searched.to_pylist()), None)
+        """Return a config's row in the final, or else its last in the search."""
+        config_json = to_json(config)
+        if config_json in self._final:
+            return self._final[config_json]
+        searched: list[Row] = self.search.filter(pc.equal(self.search["config"], config_json)).to_pylist()
+        return searched[-1] if searched else None
 
     def samples(self, config: Config) -> list[float]:
-        return _samples(row) if (row := self.last_row(config)) else []
+        return _samples(self.last_row(config))
 
     @property
     def best_samples(self) -> list[float]:
         if self._won:
             return list(json.loads(self._won[0]["extra"])["samples_ms"])
-        return self.samples(self.study.best.config) if self.study.best else []
+        if self.study.best:
+            return self.samples(self.study.best.config)
+        return []
 
 
-def _samples(row: Row) -> list[float]:
-    return list(row["samples_ms"] or [row["time_ms"]]) if row["time_ms"] else []
+def _samples(row: Row | None) -> list[float]:
+    if not row or not row["time_ms"]:
+        return []
+    return list(row["samples_ms"] or [row["time_ms"]])
 
 
-def _change(a: _Side, b: _Side) -> StudyChange:
-    def change(before: list[float], after: list[float], config: Config | None = None) -> Change | None:
-        return Change.between(before, after, config) if before and after else None
+def _study_change(old: _Side, new: _Side) -> StudyChange:
+    tried_again = _tried_again(old, new)
+    common = tried_again.filter(pc.is_valid(tried_again["time_ms_after"]))
+    logs_before = np.log(common["time_ms"].to_numpy())
+    logs_after = np.log(common["time_ms_after"].to_numpy())
 
-    both = a.search.drop_columns("samples_ms").join(
-        b.search.drop_columns("samples_ms"), "config", join_type="inner", right_suffix="_after"
-    )
-    both = both.filter(pc.is_valid(both["time_ms"])).sort_by("config")
-    failing = both.filter(pc.and_(pc.is_null(both["time_ms_after"]), pc.not_equal(both["status_after"], "pruned")))
-    both = both.filter(pc.is_valid(both["time_ms_after"]))
-    logs = np.log([both[name].to_numpy() for name in ("time_ms", "time_ms_after")])
-    shifts, overall = logs[1] - logs[0], None
-    if len(shifts) > 1:
-        reach = stats.t.ppf((1 + CONFIDENCE) / 2, len(shifts) - 1) * stats.sem(shifts)
-        overall = Change.of(*map(float, np.exp([*logs.mean(axis=1), shifts.mean() - reach, shifts.mean() + reach])))  # type: ignore[arg-type]
-    moved = [json.loads(both["config"][int(row)].as_py()) for row in np.argsort(-np.abs(shifts))[:_MOVERS]]
-    movers = (change(a.samples(config), b.samples(config), config) for config in moved)
-    former = b.last_row(a.study.best.config) if a.study.best else None
+    former = None
+    former_status = None
+    former_row = new.last_row(old.study.best.config) if old.study.best else None
+    if former_row:
+        former = Change.between(old.best_samples, _samples(former_row), json.loads(former_row["config"]))
+        former_status = former_row["status"]
+
     return StudyChange(
-        former=change(a.best_samples, _samples(former), json.loads(former["config"])) if former else None,
-        former_status=former["status"] if former else None,
-        problem=a.study.problem,
-        device_before=a.study.device_class,
-        device_after=b.study.device_class,
-        config_before=a.study.best.config if a.study.best else None,
-        config_after=b.study.best.config if b.study.best else None,
-        best=change(a.best_samples, b.best_samples),
-        default=change(a.samples(a.study.default), b.samples(b.study.default)),
-        overall=overall,
-        common=both.num_rows,
-        movers=[each for each in movers if each and each.verdict != "same"],
-        newly_failing=[
-            {"config": json.loads(row["config"]), "status": row["status_after"], "message": row["message_after"]}
-            for row in failing.slice(0, 1000).to_pylist()
-        ],
+        problem=old.study.problem,
+        device_before=old.study.device_class,
+        device_after=new.study.device_class,
+        config_before=_best_config(old.study),
+        config_after=_best_config(new.study),
+        best=Change.between(old.best_samples, new.best_samples),
+        default=Change.between(old.samples(old.study.default), new.samples(new.study.default)),
+        overall=_mean_change(logs_before, logs_after),
+        common=common.num_rows,
+        movers=_movers(old, new, common["config"], logs_after - logs_before),
+        newly_failing=_newly_failing(tried_again),
+        former=former,
+        former_status=former_status,
     )
+
+
+def _tried_again(old: _Side, new: _Side) -> Any:
+    """Return the configs that the old search timed and the new one tried. The new one's columns end in `_after`."""
+    before = old.search.drop_columns("samples_ms")
+    after = new.search.drop_columns("samples_ms")
+    both = before.join(after, "config", join_type="inner", right_suffix="_after")
+    return both.filter(pc.is_valid(both["time_ms"])).sort_by("config")
+
+
+def _mean_change(logs_before: Array, logs_after: Array) -> Change | None:
+    """Return the change of the geometric mean, with Student's interval. The arrays have logarithms of paired times."""
+    shifts = logs_after - logs_before
+    if len(shifts) < 2:
+        return None
+    margin = stats.t.ppf((1 + CONFIDENCE) / 2, len(shifts) - 1) * stats.sem(shifts)
+    return Change.of(
+        before_ms=float(np.exp(logs_before.mean())),
+        after_ms=float(np.exp(logs_after.mean())),
+        low=float(np.exp(shifts.mean() - margin)),
+        high=float(np.exp(shifts.mean() + margin)),
+    )
+
+
+def _movers(old: _Side, new: _Side, configs: Any, shifts: Array) -> list[Change]:
+    """Of the configs whose times have shifted most, return those that have surely changed."""
+    movers = []
+    for row in np.argsort(-np.abs(shifts))[:_MOST_MOVERS]:
+        config = json.loads(configs[int(row)].as_py())
+        change = Change.between(old.samples(config), new.samples(config), config)
+        if change and change.verdict != "same":
+            movers.append(change)
+    return movers
+
+
+def _newly_failing(tried_again: Any) -> list[dict[str, Any]]:
+    has_no_time = pc.is_null(tried_again["time_ms_after"])
+    is_not_pruned = pc.not_equal(tried_again["status_after"], "pruned")
+    failing = tried_again.filter(pc.and_(has_no_time, is_not_pruned))
+    return [
+        {"config": json.loads(row["config"]), "status": row["status_after"], "message": row["message_after"]}
+        for row in failing.slice(0, _MOST_FAILING).to_pylist()
+    ]

@@ -32,28 +32,52 @@ def effects(parameters: Mapping[str, Any], times_ms: Array) -> list[Effect]:
     """Return the parameters that vary, the most telling first."""
     _, places, counts = np.unique(times_ms, return_inverse=True, return_counts=True)
     ranks = (np.cumsum(counts) - counts / 2)[places]  # With times themselves, one very slow config would decide.
-    found = (_effect(name, *_levels(column), times_ms, ranks - ranks.mean()) for name, column in parameters.items())
-    return sorted((each for each in found if len(each.labels) > 1), key=lambda each: -each.share)
+    centred_ranks = ranks - ranks.mean()
+    found = []
+    for name, column in parameters.items():
+        labels, levels = _levels(column)
+        if len(labels) < 2:
+            continue
+        by_level = [times_ms[levels == level] for level in range(len(labels))]
+        best_ms = [times.min() for times in by_level]
+        median_ms = [np.median(times) for times in by_level]
+        share = _explained_share(levels, len(labels), centred_ranks)
+        found.append(Effect(name, share, labels, levels, best_ms, median_ms))
+    return sorted(found, key=lambda effect: -effect.share)
 
 
 def _levels(column: Any) -> tuple[list[str], Array]:
+    """Return an effect's `labels` and `levels`."""
     values = pc.unique(column).sort()
     levels = pc.index_in(column, values).to_numpy()
-    labels = [str(each).lower() if pa.types.is_boolean(column.type) else str(each) for each in values.to_pylist()]
+    labels = list(map(str, values.to_pylist()))
+    if pa.types.is_boolean(column.type):
+        labels = [label.lower() for label in labels]
     if len(labels) <= _MOST_LEVELS:
         return labels, levels
-    groups = np.arange(len(labels)) * _MOST_LEVELS // len(labels)
-    ends = (np.flatnonzero(groups == group)[[0, -1]] for group in range(_MOST_LEVELS))
-    return [labels[a] if a == b else f"{labels[a]}..{labels[b]}" for a, b in ends], groups[levels]
+    group_of_value = np.arange(len(labels)) * _MOST_LEVELS // len(labels)
+    ranges = []
+    for group in range(_MOST_LEVELS):
+        members = np.flatnonzero(group_of_value == group)
+        label = labels[members[0]]
+        if len(members) > 1:
+            label += f"..{labels[members[-1]]}"
+        ranges.append(label)
+    return ranges, group_of_value[levels]
 
 
-def _effect(name: str, labels: list[str], levels: Array, times_ms: Array, centred: Array) -> Effect:
-    total, free = float(centred @ centred), len(centred) - len(labels)
-    between = float((np.bincount(levels, centred) ** 2 / np.bincount(levels)).sum())
-    by_chance = (len(labels) - 1) * (total - between) / free if free else 0
-    share = max(0.0, (between - by_chance) / total) if total > 0 else 0.0
-    parts = [times_ms[levels == level] for level in range(len(labels))]
-    return Effect(name, share, labels, levels, [each.min() for each in parts], [np.median(each) for each in parts])
+def _explained_share(levels: Array, level_count: int, centred_ranks: Array) -> float:
+    """Return epsilon squared of a one-way analysis of variance. `total` and `between` are sums of squares."""
+    total = float(centred_ranks @ centred_ranks)
+    if total <= 0:
+        return 0.0
+    level_sums = np.bincount(levels, centred_ranks)
+    between = float((level_sums**2 / np.bincount(levels)).sum())
+    degrees_of_freedom = len(centred_ranks) - level_count
+    by_chance = 0.0
+    if degrees_of_freedom:
+        by_chance = (level_count - 1) * (total - between) / degrees_of_freedom
+    return max(0.0, (between - by_chance) / total)
 
 
 def best_of_pairs(rows: Effect, columns: Effect, times_ms: Array) -> Array:

@@ -17,64 +17,90 @@ from tunefleet.workloads.listed import is_listed
 from tunefleet.workloads.problems import Wanted, matches_problem, one_problem
 
 
-def _by_worst_slowdown(store: Store, winners: Sequence[Won]) -> Iterator[tuple[Config, list[dict[str, Any]], int]]:
-    """Yield the configs that were correct in all these studies, by their worst slowdown.
+class _Slowdowns:
+    """How much slower than the best of each study the configs are that were correct in all of them."""
 
-    Each comes with what it costs in each study, and with how many such configs there are.
-    """
-    tables = []
-    trials = store.read(
-        "trials",
-        ["fingerprint", "device_class", "config", "status", "time_ms"],
-        fingerprint=[each.row["fingerprint"] for each in winners],
-    )
-    by_study = split_by(trials, "fingerprint", "device_class")
-    for won in winners:
-        rows = by_study.get((won.row["fingerprint"], won.row["device_class"]), trials[:0])
-        times = rows.group_by("config").aggregate([("time_ms", "min"), ("time_ms", "count"), ([], "count_all")])
-        times = times.filter(pc.equal(times["time_ms_count"], times["count_all"]))
-        tables.append(dict(zip(times["config"].to_pylist(), times["time_ms_min"].to_pylist(), strict=True)))
-    bests = [min(times.values(), default=0) for times in tables]
-    common = set.intersection(*map(set, tables))
+    def __init__(self, store: Store, winners: Sequence[Won]) -> None:
+        self._winners = winners
+        self._times = _times_in_each_study(store, winners)
+        self._bests = [min(times.values(), default=0) for times in self._times]
 
-    def slowdowns(config: str) -> list[float]:
-        return [times[config] / best for times, best in zip(tables, bests, strict=True)]
+    def ranking(self) -> list[str]:
+        """Return the configs as JSON, ordered by their worst slowdown, then by their second worst, and so on."""
 
-    for config in sorted(common, key=lambda each: (sorted(slowdowns(each), reverse=True), each)):
-        costs = [
+        def rank(config_json: str) -> tuple[list[float], str]:
+            return sorted(self._slowdowns(config_json), reverse=True), config_json
+
+        common = set.intersection(*map(set, self._times))
+        return sorted(common, key=rank)
+
+    def costs(self, config_json: str) -> list[dict[str, Any]]:
+        return [
             {
                 "problem": won.problem,
                 "device_class": won.device_class,
-                "time_ms": times[config],
+                "time_ms": times[config_json],
                 "slowdown": slowdown,
             }
-            for won, times, slowdown in zip(winners, tables, slowdowns(config), strict=True)
+            for won, times, slowdown in zip(self._winners, self._times, self._slowdowns(config_json), strict=True)
         ]
-        yield json.loads(config), costs, len(common)
+
+    def _slowdowns(self, config_json: str) -> list[float]:
+        return [times[config_json] / best for times, best in zip(self._times, self._bests, strict=True)]
+
+
+def _times_in_each_study(store: Store, winners: Sequence[Won]) -> list[dict[str, float]]:
+    """For each winner's study, return the least time of every config whose trials there all have one."""
+    columns = ["fingerprint", "device_class", "config", "status", "time_ms"]
+    trials = store.read("trials", columns, fingerprint=[won.row["fingerprint"] for won in winners])
+    by_study = split_by(trials, "fingerprint", "device_class")
+    times = []
+    for won in winners:
+        rows = by_study.get((won.row["fingerprint"], won.row["device_class"]), trials[:0])
+        configs = rows.group_by("config").aggregate([("time_ms", "min"), ("time_ms", "count"), ([], "count_all")])
+        correct = configs.filter(pc.equal(configs["time_ms_count"], configs["count_all"]))
+        times.append(dict(zip(correct["config"].to_pylist(), correct["time_ms_min"].to_pylist(), strict=True)))
+    return times
 
 
 def _fails(standing: Standing, config: Config, winners: Sequence[Won]) -> bool:
     return any(standing.evidence.fault(to_json(config), won.row["problem"], won.device_class) for won in winners)
 
 
+def _names_one_problem(given: Wanted) -> bool:
+    has_several = any(isinstance(values, list | tuple | range) and len(values) > 1 for values in given.values())
+    return bool(given) and not has_several
+
+
 def portable_choices(standing: Standing, given: Wanted, classes: set[str]) -> Iterator[Choice]:
     """The launch sizes are for the given problem if that is one, and otherwise for the first that is covered."""
-    store, workload = standing.store, standing.workload
+    store = standing.store
+    workload = standing.workload
     current = standing.winners(lambda won: won.device_class in classes)
     standing.require_intact()
-    covered = [each for each in current if matches_problem(each.problem, given)] or current
+    covered = [won for won in current if matches_problem(won.problem, given)] or current
     if not covered:
         raise InputError(f"--portable: the store {store.location} has no current winner of {workload.name} to go by")
-    several = any(isinstance(each, list | tuple | range) and len(each) > 1 for each in given.values())
-    problem = covered[0].problem if several or not given else one_problem(workload, given)
-    instances = [Instance(workload, each.problem, each.facts) for each in covered]
-    instance, found = Instance(workload, problem, covered[0].facts), False
-    for config, costs, count in _by_worst_slowdown(store, covered):
-        if all(is_listed(each, config) for each in [instance, *instances]) and not _fails(standing, config, covered):
-            worst, found = max(each["slowdown"] for each in costs), True
-            note = f"its worst slowdown, {worst:.2f}, is the least of {count:,} config(s) that all these studies tried"
-            yield choice_of(instance, covered[0].device_class, config, "portable", costs=costs, note=note)
-    if not found:
+    first = covered[0]
+    problem = one_problem(workload, given) if _names_one_problem(given) else first.problem
+    asked = Instance(workload, problem, first.facts)
+    instances = [asked, *(Instance(workload, won.problem, won.facts) for won in covered)]
+
+    slowdowns = _Slowdowns(store, covered)
+    ranking = slowdowns.ranking()
+    has_found_one = False
+    for config_json in ranking:
+        config = json.loads(config_json)
+        is_allowed = all(is_listed(instance, config) for instance in instances)
+        if not is_allowed or _fails(standing, config, covered):
+            continue
+        has_found_one = True
+        costs = slowdowns.costs(config_json)
+        worst = max(cost["slowdown"] for cost in costs)
+        rivals = f"{len(ranking):,} config(s) that all these studies tried"
+        note = f"its worst slowdown, {worst:.2f}, is the least of {rivals}"
+        yield choice_of(asked, first.device_class, config, "portable", costs=costs, note=note)
+    if not has_found_one:
         raise TuneError(
             "--portable: no config has been correct in all studies. Tune them together with --strategy random."
         )

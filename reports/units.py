@@ -1,29 +1,41 @@
 """Times, rates and counts as people read them."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 _UNITS = {"flops_per_s": "FLOP/s", "bytes_per_s": "B/s", "elements_per_s": "elements/s"}
+_PREFIXES = {"T": 1e12, "G": 1e9, "M": 1e6}
 
 
 def format_ms(ms: float) -> str:
-    scale, unit = (1e6, "ns") if ms < 1e-3 else (1e3, "us") if ms < 1 else (1, "ms") if ms < 1e3 else (1e-3, "s")
-    return f"{ms * scale:.4g} {unit}"
+    if ms < 1e-3:
+        return f"{ms * 1e6:.4g} ns"
+    if ms < 1:
+        return f"{ms * 1e3:.4g} us"
+    if ms < 1e3:
+        return f"{ms:.4g} ms"
+    return f"{ms * 1e-3:.4g} s"
 
 
 def format_seconds(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60}h{minutes % 60:02}m"
-    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+    if minutes:
+        return f"{minutes}m{rest:02}s"
+    return f"{rest}s"
 
 
 def format_rates(rates: Mapping[str, float]) -> str:
-    def scaled(rate: float) -> str:
-        factor, prefix = next((each for each in [(1e12, "T"), (1e9, "G"), (1e6, "M")] if rate >= each[0]), (1, ""))
-        return f"{rate / factor:.4g} {prefix}"
+    return ", ".join(_format_rate(rates[name], unit) for name, unit in _UNITS.items() if name in rates)
 
-    return ", ".join(scaled(rates[name]) + unit for name, unit in _UNITS.items() if name in rates)
+
+def _format_rate(rate: float, unit: str) -> str:
+    for prefix, factor in _PREFIXES.items():
+        if rate >= factor:
+            return f"{rate / factor:.4g} {prefix}{unit}"
+    return f"{rate:.4g} {unit}"
 
 
 def format_statuses(statuses: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {status}" for status, count in sorted(statuses.items(), key=lambda item: -item[1]))
+    return ", ".join(f"{count:,} {status}" for status, count in Counter(statuses).most_common())

@@ -3,13 +3,18 @@
 import ast
 import math
 from collections.abc import Mapping
-from functools import reduce
+from typing import NamedTuple
 
 from tunefleet.search.expressions.evaluate import FAULTS, evaluate_node, free_names
 from tunefleet.search.expressions.parse import Scope
 
-Code = tuple[str, bool]
-"""Its text, and whether it is a double. Otherwise it is a long long."""
+
+class Code(NamedTuple):
+    """A C expression. One that is not a double is a long long."""
+
+    text: str
+    is_double: bool = False
+
 
 _INFIX: dict[type[ast.AST], str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
 _BITWISE: dict[type[ast.AST], str] = {
@@ -30,21 +35,28 @@ _COMPARED: dict[type[ast.AST], str] = {
 
 
 class UntranslatableError(Exception):
-    pass
+    """An expression has no C form."""
 
 
 def c_string(text: str) -> str:
     """Everything but plain characters is in octal, so no text can end the literal or form a trigraph."""
-    return (
-        '"' + "".join(chr(b) if 32 <= b < 127 and chr(b) not in '"\\?*' else f"\\{b:03o}" for b in text.encode()) + '"'
-    )
+    return '"' + "".join(map(_c_character, text.encode())) + '"'
+
+
+def _c_character(byte: int) -> str:
+    is_printable = 32 <= byte < 127
+    if is_printable and chr(byte) not in '"\\?*':
+        return chr(byte)
+    return f"\\{byte:03o}"
 
 
 def c_number(value: object) -> Code:
     if isinstance(value, int) and abs(value) < 2**63:
-        return f"{int(value)}LL" if value >= 0 else f"({value}LL)", False
+        if value < 0:
+            return Code(f"({value}LL)")
+        return Code(f"{int(value)}LL")
     if isinstance(value, float) and math.isfinite(value):
-        return f"({value!r})", True
+        return Code(f"({value!r})", is_double=True)
     raise UntranslatableError
 
 
@@ -52,10 +64,12 @@ class Translator:
     """`variables` has the C code of the names that stay open. The others have their values in `scope`."""
 
     def __init__(self, scope: Scope, variables: Mapping[str, Code]) -> None:
-        self._scope, self._variables = scope, variables
+        self._scope = scope
+        self._variables = variables
 
     def is_fixed(self, node: ast.expr) -> bool:
-        return not self._scope.inputs(free_names(node)) & self._variables.keys()
+        """Whether it depends on none of the variables."""
+        return self._scope.inputs(free_names(node)).isdisjoint(self._variables)
 
     def code(self, node: ast.expr) -> Code:
         if self.is_fixed(node):
@@ -68,63 +82,97 @@ class Translator:
                 return self._variables.get(name) or self.code(self._scope.derived[name].tree)
             case ast.BinOp():
                 return _arithmetic(type(node.op), self.code(node.left), self.code(node.right))
-            case ast.UnaryOp(op=ast.USub() | ast.Not()):
-                text, is_double = self.code(node.operand)
-                return (f"(!{text})", False) if isinstance(node.op, ast.Not) else (f"(-{text})", is_double)
+            case ast.UnaryOp(op=ast.Not()):
+                return Code(f"(!{self.code(node.operand).text})")
+            case ast.UnaryOp(op=ast.USub()):
+                operand = self.code(node.operand)
+                return Code(f"(-{operand.text})", operand.is_double)
             case ast.IfExp():
-                return self._choice(node.test, node.body, node.orelse)
-            case ast.BoolOp(values=[first, *others]):
-                rest = others[0] if len(others) == 1 else ast.BoolOp(node.op, others)
-                return (
-                    self._choice(first, rest, first)
-                    if isinstance(node.op, ast.And)
-                    else self._choice(first, first, rest)
-                )
+                return self._conditional(node.test, node.body, node.orelse)
+            case ast.BoolOp():
+                return self._and_or(node)
             case ast.Compare():
                 terms = [node.left, *node.comparators]
-                return f"({' && '.join(map(self._comparison, node.ops, terms, terms[1:]))})", False
+                comparisons = map(self._comparison, node.ops, terms, terms[1:])
+                return Code(f"({' && '.join(comparisons)})")
             case ast.Call(func=ast.Name(id=function)):
                 return _call(function, list(map(self.code, node.args)))
         raise UntranslatableError
 
-    def _choice(self, test: ast.expr, yes: ast.expr, no: ast.expr) -> Code:
-        if self.is_fixed(test):
-            return self.code(yes if self.code(test)[0] not in ("0LL", "(0.0)") else no)
-        (a, a_double), (b, b_double) = self.code(yes), self.code(no)
-        return f"({self.code(test)[0]} ? {a} : {b})", a_double or b_double
+    def _and_or(self, node: ast.BoolOp) -> Code:
+        """Python's `and` and `or` give one of their operands, where C's `&&` and `||` give 0 or 1."""
+        first, *others = node.values
+        rest = others[0] if len(others) == 1 else ast.BoolOp(node.op, others)
+        if isinstance(node.op, ast.And):
+            return self._conditional(first, rest, first)
+        return self._conditional(first, first, rest)
+
+    def _conditional(self, test: ast.expr, if_true: ast.expr, if_false: ast.expr) -> Code:
+        condition = self.code(test).text
+        if self.is_fixed(test):  # The branch that is not taken need not have a C form.
+            if condition in ("0LL", "(0.0)"):
+                return self.code(if_false)
+            return self.code(if_true)
+        yes = self.code(if_true)
+        no = self.code(if_false)
+        return Code(f"({condition} ? {yes.text} : {no.text})", yes.is_double or no.is_double)
 
     def _comparison(self, operation: ast.cmpop, left: ast.expr, right: ast.expr) -> str:
         if type(operation) in _COMPARED:
-            return f"{self.code(left)[0]} {_COMPARED[type(operation)]} {self.code(right)[0]}"
+            return f"{self.code(left).text} {_COMPARED[type(operation)]} {self.code(right).text}"
         if not isinstance(right, ast.List | ast.Tuple | ast.Set):
             raise UntranslatableError
-        found = " || ".join([f"{self.code(left)[0]} == {self.code(each)[0]}" for each in right.elts] or ["0"])
-        return f"!({found})" if isinstance(operation, ast.NotIn) else f"({found})"
+        equalities = [f"{self.code(left).text} == {self.code(item).text}" for item in right.elts]
+        is_among = " || ".join(equalities) or "0"
+        if isinstance(operation, ast.NotIn):
+            return f"!({is_among})"
+        return f"({is_among})"
 
 
 def _arithmetic(operation: type[ast.AST], left: Code, right: Code) -> Code:
-    (a, b), is_double = (left[0], right[0]), left[1] or right[1]
+    is_double = left.is_double or right.is_double
     if operation in _INFIX:
-        return f"({a} {_INFIX[operation]} {b})", is_double
+        return Code(f"({left.text} {_INFIX[operation]} {right.text})", is_double)
     if operation is ast.Div:
-        return f"((double){a} / {b})", True
+        return Code(f"((double){left.text} / {right.text})", is_double=True)
     if is_double or operation is ast.Pow:
         raise UntranslatableError
     if operation in _BITWISE:
-        return f"({a} {_BITWISE[operation]} {b})", False
-    quotient = f"tunefleet_floor_div({a}, {b})"
-    return quotient if operation is ast.FloorDiv else f"({a} - {quotient} * {b})", False
+        return Code(f"({left.text} {_BITWISE[operation]} {right.text})")
+    # What is left is `//` and `%`, which round down in Python and towards zero in C.
+    quotient = f"tunefleet_floor_div({left.text}, {right.text})"
+    if operation is ast.FloorDiv:
+        return Code(quotient)
+    return Code(f"({left.text} - {quotient} * {right.text})")
 
 
 def _call(function: str, arguments: list[Code]) -> Code:
-    texts, is_double = [text for text, _ in arguments], any(each for _, each in arguments)
-    if function in ("min", "max") and len(texts) > 1:
-        return reduce(lambda a, b: f"({a} {'<' if function == 'min' else '>'} {b} ? {a} : {b})", texts), is_double
-    if function in ("ceil_div", "round_up") and len(texts) == 2 and not is_double:
-        quotient = f"(-tunefleet_floor_div(-{texts[0]}, {texts[1]}))"
-        return quotient if function == "ceil_div" else f"({quotient} * {texts[1]})", False
-    if function == "abs":
-        return f"({texts[0]} < 0 ? -{texts[0]} : {texts[0]})", is_double
-    if function in ("int", "float"):
-        return f"(({'double' if function == 'float' else 'long long'}){texts[0]})", function == "float"
+    texts = [argument.text for argument in arguments]
+    is_double = any(argument.is_double for argument in arguments)
+    match function, texts:
+        case "min", [_, _, *_]:
+            return Code(_extreme(texts, "<"), is_double)
+        case "max", [_, _, *_]:
+            return Code(_extreme(texts, ">"), is_double)
+        case "ceil_div", [size, unit] if not is_double:
+            return Code(_ceil_div(size, unit))
+        case "round_up", [size, unit] if not is_double:
+            return Code(f"({_ceil_div(size, unit)} * {unit})")
+        case "abs", [value, *_]:
+            return Code(f"({value} < 0 ? -{value} : {value})", is_double)
+        case "int", [value, *_]:
+            return Code(f"((long long){value})")
+        case "float", [value, *_]:
+            return Code(f"((double){value})", is_double=True)
     raise UntranslatableError
+
+
+def _extreme(texts: list[str], beats: str) -> str:
+    extreme = texts[0]
+    for text in texts[1:]:
+        extreme = f"({extreme} {beats} {text} ? {extreme} : {text})"
+    return extreme
+
+
+def _ceil_div(size: str, unit: str) -> str:
+    return f"(-tunefleet_floor_div(-{size}, {unit}))"

@@ -1,16 +1,16 @@
 """A C header that picks the config and the launch sizes by device and problem."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tunefleet.core.values import Config, Value
 from tunefleet.reports.export.c_expressions import Code, Translator, UntranslatableError, c_number, c_string
 from tunefleet.reports.templating import render
-from tunefleet.search.expressions.parse import Expression
+from tunefleet.search.expressions.parse import Expression, Scope
 from tunefleet.storage.standing import Won
-from tunefleet.workloads.instance import Instance, c_text
+from tunefleet.workloads.instance import Instance, Plan, c_text
 from tunefleet.workloads.languages import quote_spaces
 from tunefleet.workloads.model import PLACEHOLDER, Workload, expressions_in
 
@@ -19,6 +19,12 @@ _KEYWORDS = re.compile(
     "|inline|int|long|new|private|public|register|restrict|return|short|signed|sizeof|static|struct|switch|template"
     "|this|true|typedef|union|unsigned|void|volatile|while"
 )
+# Each is spelt so that a name can follow it directly.
+_STRING = "const char *"
+_DOUBLE = "double "
+_INTEGER = "long long "
+_INTEGER_CHARACTERS = 24
+"""Room for any long long that is printed into the options."""
 
 
 @dataclass(frozen=True)
@@ -30,112 +36,191 @@ class Offer:
     open_sizes: frozenset[str]
 
 
-@dataclass
+@dataclass(frozen=True)
+class _Types:
+    """The C type of each problem value and each parameter."""
+
+    problem: dict[str, str]
+    parameters: dict[str, str]
+
+
+@dataclass(frozen=True)
 class _Entry:
-    """One winner as C code. `holds` says for which problems it may be used."""
+    """One offer as C code.
+
+    It serves the devices that have one of its `names`, and the problems for which all of `holds` is true. The product
+    of `distance` says how far a problem is from its own. `options` is a printf format for `option_values`.
+    """
 
     names: list[str]
     holds: list[str]
     distance: list[str]
     config: dict[str, str]
-    options: str = ""
-    option_values: list[str] = field(default_factory=list)
-    launches: list[dict[str, Any]] = field(default_factory=list)
-
-
-def _member(name: str) -> str:
-    return f"{name}_" if _KEYWORDS.fullmatch(name) else name
-
-
-def _c_type(values: Sequence[Value]) -> str:
-    if any(isinstance(each, str) for each in values):
-        return "const char *"
-    return "double " if any(isinstance(each, float) for each in values) else "long long "
-
-
-def _literal(value: Value, c_type: str) -> str:
-    return c_string(c_text(value)) if "char" in c_type else c_number(value)[0]
+    options: str
+    option_values: list[str]
+    launches: list[dict[str, Any]]
 
 
 def c_header(workload: Workload, offers: Sequence[Offer]) -> str:
     """Of offers that are equally near a problem, the first is taken."""
-    problem = {name: _c_type([each.won.problem[name] for each in offers]) for name in workload.problem}
-    fields = {name: _c_type([each.config[name] for each in offers]) for name in workload.space.names}
+    types = _Types(
+        problem=_c_types(workload.problem, [offer.won.problem for offer in offers]),
+        parameters=_c_types(workload.space.names, [offer.config for offer in offers]),
+    )
     entries = []
     for offer in offers:
-        sizes = {
-            name: (f"problem_{name}", "double" in kind) for name, kind in problem.items() if name in offer.open_sizes
-        }
         try:
-            entries.append(_entry(workload, offer, problem, fields, sizes))
+            entries.append(_entry(workload, offer, types))
         except UntranslatableError:  # Then it serves its own problem alone.
-            entries.append(_entry(workload, offer, problem, fields, {}))
-    prefix = re.sub(r"\W", "_", workload.name, flags=re.ASCII).strip("_")
+            entries.append(_entry(workload, replace(offer, open_sizes=frozenset()), types))
     return render(
         "header.h",
-        prefix=prefix if prefix[:1].isalpha() else f"tuned_{prefix}",
-        problem=problem,
-        fields={_member(name): kind for name, kind in fields.items()},
+        prefix=_identifier(workload.name),
+        problem=types.problem,
+        fields={_member(name): c_type for name, c_type in types.parameters.items()},
         entries=entries,
-        most_launches=max(len(each.launches) for each in entries),
-        options_size=max(len(each.options) + 24 * len(each.option_values) for each in entries),
+        most_launches=max(len(entry.launches) for entry in entries),
+        options_size=max(len(entry.options) + _INTEGER_CHARACTERS * len(entry.option_values) for entry in entries),
     )
 
 
-def _entry(
-    workload: Workload, offer: Offer, problem: dict[str, str], fields: dict[str, str], open_sizes: dict[str, Code]
-) -> _Entry:
-    won, config = offer.won, {name: offer.config[name] for name in fields}
-    instance = Instance(workload, won.problem, won.facts)
-    scope, plan = instance.scope.bind(config), instance.plan(config)
-    in_flags = scope.inputs(frozenset(PLACEHOLDER.findall(" ".join(workload.kernel.flags))))
-    in_lists = {name for each in expressions_in(workload.space.parameters) for name in workload.inputs_of(each)}
-    open_sizes = {name: code for name, code in open_sizes.items() if name not in in_flags | in_lists}
-    translator = Translator(scope, open_sizes)
+def _identifier(name: str) -> str:
+    identifier = re.sub(r"\W", "_", name, flags=re.ASCII).strip("_")
+    if identifier[:1].isalpha():
+        return identifier
+    return f"tuned_{identifier}"
 
-    def whole(expression: Expression) -> str:
-        code, is_double = translator.code(expression.tree)
-        if not translator.is_fixed(expression.tree):
-            entry.holds.append(f"{code} >= 1")
-            if is_double:
-                entry.holds.append(f"{code} == (double)(long long){code}")
-        return f"(size_t){code}"
 
-    entry = _Entry(
-        names=list(map(c_string, dict.fromkeys([won.row["device"], won.device_class, won.row["device_class"]]))),
-        holds=[
-            f"!strcmp(problem_{name}, {literal})" if "char" in kind else f"problem_{name} == {literal}"
-            for name, kind in problem.items()
-            if name not in open_sizes and (literal := _literal(won.problem[name], kind))
-        ],
-        distance=[
-            f"tunefleet_ratio((double)problem_{name}, (double){c_number(won.problem[name])[0]})" for name in open_sizes
-        ],
-        config={_member(name): _literal(config[name], kind) for name, kind in fields.items()},
-    )
-    conditions = [*workload.problem_constraints, *workload.space.conditions, *workload.space.requires]
-    entry.holds += [translator.code(each.tree)[0] for each in conditions if not translator.is_fixed(each.tree)]
-    for launch in workload.launches:
-        active = not launch.when or launch.when.evaluate(scope)
-        if launch.when and not translator.is_fixed(launch.when.tree):
-            entry.holds.append(("" if active else "!") + translator.code(launch.when.tree)[0])
-        if active:
-            sizes = {"global": list(map(whole, launch.global_size)), "local": list(map(whole, launch.local_size))}
-            entry.launches.append({"function": c_string(launch.function), **sizes})
-    words = []
-    for name, text in plan.defines.items():
-        if (define := workload.kernel.defines.get(name)) and not translator.is_fixed(define.tree):
-            code, is_double = translator.code(define.tree)
-            if is_double:
-                raise UntranslatableError
-            entry.option_values.append(f"(long long){code}")
-            words.append(f"-D{name}=%lld")
+def _member(name: str) -> str:
+    if _KEYWORDS.fullmatch(name):
+        return f"{name}_"
+    return name
+
+
+def _c_types(names: Iterable[str], examples: Sequence[Mapping[str, Value]]) -> dict[str, str]:
+    """Return for each name the type that holds all of its values."""
+    types = {}
+    for name in names:
+        values = [example[name] for example in examples]
+        if any(isinstance(value, str) for value in values):
+            types[name] = _STRING
+        elif any(isinstance(value, float) for value in values):
+            types[name] = _DOUBLE
         else:
-            words.append(_word(f"-D{name}={text}"))
-    entry.options = c_string(" ".join([*words, *map(_word, plan.flags)]))
-    return entry
+            types[name] = _INTEGER
+    return types
 
 
-def _word(option: str) -> str:
-    """Return part of a printf format."""
+def _literal(value: Value, c_type: str) -> str:
+    if c_type == _STRING:
+        return c_string(c_text(value))
+    return c_number(value).text
+
+
+def _entry(workload: Workload, offer: Offer, types: _Types) -> _Entry:
+    won = offer.won
+    config = {name: offer.config[name] for name in types.parameters}
+    instance = Instance(workload, won.problem, won.facts)
+    scope = instance.scope.bind(config)
+    open_names = offer.open_sizes - _names_that_must_match(workload, scope)
+
+    variables = {}
+    distance = []
+    holds = []
+    for name, c_type in types.problem.items():
+        argument = f"problem_{name}"
+        tuned = won.problem[name]
+        if name in open_names:
+            variables[name] = Code(argument, is_double=c_type == _DOUBLE)
+            distance.append(f"tunefleet_ratio((double){argument}, (double){c_number(tuned).text})")
+        elif c_type == _STRING:
+            holds.append(f"!strcmp({argument}, {_literal(tuned, c_type)})")
+        else:
+            holds.append(f"{argument} == {_literal(tuned, c_type)}")
+
+    translator = Translator(scope, variables)
+    conditions = [*workload.problem_constraints, *workload.space.conditions, *workload.space.requires]
+    holds += [translator.code(rule.tree).text for rule in conditions if not translator.is_fixed(rule.tree)]
+    launches = _Launches(workload, scope, translator)
+    options, option_values = _options(workload, instance.plan(config), translator)
+    device_names = dict.fromkeys([won.row["device"], won.device_class, won.row["device_class"]])
+    return _Entry(
+        names=list(map(c_string, device_names)),
+        holds=holds + launches.holds,
+        distance=distance,
+        config={_member(name): _literal(config[name], c_type) for name, c_type in types.parameters.items()},
+        options=options,
+        option_values=option_values,
+        launches=launches.active,
+    )
+
+
+def _names_that_must_match(workload: Workload, scope: Scope) -> set[str]:
+    """Return what the flags and the parameters' lists of values depend on. The header cannot work those out again."""
+    placeholders = PLACEHOLDER.findall(" ".join(workload.kernel.flags))
+    names = set(scope.inputs(frozenset(placeholders)))
+    for expression in expressions_in(workload.space.parameters):
+        names.update(workload.inputs_of(expression))
+    return names
+
+
+class _Launches:
+    """The launches that are `active` for the tuned problem, as C code.
+
+    Another problem can use them if all of `holds` is true: the same ones are active, and their sizes are valid.
+    """
+
+    def __init__(self, workload: Workload, scope: Scope, translator: Translator) -> None:
+        self.active: list[dict[str, Any]] = []
+        self.holds: list[str] = []
+        self._translator = translator
+        for launch in workload.launches:
+            if launch.when and not self._is_active(launch.when, scope):
+                continue
+            self.active.append(
+                {
+                    "function": c_string(launch.function),
+                    "global": [self._size(size) for size in launch.global_size],
+                    "local": [self._size(size) for size in launch.local_size],
+                }
+            )
+
+    def _is_active(self, when: Expression, scope: Scope) -> bool:
+        is_active = bool(when.evaluate(scope))
+        if not self._translator.is_fixed(when.tree):
+            condition = self._translator.code(when.tree).text
+            if not is_active:
+                condition = f"!{condition}"
+            self.holds.append(condition)
+        return is_active
+
+    def _size(self, expression: Expression) -> str:
+        size = self._translator.code(expression.tree)
+        if not self._translator.is_fixed(expression.tree):
+            self.holds.append(f"{size.text} >= 1")
+            if size.is_double:
+                self.holds.append(f"{size.text} == (double)(long long){size.text}")
+        return f"(size_t){size.text}"
+
+
+def _options(workload: Workload, plan: Plan, translator: Translator) -> tuple[str, list[str]]:
+    """Return a printf format for the compiler's options, and the values of the defines that follow the problem."""
+    words = []
+    values = []
+    for name, text in plan.defines.items():
+        define = workload.kernel.defines.get(name)
+        if not define or translator.is_fixed(define.tree):
+            words.append(_format_word(f"-D{name}={text}"))
+            continue
+        value = translator.code(define.tree)
+        if value.is_double:
+            raise UntranslatableError
+        words.append(f"-D{name}=%lld")
+        values.append(f"(long long){value.text}")
+    words += map(_format_word, plan.flags)
+    return c_string(" ".join(words)), values
+
+
+def _format_word(option: str) -> str:
+    """Return part of a printf format. The options form one string in every language, so spaces need quotes."""
     return quote_spaces(option).replace("%", "%%")

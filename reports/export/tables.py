@@ -16,6 +16,8 @@ from tunefleet.core.values import format_config
 from tunefleet.reports.export.selection import Selection
 from tunefleet.reports.export.wide_table import typed_columns, wide_table
 from tunefleet.storage.device_classes import plain_class
+from tunefleet.storage.standing import Won
+from tunefleet.storage.store import Row
 
 _INVALIDITY = {
     Status.OK: "correct",
@@ -26,7 +28,8 @@ _INVALIDITY = {
     Status.PRUNED: "timeout",
     Status.UNSUPPORTED: "constraints",
 }
-_WON = [
+_FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
+_WINNER_COLUMNS = [
     "job",
     "workload",
     "device",
@@ -41,18 +44,25 @@ _WON = [
 
 def csv_bytes(table: Any) -> bytes:
     """A spreadsheet would run text that starts like a formula, so such text gets an apostrophe in front."""
-
-    def as_text(column: Any) -> Any:
-        if pa.types.is_nested(column.type):
-            column = pa.array(
-                [None if each is None else json.dumps(each, default=str) for each in column.to_pylist()], pa.string()
-            )
-        is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-        return pc.replace_substring_regex(column, r"^(\s*[=+\-@]|[\t\r])", r"'\1") if is_text else column
-
-    names = as_text(pa.array(table.column_names, pa.string())).to_pylist()
-    pyarrow.csv.write_csv(pa.table(list(map(as_text, table.columns)), names=names), file := io.BytesIO())
+    names = _for_spreadsheet(pa.array(table.column_names, pa.string())).to_pylist()
+    columns = [_for_spreadsheet(column) for column in table.columns]
+    file = io.BytesIO()
+    pyarrow.csv.write_csv(pa.table(columns, names=names), file)
     return file.getvalue()
+
+
+def _for_spreadsheet(column: Any) -> Any:
+    if pa.types.is_nested(column.type):
+        column = pa.array(list(map(_json_or_null, column.to_pylist())), pa.string())
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        return pc.replace_substring_regex(column, _FORMULA_START, r"'\1")
+    return column
+
+
+def _json_or_null(value: object) -> str | None:
+    if value is None:
+        return None
+    return json.dumps(value, default=str)
 
 
 def _csv(selection: Selection) -> bytes:
@@ -60,37 +70,46 @@ def _csv(selection: Selection) -> bytes:
 
 
 def _parquet_bytes(table: Any) -> bytes:
-    pq.write_table(table.replace_schema_metadata(), file := io.BytesIO(), compression="zstd")
+    file = io.BytesIO()
+    pq.write_table(table.replace_schema_metadata(), file, compression="zstd")
     return file.getvalue()
 
 
+def _parquet(selection: Selection) -> bytes:
+    return _parquet_bytes(wide_table(selection.trials()))
+
+
 def _json(selection: Selection) -> bytes:
-    parsed = ["problem", "config", "launches", "ties"]
-    report = {
-        "winners": [
-            {name: won.row[name] for name in _WON}
-            | {name: json.loads(won.row[name]) for name in parsed}
-            | {name: won.extra[name] for name in ("defines", "flags")}
-            | {"stale": not stands}
-            for won, stands in selection.winners()
-        ],
-        "trials": [
-            row | {name: json.loads(row[name]) for name in parsed[:2]} for row in selection.trials().to_pylist()
-        ],
-    }
+    winners = [_winner_as_json(won, stands) for won, stands in selection.winners()]
+    trials = [row | _parsed(row, "problem", "config") for row in selection.trials().to_pylist()]
+    report = {"winners": winners, "trials": trials}
     return json.dumps(report, indent=1, default=lambda moment: moment.isoformat()).encode() + b"\n"
 
 
+def _winner_as_json(won: Won, stands: bool) -> dict[str, Any]:
+    return (
+        {name: won.row[name] for name in _WINNER_COLUMNS}
+        | _parsed(won.row, "problem", "config", "launches", "ties")
+        | {name: won.extra[name] for name in ("defines", "flags")}
+        | {"stale": not stands}
+    )
+
+
+def _parsed(row: Row, *json_columns: str) -> dict[str, Any]:
+    return {name: json.loads(row[name]) for name in json_columns}
+
+
 def _one_study(selection: Selection, form: str) -> Any:
-    """Return each config's latest trial."""
+    """Return each config's latest trial. Raise if the selection has several studies."""
     trials = selection.trials()
-    spelt = trials.group_by(["problem", "device_class"]).aggregate([]).to_pylist()
-    studies = {(each["problem"], plain_class(each["device_class"])) for each in spelt}
+    distinct = trials.group_by(["problem", "device_class"]).aggregate([]).to_pylist()
+    studies = {(row["problem"], plain_class(row["device_class"])) for row in distinct}
     if len(studies) > 1:
         listed = sorted(f"{format_config(json.loads(problem))} on {device_class}" for problem, device_class in studies)
         raise InputError("\n  ".join([f"{form} holds one study. Choose it with --problem and --device:", *listed[:20]]))
     trials = trials.append_column("row", pa.array(range(trials.num_rows)))
-    return trials.take(trials.group_by("config").aggregate([("row", "max")])["row_max"].sort())
+    latest_rows = trials.group_by("config").aggregate([("row", "max")])["row_max"]
+    return trials.take(latest_rows.sort())
 
 
 def _space(selection: Selection) -> bytes:
@@ -98,34 +117,43 @@ def _space(selection: Selection) -> bytes:
     parameters = typed_columns(trials["config"])
     if not parameters or parameters.keys() & {"time_ms", "status", "compile_ms", "fingerprint"}:
         raise InputError("a recorded space needs parameters, and none named time_ms, status, compile_ms or fingerprint")
-    return _parquet_bytes(pa.table(parameters | {name: trials[name] for name in ("time_ms", "status", "compile_ms")}))
+    outcomes = {name: trials[name] for name in ("time_ms", "status", "compile_ms")}
+    return _parquet_bytes(pa.table(parameters | outcomes))
 
 
 def _t4(selection: Selection) -> bytes:
     rows = _one_study(selection, "a T4 file").to_pylist()
-    metadata = {name: rows[0][name] for name in ("workload", "device")} | {"problem": json.loads(rows[0]["problem"])}
-    results = [
-        {
-            "timestamp": row["finished_at"].isoformat(" "),
-            "configuration": json.loads(row["config"]),
-            # The schema has one name for the compile time, and Kernel Tuner the other.
-            "times": dict.fromkeys(("compilation_time", "compilation"), row["compile_ms"] or 0)
-            | {"runtimes": row["samples_ms"] or []},
-            "invalidity": _INVALIDITY.get(row["status"], "runtime"),
-            "correctness": int(row["status"] == Status.OK),
-            "measurements": [{"name": "time", "value": row["time_ms"], "unit": "ms"}] if row["time_ms"] else [],
-            "objectives": ["time"],
-        }
-        for row in rows
-    ]
-    document = {"schema_version": "1.0.0", "metadata": {"timeunit": "milliseconds"} | metadata, "results": results}
+    metadata = {
+        "timeunit": "milliseconds",
+        "workload": rows[0]["workload"],
+        "device": rows[0]["device"],
+        "problem": json.loads(rows[0]["problem"]),
+    }
+    document = {"schema_version": "1.0.0", "metadata": metadata, "results": [_t4_result(row) for row in rows]}
     return json.dumps(document, indent=1).encode() + b"\n"
+
+
+def _t4_result(row: Row) -> dict[str, Any]:
+    compile_ms = row["compile_ms"] or 0
+    measurements = []
+    if row["time_ms"]:
+        measurements.append({"name": "time", "value": row["time_ms"], "unit": "ms"})
+    return {
+        "timestamp": row["finished_at"].isoformat(" "),
+        "configuration": json.loads(row["config"]),
+        # The schema has one name for the compile time, and Kernel Tuner the other.
+        "times": {"compilation_time": compile_ms, "compilation": compile_ms, "runtimes": row["samples_ms"] or []},
+        "invalidity": _INVALIDITY.get(row["status"], "runtime"),
+        "correctness": int(row["status"] == Status.OK),
+        "measurements": measurements,
+        "objectives": ["time"],
+    }
 
 
 WRITERS: dict[str, Callable[[Selection], bytes]] = {
     "json": _json,
     "csv": _csv,
-    "parquet": lambda selection: _parquet_bytes(wide_table(selection.trials())),
+    "parquet": _parquet,
     "t4": _t4,
     "space": _space,
 }

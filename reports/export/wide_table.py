@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -18,33 +19,46 @@ def typed_columns(objects: Any) -> dict[str, Any]:
     """Return a column for each key of a column of JSON objects. One that mixes numbers and strings has strings."""
     if not len(objects):
         return {}
+    texts = objects.to_pylist()
     with contextlib.suppress(pa.ArrowException):
-        lines = "\n".join(objects.to_pylist()).encode()
-        parsed = pyarrow.json.read_json(io.BytesIO(lines))
-        if parsed.num_rows == len(objects) and not any(map(pa.types.is_temporal, parsed.schema.types)):
+        parsed = pyarrow.json.read_json(io.BytesIO("\n".join(texts).encode()))
+        # Arrow's reader is the quick way, but it takes a string that looks like a date for one.
+        has_dates = any(map(pa.types.is_temporal, parsed.schema.types))
+        if parsed.num_rows == len(texts) and not has_dates:
             return {name: parsed[name] for name in parsed.column_names}
-    rows = list(map(json.loads, objects.to_pylist()))
-    return {
-        name: _column([row.get(name) for row in rows]) for name in dict.fromkeys(name for row in rows for name in row)
-    }
+    rows = list(map(json.loads, texts))
+    names = dict.fromkeys(chain.from_iterable(rows))
+    return {name: _column(rows, name) for name in names}
 
 
-def _column(values: list[Value | None]) -> Any:
+def _column(rows: list[dict[str, Value]], name: str) -> Any:
+    values = [row.get(name) for row in rows]
     try:
         return pa.array(values)
     except (pa.ArrowException, OverflowError):
-        return pa.array([None if value is None else str(value) for value in values], pa.string())
+        return pa.array(list(map(_text_or_null, values)), pa.string())
+
+
+def _text_or_null(value: Value | None) -> str | None:
+    if value is None:
+        return None
+    return str(value)
 
 
 def wide_table(trials: Any) -> Any:
     """Return parameters, results, problem values and origin. A name that is taken gets `config_` or `problem_`."""
-    taken, parts = {*MEASURED, *PLACED}, dict[str, dict[str, Any]]()
-    for part in ("config", "problem"):
-        parts[part] = {}
-        for name, column in typed_columns(trials[part]).items():
-            while name in taken:
-                name = f"{part}_{name}"
-            parts[part][name] = column
-            taken.add(name)
-    measured, placed = ({name: trials[name] for name in names} for names in (MEASURED, PLACED))
-    return pa.table(parts["config"] | measured | parts["problem"] | placed)
+    measured = {name: trials[name] for name in MEASURED}
+    placed = {name: trials[name] for name in PLACED}
+    taken = {*measured, *placed}
+    parameters = _with_free_names(typed_columns(trials["config"]), "config", taken)
+    problem = _with_free_names(typed_columns(trials["problem"]), "problem", taken | parameters.keys())
+    return pa.table(parameters | measured | problem | placed)
+
+
+def _with_free_names(columns: dict[str, Any], prefix: str, taken: set[str]) -> dict[str, Any]:
+    renamed: dict[str, Any] = {}
+    for name, column in columns.items():
+        while name in taken or name in renamed:
+            name = f"{prefix}_{name}"
+        renamed[name] = column
+    return renamed
