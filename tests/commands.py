@@ -12,7 +12,6 @@ from pathlib import Path
 from unittest import mock
 
 import psutil
-import pytest
 
 from tunefleet.cli.app import main
 from tunefleet.storage.store import Store
@@ -87,10 +86,12 @@ def tune_here(*arguments, code=0):
         warnings.catch_warnings(),
         contextlib.redirect_stdout(stdout),
         contextlib.redirect_stderr(stderr),
-        pytest.raises(SystemExit) as exited,
     ):
-        main()
-    done = subprocess.CompletedProcess(words, exited.value.code, stdout.buffer.getvalue().decode(), stderr.getvalue())
+        try:
+            main()
+        except SystemExit as exited:
+            returncode = exited.code
+    done = subprocess.CompletedProcess(words, returncode, stdout.buffer.getvalue().decode(), stderr.getvalue())
     assert done.returncode == code, done.stdout + done.stderr
     return done
 

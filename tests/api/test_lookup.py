@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from commands import tune, tune_json
+from commands import tune, tune_here, tune_here_json, tune_json
 from stores import by_size, pretend, pretend_machine, write_tiled
 
 import tunefleet
@@ -25,7 +25,8 @@ def tiled(tmp_path):
 def test_a_tuned_size_gets_its_winner_and_another_the_nearest_that_is_allowed(tiled):
     exact, near, constrained = (tunefleet.best(tiled, {"n": n}) for n in (1024, 2000, 15))
     assert (exact.config, exact.exact, exact.source) == ({"TILE": 64, "STYLE": "plain"}, True, "winner")
-    assert exact.time_ms == pytest.approx(2, 0.01) and exact["options"] == "-DTILE=64 -DSTYLE=plain -DHALF=512"
+    assert exact.time_ms == pytest.approx(2, 0.01)
+    assert exact.as_json()["options"] == "-DTILE=64 -DSTYLE=plain -DHALF=512"
     assert (near.config["TILE"], near.exact, near.time_ms, near.tuned_for) == (64, False, None, {"n": 1024})
     assert (near.launches, near.defines["HALF"]) == ([{"function": "tiled", "global": [32], "local": [8]}], "1000")
     assert (constrained.config["TILE"], constrained.tuned_for) == (1, {"n": 64})
@@ -40,7 +41,7 @@ def test_an_edit_makes_a_winner_stale(tiled):
         choice = tunefleet.best(workload)
         assert (choice.stale, choice.exact, choice.time_ms, choice.config["TILE"]) == (True, False, None, 64)
     assert "before the workload was last edited" in tune("best", tiled, "--device=alpha").stdout
-    with pytest.raises(tunefleet.InputError, match="before its last edit"):
+    with pytest.warns(match="left out"), pytest.raises(tunefleet.InputError, match="before its last edit"):
         tunefleet.export(tiled, format="header")
 
 
@@ -78,7 +79,7 @@ def test_verifying_rejects_a_winner_that_is_wrong_at_another_size_and_that_is_re
     device = local_device(tunefleet.load_workload(path), [], 1)
     pretend(path, lambda name, problem, config: 100 / config["TILE"], devices=[device])
     assert tunefleet.best(path, {"n": 1000}, verify=False).config["TILE"] == 64
-    choice = tune_json("best", path, "--problem=n=1000")
+    choice = tune_here_json("best", path, "--problem=n=1000")
     assert (choice["config"]["TILE"], choice["verified"], choice["exact"]) == (4, True, False)
     assert [(each["config"]["TILE"], each["status"]) for each in choice["rejected"]] == [
         (64, "wrong_result"),
@@ -100,7 +101,7 @@ def test_a_winner_that_the_space_no_longer_has_is_neither_exact_nor_exported(til
     tiled.write_text(tiled.read_text().replace(old, new))
     choice = tunefleet.best(tiled)
     assert (choice.config["TILE"], choice.exact) == (16, False)
-    with pytest.warns(match="left out"):
+    with pytest.warns(match="last edit"), pytest.warns(match="left out"):
         assert b"TILE = 64" not in tunefleet.export(tiled, format="header")
 
 
@@ -156,7 +157,7 @@ def test_the_options_find_a_kernels_headers_from_any_folder(language):
         space.parameters.HEADER = ["<one.h>"]
         {launch}""")
     if language == "c":
-        Path("options").write_text(tune("best", folder / "w.toml", "--options").stdout)
+        Path("options").write_text(tune_here("best", folder / "w.toml", "--options").stdout)
         subprocess.run(["cc", "@options", "-c", folder / "k.c"], check=True)
     else:
         options = tunefleet.best(folder / "w.toml").options

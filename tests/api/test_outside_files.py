@@ -6,7 +6,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from commands import tune
+from commands import tune_here
 from kernels import EACH, write_workload
 from stores import PretendTransport, by_size, pretend, write_tiled
 
@@ -101,9 +101,9 @@ def test_trials_are_not_reused_once_a_worker_on_another_machine_finds_a_header_c
 def test_check_builds_afresh(tmp_path):
     path = write_workload(tmp_path, {"A": f'{EACH} y[i] = 2 * x[i]; __asm__(".include \\"{tmp_path}/more.s\\"");'}, "c")
     Path("more.s").write_text("nop\n")
-    tune("check", path)
+    tune_here("check", path)
     Path("more.s").write_text("nonsense\n")
-    assert "compile_error" in tune("check", path, code=1).stdout
+    assert "compile_error" in tune_here("check", path, code=1).stdout
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")

@@ -1,8 +1,9 @@
 import pytest
-from stores import by_size, pretend, write_tiled
+from stores import by_size, pretend, pretend_machine, write_tiled
 
 import tunefleet
 
+ADVICE = r'one mapping from names to values.*Write \{"n": 1024\}'
 CALLS = {
     "submit": lambda workload, problem: tunefleet.submit(workload, problem, ray=False),
     "best": tunefleet.best,
@@ -16,5 +17,5 @@ CALLS = {
 def test_a_problem_that_is_no_mapping_of_names_is_refused(call, tmp_path):
     pretend(workload := write_tiled(tmp_path), by_size)
     for problem in ([{"n": 1}, {"n": 2}], "n=1024", 1024, [("n", 1024)], {1: 2}):
-        with pytest.raises(tunefleet.InputError, match=r'one mapping from names to values.*Write \{"n": 1024\}'):
+        with pretend_machine("alpha"), pytest.raises(tunefleet.InputError, match=ADVICE):
             call(workload, problem)

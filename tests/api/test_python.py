@@ -1,4 +1,5 @@
 import os
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from clusters import Tree
-from commands import tune
+from commands import tune_here
 from folders import ROOT
 from kernels import dataset_of
 
@@ -31,6 +32,15 @@ for _ in range(2):
 assert sorted(tunefleet.results(job)["V"].to_pylist()) == [0, 1, 2] and tunefleet.best(workload).exact
 print("done")
 """
+
+
+def test_each_public_name_can_be_listed_and_imported_and_no_module_hides_it():
+    imported = {}
+    exec("from tunefleet import *", imported)
+    assert {"submit", "Strategy"} < imported.keys() - {"__builtins__"} == set(tunefleet.__all__) == set(dir(tunefleet))
+    modules = {module.name for module in pkgutil.iter_modules(tunefleet.__path__)}
+    folders = {path.parent.name for path in ROOT.glob("*/__init__.py")}
+    assert "lookup" in modules and "reports" in folders and (modules | folders).isdisjoint(tunefleet.__all__)
 
 
 def test_a_script_with_no_main_guard_tunes_twice():
@@ -90,7 +100,7 @@ def test_the_application_example_tunes_once_and_then_looks_up():
 def test_the_c_example_is_built_with_its_winner(tmp_path):
     shutil.copytree(EXAMPLES / "c", tmp_path, dirs_exist_ok=True)
     winner = tunefleet.submit("dot.toml", ray=False).studies[0].best.config
-    Path("options").write_text(tune("best", "dot.toml", "--options").stdout)
+    Path("options").write_text(tune_here("best", "dot.toml", "--options").stdout)
     subprocess.run(["cc", "@options", "main.c", "dot.c"], check=True)
     assert subprocess.check_output("./a.out", text=True) == f"12288, with {winner['SUMS']} sums\n"
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from commands import tune, tune_json, write_workload
+from commands import tune, tune_here, tune_here_json, tune_json, write_workload
 
 from tunefleet import diagnosis
 from tunefleet.cli.values import parse_seconds
@@ -13,27 +13,27 @@ from tunefleet.core.errors import InputError
 
 
 def test_the_starter_tunes_and_its_job_is_listed():
-    workload = tune_json("init")["workload"]
+    workload = tune_here_json("init")["workload"]
     stdout = tune("submit", workload, "--problem", "n=4096", "--budget=2", "--no-ray").stdout
     assert "Winner: BLOCK=" in stdout and "2 trial(s): 2 ok" in stdout
 
-    (job,) = tune_json("jobs")
+    (job,) = tune_here_json("jobs")
     assert (job["workload"], job["state"], job["trials"]) == ("saxpy", "finished", 2)
-    assert tune("status", job["job"][-6:]).stdout == stdout
+    assert tune_here("status", job["job"][-6:]).stdout == stdout
 
-    assert "exact     yes" in tune(*shlex.split(stdout.partition("Next: tune ")[2])).stdout
-    checked = tune("check", workload, "--problem", "n=4096").stdout
+    assert "exact     yes" in tune_here(*shlex.split(stdout.partition("Next: tune ")[2])).stdout
+    checked = tune_here("check", workload, "--problem", "n=4096").stdout
     fields = {line.split()[0] for line in checked.splitlines()}
     assert {"defines", "launch", "log", "compared", "time"} <= fields
     assert "n=4096" in checked
     twice = tune_json("check", workload, "--problem=n=4096", "--config=BLOCK=16", "--config=WORK=2")
     assert twice["config"] == {"BLOCK": 16, "WORK": 2}
-    assert "nothing to cancel" in tune("cancel").stderr
+    assert "nothing to cancel" in tune_here("cancel").stderr
 
 
 def test_init_overwrites_nothing():
     Path("saxpy.cl").write_text("mine")
-    assert "saxpy.cl" in tune("init", code=2).stderr
+    assert "saxpy.cl" in tune_here("init", code=2).stderr
     assert Path("saxpy.cl").read_text() == "mine"
 
 
@@ -44,7 +44,7 @@ def test_each_failure_comes_with_a_command_that_reproduces_it(tmp_path):
     stdout = tune("submit", workload, "--problem", "n=512", "--no-ray").stdout
     assert "2 wrong_result" in stdout and "1 compile_error" in stdout
     commands = [shlex.split(line)[1:] for line in stdout.splitlines() if line.startswith("    tune check")]
-    assert [tune_json(*command, code=1)["status"] for command in commands] == ["wrong_result", "compile_error"]
+    assert [tune_here_json(*command, code=1)["status"] for command in commands] == ["wrong_result", "compile_error"]
 
 
 @pytest.mark.slow
@@ -59,14 +59,14 @@ def test_space(tmp_path):
     workload = write_workload(tmp_path, 7)
 
     def listed(*options):
-        return [json.loads(line)["V"] for line in tune("space", workload, "--list", *options).stdout.splitlines()]
+        return [json.loads(line)["V"] for line in tune_here("space", workload, "--list", *options).stdout.splitlines()]
 
-    assert tune_json("space", workload)["size"] == 7
+    assert tune_here_json("space", workload)["size"] == 7
     assert listed() == list(range(7))
     shuffled = listed("--seed=1")
     assert shuffled != sorted(shuffled) == list(range(7))
     assert listed("--seed=1", "--shard=1/2") == shuffled[4:]
-    assert tune_json("space", workload, "--list", "--limit=2") == [{"V": 0}, {"V": 1}]
+    assert tune_here_json("space", workload, "--list", "--limit=2") == [{"V": 0}, {"V": 1}]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_space(tmp_path):
 )
 def test_bad_input_exits_2_and_is_named(tmp_path, command, named):
     write_workload(tmp_path)
-    done = tune(*command.split(), "--json", code=2)
+    done = tune_here(*command.split(), "--json", code=2)
     assert named in done.stderr and done.stdout == ""
 
 
@@ -98,12 +98,12 @@ def test_lengths_of_time():
 
 
 def test_workloads_and_devices():
-    assert "gemm" in [each["name"] for each in tune_json("workloads")]
-    assert any(each["language"] == "opencl" and each["workers"] for each in tune_json("devices"))
+    assert "gemm" in [each["name"] for each in tune_here_json("workloads")]
+    assert any(each["language"] == "opencl" and each["workers"] for each in tune_here_json("devices"))
 
 
 def test_doctor_launches_a_kernel():
-    assert "built and launched a test kernel" in tune("doctor", "--no-ray").stdout
+    assert "built and launched a test kernel" in tune_here("doctor", "--no-ray").stdout
 
 
 def test_doctor_puts_our_script_back(tmp_path, monkeypatch):

@@ -6,7 +6,9 @@ import subprocess
 import termios
 import threading
 from contextlib import suppress
+from pathlib import Path
 
+import kernels
 import psutil
 import pytest
 from commands import PATIENCE_S, TUNE, Running, is_alive, searched, tune, wait_for, write_workload
@@ -15,10 +17,17 @@ from tunefleet.storage.jobs import read_jobs
 from tunefleet.storage.store import Store
 
 ENDLESS = ("--budget=all", "--workers=1", "--no-ray")
+PATIENT = (f"--timeout={PATIENCE_S}", "--workers=1", "--no-ray")
 
 
 def states():
     return [record.state for record in read_jobs(Store())]
+
+
+def write_held_workload(folder):
+    """Write a workload of one config, whose job cannot end until there is a file named `go`."""
+    wait = f'int access(const char *, int), usleep(unsigned); while (access("{folder}/go", 0)) usleep(50000);'
+    return kernels.write_workload(folder, {"HELD": wait + kernels.GOOD}, "c")
 
 
 def ignore_hangup():
@@ -54,9 +63,9 @@ def test_a_lost_terminal_does_not_fail_a_job(prepare, code, state, tmp_path):
             while not enough.is_set():
                 terminal.read(1 << 16)
 
-    budget = "--budget=all" if code else "--budget=12"
+    reader = threading.Thread(target=read_and_close, daemon=True)
     with subprocess.Popen(
-        [*TUNE, "submit", write_workload(tmp_path, cold=True), budget, "--workers=1", "--no-ray"],
+        [*TUNE, "submit", write_held_workload(tmp_path), *PATIENT],
         **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
         env=os.environ | {"TERM": "xterm"},
         start_new_session=True,
@@ -64,9 +73,13 @@ def test_a_lost_terminal_does_not_fail_a_job(prepare, code, state, tmp_path):
     ) as process:
         try:
             os.close(theirs)
-            threading.Thread(target=read_and_close, daemon=True).start()
+            reader.start()
             wait_for(states)
             enough.set()
+            reader.join(PATIENCE_S)
+            assert not reader.is_alive()
+            if state == "finished":
+                Path("go").touch()
             assert process.wait(PATIENCE_S) == code
         finally:
             process.kill()
@@ -75,9 +88,7 @@ def test_a_lost_terminal_does_not_fail_a_job(prepare, code, state, tmp_path):
 
 @pytest.mark.parametrize(("prepare", "state"), [(heed_hangup, "cancelled"), (ignore_hangup, "finished")])
 def test_a_detached_job_heeds_a_hangup_unless_it_was_started_to_ignore_it(prepare, state, tmp_path):
-    budget = "--budget=all" if state == "cancelled" else "--budget=12"
-    workload = write_workload(tmp_path, cold=True)
-    tune("submit", workload, budget, "--workers=1", "--no-ray", "--detach", preexec_fn=prepare)
+    tune("submit", write_held_workload(tmp_path), *PATIENT, "--detach", preexec_fn=prepare)
     (runner,) = [
         process
         for process in psutil.process_iter(["cmdline", "cwd"])
@@ -85,6 +96,8 @@ def test_a_detached_job_heeds_a_hangup_unless_it_was_started_to_ignore_it(prepar
     ]
     try:
         runner.send_signal(signal.SIGHUP)
+        if state == "finished":
+            Path("go").touch()
         wait_for(lambda: not is_alive(runner))
     finally:
         with suppress(psutil.NoSuchProcess):

@@ -3,7 +3,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from commands import searched, tune, tune_json, write_workload
+from commands import searched, tune, tune_here, tune_here_json, write_workload
 from folders import ROOT
 
 import tunefleet
@@ -43,7 +43,7 @@ def _files(_own_folder):
 
 
 def test_replay_reports_the_mean_fraction():
-    report = tune_json("replay", "s.parquet", "--strategy", "exhaustive", "--budget", 23, "--seeds", 2)
+    report = tune_here_json("replay", "s.parquet", "--strategy", "exhaustive", "--budget", 23, "--seeds", 2)
     assert (report["budget"], report["seeds"], report["mean_fraction"]) == (23, 2, 0.25)
 
 
@@ -89,7 +89,7 @@ def test_strings_in_another_encoding_give_the_same_recording():
 
 @pytest.mark.parametrize(("name", "cause"), [("mine.py", "not a Parquet file"), ("none.parquet", "cannot be read")])
 def test_other_files_are_refused(name, cause):
-    assert cause in tune("replay", name, code=2).stderr
+    assert cause in tune_here("replay", name, code=2).stderr
 
 
 @pytest.mark.parametrize(

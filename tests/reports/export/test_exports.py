@@ -9,7 +9,7 @@ import jsonschema
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from commands import tune, tune_json
+from commands import tune, tune_here, tune_here_json
 from stores import by_size, pretend, pretend_machine, write_tiled
 
 import tunefleet
@@ -30,7 +30,7 @@ def test_the_header_agrees_with_the_lookup_and_keeps_names_as_text(tmp_path):
     for device in ("alpha", NASTY):  # Each machine checks its own winners on other sizes, and stores that.
         with pretend_machine(device):
             tunefleet.export(path, format="header", device=device)
-    assert not tune("export", path, "--output=tuned.h").stderr
+    assert not tune_here("export", path, "--output=tuned.h").stderr
     cases = [(device, n) for device in ("alpha", NASTY) for n in (16, 64, 100, 255, 257, 1024, 99_999)]
     calls = "".join(
         f"show({json.dumps(device, ensure_ascii=False)}, {n});".replace("??", "?\\?") for device, n in cases
@@ -72,7 +72,7 @@ def test_tables_have_a_typed_column_for_each_parameter_and_spreadsheets_get_text
     rows = list(csv.DictReader(io.StringIO(tune("export", "--format=csv", "--problem=n=256").stdout)))
     assert len(rows) == 8 and {row["STYLE"] for row in rows} == {"plain", "'-2+3"}
     assert {row["message"] for row in rows} == {"", "'=HYPERLINK(1)\n@x"}
-    exported = tune_json("export", job.job)
+    exported = tune_here_json("export", job.job)
     assert (len(exported["winners"]), exported["trials"][0]["config"]["TILE"]) == (2, 1)
 
 
@@ -95,7 +95,7 @@ def test_an_edit_leaves_stale_trials_out_of_a_workloads_export(tmp_path):
 
 def test_t4_meets_its_schema_and_comes_back_and_a_space_replays(tmp_path):
     pretend(write_tiled(tmp_path), some_fail, {"n": [256, 1024]})
-    assert "--problem and --device" in tune("export", "-o", "a.t4.json", code=2).stderr
+    assert "--problem and --device" in tune_here("export", "-o", "a.t4.json", code=2).stderr
     for name in ("a.t4.json", "a.space.parquet"):
         tunefleet.export(None, name, problem={"n": 1024})
     schema = files("kernel_tuner") / "schema/T4/1.0.0/results-schema.json"
@@ -107,12 +107,12 @@ def test_t4_meets_its_schema_and_comes_back_and_a_space_replays(tmp_path):
 
 
 def test_sql(tmp_path):
-    assert tune_json("sql", "select count(*) as n from trials") == [{"n": 0}]
+    assert tune_here_json("sql", "select count(*) as n from trials") == [{"n": 0}]
     pretend(write_tiled(tmp_path), some_fail)
     query = "select status, sum(1) as n, 'nan'::double as x, max(w.finished_at) from TRIALS join winners w"
-    rows = tune_json("sql", query + " using (study) where phase = 'search' group by 1 order by 1")
+    rows = tune_here_json("sql", query + " using (study) where phase = 'search' group by 1 order by 1")
     assert [(row["status"], row["n"], row["x"]) for row in rows] == [("compile_error", 2, None), ("ok", 6, None)]
-    assert "nonsense" in tune("sql", "select nonsense from jobs", code=2).stderr
+    assert "nonsense" in tune_here("sql", "select nonsense from jobs", code=2).stderr
 
 
 def test_compare_finds_a_slowdown_and_can_fail_on_it(tmp_path):
@@ -127,10 +127,9 @@ def test_compare_finds_a_slowdown_and_can_fail_on_it(tmp_path):
     assert [each.verdict for each in (study.best, study.default, study.overall)] == ["slower"] * 3
     assert 1.19 < study.best.low <= 1.2 + 1e-9 and 1.2 - 1e-9 <= study.best.high < 1.21
     assert (study.common, len(study.newly_failing)) == (6, 2)
-    assert "+20.0%" in tune("compare", before.job, after.job, "--threshold=10%", code=1).stdout
-    assert not tunefleet.compare(before, after).regressions(0.25) and not tunefleet.compare(after, before).regressions(
-        0
-    )
+    assert "+20.0%" in tune_here("compare", before.job, after.job, "--threshold=10%", code=1).stdout
+    assert not tunefleet.compare(before, after).regressions(0.25)
+    assert not tunefleet.compare(after, before).regressions(0)
     assert tunefleet.compare(before, same).studies[0].best.verdict == "same"
 
 
@@ -151,3 +150,9 @@ def test_a_report_names_a_damaged_file_of_the_store(tmp_path):
     Path(job.store, "trials", "torn.parquet").write_bytes(b"PAR1")
     with pytest.warns(UserWarning, match="torn.parquet is skipped"):
         tunefleet.report(job)
+
+
+@pytest.mark.parametrize(("output", "form"), [(None, "c"), ("tuned.h", "h"), ("tuned.txt", None)])
+def test_an_unknown_format_is_refused_with_the_known_ones(output, form):
+    with pytest.raises(tunefleet.InputError, match=r"--format: .* Known: csv, header, json"):
+        tunefleet.export(output=output, format=form)
