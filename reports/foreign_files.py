@@ -15,7 +15,7 @@ from pydantic_core import from_json
 
 from tunefleet.core import limits
 from tunefleet.core.errors import InputError
-from tunefleet.core.files import Location, decode, read_file, require_text, too_large
+from tunefleet.core.files import Location, read_file, require_text, text_of, too_large
 
 _KINDS = ("cache", "results")
 _PIECE_BYTES = 1 << 20
@@ -37,7 +37,7 @@ class ResultsFile:
 
 def read_results_file(path: Location) -> ResultsFile:
     """Of a file that is cut short, return the entries that are whole. Raise if it is damaged before its end."""
-    text = decode(_content(Path(os.path.expanduser(path))))
+    text = text_of(_content(Path(os.path.expanduser(path))), path)
     text = _without_trailing_comma(text.rstrip(_PADDING))
     try:
         return _split(from_json(text), cut_short=False)
