@@ -14,20 +14,28 @@ class Readers:
     group: int | None = None
 
 
-EVERYONE, OWNER = Readers(0o666), Readers(0o600)
+EVERYONE = Readers(0o666)
+OWNER = Readers(0o600)
 
 
 def readers_of(file: Path, copy_in: Path) -> Readers:
     """Return whom a copy may be open to. A folder that lies around both keeps the same people from both."""
-    file, copy_in = file.resolve(), copy_in.resolve()
-    gates = [(folder, stat.S_IXOTH, stat.S_IXGRP) for folder in file.parents if not copy_in.is_relative_to(folder)]
+    file = file.resolve()
+    copy_in = copy_in.resolve()
+    # To get at the file, one must be allowed to read it, and to enter each folder on the way.
+    rights_needed = [(file, stat.S_IROTH, stat.S_IRGRP)]
+    for folder in file.parents:
+        if not copy_in.is_relative_to(folder):
+            rights_needed.append((folder, stat.S_IXOTH, stat.S_IXGRP))
     groups = set()
-    for path, for_others, for_group in [(file, stat.S_IROTH, stat.S_IRGRP), *gates]:
+    for path, for_others, for_group in rights_needed:
         status = os.stat(path)
         if not status.st_mode & for_group:
             return OWNER
         if not status.st_mode & for_others:
             groups.add(status.st_gid)
-    if len(groups) > 1:
-        return OWNER
-    return Readers(0o640, groups.pop()) if groups else EVERYONE
+    if not groups:
+        return EVERYONE
+    if len(groups) == 1:
+        return Readers(0o640, groups.pop())
+    return OWNER

@@ -19,22 +19,25 @@ _MARK_TEXT = "Signature: 8a477f597d28d172789f06886806bc55\n# tunefleet made this
 
 def cache_folder() -> Path:
     """Return a private folder that is marked as ours. What lies around it may be the user's, and is never touched."""
-    if chosen := os.environ.get("TUNE_CACHE_DIR"):
-        around = Path(chosen).absolute()
-    elif base := os.environ.get("XDG_CACHE_HOME"):
-        around = Path(base, "tunefleet")
-    else:
-        around = Path(tempfile.gettempdir(), f"tunefleet-cache-{os.getuid()}")
-    folder = around / _OWN
+    parent = _parent_folder()
+    folder = parent / _OWN
     try:
-        for each in (around, folder):
-            each.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _require_own(each)
+        for path in (parent, folder):
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _require_own(path)
         if not (folder / _MARK).exists():
             _mark(folder)
     except OSError as error:
         raise TuneError(f"the build cache {folder} cannot be made: {error.strerror}. Set TUNE_CACHE_DIR.") from None
     return folder
+
+
+def _parent_folder() -> Path:
+    if chosen := os.environ.get("TUNE_CACHE_DIR"):
+        return Path(chosen).absolute()
+    if base := os.environ.get("XDG_CACHE_HOME"):
+        return Path(base, "tunefleet")
+    return Path(tempfile.gettempdir(), f"tunefleet-cache-{os.getuid()}")
 
 
 def _require_own(folder: Path) -> None:
@@ -52,10 +55,14 @@ def _mark(folder: Path) -> None:
     (folder / _MARK).write_text(_MARK_TEXT)
 
 
+def _note_file(question: Any) -> Path:
+    return cache_folder() / "notes" / f"{digest(question)}.json"
+
+
 def recall(question: Any) -> Any:
     """Return the answer that `remember` was last given for this question, or None."""
     try:
-        return json.loads((cache_folder() / "notes" / f"{digest(question)}.json").read_bytes())
+        return json.loads(_note_file(question).read_bytes())
     except (TuneError, OSError, ValueError):
         return None
 
@@ -63,4 +70,4 @@ def recall(question: Any) -> Any:
 def remember(question: Any, answer: Any) -> None:
     """Both are JSON values. A note only saves time, so one that cannot be written is dropped."""
     with contextlib.suppress(TuneError, OSError):
-        replace_file(cache_folder() / "notes" / f"{digest(question)}.json", json.dumps(answer).encode())
+        replace_file(_note_file(question), json.dumps(answer).encode())

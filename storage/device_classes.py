@@ -16,12 +16,17 @@ def plain_driver(driver: str) -> str:
 def plain_class(device_class: str) -> str:
     """Return the one spelling of a class. Stores hold others, with the name under which the compiler was run."""
     parts = device_class.rsplit(" | ", 3)
-    return " | ".join([parts[0], plain_driver(parts[1]), *parts[2:]]) if len(parts) == 4 else device_class
+    if len(parts) != 4:  # That of imported trials has no driver.
+        return device_class
+    model, driver, count, digest = parts
+    return " | ".join([model, plain_driver(driver), count, digest])
 
 
 def driver_of(device_class: str) -> str:
     parts = device_class.rsplit(" | ", 3)
-    return parts[1] if len(parts) == 4 else ""
+    if len(parts) != 4:
+        return ""
+    return parts[1]
 
 
 def cores_of(device_class: str) -> int:

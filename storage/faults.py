@@ -7,7 +7,7 @@ from tunefleet.core.results import WRONG, Status
 from tunefleet.search.ranking.dissent import Sketches
 from tunefleet.storage.store import Row
 
-FAULTS = [str(each) for each in (*WRONG, Status.CRASHED, Status.COMPILE_ERROR, Status.LAUNCH_ERROR)]
+FAULTS = [str(status) for status in (*WRONG, Status.CRASHED, Status.COMPILE_ERROR, Status.LAUNCH_ERROR)]
 
 _THE_MACHINES = re.compile(
     # A file or a tool was missing.
@@ -24,22 +24,33 @@ _THE_MACHINES = re.compile(
 
 def is_wrong(row: Row) -> bool:
     """Whether the kernel was seen to do wrong. No later success undoes that."""
-    return row["status"] in WRONG or (row["status"] == Status.CRASHED and json.loads(row["extra"]).get("own_process"))
+    if row["status"] == Status.CRASHED:
+        return bool(json.loads(row["extra"]).get("own_process"))
+    return row["status"] in WRONG
 
 
 def is_the_machines(row: Row) -> bool:
     """Whether a failure may lie with the machine as it was then. A message is all that such a failure leaves."""
-    return row["status"] in FAULTS and not is_wrong(row) and bool(_THE_MACHINES.search(row["message"]))
+    if row["status"] not in FAULTS or is_wrong(row):
+        return False
+    return bool(_THE_MACHINES.search(row["message"]))
 
 
 def problem_of(row: Row) -> str:
     """Return the problem on which a row's result was found, which for a finalist may be an edge size."""
     edge = json.loads(row["extra"]).get("edge_problem")
-    return row["problem"] if edge is None else json.dumps(edge, sort_keys=True)
+    if edge is None:
+        return str(row["problem"])
+    return json.dumps(edge, sort_keys=True)
 
 
 def sketches_of(row: Row) -> Sketches | None:
     """Return how a wrong output differed from the default config's. Where no sketch was stored, the message tells."""
     if row["status"] != Status.WRONG_RESULT or "never written" in row["message"]:
         return None
-    return json.loads(row["extra"]).get("sketches") or ({row["message"]: []} if row["verified"] == "default" else None)
+    stored: Sketches | None = json.loads(row["extra"]).get("sketches")
+    if stored:
+        return stored
+    if row["verified"] == "default":
+        return {row["message"]: []}
+    return None

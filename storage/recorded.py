@@ -14,8 +14,9 @@ from tunefleet.core.results import rankable
 from tunefleet.core.values import Key
 from tunefleet.search.replay import Recording
 
-_NUMBERS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_null)
-_VALUES = (*_NUMBERS, pa.types.is_boolean, pa.types.is_string, pa.types.is_large_string, pa.types.is_dictionary)
+_NUMBER_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_null)
+_TEXT_TYPES = (pa.types.is_string, pa.types.is_large_string, pa.types.is_dictionary)
+_VALUE_TYPES = (*_NUMBER_TYPES, *_TEXT_TYPES, pa.types.is_boolean)
 
 
 def read_recording(path: Location) -> Recording:
@@ -27,59 +28,90 @@ def read_recording(path: Location) -> Recording:
     except (pa.ArrowException, UnicodeError) as error:
         raise InputError(f"{path} is not a Parquet file, or is damaged: {error}") from None
     for name in names:
-        if any(value is None or value != value for value in set(columns[name])):
+        if any(_is_missing(value) for value in set(columns[name])):
             raise InputError(f"{path}: the parameter {name} has rows with no value")
-    times: dict[Key, float | None] = {}
-    statuses = columns["status"] if "status" in columns and "status" not in names else ["ok"] * len(columns["time_ms"])
+    statuses = ["ok"] * len(columns["time_ms"])
+    if "status" in columns and "status" not in names:
+        statuses = columns["status"]
     failed = {status for status in set(statuses) if str(status or "ok").lower() != "ok"}
-    for *key, time_ms, status in zip(*(columns[name] for name in names), columns["time_ms"], statuses, strict=True):
-        times[tuple(key)] = time_ms if rankable(time_ms) and status not in failed else None
+    keys = zip(*(columns[name] for name in names), strict=True)
+    times: dict[Key, float | None] = {}
+    for key, time_ms, status in zip(keys, columns["time_ms"], statuses, strict=True):
+        has_passed = rankable(time_ms) and status not in failed
+        times[key] = time_ms if has_passed else None
     return Recording(Path(path).name, tuple(names), times)
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or value != value  # Only NaN differs from itself.
 
 
 def _read_columns(path: Location) -> tuple[list[str], dict[str, list[Any]]]:
     """Return the parameters' names, and their columns with `time_ms` and any `status`."""
     source = os.path.abspath(os.path.expanduser(path))
     file = pq.ParquetFile(source, page_checksum_verification=True)
-    schema, metadata = file.schema_arrow, file.metadata
-    if "time_ms" not in schema.names[1:] or "fingerprint" in schema.names or len({*schema.names}) < len(schema):
-        raise InputError(
-            f"{path}: a recorded space has a column for each parameter, and then time_ms. This has: "
-            f"{', '.join(schema.names[:40])}. `tune export --format space` writes one from a store."
-        )
-    names = schema.names[: schema.names.index("time_ms")]
-    wanted = dict.fromkeys([*names, *{"status"} & {*schema.names}], _VALUES) | {"time_ms": _NUMBERS}
-    for name, allowed in wanted.items():
-        if not any(test(schema.field(name).type) for test in allowed):
-            raise InputError(f"{path}: the column {name} cannot hold {schema.field(name).type}")
-    # Asking for a column's own metadata would abort the process if that is damaged.
-    inflated = sum(metadata.row_group(number).total_byte_size for number in range(metadata.num_row_groups))
-    for what, count, most in (
-        ("rows", metadata.num_rows, limits.ENUMERATED_ROWS),
-        ("parameters", len(names), limits.ENTRIES),
-        ("cells", metadata.num_rows * len(names), limits.RECORDED_CELLS),
-        ("bytes once inflated", inflated, limits.RESULTS_FILE_BYTES),
-    ):
-        if count > most:
-            raise InputError(f"{path}: a recorded space may have at most {most:,} {what}, not {count:,}")
+    names = _parameter_names(path, file.schema_arrow.names)
+    wanted = list(names)
+    if "status" in file.schema_arrow.names and "status" not in names:
+        wanted.append("status")
+    wanted.append("time_ms")
+    _require_types(path, file.schema_arrow, wanted)
+    _require_within_limits(path, file.metadata, len(names))
     # A string that the file holds once stays one object, however many rows have it.
-    sharing = pq.ParquetFile(source, read_dictionary=list(wanted), page_checksum_verification=True)
-
-    def read(name: str) -> list[Any]:
+    sharing = pq.ParquetFile(source, read_dictionary=wanted, page_checksum_verification=True)
+    columns = {}
+    for name in wanted:
         try:
             column = sharing.read([name])[name]
         except OSError:  # Arrow cannot share strings that are delta-encoded.
             column = file.read([name])[name]
-        if len(column) != metadata.num_rows:
-            raise InputError(f"{path} is damaged: {name} has {len(column):,} of its {metadata.num_rows:,} rows")
+        if len(column) != file.metadata.num_rows:
+            raise InputError(f"{path} is damaged: {name} has {len(column):,} of its {file.metadata.num_rows:,} rows")
         column.validate(full=True)
-        return [value for part in column.chunks for value in _values(part)]
+        columns[name] = _values(column)
+    return names, columns
 
-    return names, {name: read(name) for name in wanted}
+
+def _parameter_names(path: Location, columns: list[str]) -> list[str]:
+    has_parameters_and_time = "time_ms" in columns[1:]
+    is_from_a_store = "fingerprint" in columns
+    has_repeats = len(set(columns)) < len(columns)
+    if not has_parameters_and_time or is_from_a_store or has_repeats:
+        raise InputError(
+            f"{path}: a recorded space has a column for each parameter, and then time_ms. This has: "
+            f"{', '.join(columns[:40])}. `tune export --format space` writes one from a store."
+        )
+    return columns[: columns.index("time_ms")]
 
 
-def _values(part: Any) -> list[Any]:
-    if not pa.types.is_dictionary(part.type):
-        return list(part.to_pylist())
-    distinct = part.dictionary.to_pylist()
-    return [None if position is None else distinct[position] for position in part.indices.to_pylist()]
+def _require_types(path: Location, schema: Any, columns: list[str]) -> None:
+    for name in columns:
+        found = schema.field(name).type
+        allowed = _NUMBER_TYPES if name == "time_ms" else _VALUE_TYPES
+        if not any(is_allowed(found) for is_allowed in allowed):
+            raise InputError(f"{path}: the column {name} cannot hold {found}")
+
+
+def _require_within_limits(path: Location, metadata: Any, parameters: int) -> None:
+    # Asking for a column's own metadata would abort the process if that is damaged.
+    inflated = sum(metadata.row_group(number).total_byte_size for number in range(metadata.num_row_groups))
+    for what, count, most in (
+        ("rows", metadata.num_rows, limits.ENUMERATED_ROWS),
+        ("parameters", parameters, limits.ENTRIES),
+        ("cells", metadata.num_rows * parameters, limits.RECORDED_CELLS),
+        ("bytes once inflated", inflated, limits.RESULTS_FILE_BYTES),
+    ):
+        if count > most:
+            raise InputError(f"{path}: a recorded space may have at most {most:,} {what}, not {count:,}")
+
+
+def _values(column: Any) -> list[Any]:
+    values = []
+    for chunk in column.chunks:
+        if pa.types.is_dictionary(chunk.type):
+            by_position: dict[int | None, Any] = dict(enumerate(chunk.dictionary.to_pylist()))
+            by_position[None] = None
+            values += [by_position[position] for position in chunk.indices.to_pylist()]
+        else:
+            values += chunk.to_pylist()
+    return values

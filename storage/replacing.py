@@ -24,20 +24,25 @@ def replace_file(
     temporary = (staging or path.parent) / f".{uuid.uuid4().hex}.tmp"
     for folder in (path.parent, temporary.parent):
         folder.mkdir(parents=True, exist_ok=True)
-    earlier = path.stat() if path.exists() else None
-    mode = readers.mode if earlier is None else 0o600
+    earlier = None
+    mode = readers.mode
+    if path.exists():
+        earlier = path.stat()
+        mode = 0o600  # Until it has the earlier file's group.
     try:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        with open(descriptor, "wb") as file:
             if earlier:
-                _set_access(file.fileno(), stat.S_IMODE(earlier.st_mode), earlier.st_gid)
+                _set_access(descriptor, stat.S_IMODE(earlier.st_mode), earlier.st_gid)
                 with contextlib.suppress(OSError):  # Only root can give a file back to its owner.
-                    os.fchown(file.fileno(), earlier.st_uid, -1)
+                    os.fchown(descriptor, earlier.st_uid, -1)
             elif readers.group is not None:
-                _set_access(file.fileno(), stat.S_IMODE(os.fstat(file.fileno()).st_mode), readers.group)
+                mode_after_umask = stat.S_IMODE(os.fstat(descriptor).st_mode)
+                _set_access(descriptor, mode_after_umask, readers.group)
             file.write(content)
             if durable:
                 file.flush()
-                os.fsync(file.fileno())
+                os.fsync(descriptor)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
@@ -48,6 +53,7 @@ def _set_access(descriptor: int, mode: int, group: int) -> None:
         try:
             os.fchown(descriptor, -1, group)
         except OSError:  # The group's rights were meant for another group, so this one gets what everyone has.
-            mode = mode & ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+            rights_of_others = mode & stat.S_IRWXO
+            mode = (mode & ~stat.S_IRWXG) | (rights_of_others << 3)
     with contextlib.suppress(PermissionError):  # Some file systems have no modes.
         os.fchmod(descriptor, mode)

@@ -13,6 +13,7 @@ from tunefleet.storage.store import Row
 from tunefleet.workloads.instance import Instance, c_text
 
 _SAME_CUTOFF = 1.5
+"""A pruning cutoff that is at most this many times an earlier one counts as the same."""
 
 
 def key_in(space: Space, text: str) -> Key | None:
@@ -21,7 +22,9 @@ def key_in(space: Space, text: str) -> Key | None:
     if config not in space:
         return None
     listed = space.listed(config)
-    return space.key(listed) if all(c_text(config[name]) == c_text(listed[name]) for name in config) else None
+    if any(c_text(config[name]) != c_text(listed[name]) for name in config):
+        return None
+    return space.key(listed)
 
 
 def still_good(
@@ -32,20 +35,24 @@ def still_good(
     `limits` has the new job's `timeout_s` and `build_timeout_s`.
     """
     searched = [row for row in rows if row["phase"] == Phase.SEARCH]
-    worked = {row["study"] for row in searched if row["status"] == Status.OK}
+    studies_with_a_pass = {row["study"] for row in searched if row["status"] == Status.OK}
     latest = {}
     for row in searched:
         key = key_in(space, row["config"])
-        if key is not None and _holds(row, bool(instance.lacks(space.config(key))), row["study"] in worked, limits):
+        if key is None:
+            continue
+        is_unsupported = bool(instance.lacks(space.config(key)))
+        others_passed = row["study"] in studies_with_a_pass
+        if _holds(row, is_unsupported, others_passed, limits):
             latest[key] = row
-    best_ms = min((row["time_ms"] for key, row in latest.items() if row["time_ms"] and key not in barred), default=None)
-    cutoff_s = math.inf if best_ms is None else pruning_cutoff_s(best_ms)
-    # A config was pruned against a leader, and deserves another trial if that has fallen.
-    return {
-        key: row
-        for key, row in latest.items()
-        if row["status"] != Status.PRUNED or cutoff_s <= _SAME_CUTOFF * stopped_after_s(row)
-    }
+    times_ms = [row["time_ms"] for key, row in latest.items() if row["time_ms"] and key not in barred]
+    cutoff_s = pruning_cutoff_s(min(times_ms, default=math.inf))
+    return {key: row for key, row in latest.items() if not _was_pruned_too_soon(row, cutoff_s)}
+
+
+def _was_pruned_too_soon(row: Row, cutoff_s: float) -> bool:
+    """A config was pruned against a leader, and deserves another trial if that has fallen."""
+    return row["status"] == Status.PRUNED and cutoff_s > _SAME_CUTOFF * stopped_after_s(row)
 
 
 def stopped_after_s(row: Row) -> float:
@@ -53,13 +60,17 @@ def stopped_after_s(row: Row) -> float:
     return float(found[1]) if found else 1.0
 
 
-def _holds(row: Row, is_unsupported: bool, others_worked: bool, limits: Mapping[str, float]) -> bool:
-    if is_unsupported or row["status"] == Status.UNSUPPORTED:
-        return bool(is_unsupported and row["status"] == Status.UNSUPPORTED)
+def _holds(row: Row, is_unsupported: bool, others_passed: bool, limits: Mapping[str, float]) -> bool:
+    """Whether another trial of the config would end as this one did."""
+    was_unsupported: bool = row["status"] == Status.UNSUPPORTED
+    if is_unsupported or was_unsupported:
+        return is_unsupported and was_unsupported
     if row["status"] == Status.TIMEOUT:
-        then = json.loads(row["extra"])
-        return not any(limit > then.get(name, math.inf) for name, limit in limits.items())
-    if row["status"] == Status.COMPILE_ERROR and not others_worked:
+        exceeded = json.loads(row["extra"])  # It names the limit that ended the trial.
+        return all(limit <= exceeded.get(name, math.inf) for name, limit in limits.items())
+    if is_the_machines(row):
+        return False
+    if row["status"] == Status.COMPILE_ERROR and not others_passed:
         # With nothing to show that the compiler worked, only an error that points into the source is the config's.
-        return bool(re.search(r":\d+:\d+:", row["message"])) and not is_the_machines(row)
-    return not is_the_machines(row)
+        return bool(re.search(r":\d+:\d+:", row["message"]))
+    return True

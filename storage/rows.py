@@ -29,6 +29,8 @@ def identity_of(
 def trial_row(identity: Row, trial: Trial, verified: str) -> Row:
     """`verified` says what the output was compared with, if the trial got that far."""
     result = trial.result
+    if result.status not in _COMPARED:
+        verified = "none"
     return {
         **identity,
         "node": trial.node,
@@ -38,7 +40,7 @@ def trial_row(identity: Row, trial: Trial, verified: str) -> Row:
         "phase": str(trial.phase),
         "status": str(result.status),
         "message": result.message.encode(errors="replace").decode(),
-        "verified": verified if result.status in _COMPARED else "none",
+        "verified": verified,
         "time_ms": result.time_ms,
         "samples_ms": result.samples_ms,
         "compile_ms": result.compile_ms,

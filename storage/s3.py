@@ -18,6 +18,7 @@ from tunefleet.storage.volume import Lock, data_files
 
 CLAIM_LASTS = timedelta(seconds=15)
 _OPTIONS = ("endpoint_override", "region", "scheme")
+_READ_ATTEMPTS = 3
 
 
 def _connect(options: dict[str, str]) -> Any:
@@ -25,8 +26,9 @@ def _connect(options: dict[str, str]) -> Any:
     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
+    options_with_defaults = {"region": region, "endpoint_override": endpoint} | options
     return fs.S3FileSystem(
-        **{"region": region, "endpoint_override": endpoint} | options,
+        **options_with_defaults,
         connect_timeout=3,
         request_timeout=20,
         allow_delayed_open=True,  # A small file then takes one request.
@@ -43,19 +45,23 @@ class S3Volume:
                 "--store: keep credentials out of the URL. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
         options = dict(parse_qsl(parts.query))
-        for name in options.keys() - _OPTIONS:
-            raise InputError(f"--store: the URL has an unknown option {name!r}. {suggest(name, _OPTIONS)}")
+        for name in options:
+            if name not in _OPTIONS:
+                raise InputError(f"--store: the URL has an unknown option {name!r}. {suggest(name, _OPTIONS)}")
         if not parts.netloc or options.get("scheme", "https") not in ("http", "https"):
             raise InputError(f"--store: write {url} as s3://BUCKET/FOLDER")
         self.url = url
         self.files = _connect(options)
-        self.root = "/".join(filter(None, [parts.netloc, *parts.path.split("/")]))
+        folders = [folder for folder in parts.path.split("/") if folder]
+        self.root = "/".join([parts.netloc, *folders])
 
-    def listing(self, folder: str) -> list[Any]:
-        found = self.files.get_file_info(fs.FileSelector(f"{self.root}/{folder}", True, recursive=True))
-        if not found:
+    def _listing(self, folder: str) -> dict[str, Any]:
+        """Return Arrow's facts on each file under a folder, by its name in the store."""
+        selector = fs.FileSelector(f"{self.root}/{folder}", allow_not_found=True, recursive=True)
+        entries = self.files.get_file_info(selector)
+        if not entries:
             self._require_bucket()
-        return [each for each in found if each.is_file]
+        return {entry.path.removeprefix(f"{self.root}/"): entry for entry in entries if entry.is_file}
 
     def _require_bucket(self) -> None:
         """Arrow lists a bucket that is not there as an empty one."""
@@ -71,24 +77,29 @@ class S3Volume:
         return list(self.stamps(folder))
 
     def stamps(self, folder: str) -> dict[str, str]:
-        found = {each.path.removeprefix(f"{self.root}/"): each for each in self.listing(folder)}
+        found = self._listing(folder)
         return {name: f"{found[name].size}-{found[name].mtime_ns}" for name in data_files(found)}
 
     def starting_with(self, name: str) -> list[str]:
-        found = (each.path.removeprefix(f"{self.root}/") for each in self.listing(name.rpartition("/")[0]))
-        return sorted(each for each in found if each.startswith(name))
+        folder = name.rpartition("/")[0]
+        return sorted(found for found in self._listing(folder) if found.startswith(name))
 
     def exists(self, name: str) -> bool:
         return bool(self.files.get_file_info(f"{self.root}/{name}").is_file)
 
     def open(self, name: str) -> Any:
-        for last in (False, False, True):  # A job's row may be replaced between the request for its size and the read.
-            tolerated = () if last else (OSError,)
-            with self.files.open_input_file(f"{self.root}/{name}") as file, contextlib.suppress(*tolerated):
-                content = file.read_buffer()
-                if last or not name.startswith("jobs/") or content[-4:].to_pybytes() == b"PAR1":
-                    break
-        return pa.BufferReader(content)
+        # A job's row may be replaced between the request for its size and the read, which then fails or is cut short.
+        for _ in range(_READ_ATTEMPTS - 1):
+            with self.files.open_input_file(f"{self.root}/{name}") as file:
+                try:
+                    content = file.read_buffer()
+                except OSError:
+                    continue
+            is_cut_short = name.startswith("jobs/") and content[-4:].to_pybytes() != b"PAR1"
+            if not is_cut_short:
+                return pa.BufferReader(content)
+        with self.files.open_input_file(f"{self.root}/{name}") as file:
+            return pa.BufferReader(file.read_buffer())
 
     def write(self, name: str, data: bytes | memoryview, readers: Readers = EVERYONE) -> None:
         with self.files.open_output_stream(f"{self.root}/{name}", compression=None) as stream:
@@ -98,30 +109,34 @@ class S3Volume:
         """Each contender writes a claim and then lists them. Of two that overlap, at least one sees the other."""
         claim = _Claim(self, f".locks/{name}/{secrets.token_hex(8)}")
         self.write(claim.name, b"")
-        claims = {each.path: each.mtime for each in self.listing(f".locks/{name}")}
-        now = claims.pop(claim.path, None)  # By the server's clock.
-        if now is None or any(now - renewed < CLAIM_LASTS for renewed in claims.values()):
+        claims = self._listing(f".locks/{name}")
+        own = claims.pop(claim.name, None)
+        # Both times are by the server's clock.
+        if own is None or any(own.mtime - other.mtime < CLAIM_LASTS for other in claims.values()):
             claim.release()
             time.sleep(random.uniform(0, 0.2))
             return None
-        for stale in claims:
-            self.files.delete_file(stale)
+        for stale in claims.values():
+            self.files.delete_file(stale.path)
         return claim
 
     def is_locked(self, name: str) -> bool:
-        return any(datetime.now(UTC) - each.mtime < CLAIM_LASTS for each in self.listing(f".locks/{name}"))
+        claims = self._listing(f".locks/{name}")
+        return any(datetime.now(UTC) - claim.mtime < CLAIM_LASTS for claim in claims.values())
 
 
 class _Claim:
     def __init__(self, volume: S3Volume, name: str) -> None:
-        self._volume, self.name, self.path = volume, name, f"{volume.root}/{name}"
+        self.name = name
+        self._volume = volume
 
     def renew(self) -> bool:
         """Whoever takes over from a holder that was cut off deletes its claim."""
-        if held := self._volume.exists(self.name):
-            self._volume.write(self.name, b"")
-        return held
+        if not self._volume.exists(self.name):
+            return False
+        self._volume.write(self.name, b"")
+        return True
 
     def release(self) -> None:
         with contextlib.suppress(OSError):
-            self._volume.files.delete_file(self.path)
+            self._volume.files.delete_file(f"{self._volume.root}/{self.name}")

@@ -9,10 +9,12 @@ FORMAT = 1
 FORMAT_KEY = b"tunefleet.format"
 
 _TIME = pa.timestamp("us", tz="UTC")
+_FILE = pa.struct([("name", pa.string()), ("sha256", pa.string()), ("content", pa.binary())])
 _IDENTITY = ("job", "study", "workload", "fingerprint", "device", "device_class", "node", "worker", "problem", "config")
 
 
 def _schema(*groups: tuple[Any, tuple[str, ...]]) -> Any:
+    """Each group is an Arrow type, and the names of adjacent columns that have it."""
     columns = [(name, kind) for kind, names in groups for name in names]
     return pa.schema([*columns, ("extra", pa.string())], metadata={FORMAT_KEY: str(FORMAT)})
 
@@ -35,7 +37,7 @@ SCHEMAS = {
     ),
     "jobs": _schema(
         (pa.string(), ("job", "workload", "state", "message", "settings")),
-        (pa.list_(pa.struct([("name", pa.string()), ("sha256", pa.string()), ("content", pa.binary())])), ("files",)),
+        (pa.list_(_FILE), ("files",)),
         (pa.string(), ("versions",)),
         (_TIME, ("started_at", "heartbeat_at", "finished_at")),
     ),

@@ -13,18 +13,16 @@ from tunefleet.storage.origins import IsHere
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.store import Store
 
-_TABLES = ", ".join([*SCHEMAS, "current_winners"])
+_SCHEMAS = SCHEMAS | {"current_winners": SCHEMA}
+_TABLES = ", ".join(_SCHEMAS)
 
 
 def query(store: Store, text: str, is_here: Callable[[str], IsHere]) -> Any:
     """Return an Arrow table. DuckDB sees copies of the tables, and may open files only to read them."""
     # With no folder for temporary files, a query that outgrows the memory fails rather than spill into this one.
     with duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""}) as connection:
-        for table, schema in SCHEMAS.items():
-            mentioned = re.search(rf"(?i)\b{table}\b", text)
-            connection.register(table, store.read(table) if mentioned else schema.empty_table())
-        mentioned = re.search(r"(?i)\bcurrent_winners\b", text)
-        connection.register("current_winners", current_winners(store, is_here) if mentioned else SCHEMA.empty_table())
+        for table in _SCHEMAS:
+            connection.register(table, _table_for(text, table, store, is_here))
         try:
             if not text.strip(" \n;"):
                 raise InputError(f"the query is empty. The tables are {_TABLES}.")
@@ -32,11 +30,22 @@ def query(store: Store, text: str, is_here: Callable[[str], IsHere]) -> Any:
             if not _only_reads(connection, text):
                 connection.execute("SET enable_external_access = false; SET lock_configuration = true")
             answer = connection.sql(text)
-            return pa.table({}) if answer is None else answer.to_arrow_table()
+            if answer is None:
+                return pa.table({})
+            return answer.to_arrow_table()
         except duckdb.PermissionException:
             raise InputError("`tune sql` writes nothing. To keep a query's result, add --csv > FILE.") from None
         except duckdb.Error as error:
             raise InputError(f"{error}\nThe tables are {_TABLES}.") from None
+
+
+def _table_for(text: str, table: str, store: Store, is_here: Callable[[str], IsHere]) -> Any:
+    """Only a table that the query's text mentions is worth reading."""
+    if not re.search(rf"(?i)\b{table}\b", text):
+        return _SCHEMAS[table].empty_table()
+    if table == "current_winners":
+        return current_winners(store, is_here)
+    return store.read(table)
 
 
 def _only_reads(connection: Any, text: str) -> bool:

@@ -16,7 +16,7 @@ from tunefleet.storage.evidence import Evidence
 from tunefleet.storage.origins import LOOKUP, IsHere, Origins
 from tunefleet.storage.remembered import remembered_rows
 from tunefleet.storage.schemas import SCHEMAS, to_json
-from tunefleet.storage.store import Row, Store
+from tunefleet.storage.store import Row, Store, oldest_first
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.listed import is_listed
 from tunefleet.workloads.model import DeviceFacts, Problem, Workload, digest
@@ -58,13 +58,32 @@ def lookup_suffix(workload: str) -> str:
     return f"-for-{digest(workload)[:8]}"
 
 
+def _latest_of_each_config(winners: list[Won], test: Callable[[Won], bool]) -> list[Won]:
+    """Of winners that come oldest first, return each config's last one that passes the test."""
+    latest: dict[str, Won] = {}
+    for won in reversed(winners):
+        if won.row["config"] not in latest and test(won):
+            latest[won.row["config"]] = won
+    return list(reversed(latest.values()))
+
+
+def _is_clearly_faster(trial: Row, other: Row) -> bool:
+    both_are_finals = trial["phase"] == other["phase"] == Phase.FINAL
+    margin = 1 if both_are_finals else _CLEARLY
+    time_ms: float = trial["time_ms"] or math.inf
+    other_ms: float = other["time_ms"] or math.inf
+    return other_ms > margin * time_ms
+
+
 class Standing:
     """See `Origins` for `is_here` and `as_of`."""
 
     def __init__(
         self, store: Store, workload: Workload, is_here: IsHere, cache: str = "warm", as_of: str | None = None
     ) -> None:
-        self.store, self.workload, self.cache = store, workload, cache.lower()
+        self.store = store
+        self.workload = workload
+        self.cache = cache.lower()
         self._is_here = is_here
         self.origins = Origins(store, workload, is_here, as_of)
         self.evidence = Evidence(store, workload, self.origins)
@@ -73,32 +92,33 @@ class Standing:
     def all_winners(self) -> list[Won]:
         """Those of this name and cache mode, oldest first, whether they stand or not."""
         rows = remembered_rows(self.store, "winners", SCHEMAS["winners"].names, workload=self.workload.name)
-        winners = list(map(Won, sorted(rows, key=lambda row: row["finished_at"])))
-        for device_class, won in {each.device_class: each for each in winners}.items():
+        winners = [Won(row) for row in oldest_first(rows)]
+        latest_by_class = {won.device_class: won for won in winners}
+        for device_class, won in latest_by_class.items():
             self.origins.facts.setdefault(device_class, won.facts)
-        return [each for each in winners if each.extra["cache"] == self.cache]
+        return [won for won in winners if won.extra["cache"] == self.cache]
 
     def winners(self, wanted: Callable[[Won], bool] = lambda won: True) -> list[Won]:
         """Return the winner that stands for each problem and device class that has one, oldest first."""
-        studies = defaultdict[tuple[str, str], list[Won]](list)
+        groups: dict[tuple[str, str], list[Won]] = defaultdict(list)
         for won in filter(wanted, self.all_winners):
-            studies[won.row["problem"], won.device_class].append(won)
-        hopeful = [self._latest_of_each_config(each, self.is_allowed) for each in studies.values()]
-        self.evidence.read(won.row["config"] for each in hopeful for won in each)
-        rivals = [self._latest_of_each_config(each, self.holds) for each in studies.values()]
-        return sorted((reduce(self._better, each) for each in rivals if each), key=lambda won: won.row["finished_at"])
-
-    def _latest_of_each_config(self, winners: list[Won], test: Callable[[Won], bool]) -> list[Won]:
-        latest: dict[str, Won] = {}
-        for won in reversed(winners):
-            if won.row["config"] not in latest and test(won):
-                latest[won.row["config"]] = won
-        return list(reversed(latest.values()))
+            groups[won.row["problem"], won.device_class].append(won)
+        # One pass over the trials is far quicker than one for each config that `holds` asks about.
+        allowed = []
+        for group in groups.values():
+            allowed += _latest_of_each_config(group, self.is_allowed)
+        self.evidence.read(won.row["config"] for won in allowed)
+        best = []
+        for group in groups.values():
+            if rivals := _latest_of_each_config(group, self.holds):
+                best.append(reduce(self._better, rivals))
+        return sorted(best, key=lambda won: won.row["finished_at"])
 
     def is_current(self, won: Won) -> bool:
-        # A winner from before hashes were kept with the job may have the same files under another hash.
-        is_other = won.extra.get("audited") and won.row["source_hash"] != self.workload.source_hash
-        return not is_other and self.origins.is_current(won.row)
+        # A winner that was not audited is of a version of tunefleet that may hash the same files otherwise.
+        if won.extra.get("audited") and won.row["source_hash"] != self.workload.source_hash:
+            return False
+        return self.origins.is_current(won.row)
 
     def is_allowed(self, won: Won) -> bool:
         """Whether it won for the files as they are, and the space still has it."""
@@ -111,15 +131,19 @@ class Standing:
 
     def holds(self, won: Won) -> bool:
         """Whether it is allowed, has passed the checks that the workload now asks for, and is not shown to be wrong."""
-        where, evidence = (won.row["config"], won.row["problem"], won.device_class), self.evidence
-        if not self.is_allowed(won) or evidence.fault(*where) or evidence.dispute(won.device_class, won.row["problem"]):
+        problem = won.row["problem"]
+        if not self.is_allowed(won) or self._fault(won) or self.evidence.dispute(won.device_class, problem):
             return False
-        return (self.origins.is_sure(won.row) and evidence.covers_edges(won.row)) or evidence.has_passed(*where)
+        if self.origins.is_sure(won.row) and self.evidence.covers_edges(won.row):
+            return True
+        return self.evidence.has_passed(won.row["config"], problem, won.device_class)
 
     def awaits_check(self, won: Won) -> bool:
         """Whether it would hold if it passed a lookup's check."""
-        where = won.row["config"], won.row["problem"], won.device_class
-        return self.is_allowed(won) and not self.holds(won) and not self.evidence.fault(*where)
+        return self.is_allowed(won) and not self.holds(won) and not self._fault(won)
+
+    def _fault(self, won: Won) -> Row | None:
+        return self.evidence.fault(won.row["config"], won.row["problem"], won.device_class)
 
     def afresh(self) -> "Standing":
         """Return the rule on the store as it is now."""
@@ -127,44 +151,60 @@ class Standing:
 
     def _better(self, earlier: Won, later: Won) -> Won:
         """The latest measurement that has both configs decides. If there is none, the larger gain does."""
-        first, second = self._measured(earlier), self._measured(later)
-        for study in sorted(first.keys() & second.keys(), key=lambda each: second[each]["finished_at"], reverse=True):
-            winner = self._won_in.get(study)
-            if winner in (earlier.row["config"], later.row["config"]):
-                return earlier if winner == earlier.row["config"] else later
-            a, b = first[study], second[study]
-            margin = 1 if a["phase"] == b["phase"] == Phase.FINAL else _CLEARLY
-            a_ms, b_ms = a["time_ms"] or math.inf, b["time_ms"] or math.inf
-            if max(a_ms, b_ms) > margin * min(a_ms, b_ms):
-                return earlier if a_ms < b_ms else later
-        gains, defaults = [each.row["speedup"] for each in (earlier, later)], map(self._default_of, (earlier, later))
-        if all(gains) and len(set(defaults)) == 1:  # A gain depends less on the machine's mood than a time does.
-            return earlier if gains[0] > gains[1] else later
-        return earlier if earlier.row["time_ms"] < later.row["time_ms"] else later
+        if decided := self._better_in_one_study(earlier, later):
+            return decided
+        have_gains = earlier.row["speedup"] and later.row["speedup"]
+        if have_gains and self._default_of(earlier) == self._default_of(later):
+            # A gain depends less on the state of the machine than a time does.
+            is_earlier_better = earlier.row["speedup"] > later.row["speedup"]
+        else:
+            is_earlier_better = earlier.row["time_ms"] < later.row["time_ms"]
+        return earlier if is_earlier_better else later
+
+    def _better_in_one_study(self, earlier: Won, later: Won) -> Won | None:
+        """Go by the latest study that timed both configs, and that one of them won or was clearly faster in."""
+        earlier_trials = self._measured(earlier)
+        later_trials = self._measured(later)
+        shared = earlier_trials.keys() & later_trials.keys()
+        for study in sorted(shared, key=lambda study: later_trials[study]["finished_at"], reverse=True):
+            for won in (earlier, later):
+                if won.row["config"] == self._winner_by_study.get(study):
+                    return won
+            if _is_clearly_faster(earlier_trials[study], later_trials[study]):
+                return earlier
+            if _is_clearly_faster(later_trials[study], earlier_trials[study]):
+                return later
+        return None
 
     def _measured(self, won: Won) -> dict[str, Row]:
         """Return the last time that each study of a winner's problem took of its config."""
-        return {
-            row["study"]: row
-            for row in self.evidence.trials(won.row["config"], won.row["problem"])
-            if (row["problem"], plain_class(row["device_class"])) == (won.row["problem"], won.device_class)
-            and row["phase"] in (Phase.SEARCH, Phase.FINAL)
-            and (row["time_ms"] or row["status"] in _SLOW)
-            and self.is_in_mode(row)
-            and self.origins.is_current(row)
-        }
+        by_study = {}
+        for row in self.evidence.trials(won.row["config"], won.row["problem"]):
+            if row["problem"] != won.row["problem"] or plain_class(row["device_class"]) != won.device_class:
+                continue
+            tells_speed = row["time_ms"] or row["status"] in _SLOW
+            if row["phase"] not in (Phase.SEARCH, Phase.FINAL) or not tells_speed:
+                continue
+            if self.is_in_mode(row) and self.origins.is_current(row):
+                by_study[row["study"]] = row
+        return by_study
 
     def is_in_mode(self, row: Row) -> bool:
-        """Whether a row was timed in this cache mode."""
-        origin = self.origins.of(row)
-        return origin.cache == self.cache if origin else row["study"] in self._won_in or self.cache == "warm"
+        """Whether a row was timed in this cache mode. Where neither its job nor a winner tells, it counts as warm."""
+        if origin := self.origins.of(row):
+            return origin.cache == self.cache
+        return row["study"] in self._winner_by_study or self.cache == "warm"
 
     @cached_property
-    def _won_in(self) -> dict[str, str]:
-        return {each.row["study"]: each.row["config"] for each in self.all_winners}
+    def _winner_by_study(self) -> dict[str, str]:
+        return {won.row["study"]: won.row["config"] for won in self.all_winners}
 
     def _default_of(self, won: Won) -> str:
-        return to_json(origin.defaults.get(won.row["study"])) if (origin := self.origins.of(won.row)) else ""
+        """Return, as JSON text, the config against which a winner's gain was measured."""
+        origin = self.origins.of(won.row)
+        if origin is None:
+            return ""
+        return to_json(origin.defaults.get(won.row["study"]))
 
     def damage(self, surely: bool = False) -> str | None:
         """Say which file that was needed so far is damaged. What it held might have shown a config to be wrong.

@@ -53,7 +53,11 @@ class Volume(Protocol):
 
 def data_files(names: Iterable[str]) -> list[str]:
     """Return those that Parquet readers take as part of a dataset."""
-    return sorted(name for name in names if name.endswith(".parquet") and "/." not in name and "/_" not in name)
+    return sorted(name for name in names if name.endswith(".parquet") and not _is_hidden(name))
+
+
+def _is_hidden(name: str) -> bool:
+    return "/." in name or "/_" in name
 
 
 class _FileLock:
@@ -75,9 +79,11 @@ class LocalVolume:
         self.url = str(self.root)
 
     def names(self, folder: str) -> list[str]:
-        start = len(self.url) + 1
-        walked = os.walk(os.path.join(self.url, folder))
-        return data_files(f"{place[start:]}/{name}" for place, _, names in walked for name in names)
+        found = []
+        for place, _, files in os.walk(os.path.join(self.url, folder)):
+            relative = place[len(self.url) + 1 :]
+            found += [f"{relative}/{file}" for file in files]
+        return data_files(found)
 
     def stamps(self, folder: str) -> dict[str, str]:
         return {name: stamp_of(f"{self.url}/{name}") for name in self.names(folder)}
@@ -92,8 +98,10 @@ class LocalVolume:
         return pa.OSFile(os.fsencode(self.root / name))
 
     def write(self, name: str, data: bytes | memoryview, readers: Readers = EVERYONE) -> None:
+        path = self.root / name
         # Temporary files lie outside the datasets, where no reader can meet them.
-        replace_file(path := self.root / name, data, readers=readers, staging=self.root / ".tmp", durable=True)
+        replace_file(path, data, readers=readers, staging=self.root / ".tmp", durable=True)
+        # A new name outlasts a power cut only once its folder is on the disk too.
         descriptor = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(descriptor)
@@ -112,7 +120,12 @@ class LocalVolume:
         return _FileLock(file)
 
     def is_locked(self, name: str) -> bool:
-        with contextlib.suppress(FileNotFoundError), (self.root / ".locks" / name).open() as file:
+        """This asks with a shared lock, which `filelock` lacks.
+
+        So it needs no right to write, and two who ask at once do not take each other for the holder.
+        """
+        path = self.root / ".locks" / name
+        with contextlib.suppress(FileNotFoundError), path.open() as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -23,6 +23,7 @@ OUTAGE_S = 120.0
 _INTERRUPTED_OUTAGE_S = 10.0
 _LONGEST_PART_S = 10.0
 _MOST_ROW_GROUPS = 32
+_RETRY_S = 1.0
 
 Tap = Callable[[str, Any], None]
 """Gets the name of a table and its new rows, as they are written."""
@@ -36,7 +37,10 @@ class Segments:
     """
 
     def __init__(self, store: Store, table: str, prefix: str, immutable: bool = False) -> None:
-        self._store, self._table, self._prefix, self._immutable = store, table, prefix, immutable
+        self._store = store
+        self._table = table
+        self._prefix = prefix
+        self._immutable = immutable
         self._open = SCHEMAS[table].empty_table()
         self._number = 0
         self._written = True
@@ -46,41 +50,47 @@ class Segments:
         return bool(self._open.num_rows >= SEGMENT_ROWS)
 
     def add(self, rows: Any) -> None:
-        self._open, self._written = pa.concat_tables([self._open, rows]), False
+        self._open = pa.concat_tables([self._open, rows])
+        self._written = False
         if self._open["job"].num_chunks > _MOST_ROW_GROUPS or self.is_full:
             self._open = self._open.combine_chunks()
 
     def flush(self) -> None:
         """After a failure the same file is written again, so no row is stored twice."""
-        if not self._written:
-            self._store.write(self._table, f"{self._prefix}-{self._number:05}", self._open)
-            self._written = True
-            if self.is_full or self._immutable:
-                self._open, self._number = SCHEMAS[self._table].empty_table(), self._number + 1
+        if self._written:
+            return
+        self._store.write(self._table, f"{self._prefix}-{self._number:05}", self._open)
+        self._written = True
+        if self.is_full or self._immutable:
+            self._open = SCHEMAS[self._table].empty_table()
+            self._number += 1
 
 
 class _TakenOverError(StoreError):
-    pass
+    """Another process has the job's lock."""
 
 
 class JobWriter:
-    """Holds the job's lock from its creation until `close`. Replace `record.extra` whole; do not change it."""
+    """Holds the job's lock from its creation until `close`, and writes `record` as it then is at each heartbeat."""
 
     def __init__(self, store: Store, record: JobRecord, tap: Tap = lambda table, rows: None) -> None:
         self.record = record
-        self._store, self._tap = store, tap
+        self._store = store
+        self._tap = tap
         store.create()
         self._lock = self._take_lock()
         prefix = f"{record.job}-{secrets.token_hex(3)}"
-        self._tables = {
-            table: (deque[Row](), Segments(store, table, prefix, store.volume.remote))
-            for table in ("trials", "winners")
-        }
+        self._pending: dict[str, deque[Row]] = {"trials": deque(), "winners": deque()}
+        self._segments = {table: Segments(store, table, prefix, store.volume.remote) for table in self._pending}
         self._ending: BaseException | None = None
-        self._closing, self._has_news = threading.Event(), threading.Event()
+        """What `check` raises to end the job."""
+        self._closing = threading.Event()
+        self._job_row_is_due = threading.Event()
         self._began = time.monotonic()
         self._thread = threading.Thread(target=self._run, name="store-writer", daemon=True)
-        record.state, record.message, record.finished_at = "running", "", None
+        record.state = "running"
+        record.message = ""
+        record.finished_at = None
         try:
             self._write_job()
         except StoreError:
@@ -89,23 +99,26 @@ class JobWriter:
         self._thread.start()
 
     def _take_lock(self) -> Lock:
-        """`tune status` holds a local lock for an instant. On S3, a dead job's claim outlasts its heartbeat."""
-        deadline = time.monotonic() + (DEAD_AFTER.total_seconds() + HEARTBEAT_S if self._store.volume.remote else 0.1)
+        patience_s = 0.1  # `tune status` holds a local lock for an instant.
+        if self._store.volume.remote:  # A dead job's claim outlasts its heartbeat.
+            patience_s = DEAD_AFTER.total_seconds() + HEARTBEAT_S
+        deadline = time.monotonic() + patience_s
         while True:
-            is_last = time.monotonic() > deadline
+            is_last_try = time.monotonic() > deadline
             with self._store.writing():
-                if lock := self._store.volume.lock(self.record.job):
-                    return lock
-            if is_last:
+                lock = self._store.volume.lock(self.record.job)
+            if lock:
+                return lock
+            if is_last_try:
                 raise InputError(f"job {self.record.job} is still running")
             time.sleep(0.02)
 
     def add(self, table: str, row: Row) -> None:
-        self._tables[table][0].append(row)
+        self._pending[table].append(row)
 
     def describe_first(self) -> None:
         """Have the job's row written before any further rows, which cannot be judged without it."""
-        self._has_news.set()
+        self._job_row_is_due.set()
 
     def check(self) -> None:
         """Raise if the store can no longer be written, or if the job has been cancelled through it."""
@@ -118,29 +131,37 @@ class JobWriter:
                 raise _TakenOverError(f"job {self.record.job} was given up for dead, and has been resumed elsewhere")
 
     def _write_job(self) -> None:
-        self._store.write("jobs", self.record.job, row := job_table(self.record))
+        row = job_table(self.record)
+        self._store.write("jobs", self.record.job, row)
         self._tap("jobs", row)
 
     def _flush(self) -> None:
-        for table, (pending, segments) in self._tables.items():
+        for table, pending in self._pending.items():
+            # Rows that come after this count may need a later job's row than the one that is written here.
             count = len(pending)
-            if self._has_news.is_set() and count:
-                self._has_news.clear()
-                self._write_job()
-            if rows := [pending.popleft() for _ in range(count)]:
-                segments.add(batch := pa.Table.from_pylist(rows, SCHEMAS[table]))
+            if count:
+                if self._job_row_is_due.is_set():
+                    self._job_row_is_due.clear()
+                    self._write_job()
+                rows = [pending.popleft() for _ in range(count)]
+                batch = pa.Table.from_pylist(rows, SCHEMAS[table])
+                self._segments[table].add(batch)
                 self._tap(table, batch)
-            segments.flush()
+            self._segments[table].flush()
 
     def _persist(self, action: Callable[[], None], patience_s: float, pause: Callable[[float], object]) -> None:
         """Ride out an outage of a remote store. `pause` returns true to give up."""
-        deadline = time.monotonic() + (patience_s if self._store.volume.remote else 0)
+        deadline = time.monotonic() + patience_s
         while True:
             try:
                 self._renew()
-                return action()
-            except StoreError as error:
-                if isinstance(error, _TakenOverError) or time.monotonic() >= deadline or pause(1.0):
+                action()
+                return
+            except _TakenOverError:
+                raise
+            except StoreError:
+                may_recover = self._store.volume.remote and time.monotonic() < deadline
+                if not may_recover or pause(_RETRY_S):
                     raise
 
     def _beat(self) -> None:
@@ -152,19 +173,22 @@ class JobWriter:
     @property
     def _flush_s(self) -> float:
         """On S3 the parts grow longer as the job goes on, so that they stay few."""
-        part_s = min(_LONGEST_PART_S, HEARTBEAT_S + (time.monotonic() - self._began) / 100)
-        return part_s if self._store.volume.remote else 0
+        if not self._store.volume.remote:
+            return 0
+        running_s = time.monotonic() - self._began
+        return min(_LONGEST_PART_S, HEARTBEAT_S + running_s / 100)
 
     def _run(self) -> None:
-        beat = flushed = 0.0
+        last_beat = 0.0
+        last_flush = 0.0
         try:
             while not self._closing.wait(FLUSH_S):
-                if time.monotonic() - beat > HEARTBEAT_S:
+                if time.monotonic() - last_beat > HEARTBEAT_S:
                     self._persist(self._beat, OUTAGE_S, self._closing.wait)
-                    beat = time.monotonic()
-                if time.monotonic() - flushed > self._flush_s:
+                    last_beat = time.monotonic()
+                if time.monotonic() - last_flush > self._flush_s:
                     self._persist(self._flush, OUTAGE_S, self._closing.wait)
-                    flushed = time.monotonic()
+                    last_flush = time.monotonic()
         except StoreError as error:
             self._ending = error
         except Exception as error:  # Were this thread to die unnoticed, the job would go on and store nothing.
@@ -175,13 +199,16 @@ class JobWriter:
         self._closing.set()
         self._thread.join()
         patience_s = OUTAGE_S if state == "finished" else _INTERRUPTED_OUTAGE_S
-        self.record.state, self.record.message, self.record.finished_at = state, message, now()
+        self.record.state = state
+        self.record.message = message
+        self.record.finished_at = now()
         with contextlib.ExitStack() as stack:
             stack.callback(self._lock.release)
             try:
                 self._persist(self._flush, patience_s, time.sleep)
             except StoreError as error:
-                self.record.state, self.record.message = "failed", str(error)
+                self.record.state = "failed"
+                self.record.message = str(error)
                 with contextlib.suppress(StoreError):
                     self._persist(self._write_job, 0, time.sleep)
                 raise
