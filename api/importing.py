@@ -12,6 +12,7 @@ from tunefleet.core.files import Location
 from tunefleet.core.results import Phase, Result, Trial
 from tunefleet.core.values import Value
 from tunefleet.reports.foreign_results import ForeignTrial, read_results
+from tunefleet.storage.extras import JobExtra, StudyRecord
 from tunefleet.storage.jobs import JobRecord, job_table, now, read_jobs
 from tunefleet.storage.rows import identity_of, trial_row
 from tunefleet.storage.schemas import to_json
@@ -50,40 +51,60 @@ def import_results(
     Files of one workload, device and problem make one job, in which each config is stored once.
     """
     require_mapping(problem or {})
-    results, opened = read_results(file), Store(store)
+    results = read_results(file)
+    opened = Store(store)
     if not results.trials:
         raise InputError(f"{file} holds no results")
-    name = load_workload(workload).name if workload and Path(workload).is_file() else workload or results.workload
-    values, device = dict(problem or results.problem), device or results.device
+    name = _workload_name(workload) or results.workload
+    values = dict(problem or results.problem)
+    device = device or results.device
     trials: dict[str, ForeignTrial] = {}
     for trial in results.trials:  # Kernel Tuner repeats a config when it revisits it, with no compile time.
         trials.setdefault(to_json(trial.config), trial)
-    key = digest([name, device, values, sorted(results.trials[0].config)])
-    job = f"import-{key[:10]}"
-    identity = identity_of(
-        job=job,
-        study=job,
-        workload=name,
-        fingerprint=f"imported-{key}",
-        device=device,
-        device_class=f"{device} | imported",
-        problem=values,
-    )
+    identity = _identity(name, device, values, parameters=sorted(results.trials[0].config))
     earlier_ms = _add_new(opened, identity, trials, file)
-    repeated = [(earlier_ms[config] or 0, each.time_ms or 0) for config, each in trials.items() if config in earlier_ms]
-    times = [each.time_ms for each in trials.values() if each.time_ms]
+    repeated = trials.keys() & earlier_ms.keys()
+    times = [trial.time_ms for trial in trials.values() if trial.time_ms]
     return Imported(
-        job=job,
+        job=identity["job"],
         workload=name,
         device=device,
         problem=values,
         trials=len(trials),
         added=len(trials) - len(repeated),
-        differing=sum(abs(before - after) > 1e-6 * after for before, after in repeated),
+        differing=sum(_differ(earlier_ms[config], trials[config].time_ms) for config in repeated),
         failed=len(trials) - len(times),
         best_ms=min(times, default=None),
         cut_short=results.cut_short,
     )
+
+
+def _workload_name(given: str | None) -> str | None:
+    """A workload is given by its file or by its name."""
+    if given and Path(given).is_file():
+        return load_workload(given).name
+    return given
+
+
+def _identity(workload: str, device: str, problem: dict[str, Value], parameters: list[str]) -> Row:
+    key = digest([workload, device, problem, parameters])
+    job = f"import-{key[:10]}"
+    return identity_of(
+        job=job,
+        study=job,
+        workload=workload,
+        fingerprint=f"imported-{key}",
+        device=device,
+        device_class=f"{device} | imported",
+        problem=problem,
+    )
+
+
+def _differ(before_ms: float | None, after_ms: float | None) -> bool:
+    """A trial that failed has no time."""
+    before_ms = before_ms or 0
+    after_ms = after_ms or 0
+    return abs(before_ms - after_ms) > 1e-6 * after_ms
 
 
 def _add_new(store: Store, identity: Row, trials: dict[str, ForeignTrial], file: Location) -> dict[str, float | None]:
@@ -91,16 +112,20 @@ def _add_new(store: Store, identity: Row, trials: dict[str, ForeignTrial], file:
     job = identity["job"]
     store.create()
     with store.writing():
-        if not (lock := store.volume.lock(job)):
-            raise InputError(f"another import into job {job} is under way")
+        lock = store.volume.lock(job)
+    if not lock:
+        raise InputError(f"another import into job {job} is under way")
     try:
         stored = {row["config"]: row["time_ms"] for row in store.rows("trials", ["config", "time_ms"], job=job)}
         new = [config for config in trials if config not in stored]
-        extra = {"imported_from": Path(file).name}
-        if rows := [_row(identity, trials[config], number, extra) for number, config in enumerate(new, len(stored))]:
+        if new:
+            extra = {"imported_from": Path(file).name}
+            numbered = enumerate(new, start=len(stored))
+            rows = [_row(identity, trials[config], number, extra) for number, config in numbered]
             store.write_rows("trials", f"{job}-{digest(new)[:10]}", rows)
-        if rows or not read_jobs(store, job=job):
-            record = _record(identity, next(iter(trials.values())), len(stored) + len(new), file)
+        if new or not read_jobs(store, job=job):
+            first = next(iter(trials.values()))
+            record = _record(identity, list(first.config), len(stored) + len(new), file)
             store.write("jobs", job, job_table(record))
     except UnicodeError:
         raise InputError(f"{file}: a name in it is not valid text") from None
@@ -115,12 +140,27 @@ def _row(identity: Row, trial: ForeignTrial, number: int, extra: Row) -> Row:
     return row | {"time_ms": trial.time_ms, "finished_at": trial.finished_at or row["finished_at"]}
 
 
-def _record(identity: Row, first: ForeignTrial, count: int, file: Location) -> JobRecord:
+def _record(identity: Row, parameters: list[str], count: int, file: Location) -> JobRecord:
     problem = json.loads(identity["problem"])
-    study = identity | {"default": {}, "order": [*problem, *first.config], "planned": count, "reused": 0, "failure": ""}
-    study |= {"stage": "done", "space": None, "leaders": [], "default_time_ms": None}
-    extra = {"origin": os.fspath(file), "imported": True, "studies": [study]}
-    settings = asdict(Settings([problem], budget=None))
+    study = StudyRecord(
+        **identity,
+        default={},
+        order=[*problem, *parameters],
+        space=None,
+        planned=count,
+        reused=0,
+        stage="done",
+        failure="",
+        leaders=[],
+        default_time_ms=None,
+    )
     return JobRecord(
-        identity["job"], identity["workload"], settings, [], {}, "finished", finished_at=now(), extra=extra
+        job=identity["job"],
+        workload=identity["workload"],
+        settings=asdict(Settings([problem], budget=None)),
+        files=[],
+        versions={},
+        state="finished",
+        finished_at=now(),
+        extra=JobExtra(origin=os.fspath(file), imported=True, studies=[study]),
     )

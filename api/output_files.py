@@ -1,14 +1,14 @@
 """Writes exports and reports, and never over a file that must stay."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tunefleet.core import limits
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location, decode
 from tunefleet.storage.jobs import JobRecord, read_jobs
-from tunefleet.storage.named_workloads import latest_of_each_file
+from tunefleet.storage.named_workloads import latest_of_each_file, workload_file_of
 from tunefleet.storage.replacing import replace_file
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.store import Store
@@ -21,11 +21,10 @@ def write_output(output: Location, content: bytes, store: Store, workload: Workl
     """A failed write leaves what was there."""
     path = Path(os.path.expanduser(output))
     try:
-        if any(path.resolve().is_relative_to(Path(store.volume.url, each).resolve()) for each in (*SCHEMAS, "files")):
-            raise InputError(f"--output: {path} lies among the store's own files. Choose another folder.")
+        _spare_store(path, store)
         if path.is_file():
             _spare_workloads(path, store, workload)
-        if path.exists() and not path.is_file():
+        if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
             path.write_bytes(content)
         else:
             replace_file(path.resolve(), content)
@@ -34,35 +33,54 @@ def write_output(output: Location, content: bytes, store: Store, workload: Workl
     return path
 
 
+def _spare_store(path: Path, store: Store) -> None:
+    for name in (*SCHEMAS, "files"):
+        folder = Path(store.volume.url, name).resolve()
+        if path.resolve().is_relative_to(folder):
+            raise InputError(f"--output: {path} lies among the store's own files. Choose another folder.")
+
+
 def _spare_workloads(path: Path, store: Store, named: Workload | None) -> None:
     """Refuse a file of this workload, or of any that the store knows, even one that cannot be read now."""
     jobs = read_jobs(store)
-    own = [each for record in jobs for each in _files_of(record)]
-    workloads = [named] if named else []
+    files = [file for record in jobs for file in _files_of(record)]
+    if named:
+        files += _on_disk(named.bundle, named.bundle.files)
     for record in latest_of_each_file(jobs):
-        if os.path.isfile(entry := record.extra.get("path") or ""):
-            try:
-                workloads.append(load_workload(entry))
-            except InputError:
-                _spare_mentioned(path, record)
-    own += [each.bundle.on_disk(name) for each in workloads for name in each.bundle.files]
-    if any(each and each.exists() and each.samefile(path) for each in own):
+        workload_file = workload_file_of(record)
+        if workload_file is None:
+            continue
+        try:
+            bundle = load_workload(workload_file).bundle
+        except InputError:
+            _spare_mentioned(path, record)
+        else:
+            files += _on_disk(bundle, bundle.files)
+    if any(file.exists() and file.samefile(path) for file in files):
         raise InputError(f"--output: {path} is one of the workload's own files. Choose another name.")
 
 
-def _files_of(record: JobRecord) -> Iterator[Path | None]:
-    if entry := record.extra.get("path"):
-        bundle = Bundle(folder=Path(entry).parent)
-        yield from (bundle.on_disk(each["name"]) for each in record.files)
-    for files in record.extra.get("depends", {}).values():
+def _on_disk(bundle: Bundle, names: Iterable[str]) -> list[Path]:
+    paths = [bundle.on_disk(name) for name in names]
+    return [path for path in paths if path]
+
+
+def _files_of(record: JobRecord) -> Iterator[Path]:
+    """Yield the originals of the files that a job has kept, and the outside files that it has read."""
+    if record.extra.path:
+        bundle = Bundle(folder=Path(record.extra.path).parent)
+        yield from _on_disk(bundle, [file["name"] for file in record.files])
+    for files in record.extra.depends.values():
         yield from map(Path, files)
 
 
 def _spare_mentioned(path: Path, record: JobRecord) -> None:
     """A workload that cannot be read may have gained files since its last job. They are named in those that it had."""
-    word = path.stem if path.suffix == ".py" else path.name
-    for file in filter(None, _files_of(record)):
+    word = path.name
+    if path.suffix == ".py":  # An import has no suffix.
+        word = path.stem
+    for file in _files_of(record):
         is_text = file.is_file() and file.stat().st_size <= limits.SOURCE_FILE_BYTES
         if is_text and word in decode(file.read_bytes()):
-            cause = f"{file} names it, and {record.extra['path']} cannot be read"
+            cause = f"{file} names it, and {record.extra.path} cannot be read"
             raise InputError(f"--output: {path} may be one of the workload's own files: {cause}. Choose another name.")

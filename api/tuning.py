@@ -19,9 +19,9 @@ from tunefleet.core.files import Location
 from tunefleet.reports.summary import JobResult, summarise
 from tunefleet.search.strategies import describe_strategy
 from tunefleet.search.strategies.base import Strategy
+from tunefleet.storage.extras import JobExtra, source_fields
 from tunefleet.storage.jobs import JobRecord, find_job, has_lock, new_job_id
 from tunefleet.storage.kept_workloads import keep_files, keep_strategy, settings_of, workload_of
-from tunefleet.storage.origins import origin_fields
 from tunefleet.storage.store import Store
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
@@ -61,8 +61,13 @@ def submit(
     loaded.require_kernel()
     budget, time_s = _limits(loaded, budget, time_s)
     strategy_name, strategy_source = describe_strategy(strategy)
+    problems = expand_problems(loaded, problem or {})
+    devices = [device] if isinstance(device, str) else list(device)
+    cluster = None
+    if ray or address:  # TUNE_ADDRESS does not count without Ray.
+        cluster = read_address(address)
     settings = Settings(
-        problems=expand_problems(loaded, problem or {}),
+        problems=problems,
         budget=budget,
         time_s=time_s,
         timeout_s=timeout_s,
@@ -72,42 +77,68 @@ def submit(
         patience=patience,
         seed=seed,
         cache=cache,
-        devices=[device] if isinstance(device, str) else list(device),
+        devices=devices,
         workers=workers,
         cores_per_worker=cores_per_worker,
         fresh=fresh,
         ray=ray,
-        address=read_address(address) if ray or address else None,
+        address=cluster,
     )
     opened = Store(store)
-    packages = ["tunefleet", "numpy", "pyarrow", *loaded.language.packages]
-    if ray:
-        packages.append("ray")
-    versions = {name: version(name) for name in packages}
-    strategy_file = Path(strategy.rpartition(":")[0]).expanduser() if isinstance(strategy, str) else None
-    private = keep_strategy(opened, strategy_file, strategy_source)
-    record = JobRecord(
-        job=new_job_id(),
-        workload=loaded.name,
-        settings=asdict(settings) | ({"strategy_source": ""} if private else {}),
-        files=keep_files(opened, loaded.bundle) + private,
-        versions=versions | {"python": platform.python_version()},
-        extra={"entry": loaded.entry, "origin": loaded.origin, **origin_fields(loaded)},
-    )
+    record = _new_record(opened, loaded, settings, _file_of(strategy))
     return _carry_out(loaded, opened, record, detach, on_progress)
 
 
+def _file_of(strategy: str | type[Strategy]) -> Path | None:
+    if not isinstance(strategy, str):
+        return None
+    file, _, _ = strategy.rpartition(":")
+    return Path(file).expanduser()
+
+
+def _new_record(store: Store, workload: Workload, settings: Settings, strategy_file: Path | None) -> JobRecord:
+    """Return a job's row. Those of its files that do not go into the row are written to the store."""
+    versions = _versions(workload, settings)
+    stored_settings = asdict(settings)
+    private_strategy = keep_strategy(store, strategy_file, settings.strategy_source)
+    if private_strategy:
+        stored_settings["strategy_source"] = ""
+    return JobRecord(
+        job=new_job_id(),
+        workload=workload.name,
+        settings=stored_settings,
+        files=keep_files(store, workload.bundle) + private_strategy,
+        versions=versions,
+        extra=JobExtra(entry=workload.entry, origin=workload.origin, **source_fields(workload)),
+    )
+
+
+def _versions(workload: Workload, settings: Settings) -> dict[str, str]:
+    packages = ["tunefleet", "numpy", "pyarrow", *workload.language.packages]
+    if settings.ray:
+        packages.append("ray")
+    versions = {name: version(name) for name in packages}
+    return versions | {"python": platform.python_version()}
+
+
 def _limits(workload: Workload, budget: int | str | None, time_s: float | None) -> tuple[int | None, float | None]:
-    """A T1 file's own budget holds unless the caller gives one."""
-    own = workload.budget
+    """Return the most configs and seconds. A T1 file's own budget holds unless the caller gives one."""
+    if not isinstance(budget, str):
+        return budget, time_s
+    if budget == "all":
+        return None, time_s
     if budget != "default":
-        if isinstance(budget, str) and budget != "all":
-            raise InputError(f"budget is a number, 'all' or 'default', not {budget!r}")
-        return None if isinstance(budget, str) else budget, time_s
+        raise InputError(f"budget is a number, 'all' or 'default', not {budget!r}")
+    own = workload.budget
     if own is None:
         return Settings.budget, time_s
-    share = own.fraction and max(1, round(own.fraction * build_space(Instance(workload, {})).size))
-    return min((int(each) for each in (own.count, share) if each), default=None), time_s or own.seconds
+    counts = []
+    if own.count:
+        counts.append(int(own.count))
+    if own.fraction:
+        size = build_space(Instance(workload, {})).size
+        counts.append(max(1, round(own.fraction * size)))
+    return min(counts, default=None), time_s or own.seconds
 
 
 def resume(
@@ -128,39 +159,47 @@ def resume(
     if record.state == "finished":
         return summarise(opened, record)
     if address is not None or ray is False:
-        record.settings |= {"address": read_address(address or ""), "ray": True}
-    record.settings |= {} if ray is None else {"ray": ray}
+        record.settings["address"] = read_address(address or "")
+        record.settings["ray"] = True
+    if ray is not None:
+        record.settings["ray"] = ray
     return _carry_out(workload_of(opened, record), opened, record, detach, on_progress)
 
 
 def _once_ended(follower: Follower) -> JobRecord:
-    """Where only a heartbeat tells that a job is alive, wait to see whether that goes on."""
-    first = record = follower.look()
-    by_heartbeat = follower.trouble or (first.state == "running" and not has_lock(follower.store, first))
-    while record.state == "running" and by_heartbeat and record.heartbeat_at == first.heartbeat_at:
-        time.sleep(0.5)
-        record = follower.look()
+    """Return the job's row, or raise if it still runs."""
+    record = follower.look()
+    if follower.trouble or not has_lock(follower.store, record):
+        # Only a heartbeat tells that it is alive, so wait to see whether that goes on.
+        heartbeat_at = record.heartbeat_at
+        while record.state == "running" and record.heartbeat_at == heartbeat_at:
+            time.sleep(0.5)
+            record = follower.look()
     if record.state == "running":
-        raise InputError(f"job {record.job} is still running, on {record.extra['host']}")
+        raise InputError(f"job {record.job} is still running, on {record.extra.host}")
     return record
 
 
 def _carry_out(
     workload: Workload, store: Store, record: JobRecord, detach: bool, on_progress: Callable[[Progress], None] | None
 ) -> JobResult:
+    """Make a new run of a job, in this process or in another."""
     settings = Settings(**settings_of(store, record))
     record.new_run()
     record.finished_at = None
     if is_jobs_url(settings.address) or detach:
         follower = _hand_over(store, record, settings.address)
         try:
-            return summarise(store, follower.look() if detach else follower.follow(showing(on_progress)))
+            if detach:
+                return summarise(store, follower.look())
+            return summarise(store, follower.follow(showing(on_progress)))
         except KeyboardInterrupt:
             return summarise(store, follower.cancel())
     try:
         Job(workload, settings, store, record, on_progress).run()
     except TuneError as error:
-        if record.finished_at is None or isinstance(error, InputError):
+        has_row = record.finished_at is not None
+        if not has_row or isinstance(error, InputError):
             raise
         command = shlex.join(["tune", "resume", record.job, "--store", store.location])
         raise type(error)(f"{error}\nWhat was stored is intact. Once that is mended, go on with: {command}") from None

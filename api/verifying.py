@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from typing import Any
 
 from tunefleet.cluster.settings import Settings
 from tunefleet.core.errors import StoreError
@@ -12,8 +11,9 @@ from tunefleet.devices.device import Device
 from tunefleet.devices.protocol import TimeLimits
 from tunefleet.devices.worker.single import SingleWorker
 from tunefleet.search.messages import Effort
+from tunefleet.storage.extras import LookupSources, source_fields
 from tunefleet.storage.jobs import now
-from tunefleet.storage.origins import DATA, LOOKUP, origin_fields
+from tunefleet.storage.origins import DATA, LOOKUP
 from tunefleet.storage.rows import identity_of, trial_row
 from tunefleet.storage.standing import Standing, lookup_suffix
 from tunefleet.storage.store import Row
@@ -26,7 +26,9 @@ class Verifier:
     """`close` writes the outcomes to the store, if there is one and it can be written."""
 
     def __init__(self, standing: Standing, device: Device) -> None:
-        self._store, self._workload, self._device = standing.store, standing.workload, device
+        self._store = standing.store
+        self._workload = standing.workload
+        self._device = device
         self._worker = SingleWorker(device, self._limits(), lambda text: None)
         self._name = f"{LOOKUP}{now():%Y%m%d-%H%M%S-%f}{lookup_suffix(self._workload.name)}"
         self._defaults: dict[str, Config] = {}
@@ -34,26 +36,33 @@ class Verifier:
 
     def _limits(self) -> TimeLimits:
         """A kernel or a reference that needed longer limits in its jobs needs them here too."""
-        jobs = [
-            json.loads(row["settings"]) for row in self._store.rows("jobs", ["settings"], workload=self._workload.name)
-        ]
-        names = ("timeout_s", "build_timeout_s")
-        return TimeLimits(*(max([getattr(Settings, name), *(each[name] for each in jobs)]) for name in names))
+        launch_s = Settings.timeout_s
+        build_s = Settings.build_timeout_s
+        for row in self._store.rows("jobs", ["settings"], workload=self._workload.name):
+            settings = json.loads(row["settings"])
+            launch_s = max(launch_s, settings["timeout_s"])
+            build_s = max(build_s, settings["build_timeout_s"])
+        return TimeLimits(launch_s, build_s)
 
     def check(self, config: Config, problem: Problem, brief: bool = False) -> Result:
         """Check it as a winner is checked or, if `brief`, as a trial is. Raises TuneError if nothing can be judged."""
         instance = Instance(self._workload, problem, self._device.facts)
-        if (key := repr(problem)) not in self._defaults:
+        key = repr(problem)
+        if key not in self._defaults:
             self._defaults[key], _ = default_config(instance, build_space(instance))
         default = self._defaults[key]
-        result = self._worker.evaluate(instance, config, default, 0, Effort.VERIFY if brief else Effort.AUDIT)
+        effort = Effort.VERIFY if brief else Effort.AUDIT
+        result = self._worker.evaluate(instance, config, default, 0, effort)
         self._note(instance, config, default, result, brief)
         return result
 
     def _note(self, instance: Instance, config: Config, default: Config, result: Result, brief: bool) -> None:
-        device, workload = self._device, self._workload
+        device = self._device
+        workload = self._workload
         depends = {DATA: self._worker.data_from(workload), device.device_class: self._worker.built_from}
-        extra: dict[str, Any] = {"origin": origin_fields(workload) | {"depends": depends, "default": default}}
+        sources = LookupSources(**source_fields(workload), depends=depends, default=default)
+        extra = result.extra | {"origin": sources.as_json(), "brief": brief}
+        extra.pop("output", None)
         identity = identity_of(
             job=self._name,
             study=self._name,
@@ -63,14 +72,9 @@ class Verifier:
             device_class=device.device_class,
             problem=instance.problem,
         )
-        stored = Result(
-            result.status,
-            result.message,
-            extra={name: each for name, each in result.extra.items() if name != "output"} | extra | {"brief": brief},
-        )
-        self._rows.append(
-            trial_row(identity, Trial(len(self._rows), Phase.VERIFY, config, stored), workload.check.verified)
-        )
+        untimed = Result(result.status, result.message, extra=extra)
+        trial = Trial(len(self._rows), Phase.VERIFY, config, untimed)
+        self._rows.append(trial_row(identity, trial, workload.check.verified))
 
     def close(self) -> None:
         self._worker.close()

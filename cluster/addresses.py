@@ -13,21 +13,24 @@ TOKEN_HINT = "Put the cluster's token in RAY_AUTH_TOKEN, or its file in RAY_AUTH
 
 def read_address(typed: str | None) -> str | None:
     """Return `auto`, HOST:PORT or a URL, or None for a Ray of the job's own. TUNE_ADDRESS is the default."""
-    address = (os.environ.get("TUNE_ADDRESS", "") if typed is None else typed).strip().rstrip("/")
-    if address.lower() in ("", "local", "auto"):
-        return "auto" if address.lower() == "auto" else None
+    if typed is None:
+        typed = os.environ.get("TUNE_ADDRESS", "")
+    address = typed.strip().rstrip("/")
+    if address.lower() in ("", "local"):
+        return None
+    if address.lower() == "auto":
+        return "auto"
     if re.search(r"[@?#]", address):  # It is not quoted, since it may hold a secret.
         raise InputError(f"--address: it takes no credentials or options. {TOKEN_HINT}")
+    as_url = address if "://" in address else f"//{address}"
     try:
-        parts = urlsplit(address if "://" in address else f"//{address}")
+        parts = urlsplit(as_url)
         port = parts.port
     except ValueError as error:
         raise InputError(f"--address {address}: {error}. {FORMS}") from None
-    if (
-        not parts.hostname
-        or parts.scheme not in ("", "http", "https")
-        or not (parts.scheme or (port and not parts.path))
-    ):
+    is_url = parts.scheme in ("http", "https")
+    is_host_and_port = not parts.scheme and port and not parts.path
+    if not parts.hostname or not (is_url or is_host_and_port):
         raise InputError(f"--address {address}: this is not an address that tunefleet can use. {FORMS}")
     return parts.geturl().removeprefix("//")
 
@@ -41,8 +44,9 @@ def find_token() -> str | None:
     if token := os.environ.get("RAY_AUTH_TOKEN", "").strip():
         return token
     named = os.environ.get("RAY_AUTH_TOKEN_PATH")
+    file = Path(os.path.expanduser(named or "~/.ray/auth_token"))
     try:
-        return Path(os.path.expanduser(named or "~/.ray/auth_token")).read_text(errors="replace").strip() or None
+        return file.read_text(errors="replace").strip() or None
     except OSError as error:
         if named:
             raise InputError(f"RAY_AUTH_TOKEN_PATH: {named} cannot be read: {error.strerror}") from None
@@ -55,4 +59,7 @@ def refused_token(address: str) -> InputError:
 
 
 def without_token(text: str) -> str:
-    return text.replace(token, "[token]") if (token := find_token()) else text
+    token = find_token()
+    if not token:
+        return text
+    return text.replace(token, "[token]")

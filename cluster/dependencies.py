@@ -17,22 +17,28 @@ class Dependencies:
 
     def __init__(self, record: JobRecord, on_change: Callable[[], None]) -> None:
         self.relied_on: dict[str, OutsideFiles] = {}
-        self._record, self._on_change = record, on_change
+        """By device class, the files from which the trials that the job reuses were built."""
+        self._record = record
+        self._on_change = on_change
 
     def require_unchanged(self, is_here: IsHere) -> None:
         """A job keeps its own files, but not these, so it cannot be resumed once they have changed."""
-        for key, files in self._record.extra.get("depends", {}).items():
-            if (key == DATA or is_here(key)) and (changed := changed_files(files, absent_too=False)):
+        for key, files in self._record.extra.depends.items():
+            if key != DATA and not is_here(key):
+                continue
+            if changed := changed_files(files, absent_too=False):
                 raise InputError(
                     f"job {self._record.job} depends on {changed[0]}, which has changed. Submit a new job."
                 )
 
     def note(self, key: str, files: OutsideFiles) -> None:
         """`key` is a device class, or DATA. A file counts as it was first seen."""
-        depends = self._record.extra.get("depends", {})
-        known = depends.get(key, {})
-        if new := {path: seen for path, seen in files.items() if path not in known}:
-            self._record.extra = self._record.extra | {"depends": depends | {key: known | new}}
-            self._on_change()
-            if conflicts(new, self.relied_on.get(key, {})):
-                raise OutdatedError
+        extra = self._record.extra
+        known = extra.depends.get(key, {})
+        new = {path: seen for path, seen in files.items() if path not in known}
+        if not new:
+            return
+        extra.depends = extra.depends | {key: known | new}
+        self._on_change()
+        if conflicts(new, self.relied_on.get(key, {})):
+            raise OutdatedError

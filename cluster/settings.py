@@ -38,7 +38,7 @@ class Settings:
     address: str | None = None
 
     def __post_init__(self) -> None:
-        for option, value in {
+        positive_options = {
             "--budget": self.budget,
             "--time": self.time_s,
             "--patience": self.patience,
@@ -46,9 +46,11 @@ class Settings:
             "--build-timeout": self.build_timeout_s,
             "--workers": self.workers,
             "--cores-per-worker": self.cores_per_worker,
-        }.items():
+        }
+        for option, value in positive_options.items():
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"{option} must be above 0, not {value}")
+        # These two calls raise on an unknown name. A user's strategy is found later, in a process of its own.
         if not is_foreign(self.strategy):
             find_strategy(self.strategy, self.strategy_source)
         is_cold(self.cache)

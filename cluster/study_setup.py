@@ -1,12 +1,11 @@
 """Sets a study up for a device class: its space, its identity, and what workers are told of it."""
 
 import zlib
-from collections.abc import Mapping
-from typing import Any
 
 from tunefleet.cluster.settings import Settings, is_cold
 from tunefleet.devices.device import Device
 from tunefleet.devices.worker.study_state import SEARCH_SEED, Assignment
+from tunefleet.storage.extras import StudyRecord
 from tunefleet.storage.rows import identity_of
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Problem, Workload, digest
@@ -14,6 +13,7 @@ from tunefleet.workloads.spaces import build_space, default_config
 
 
 def final_seed(job: str) -> int:
+    """Return the seed of the inputs on which a job's finalists are checked. It is never that of the search."""
     return 1 + zlib.crc32(job.encode())
 
 
@@ -27,18 +27,23 @@ class StudySetup:
         settings: Settings,
         problem: Problem,
         device: Device,
-        begun: Mapping[str, Any] | None = None,
+        begun: StudyRecord | None = None,
     ) -> None:
         self.instance = Instance(workload, problem, device.facts, is_cold(settings.cache))
         self.space = build_space(self.instance)
         self.default, self.default_notice = default_config(self.instance, self.space)
-        if begun and begun["default"] in self.space:
-            self.default = self.space.listed(begun["default"])
+        if begun and begun.default in self.space:
+            self.default = self.space.listed(begun.default)
+        # A mistake in the launches or in `work` is raised here, before any trial.
         self.instance.plan(self.default)
         self.instance.rates(self.default, 1.0)
         self.device_class = device.device_class
-        self.fingerprint = begun["fingerprint"] if begun else self.instance.fingerprint(device.driver, self.default)
-        self.id = begun["study"] if begun else f"{job}-{digest([self.fingerprint, self.device_class])[:10]}"
+        if begun:
+            self.fingerprint = begun.fingerprint
+            self.id = begun.study
+        else:
+            self.fingerprint = self.instance.fingerprint(device.driver, self.default)
+            self.id = f"{job}-{digest([self.fingerprint, self.device_class])[:10]}"
         self.identity = identity_of(
             job=job,
             study=self.id,
@@ -51,5 +56,5 @@ class StudySetup:
         self._limits = settings.limits
 
     def assignment(self) -> Assignment:
-        seeds = SEARCH_SEED, final_seed(self.identity["job"])
-        return Assignment(self.id, self.instance.for_workers(), self.default, self._limits, *seeds)
+        instance = self.instance.for_workers()
+        return Assignment(self.id, instance, self.default, self._limits, SEARCH_SEED, final_seed(self.identity["job"]))

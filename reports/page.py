@@ -1,6 +1,7 @@
 """A job's report: one HTML file that needs nothing else."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,29 @@ from tunefleet.reports.effects import best_of_pairs, effects
 from tunefleet.reports.export.wide_table import typed_columns
 from tunefleet.reports.summary import StudyResult, summarise
 from tunefleet.reports.templating import render
+from tunefleet.storage.extras import StudyRecord
 from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.schemas import to_json
-from tunefleet.storage.store import Store, rows_of
+from tunefleet.storage.store import Row, Store, rows_of
 
 _JUDGED = ["job", "study", "fingerprint", "device_class", "problem", "config", "status"]
+"""The columns that `Hindsight` needs."""
 _COLUMNS = ["worker", "phase", "time_ms", "samples_ms", "compile_ms", "wall_ms", "finished_at"]
-_MOST_STUDIES, _MOST_ROWS, _MOST_WORKERS, _MOST_EFFECTS, _MOST_CAUSES, _MOST_DEVICES = 12, 200, 24, 4, 20, 12
+_MOST_STUDIES = 12
+_MOST_ROWS = 200
+_MOST_WORKERS = 24
+_MOST_EFFECTS = 4
+_MOST_CAUSES = 20
+_MOST_DEVICES = 12
 
 
 def report_page(store: Store, record: JobRecord) -> str:
     job = summarise(store, record)
     trials = store.read("trials", [*_JUDGED, *_COLUMNS], job=record.job)
-    details = [_details(store, study, record, trials) for study in job.studies[:_MOST_STUDIES]]
+    details = []
+    for study, stored in zip(job.studies[:_MOST_STUDIES], record.extra.studies, strict=False):
+        details.append(_details(store, study, stored, trials))
     return render(
         "report.html",
         job=job,
@@ -47,51 +57,85 @@ def is_report(path: Path) -> bool:
         return False
 
 
-def _seconds(trials: Any) -> Array:
-    return np.asarray(pc.cast(trials["finished_at"], "int64").to_numpy() / 1e6)
+def _finished_s(trials: Any) -> Array:
+    microseconds = pc.cast(trials["finished_at"], "int64").to_numpy()
+    return np.asarray(microseconds / 1e6)
 
 
-def _still_correct(store: Store, record: JobRecord, trials: Any) -> Any:
-    corrected = Hindsight(store, record.workload).corrected(trials)
+def _still_correct(store: Store, workload: str, trials: Any) -> Any:
+    corrected = Hindsight(store, workload).corrected(trials)
     return corrected.filter(pc.field("status") == "ok")
 
 
-def _details(store: Store, study: StudyResult, record: JobRecord, trials: Any) -> dict[str, Any]:
-    trials = trials.drop_columns("samples_ms")
-    timed = trials.filter(
-        (pc.field("study") == study.study) & (pc.field("phase") == "search") & pc.field("time_ms").is_valid()
-    )
-    timed = _still_correct(store, record, timed)
-    described = next(each for each in record.extra["studies"] if each["study"] == study.study)
-    details: dict[str, Any] = {"study": study, "timed": timed.num_rows, "earlier": 0}
+def _details(store: Store, study: StudyResult, stored: StudyRecord, trials: Any) -> dict[str, Any]:
+    """Return a study's charts, and the table of its fastest configs. `trials` are the whole job's."""
+    is_searched = (pc.field("study") == study.study) & (pc.field("phase") == "search")
+    timed = trials.drop_columns("samples_ms").filter(is_searched & pc.field("time_ms").is_valid())
+    timed = _still_correct(store, study.workload, timed)
+    known = timed
     if study.reused:  # The trials that it built on belong to its picture of the space.
-        wanted = {name: described[name] for name in ("fingerprint", "device_class")}
-        stored = store.read("trials", [*_JUDGED, "time_ms", "compile_ms"], phase="search", status="ok", **wanted)
-        stored = _still_correct(store, record, stored)
-        known = stored.group_by("config").aggregate([("time_ms", "min"), ("compile_ms", "max")])
-        known = known.rename_columns({"time_ms_min": "time_ms", "compile_ms_max": "compile_ms"})
-        details["earlier"] = known.num_rows - timed.num_rows
-    else:
-        known = timed
+        known = _all_correct_configs(store, stored)
+    details = {"study": study, "earlier": known.num_rows - timed.num_rows, "known": known.num_rows, "rows": []}
     if not known.num_rows:
-        return details | {"rows": []}
-    times, default_ms = known["time_ms"].to_numpy(), described["default_time_ms"]
+        return details
+    times = known["time_ms"].to_numpy()
     parameters = typed_columns(known["config"])
-    names = [name for name in described["order"] if name in parameters]
-    found = effects({name: parameters[name] for name in names}, times)
-    fastest = known.take(np.argsort(times, kind="stable")[:_MOST_ROWS]).select(["config", "time_ms", "compile_ms"])
-    moments = _seconds(timed)
+    in_order = {name: parameters[name] for name in stored.order if name in parameters}
+    found = effects(in_order, times)
+    with_an_effect = {effect.name for effect in found}
+    heat_map = None
+    if len(found) > 1:
+        strongest, second = found[:2]
+        heat_map = charts.heat_map(second, strongest, best_of_pairs(second, strongest, times))
     return details | {
-        "progress": timed.num_rows
-        and charts.best_so_far(moments - moments.min(), timed["time_ms"].to_numpy(), default_ms),
-        "spread": charts.spread(times, default_ms),
+        "progress": _progress_chart(timed, stored.default_time_ms),
+        "spread": charts.spread(times, stored.default_time_ms),
         "effects": found,
-        "effect_charts": [charts.effect_of(each) for each in found[:_MOST_EFFECTS]],
-        "heat_map": len(found) > 1 and charts.heat_map(found[1], found[0], best_of_pairs(found[1], found[0], times)),
-        "names": [name for name in names if any(each.name == name for each in found)],
-        "rows": [row | {"config": json.loads(row["config"])} for row in fastest.to_pylist()],
-        "known": known.num_rows,
+        "effect_charts": [charts.effect_of(effect) for effect in found[:_MOST_EFFECTS]],
+        "heat_map": heat_map,
+        "names": [name for name in in_order if name in with_an_effect],
+        "rows": _fastest_rows(known),
     }
+
+
+def _all_correct_configs(store: Store, study: StudyRecord) -> Any:
+    """Return a row for each, with its best time in any job that has the study's fingerprint."""
+    trials = store.read(
+        "trials",
+        [*_JUDGED, "time_ms", "compile_ms"],
+        phase="search",
+        status="ok",
+        fingerprint=study.fingerprint,
+        device_class=study.device_class,
+    )
+    trials = _still_correct(store, study.workload, trials)
+    configs = trials.group_by("config").aggregate([("time_ms", "min"), ("compile_ms", "max")])
+    return configs.rename_columns({"time_ms_min": "time_ms", "compile_ms_max": "compile_ms"})
+
+
+def _progress_chart(timed: Any, default_ms: float | None) -> str | None:
+    if not timed.num_rows:
+        return None
+    finished_s = _finished_s(timed)
+    return charts.best_so_far(finished_s - finished_s.min(), timed["time_ms"].to_numpy(), default_ms)
+
+
+def _fastest_rows(trials: Any) -> list[Row]:
+    order = np.argsort(trials["time_ms"].to_numpy(), kind="stable")
+    fastest = trials.take(order[:_MOST_ROWS]).select(["config", "time_ms", "compile_ms"])
+    return [row | {"config": json.loads(row["config"])} for row in fastest.to_pylist()]
+
+
+@dataclass(frozen=True)
+class _Spans:
+    """When each trial ran, in seconds from the start of the first. `worker` has positions in `worker_names`."""
+
+    start_s: Array
+    end_s: Array
+    wall_s: Array
+    passed: Array
+    worker: Array
+    worker_names: list[str]
 
 
 def _machine(trials: Any) -> dict[str, Any] | None:
@@ -99,60 +143,104 @@ def _machine(trials: Any) -> dict[str, Any] | None:
     trials = trials.filter(pc.field("wall_ms").is_valid() & (pc.field("worker") != ""))
     if not trials.num_rows:
         return None
-    wall, building = (pc.fill_null(trials[name], 0).to_numpy() / 1e3 for name in ("wall_ms", "compile_ms"))
-    ends, ok = _seconds(trials), pc.equal(trials["status"], "ok").to_numpy()
-    ends -= (ends - wall).min()
-    workers = pc.dictionary_encode(trials["worker"]).combine_chunks()
-    names, numbers = workers.dictionary.to_pylist(), workers.indices.to_numpy()
-    spans = {}
-    for name in sorted(names)[:_MOST_WORKERS]:
-        own = numbers == names.index(name)
-        spans[name] = [
-            (colour, (ends - wall)[own & kind], ends[own & kind])
-            for colour, kind in ((charts.BLUE, ok), (charts.ORANGE, ~ok))
-        ]
-    first, last = np.full(len(names), np.inf), np.zeros(len(names))
-    np.minimum.at(first, numbers, ends - wall)
-    np.maximum.at(last, numbers, ends)
-    building = np.minimum(building, wall)
-    timing = min((pc.sum(pc.list_flatten(trials["samples_ms"])).as_py() or 0) / 1e3, (wall - building)[ok].sum())
-    parts = {
-        "Building": building.sum(),
-        "Timed launches": timing,
-        "Checks and warm-up": (wall - building)[ok].sum() - timing,
-        "Configs that failed": (wall - building)[~ok].sum(),
-        "Waiting": max(0.0, (last - first).sum() - wall.sum()),
-    }
+    spans = _spans(trials)
+    shown = sorted(spans.worker_names)[:_MOST_WORKERS]
+    parts = _where_the_time_went(trials, spans)
     return {
-        "timeline": charts.timeline(spans, ends.max()),
-        "shown": len(spans),
-        "workers": len(names),
+        "timeline": _timeline(spans, shown),
+        "shown": len(shown),
+        "workers": len(spans.worker_names),
         "parts": parts,
         "total": sum(parts.values()) or 1,
     }
 
 
+def _spans(trials: Any) -> _Spans:
+    wall_s = trials["wall_ms"].to_numpy() / 1e3
+    finished_s = _finished_s(trials)
+    end_s = finished_s - (finished_s - wall_s).min()
+    workers = pc.dictionary_encode(trials["worker"]).combine_chunks()
+    return _Spans(
+        start_s=end_s - wall_s,
+        end_s=end_s,
+        wall_s=wall_s,
+        passed=pc.equal(trials["status"], "ok").to_numpy(),
+        worker=workers.indices.to_numpy(),
+        worker_names=workers.dictionary.to_pylist(),
+    )
+
+
+def _timeline(spans: _Spans, workers: list[str]) -> str:
+    bars = {}
+    for name in workers:
+        is_own = spans.worker == spans.worker_names.index(name)
+        passed = is_own & spans.passed
+        failed = is_own & ~spans.passed
+        bars[name] = [
+            (charts.BLUE, spans.start_s[passed], spans.end_s[passed]),
+            (charts.ORANGE, spans.start_s[failed], spans.end_s[failed]),
+        ]
+    return charts.timeline(bars, spans.end_s.max())
+
+
+def _where_the_time_went(trials: Any, spans: _Spans) -> dict[str, float]:
+    """Return seconds, summed over the workers."""
+    compile_s = pc.fill_null(trials["compile_ms"], 0).to_numpy() / 1e3
+    building_s = np.minimum(compile_s, spans.wall_s)
+    running_s = spans.wall_s - building_s
+    passing_s = running_s[spans.passed].sum()
+    samples_ms = pc.sum(pc.list_flatten(trials["samples_ms"])).as_py() or 0
+    timing_s = min(samples_ms / 1e3, passing_s)
+    return {
+        "Building": building_s.sum(),
+        "Timed launches": timing_s,
+        "Checks and warm-up": passing_s - timing_s,
+        "Configs that failed": running_s[~spans.passed].sum(),
+        "Waiting": _waiting_s(spans),
+    }
+
+
+def _waiting_s(spans: _Spans) -> float:
+    """Return how long the workers were idle between their first trial and their last."""
+    first_start_s = np.full(len(spans.worker_names), np.inf)
+    last_end_s = np.zeros(len(spans.worker_names))
+    np.minimum.at(first_start_s, spans.worker, spans.start_s)
+    np.maximum.at(last_end_s, spans.worker, spans.end_s)
+    present_s = (last_end_s - first_start_s).sum()
+    return max(0.0, float(present_s - spans.wall_s.sum()))
+
+
 def _devices(store: Store, record: JobRecord, studies: list[StudyResult]) -> list[dict[str, Any]]:
     """For each problem, the winner that stands on every stored device class, and how each fares on the others."""
-    problems = list(dict.fromkeys(to_json(each.problem) for each in studies))[:_MOST_STUDIES]
     hindsight = Hindsight(store, record.workload)
     standing = hindsight.as_of(record.job)
-    rows = [won.row for won in standing.winners(lambda won: won.row["problem"] in problems)] if standing else []
+    if standing is None:
+        return []
+    distinct_problems = dict.fromkeys(to_json(study.problem) for study in studies)
+    problems = list(distinct_problems)[:_MOST_STUDIES]
+    winners = standing.winners(lambda won: won.row["problem"] in problems)
+    winners.sort(key=lambda won: won.row["time_ms"])
     tables = []
     for problem in problems:
-        alike = sorted((row for row in rows if row["problem"] == problem), key=lambda row: row["time_ms"])
-        if len(winners := alike[:_MOST_DEVICES]) < 2:
-            continue
-        wanted = {name: [row[name] for row in winners] for name in ("fingerprint", "config")}
-        trials = rows_of(hindsight.corrected(store.read("trials", [*_JUDGED, "time_ms"], phase="search", **wanted)))
-        seen = {(row["device_class"], row["config"]): row for row in trials}
-        entries = [
-            row
-            | {
-                "values": json.loads(row["config"]),
-                "elsewhere": [seen.get((other["device_class"], row["config"])) for other in winners],
-            }
-            for row in winners
-        ]
-        tables.append({"problem": json.loads(problem), "entries": entries})
+        rows = [won.row for won in winners if won.row["problem"] == problem]
+        if len(rows) > 1:
+            entries = _side_by_side(store, hindsight, rows[:_MOST_DEVICES])
+            tables.append({"problem": json.loads(problem), "entries": entries})
     return tables
+
+
+def _side_by_side(store: Store, hindsight: Hindsight, winners: list[Row]) -> list[Row]:
+    """Add to each winner its config's trial, if any, on the device class of every one."""
+    trials = store.read(
+        "trials",
+        [*_JUDGED, "time_ms"],
+        phase="search",
+        fingerprint=[winner["fingerprint"] for winner in winners],
+        config=[winner["config"] for winner in winners],
+    )
+    tried = {(row["device_class"], row["config"]): row for row in rows_of(hindsight.corrected(trials))}
+    entries = []
+    for winner in winners:
+        elsewhere = [tried.get((other["device_class"], winner["config"])) for other in winners]
+        entries.append(winner | {"values": json.loads(winner["config"]), "elsewhere": elsewhere})
+    return entries

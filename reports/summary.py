@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from tunefleet.core.results import Phase, Status
 from tunefleet.core.values import Config, format_config
+from tunefleet.storage.extras import StudyRecord
 from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.jobs import JobRecord, read_jobs
 from tunefleet.storage.schemas import to_json
@@ -97,68 +98,85 @@ def summarise(store: Store, record: JobRecord) -> JobResult:
     trials = store.read("trials", columns, job=record.job)
     winners = {row["study"]: row for row in store.rows("winners", job=record.job)}
     by_study = split_by(trials, "study")
-    studies = [
-        _study(described, by_study.get((described["study"],), trials[:0]), winners.get(described["study"]))
-        for described in record.extra.get("studies", [])
-    ]
+    studies = []
+    for stored in record.extra.studies:
+        own_trials = by_study.get((stored.study,), trials[:0])
+        studies.append(_study(stored, own_trials, winners.get(stored.study)))
     if record.state != "running":
         studies = _in_hindsight(store, record, studies)
+    notices = dict.fromkeys([*record.extra.notices, *store.warnings()])
     return JobResult(
         job=record.job,
         state=record.state,
         message=record.message,
         workload=record.workload,
-        origin=record.extra["origin"],
+        origin=record.extra.origin,
         store=store.location,
         started_at=record.started_at.isoformat(),
         elapsed_s=record.elapsed_s,
         settings=record.settings,
-        notices=list(dict.fromkeys([*record.extra.get("notices", []), *store.warnings()])),
+        notices=list(notices),
         studies=studies,
     )
 
 
 def _in_hindsight(store: Store, record: JobRecord, studies: list[StudyResult]) -> list[StudyResult]:
     """Leave out the configs that other jobs and lookups have found wrong."""
-    rows = [
-        described | {"config": to_json(config)}
-        for study, described in zip(studies, record.extra.get("studies", []), strict=True)
-        for config in [
-            *(each["config"] for each in study.top),
-            *([study.best.config, *study.best.ties] if study.best else []),
-        ]
-    ]
-    found = zip(rows, Hindsight(store, record.workload).faults(rows), strict=True)
-    faults = {(row["study"], row["config"]): fault for row, fault in found if fault}
-    return [_without(study, faults) for study in studies] if faults else studies
+    rows = []
+    for study, stored in zip(studies, record.extra.studies, strict=True):
+        rows += [stored.identity | {"config": to_json(config)} for config in _named_configs(study)]
+    found = Hindsight(store, record.workload).faults(rows)
+    faults = {(row["study"], row["config"]): fault for row, fault in zip(rows, found, strict=True) if fault}
+    if not faults:
+        return studies
+    return [_without(study, faults) for study in studies]
+
+
+def _named_configs(study: StudyResult) -> list[Config]:
+    """Return those that a summary gives as good."""
+    configs = [leader["config"] for leader in study.top]
+    if study.best:
+        configs += [study.best.config, *study.best.ties]
+    return configs
 
 
 def _without(study: StudyResult, faults: dict[tuple[str, str], Row]) -> StudyResult:
-    def fault(config: Config) -> Row | None:
+    """`faults` are by study and config."""
+
+    def fault_of(config: Config) -> Row | None:
         return faults.get((study.study, to_json(config)))
 
-    top, best, message = [each for each in study.top if not fault(each["config"])], study.best, study.message
-    if best and (found := fault(best.config)):
-        cause = f"{found['status']}: {found['message'].splitlines()[0]}" if found["message"] else found["status"]
-        message = message or f"its best config, {format_config(best.config)}, has since ended in {cause}"
-        best = None
-    elif best:
-        best = replace(best, ties=[each for each in best.ties if not fault(each)])
-    return replace(study, top=top, best=best, message=message)
+    top = [leader for leader in study.top if not fault_of(leader["config"])]
+    best = study.best
+    if best is None:
+        return replace(study, top=top)
+    fault = fault_of(best.config)
+    if fault is None:
+        ties = [tie for tie in best.ties if not fault_of(tie)]
+        return replace(study, top=top, best=replace(best, ties=ties))
+    cause = fault["status"]
+    if fault["message"]:
+        cause += f": {fault['message'].splitlines()[0]}"
+    message = study.message or f"its best config, {format_config(best.config)}, has since ended in {cause}"
+    return replace(study, top=top, best=None, message=message)
+
+
+def _counts(column: Any) -> Counter[str]:
+    """Count the values of an Arrow column."""
+    return Counter({entry["values"]: entry["counts"] for entry in pc.value_counts(column).to_pylist()})
 
 
 def list_jobs(store: Store) -> list[Row]:
-    counts = pc.value_counts(store.read("trials", ["job"], phase=str(Phase.SEARCH))["job"]).to_pylist()
-    trials = {each["values"]: each["counts"] for each in counts}
-    winners = Counter(row["job"] for row in store.rows("winners", ["job"]))
+    trials = _counts(store.read("trials", ["job"], phase=str(Phase.SEARCH))["job"])
+    winners = _counts(store.read("winners", ["job"])["job"])
     return [
         {
             "job": record.job,
             "workload": record.workload,
             "state": record.state,
-            "studies": len(record.extra.get("studies", [])),
+            "studies": len(record.extra.studies),
             "winners": winners[record.job],
-            "trials": trials.get(record.job, 0),
+            "trials": trials[record.job],
             "started_at": record.started_at.isoformat(),
             "elapsed_s": record.elapsed_s,
         }
@@ -166,87 +184,120 @@ def list_jobs(store: Store) -> list[Row]:
     ]
 
 
-def _study(described: Row, trials: Any, winner: Row | None) -> StudyResult:
+def _study(stored: StudyRecord, trials: Any, winner: Row | None) -> StudyResult:
     search = trials.filter(pc.equal(trials["phase"], str(Phase.SEARCH)))
-    statuses = Counter({each["values"]: each["counts"] for each in pc.value_counts(search["status"]).to_pylist()})
-    failed = trials.filter(pc.not_equal(trials["status"], str(Status.OK))).select(
-        ["status", "phase", "config", "message", "extra"]
-    )
-    top = _top(described, search, {row["config"] for row in failed.select(["config"]).to_pylist()})
-    is_outvoted = any('"outvoted"' in each for each in failed["extra"].to_pylist())
+    has_failed = pc.not_equal(trials["status"], str(Status.OK))
+    failed = trials.filter(has_failed).select(["status", "phase", "config", "message", "extra"]).to_pylist()
+    top = _top(stored, search, {row["config"] for row in failed})
+    if winner:
+        best = _winner(winner)
+    elif any('"outvoted"' in row["extra"] for row in failed):
+        best = None  # The default config judged the others, and is itself in doubt.
+    else:
+        best = _best_so_far(top, stored.default_time_ms)
     result = StudyResult(
-        study=described["study"],
-        workload=described["workload"],
-        problem=json.loads(described["problem"]),
-        device=described["device"],
-        device_class=described["device_class"],
+        study=stored.study,
+        workload=stored.workload,
+        problem=json.loads(stored.problem),
+        device=stored.device,
+        device_class=stored.device_class,
         trials=search.num_rows,
-        planned=described["planned"],
-        reused=described["reused"],
-        learned_from=described.get("learned_from", []),
-        statuses=dict(statuses.most_common()),
-        default=described["default"],
-        best=_winner(winner) if winner else None if is_outvoted else _best_so_far(described, top),
+        planned=stored.planned,
+        reused=stored.reused,
+        learned_from=[hint.as_json() for hint in stored.learned_from],
+        statuses=dict(_counts(search["status"]).most_common()),
+        default=stored.default,
+        best=best,
         top=top,
-        failures=_failures(failed.to_pylist()),
-        message=described["failure"],
+        failures=_failures(failed),
+        message=stored.failure,
     )
-    best = [result.best.config, *result.best.ties] if result.best else []
-    for values in [result.problem, result.default, *best, *(each["config"] for each in top)]:
-        # The store sorts keys. People read them in the order of the workload file.
-        values.update({name: values.pop(name) for name in described["order"] if name in values})
+    for values in [result.problem, result.default, *_named_configs(result)]:
+        _reorder(values, stored.order)
     return result
 
 
-def _top(described: Row, search: Any, failed: set[str]) -> list[Row]:
+def _reorder(values: Config, order: list[str]) -> None:
+    """The store sorts keys. People read them in the order of the workload file."""
+    for name in order:
+        if name in values:
+            values[name] = values.pop(name)
+
+
+def _top(stored: StudyRecord, search: Any, failed: set[str]) -> list[Row]:
     """The job's row lists leaders that it reused, and its trials may be newer than that row."""
-    leaders = {json.dumps(each["config"], sort_keys=True): each for each in described["leaders"]}
-    for row in search.filter(pc.is_valid(search["time_ms"])).sort_by("time_ms").slice(0, 4 * _TOP).to_pylist():
+    leaders: dict[str, Row] = {}
+    for leader in stored.leaders:
+        leaders[to_json(leader.config)] = {"config": leader.config, "time_ms": leader.time_ms, "rates": {}}
+    timed = search.filter(pc.is_valid(search["time_ms"]))
+    # Some of the fastest may have failed in a final, so more are taken than are shown.
+    for row in timed.sort_by("time_ms").slice(0, 4 * _TOP).to_pylist():
         rates = {name: row[name] for name in _RATES if row[name] is not None}
         leaders[row["config"]] = {"config": json.loads(row["config"]), "time_ms": row["time_ms"], "rates": rates}
-    correct = [{"rates": {}} | each for config, each in leaders.items() if config not in failed]
-    return sorted(correct, key=lambda each: each["time_ms"])[:_TOP]
+    correct = [leader for config, leader in leaders.items() if config not in failed]
+    return sorted(correct, key=lambda leader: leader["time_ms"])[:_TOP]
 
 
-def _best_so_far(described: Row, top: list[Row]) -> Best | None:
+def _best_so_far(top: list[Row], default_ms: float | None) -> Best | None:
     if not top:
         return None
-    default_ms = described["default_time_ms"]
-    speedup = default_ms / top[0]["time_ms"] if default_ms else None
-    return Best(top[0]["config"], top[0]["time_ms"], False, default_ms, speedup, rates=top[0]["rates"])
+    first = top[0]
+    speedup = default_ms / first["time_ms"] if default_ms else None
+    return Best(
+        config=first["config"],
+        time_ms=first["time_ms"],
+        final=False,
+        default_time_ms=default_ms,
+        speedup=speedup,
+        rates=first["rates"],
+    )
 
 
 def _winner(row: Row) -> Best:
     extra = json.loads(row["extra"])
-    plain = ("time_ms", "default_time_ms", "speedup", "speedup_low", "speedup_high", "verified")
     return Best(
+        config=json.loads(row["config"]),
+        time_ms=row["time_ms"],
         final=True,
+        default_time_ms=row["default_time_ms"],
+        speedup=row["speedup"],
+        speedup_low=row["speedup_low"],
+        speedup_high=row["speedup_high"],
+        ties=json.loads(row["ties"]),
         noisy=extra["noisy"],
+        verified=row["verified"],
+        launches=json.loads(row["launches"]),
         rates=extra["rates"],
-        **{name: row[name] for name in plain},
-        **{name: json.loads(row[name]) for name in ("config", "ties", "launches")},
     )
 
 
 def cause_of(message: str) -> str:
-    """Return the part of a message that failures of one cause share."""
+    """Return the part of a message that failures of one cause share: its first error, without the numbers."""
     lines = message.splitlines() or [""]
-    line = next((each for each in lines if re.search(r"\berror\b", each)), lines[0])
-    return re.sub(r"-?\b\d[\d,.e+-]*", "#", line.partition("; first at")[0])
+    errors = (line for line in lines if re.search(r"\berror\b", line))
+    line = next(errors, lines[0])
+    without_place = line.partition("; first at")[0]
+    return re.sub(r"-?\b\d[\d,.e+-]*", "#", without_place)
 
 
 def _failures(rows: list[Row]) -> list[Failure]:
+    """Return the commonest first."""
     groups: dict[tuple[str, str, str], list[Row]] = {}
     for row in rows:
-        groups.setdefault((row["status"], row["phase"], cause_of(row["message"])), []).append(row)
-    return [
-        Failure(
-            status,
-            len(group),
-            phase,
-            json.loads(group[0]["config"]),
-            group[0]["message"],
-            *map(json.loads(group[0]["extra"]).get, ("edge_problem", "seed")),
-        )
-        for (status, phase, _), group in sorted(groups.items(), key=lambda item: -len(item[1]))
-    ]
+        key = (row["status"], row["phase"], cause_of(row["message"]))
+        groups.setdefault(key, []).append(row)
+    return [_failure(group) for group in sorted(groups.values(), key=len, reverse=True)]
+
+
+def _failure(group: list[Row]) -> Failure:
+    example = group[0]
+    extra = json.loads(example["extra"])
+    return Failure(
+        status=example["status"],
+        count=len(group),
+        phase=example["phase"],
+        config=json.loads(example["config"]),
+        message=example["message"],
+        edge_problem=extra.get("edge_problem"),
+        seed=extra.get("seed"),
+    )

@@ -3,7 +3,6 @@
 import json
 import platform
 import secrets
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -11,11 +10,11 @@ from typing import Any
 import pyarrow as pa
 
 from tunefleet.core.errors import InputError, suggest
+from tunefleet.storage.extras import JobExtra
 from tunefleet.storage.schemas import SCHEMAS, to_json
 from tunefleet.storage.store import Row, Store
 
 DEAD_AFTER = timedelta(seconds=15)
-_JSON_COLUMNS = ("settings", "versions", "extra")
 
 
 def now() -> datetime:
@@ -28,6 +27,8 @@ def new_job_id() -> str:
 
 @dataclass
 class JobRecord:
+    """The fields are the row's columns."""
+
     job: str
     workload: str
     settings: dict[str, Any]
@@ -38,33 +39,40 @@ class JobRecord:
     started_at: datetime = field(default_factory=now)
     heartbeat_at: datetime = field(default_factory=now)
     finished_at: datetime | None = None
-    extra: dict[str, Any] = field(default_factory=dict)
+    extra: JobExtra = field(default_factory=JobExtra)
 
     @property
     def run(self) -> str:
         """The name of this attempt at the job."""
-        return f"{self.job}-{self.extra.get('run', 0)}"
+        return f"{self.job}-{self.extra.run}"
 
     def new_run(self) -> None:
-        kept = {
-            name: value for name, value in self.extra.items() if name not in ("host", "cluster", "mirrored", "progress")
-        }
-        self.extra = kept | {"run": secrets.token_hex(3)}
+        self.extra = self.extra.for_run(secrets.token_hex(3))
 
     @property
     def elapsed_s(self) -> float:
-        return ((self.finished_at or self.heartbeat_at) - self.started_at).total_seconds()
+        last_seen_at = self.finished_at or self.heartbeat_at
+        return (last_seen_at - self.started_at).total_seconds()
 
 
 def job_table(record: JobRecord) -> Any:
-    """Return the job's row, with a heartbeat of now."""
+    """Return the job's row, with a heartbeat of now. Its host is this machine, unless it names another."""
     record.heartbeat_at = now()
-    row = vars(record) | {"extra": {"host": platform.node()} | record.extra}
-    return pa.Table.from_pylist([row | {name: to_json(row[name]) for name in _JSON_COLUMNS}], SCHEMAS["jobs"])
+    row = vars(record) | {
+        "settings": to_json(record.settings),
+        "versions": to_json(record.versions),
+        "extra": to_json({"host": platform.node()} | record.extra.as_json()),
+    }
+    return pa.Table.from_pylist([row], SCHEMAS["jobs"])
 
 
-def job_records(rows: Iterable[Row]) -> list[JobRecord]:
-    return [JobRecord(**row | {name: json.loads(row[name]) for name in _JSON_COLUMNS}) for row in rows]
+def job_record(row: Row) -> JobRecord:
+    parsed: Row = {
+        "settings": json.loads(row["settings"]),
+        "versions": json.loads(row["versions"]),
+        "extra": JobExtra.from_json(row["extra"]),
+    }
+    return JobRecord(**row | parsed)
 
 
 def cancel_marker(record: JobRecord) -> str:
@@ -74,18 +82,31 @@ def cancel_marker(record: JobRecord) -> str:
 
 def read_jobs(store: Store, **wanted: str) -> list[JobRecord]:
     """Return jobs, oldest first. One that says it is running, but is not, has the state `dead`."""
-    records = job_records(store.rows("jobs", None, **wanted))
-    for record in records:
-        if record.state == "running" and not _is_alive(store, record):
-            # It may have ended in good order just now.
-            (latest,) = job_records(store.rows("jobs", job=record.job)[-1:]) or [record]
-            vars(record).update(vars(latest), state="dead" if latest.state == "running" else latest.state)
+    records = [_with_true_state(store, job_record(row)) for row in store.rows("jobs", None, **wanted)]
     return sorted(records, key=lambda record: record.started_at)
+
+
+def read_job(store: Store, job: str) -> JobRecord | None:
+    """Return the job that has exactly this id."""
+    return next(iter(read_jobs(store, job=job)), None)
+
+
+def _with_true_state(store: Store, record: JobRecord) -> JobRecord:
+    if record.state != "running" or _is_alive(store, record):
+        return record
+    # It may have ended in good order just now.
+    if rows := store.rows("jobs", job=record.job):
+        record = job_record(rows[-1])
+    if record.state == "running":
+        record.state = "dead"
+    return record
 
 
 def has_lock(store: Store, record: JobRecord) -> bool:
     """Whether the job, if it is alive, holds a lock that this machine can see die."""
-    return record.extra.get("host") == platform.node() and not (store.volume.remote or record.extra.get("mirrored"))
+    if store.volume.remote or record.extra.mirrored:
+        return False
+    return record.extra.host == platform.node()
 
 
 def _is_alive(store: Store, record: JobRecord) -> bool:
@@ -95,17 +116,25 @@ def _is_alive(store: Store, record: JobRecord) -> bool:
 
 
 def find_job(store: Store, job: str | None) -> JobRecord:
-    known = [row["job"] for row in sorted(store.rows("jobs", ["job", "started_at"]), key=lambda row: row["started_at"])]
-    return read_jobs(store, job=match_job(known, job, f"the store {store.location}"))[0]
+    """Return the job that a user means, by the rule of `match_job`."""
+    rows = sorted(store.rows("jobs", ["job", "started_at"]), key=lambda row: row["started_at"])
+    known = [row["job"] for row in rows]
+    meant = match_job(known, job, f"the store {store.location}")
+    return read_jobs(store, job=meant)[0]
 
 
 def match_job(known: list[str], job: str | None, place: str) -> str:
     """Return the id that is, starts with or ends in `job`. With none, return the last."""
     if not known:
         raise InputError(f"{place} has no jobs. Name another place with --store or --address.")
-    typed = known[-1] if job is None else job.strip().lower()
-    matches = [typed] if typed in known else [each for each in known if each.startswith(typed) or each.endswith(typed)]
-    if len(matches) != 1:
-        cause = "several jobs" if matches else "no job"
-        raise InputError(f"{place} has {cause} like {job!r}. {suggest(typed, matches or known)}")
+    if job is None:
+        return known[-1]
+    typed = job.strip().lower()
+    if typed in known:
+        return typed
+    matches = [name for name in known if name.startswith(typed) or name.endswith(typed)]
+    if not matches:
+        raise InputError(f"{place} has no job like {job!r}. {suggest(typed, known)}")
+    if len(matches) > 1:
+        raise InputError(f"{place} has several jobs like {job!r}. {suggest(typed, matches)}")
     return matches[0]

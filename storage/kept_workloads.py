@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from dataclasses import replace
 from pathlib import Path
 
 from tunefleet.core.errors import StoreError
@@ -23,59 +22,76 @@ def keep_files(store: Store, bundle: Bundle) -> list[Row]:
 
     So files that are private or large are stored beside it.
     """
-    entries = []
-    for name, content in bundle.files.items():
-        with store.writing():
-            sha256, readers = hashlib.sha256(content).hexdigest(), _readers(store, bundle, name)
-            inline = readers == EVERYONE and len(content) <= _INLINE_BYTES
-            if not inline and _intact_file(store, place := _place(sha256, readers), sha256) is None:
-                store.volume.write(place, content, readers)
-        entries.append({"name": name, "sha256": sha256, "content": content if inline else None})
-    return entries
+    with store.writing():
+        return [_keep_file(store, bundle, name) for name in bundle.files]
+
+
+def _keep_file(store: Store, bundle: Bundle, name: str) -> Row:
+    content = bundle.files[name]
+    sha256 = hashlib.sha256(content).hexdigest()
+    readers = _readers(store, bundle.on_disk(name))
+    if readers == EVERYONE and len(content) <= _INLINE_BYTES:
+        return {"name": name, "sha256": sha256, "content": content}
+    place = _place(sha256, readers)
+    if _intact_file(store, place, sha256) is None:
+        store.volume.write(place, content, readers)
+    return {"name": name, "sha256": sha256, "content": None}
 
 
 def keep_strategy(store: Store, file: Path | None, source: str) -> list[Row]:
     """Return the entry of `files` for a strategy's source, if that may not stand in the job's `settings`."""
-    readers = readers_of(file, Path(store.volume.url)) if file and file.is_file() else OWNER
-    if not source or store.volume.remote or readers == EVERYONE:
+    if file and not file.is_file():
+        file = None
+    if not source or _readers(store, file) == EVERYONE:
         return []
     return keep_files(store, Bundle({_STRATEGY: source.encode()}))
 
 
-def settings_of(store: Store, record: JobRecord) -> Row:
-    private = replace(record, files=[each for each in record.files if each["name"] == _STRATEGY])
-    source = kept_files(store, private).get(_STRATEGY)
-    return record.settings | ({"strategy_source": source.decode()} if source else {})
-
-
-def _readers(store: Store, bundle: Bundle, name: str) -> Readers:
+def _readers(store: Store, original: Path | None) -> Readers:
     """A bucket has no modes: its policy says who may read it. Values from Python belong to their process's owner."""
     if store.volume.remote:
         return EVERYONE
-    source = bundle.on_disk(name)
-    return readers_of(source, Path(store.volume.url)) if source else OWNER
+    if original is None:
+        return OWNER
+    return readers_of(original, Path(store.volume.url))
 
 
 def _place(sha256: str, readers: Readers) -> str:
     """Users who have the same private file cannot read each other's copy, so each gets a name of its own."""
     if readers == EVERYONE:
         return f"files/{sha256}"
-    return f"files/{sha256}.user-{os.getuid()}" if readers.group is None else f"files/{sha256}.group-{readers.group}"
+    if readers.group is None:
+        return f"files/{sha256}.user-{os.getuid()}"
+    return f"files/{sha256}.group-{readers.group}"
 
 
-def kept_files(store: Store, record: JobRecord) -> dict[str, bytes]:
-    def beside(name: str, sha256: str) -> bytes:
-        for place in store.volume.starting_with(f"files/{sha256}"):
-            if (content := _intact_file(store, place, sha256)) is not None:
-                return content
-        cause = f"{store.location}/files/{sha256} is missing or damaged, or is private to another user"
-        raise StoreError(f"{name} of job {record.job} is lost: {cause}. A job with the same file stores it again.")
+def settings_of(store: Store, record: JobRecord) -> Row:
+    """Return a job's settings, with the source of a private strategy put back."""
+    settings = dict(record.settings)
+    for file in record.files:
+        if file["name"] == _STRATEGY:
+            settings["strategy_source"] = kept_content(store, record.job, file).decode()
+    return settings
 
+
+def workload_of(store: Store, record: JobRecord) -> Workload:
+    own = [file for file in record.files if file["name"] != _STRATEGY]
+    contents = {file["name"]: kept_content(store, record.job, file) for file in own}
+    return restore_workload(contents, record.extra.entry, record.extra.origin)
+
+
+def kept_content(store: Store, job: str, file: Row) -> bytes:
+    """Return the content of one of a job's `files`, from its row or from beside it."""
+    if file["content"] is not None:
+        return bytes(file["content"])
+    sha256 = file["sha256"]
     with store.reading():
-        return {
-            each["name"]: beside(each["name"], each["sha256"]) if each["content"] is None else each["content"]
-            for each in record.files
-        }
+        for place in store.volume.starting_with(f"files/{sha256}"):
+            content = _intact_file(store, place, sha256)
+            if content is not None:
+                return content
+    cause = f"{store.location}/files/{sha256} is missing or damaged, or is private to another user"
+    raise StoreError(f"{file['name']} of job {job} is lost: {cause}. A job with the same file stores it again.")
 
 
 def _intact_file(store: Store, place: str, sha256: str) -> bytes | None:
@@ -86,9 +102,6 @@ def _intact_file(store: Store, place: str, sha256: str) -> bytes | None:
             content: bytes = file.read()
     except PermissionError:
         return None
-    return content if hashlib.sha256(content).hexdigest() == sha256 else None
-
-
-def workload_of(store: Store, record: JobRecord) -> Workload:
-    own = replace(record, files=[each for each in record.files if each["name"] != _STRATEGY])
-    return restore_workload(kept_files(store, own), record.extra["entry"], record.extra["origin"])
+    if hashlib.sha256(content).hexdigest() != sha256:
+        return None
+    return content

@@ -11,35 +11,63 @@ from tunefleet.workloads.model import Workload
 from tunefleet.workloads.readers.load import load_workload
 
 
+def workload_file_of(record: JobRecord) -> str | None:
+    """Return the path of a job's workload file, if it had one and that is still there."""
+    path = record.extra.path
+    if path and os.path.isfile(path):
+        return path
+    return None
+
+
 def as_it_is_now(store: Store, record: JobRecord) -> Workload:
     """Return a job's workload as its file is now or, if that is gone, as the job kept it."""
-    path = record.extra.get("path")
-    return load_workload(path) if path and os.path.isfile(path) else workload_of(store, record)
+    if path := workload_file_of(record):
+        return load_workload(path)
+    return workload_of(store, record)
 
 
 def latest_of_each_file(jobs: list[JobRecord]) -> list[JobRecord]:
     """Of one name's jobs, return the latest of each workload file that is still there, and the very latest last."""
-    kept = [each for each in jobs if each.files]
-    paths = ((each.extra.get("path"), each) for each in kept)
-    latest = {os.path.realpath(path): each for path, each in paths if path and os.path.isfile(path)}
-    return [each for each in latest.values() if each is not kept[-1]] + kept[-1:]
+    with_files = [record for record in jobs if record.files]
+    if not with_files:
+        return []
+    by_path = {}
+    for record in with_files:
+        if path := workload_file_of(record):
+            by_path[os.path.realpath(path)] = record
+    latest = with_files[-1]
+    others = [record for record in by_path.values() if record is not latest]
+    return [*others, latest]
 
 
 def latest_job_of(name: str, store: Store) -> JobRecord | None:
-    """Raises InputError if the name stands for several workload files that differ."""
+    """Prefers a job that has kept its files. Raises InputError if the name stands for workload files that differ."""
     jobs = read_jobs(store, workload=name)
-    versions = {}
-    for record in latest_of_each_file(jobs) if len({each.extra.get("path") for each in jobs}) > 1 else ():
+    if not jobs:
+        return None
+    if len({record.extra.path for record in jobs}) > 1:
+        _require_one_version(name, jobs)
+    with_files = [record for record in jobs if record.files]
+    return (with_files or jobs)[-1]
+
+
+def _require_one_version(name: str, jobs: list[JobRecord]) -> None:
+    path_by_hash = {}
+    for record in latest_of_each_file(jobs):
+        path = workload_file_of(record)
+        if path is None:
+            continue
         with contextlib.suppress(InputError):
-            if os.path.isfile(path := record.extra.get("path") or "") and (now := load_workload(path)).name == name:
-                versions[now.source_hash] = path
-    if len(versions) > 1:
-        raise InputError(
-            "\n  ".join([f"several workloads are named {name!r}. Give the file of one:", *versions.values()])
-        )
-    return next(reversed([each for each in jobs if each.files] or jobs), None)
+            workload = load_workload(path)
+            if workload.name == name:
+                path_by_hash[workload.source_hash] = path
+    if len(path_by_hash) > 1:
+        lines = [f"several workloads are named {name!r}. Give the file of one:", *path_by_hash.values()]
+        raise InputError("\n  ".join(lines))
 
 
 def stored_workload(name: str, store: Store) -> Workload | None:
     record = latest_job_of(name, store)
-    return as_it_is_now(store, record) if record and record.files else None
+    if record is None or not record.files:
+        return None
+    return as_it_is_now(store, record)

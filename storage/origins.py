@@ -4,15 +4,15 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.values import Config
 from tunefleet.storage.device_classes import driver_of, plain_class
-from tunefleet.storage.jobs import JobRecord, job_records
-from tunefleet.storage.kept_workloads import kept_files
+from tunefleet.storage.extras import LookupSources, Sources
+from tunefleet.storage.jobs import JobRecord, job_record
+from tunefleet.storage.kept_workloads import kept_content
 from tunefleet.storage.remembered import remembered_rows
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store
@@ -31,22 +31,16 @@ LOOKUP = "verify-"
 """How the `job` of a lookup's rows starts. They have no job's row, so each carries its own origin."""
 
 _SINGLE_READS = 8
+"""After this many jobs have been read one by one, it is quicker to read all of the workload's."""
 _JOB_COLUMNS = ["job", "workload", "settings", "versions", "extra", "started_at"]
-
-
-def origin_fields(workload: Workload) -> dict[str, Any]:
-    """Return what a job's `extra`, or a lookup's row, says of the files that it ran."""
-    return {
-        "source_hash": workload.source_hash,
-        "entry_hash": workload.file_hashes[workload.entry],
-        "edge_sizes": list(workload.edge_sizes),
-        "path": workload.path,
-    }
 
 
 @dataclass(frozen=True)
 class Origin:
-    """`defaults` has each study's default config. One that is not `sure` may depend on files that were not noted."""
+    """`defaults` has each study's default config. One that is not `sure` may depend on files that were not noted.
+
+    The fields before `defaults` are as in `Sources`.
+    """
 
     source_hash: str
     entry_hash: str
@@ -55,8 +49,13 @@ class Origin:
     depends: dict[str, OutsideFiles]
     defaults: dict[str, Config]
     cache: str
-    started_at: datetime
     sure: bool = True
+
+    @classmethod
+    def of(cls, sources: Sources, defaults: dict[str, Config], cache: str) -> "Origin":
+        return cls(
+            sources.source_hash, sources.entry_hash, sources.edge_sizes, sources.path, sources.depends, defaults, cache
+        )
 
 
 class Origins:
@@ -70,71 +69,89 @@ class Origins:
         """By device class, as far as they are known. A default config may follow from them."""
         self.missing: set[str] = set()
         """The jobs whose rows were needed and not found."""
-        self._store, self._workload, self._is_here, self._as_of = store, workload, is_here, as_of
+        self._store = store
+        self._workload = workload
+        self._is_here = is_here
+        self._as_of = as_of
         self._records: dict[str, JobRecord] = {}
-        self._has_all, self._reads = False, 0
-        self._origins: dict[str, Origin | None] = {}
-        self._reread: dict[str, Workload | None] = {}
+        self._has_all_records = False
+        self._single_reads = 0
+        self._by_job: dict[str, Origin | None] = {}
+        self._earlier_versions: dict[str, Workload | None] = {}
+        """By the hash of their workload file."""
         self._current: dict[tuple[str, str, str], bool] = {}
         self._changed: dict[tuple[str, str], list[str]] = {}
 
     def of_job(self, job: str) -> Origin | None:
-        if job not in self._origins:
-            record = self._record(job)
-            self._origins[job] = self._origin(record) if record else None
-        return self._origins[job]
+        if job not in self._by_job:
+            self._by_job[job] = self._read_origin(job)
+        return self._by_job[job]
 
     def of(self, row: Row) -> Origin | None:
         if not row["job"].startswith(LOOKUP):
             return self.of_job(row["job"])
-        if fields := json.loads(row["extra"]).get("origin"):
-            defaults = {row["study"]: fields.pop("default")}
-            return Origin(**fields, defaults=defaults, cache="warm", started_at=row["finished_at"])
-        return None
+        stored = json.loads(row["extra"]).get("origin")
+        if not stored:
+            return None
+        sources = LookupSources.model_validate(stored)
+        return Origin.of(sources, {row["study"]: sources.default}, "warm")
 
     def is_current(self, row: Row) -> bool:
         """Whether the row was made from the files as they are, in either cache mode."""
-        key = row["job"], row["study"], row["problem"]
+        key = (row["job"], row["study"], row["problem"])
         if key not in self._current:
-            origin = self.of(row)
-            self._current[key] = (
-                origin.source_hash == self._workload.source_hash
-                and not self.changed(row)
-                and self._has_the_same_answers(origin, row)
-                if origin
-                else self._has_the_fingerprint(row)
-            )
+            self._current[key] = self._is_current(row)
         return self._current[key]
 
+    def _is_current(self, row: Row) -> bool:
+        origin = self.of(row)
+        if origin is None:
+            return self._has_the_fingerprint(row)
+        if origin.source_hash != self._workload.source_hash or self.changed(row):
+            return False
+        return self._has_the_same_answers(origin, row)
+
     def is_sure(self, row: Row) -> bool:
+        """Whether all the files that the row depends on are known."""
         origin = self.of(row)
         return origin.sure if origin else self._is_self_contained
 
     def is_kin(self, row: Row) -> bool:
         """Whether the row is known to be of some version of this workload. Imported rows count as such."""
-        origin, own = self.of(row), self._workload.path
-        if not origin or origin.source_hash == self._workload.source_hash:
+        origin = self.of(row)
+        if origin is None or origin.source_hash == self._workload.source_hash:
             return True
-        return bool(own and origin.path) and os.path.realpath(own or "") == os.path.realpath(origin.path or "")
+        own_path = self._workload.path
+        if not own_path or not origin.path:
+            return False
+        return os.path.realpath(own_path) == os.path.realpath(origin.path)
 
     def is_of_a_namesake(self, row: Row) -> bool:
         """Whether it is known to be of another workload. Of one built in Python, or since moved, neither is known."""
         origin = self.of(row)
-        return bool(origin and origin.path and os.path.isfile(origin.path) and not self.is_kin(row))
+        if origin is None or not origin.path:
+            return False
+        return os.path.isfile(origin.path) and not self.is_kin(row)
 
     def changed(self, row: Row) -> list[str]:
         """Return the outside files that are no longer as they were for this row."""
-        key = row["job"], plain_class(row["device_class"])
+        device_class = plain_class(row["device_class"])
+        key = (row["job"], device_class)
         if key not in self._changed:
-            depends = origin.depends if (origin := self.of(row)) else {}
-            self._changed[key] = [path for each in (DATA, key[1]) for path in self._differing(depends, each)]
+            origin = self.of(row)
+            self._changed[key] = self._differing(origin, DATA) + self._differing(origin, device_class)
         return self._changed[key]
 
-    def _differing(self, depends: dict[str, OutsideFiles], key: str) -> list[str]:
-        if not (files := depends.get(key)):
+    def _differing(self, origin: Origin | None, key: str) -> list[str]:
+        """`key` is a device class, or DATA."""
+        if origin is None or not origin.depends.get(key):
             return []
+        files = origin.depends[key]
         if self._as_of:
-            return conflicts(files, then.depends.get(key, {})) if (then := self.of_job(self._as_of)) else []
+            then = self.of_job(self._as_of)
+            if then is None:
+                return []
+            return conflicts(files, then.depends.get(key, {}))
         if key == DATA:
             # A machine that only uses winners need not have what the reference needs.
             return changed_files(files, absent_too=False)
@@ -145,18 +162,19 @@ class Origins:
     @cached_property
     def _last_seen(self) -> dict[str, OutsideFiles]:
         """Another machine's files are known only from the latest job that has read them."""
-        self._read_all()
+        self._read_all_records()
         seen: dict[str, OutsideFiles] = {}
-        for record in sorted(self._records.values(), key=lambda each: each.started_at):
-            for key, files in record.extra.get("depends", {}).items():
+        for record in sorted(self._records.values(), key=lambda record: record.started_at):
+            for key, files in record.extra.depends.items():
                 seen[key] = seen.get(key, {}) | files
         return seen
 
     def _has_the_same_answers(self, origin: Origin, row: Row) -> bool:
         """With no reference they are the default config's, and a change of the lists can change that."""
-        workload, facts = self._workload, self.facts.get(plain_class(row["device_class"]))
+        workload = self._workload
         if not workload.unreferenced or origin.entry_hash == workload.file_hashes[workload.entry]:
             return True
+        facts = self.facts.get(plain_class(row["device_class"]))
         if facts is None or row["study"] not in origin.defaults:
             return True
         try:
@@ -168,77 +186,95 @@ class Origins:
 
     def _has_the_fingerprint(self, row: Row) -> bool:
         """This is all that there is to go by where a job's row is missing."""
-        defaults: list[Config | None] = [None]
-        if self._workload.unreferenced:
-            self._read_all()
-            studies = (study for each in self._records.values() for study in each.extra.get("studies", []))
-            defaults = list({to_json(study["default"]): study["default"] for study in studies}.values())
-        problem, driver = json.loads(row["problem"]), driver_of(row["device_class"])
-        return any(
-            row["fingerprint"] == fingerprint_of(self._workload, problem, driver, default, cold)
-            for default in defaults
-            for cold in (False, True)
-        )
+        problem = json.loads(row["problem"])
+        driver = driver_of(row["device_class"])
+        for default in self._possible_defaults():
+            for cold in (False, True):
+                if row["fingerprint"] == fingerprint_of(self._workload, problem, driver, default, cold):
+                    return True
+        return False
+
+    def _possible_defaults(self) -> list[Config | None]:
+        """A fingerprint covers the default config where that gives the answers. It may be that of any stored study."""
+        if not self._workload.unreferenced:
+            return [None]
+        self._read_all_records()
+        distinct: dict[str, Config | None] = {}
+        for record in self._records.values():
+            for study in record.extra.studies:
+                distinct[to_json(study.default)] = study.default
+        return list(distinct.values())
 
     def _record(self, job: str) -> JobRecord | None:
-        if job not in self._records and not self._has_all:
-            self._reads += 1
-            if self._reads > _SINGLE_READS:
-                self._read_all()
+        if job not in self._records and not self._has_all_records:
+            self._single_reads += 1
+            if self._single_reads > _SINGLE_READS:
+                self._read_all_records()
             else:
-                self._records |= self._read(job=job)
+                self._read_records(job=job)
         if job not in self._records:
             self.missing.add(job)
         return self._records.get(job)
 
-    def _read_all(self) -> None:
-        if not self._has_all:
-            self._records, self._has_all = self._records | self._read(workload=self._workload.name), True
+    def _read_all_records(self) -> None:
+        if not self._has_all_records:
+            self._read_records(workload=self._workload.name)
+            self._has_all_records = True
 
-    def _read(self, **wanted: str) -> dict[str, JobRecord]:
-        """Return jobs without their files."""
-        rows = remembered_rows(self._store, "jobs", _JOB_COLUMNS, **wanted)
-        return {each.job: each for each in job_records(row | {"files": []} for row in rows)}
+    def _read_records(self, **wanted: str) -> None:
+        """Read jobs without their files."""
+        for row in remembered_rows(self._store, "jobs", _JOB_COLUMNS, **wanted):
+            self._records[row["job"]] = job_record(row | {"files": []})
 
-    def _origin(self, record: JobRecord) -> Origin | None:
-        extra = record.extra
-        origin = Origin(
-            source_hash=extra.get("source_hash", ""),
-            entry_hash=extra.get("entry_hash", ""),
-            edge_sizes=extra.get("edge_sizes", []),
-            path=extra.get("path"),
-            depends=extra.get("depends", {}),
-            defaults={each["study"]: each["default"] for each in extra.get("studies", [])},
-            cache=record.settings["cache"].lower(),
-            started_at=record.started_at,
-        )
+    def _read_origin(self, job: str) -> Origin | None:
+        record = self._record(job)
+        if record is None:
+            return None
+        defaults = {study.study: study.default for study in record.extra.studies}
+        origin = Origin.of(record.extra, defaults, record.settings["cache"].lower())
         if origin.source_hash:
             return origin
-        files = [each for row in self._store.rows("jobs", ["files"], job=record.job)[:1] for each in row["files"]]
-        return self._from_kept_files(origin, replace(record, files=files)) if files else None
+        rows = self._store.rows("jobs", ["files"], job=job)
+        if not rows or not rows[0]["files"]:
+            return None
+        return self._from_kept_files(origin, replace(record, files=rows[0]["files"]))
 
     def _from_kept_files(self, origin: Origin, record: JobRecord) -> Origin | None:
-        """A job that has stored no hash is compared by the files that it kept."""
-        workload, hashes = self._workload, {each["name"]: each["sha256"] for each in record.files}
-        entry, entry_hash = record.extra["entry"], hashes.pop(record.extra["entry"])
-        needed = {name: each for name, each in workload.file_hashes.items() if name != workload.entry}
-        if not needed.items() <= hashes.items():
+        """A job that has stored no hash is compared by the files that it kept. If they differ, it gets none."""
+        workload = self._workload
+        kept_hashes = {file["name"]: file["sha256"] for file in record.files}
+        entry_hash = kept_hashes.pop(record.extra.entry)
+        needed_hashes = dict(workload.file_hashes)
+        del needed_hashes[workload.entry]
+        if not needed_hashes.items() <= kept_hashes.items():
             return origin
-        if entry_hash not in self._reread and entry_hash != workload.file_hashes[workload.entry]:
-            try:
-                kept = kept_files(self._store, replace(record, files=[e for e in record.files if e["name"] == entry]))
-                files = {name: workload.bundle.files[name] for name in needed} | kept
-                self._reread[entry_hash] = restore_workload(files, entry, workload.origin)
-            except InputError:
-                self._reread[entry_hash] = None
-            except TuneError:
-                return None
-        if (then := self._reread.get(entry_hash, workload)) is None:
+        try:
+            then = self._version_with_entry(record, entry_hash)
+        except TuneError:  # The job's workload file is lost.
+            return None
+        if then is None:
             return origin
-        sure = self._is_self_contained and hashes.keys() == needed.keys()
+        sure = self._is_self_contained and kept_hashes.keys() == needed_hashes.keys()
         return replace(
             origin, source_hash=then.source_hash, entry_hash=entry_hash, edge_sizes=list(then.edge_sizes), sure=sure
         )
+
+    def _version_with_entry(self, record: JobRecord, entry_hash: str) -> Workload | None:
+        """Return the workload that a job's workload file makes with today's other files, or None if it is invalid."""
+        workload = self._workload
+        if entry_hash == workload.file_hashes[workload.entry]:
+            return workload
+        if entry_hash not in self._earlier_versions:
+            entry = record.extra.entry
+            kept = {file["name"]: file for file in record.files}
+            files = dict(workload.bundle.files)
+            del files[workload.entry]
+            files[entry] = kept_content(self._store, record.job, kept[entry])
+            try:
+                self._earlier_versions[entry_hash] = restore_workload(files, entry, workload.origin)
+            except InputError:
+                self._earlier_versions[entry_hash] = None
+        return self._earlier_versions[entry_hash]
 
     @cached_property
     def _is_self_contained(self) -> bool:

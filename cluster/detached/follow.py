@@ -1,12 +1,15 @@
 """Keeps up with a job that runs elsewhere, and cancels it."""
 
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from pydantic import TypeAdapter
 
 from tunefleet.cluster.addresses import is_jobs_url
 from tunefleet.cluster.detached.log_feed import Mirror, read_feed
-from tunefleet.cluster.progress import Progress, StudyProgress, WorkerProgress
+from tunefleet.cluster.progress import Progress
 from tunefleet.core.errors import InputError, StoreError, TuneError
 from tunefleet.storage.jobs import (
     DEAD_AFTER,
@@ -16,11 +19,13 @@ from tunefleet.storage.jobs import (
     has_lock,
     job_table,
     match_job,
+    read_job,
     read_jobs,
 )
 from tunefleet.storage.store import Store
 
-_LOOK_EVERY_S = 0.5
+_SHORTEST_PAUSE_S = 0.5
+_LONGEST_PAUSE_S = 10.0
 _CUT_OFF_S = 120.0
 _CANCEL_S = 60.0
 
@@ -29,11 +34,16 @@ class Follower:
     """With a `url`, the run's rows lie in a Jobs server's log, and each look copies them to the store."""
 
     def __init__(self, store: Store, job: str, run: str, url: str | None) -> None:
-        self.store, self.job, self._run, self._url = store, job, run, url
+        self.store = store
+        self.job = job
         self.trouble = ""
         """Why the last look did not reach the cluster or the store, if so."""
+        self._run = run
+        self._url = url
         self._last: JobRecord | None = None
-        self._mirror, self._read = Mirror(store, run), 0
+        self._mirror = Mirror(store, run)
+        self._copied_length = 0
+        """How much of the log has been copied."""
         if url:
             from tunefleet.cluster.detached.jobs_api import JobsApi
 
@@ -41,41 +51,48 @@ class Follower:
 
     @classmethod
     def of(cls, store: Store, record: JobRecord) -> "Follower":
-        pending = record.extra.get("mirrored") and record.finished_at is None
-        return cls(store, record.job, record.run, record.extra["cluster"] if pending else None)
+        has_more_to_copy = record.extra.mirrored and record.finished_at is None
+        url = record.extra.cluster if has_more_to_copy else None
+        return cls(store, record.job, record.run, url)
 
     @classmethod
     def find(cls, store: Store, job: str | None, address: str | None) -> "Follower":
         """With a Jobs URL, the job need not be in the store yet, and a job with a shared store is followed there."""
-        if not (address and is_jobs_url(address)):
+        if address is None or not is_jobs_url(address):
             return cls.of(store, find_job(store, job))
         from tunefleet.cluster.detached.jobs_api import JobsApi
 
         api = JobsApi(address)
         api.check()
-        runs = {each["metadata"]["tunefleet_job"]: each for each in api.submissions()}
+        latest_by_job = {submission.job: submission for submission in api.submissions()}
         try:
-            found = runs[match_job(list(runs), job, f"the cluster at {address}")]
+            meant = match_job(list(latest_by_job), job, f"the cluster at {address}")
         except InputError:
             if job and store.rows("jobs", ["job"]):
                 return cls.of(store, find_job(store, job))
             raise
-        job, shared = found["metadata"]["tunefleet_job"], found["metadata"]["store"]
-        if shared:
-            return cls(store if store.volume.remote else Store(shared), job, found["submission_id"], None)
-        for known in read_jobs(store, job=job):
-            if known.job == job and (known.run != found["submission_id"] or known.finished_at):
-                return cls.of(store, known)  # It is complete here, or has been resumed since.
-        return cls(store, job, found["submission_id"], address)
+        submission = latest_by_job[meant]
+        if submission.shared_store:
+            if not store.volume.remote:
+                store = Store(submission.shared_store)
+            return cls(store, meant, submission.run, None)
+        for known in read_jobs(store, job=meant):
+            was_resumed_since = known.run != submission.run
+            if was_resumed_since or known.finished_at:
+                return cls.of(store, known)
+        return cls(store, meant, submission.run, address)
 
     def look(self) -> JobRecord:
-        from_cluster, self.trouble = None, ""
+        """Return the job's row as it is now or, if there is `trouble`, as it was last seen."""
+        self.trouble = ""
+        from_cluster = None
+        if self._url:
+            try:
+                from_cluster = self._copy()
+            except InputError as error:
+                self.trouble = str(error)
         try:
-            from_cluster = self._copy() if self._url else None
-        except InputError as error:
-            self.trouble = str(error)
-        try:
-            self._last = from_cluster or next(iter(read_jobs(self.store, job=self.job)), None)
+            self._last = from_cluster or read_job(self.store, self.job)
         except StoreError as error:
             self.trouble = str(error)
         if self._last:
@@ -83,51 +100,78 @@ class Follower:
         raise TuneError(self.trouble or f"job {self.job} has not started, or failed before its first trial")
 
     def _copy(self) -> JobRecord | None:
-        """One process at a time copies, so that an older log never overwrites a newer one."""
+        """Copy what is new in the log. Return the job's row, unless there is none of this run."""
         self.store.create()
-        with ExitStack() as stack, self.store.writing():
-            while not (lock := self.store.volume.lock(f"{self.job}.mirror")):
-                time.sleep(0.1)
-            stack.callback(lock.release)
-            ending, log = self._api.ending(self._run), self._api.log(self._run)
-            self._mirror.take(read_feed(log[self._read :])[0])
-            self._read = max(self._read, log.rfind("\n") + 1)
-            record = self._mirror.record or next(iter(read_jobs(self.store, job=self.job)), None)
+        with self.store.writing(), self._turn_to_copy():
+            # In this order, the log of a run that has ended is complete.
+            ending = self._api.ending(self._run)
+            log = self._api.log(self._run)
+            messages, _ = read_feed(log[self._copied_length :])
+            self._mirror.take(messages)
+            self._copied_length = max(self._copied_length, log.rfind("\n") + 1)
+            record = self._mirror.record or read_job(self.store, self.job)
             if record is None or record.run != self._run:
                 return None
             if ending and record.state == "running":
-                record.state, record.message = "dead", ending.partition("\n")[0]
+                record.state = "dead"
+                record.message = ending.partition("\n")[0]
                 record.finished_at = record.heartbeat_at
-            record.extra = record.extra | {"cluster": self._url}
+            record.extra.cluster = self._url
             self.store.write("jobs", self.job, job_table(record))
             return record
 
+    @contextmanager
+    def _turn_to_copy(self) -> Iterator[None]:
+        """One process at a time copies, so that an older log never overwrites a newer one."""
+        while not (lock := self.store.volume.lock(f"{self.job}.mirror")):
+            time.sleep(0.1)
+        try:
+            yield
+        finally:
+            lock.release()
+
     def follow(self, on_look: Callable[[JobRecord], None]) -> JobRecord:
         """Return the job's row once it has ended."""
-        reached = beaten = time.monotonic()
-        heartbeat = None
+        reached_at = time.monotonic()
+        silent_since = reached_at
+        last_heartbeat = None
         while True:
-            began, record = time.monotonic(), self.look()
-            if not self.trouble:
+            began = time.monotonic()
+            record = self.look()
+            if self.trouble:
+                self._give_up_if_cut_off(reached_at)
+                silent_since = time.monotonic()  # The job's silence is not its own while it cannot be reached.
+            else:
                 on_look(record)
-                reached = time.monotonic()
-                beaten, heartbeat = beaten if record.heartbeat_at == heartbeat else reached, record.heartbeat_at
-                # A heartbeat only looks old if the clocks differ, or after an outage.
-                sure = (
-                    record.finished_at or has_lock(self.store, record) or reached - beaten > DEAD_AFTER.total_seconds()
-                )
-                if record.state != "running" and sure:
+                reached_at = time.monotonic()
+                if record.heartbeat_at != last_heartbeat:
+                    last_heartbeat = record.heartbeat_at
+                    silent_since = reached_at
+                if self._has_surely_ended(record, silent_s=reached_at - silent_since):
                     return record
-            elif (beaten := time.monotonic()) > reached + _CUT_OFF_S:
-                raise TuneError(
-                    f"{self.trouble}\nThe job may still be running: `tune status {self.job}` fetches its results. "
-                    f"If the head is lost, `tune resume {self.job}` goes on from what has arrived."
-                )
-            time.sleep(max(_LOOK_EVERY_S, min(10, 5 * (time.monotonic() - began))))
+            # Looks that are slow come less often.
+            pause_s = min(_LONGEST_PAUSE_S, 5 * (time.monotonic() - began))
+            time.sleep(max(_SHORTEST_PAUSE_S, pause_s))
+
+    def _give_up_if_cut_off(self, reached_at: float) -> None:
+        if time.monotonic() > reached_at + _CUT_OFF_S:
+            raise TuneError(
+                f"{self.trouble}\nThe job may still be running: `tune status {self.job}` fetches its results. "
+                f"If the head is lost, `tune resume {self.job}` goes on from what has arrived."
+            )
+
+    def _has_surely_ended(self, record: JobRecord, silent_s: float) -> bool:
+        if record.state == "running":
+            return False
+        if record.finished_at or has_lock(self.store, record):
+            return True
+        # A live job's heartbeat looks old too if the clocks differ, or after an outage.
+        return silent_s > DEAD_AFTER.total_seconds()
 
     def cancel(self) -> JobRecord:
         """Ask the job to end in good order, and wait until it has."""
-        if (record := self.look()).finished_at:
+        record = self.look()
+        if record.finished_at:
             return record
         if self._url:
             self._api.stop(self._run)
@@ -143,23 +187,17 @@ class Follower:
         return self.follow(check)
 
 
-def progress_of(record: JobRecord) -> Progress | None:
-    """Return the snapshot that a job left in its row."""
-    if not (kept := record.extra.get("progress")):
-        return None
-    return Progress(
-        **kept
-        | {
-            "studies": tuple(StudyProgress(**each) for each in kept["studies"]),
-            "workers": tuple(WorkerProgress(**each | {"cpus": tuple(each["cpus"])}) for each in kept["workers"]),
-            "notices": tuple(record.extra["notices"]),
-        }
-    )
+@cache
+def _progress_reader() -> TypeAdapter[Progress]:
+    return TypeAdapter(Progress)
 
 
 def showing(on_progress: Callable[[Progress], None] | None) -> Callable[[JobRecord], None]:
+    """Return an `on_look` that passes on the snapshot that a job has left in its row."""
+
     def show(record: JobRecord) -> None:
-        if on_progress and (progress := progress_of(record)):
-            on_progress(progress)
+        if on_progress and record.extra.progress:
+            snapshot = record.extra.progress | {"notices": record.extra.notices}
+            on_progress(_progress_reader().validate_python(snapshot))
 
     return show

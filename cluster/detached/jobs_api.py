@@ -8,23 +8,43 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 import requests
+from pydantic import AliasPath, BaseModel, ConfigDict, Field
 
 from tunefleet.cluster.addresses import FORMS, find_token, refused_token, without_token
 from tunefleet.core.errors import InputError, TuneError
 
 PACKAGE_BYTES = 100 << 20
-_CONNECT_S, _ANSWER_S = 5, 60
+_CONNECT_S = 5
+_ANSWER_S = 60
+_UPLOAD_S = 600
 _STOP_WAIT_S = 30
 
 
 class UnreachableError(InputError):
-    pass
+    """No Jobs server answers, or it fails."""
+
+
+class Submission(BaseModel):
+    """What a Jobs server tells of one run of a job. The `metadata` is that which `launch` gave it."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    job: str = Field(validation_alias=AliasPath("metadata", "tunefleet_job"))
+    workload: str = Field(validation_alias=AliasPath("metadata", "workload"))
+    shared_store: str = Field(validation_alias=AliasPath("metadata", "store"))
+    """The URL of the store to which the head writes. It is empty if the rows are mirrored."""
+    run: str = Field(validation_alias="submission_id")
+    status: str
+    """In Ray's words, such as RUNNING or SUCCEEDED."""
+    start_ms: int | None = Field(None, validation_alias="start_time")
+    end_ms: int | None = Field(None, validation_alias="end_time")
 
 
 class JobsApi:
     def __init__(self, url: str) -> None:
         self.url = url
         self._session = requests.Session()
+        # A proxy from the environment could not reach this machine's loopback.
         self._session.trust_env = urlsplit(url).hostname not in ("localhost", "127.0.0.1", "::1")
         if token := find_token():
             if not (token.isascii() and token.isprintable()):
@@ -33,29 +53,35 @@ class JobsApi:
 
     def _call(self, method: str, path: str, answer_s: float = _ANSWER_S, **options: Any) -> Any:
         """Return the answer's JSON, or None if there is no such thing."""
+        url = f"{self.url}/api/{path}"
         try:
-            response = self._session.request(
-                method, f"{self.url}/api/{path}", timeout=(_CONNECT_S, answer_s), **options
-            )
-            if response.status_code in (401, 403):
-                raise refused_token(self.url)
-            if response.status_code >= 500:
-                cause = without_token(response.text.strip().rpartition("\n")[2])[:300]
-                raise UnreachableError(f"the cluster at {self.url} answers with an error: {cause}")
-            if response.status_code == 404:
-                return None
-            if not response.ok:
-                raise TuneError(f"the cluster at {self.url} refuses: {without_token(response.text)[-300:]}")
-            return response.json() if response.content else {}
+            response = self._session.request(method, url, timeout=(_CONNECT_S, answer_s), **options)
+            return self._read(response)
         except requests.RequestException:
             raise UnreachableError(f"no Ray Jobs server answers at {self.url}. {FORMS}") from None
+
+    def _read(self, response: Any) -> Any:
+        if response.status_code in (401, 403):
+            raise refused_token(self.url)
+        if response.status_code >= 500:
+            last_line = response.text.strip().rpartition("\n")[2]
+            cause = without_token(last_line)[:300]
+            raise UnreachableError(f"the cluster at {self.url} answers with an error: {cause}")
+        if response.status_code == 404:
+            return None
+        if not response.ok:
+            raise TuneError(f"the cluster at {self.url} refuses: {without_token(response.text)[-300:]}")
+        if not response.content:
+            return {}
+        return response.json()
 
     def check(self) -> None:
         """Raise unless the cluster is there, takes the token, and has a Ray that this tunefleet works with."""
         answer = self._call("GET", "version", _CONNECT_S)
         if not isinstance(answer, dict) or "ray_version" not in answer:
             raise UnreachableError(f"what answers at {self.url} is not a Ray Jobs server. {FORMS}")
-        theirs, ours = str(answer["ray_version"]), version("ray")
+        theirs = str(answer["ray_version"])
+        ours = version("ray")
         if theirs.split(".")[:2] != ours.split(".")[:2]:
             raise InputError(
                 f"the cluster at {self.url} has Ray {theirs}, and this tunefleet needs {ours}. "
@@ -63,31 +89,38 @@ class JobsApi:
             )
 
     def submit(self, name: str, arguments: Sequence[str], package: bytes | None, metadata: dict[str, str]) -> None:
-        """Run tunefleet's runner on the head, in the unpacked zip file `package`."""
+        """Run `detached.main` with these arguments on the head, in the unpacked zip file `package`."""
         environment: dict[str, Any] = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(_STOP_WAIT_S)}}
         if package:
             file = f"_ray_pkg_{hashlib.sha256(package).hexdigest()[:32]}.zip"
-            self._call("PUT", f"packages/gcs/{file}", 600, data=package)
+            self._call("PUT", f"packages/gcs/{file}", _UPLOAD_S, data=package)
             environment["working_dir"] = f"gcs://{file}"
         words = shlex.join(["-P", "-m", "tunefleet.cluster.detached.main", version("tunefleet"), *arguments])
         entrypoint = f'exec "$(command -v python || command -v python3)" {words}'
         request = {"submission_id": name, "entrypoint": entrypoint, "runtime_env": environment, "metadata": metadata}
         self._call("POST", "jobs/", json=request)
 
-    def submissions(self) -> list[dict[str, Any]]:
+    def submissions(self) -> list[Submission]:
         """Return tunefleet's own, oldest first."""
-        ours = [each for each in self._call("GET", "jobs/") or [] if "tunefleet_job" in (each.get("metadata") or {})]
-        return sorted(ours, key=lambda each: each["start_time"] or 0)
+        ours = []
+        for details in self._call("GET", "jobs/") or []:
+            metadata = details.get("metadata") or {}
+            if "tunefleet_job" in metadata:
+                ours.append(Submission.model_validate(details))
+        return sorted(ours, key=lambda submission: submission.start_ms or 0)
 
     def ending(self, name: str) -> str | None:
         """Return Ray's words on how a submission ended, or None while it goes on."""
         details = self._call("GET", f"jobs/{quote(name)}", _CONNECT_S * 2)
         if details is None:
             return "the cluster does not know it"
-        return None if details["status"] in ("PENDING", "RUNNING") else details["message"] or details["status"]
+        if details["status"] in ("PENDING", "RUNNING"):
+            return None
+        return str(details["message"] or details["status"])
 
     def log(self, name: str) -> str:
-        return str((self._call("GET", f"jobs/{quote(name)}/logs") or {}).get("logs", ""))
+        answer = self._call("GET", f"jobs/{quote(name)}/logs") or {}
+        return str(answer.get("logs", ""))
 
     def stop(self, name: str) -> None:
         self._call("POST", f"jobs/{quote(name)}/stop")

@@ -14,13 +14,14 @@ from tunefleet.cluster.job.warm_start import WarmStart
 from tunefleet.cluster.pool.local import LocalTransport
 from tunefleet.cluster.pool.placement import plan_workers, require_devices
 from tunefleet.cluster.pool.pool import NODE_WAIT_S, WorkerPool
-from tunefleet.cluster.pool.transport import Transport, survey
+from tunefleet.cluster.pool.transport import Transport, Unusable, survey
 from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.ray.transport import RayTransport
 from tunefleet.cluster.settings import Settings
 from tunefleet.cluster.study_setup import StudySetup, final_seed
 from tunefleet.core.errors import Cancelled, InputError, StoreError, TuneError
 from tunefleet.core.values import format_config
+from tunefleet.devices.device import Node
 from tunefleet.devices.host.cpu import host_id
 from tunefleet.devices.user_code.data_maker import DataMaker
 from tunefleet.devices.worker.study_state import SEARCH_SEED
@@ -38,11 +39,17 @@ from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
 
 _PROGRESS_S = 0.25
-_MANY_STUDIES, _TENDING_SHARE = 20, 0.02
+_MANY_STUDIES = 20
+_TENDING_SHARE = 0.02
+"""With many studies, reporting and tidying up may take only this share of the coordinator's time."""
 _IDLE_S = 10.0
+"""A worker that has had nothing to do for this long is given back."""
 
 
 class Job:
+    """One run of a job. `record` is its row, which is kept up to date in the store."""
+
+    # `_start` sets these.
     _pool: WorkerPool
     _warm_start: WarmStart
     _strategies: Strategies
@@ -57,14 +64,20 @@ class Job:
         on_progress: Callable[[Progress], None] | None = None,
         tap: Tap = lambda table, rows: None,
     ) -> None:
-        self._workload, self._settings, self._store, self._record = workload, settings, store, record
-        self._on_progress, self._tap = on_progress, tap
+        self._workload = workload
+        self._settings = settings
+        self._store = store
+        self._record = record
+        self._on_progress = on_progress
+        self._tap = tap
         self._status = JobStatus(record, settings.time_s)
-        self._dependencies = Dependencies(record, lambda: self._writer.describe_first() if self._writer else None)
+        self._dependencies = Dependencies(record, self._store_row_first)
         self._classes_here: set[str] = set()
+        """The device classes of this machine's workers."""
         self._setups: dict[str, StudySetup] = {}
         self._studies: list[Study] = []
         self._classes: set[str] = set()
+        """The device classes for which studies have been set up."""
         self._running: list[Study] = []
         self._writer: JobWriter | None = None
 
@@ -77,19 +90,23 @@ class Job:
             Job(self._workload, self._settings, self._store, self._record, self._on_progress, self._tap).run()
 
     def _run(self) -> None:
-        state, message = "failed", "a bug in tunefleet"
+        state = "failed"
+        message = "a bug in tunefleet"
         try:
             with ExitStack() as stack:
                 self._start(stack)
                 self._search()
             message = self._failure()
-            state = "failed" if message else "finished"
+            if not message:
+                state = "finished"
         except KeyboardInterrupt as interrupt:
-            state, message = "cancelled" if isinstance(interrupt, Cancelled) else "interrupted", ""
+            state = "cancelled" if isinstance(interrupt, Cancelled) else "interrupted"
+            message = ""
             if not self._writer:
                 raise
         except OutdatedError:
-            state, message = "running", ""
+            state = "running"
+            message = ""
             raise
         except TuneError as error:
             message = str(error)
@@ -99,25 +116,36 @@ class Job:
                 self._progress()
                 self._writer.close(state, message)
 
+    def _store_row_first(self) -> None:
+        if self._writer:
+            self._writer.describe_first()
+
     def _failure(self) -> str:
-        for study in self._record.extra["studies"]:
-            if study["failure"] and study["study"] in self._setups:
-                return str(study["failure"])
-            if study["study"] not in self._setups and (study["failure"] or study.get("stage") != Stage.DONE):
-                return f"a study is unfinished, since there is now no {study['device_class']}"
+        """Say why the job has failed, if so. Its row also has the studies that only an earlier run has set up."""
+        for study in self._record.extra.studies:
+            if study.study in self._setups:
+                if study.failure:
+                    return study.failure
+            elif study.failure or study.stage != Stage.DONE:
+                return f"a study is unfinished, since there is now no {study.device_class}"
         return ""
 
     def _connect(self) -> Transport:
         languages = [self._workload.kernel.language]
-        return RayTransport(languages, self._settings.address) if self._settings.ray else LocalTransport(languages)
+        if self._settings.ray:
+            return RayTransport(languages, self._settings.address)
+        return LocalTransport(languages)
 
     def _start(self, stack: ExitStack) -> None:
-        workload, settings, status = self._workload, self._settings, self._status
+        """Do all that can refuse the job before it gets a row in the store, and then open its studies."""
+        workload = self._workload
+        settings = self._settings
         for problem in settings.problems:
             require_room(Instance(workload, problem))
         self._strategies = stack.enter_context(closing(Strategies(settings)))
         self._strategies.load()
         self._store.create()
+
         # Ray starts, the devices are probed and the reference runs, all at once.
         transport = self._connect()
         stack.enter_context(closing(transport))
@@ -126,19 +154,32 @@ class Job:
         self._warm_start = WarmStart(self._standing(), settings.fresh)
         first_data.result()
         self._try_edges(maker)
-        status.reached("inputs")
+        self._status.reached("inputs")
         nodes, unusable = survey(transport)
-        status.reached("devices")
-        faults = [f"node {each.node} is left out: {each.reason}" for each in unusable]
-        if faults and not nodes:
-            raise TuneError("\n".join(["no node of the cluster can be used.", *faults[:5]]))
+        self._status.reached("devices")
+
         if nodes:
             require_devices(nodes, workload.kernel.language, settings.devices)
-        specs = partial(plan_workers, language=workload.kernel.language, settings=settings, job=self._record.job)
-        self._pool = WorkerPool(transport, settings, specs, self._setups, status.notice, maker, self._dependencies)
-        own_specs = (spec for node in nodes if node.host == host_id() for spec in specs(node))
-        self._classes_here = {spec.devices[0].device_class for spec in own_specs}
-        self._dependencies.require_unchanged(self._classes_here.__contains__)
+        elif unusable:
+            causes = [_why_left_out(node) for node in unusable[:5]]
+            raise TuneError("\n".join(["no node of the cluster can be used.", *causes]))
+        self._start_pool(transport, maker, nodes)
+        self._coordinator = Coordinator(self._pool, [], self._status.time_left_s())
+        setups = []
+        for device_class in list(self._pool.devices):
+            setups += self._set_up(device_class)
+        self._writer = JobWriter(self._store, self._record, self._tap)
+        self._open_studies(setups, self._writer)
+        self._give_first_notices(nodes, unusable)
+
+    def _start_pool(self, transport: Transport, maker: DataMaker, nodes: list[Node]) -> None:
+        settings = self._settings
+        plan = partial(plan_workers, language=self._workload.kernel.language, settings=settings, job=self._record.job)
+        self._pool = WorkerPool(transport, settings, plan, self._setups, self._status.notice, maker, self._dependencies)
+        for node in nodes:
+            if node.host == host_id():
+                self._classes_here |= {worker.devices[0].device_class for worker in plan(node)}
+        self._dependencies.require_unchanged(self._is_here)
         self._dependencies.note(DATA, maker.outside)
         self._pool.add_first(nodes)
         if nodes and not self._pool.devices:
@@ -146,97 +187,127 @@ class Job:
             raise InputError(
                 f"--cores-per-worker {settings.cores_per_worker}: no node has more than {most} core(s) to use"
             )
-        time_s = None if settings.time_s is None else max(0.0, settings.time_s - status.searched_before_s)
-        self._coordinator = Coordinator(self._pool, [], time_s)
-        setups = [setup for device_class in list(self._pool.devices) for setup in self._set_up(device_class)]
-        self._writer = JobWriter(self._store, self._record, self._tap)
-        self._open_studies(setups, self._writer)
-        for fault in faults:
-            status.notice(f"warning: {fault}")
+
+    def _give_first_notices(self, nodes: list[Node], unusable: list[Unusable]) -> None:
+        for node in unusable:
+            self._status.notice(f"warning: {_why_left_out(node)}")
         if not nodes:
-            status.notice("no node of the cluster has CPUs or GPUs; waiting for one to join")
-        if names := workload.unreferenced:
-            which = f" for {', '.join(names)}" if workload.check.reference else ""
-            status.notice(f"there is no reference{which}, so outputs are compared with the default config's")
+            self._status.notice("no node of the cluster has CPUs or GPUs; waiting for one to join")
+        if outputs := self._workload.unreferenced:
+            lack = "there is no reference"
+            if self._workload.check.reference:
+                lack += f" for {', '.join(outputs)}"
+            self._status.notice(f"{lack}, so outputs are compared with the default config's")
+
+    def _is_here(self, device_class: str) -> bool:
+        return device_class in self._classes_here
 
     def _standing(self) -> Standing:
-        return Standing(self._store, self._workload, lambda each: each in self._classes_here, self._settings.cache)
+        return Standing(self._store, self._workload, self._is_here, self._settings.cache)
 
     def _try_edges(self, maker: DataMaker) -> None:
         """A reference that fails on an edge size would otherwise be found out only after the search."""
+        if not self._workload.edge_sizes:
+            return
         tried: set[str] = set()
-        for problem in self._settings.problems if self._workload.edge_sizes else ():
+        for problem in self._settings.problems:
             for edge in Instance(self._workload, problem).edges():
-                if to_json(edge.problem) not in tried:
-                    tried.add(to_json(edge.problem))
-                    try:
-                        maker.make(Draw(edge.problem, final_seed(self._record.job))).result()
-                    except InputError as error:
-                        raise InputError(f"{error} (at {format_config(edge.problem)}, of check.sizes)") from None
+                if to_json(edge.problem) in tried:
+                    continue
+                tried.add(to_json(edge.problem))
+                try:
+                    maker.make(Draw(edge.problem, final_seed(self._record.job))).result()
+                except InputError as error:
+                    raise InputError(f"{error} (at {format_config(edge.problem)}, of check.sizes)") from None
 
     def _set_up(self, device_class: str) -> list[StudySetup]:
+        """Return a study for each of the job's problems."""
         self._classes.add(device_class)
-        job, settings, device = self._record.job, self._settings, self._pool.devices[device_class]
-        described = self._record.extra.get("studies", [])
-        begun = {each["problem"]: each for each in described if plain_class(each["device_class"]) == device_class}
-        return [
-            StudySetup(job, self._workload, settings, each, device, begun.get(to_json(each)))
-            for each in settings.problems
-        ]
+        device = self._pool.devices[device_class]
+        begun_by_problem = {}
+        for study in self._record.extra.studies:
+            if plain_class(study.device_class) == device_class:
+                begun_by_problem[study.problem] = study
+        setups = []
+        for problem in self._settings.problems:
+            begun = begun_by_problem.get(to_json(problem))
+            setups.append(StudySetup(self._record.job, self._workload, self._settings, problem, device, begun))
+        return setups
 
     def _open_studies(self, setups: list[StudySetup], writer: JobWriter) -> None:
-        settings = self._settings
-        stored = StoredTrials(self._standing(), self._record.job, settings, setups)
+        stored_trials = StoredTrials(self._standing(), self._record.job, self._settings, setups)
         for setup in setups:
             self._setups[setup.id] = setup
-            strategy = self._strategies.make(setup)
-            journal = StoreJournal(setup, writer, self._status.notice, settings.fresh)
-            study = Study(
-                setup.id,
-                setup.device_class,
-                strategy,
-                setup.default,
-                settings.budget,
-                journal,
-                setup.instance.lacks,
-                settings.patience,
-                controls=True,
-            )
-            if not settings.fresh:
-                strategy.hints = self._warm_start.enrol(setup, study.results)
-            for text in filter(None, [setup.default_notice, *stored.restore(study, setup)]):
+            study = self._new_study(setup, writer)
+            notices = stored_trials.restore(study, setup)
+            if setup.default_notice:
+                notices.insert(0, setup.default_notice)
+            for text in notices:
                 self._status.notice(self._label(study) + text)
             self._status.spent_before += study.spent
             self._studies.append(study)
             self._running.append(study)
             if study.stage is not Stage.DONE:
                 self._coordinator.add(study)
-        self._dependencies.relied_on |= stored.relied_on
+        self._dependencies.relied_on |= stored_trials.relied_on
         for warning in self._store.warnings():
             self._status.notice(warning)
 
+    def _new_study(self, setup: StudySetup, writer: JobWriter) -> Study:
+        settings = self._settings
+        strategy = self._strategies.make(setup)
+        journal = StoreJournal(setup, writer, self._status.notice, settings.fresh)
+        study = Study(
+            setup.id,
+            setup.device_class,
+            strategy,
+            setup.default,
+            settings.budget,
+            journal,
+            setup.instance.lacks,
+            settings.patience,
+            controls=True,
+        )
+        if not settings.fresh:
+            strategy.hints = self._warm_start.enrol(setup, study.results)
+        return study
+
     def _label(self, study: Study) -> str:
+        """Return what tells a study from the job's others, to start a notice with."""
         instance = self._setups[study.id].instance
-        device = f"{instance.facts.name}: " if len(self._classes) > 1 else ""
-        problem = f"{format_config(instance.problem)}: " if len(self._settings.problems) > 1 else ""
-        return device + problem
+        label = ""
+        if len(self._classes) > 1:
+            label += f"{instance.facts.name}: "
+        if len(self._settings.problems) > 1:
+            label += f"{format_config(instance.problem)}: "
+        return label
 
     def _search(self) -> None:
         assert self._writer
-        due, waiting_until = 0.0, time.monotonic() + NODE_WAIT_S
-        while not (self._coordinator.finished and self._studies and self._pool.devices.keys() <= self._classes):
-            if time.monotonic() > due:
+        tend_at = 0.0
+        node_deadline = time.monotonic() + NODE_WAIT_S
+        while not self._is_done():
+            if time.monotonic() > tend_at:
                 self._open_new_classes(self._writer)
                 began = time.monotonic()
                 self._tend()
-                due = began + _PROGRESS_S
-                if len(self._studies) > _MANY_STUDIES:
-                    due = max(due, began + (time.monotonic() - began) / _TENDING_SHARE)
-                if not self._studies and began > waiting_until:
+                tend_at = began + self._tending_interval_s(took_s=time.monotonic() - began)
+                if not self._studies and began > node_deadline:
                     raise TuneError(f"no node with a usable device has joined the cluster in {NODE_WAIT_S:g} s")
             self._coordinator.step()
             self._writer.check()
         self._tend()
+
+    def _is_done(self) -> bool:
+        if not self._coordinator.finished or not self._studies:
+            return False
+        # A node that has just joined may bring a device class that has no studies yet.
+        return self._pool.devices.keys() <= self._classes
+
+    def _tending_interval_s(self, took_s: float) -> float:
+        if len(self._studies) > _MANY_STUDIES:
+            return max(_PROGRESS_S, took_s / _TENDING_SHARE)
+        return _PROGRESS_S
 
     def _open_new_classes(self, writer: JobWriter) -> None:
         for device_class in self._pool.devices.keys() - self._classes:
@@ -256,7 +327,8 @@ class Job:
                 self._pool.release(study.id)
         self._running = [study for study in self._running if study.stage is not Stage.DONE]
         progress = self._progress()
-        for device_class in self._classes - {study.device_class for study in self._running}:
+        needed_classes = {study.device_class for study in self._running}
+        for device_class in self._classes - needed_classes:
             self._pool.dismiss(device_class)
         for worker in self._coordinator.surplus(_IDLE_S):
             self._pool.give_back(worker)
@@ -264,8 +336,14 @@ class Job:
             self._on_progress(progress)
 
     def _progress(self) -> Progress:
-        if (started_at := self._coordinator.started_at) is not None:
+        searched_s = 0.0
+        started_at = self._coordinator.started_at
+        if started_at is not None:
             self._status.reached("worker", started_at)
-        studies = ((study, self._setups[study.id]) for study in self._studies)
-        searched_s = 0.0 if started_at is None else time.monotonic() - started_at
+            searched_s = time.monotonic() - started_at
+        studies = [(study, self._setups[study.id]) for study in self._studies]
         return self._status.progress(studies, self._pool.started_workers, self._coordinator.loads, searched_s)
+
+
+def _why_left_out(unusable: Unusable) -> str:
+    return f"node {unusable.node} is left out: {unusable.reason}"

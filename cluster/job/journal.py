@@ -14,8 +14,11 @@ class StoreJournal:
     def __init__(
         self, setup: StudySetup, writer: JobWriter, notice: Callable[[str], None], fresh: bool = False
     ) -> None:
-        self._identity, self._instance = setup.identity, setup.instance
-        self._writer, self._notice, self._fresh = writer, notice, fresh
+        self._identity = setup.identity
+        self._instance = setup.instance
+        self._writer = writer
+        self._notice = notice
+        self._fresh = fresh
 
     def notice(self, text: str) -> None:
         self._notice(text)

@@ -15,7 +15,8 @@ class Strategies:
     """Makes the strategy of each of a job's studies. They share one child, so a user's file is run once."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._child = settings, None
+        self._settings = settings
+        self._child: CodeProcess | None = None
         if is_foreign(settings.strategy):
             name = f"--strategy {settings.strategy}"
             self._child = CodeProcess("tunefleet.cluster.job.strategy_main", name, settings.build_timeout_s)
@@ -29,7 +30,8 @@ class Strategies:
         settings = self._settings
         if self._child:
             return _InChild(self._child, setup, settings.seed)
-        return find_strategy(settings.strategy, settings.strategy_source)(setup.space, settings.seed)
+        factory = find_strategy(settings.strategy, settings.strategy_source)
+        return factory(setup.space, settings.seed)
 
     def close(self) -> None:
         if self._child:
@@ -37,11 +39,16 @@ class Strategies:
 
 
 class _InChild(Strategy):
+    """Stands in for a strategy that lives in the child, where `strategy_main` answers."""
+
     def __init__(self, child: CodeProcess, setup: StudySetup, seed: int) -> None:
         super().__init__(setup.space, seed)
-        self._child, self._study = child, setup.id
+        self._child = child
+        self._study = setup.id
         self._newly_taken: list[Key] = []
+        """The child hears of these with the next call."""
         self._offered: dict[str, Hint] = {}
+        """The hints that the child has been sent, by label."""
         instance = setup.instance
         self.adaptive = bool(self._call("make", instance.workload, instance.problem, instance.facts))
 
@@ -60,12 +67,14 @@ class _InChild(Strategy):
         self._call("finish")
 
     def _call(self, method: str, *arguments: object) -> object:
-        taken, self._newly_taken = self._newly_taken, []
+        taken = self._newly_taken
+        self._newly_taken = []
         answer = self._child.ask((self._study, taken, method, arguments))
         while not answer:  # It wants the hints first.
             hints = list(self.hints())
             self._offered |= {hint.label: hint for hint in hints}
             answer = self._child.ask(hints)
-        result, labels = answer
-        self.learned_from = dict.fromkeys(self._offered[label] for label in labels if label in self._offered)
+        result, used_labels = answer
+        used_hints = [self._offered[label] for label in used_labels if label in self._offered]
+        self.learned_from = dict.fromkeys(used_hints)
         return result

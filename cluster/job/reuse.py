@@ -1,7 +1,7 @@
 """Gives a study the stored trials that still hold for it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tunefleet.cluster.settings import Settings
@@ -23,89 +23,121 @@ class StoredTrials:
     """What the store holds for a job's studies. `relied_on` has, by class, the outside files of what was reused."""
 
     def __init__(self, standing: Standing, job: str, settings: Settings, setups: Sequence[StudySetup]) -> None:
-        self.relied_on = defaultdict[str, OutsideFiles](dict)
-        self._standing, self._job, self._settings = standing, job, settings
-        wanted = {name: sorted({each.identity[name] for each in setups}) for name in ("workload", "problem")}
-        wanted |= {"job": [job]} if settings.fresh else {}
-        columns, store = [*COLUMNS, "trial"], standing.store
-        table = store.read("trials", columns, phase=[Phase.SEARCH, Phase.FINAL, Phase.CONTROL], **wanted)
-        self._rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
-        for row in table.sort_by("finished_at").drop_columns("finished_at").to_pylist():
-            self._rows[row["problem"], plain_class(row["device_class"])].append(row)
-        self._won = {row["study"] for row in store.rows("winners", ["study"], job=job)}
-        standing.origins.facts |= {each.device_class: each.instance.facts for each in setups}
+        self.relied_on: dict[str, OutsideFiles] = defaultdict(dict)
+        self._standing = standing
+        self._job = job
+        self._settings = settings
+        self._rows = self._read_trials(setups)
+        self._finished_studies = {row["study"] for row in standing.store.rows("winners", ["study"], job=job)}
+        standing.origins.facts |= {setup.device_class: setup.instance.facts for setup in setups}
 
-    def restore(self, study: Study, setup: StudySetup) -> Iterator[str]:
-        """Yield notices of what was reused and what was not."""
-        rows, space = self._rows[setup.identity["problem"], setup.device_class], study.space
+    def _read_trials(self, setups: Sequence[StudySetup]) -> dict[tuple[str, str], list[Row]]:
+        """Return them by problem and device class, oldest first."""
+        wanted: dict[str, Sequence[str]] = {
+            "phase": [Phase.SEARCH, Phase.FINAL, Phase.CONTROL],
+            "workload": sorted({setup.identity["workload"] for setup in setups}),
+            "problem": sorted({setup.identity["problem"] for setup in setups}),
+        }
+        if self._settings.fresh:
+            wanted["job"] = [self._job]
+        table = self._standing.store.read("trials", [*COLUMNS, "trial"], **wanted)
+        rows = defaultdict(list)
+        for row in table.sort_by("finished_at").drop_columns("finished_at").to_pylist():
+            rows[row["problem"], plain_class(row["device_class"])].append(row)
+        return rows
+
+    def restore(self, study: Study, setup: StudySetup) -> list[str]:
+        """Give the study the trials of other jobs and of its own earlier runs. Return notices of what was reused."""
+        problem = setup.identity["problem"]
+        rows = self._rows[problem, setup.device_class]
         own = [row for row in rows if row["study"] == study.id]
-        earlier = [row for row in rows if row["job"] != self._job and row["phase"] == Phase.SEARCH]
-        alike = [row for row in earlier if self._is_alike(row, setup)]
+        of_other_jobs = [row for row in rows if row["job"] != self._job and row["phase"] == Phase.SEARCH]
+        current = [row for row in of_other_jobs if self._is_current(row, setup)]
         barred = self._barred(setup)
-        limits = {name: getattr(self._settings, name) for name in ("timeout_s", "build_timeout_s")}
-        searched = still_good(alike, setup.instance, space, barred, limits)
+        limits = {"timeout_s": self._settings.timeout_s, "build_timeout_s": self._settings.build_timeout_s}
+        searched = still_good(current, setup.instance, study.space, barred, limits)
         for row in own:
             study.next_number = max(study.next_number, row["trial"] + 1)
-            key = key_in(space, row["config"])
-            if key is not None and row["phase"] == Phase.SEARCH:
+            key = key_in(study.space, row["config"])
+            if key is None:
+                continue
+            if row["phase"] == Phase.SEARCH:
                 searched[key] = row
-            elif key is not None and row["phase"] == Phase.FINAL and row["status"] in FAULTS:
+            elif row["phase"] == Phase.FINAL and row["status"] in FAULTS:
                 barred.add(key)
-        study.leaders.bar(map(space.config, barred))
-        study.dissent.is_upheld = bool(self._standing.evidence.dispute(setup.device_class, setup.identity["problem"]))
-        for key, row in searched.items():
-            study.restore(space.config(key), _result(row, key in barred), own=row["job"] == self._job)
-        for origin in filter(None, map(self._standing.origins.of_job, {row["job"] for row in alike})):
-            self.relied_on[setup.device_class] |= origin.depends.get(setup.device_class, {})
-        if study.id in self._won:
-            study.stage = Stage.DONE
-        if study.reused:
-            yield f"building on {study.reused:,} stored trial(s); --fresh would ignore them"
-        if barred and self._settings.fresh:
-            yield f"{len(barred):,} config(s) cannot win, since earlier jobs or lookups have found them wrong"
-        if not alike and not own:
-            yield from self._why_stale(earlier)
 
-    def _is_alike(self, row: Row, setup: StudySetup) -> bool:
+        study.leaders.bar(map(study.space.config, barred))
+        study.dissent.is_upheld = bool(self._standing.evidence.dispute(setup.device_class, problem))
+        for key, row in searched.items():
+            study.restore(study.space.config(key), _result(row, key in barred), own=row["job"] == self._job)
+        if study.id in self._finished_studies:
+            study.stage = Stage.DONE
+        self._rely_on(current, setup.device_class)
+
+        notices = []
+        if study.reused:
+            notices.append(f"building on {study.reused:,} stored trial(s); --fresh would ignore them")
+        if barred and self._settings.fresh:
+            notices.append(f"{len(barred):,} config(s) cannot win, since earlier jobs or lookups have found them wrong")
+        if not current and not own:
+            notices += self._why_stale(of_other_jobs)
+        return notices
+
+    def _rely_on(self, rows: list[Row], device_class: str) -> None:
+        for job in {row["job"] for row in rows}:
+            if origin := self._standing.origins.of_job(job):
+                self.relied_on[device_class] |= origin.depends.get(device_class, {})
+
+    def _is_current(self, row: Row, setup: StudySetup) -> bool:
+        """Whether a row of the study's problem and device class measured the same thing as the study does."""
         origins = self._standing.origins
-        if not (origins.is_current(row) and origins.is_sure(row)):
+        if not origins.is_current(row) or not origins.is_sure(row):
             return False
         if row["fingerprint"] == setup.fingerprint:
             return True
         # The same compiler under another name gave another fingerprint.
-        origin, has_reference = origins.of(row), not setup.instance.workload.unreferenced
+        origin = origins.of(row)
         if origin is None or not self._standing.is_in_mode(row):
             return False
-        return has_reference or to_json(origin.defaults.get(row["study"])) == to_json(setup.default)
+        if setup.instance.workload.unreferenced:
+            return to_json(origin.defaults.get(row["study"])) == to_json(setup.default)
+        return True
 
     def _barred(self, setup: StudySetup) -> set[Key]:
         """Return the configs that have been seen wrong. Even --fresh does not let those win."""
         wrong = self._standing.evidence.wrong_configs(setup.identity["problem"], setup.device_class)
-        keys = (key_in(setup.space, config) for config in wrong)
+        keys = [key_in(setup.space, config) for config in wrong]
         return {key for key in keys if key is not None}
 
-    def _why_stale(self, rows: list[Row]) -> Iterator[str]:
+    def _why_stale(self, rows: list[Row]) -> list[str]:
+        """Return a notice, unless the rows never were this study's to reuse."""
         origins = self._standing.origins
-        studies = {row["study"]: row for row in rows if self._standing.is_in_mode(row)}
-        stale = {
-            study: row
-            for study, row in studies.items()
-            if not origins.is_of_a_namesake(row) and not row["job"].startswith("import")
-        }
+        last_by_study = {row["study"]: row for row in rows if self._standing.is_in_mode(row)}
+        stale = {}
+        for study, row in last_by_study.items():
+            if not origins.is_of_a_namesake(row) and not row["job"].startswith("import"):
+                stale[study] = row
         if not stale:
-            return
-        last, cause = next(reversed(stale.values())), "the workload has been edited since"
-        if changed := origins.changed(last):
+            return []
+        latest = list(stale.values())[-1]
+        if changed := origins.changed(latest):
             cause = f"{changed[0]} has changed since"
-        elif origins.is_current(last) and not origins.is_sure(last):
+        elif origins.is_current(latest) and not origins.is_sure(latest):
             cause = "they may depend on files that were not noted then"
-        yield f"{sum(row['study'] in stale for row in rows):,} stored trial(s) are stale and not reused: {cause}"
+        else:
+            cause = "the workload has been edited since"
+        count = sum(row["study"] in stale for row in rows)
+        return [f"{count:,} stored trial(s) are stale and not reused: {cause}"]
 
 
 def _result(row: Row, is_barred: bool) -> Result:
-    status, extra = Status(row["status"]), dict[str, Any]()
+    """Return as much of a trial's result as a study needs. A barred config gets no time, so that it cannot lead."""
+    status = Status(row["status"])
+    extra: dict[str, Any] = {}
     if status is Status.WRONG_RESULT:
-        extra = {"sketches": sketches_of(row)}
+        extra["sketches"] = sketches_of(row)
     elif status is Status.PRUNED:
-        extra = {"stopped_after_s": stopped_after_s(row)}
-    return Result(status, samples_ms=(row["time_ms"],) if row["time_ms"] and not is_barred else (), extra=extra)
+        extra["stopped_after_s"] = stopped_after_s(row)
+    if is_barred or not row["time_ms"]:
+        return Result(status, extra=extra)
+    return Result(status, samples_ms=(row["time_ms"],), extra=extra)

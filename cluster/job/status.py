@@ -1,29 +1,38 @@
 """What a running job tells about itself: its notices, its progress, and the part of its row that a summary needs."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any
 
 from tunefleet.cluster.pool.pool import StartedWorker
 from tunefleet.cluster.progress import Progress, StudyProgress, WorkerProgress
 from tunefleet.cluster.study_setup import StudySetup
 from tunefleet.search.scheduling.coordinator import WorkerLoad
 from tunefleet.search.scheduling.study import Study
+from tunefleet.storage.extras import Leader, LearnedFrom, StudyRecord
 from tunefleet.storage.jobs import JobRecord, now
 
-_KEPT = 500
-_PROGRESS_KEPT = 32
+# The row is rewritten at every heartbeat, so it holds only this many of each.
+_STORED_NOTICES = 500
+_STORED_LEADERS = 10
+_STORED_STUDIES_AND_WORKERS = 32
+
+_MOST_CONFIGS_LEFT = 1e15
+"""A space can have more configs than a float holds."""
 
 
 class JobStatus:
+    """`time_s` limits the search of all the job's runs together."""
+
     def __init__(self, record: JobRecord, time_s: float | None) -> None:
-        self.searched_before_s: float = record.extra.get("searched_s", 0.0)
         self.spent_before = 0
-        self._record, self._time_s = record, time_s
+        """How many configs the job's earlier runs have tried."""
+        self._record = record
+        self._time_s = time_s
+        self._searched_before_s = record.extra.searched_s
         self._began = time.monotonic()
         self._notices: dict[str, None] = {}
-        self._events: list[tuple[str, str]] = list(record.extra.get("events", []))
+        self._events = list(record.extra.events)
         self._start_up_s: dict[str, float] = {}
 
     def notice(self, text: str) -> None:
@@ -34,67 +43,97 @@ class JobStatus:
     def reached(self, milestone: str, moment: float | None = None) -> None:
         self._start_up_s[milestone] = (moment or time.monotonic()) - self._began
 
+    def time_left_s(self, searched_s: float = 0.0) -> float | None:
+        """Return what the limit leaves once this run has searched for so long."""
+        if self._time_s is None:
+            return None
+        return max(0.0, self._time_s - self._searched_before_s - searched_s)
+
     def progress(
         self,
-        studies: Iterable[tuple[Study, StudySetup]],
-        started_workers: Mapping[str, StartedWorker],
+        studies: Sequence[tuple[Study, StudySetup]],
+        workers: Mapping[str, StartedWorker],
         loads: Mapping[str, WorkerLoad],
         searched_s: float,
     ) -> Progress:
         """Return a snapshot, and put it into the job's row."""
-        pairs = list(studies)
-        standings = tuple(_study_progress(*each) for each in pairs)
-        done, left = sum(each.done for each in standings), sum(each.planned - each.done for each in standings)
-        estimates = []
-        if done > self.spent_before:
-            estimates.append(searched_s / (done - self.spent_before) * min(left, 1e15))
-        if self._time_s:
-            estimates.append(max(0.0, self._time_s - self.searched_before_s - searched_s))
+        of_studies = tuple(_study_progress(study, setup) for study, setup in studies)
+        of_workers = tuple(_worker_progress(name, worker, loads.get(name)) for name, worker in workers.items())
         progress = Progress(
             job=self._record.job,
             workload=self._record.workload,
             elapsed_s=time.monotonic() - self._began,
-            remaining_s=min(estimates, default=None),
-            studies=standings,
-            workers=tuple(
-                _worker_progress(name, started, loads.get(name)) for name, started in started_workers.items()
-            ),
+            remaining_s=self._remaining_s(of_studies, searched_s),
+            studies=of_studies,
+            workers=of_workers,
             notices=tuple(self._notices),
         )
-        described = {each["study"]: each for each in self._record.extra.get("studies", [])}
-        described |= {study.id: describe(study, setup) for study, setup in pairs}
-        current = sorted(standings, key=lambda study: (study.stage == "done", not study.done))
-        short = replace(
-            progress, studies=tuple(current[:_PROGRESS_KEPT]), workers=progress.workers[:_PROGRESS_KEPT], notices=()
-        )
-        self._record.extra = self._record.extra | {
-            "studies": list(described.values()),
-            "searched_s": self.searched_before_s + searched_s,
-            "start_up_s": dict(self._start_up_s),
-            "notices": list(self._notices)[-_KEPT:],
-            "events": self._events[-_KEPT:],
-            "progress": asdict(short),
-        }
+        extra = self._record.extra
+        extra.studies = _updated(extra.studies, studies)
+        extra.searched_s = self._searched_before_s + searched_s
+        extra.start_up_s = dict(self._start_up_s)
+        extra.notices = list(self._notices)[-_STORED_NOTICES:]
+        extra.events = self._events[-_STORED_NOTICES:]
+        extra.progress = asdict(_shortened(progress))
         return progress
 
+    def _remaining_s(self, studies: Sequence[StudyProgress], searched_s: float) -> float | None:
+        """Estimate it from this run's pace, and from the time limit."""
+        estimates = []
+        done_in_this_run = sum(study.done for study in studies) - self.spent_before
+        if done_in_this_run > 0:
+            left = sum(study.planned - study.done for study in studies)
+            estimates.append(searched_s / done_in_this_run * min(left, _MOST_CONFIGS_LEFT))
+        time_left_s = self.time_left_s(searched_s)
+        if time_left_s is not None:
+            estimates.append(time_left_s)
+        return min(estimates, default=None)
 
-def describe(study: Study, setup: StudySetup) -> dict[str, Any]:
-    return setup.identity | {
-        "default": study.default,
-        "order": [*setup.instance.problem, *study.space.names],
-        "planned": study.planned,
-        "reused": study.reused,
-        "learned_from": [{"source": each.label, "trials": len(each.results)} for each in study.strategy.learned_from],
-        "failure": study.failure,
-        "stage": str(study.stage),
-        "space": study.space.size,
-        "leaders": [{"config": each.config, "time_ms": each.time_ms} for each in study.leaders.ranked[:10]],
-        "default_time_ms": study.leaders.default_ms,
-    }
+
+def _updated(stored: list[StudyRecord], studies: Sequence[tuple[Study, StudySetup]]) -> list[StudyRecord]:
+    """Return the records as the studies are now. Those that this run has not opened stay as they were."""
+    records = {record.study: record for record in stored}
+    for study, setup in studies:
+        record = describe(study, setup)
+        earlier = records.get(study.id)
+        if earlier and earlier.model_extra:  # These keys are of another version of tunefleet.
+            record = record.model_copy(update=earlier.model_extra)
+        records[study.id] = record
+    return list(records.values())
+
+
+def describe(study: Study, setup: StudySetup) -> StudyRecord:
+    hints = study.strategy.learned_from
+    leaders = study.leaders.ranked[:_STORED_LEADERS]
+    return StudyRecord(
+        **setup.identity,
+        default=setup.default,
+        order=[*setup.instance.problem, *study.space.names],
+        space=study.space.size,
+        planned=study.planned,
+        reused=study.reused,
+        learned_from=[LearnedFrom(source=hint.label, trials=len(hint.results)) for hint in hints],
+        stage=str(study.stage),
+        failure=study.failure,
+        leaders=[Leader(config=leader.config, time_ms=leader.time_ms) for leader in leaders],
+        default_time_ms=study.leaders.default_ms,
+    )
+
+
+def _shortened(progress: Progress) -> Progress:
+    """Studies that are under way come first, then those that wait. The row has the notices already."""
+    studies = sorted(progress.studies, key=lambda study: (study.stage == "done", study.done == 0))
+    most = _STORED_STUDIES_AND_WORKERS
+    return replace(progress, studies=tuple(studies[:most]), workers=progress.workers[:most], notices=())
 
 
 def _study_progress(study: Study, setup: StudySetup) -> StudyProgress:
-    leader = min(study.leaders.ranked[:50], key=lambda each: each.time_ms, default=None)
+    best_config = None
+    best_ms = None
+    if leaders := study.leaders.ranked[:50]:
+        best = min(leaders, key=lambda leader: leader.time_ms)
+        best_config = best.config
+        best_ms = best.time_ms
     return StudyProgress(
         problem=setup.instance.problem,
         device=setup.instance.facts.name,
@@ -102,14 +141,21 @@ def _study_progress(study: Study, setup: StudySetup) -> StudyProgress:
         done=study.spent,
         planned=study.planned,
         statuses={str(status): count for status, count in study.statuses.items()},
-        best_config=leader.config if leader else None,
-        best_ms=leader.time_ms if leader else None,
+        best_config=best_config,
+        best_ms=best_ms,
         default_ms=study.leaders.default_ms,
     )
 
 
-def _worker_progress(name: str, started: StartedWorker, load: WorkerLoad | None) -> WorkerProgress:
+def _worker_progress(name: str, worker: StartedWorker, load: WorkerLoad | None) -> WorkerProgress:
+    """A worker has a load once it is ready for work."""
     if load is None:
-        return WorkerProgress(name, started.state, started.cpus, 0, None)
-    state = "final" if load.final else "search" if load.tasks else "idle"
-    return WorkerProgress(name, state, started.cpus, load.done, next(iter(load.tasks.values()), None))
+        return WorkerProgress(name, worker.state, worker.cpus, done=0, config=None)
+    if load.final:
+        state = "final"
+    elif load.tasks:
+        state = "search"
+    else:
+        state = "idle"
+    config = next(iter(load.tasks.values()), None)
+    return WorkerProgress(name, state, worker.cpus, load.done, config)

@@ -16,8 +16,11 @@ from tunefleet.workloads.spaces import build_space
 
 
 class _Host:
+    """Holds the strategy of each study, and calls its methods as `own_strategies` asks."""
+
     def __init__(self, connection: Connection, settings: Settings) -> None:
-        self._connection, self._settings = connection, settings
+        self._connection = connection
+        self._settings = settings
         self._strategies: dict[str, Strategy] = {}
         self._announce("")
         self._factory = find_strategy(settings.strategy, settings.strategy_source)
@@ -30,7 +33,8 @@ class _Host:
         strategy = self._strategies[study]
         strategy.taken.update(taken)
         self._announce(f": {method}()")
-        return getattr(strategy, method)(*arguments), [hint.label for hint in strategy.learned_from]
+        result = getattr(strategy, method)(*arguments)
+        return result, [hint.label for hint in strategy.learned_from]
 
     def _make(self, instance: Instance) -> Strategy:
         space = build_space(instance)
@@ -40,12 +44,13 @@ class _Host:
         return strategy
 
     def _hints(self) -> list[Hint]:
-        self._connection.send(())
+        self._connection.send(())  # An empty answer asks for them.
         hints: list[Hint] = self._connection.recv()
         self._announce("")
         return hints
 
     def _announce(self, call: str) -> None:
+        """Say that the user's code is about to run. That starts its time limit, and names it should it crash."""
         self._connection.send(f"--strategy {self._settings.strategy}{call}")
 
 

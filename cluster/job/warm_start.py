@@ -24,18 +24,23 @@ from tunefleet.workloads.problems import problem_distance
 
 _NEIGHBOURS = 128
 """Of very many offers, a study compares this many on each side of it in the order of their problems, and a sample."""
+_ENOUGH_TRIALS = 100
+"""An offer with more is no better for that."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Offer:
+    """The trials of one study, of which `timed` have a time. They are made into a hint only if that is asked for."""
+
     problem: Problem
     device_class: str
-    size: int
+    timed: int
     hint: Callable[[], Hint]
 
-    @property
-    def place(self) -> list[tuple[str, bool, Value]]:
-        return [(name, isinstance(value, str), value) for name, value in sorted(self.problem.items())]
+
+def _sort_key(offer: _Offer) -> list[tuple[str, bool, Value]]:
+    """Order offers by their problems. The flag keeps a string from being compared with a number."""
+    return [(name, isinstance(value, str), value) for name, value in sorted(offer.problem.items())]
 
 
 def _label(problem: Problem, device_class: str) -> str:
@@ -47,61 +52,78 @@ class WarmStart:
         self._offers = {} if fresh else _stored_offers(standing)
         self._enrolled = 0
         self._in_order: list[_Offer] = []
+        """The offers by `_sort_key`, or none if they have not been sorted since the last one came."""
 
     def enrol(self, setup: StudySetup, results: Hint) -> Hints:
         """Offer a study's results to the others as they come, and return its own hints."""
         problem = setup.instance.problem
         results.label = f"{_label(problem, setup.device_class)}, in this job"
-        own = _Offer(problem, setup.device_class, 100, lambda: results)
+        own = _Offer(problem, setup.device_class, _ENOUGH_TRIALS, lambda: results)
         self._offers[setup.fingerprint, setup.device_class] = own
-        self._enrolled, self._in_order = self._enrolled + 1, []
+        self._enrolled += 1
+        self._in_order = []
 
         @lru_cache(1)
         def by_relevance(enrolled: int) -> list[_Offer]:
-            return sorted((offer for offer in self._near(own) if offer is not own), key=partial(_remoteness, own))
+            """The argument only makes the cache miss once another study has enrolled."""
+            others = [offer for offer in self._near(own) if offer is not own]
+            return sorted(others, key=partial(_remoteness, own))
 
         def hints() -> Sequence[Hint]:
             offered = (offer.hint() for offer in by_relevance(self._enrolled))
-            return list(islice((each for each in offered if len(each.results) >= FEWEST_RESULTS), MOST_HINTS))
+            useful = (hint for hint in offered if len(hint.results) >= FEWEST_RESULTS)
+            return list(islice(useful, MOST_HINTS))
 
         return hints
 
     def _near(self, own: _Offer) -> Iterable[_Offer]:
         if len(self._offers) <= 3 * _NEIGHBOURS:
             return self._offers.values()
-        offers = self._in_order = self._in_order or sorted(self._offers.values(), key=lambda each: each.place)
-        at = bisect_left(offers, own.place, key=lambda each: each.place)
-        return dict.fromkeys(
-            offers[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS] + offers[:: len(offers) // _NEIGHBOURS]
-        )
+        if not self._in_order:
+            self._in_order = sorted(self._offers.values(), key=_sort_key)
+        offers = self._in_order
+        position = bisect_left(offers, _sort_key(own), key=_sort_key)
+        neighbours = offers[max(0, position - _NEIGHBOURS) : position + _NEIGHBOURS]
+        sample = offers[:: len(offers) // _NEIGHBOURS]
+        return dict.fromkeys(neighbours + sample)
 
 
 def _stored_offers(standing: Standing) -> dict[tuple[str, str], _Offer]:
+    """Return them by fingerprint and device class."""
     keys = ["fingerprint", "device_class", "problem"]
     columns = [*keys, "job", "config", "status", "time_ms"]
     trials = standing.store.read("trials", columns, workload=standing.workload.name, phase=str(Phase.SEARCH))
     trials = trials.filter(pc.not_equal(trials["status"], str(Status.UNSUPPORTED)))
     offers = {}
     # Files are named by date, and the latest version wins a tie.
-    for (fingerprint, device_class, text), rows in reversed(split_by(trials, *keys).items()):
+    for (fingerprint, stored_class, problem_text), rows in reversed(split_by(trials, *keys).items()):
         timed = rows.num_rows - rows["time_ms"].null_count
-        if timed and not standing.origins.is_of_a_namesake({"job": rows["job"][-1].as_py()}):
-            problem, device_class = json.loads(text), plain_class(device_class)
-            hint = cache(partial(_read_hint, rows, f"{_label(problem, device_class)}, stored"))
-            offers[fingerprint, device_class] = _Offer(problem, device_class, timed, hint)
+        latest_job = rows["job"][-1].as_py()
+        if not timed or standing.origins.is_of_a_namesake({"job": latest_job}):
+            continue
+        problem = json.loads(problem_text)
+        device_class = plain_class(stored_class)
+        label = f"{_label(problem, device_class)}, stored"
+        read_once = cache(partial(_read_hint, rows, label))
+        offers[fingerprint, device_class] = _Offer(problem, device_class, timed, read_once)
     return offers
 
 
-def _remoteness(study: _Offer, offer: _Offer) -> float:
+def _remoteness(own: _Offer, offer: _Offer) -> float:
     """Another device counts like a size four times as large, and a handful of trials counts less than a hundred."""
-    other_device = 0 if offer.device_class == study.device_class else 2
-    return problem_distance(study.problem, offer.problem) + other_device + math.log2(100 / min(100, offer.size))
+    other_device = 0 if offer.device_class == own.device_class else 2
+    few_trials = math.log2(_ENOUGH_TRIALS / min(_ENOUGH_TRIALS, offer.timed))
+    return problem_distance(own.problem, offer.problem) + other_device + few_trials
 
 
 def _read_hint(rows: Any, label: str) -> Hint:
-    if rows.num_rows > MOST_RESULTS:
-        best = MOST_RESULTS // 4
-        spread = np.linspace(best, rows.num_rows - 1, MOST_RESULTS - best).astype(np.int64)
-        rows = rows.sort_by("time_ms").take(np.r_[:best, spread])
+    if rows.num_rows > MOST_RESULTS:  # Take the fastest, and an even spread of the rest.
+        fastest = np.arange(MOST_RESULTS // 4)
+        spread = np.linspace(len(fastest), rows.num_rows - 1, MOST_RESULTS - len(fastest)).astype(np.int64)
+        rows = rows.sort_by("time_ms").take(np.concatenate([fastest, spread]))
     latest = dict(zip(rows["config"].to_pylist(), rows["time_ms"].to_pylist(), strict=True))
-    return Hint(label, [(json.loads(config), ms if rankable(ms) else None) for config, ms in latest.items()])
+    hint = Hint(label)
+    for config, time_ms in latest.items():
+        believable_ms = time_ms if rankable(time_ms) else None
+        hint.results.append((json.loads(config), believable_ms))
+    return hint

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import platform
 from datetime import timedelta
@@ -13,7 +14,7 @@ from commands import wait_for
 from tunefleet.core.errors import InputError, StoreError
 from tunefleet.storage import jobs, writer
 from tunefleet.storage.jobs import JobRecord, find_job, job_table, read_jobs
-from tunefleet.storage.kept_workloads import keep_files, kept_files
+from tunefleet.storage.kept_workloads import keep_files, kept_content
 from tunefleet.storage.schemas import FORMAT_KEY, SCHEMAS
 from tunefleet.storage.store import Store, split_by
 from tunefleet.storage.writer import JobWriter
@@ -67,6 +68,19 @@ def test_a_job_has_one_writer_and_jobs_share_a_store(store):
     other.close("finished")
 
 
+def test_a_jobs_lock_is_a_flock_that_other_versions_hold_too_and_that_askers_share(store):
+    store.create()
+    write_job(store, record())
+    Path("store/.locks").mkdir()
+    with open("store/.locks/job-a", "a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        assert find_job(store, None).state == "running"
+        with pytest.raises(InputError, match="still running"):
+            JobWriter(store, record())
+        fcntl.flock(file, fcntl.LOCK_SH)  # As another `tune status` holds it.
+        assert find_job(store, None).state == "dead"
+
+
 def test_a_row_that_cannot_be_stored_stops_the_job(store):
     job = JobWriter(store, record())
     job.add("trials", {"trial": "not a number"})
@@ -93,14 +107,18 @@ def test_a_job_is_found_by_either_end_of_its_id(store):
 
 
 def test_small_and_large_files_come_back(store):
+    def kept_files():
+        job = find_job(store, None)
+        return {file["name"]: kept_content(store, job.job, file) for file in job.files}
+
     files = {"a.cl": b"kernel", "x.npy": os.urandom(1 << 20)}
     write_job(store, record(files=keep_files(store, Bundle(files))))
-    assert kept_files(store, find_job(store, None)) == files
+    assert kept_files() == files
     (large := max(Path("store/files").iterdir(), key=os.path.getsize)).write_bytes(files["x.npy"][::-1])
     with pytest.raises(StoreError, match=f"{large.with_suffix('')} is missing or damaged"):
-        kept_files(store, find_job(store, None))
+        kept_files()
     keep_files(store, Bundle(files))
-    assert kept_files(store, find_job(store, None)) == files
+    assert kept_files() == files
 
 
 def test_unreadable_files_are_named_and_the_rest_is_used(store):
