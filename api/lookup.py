@@ -1,6 +1,5 @@
 """Finding the config to use. This starts no Ray, and runs a config only if the store cannot vouch for it."""
 
-import json
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -16,6 +15,7 @@ from tunefleet.devices.device import Device
 from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.lookup_devices import Target, find_target
 from tunefleet.reports.choices import Choice, exact_choice, fallback_choices, stored_choices
+from tunefleet.storage.extras import JobExtra
 from tunefleet.storage.named_workloads import stored_workload
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing
@@ -84,7 +84,7 @@ def best(
 def _unfetched(store: Store, workload: Workload) -> list[str]:
     """A lookup contacts no cluster, so it can only point to the jobs whose results may be waiting on one."""
     rows = store.rows("jobs", ["job", "extra"], workload=workload.name, state="running")
-    waiting = [row["job"] for row in rows if json.loads(row["extra"]).get("mirrored")]
+    waiting = [row["job"] for row in rows if JobExtra.from_json(row["extra"]).mirrored]
     return [f"`tune status {job}` fetches newer results from its cluster" for job in waiting]
 
 

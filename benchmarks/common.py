@@ -77,7 +77,7 @@ def run_job(workload, *options):
     return (
         seconds,
         trials,
-        [began, *(began + record.extra["start_up_s"][name] for name in ("inputs", "devices", "worker"))],
+        [began, *(began + record.extra.start_up_s[name] for name in ("inputs", "devices", "worker"))],
     )
 
 

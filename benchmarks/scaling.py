@@ -20,8 +20,8 @@ from tunefleet.search.scheduling.coordinator import Coordinator
 from tunefleet.search.scheduling.study import Study
 from tunefleet.search.simulation import DEVICE_CLASS, SimulatedPool
 from tunefleet.search.strategies import STRATEGIES
+from tunefleet.storage.extras import JobExtra, source_fields
 from tunefleet.storage.jobs import JobRecord
-from tunefleet.storage.origins import origin_fields
 from tunefleet.storage.store import Store
 from tunefleet.storage.writer import JobWriter
 from tunefleet.workloads.model import DeviceFacts
@@ -76,7 +76,7 @@ def simulate(store, strategy, trials, workers, mean_s):
     settings, job = Settings([dict(workload.problem)], budget=trials, strategy=strategy), f"{strategy}-{trials}"
     setup = StudySetup(job, workload, settings, settings.problems[0], Device("opencl", "", "", DeviceFacts()))
     record = JobRecord(
-        job, workload.name, asdict(settings), [], {}, extra={"origin": workload.origin, **origin_fields(workload)}
+        job, workload.name, asdict(settings), [], {}, extra=JobExtra(origin=workload.origin, **source_fields(workload))
     )
     writer, started = JobWriter(Store(store), record), time.perf_counter()
     journal = StoreJournal(setup, writer, lambda text: None)
@@ -92,7 +92,7 @@ def simulate(store, strategy, trials, workers, mean_s):
     coordinator = Coordinator(pool := ChargedPool(workers, evaluate, min(64, round(6 / mean_s))), [study])
     while not coordinator.finished:
         coordinator.step()
-    record.extra = record.extra | {"studies": [describe(study, setup)]}
+    record.extra.studies = [describe(study, setup)]
     writer.close("finished")
     seconds = time.perf_counter() - started
     assert Store(store).read("trials", ["trial"], job=job, phase="search").num_rows == trials

@@ -133,7 +133,7 @@ def test_a_lookup_says_when_its_winner_came_from_a_noisy_final(tmp_path):
 
 def test_a_lookup_points_to_results_that_wait_on_a_cluster(tiled):
     (record,) = read_jobs(Store())
-    record.state, record.extra["mirrored"] = "running", True
+    record.state, record.extra.mirrored = "running", True
     Store().write("jobs", record.job, job_table(record))
     assert f"tune status {record.job}" in tunefleet.best(tiled, {"n": 77}).note
 
