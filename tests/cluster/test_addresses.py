@@ -9,6 +9,8 @@ from commands import searched, tune, tune_json, wait_for, write_workload
 import tunefleet
 from tunefleet.cluster.addresses import read_address
 from tunefleet.cluster.detached.jobs_api import JobsApi
+from tunefleet.storage.jobs import find_job, job_table
+from tunefleet.storage.store import Store
 
 
 @pytest.mark.parametrize(
@@ -50,10 +52,13 @@ def test_another_version_of_ray_is_named():
 def test_a_job_is_detached_on_this_machine_cancelled_and_resumed(tmp_path):
     workload = write_workload(tmp_path, 10**5)
     assert "no device matches" in tune("submit", workload, "--detach", "--no-ray", "--device=none", code=2).stderr
-    job = tune("submit", workload, "--detach", "--no-ray", "--budget=all", "--time=8", "--workers=1").stdout.strip()
+    job = tune("submit", workload, "--detach", "--no-ray", "--budget=all", "--time=99", "--workers=1").stdout.strip()
     wait_for(searched)
     cancelled = tunefleet.cancel(job)
     assert (cancelled.state, cancelled.studies[0].trials) == ("cancelled", len(searched()))
+    record = find_job(Store(), job)
+    record.settings["time_s"] = record.extra.searched_s + 1  # So that the resumed search is short.
+    Store().write("jobs", job, job_table(record))
     assert tunefleet.resume(job, detach=True).state == "running"
     log = tune("logs", "--follow").stdout
     assert log.count(" search V=") == len(searched()) == len({row["config"] for row in searched()})

@@ -1,10 +1,12 @@
 """The store's guarantees, on a real MinIO server."""
 
 import signal
+import sys
 import threading
 import time
 from datetime import timedelta
 
+import commands
 import pandas
 import pytest
 from commands import Running, searched, tune, tune_json, write_workload
@@ -18,6 +20,23 @@ from tunefleet.storage.writer import JobWriter
 
 URL = "s3://results/a folder"
 
+_QUICK_TUNE = """
+import runpy
+from datetime import timedelta
+from tunefleet.storage import jobs, s3
+jobs.DEAD_AFTER = s3.CLAIM_LASTS = timedelta(seconds={dead_after_s})
+from tunefleet.storage import writer
+writer.FLUSH_S = writer.HEARTBEAT_S = 0.2
+runpy.run_module("tunefleet", run_name="__main__")
+"""
+
+
+def running_quickly(*arguments, dead_after_s=15):
+    """Start a command whose job beats often, and which gives another job up for dead after so long."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(commands, "TUNE", (sys.executable, "-c", _QUICK_TUNE.format(dead_after_s=dead_after_s)))
+        return Running(*arguments)
+
 
 @pytest.mark.parametrize("url", ["s3://me:secret@bucket", "s3://", "s3://bucket?endpoint=x", "gs://bucket"])
 def test_a_malformed_url_is_refused(url):
@@ -29,18 +48,18 @@ def test_a_malformed_url_is_refused(url):
 @pytest.mark.slow
 def test_an_outage_and_a_killed_driver_lose_and_repeat_nothing(minio, tmp_path):
     command = ("--store", URL, "--no-ray")
-    with Running("submit", write_workload(tmp_path, 10**5), "--budget=all", "--workers=1", *command) as run:
+    with running_quickly("submit", write_workload(tmp_path, 10**5), "--budget=all", "--workers=1", *command) as run:
         run.until(lambda: searched(URL))
         assert "still running" in tune("resume", *command, code=2).stderr
         minio.server.kill()
-        time.sleep(6)
+        time.sleep(4)  # This outlasts the retries of Arrow's own client.
         minio.start()
         before = len(searched(URL))
         run.until(lambda: len(searched(URL)) > before)
     numbers = sorted(row["trial"] for row in Store(URL).rows("trials"))
     assert numbers == list(range(len(numbers)))
 
-    with Running("resume", *command) as run:
+    with running_quickly("resume", *command, dead_after_s=2) as run:
         run.until(lambda: len(Store(URL).rows("trials")) > len(numbers))
         cancelled = tune_json("cancel", "--store", URL)
         run.finish(130)
