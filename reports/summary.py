@@ -204,7 +204,7 @@ def _study(stored: StudyRecord, trials: Any, winner: Row | None) -> StudyResult:
         trials=search.num_rows,
         planned=stored.planned,
         reused=stored.reused,
-        learned_from=[hint.as_json() for hint in stored.learned_from],
+        learned_from=[dict(hint) for hint in stored.learned_from],
         statuses=dict(_counts(search["status"]).most_common()),
         default=stored.default,
         best=best,
@@ -228,7 +228,7 @@ def _top(stored: StudyRecord, search: Any, failed: set[str]) -> list[Row]:
     """The job's row lists leaders that it reused, and its trials may be newer than that row."""
     leaders: dict[str, Row] = {}
     for leader in stored.leaders:
-        leaders[to_json(leader.config)] = {"config": leader.config, "time_ms": leader.time_ms, "rates": {}}
+        leaders[to_json(leader["config"])] = {"rates": {}, **leader}
     timed = search.filter(pc.is_valid(search["time_ms"]))
     # Some of the fastest may have failed in a final, so more are taken than are shown.
     for row in timed.sort_by("time_ms").slice(0, 4 * _TOP).to_pylist():

@@ -1,7 +1,7 @@
 """What the JSON in a job's `extra` holds, and the part of it that a lookup's rows have too."""
 
 import json
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypedDict
 
 from pydantic import BaseModel, ConfigDict, GetPydanticSchema
 
@@ -9,8 +9,11 @@ from tunefleet.core.values import Config
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.outside_files import OutsideFiles
 
-# pydantic cannot check a `typing.TypedDict` before Python 3.12.
 _UNCHECKED = GetPydanticSchema(lambda _, schema_for: schema_for(Any))
+"""Marks the fields that hold typed dicts, which pydantic cannot check before Python 3.12.
+
+They are dicts because a job can have many thousands, and as models they would slow down every lookup.
+"""
 
 
 class StoredModel(BaseModel):
@@ -60,12 +63,12 @@ class LookupSources(Sources):
     """The default config, which gives the answers where there is no reference."""
 
 
-class Leader(StoredModel):
+class Leader(TypedDict):
     config: Config
     time_ms: float
 
 
-class LearnedFrom(StoredModel):
+class LearnedFrom(TypedDict):
     """A hint that a strategy has used."""
 
     source: str
@@ -92,12 +95,12 @@ class StudyRecord(StoredModel):
     """How many configs the job will have tried, at most, when the search ends."""
     reused: int = 0
     """How many trials of other jobs it builds on."""
-    learned_from: list[LearnedFrom] = []
+    learned_from: Annotated[list[LearnedFrom], _UNCHECKED] = []
     stage: str = "search"
     """search, final or done."""
     failure: str = ""
     """Why it can have no winner, if so."""
-    leaders: list[Leader] = []
+    leaders: Annotated[list[Leader], _UNCHECKED] = []
     """The best configs so far, reused ones included."""
     default_time_ms: float | None = None
 

@@ -11,7 +11,7 @@ from stores import by_size, pretend, pretend_cluster, write_tiled
 import tunefleet
 from tunefleet.cluster.progress import StudyProgress, WorkerProgress
 from tunefleet.devices.device import Device
-from tunefleet.storage.extras import JobExtra, Leader
+from tunefleet.storage.extras import JobExtra, LookupSources
 from tunefleet.storage.jobs import find_job, job_record, job_table
 from tunefleet.storage.store import Store
 from tunefleet.workloads.model import DeviceFacts
@@ -21,10 +21,7 @@ DEVICE = Device("c", "host", "cc (Some Linux 12.2.0-1) 12.2.0", DeviceFacts(name
 
 
 def unknown_keys(extra):
-    records = [extra, *extra.studies]
-    for study in extra.studies:
-        records += [*study.leaders, *study.learned_from]
-    return [key for record in records for key in record.model_extra]
+    return [key for record in [extra, *extra.studies] for key in record.model_extra]
 
 
 def stored_extra(job):
@@ -44,7 +41,7 @@ def test_released_rows_are_read_whole_and_written_back_as_they_were(name):
 
 def test_keys_that_a_released_row_lacks_have_defaults():
     extra = find_job(Store(HERE / "format-1"), None).extra
-    assert (extra.entry, extra.studies[0].leaders[0].config) == ("tiled.toml", {"TILE": 64, "STYLE": "plain"})
+    assert (extra.entry, extra.studies[0].leaders[0]["config"]) == ("tiled.toml", {"TILE": 64, "STYLE": "plain"})
     assert (extra.source_hash, extra.edge_sizes, extra.depends) == ("", [], {})
     assert (extra.cluster, extra.mirrored, extra.imported) == (None, False, False)
 
@@ -74,8 +71,8 @@ def test_a_resume_keeps_unknown_keys_and_drops_what_held_only_for_the_last_run()
 
 
 def test_values_keep_their_spelling():
-    text = json.dumps({"config": {"A": 2, "B": 2.0, "C": "2", "D": True, "E": 1, "F": 2**70}, "time_ms": 1.5})
-    assert json.dumps(Leader.from_json(text).as_json()) == text
+    text = json.dumps({"default": {"A": 2, "B": 2.0, "C": "2", "D": True, "E": 1, "F": 2**70}})
+    assert json.dumps(LookupSources.from_json(text).as_json()) == text
 
 
 def test_a_path_need_not_be_utf_8():
