@@ -40,8 +40,8 @@ class PretendTransport:
             self.news.put(Node(*[f"node{number}"] * 3, 2, (device,)))
         self.news.put(Surveyed())
 
-    def start(self, slot):
-        self.news.put(Ready(slot.name, (0,)))
+    def start(self, spec):
+        self.news.put(Ready(spec.name, (0,)))
 
     def _result(self, study, config, with_edges=False):
         instance = self._instances[study]

@@ -1,14 +1,14 @@
-import pytest
 from commands import write_workload
-
-import tunefleet
+from stores import pretend
 
 
 def submit(n, **options):
-    return tunefleet.submit("twice.toml", {"n": n}, ray=False, workers=1, **{"budget": 5} | options)
+    def outcome(device, problem, config):
+        return 1 + config["V"]
+
+    return pretend("twice.toml", outcome, {"n": n}, strategy="guided", budget=5, workers=1, **options)
 
 
-@pytest.mark.slow
 def test_other_sizes_and_versions_guide_a_job_and_are_never_its_results():
     write_workload(".", 5)
     assert submit(256).studies[0].learned_from == []
