@@ -90,7 +90,7 @@ def run_job(workload, *options):
         trial["at"] = trial["finished_at"].timestamp() - started
         trial["config"] = json.loads(trial["config"])
     made = record.started_at.timestamp() - started
-    stages = [made + record.extra["start_up_s"][stage] for stage in ("inputs", "devices", "worker")]
+    stages = [made + record.extra.start_up_s[stage] for stage in ("inputs", "devices", "worker")]
     return TimedJob(seconds, trials, [made, *stages])
 
 
