@@ -4,6 +4,7 @@ python deploy/local_cluster.py --workers 2
 """
 
 import argparse
+import contextlib
 import os
 import secrets
 import shlex
@@ -13,6 +14,10 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+from tunefleet.cluster.ray.environment import confinement
+from tunefleet.cluster.ray.internals import skip_needless_processes, start_loopback_node
+from tunefleet.core.errors import TuneError
 
 
 def read_arguments():
@@ -26,29 +31,26 @@ def read_arguments():
     arguments = parser.parse_args()
     if not all("=" in label for label in arguments.label):
         parser.error("write a label as KEY=VALUE")
-    if arguments.join and not (os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH")):
+    if arguments.join and not has_token():
         parser.error("--join needs the cluster's token in RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH")
+    if arguments.workers is None:
+        arguments.workers = 1 if arguments.join else 2
     return arguments
 
 
+def has_token():
+    return bool(os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH"))
+
+
 def confine(folder):
-    """Ray reads these when it is imported. With them it listens on loopback and contacts nobody."""
-    if not os.environ.get("RAY_AUTH_TOKEN") and not os.environ.get("RAY_AUTH_TOKEN_PATH"):
+    """Ray reads these variables when it is imported. With them it listens on loopback and contacts nobody."""
+    if not has_token():
         (folder / "token").write_text(secrets.token_hex(32))
         os.environ["RAY_AUTH_TOKEN_PATH"] = str(folder / "token")
-    # Ray asks the cloud metadata addresses where it is running, unless this file exists.
-    (folder / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.pop("RAY_ADDRESS", None)
-    os.environ.update(
-        TUNE_USER_HOME=os.environ.get("HOME", ""),
-        HOME=str(folder),
-        PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        RAY_AUTH_MODE="token",
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
-        RAY_USAGE_STATS_ENABLED="0",
-        RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
-    )
+    os.environ.update(confinement(folder))
+    # A submitted job runs in the `python` on the head's PATH.
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
 def free_port():
@@ -56,50 +58,85 @@ def free_port():
         return server.getsockname()[1]
 
 
-def start_node(head, **options):
-    """`ray start` refuses to join a cluster that is confined to loopback, so this uses what that command uses."""
-    from ray._private.node import Node
-    from ray._private.parameter import RayParams
+def start_node(stack, is_head, **options):
+    """Start a node that ends when `stack` closes."""
+    node = start_loopback_node(
+        is_head,
+        include_log_monitor=False,
+        min_worker_port=0,
+        max_worker_port=0,
+        dashboard_agent_listen_port=free_port(),
+        object_store_memory=512 << 20,
+        resources={"TPU": 0},
+        **options,
+    )
+    stack.callback(node.kill_all_processes, check_alive=False)
+    return node
 
-    ports = {"min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": free_port()}
-    fixed = {"node_ip_address": "127.0.0.1", "object_store_memory": 512 << 20, "resources": {"TPU": 0}}
-    return Node(RayParams(include_log_monitor=False, **ports, **fixed, **options), head=head)
+
+def start_head(stack, folder, with_jobs):
+    if not with_jobs:
+        skip_needless_processes()
+    head = start_node(
+        stack,
+        is_head=True,
+        num_cpus=0,
+        num_gpus=0,
+        no_monitor=True,
+        temp_dir=str(folder),
+        include_dashboard=with_jobs,
+        dashboard_host="127.0.0.1",
+        dashboard_port=free_port(),
+    )
+    (folder / "ray_current_cluster").write_text(head.gcs_address)  # Jobs find their own cluster by this.
+    return head
+
+
+def start_workers(stack, address, arguments):
+    skip_needless_processes()
+    labels = dict(label.split("=", 1) for label in arguments.label)
+    for _ in range(arguments.workers):
+        start_node(
+            stack, is_head=False, gcs_address=address, num_cpus=arguments.cpus, num_gpus=arguments.gpus, labels=labels
+        )
+
+
+def start_cluster(stack, folder, arguments):
+    """Return the lines that tell a shell how to reach it."""
+    lines = []
+    address = arguments.join
+    if not address:
+        head = start_head(stack, folder, with_jobs=not arguments.no_jobs)
+        address = head.gcs_address
+        if token_path := os.environ.get("RAY_AUTH_TOKEN_PATH"):
+            lines.append(f"export RAY_AUTH_TOKEN_PATH={shlex.quote(token_path)}")
+        if not arguments.no_jobs:
+            lines.append(f"export TUNE_ADDRESS=http://{head.webui_url}")
+    start_workers(stack, address, arguments)
+    return [*lines, f"# ready: the head is at {address}"]
+
+
+def serve(stack, arguments):
+    scratch = tempfile.TemporaryDirectory(prefix="tfc-", dir="/tmp", ignore_cleanup_errors=True)
+    folder = Path(stack.enter_context(scratch))
+    confine(folder)
+    from tunefleet.cluster.ray.loopback import on_loopback_only  # It imports Ray.
+
+    with on_loopback_only():
+        lines = start_cluster(stack, folder, arguments)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    print("\n".join(lines), flush=True)
+    while True:
+        time.sleep(3600)
 
 
 def main():
-    arguments, nodes = read_arguments(), []
-    with tempfile.TemporaryDirectory(prefix="tfc-", dir="/tmp", ignore_cleanup_errors=True) as folder:
-        confine(Path(folder))
-        try:
-            address, lines = arguments.join, []
-            if not address:
-                jobs = {
-                    "include_dashboard": not arguments.no_jobs,
-                    "dashboard_host": "127.0.0.1",
-                    "dashboard_port": free_port(),
-                }
-                nodes.append(start_node(True, num_cpus=0, num_gpus=0, no_monitor=True, temp_dir=folder, **jobs))
-                address = nodes[0].gcs_address
-                Path(folder, "ray_current_cluster").write_text(address)  # Jobs find their own cluster by this.
-                if path := os.environ.get("RAY_AUTH_TOKEN_PATH"):
-                    lines.append(f"export RAY_AUTH_TOKEN_PATH={shlex.quote(path)}")
-                lines += [f"export TUNE_ADDRESS=http://{nodes[0].webui_url}"] * (not arguments.no_jobs)
-            labels = dict(label.split("=", 1) for label in arguments.label)
-            for _ in range((1 if arguments.join else 2) if arguments.workers is None else arguments.workers):
-                nodes.append(
-                    start_node(
-                        False, gcs_address=address, num_cpus=arguments.cpus, num_gpus=arguments.gpus, labels=labels
-                    )
-                )
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
-            print("\n".join([*lines, f"# ready: the head is at {address}"]), flush=True)
-            while True:
-                time.sleep(3600)
-        except KeyboardInterrupt:
-            pass
-        finally:
-            for node in reversed(nodes):
-                node.kill_all_processes(check_alive=False)
+    arguments = read_arguments()
+    try:
+        with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+            serve(stack, arguments)
+    except TuneError as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Real Ray nodes and a real MinIO server, on loopback, for tests and benchmarks."""
 
 import contextlib
+import ipaddress
+import json
 import os
 import re
 import secrets
@@ -9,10 +11,11 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
-from commands import wait_for
+from commands import PATIENCE_S, TUNE, wait_for
 
 SCRIPT = Path(__file__).parents[1] / "deploy" / "local_cluster.py"
 ACTOR, CHILD = "ray::WorkerActor", "tunefleet.devices.trial.main"
@@ -51,12 +54,53 @@ def send(processes, number):
             process.send_signal(number)
 
 
+@contextlib.contextmanager
+def bare_machine():
+    """Yield an environment with an empty home and temporary folder, and none of a sandbox's settings for Ray."""
+    # pytest's own folders are too long for Ray's sockets.
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory(dir="/tmp") as temporary:
+        kept = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "XDG_", "AWS_"))}
+        yield kept | {"HOME": home, "TMPDIR": temporary}
+
+
+def is_loopback(text):
+    address = ipaddress.ip_address(text)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def shorten_waits(monkeypatch, **seconds):
+    """Set fields of `Waits` for the processes that start from here on."""
+    monkeypatch.setenv("TUNE_TEST_WAITS", json.dumps(seconds))
+
+
+def listening_addresses(processes):
+    connections = []
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            connections += process.net_connections()
+    return [connection.laddr.ip for connection in connections if connection.status == "LISTEN"]
+
+
+def trace_job(workload, env):
+    """Run a job of one trial, and return strace's record of what its processes start and address."""
+    calls = "trace=connect,sendto,sendmsg,sendmmsg,execve"
+    strace = ["strace", "-f", "--seccomp-bpf", "-e", calls, "-s", "256", "-o", "trace"]
+    subprocess.run([*strace, *TUNE, "submit", workload, "--budget=1"], env=env, check=True, timeout=PATIENCE_S)
+    return Path("trace").read_text()
+
+
+def assert_addresses_loopback_only(trace):
+    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', trace))
+    assert addresses and all(map(is_loopback, addresses)), addresses
+
+
 class Cluster:
     """A head with no CPUs, to which worker nodes are added. It takes its token from the environment."""
 
     def __init__(self, jobs=True):
         self.nodes = []
-        self.head, printed = self._start("--workers=0", *["--no-jobs"] * (not jobs))
+        options = [] if jobs else ["--no-jobs"]
+        self.head, printed = self._start("--workers=0", *options)
         self.address = re.search(r"head is at (\S+)", printed)[1]
         self.url = re.search(r"TUNE_ADDRESS=(\S+)", printed)[1] if jobs else None
 
@@ -65,7 +109,8 @@ class Cluster:
         self.nodes.append(tree)
         printed = ""
         while "# ready" not in printed:
-            printed += (line := tree.process.stdout.readline())
+            line = tree.process.stdout.readline()
+            printed += line
             assert line, f"the node did not start: {printed}"
         return tree, printed
 

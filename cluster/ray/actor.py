@@ -10,6 +10,7 @@ from queue import Empty, SimpleQueue
 
 import ray
 
+from tunefleet.cluster.ray.waits import read_waits
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.device import Node
 from tunefleet.devices.worker.messages import Message, Report, WorkerSpec
@@ -17,7 +18,6 @@ from tunefleet.devices.worker.probe import granted_gpu, probe
 from tunefleet.devices.worker.worker import Worker
 
 LISTEN_S = 2.0
-_ORPHANED_S = 30
 
 
 def probe_node(wanted_version: str, languages: Collection[str]) -> Node | str:
@@ -34,6 +34,7 @@ class WorkerActor:
     _worker: Worker
 
     def __init__(self) -> None:
+        # A Ray that we start has a home folder of its own, and compilers and drivers need the user's.
         if home := os.environ.get("TUNE_USER_HOME"):
             os.environ["HOME"] = home
         self._reports = SimpleQueue[Report]()
@@ -41,16 +42,20 @@ class WorkerActor:
 
     def gpu(self, language: str) -> str | None:
         """Return the uid of the device that Ray granted, if the language has it."""
-        return next((granted_gpu(language, str(each)) for each in ray.get_gpu_ids()), None)
+        gpu_ids = ray.get_gpu_ids()
+        if not gpu_ids:
+            return None
+        return granted_gpu(language, str(gpu_ids[0]))
 
-    def begin(self, spec: WorkerSpec, is_remote: bool) -> None:
+    def begin(self, spec: WorkerSpec, on_cluster: bool) -> None:
         self._worker = Worker(spec, self._reports.put, owns_process=True)
-        if is_remote:
+        if on_cluster:
             threading.Thread(target=self._end_when_orphaned, daemon=True).start()
 
     def _end_when_orphaned(self) -> None:
         """On a node that is cut off, Ray cannot end this actor, and it would keep its device from other jobs."""
-        while self._unheard_s < _ORPHANED_S:
+        limit_s = read_waits().job_silence_s
+        while self._unheard_s < limit_s:  # Counting, unlike a clock, leaves out time in which this process stood still.
             time.sleep(1)
             self._unheard_s += 1
         os._exit(1)
@@ -60,7 +65,9 @@ class WorkerActor:
             self._worker.post(message)
 
     def listen(self) -> list[Report]:
-        reports, self._unheard_s = [], 0
+        """Return the worker's reports as soon as there is one, or none after LISTEN_S."""
+        self._unheard_s = 0
+        reports = []
         with contextlib.suppress(Empty):
             reports.append(self._reports.get(timeout=LISTEN_S))
             while True:

@@ -8,36 +8,42 @@ import signal
 import sys
 import threading
 import traceback
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, NoReturn
+from typing import NoReturn
+
+import psutil
+
+# These come before the thread that imports as it unpickles, since two threads that import one package can deadlock.
+from tunefleet.cluster.pool.transport import Broken
+from tunefleet.cluster.ray.commands import Command, Connect
+from tunefleet.core.errors import TuneError
 
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def _children() -> list[int]:
-    found = []
-    for status in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            if int(status.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(status.parent.name))
-    return found
-
-
 def _end_everything() -> NoReturn:
     """Kill all descendants. As their subreaper, this process inherits the orphans of each generation."""
-    while children := _children():
+    this = psutil.Process()
+    while children := this.children():
         for child in children:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(child, signal.SIGKILL)
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
         for child in children:
-            with contextlib.suppress(ChildProcessError):
-                os.waitpid(child, 0)
+            child.wait()
     os._exit(0)
 
 
-def _receive(connection: Connection, commands: SimpleQueue[Any]) -> None:
+def _give_up(connection: Connection, error: TuneError) -> NoReturn:
+    try:
+        connection.send([Broken(error)])
+    finally:
+        _end_everything()
+
+
+def _receive(connection: Connection, commands: SimpleQueue[Command]) -> None:
     try:
         while True:
             commands.put(connection.recv())
@@ -45,29 +51,32 @@ def _receive(connection: Connection, commands: SimpleQueue[Any]) -> None:
         _end_everything()
 
 
+def _serve(connection: Connection, commands: SimpleQueue[Command]) -> None:
+    # Ray is slow to import, and by now a job that ends meanwhile is noticed.
+    from tunefleet.cluster.ray.relay import Relay
+    from tunefleet.cluster.ray.start import join_cluster, start_private_ray
+
+    connect = commands.get()
+    assert isinstance(connect, Connect)
+    if connect.address:
+        join_cluster(connect.address, partial(_give_up, connection))
+    else:
+        start_private_ray(Path.cwd())
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Ray stops a job's every process, and the job must end first.
+    relay = Relay(connection.send, connect)
+    asyncio.new_event_loop().run_until_complete(relay.serve(commands))
+
+
 def main() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    connection, commands = Connection(int(sys.argv[1])), SimpleQueue[Any]()
+    connection = Connection(int(sys.argv[1]))
     os.set_inheritable(connection.fileno(), False)
-    # Import first: the thread imports as it unpickles, and two threads that import one package can deadlock.
-    from tunefleet.cluster.pool.transport import Broken
-    from tunefleet.core.errors import TuneError
-
+    commands = SimpleQueue[Command]()
     threading.Thread(target=_receive, args=(connection, commands), daemon=True).start()
     try:
-        from tunefleet.cluster.ray.relay import Relay
-        from tunefleet.cluster.ray.start import join_cluster, start_private_ray
-
-        address, languages = commands.get()
-        if address:
-            join_cluster(address)
-        else:
-            start_private_ray(Path.cwd())
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Ray stops a job's every process, and the job must end first.
-        relay = Relay(connection.send, languages if address else None)
-        asyncio.new_event_loop().run_until_complete(relay.serve(commands))
+        _serve(connection, commands)
     except TuneError as error:
-        connection.send([Broken(error)])
+        _give_up(connection, error)
     except BaseException:
         traceback.print_exc()
     _end_everything()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -11,43 +11,76 @@ from ray.exceptions import RayError
 
 from tunefleet.cluster.pool.transport import Gone, News, Surveyed, Unusable
 from tunefleet.cluster.ray.actor import probe_node
-from tunefleet.devices.device import Node
+from tunefleet.devices.device import Device, Node
+
+Tell = Callable[[list[News]], None]
 
 _LOOK_EVERY_S = 1.0
-_FIRST_NODE_S, _STRAGGLERS_S = 120.0, 15.0
-_ATTEMPTS = 3
+_LOOK_PER_NODE_S = 0.01
+_FIRST_NODE_S = 120.0
+_STRAGGLERS_S = 15.0
+_PROBE_ATTEMPTS = 3
+_VENDORS_THAT_RAY_PREFERS = ("NVIDIA", "Advanced", "AMD")
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """What Ray says that a node has."""
+
+    node_id: str
+    name: str
+    cores: int
+    gpus: int
+    labels: dict[str, str]
 
 
 def on_node(node_id: str) -> dict[str, Any]:
+    """Return the options that place a task or an actor on one node."""
     return {"label_selector": {"ray.io/node-id": node_id}}
 
 
 def last_line(error: BaseException) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[-1][:300]
+    text = str(error).strip() or type(error).__name__
+    return text.splitlines()[-1][:300]
 
 
-async def watch_nodes(languages: Collection[str], tell: Callable[[list[News]], None]) -> None:
+async def watch_nodes(languages: Collection[str], tell: Tell) -> None:
     """It tells at every look, even of nothing, so that silence means that the head is lost."""
     probes: dict[str, asyncio.Task[None]] = {}
+    survey = None
     async with asyncio.TaskGroup() as tasks:
-        first = True
         while True:
             listed = await asyncio.to_thread(ray.nodes)
-            alive = {
-                each["NodeID"]: each for each in listed if each["Alive"] and each["Resources"].keys() & {"CPU", "GPU"}
-            }
-            gone = probes.keys() - alive.keys()
+            offers = {entry["NodeID"]: _offer(entry) for entry in listed if _can_work(entry)}
+            gone = probes.keys() - offers.keys()
             for node_id in gone:
                 probes.pop(node_id).cancel()
             tell([Gone(node_id) for node_id in gone])
-            for node_id in alive.keys() - probes.keys():
-                probes[node_id] = tasks.create_task(_probe(alive[node_id], languages, tell))
-            if first:
-                first, _ = False, tasks.create_task(_end_survey(list(probes.values()), tell))
-            await asyncio.sleep(_LOOK_EVERY_S + len(listed) / 100)
+            for node_id in offers.keys() - probes.keys():
+                probes[node_id] = tasks.create_task(_probe(offers[node_id], languages, tell))
+            if survey is None:
+                survey = tasks.create_task(_end_survey(list(probes.values()), tell))
+            await asyncio.sleep(_LOOK_EVERY_S + _LOOK_PER_NODE_S * len(listed))
 
 
-async def _end_survey(probes: list[asyncio.Task[None]], tell: Callable[[list[News]], None]) -> None:
+def _can_work(entry: dict[str, Any]) -> bool:
+    if not entry["Alive"]:
+        return False
+    return "CPU" in entry["Resources"] or "GPU" in entry["Resources"]
+
+
+def _offer(entry: dict[str, Any]) -> _Offer:
+    """Read an entry of `ray.nodes()`."""
+    return _Offer(
+        node_id=entry["NodeID"],
+        name=f"{entry['NodeManagerHostname']}-{entry['NodeID'][:6]}",
+        cores=int(entry["Resources"].get("CPU", 0)),
+        gpus=int(entry["Resources"].get("GPU", 0)),
+        labels=dict(entry.get("Labels", {})),
+    )
+
+
+async def _end_survey(probes: list[asyncio.Task[None]], tell: Tell) -> None:
     """A node that is much slower than the first joins the job later."""
     if probes:
         await asyncio.wait(probes, timeout=_FIRST_NODE_S, return_when=asyncio.FIRST_COMPLETED)
@@ -55,26 +88,32 @@ async def _end_survey(probes: list[asyncio.Task[None]], tell: Callable[[list[New
     tell([Surveyed()])
 
 
-async def _probe(listed: dict[str, Any], languages: Collection[str], tell: Callable[[list[News]], None]) -> None:
-    name = f"{listed['NodeManagerHostname']}-{listed['NodeID'][:6]}"
-    task: Any = ray.remote(probe_node).options(num_cpus=0, max_retries=0, **on_node(listed["NodeID"]))
-    for _ in range(_ATTEMPTS):
+async def _probe(offer: _Offer, languages: Collection[str], tell: Tell) -> None:
+    task: Any = ray.remote(probe_node).options(num_cpus=0, max_retries=0, **on_node(offer.node_id))
+    for _ in range(_PROBE_ATTEMPTS):
         try:
             found = await task.remote(version("tunefleet"), languages)
             break
         except RayError as error:
             found = last_line(error)
-    tell([_as_ray_offers(found, name, listed) if isinstance(found, Node) else Unusable(name, found)])
+    if isinstance(found, Node):
+        tell([_as_offered(found, offer)])
+    else:
+        tell([Unusable(offer.name, found)])
 
 
-def _as_ray_offers(node: Node, name: str, listed: dict[str, Any]) -> Node:
+def _as_offered(node: Node, offer: _Offer) -> Node:
     """A job takes no more cores and GPUs than the node was started with."""
-    cores, gpus = (int(listed["Resources"].get(each, 0)) for each in ("CPU", "GPU"))
-    # Ray counts one vendor's GPUs, and a built-in Intel GPU is not among them if there is another.
-    found = (device for device in node.devices if not device.on_cores)
-    withheld = sorted(
-        found, key=lambda each: [name not in each.facts.vendor for name in ("NVIDIA", "Advanced", "AMD")]
-    )[gpus:]
-    fault = "Ray does not offer this GPU; see --num-gpus of `ray start`"
-    devices = tuple(replace(each, fault=fault) if each in withheld else each for each in node.devices)
-    return Node(listed["NodeID"], name, node.host, min(node.cores, cores), devices, dict(listed.get("Labels", {})))
+    gpus = [device for device in node.devices if not device.on_cores]
+    withheld = sorted(gpus, key=_vendor_rank)[offer.gpus :]
+    devices = []
+    for device in node.devices:
+        if device in withheld:
+            device = replace(device, fault="Ray does not offer this GPU; see --num-gpus of `ray start`")
+        devices.append(device)
+    return Node(offer.node_id, offer.name, node.host, min(node.cores, offer.cores), tuple(devices), offer.labels)
+
+
+def _vendor_rank(gpu: Device) -> list[bool]:
+    """Ray counts one vendor's GPUs, and a built-in Intel GPU is not among them if there is another."""
+    return [vendor not in gpu.facts.vendor for vendor in _VENDORS_THAT_RAY_PREFERS]

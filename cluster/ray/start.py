@@ -2,79 +2,103 @@
 
 import os
 import socket
-import time
+import threading
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import psutil
 import ray
 from ray.exceptions import AuthenticationError
 
 from tunefleet.cluster.addresses import FORMS, refused_token
+from tunefleet.cluster.ray.internals import skip_needless_processes
+from tunefleet.cluster.ray.loopback import on_loopback_only
+from tunefleet.cluster.ray.waits import read_waits
 from tunefleet.core.errors import InputError
 
 _ANSWER_S = 5
 
 
 def start_private_ray(folder: Path) -> None:
-    from ray._private import utils
-    from ray._private.node import Node
-
-    # A private Ray needs no dashboard, autoscaler or log forwarding, and only the smallest of agents. Each takes a
-    # second of CPU time to start, and `ray.init` has no switch for them. This is why Ray's version is pinned.
-    for needless in ("start_api_server", "start_monitor", "start_log_monitor"):
-        setattr(Node, needless, lambda *_, **__: None)
-    utils.get_dashboard_dependency_error = ImportError
-    ray.init(
-        address="local",
-        include_dashboard=False,
-        log_to_driver=False,
-        resources={"TPU": 0},
-        num_cpus=min(2, len(os.sched_getaffinity(0))),
-        num_gpus=0,
-        _temp_dir=str(folder),
-    )
+    """Start a Ray that keeps its files in `folder`. This process must have been given `private_environment`."""
+    os.environ["RAY_TMPDIR"] = str(folder)
+    skip_needless_processes()
+    with on_loopback_only():
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            log_to_driver=False,
+            resources={"TPU": 0},  # Otherwise Ray looks for TPUs, and asks a metadata address about any that it finds.
+            num_cpus=min(2, len(os.sched_getaffinity(0))),
+            num_gpus=0,
+        )
 
 
-def join_cluster(address: str) -> None:
+def join_cluster(address: str, give_up: Callable[[InputError], None]) -> None:
+    """Join the cluster at `address`, which is HOST:PORT or `auto`.
+
+    Where this machine is not a node, Ray goes on looking for one and cannot be interrupted. Another thread then calls
+    `give_up`, which must end the process.
+    """
+    if address == "auto":
+        address = os.environ.get("RAY_ADDRESS") or "auto"
+    deadline = threading.Timer(_join_limit_s(), give_up, [_not_a_node(address)])
     try:
-        address = _checked(address)
+        if address != "auto":
+            _require_head(address)
+        deadline.start()
         ray.init(address=address, log_to_driver=False)
     except InputError:
         raise
     except Exception as error:
-        if isinstance(error, AuthenticationError) or "uthentic" in str(error):
-            raise refused_token(address) from None
-        if "Version mismatch" in str(error):
-            hint = "Install the same versions here, or submit through the Jobs URL."
-            raise InputError(f"the cluster at {address} cannot be joined. {str(error).strip()}\n{hint}") from None
-        raise InputError(f"--address {address}: {str(error).strip().splitlines()[0]} {FORMS}") from None
+        raise _explain(address, error) from None
+    finally:
+        deadline.cancel()
 
 
-def _checked(address: str) -> str:
-    """Left to itself, Ray retries for minutes where nothing answers, or where this machine is not a node."""
-    from ray._private import services
-    from ray._raylet import GcsClient  # type: ignore[attr-defined]
+def _join_limit_s() -> float:
+    """Where no node of any cluster runs, wait only for one that is just starting."""
+    limit_s = read_waits().join_s
+    if any(process.info["name"] == "raylet" for process in psutil.process_iter(["name"])):
+        return limit_s
+    return min(limit_s, _ANSWER_S)
 
+
+def _not_a_node(address: str) -> InputError:
     if address == "auto":
-        address = services.get_ray_address_from_environment("auto", None)
+        return InputError(f"--address auto: this machine is not a node of a running cluster. {FORMS}")
+    host = urlsplit(f"//{address}").hostname
+    return InputError(
+        f"--address {address}: this machine is not one of that cluster's nodes. "
+        f"From outside, give its Jobs URL, such as http://{host}:8265."
+    )
+
+
+def _require_head(address: str) -> None:
+    """Left to itself, Ray retries for minutes where nothing answers."""
     parts = urlsplit(f"//{address}")
     try:
         with socket.create_connection((parts.hostname, parts.port or 0), _ANSWER_S) as connection:
+            if os.environ.get("RAY_USE_TLS"):
+                return
             # gRPC greets a client at once. A web server waits for a request.
-            greeting = connection.recv(9) if not os.environ.get("RAY_USE_TLS") else b"\0"
+            greeting = connection.recv(9)
     except TimeoutError:
         greeting = b""
     except OSError as error:
         raise InputError(f"--address {address}: nothing answers there ({error.strerror}). {FORMS}") from None
     if not greeting.startswith(b"\0"):
         raise InputError(f"--address {address}: no Ray head answers there. {FORMS}")
-    client = GcsClient(address=address)
-    for _ in range(_ANSWER_S):  # A node that has just been started may not have registered yet.
-        nodes = {each.hex() for each in client.get_all_node_info(timeout=_ANSWER_S)}
-        if nodes & services.find_node_ids():  # type: ignore[no-untyped-call]
-            return address
-        time.sleep(1)
-    raise InputError(
-        f"--address {address}: this machine is not one of that cluster's nodes. "
-        f"From outside, give its Jobs URL, such as http://{parts.hostname}:8265."
-    )
+
+
+def _explain(address: str, error: Exception) -> InputError:
+    text = str(error).strip()
+    # Before 2.61, Ray names a refused token only in the cause of its error.
+    if isinstance(error, AuthenticationError) or "authentic" in f"{text} {error.__cause__}".lower():
+        return refused_token(address)
+    if "Version mismatch" in text:
+        hint = "Install the same versions here, or submit through the Jobs URL."
+        return InputError(f"the cluster at {address} cannot be joined. {text}\n{hint}")
+    first_line = text.partition("\n")[0]
+    return InputError(f"--address {address}: {first_line} {FORMS}")

@@ -12,12 +12,15 @@ import sys
 import tempfile
 import threading
 from collections.abc import Collection
+from importlib.metadata import PackageNotFoundError, version
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
 from tunefleet.cluster.addresses import without_token
 from tunefleet.cluster.pool.transport import Broken, News, probe_here
+from tunefleet.cluster.ray.commands import Command, Connect, Post, PostShared, Share, Start, Stop
 from tunefleet.cluster.ray.environment import joining_environment, private_environment
+from tunefleet.cluster.ray.waits import read_waits
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.host.cleanup import ScratchFolder
 from tunefleet.devices.worker.messages import Message, Release, Supply, WorkerSpec
@@ -25,75 +28,105 @@ from tunefleet.devices.worker.study_state import SEARCH_SEED
 
 _LONGEST_TEMP_PATH = 18
 """Ray puts sockets deep inside its folder, and a socket's path may have only 107 bytes."""
-_HEAD_SILENCE_S = 30.0
+
+
+def require_ray() -> str:
+    """Return Ray's version without importing it, or raise if it is not installed."""
+    try:
+        return version("ray")
+    except PackageNotFoundError:
+        raise TuneError(
+            "Ray is not installed. `pip install 'ray[default]'` adds it, and --no-ray runs a job without it."
+        ) from None
+
+
+def _new_ray_folder() -> ScratchFolder:
+    parent = tempfile.gettempdir()
+    if len(parent) > _LONGEST_TEMP_PATH:
+        parent = "/tmp"
+    return ScratchFolder("tfray-", parent)
 
 
 class RayTransport:
     """Joins the cluster at `address`. With none, it starts a private Ray, and probes this machine meanwhile."""
 
     def __init__(self, languages: Collection[str], address: str | None = None) -> None:
+        require_ray()
+        # This may refuse the token's file, so it comes before anything that must be cleaned up.
         environment = joining_environment() if address else None
-        self._address = address
-        self._shared: set[str] = set()
         self.news = SimpleQueue[News]()
-        usual = tempfile.gettempdir()
-        self._ray_folder = ScratchFolder("tfray-", usual if len(usual) <= _LONGEST_TEMP_PATH else "/tmp")
+        self._address = address
+        self._shared_studies: set[str] = set()
+        self._ray_folder = _new_ray_folder()
         self._temporary = ScratchFolder("tunefleet-job-")
         self._log = self._temporary.path / "driver.log"
-        ours, theirs = socket.socketpair()
-        with theirs, self._log.open("wb") as log:
-            self._driver = subprocess.Popen(
-                [sys.executable, "-P", "-m", "tunefleet.cluster.ray.driver", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[theirs.fileno()],
-                cwd=self._ray_folder.path,
-                env=environment or private_environment(self._ray_folder.path, self._temporary.path),
-                start_new_session=True,
-            )
-        self._socket = ours
-        self._connection = Connection(os.dup(ours.fileno()))
+        if environment is None:
+            environment = private_environment(self._ray_folder.path, self._temporary.path)
+        self._socket, drivers_end = socket.socketpair()
+        with drivers_end:
+            self._driver = self._start_driver(drivers_end, environment)
+        self._connection = Connection(os.dup(self._socket.fileno()))
         self._listener = threading.Thread(target=self._listen, name="ray-listener", daemon=True)
         self._listener.start()
-        self._send((address, list(languages)))
+        self._send(Connect(address, tuple(languages)))
         if not address:
             probe_here(languages, self.news)
 
+    def _start_driver(self, channel: socket.socket, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+        with self._log.open("wb") as log:
+            return subprocess.Popen(
+                [sys.executable, "-P", "-m", "tunefleet.cluster.ray.driver", str(channel.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[channel.fileno()],
+                cwd=self._ray_folder.path,
+                env=environment,
+                start_new_session=True,
+            )
+
     def _listen(self) -> None:
+        """Pass on the driver's news until it ends or, on a cluster, falls silent."""
+        silence_s = read_waits().head_silence_s if self._address else None
         with contextlib.suppress(EOFError, OSError):
-            while self._connection.poll(_HEAD_SILENCE_S if self._address else None):
+            while self._connection.poll(silence_s):
                 for item in self._connection.recv():
                     self.news.put(item)
-        cause = "Ray stopped. --no-ray runs a job without it."
-        if self._address:
-            cause = f"the head of the cluster at {self._address} does not answer."
         with contextlib.suppress(OSError):
-            log = without_token(self._log.read_text(errors="replace"))[-2000:]
-            log = log.strip(" \n+-|").rpartition("\n")[2].strip(" |") if self._address else log
-            self.news.put(Broken(TuneError(f"{cause}\n{log}".strip())))
+            self.news.put(Broken(TuneError(self._why_it_ended().strip())))
 
-    def _send(self, command: object) -> None:
+    def _why_it_ended(self) -> str:
+        log = without_token(self._log.read_text(errors="replace"))[-2000:]
+        if not self._address:
+            return f"Ray stopped. --no-ray runs a job without it.\n{log}"
+        # Python draws a frame of these characters around a group of exceptions.
+        last_line = log.strip(" \n+-|").rpartition("\n")[2].strip(" |")
+        return f"the head of the cluster at {self._address} does not answer.\n{last_line}"
+
+    def _send(self, command: Command) -> None:
         with contextlib.suppress(OSError):  # The listener reports why.
             self._connection.send(command)
 
     def start(self, spec: WorkerSpec) -> None:
-        self._send(spec)
+        self._send(Start(spec))
 
     def post(self, worker: str, message: Message) -> None:
-        """The inputs of a study's search go to Ray's object store once, for all workers."""
-        if isinstance(message, Release):
-            self._shared.discard(message.study)
-        if not (isinstance(message, Supply) and message.draw.seed == SEARCH_SEED):
-            self._send((worker, message))
+        if isinstance(message, Supply) and message.draw.seed == SEARCH_SEED:
+            self._post_shared(worker, message)
             return
-        if message.study not in self._shared:
-            self._shared.add(message.study)
-            self._send(message)
-        self._send((worker, message.study))
+        if isinstance(message, Release):
+            self._shared_studies.discard(message.study)
+        self._send(Post(worker, message))
+
+    def _post_shared(self, worker: str, supply: Supply) -> None:
+        """The inputs of a study's search go to Ray's object store once, for all workers."""
+        if supply.study not in self._shared_studies:
+            self._shared_studies.add(supply.study)
+            self._send(Share(supply))
+        self._send(PostShared(worker, supply.study))
 
     def stop(self, worker: str) -> None:
-        self._send((worker, None))
+        self._send(Stop(worker))
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -1,38 +1,29 @@
-import contextlib
-import ipaddress
 import json
 import os
-import re
 import shutil
 import signal
-import subprocess
-import tempfile
+import socketserver
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
 import duckdb
 import pandas
-import psutil
 import pytest
-from clusters import ACTOR, CHILD
-from commands import PATIENCE_S, TUNE, Running, is_alive, searched, tune_json, wait_for, write_workload
+from clusters import (
+    ACTOR,
+    CHILD,
+    assert_addresses_loopback_only,
+    bare_machine,
+    is_loopback,
+    listening_addresses,
+    shorten_waits,
+    trace_job,
+)
+from commands import Running, is_alive, searched, tune, tune_json, wait_for, write_workload
 
 from tunefleet.cluster.ray.environment import private_environment
 from tunefleet.devices.worker.probe import probe
-
-
-@contextlib.contextmanager
-def bare_machine():
-    """Yield an environment with an empty home and temporary folder, and none of a sandbox's settings for Ray."""
-    # pytest's own folders are too long for Ray's sockets.
-    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory(dir="/tmp") as temporary:
-        kept = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "XDG_", "AWS_"))}
-        yield kept | {"HOME": home, "TMPDIR": temporary}
-
-
-def is_loopback(text):
-    address = ipaddress.ip_address(text)
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 @pytest.fixture(scope="module")
@@ -50,16 +41,18 @@ def job(tmp_path_factory):
             {cpu for child in actor.children() if CHILD in child.cmdline() for cpu in child.cpu_affinity()}
             for actor in run.descendants(ACTOR)
         ]
-        listeners = []
-        for process in run.descendants():
-            with contextlib.suppress(psutil.Error):
-                listeners += [each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"]
+        listeners = listening_addresses(run.descendants())
+        (raylet,) = run.descendants("raylet/raylet")
+        servers = sorted(process.name() for process in raylet.parent().children())
+        raylet_command = " ".join(raylet.cmdline())
         result = json.loads(run.finish().stdout)
         return SimpleNamespace(
             store=store,
             result=result,
             affinities=affinities,
             listeners=listeners,
+            servers=servers,
+            raylet_command=raylet_command,
             survivors=run.survivors(),
             litter=os.listdir(env["HOME"]) + os.listdir(env["TMPDIR"]),
         )
@@ -76,6 +69,10 @@ def test_a_job_on_ray(job):
     assert first and second and not first & second
     assert job.listeners and all(map(is_loopback, job.listeners))
     assert (job.survivors, job.litter) == ([], [])
+
+    # If either of these fails, `skip_needless_processes` has lost its effect on this Ray.
+    assert job.servers == ["gcs_server", "raylet"]
+    assert "--minimal" in job.raylet_command
 
     for table in ("trials", "winners", "jobs"):
         frame = pandas.read_parquet(job.store / table)
@@ -97,12 +94,8 @@ def test_ray_gets_a_private_environment_whatever_the_user_has_set(tmp_path, monk
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_ray_addresses_nothing_but_loopback(tmp_path):
-    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg", "-s", "64", "-o", "trace"]
     with bare_machine() as env:
-        command = [*trace, *TUNE, "submit", write_workload(tmp_path), "--budget=1"]
-        subprocess.run(command, env=env, check=True, timeout=PATIENCE_S)
-    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', Path("trace").read_text()))
-    assert addresses and all(map(is_loopback, addresses)), addresses
+        assert_addresses_loopback_only(trace_job(write_workload(tmp_path), env))
 
 
 @pytest.mark.slow
@@ -124,13 +117,21 @@ def test_ctrl_c_while_ray_starts(tmp_path):
         wait_for(lambda: not run.survivors() and not os.listdir(env["TMPDIR"]))
 
 
+def is_spinning(process):
+    """PoCL runs kernels on threads of its own, which do little else."""
+    try:
+        return any(thread.id != process.pid and thread.user_time > 0.5 for thread in process.threads())
+    except psutil.NoSuchProcess:
+        return False
+
+
 @pytest.mark.slow
 def test_an_actor_is_killed_while_its_child_spins(tmp_path):
     # The first config spins: a later one would be pruned after a second.
     workload = write_workload(tmp_path, 3, "while (V == 0) ((volatile __global float *)y)[i] = 0;")
-    with Running("submit", workload, "--workers=1", "--strategy=exhaustive", "--timeout=10") as run:
+    with Running("submit", workload, "--workers=1", "--strategy=exhaustive", "--timeout=3") as run:
         (actor,) = run.until(lambda: run.descendants(ACTOR))
-        (child,) = run.until(lambda: [each for each in actor.children() if each.cpu_times().user > 2])
+        (child,) = run.until(lambda: [child for child in actor.children() if is_spinning(child)])
         actor.kill()
         wait_for(lambda: not is_alive(child))
         assert "died and is being replaced" in run.finish().stderr
@@ -139,6 +140,18 @@ def test_an_actor_is_killed_while_its_child_spins(tmp_path):
         (1, "ok"),
         (2, "ok"),
     ]
+
+
+def test_a_machine_that_is_not_let_into_a_cluster_is_told_of_the_jobs_url(monkeypatch):
+    class Head(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.sendall(bytes(9))  # It greets as gRPC does, and never answers.
+
+    shorten_waits(monkeypatch, join_s=0.5)
+    with socketserver.TCPServer(("127.0.0.1", 0), Head) as head:
+        threading.Thread(target=head.handle_request, daemon=True).start()
+        stderr = tune("devices", f"--address=127.0.0.1:{head.server_address[1]}", code=2).stderr
+    assert "not one of that cluster's nodes" in stderr and "http://127.0.0.1:8265" in stderr
 
 
 @pytest.mark.slow
