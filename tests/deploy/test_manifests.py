@@ -1,5 +1,5 @@
 import gzip
-from importlib.metadata import version
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -11,21 +11,31 @@ DEPLOY = ROOT / "deploy"
 
 def strict(schema):
     """Kubernetes drops keys that a schema does not know, so here they are errors."""
-    if isinstance(schema, dict):
-        closed = (
-            {"additionalProperties": False} if isinstance(schema.get("properties"), dict) and "type" in schema else {}
-        )
-        return closed | {key: strict(value) for key, value in schema.items()}
-    return schema
+    if not isinstance(schema, dict):
+        return schema
+    stricter = {key: strict(value) for key, value in schema.items()}
+    if isinstance(schema.get("properties"), dict) and "type" in schema:
+        stricter.setdefault("additionalProperties", False)
+    return stricter
 
 
-@pytest.mark.parametrize("kind", ["raycluster", "rayjob"])
-def test_a_manifest_meets_kuberays_schema(kind):
+def our_schema(kind):
+    return yaml.safe_load(Path(__file__).with_name("kuberay_fields.yaml").read_text())[kind]
+
+
+def kuberays_schema(kind):
     definition = ROOT.parent / "shared" / "formats" / f"{kind}.crd.yaml.gz"
     if not definition.exists():
         pytest.skip("needs KubeRay's resource definitions")
     versions = yaml.load(gzip.decompress(definition.read_bytes()), yaml.CSafeLoader)["spec"]["versions"]
-    schema = strict(next(each for each in versions if each["name"] == "v1")["schema"]["openAPIV3Schema"])
+    (v1,) = [version for version in versions if version["name"] == "v1"]
+    return v1["schema"]["openAPIV3Schema"]
+
+
+@pytest.mark.parametrize("read_schema", [our_schema, kuberays_schema])
+@pytest.mark.parametrize("kind", ["raycluster", "rayjob"])
+def test_a_manifest_meets_the_schema(kind, read_schema):
+    schema = strict(read_schema(kind))
     manifest = yaml.safe_load((DEPLOY / "kuberay" / f"{kind}.yaml").read_text())
     validator = jsonschema.Draft4Validator(schema)
     validator.validate(manifest)
@@ -38,7 +48,7 @@ def test_a_manifest_has_a_token_our_ray_and_both_kinds_of_worker(kind):
     spec = yaml.safe_load((DEPLOY / "kuberay" / f"{kind}.yaml").read_text())["spec"]
     spec = spec.get("rayClusterSpec", spec)
     assert (spec["authOptions"]["mode"], spec["headGroupSpec"]["serviceType"]) == ("token", "ClusterIP")
-    assert spec["rayVersion"].split(".")[:2] == version("ray").split(".")[:2]
+    assert f"ray=={spec['rayVersion']}" in (ROOT / "constraints.txt").read_text().split()  # The image has this one.
     limits = [group["template"]["spec"]["containers"][0]["resources"]["limits"] for group in spec["workerGroupSpecs"]]
     assert ["nvidia.com/gpu" in each for each in limits] == [False, True]
 
