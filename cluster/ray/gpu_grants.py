@@ -17,6 +17,7 @@ from tunefleet.devices.worker.messages import WorkerSpec
 Actor = ActorHandle[WorkerActor]
 
 _LOOK_EVERY_S = 0.2
+_SPARE_KEPT_S = 8
 _MOST_UNKNOWN_GRANTS = 8
 
 
@@ -41,9 +42,8 @@ class GpuGrants:
     do, and so that Ray does not grant that GPU again. It is let go after a while, since another job may be waiting.
     """
 
-    def __init__(self, start_actor: Callable[[WorkerSpec], Actor], spare_s: float) -> None:
+    def __init__(self, start_actor: Callable[[WorkerSpec], Actor]) -> None:
         self._start_actor = start_actor
-        self._spare_s = spare_s
         self._spares = defaultdict[str | None, list[Actor]](list)
         self._seekers = 0
 
@@ -91,7 +91,7 @@ class GpuGrants:
     def _keep_spare(self, uid: str | None, actor: Actor) -> None:
         self._spares[uid].append(actor)
         # The time varies, so that two jobs that each hold what the other wants do not let go and ask again in step.
-        kept_s = random.uniform(self._spare_s, 2 * self._spare_s)
+        kept_s = random.uniform(_SPARE_KEPT_S, 2 * _SPARE_KEPT_S)
         asyncio.get_running_loop().call_later(kept_s, self._let_go, uid, actor)
 
     def _let_go(self, uid: str | None, actor: Actor) -> None:

@@ -42,7 +42,7 @@ class Relay:
         self._workers: dict[str, _Attendance] = {}
         self._shared: dict[str, ray.ObjectRef[Supply]] = {}
         start_with_gpu = partial(self._start_actor, gpus=1)
-        self._grants_by_node = defaultdict[str, GpuGrants](lambda: GpuGrants(start_with_gpu, self._waits.spare_gpu_s))
+        self._grants_by_node = defaultdict[str, GpuGrants](lambda: GpuGrants(start_with_gpu))
 
     async def serve(self, commands: SimpleQueue[Command]) -> None:
         async with asyncio.TaskGroup() as tasks:

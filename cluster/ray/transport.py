@@ -87,11 +87,13 @@ class RayTransport:
 
     def _listen(self) -> None:
         """Pass on the driver's news until it ends or, on a cluster, falls silent."""
-        silence_s = read_waits().head_silence_s if self._address else None
+        waits = read_waits()
+        limit_s = waits.join_s + waits.head_silence_s
         with contextlib.suppress(EOFError, OSError):
-            while self._connection.poll(silence_s):
+            while not self._address or self._connection.poll(limit_s):
                 for item in self._connection.recv():
                     self.news.put(item)
+                limit_s = waits.head_silence_s
         with contextlib.suppress(OSError):
             self.news.put(Broken(TuneError(self._why_it_ended().strip())))
 

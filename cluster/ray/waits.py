@@ -21,8 +21,6 @@ class Waits:
     """After this, an actor on a cluster ends itself."""
     usual_start_s: float = 15
     """After this, the user is told that an actor is waiting for its cores or its GPU."""
-    spare_gpu_s: float = 8
-    """A GPU that no worker has asked for is held for between this and twice this."""
 
 
 def read_waits() -> Waits:

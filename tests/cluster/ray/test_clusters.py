@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from clusters import ACTOR, CHILD
+from clusters import ACTOR, CHILD, is_loopback, listening_addresses, shorten_waits
 from commands import Running, searched, tune, tune_json, wait_for, write_workload
 
 import tunefleet
@@ -35,6 +35,19 @@ def only_oclgrind(folder):
     return {"OCL_ICD_VENDORS": str(folder / "oclgrind.icd")}
 
 
+def assert_bad_tokens_and_addresses_are_refused(cluster):
+    def refusal(address, **token):
+        without_token = {name: value for name, value in os.environ.items() if name != "RAY_AUTH_TOKEN"}
+        return tune("devices", f"--address={address}", code=2, env=without_token | token).stderr
+
+    for address in (cluster.url, cluster.address):
+        assert "needs a token" in refusal(address)
+        stderr = refusal(address, RAY_AUTH_TOKEN="f" * 32)
+        assert "refuses the token" in stderr and "f" * 32 not in stderr
+    assert "no Ray head answers" in tune("devices", "--address", cluster.url.removeprefix("http://"), code=2).stderr
+    assert "no Ray Jobs server" in tune("devices", f"--address=http://{cluster.address}", code=2).stderr
+
+
 def test_a_job_is_handed_over_followed_from_elsewhere_cancelled_and_resumed(new_cluster, token, tmp_path):
     cluster = new_cluster()
     cluster.add("--label=zone=a")
@@ -48,7 +61,7 @@ def test_a_job_is_handed_over_followed_from_elsewhere_cancelled_and_resumed(new_
 
     workload = write_workload(tmp_path, 10**5)
     assert "no device matches" in tune("submit", workload, url, "--device=zone=c", code=2).stderr
-    done = tune("submit", workload, url, "--detach", "--budget=all", "--strategy=random", "--time=30")
+    done = tune("submit", workload, url, "--detach", "--budget=all", "--strategy=random", "--time=25")
     job = done.stdout.strip()
     assert re.search(r"Results go to \S+tune-results on this machine", done.stderr)
     for path in tmp_path.glob("twice.*"):
@@ -64,6 +77,10 @@ def test_a_job_is_handed_over_followed_from_elsewhere_cancelled_and_resumed(new_
     assert_whole(kept)
 
     tune("resume", "--detach")
+    # While the job uses up its time:
+    listeners = listening_addresses(process for node in cluster.nodes for process in node.members())
+    assert listeners and all(map(is_loopback, listeners))
+    assert_bad_tokens_and_addresses_are_refused(cluster)
     result = tune_json("status", "--watch")
     assert {study["device_class"].split(" | ")[1][:4] for study in result["studies"] if study["best"]["final"]} == {
         "PoCL",
@@ -73,14 +90,6 @@ def test_a_job_is_handed_over_followed_from_elsewhere_cancelled_and_resumed(new_
     log = tune("logs").stdout
     assert log.count(" search V=") == len(searched()) and log.count(" winner ") == 2
     assert token not in log + json.dumps([Store().rows(table) for table in ("jobs", "trials")], default=repr)
-
-    for address in (url, f"--address={cluster.address}"):
-        without = {name: value for name, value in os.environ.items() if name != "RAY_AUTH_TOKEN"}
-        assert "needs a token" in tune("devices", address, code=2, env=without).stderr
-        refusal = tune("devices", address, code=2, env=without | {"RAY_AUTH_TOKEN": "f" * 32}).stderr
-        assert "refuses the token" in refusal and "f" * 32 not in refusal
-    assert "no Ray head answers" in tune("devices", url.replace("http://", ""), code=2).stderr
-    assert "no Ray Jobs server" in tune("devices", f"--address=http://{cluster.address}", code=2).stderr
 
 
 def test_a_job_through_the_jobs_api_writes_to_a_shared_store(minio, new_cluster, tmp_path):
@@ -93,7 +102,8 @@ def test_a_job_through_the_jobs_api_writes_to_a_shared_store(minio, new_cluster,
     assert not Path("tune-results").exists()
 
 
-def test_nodes_join_die_and_freeze_and_then_the_head_is_lost(new_cluster, tmp_path):
+def test_nodes_join_die_and_freeze_and_then_the_head_is_lost(new_cluster, tmp_path, monkeypatch):
+    shorten_waits(monkeypatch, actor_silence_s=4, head_silence_s=6)
     cluster = new_cluster(jobs=False)
     first = cluster.add()
 
@@ -124,7 +134,8 @@ def test_nodes_join_die_and_freeze_and_then_the_head_is_lost(new_cluster, tmp_pa
     assert_whole(len(searched()))
 
 
-def test_each_actor_takes_the_gpu_that_ray_granted_and_two_jobs_never_share_one(new_cluster, tmp_path):
+def test_each_actor_takes_the_gpu_that_ray_granted_and_two_jobs_never_share_one(new_cluster, tmp_path, monkeypatch):
+    shorten_waits(monkeypatch, usual_start_s=5)
     cluster = new_cluster(jobs=False)
     node = cluster.add("--gpus=2", "--cpus=0", TUNE_LOGICAL_GPUS="3")
     command = ("submit", write_workload(tmp_path, 10**5), "--address", cluster.address, "--budget=all")
@@ -165,7 +176,8 @@ def test_a_config_that_takes_down_its_actor_is_blamed_and_its_neighbours_are_not
 
 
 @pytest.mark.skipif(not shutil.which("ip") or os.getuid() != 0, reason="needs root and iproute2")
-def test_a_node_in_another_network_namespace_is_cut_off_and_returns(token, tmp_path):
+def test_a_node_in_another_network_namespace_is_cut_off_and_returns(token, tmp_path, monkeypatch):
+    shorten_waits(monkeypatch, actor_silence_s=4, job_silence_s=8)
     script = [sys.executable, Path(__file__).with_name("partition.py"), write_workload(tmp_path, 10**5)]
     done = subprocess.run(["unshare", "--net", *script], capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stdout + done.stderr

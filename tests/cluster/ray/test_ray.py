@@ -120,7 +120,7 @@ def test_ctrl_c_while_ray_starts(tmp_path):
 def is_spinning(process):
     """PoCL runs kernels on threads of its own, which do little else."""
     try:
-        return any(thread.id != process.pid and thread.user_time > 0.5 for thread in process.threads())
+        return any(thread.id != process.pid and thread.user_time > 0.3 for thread in process.threads())
     except psutil.NoSuchProcess:
         return False
 
