@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import duckdb
 import pandas
+import psutil
 import pytest
 from clusters import (
     ACTOR,
