@@ -4,8 +4,9 @@ import platform
 import shlex
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Literal
 
@@ -98,7 +99,7 @@ def _file_of(strategy: str | type[Strategy]) -> Path | None:
 
 def _new_record(store: Store, workload: Workload, settings: Settings, strategy_file: Path | None) -> JobRecord:
     """Return a job's row. Those of its files that do not go into the row are written to the store."""
-    versions = _versions(workload, settings)
+    versions = _versions(workload)
     stored_settings = asdict(settings)
     private_strategy = keep_strategy(store, strategy_file, settings.strategy_source)
     if private_strategy:
@@ -113,12 +114,12 @@ def _new_record(store: Store, workload: Workload, settings: Settings, strategy_f
     )
 
 
-def _versions(workload: Workload, settings: Settings) -> dict[str, str]:
-    packages = ["tunefleet", "numpy", "pyarrow", *workload.language.packages]
-    if settings.ray:
-        packages.append("ray")
-    versions = {name: version(name) for name in packages}
-    return versions | {"python": platform.python_version()}
+def _versions(workload: Workload) -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in ("tunefleet", "ray", "numpy", "pyarrow", *workload.language.packages):
+        with suppress(PackageNotFoundError):  # If the job needs it, it says so with the mend.
+            versions[name] = version(name)
+    return versions
 
 
 def _limits(workload: Workload, budget: int | str | None, time_s: float | None) -> tuple[int | None, float | None]:

@@ -3,11 +3,13 @@
 import hashlib
 import shlex
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib.metadata import requires, version
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import requests
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from pydantic import AliasPath, BaseModel, ConfigDict, Field
 
 from tunefleet.cluster.addresses import FORMS, find_token, refused_token, without_token
@@ -81,12 +83,9 @@ class JobsApi:
         if not isinstance(answer, dict) or "ray_version" not in answer:
             raise UnreachableError(f"what answers at {self.url} is not a Ray Jobs server. {FORMS}")
         theirs = str(answer["ray_version"])
-        ours = version("ray")
-        if theirs.split(".")[:2] != ours.split(".")[:2]:
-            raise InputError(
-                f"the cluster at {self.url} has Ray {theirs}, and this tunefleet needs {ours}. "
-                "Install the same tunefleet here and on every node."
-            )
+        supported = _supported_rays()
+        if not supported.contains(theirs, prereleases=True):
+            raise InputError(f"the cluster at {self.url} has Ray {theirs}, and this tunefleet needs Ray {supported}.")
 
     def submit(self, name: str, arguments: Sequence[str], package: bytes | None, metadata: dict[str, str]) -> None:
         """Run `detached.main` with these arguments on the head, in the unpacked zip file `package`."""
@@ -127,3 +126,9 @@ class JobsApi:
 
     def delete(self, name: str) -> None:
         self._call("DELETE", f"jobs/{quote(name)}")
+
+
+def _supported_rays() -> SpecifierSet:
+    """The job runs on the cluster's own Ray, so the one on this machine does not matter."""
+    requirements = map(Requirement, requires("tunefleet") or [])
+    return next(requirement.specifier for requirement in requirements if requirement.name == "ray")

@@ -1,6 +1,7 @@
 import http.server
 import json
 import threading
+from contextlib import nullcontext
 
 import pytest
 from clusters import free_port
@@ -35,17 +36,20 @@ def test_an_address_where_nothing_listens_leaves_no_job(tmp_path, scheme):
     assert tune_json("jobs") == []
 
 
-def test_another_version_of_ray_is_named():
-    class OldRay(http.server.BaseHTTPRequestHandler):
+@pytest.mark.parametrize(
+    ("theirs", "is_supported"), [("2.9.0", False), ("2.59.0", True), ("2.99.1", True), ("3.0.0", False)]
+)
+def test_a_jobs_server_needs_a_supported_ray_and_not_this_machines(theirs, is_supported):
+    class Server(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(json.dumps({"ray_version": "2.9.0"}).encode())
+            self.wfile.write(json.dumps({"ray_version": theirs}).encode())
 
-    with http.server.HTTPServer(("127.0.0.1", 0), OldRay) as server:
+    outcome = nullcontext() if is_supported else pytest.raises(tunefleet.InputError, match=f"has Ray {theirs}")
+    with http.server.HTTPServer(("127.0.0.1", 0), Server) as server, outcome:
         threading.Thread(target=server.handle_request).start()
-        with pytest.raises(tunefleet.InputError, match=r"has Ray 2\.9\.0"):
-            JobsApi(f"http://127.0.0.1:{server.server_port}").check()
+        JobsApi(f"http://127.0.0.1:{server.server_port}").check()
 
 
 @pytest.mark.slow
