@@ -70,7 +70,7 @@ def start_node(stack, is_head, **options):
         resources={"TPU": 0},
         **options,
     )
-    stack.callback(node.kill_all_processes, check_alive=False)
+    stack.callback(node.stop)
     return node
 
 
@@ -88,7 +88,7 @@ def start_head(stack, folder, with_jobs):
         dashboard_host="127.0.0.1",
         dashboard_port=free_port(),
     )
-    (folder / "ray_current_cluster").write_text(head.gcs_address)  # Jobs find their own cluster by this.
+    (folder / "ray_current_cluster").write_text(head.head_address)  # Jobs find their own cluster by this.
     return head
 
 
@@ -107,11 +107,11 @@ def start_cluster(stack, folder, arguments):
     address = arguments.join
     if not address:
         head = start_head(stack, folder, with_jobs=not arguments.no_jobs)
-        address = head.gcs_address
+        address = head.head_address
         if token_path := os.environ.get("RAY_AUTH_TOKEN_PATH"):
             lines.append(f"export RAY_AUTH_TOKEN_PATH={shlex.quote(token_path)}")
         if not arguments.no_jobs:
-            lines.append(f"export TUNE_ADDRESS=http://{head.webui_url}")
+            lines.append(f"export TUNE_ADDRESS=http://{head.jobs_address}")
     start_workers(stack, address, arguments)
     return [*lines, f"# ready: the head is at {address}"]
 

@@ -12,7 +12,7 @@ import pyopencl as cl
 
 from tunefleet.backends.opencl.compiler import OpenCLCompiler
 from tunefleet.backends.opencl.devices import list_devices
-from tunefleet.backends.opencl.driver import refusals, set_up_drivers, skip_launcher_generation
+from tunefleet.backends.opencl.driver import patch_pyopencl, refusals, set_up_drivers
 from tunefleet.backends.opencl.memory import OpenCLMemory
 from tunefleet.backends.opencl.program import OpenCLProgram, Runtime
 from tunefleet.core.errors import suggest
@@ -37,7 +37,7 @@ class OpenCLBackend:
 
     def __init__(self, device: Device, context: Context) -> None:
         set_up_drivers(context)
-        skip_launcher_generation()
+        patch_pyopencl()
         # Include folders are given relative to the cache, whose own path may have spaces.
         os.chdir(context.cache)
         self._queue = _open_queue(device)

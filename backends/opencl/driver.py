@@ -26,11 +26,11 @@ def set_up_drivers(context: Context) -> None:
     warnings.simplefilter("ignore")
 
 
-def skip_launcher_generation() -> None:
-    """PyOpenCL writes a Python launcher for each kernel, and each takes longer than the last. We call none of them.
-
-    This is our only use of PyOpenCL's internals. Without it, all is the same but slower.
-    """
+def patch_pyopencl() -> None:
+    """Make our only two changes to PyOpenCL's internals. If their names change, kernels still build and run."""
+    # It adds options to every build, such as a folder of its own headers, which the user's program would not have.
+    getattr(cl, "_DEFAULT_INCLUDE_OPTIONS", []).clear()
+    # It writes a Python launcher for each kernel, and each takes longer than the last. We call none of them.
     with contextlib.suppress(ImportError):
         from pyopencl import invoker
 

@@ -50,7 +50,7 @@ def _await(wanted_kind: str, ending: Callable[[], str | None], log: Callable[[],
             last_words = printed[-10:] or [ended]
             lines = ["the job could not start:", *last_words]
             if "No module named" in "".join(printed):
-                lines.append("The `python` on the head's PATH needs tunefleet.")
+                lines.append("The `python` on the head's PATH needs the same tunefleet as this machine.")
             raise TuneError(without_token("\n".join(lines)))
         time.sleep(_POLL_S)
 

@@ -4,7 +4,10 @@ import json
 import os
 import secrets
 import site
+from importlib.metadata import version
 from pathlib import Path
+
+from packaging.version import Version
 
 from tunefleet.cluster.addresses import find_token, is_jobs_url
 from tunefleet.devices.host.environment import lock_folder
@@ -47,8 +50,8 @@ def private_environment(home: Path, temporary: Path) -> dict[str, str]:
 def joining_environment() -> dict[str, str]:
     """Return the environment of a driver that joins a cluster. It takes its own address from its node."""
     environment = os.environ | _ONE_THREAD | _OFFLINE
-    # Before 2.61, Ray offers a token that was refused again each second, for this long.
-    environment["RAY_gcs_server_port_wait_time_s"] = "1"
+    if Version(version("ray")) < Version("2.61"):  # These offer a refused token again each second, for this long.
+        environment.setdefault("RAY_gcs_server_port_wait_time_s", "1")
     auth_mode = "token" if find_token() else "disabled"
     environment.setdefault("RAY_AUTH_MODE", auth_mode)
     # A submitted job's files are for its head alone, and each actor would wait for them.

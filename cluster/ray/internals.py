@@ -5,6 +5,9 @@ A job needs none of them. The tests in `tests/cluster/ray/` fail when one stops 
 
 import contextlib
 import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 _NEEDLESS_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
@@ -31,8 +34,15 @@ def _do_nothing(*_: object, **__: object) -> None:
     pass
 
 
-def start_loopback_node(is_head: bool, **options: object) -> Any:
-    """Start a node of `deploy/local_cluster.py`, and return Ray's `Node` for it.
+@dataclass(frozen=True)
+class LoopbackNode:
+    head_address: str
+    jobs_address: str | None
+    stop: Callable[[], None]
+
+
+def start_loopback_node(is_head: bool, **options: object) -> LoopbackNode:
+    """Start a node of `deploy/local_cluster.py`.
 
     `ray start` refuses to join a cluster that is confined to loopback, so this uses what that command uses.
     """
@@ -40,4 +50,5 @@ def start_loopback_node(is_head: bool, **options: object) -> Any:
     from ray._private.parameter import RayParams
 
     make_parameters: Any = RayParams
-    return Node(make_parameters(node_ip_address="127.0.0.1", **options), head=is_head)
+    node = Node(make_parameters(node_ip_address="127.0.0.1", **options), head=is_head)
+    return LoopbackNode(node.gcs_address, node.webui_url, partial(node.kill_all_processes, check_alive=False))

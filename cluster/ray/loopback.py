@@ -43,5 +43,6 @@ def _listening_addresses() -> set[str]:
     connections = []
     for process in [this, *this.children(recursive=True)]:
         with contextlib.suppress(psutil.NoSuchProcess):
-            connections += process.net_connections("tcp")
+            if process.status() != psutil.STATUS_ZOMBIE:  # Only root may look at the files of one.
+                connections += process.net_connections("tcp")
     return {connection.laddr.ip for connection in connections if connection.status == psutil.CONN_LISTEN}

@@ -43,35 +43,39 @@ def join_cluster(address: str, give_up: Callable[[InputError], None]) -> None:
     """
     if address == "auto":
         address = os.environ.get("RAY_ADDRESS") or "auto"
-    deadline = threading.Timer(_join_limit_s(), give_up, [_not_a_node(address)])
+    is_over = threading.Event()
+    watcher = threading.Thread(target=_watch_join, args=(address, is_over, give_up), daemon=True)
     try:
         if address != "auto":
             _require_head(address)
-        deadline.start()
+        watcher.start()
         ray.init(address=address, log_to_driver=False)
     except InputError:
         raise
     except Exception as error:
         raise _explain(address, error) from None
     finally:
-        deadline.cancel()
+        is_over.set()
 
 
-def _join_limit_s() -> float:
+def _watch_join(address: str, is_over: threading.Event, give_up: Callable[[InputError], None]) -> None:
     """Where no node of any cluster runs, wait only for one that is just starting."""
     limit_s = read_waits().join_s
-    if any(process.info["name"] == "raylet" for process in psutil.process_iter(["name"])):
-        return limit_s
-    return min(limit_s, _ANSWER_S)
+    if is_over.wait(min(limit_s, _ANSWER_S)):
+        return
+    has_a_node = any(process.info["name"] == "raylet" for process in psutil.process_iter(["name"]))
+    if has_a_node and is_over.wait(limit_s - _ANSWER_S):
+        return
+    give_up(_not_joined(address))
 
 
-def _not_a_node(address: str) -> InputError:
+def _not_joined(address: str) -> InputError:
     if address == "auto":
-        return InputError(f"--address auto: this machine is not a node of a running cluster. {FORMS}")
+        return InputError(f"--address auto: no running cluster has let this machine in as one of its nodes. {FORMS}")
     host = urlsplit(f"//{address}").hostname
     return InputError(
-        f"--address {address}: this machine is not one of that cluster's nodes. "
-        f"From outside, give its Jobs URL, such as http://{host}:8265."
+        f"--address {address}: the cluster has not let this machine in, most likely since it is not one of that "
+        f"cluster's nodes. From outside, give its Jobs URL, such as http://{host}:8265."
     )
 
 

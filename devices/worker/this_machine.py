@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
+from string import Template
 from typing import Any
 
 from tunefleet.core.errors import TuneError
@@ -51,7 +52,9 @@ def _traced_files(traces: DriverTraces) -> set[str]:
     commands = os.path.expandvars(" ".join(traces.programs))
     files = {shutil.which(word) or "" for word in shlex.split(commands)}
     package_folders = [folder for folder in sys.path if folder.endswith("-packages")]
-    for pattern in map(os.path.expandvars, traces.paths):
+    variables = {name: glob.escape(value) for name, value in os.environ.items()}
+    for path in traces.paths:
+        pattern = Template(path).safe_substitute(variables)
         for folder in (sys.prefix, *package_folders):
             files.update(glob.glob(os.path.join(glob.escape(folder), pattern)))
     return files

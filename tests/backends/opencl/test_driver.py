@@ -9,11 +9,12 @@ from tunefleet.backends.opencl import driver
 from tunefleet.devices.backend import Context
 driver.set_up_drivers(Context(pathlib.Path.cwd(), None, 1))
 """
-COUNT_LAUNCHERS = """
+BEFORE_AND_AFTER = """
 import pyopencl as cl
 from tunefleet.backends.opencl.devices import list_devices
 
-program = cl.Program(cl.Context([list_devices()[0][1]]), "kernel void a() {} kernel void b() {}").build()
+context = cl.Context([list_devices()[0][1]])
+program = cl.Program(context, "kernel void a() {} kernel void b() {}").build()
 
 def compiles_python(name):
     events = []
@@ -21,9 +22,16 @@ def compiles_python(name):
     assert cl.Kernel(program, name).function_name == name
     return "compile" in events
 
-print(compiles_python("a"))
-driver.skip_launcher_generation()
-print(compiles_python("b"))
+def finds_its_own_header():
+    try:
+        cl.Program(context, "#include <pyopencl-complex.h>").build()
+    except cl.Error:
+        return False
+    return True
+
+print(compiles_python("a"), finds_its_own_header())
+driver.patch_pyopencl()
+print(compiles_python("b"), finds_its_own_header())
 """
 
 
@@ -33,8 +41,8 @@ def printed_by(code):
     ).stdout.split()
 
 
-def test_the_one_patch_of_pyopencl_is_still_needed_and_still_works():
-    assert printed_by(COUNT_LAUNCHERS) == ["True", "False"]
+def test_the_patches_of_pyopencl_are_still_needed_and_still_work():
+    assert printed_by(BEFORE_AND_AFTER) == ["True", "True", "False", "False"]
 
 
 def test_amds_driver_sees_the_gpu_that_ray_granted_and_no_hidden_options_get_through(monkeypatch):
