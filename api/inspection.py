@@ -1,19 +1,27 @@
 """Looking at a workload without running a job: its space, and single configs."""
 
 import itertools
+import re
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 
 from tunefleet.cluster.pool.placement import choose_devices, require_devices
-from tunefleet.core.errors import InputError
+from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.results import Result
 from tunefleet.core.values import Config, format_config
+from tunefleet.devices.backend import Reuse
 from tunefleet.devices.device import Device
-from tunefleet.devices.worker.probe import probe
+from tunefleet.devices.host.cleanup import ScratchFolder
+from tunefleet.devices.protocol import Build, Case, TimeLimits
+from tunefleet.devices.worker.probe import missing_package, probe
 from tunefleet.devices.worker.single import SingleWorker
+from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.search.messages import Effort
+from tunefleet.storage.cache_folder import cache_folder
 from tunefleet.workloads.instance import Instance, Plan
-from tunefleet.workloads.model import Problem, Workload, expressions_in
+from tunefleet.workloads.model import DeviceFacts, Problem, Workload, expressions_in
 from tunefleet.workloads.named_config import dictated_config
 from tunefleet.workloads.spaces import build_space, default_config
 
@@ -50,6 +58,37 @@ def local_device(workload: Workload, wishes: Sequence[str], cores: int) -> Devic
     if device.on_cores and not 1 <= cores <= node.cores:
         raise InputError(f"--cores-per-worker {cores}: this machine has {node.cores} core(s) to use")
     return device.with_cores(cores)
+
+
+def target_device(workload: Workload, arch: str) -> Device:
+    """Return a device that is known only by its architecture. Configs can be built for it, but not run."""
+    workload.require_kernel()
+    language = workload.language
+    if not language.target_pattern:
+        raise InputError(f"--target: {language.title} kernels are built for the device that runs them")
+    arch = arch.strip().lower()
+    if not re.fullmatch(language.target_pattern, arch):
+        raise InputError(
+            f"--target {arch}: name a {language.title} architecture, such as {language.usual_facts['arch']}"
+        )
+    if package := missing_package(language):
+        raise TuneError(f"the package {package} is not installed. {language.install_hint}")
+    facts = DeviceFacts(**language.usual_facts)
+    return Device(language.name, "target", "", replace(facts, name=arch, arch=arch))
+
+
+def build_config(device: Device, instance: Instance, given: str | int | None, limits: TimeLimits) -> CheckResult:
+    """Build one config afresh and run nothing."""
+    config, _ = _named_config(instance, given)
+    plan = instance.plan(config)
+    with ExitStack() as stack:
+        scratch = ScratchFolder("tunefleet-build-")
+        stack.callback(scratch.remove)
+        supervisor = stack.enter_context(closing(Supervisor(device, cache_folder(), scratch.path, threading.Event())))
+        result = supervisor.run(Case(instance.for_workers(), scratch.path, limits), Build(config, Reuse.NONE))
+    if result.bad_workload:
+        raise InputError(result.message)
+    return CheckResult(instance, config, plan, result)
 
 
 def instance_here(workload: Workload, problem: Problem, wishes: Sequence[str]) -> Instance:

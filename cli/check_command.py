@@ -31,6 +31,9 @@ def check(
     repeats: Annotated[int, options.count(1, "K", "Fresh inputs for each size of a sweep.")] = 1,
     cache: options.Cache = "warm",
     device: options.Devices = None,
+    target: Annotated[
+        str | None, Option(metavar="sm_90", help="Only build it, for this GPU architecture. That needs no GPU.")
+    ] = None,
     cores_per_worker: options.Cores = 1,
     timeout: options.Timeout = "10",
     build_timeout: options.BuildTimeout = "120",
@@ -42,7 +45,7 @@ def check(
     from tunefleet.cluster.settings import is_cold
     from tunefleet.devices.protocol import TimeLimits
     from tunefleet.devices.worker.single import SingleWorker
-    from tunefleet.inspection import check_config, local_device, sweep_config
+    from tunefleet.inspection import build_config, check_config, local_device, sweep_config, target_device
     from tunefleet.workloads.dataset import require_room
     from tunefleet.workloads.instance import Instance
     from tunefleet.workloads.problems import expand_problems, one_problem, parse_problems
@@ -53,21 +56,27 @@ def check(
     loaded = load_workload(workload)
     values = one_problem(loaded, parse_problems(problem or []))
     swept = expand_problems(loaded, parse_problems(sweep or [], "--sweep"), values, "--sweep")
-    require_room(Instance(loaded, values))  # Before the devices are probed, which takes a second.
-    chosen = local_device(loaded, device or [], cores_per_worker)
-    instance = Instance(loaded, values, chosen.facts, is_cold(cache))
-    with stdout_reserved(), closing(SingleWorker(chosen, limits, note)) as worker:
-        if sweep:
-            report = _describe_sweep(sweep_config(worker, instance, given, swept, seed, repeats), workload)
-        else:
-            report = _describe_check(check_config(worker, instance, given, seed), chosen.device_class)
+    if target is not None:
+        if sweep or device:
+            raise InputError("--target runs nothing, so it cannot go with --sweep or --device")
+        chosen = target_device(loaded, target)
+        report = _describe_build(build_config(chosen, Instance(loaded, values, chosen.facts), given, limits))
+    else:
+        require_room(Instance(loaded, values))  # Before the devices are probed, which takes a second.
+        chosen = local_device(loaded, device or [], cores_per_worker)
+        instance = Instance(loaded, values, chosen.facts, is_cold(cache))
+        with stdout_reserved(), closing(SingleWorker(chosen, limits, note)) as worker:
+            if sweep:
+                report = _describe_sweep(sweep_config(worker, instance, given, swept, seed, repeats), workload)
+            else:
+                report = _describe_check(check_config(worker, instance, given, seed), chosen.device_class)
     if as_json:
         say_json(report)
     elif sweep:
         _show_sweep(report)
     else:
         _show_check(report)
-    if report["status"] != "ok":
+    if report["status"] not in ("ok", "built"):
         raise Exit(1)
 
 
@@ -112,10 +121,19 @@ def _show_sweep(report: dict[str, Any]) -> None:
         say(textwrap.indent(f"{failure['message']}\n{failure['command']}", "  "))
 
 
+def _describe_build(built: "CheckResult") -> dict[str, Any]:
+    arch = built.instance.facts.arch
+    report = _describe_check(built, arch) | {"target": arch, "verified": "none"}
+    if built.result.ok:
+        report["status"] = "built"
+    return report
+
+
 def _describe_check(checked: "CheckResult", device_class: str) -> dict[str, Any]:
     result = checked.result
     plan = checked.plan
     instance = checked.instance
+    metrics = result.extra.get("metrics", {})
     return {
         "workload": instance.workload.name,
         "problem": instance.problem,
@@ -136,6 +154,9 @@ def _describe_check(checked: "CheckResult", device_class: str) -> dict[str, Any]
         "time_ms": result.time_ms,
         "samples_ms": result.samples_ms,
         "rates": instance.rates(checked.config, result.time_ms),
+        "metrics": metrics,
+        "throttle_reasons": result.extra.get("throttle_reasons", []),
+        **{name: metrics.get(name) for name in ("registers", "spill_bytes", "shared_bytes")},
     }
 
 
@@ -154,6 +175,8 @@ def _show_check(report: dict[str, Any]) -> None:
         fields["build"] = format_ms(report["compile_ms"])
     if report["log"] or report["status"] != "compile_error":
         fields["log"] = report["log"] or "(empty)"
+    fields["metrics"] = ", ".join(f"{name} {value:,}" for name, value in report["metrics"].items())
+    fields["throttled"] = ", ".join(report["throttle_reasons"])
     fields["printed"] = report["output"].strip()
     if report["comparison"]:
         against = "the reference" if report["verified"] == "reference" else "the default config"

@@ -19,6 +19,10 @@ from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.outside_files import OutsideFiles
 
 _MESSAGE_CHARACTERS = 8000
+_GUARD_ROWS = 16
+_LEAST_GUARD_BYTES = 64 << 10
+_AMPLE_GUARD_BYTES = 1 << 20
+_MOST_GUARD_BYTES = 16 << 20
 
 
 class TrialError(Exception):
@@ -79,6 +83,12 @@ class MemorySpec:
     align: int = 1
     overread: int = 0
 
+    @property
+    def guard_bytes(self) -> int:
+        """The least guard where no guard page can help: a tile's worth of short rows, or two long ones."""
+        rows = min(_GUARD_ROWS * self.row, max(_AMPLE_GUARD_BYTES, 2 * self.row))
+        return min(max(rows, _LEAST_GUARD_BYTES), _MOST_GUARD_BYTES)
+
 
 class Memory(Protocol):
     """One array argument's bytes, with `lead` guard bytes before them and `tail` after. Either may be 0."""
@@ -87,7 +97,7 @@ class Memory(Protocol):
     tail: int
 
     def view(self, write: bool) -> AbstractContextManager[Array]:
-        """Give the host all the bytes, guards included."""
+        """Give the host all the bytes, guards included. With `write`, it sets every one, and need not see them."""
 
     def restore_before_timing(self, values: Array) -> None:
         """From now on, write these values before each timed launch, outside the timed region."""
@@ -98,6 +108,14 @@ class Program(Protocol):
 
     log: str
     compile_ms: float
+    identity: str = ""
+    """The same for programs with the same machine code, launches and scalars, if the back end `finds_twins`."""
+    refusal: str = ""
+    """Why the device could not launch it, if that is known without trying."""
+
+    def details(self) -> dict[str, Any]:
+        """Return what to store with its trial, such as `metrics`."""
+        return {}
 
     def launch(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
         """Run once on the memory as it is, and return the milliseconds that it took."""
@@ -117,14 +135,23 @@ class Backend(Protocol):
     """Further ways, in which only a config that may win is checked."""
     survives_fault: bool
     """Whether this process can still be trusted after a kernel has written outside its arrays."""
+    joins_builds: bool = True
+    """Whether `prepare` does anything."""
+    finds_twins: bool = False
+    """Whether its programs have an `identity`."""
     built_from: OutsideFiles
     """The files from outside the workload that its builds have read."""
 
     def __init__(self, device: Device, context: Context) -> None: ...
 
-    @staticmethod
-    def devices(context: Context) -> list[Device]:
-        """List this machine's devices. Of several drivers for the CPU, the better one comes first."""
+    @classmethod
+    def devices(cls, context: Context) -> list[Device]:
+        """List this machine's devices, or raise TuneError. Of several drivers for the CPU, the better comes first."""
+
+    @property
+    def is_spoiled(self) -> bool:
+        """Whether a fault has left this process unable to use the device. The worker then replaces it."""
+        return False
 
     def prove(self) -> None:
         """Build and launch a small kernel, and check its result."""

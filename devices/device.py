@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass, field, replace
 
+from tunefleet.workloads.languages import Language
 from tunefleet.workloads.model import DeviceFacts, digest
+
+NO_DRIVER = "none"
+
+
+def pci_uid(domain: int, bus: int, device: int) -> str:
+    """Return a GPU's uid. It names the GPU's lock, so every back end must spell it alike."""
+    return f"pci-{domain:04x}:{bus:02x}:{device:02x}"
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,11 @@ class Device:
         if count > 1:
             unit += "s"
         return f"{self.facts.name} | {self.driver} | {count} {unit} | {digest(self.facts)[:6]}"
+
+
+def no_driver(language: Language, cause: str) -> Device:
+    """Return what stands in a node's inventory for a language whose devices cannot even be listed."""
+    return Device(language.name, NO_DRIVER, "no driver", DeviceFacts(kind="other", name=language.title), fault=cause)
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,8 @@ class Response(Generic[Reply]):
 
     reply: Reply | TuneError
     newly_read: OutsideFiles
+    is_spoiled: bool = False
+    """Whether the child can no longer use the device."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,12 @@ class ListDevices(Request[list[Device]]):
 
 @dataclass(frozen=True)
 class Attached:
-    """`fault` says why the device cannot be used, if so. `survives_fault` is the back end's."""
+    """`fault` says why the device cannot be used, if so. The rest is said of the `Backend`."""
 
     fault: str = ""
     survives_fault: bool = False
+    joins_builds: bool = False
+    finds_twins: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,14 @@ class Prepare(Request[None]):
     configs: tuple[Config, ...]
     limit_s: float
     singles: bool
+
+
+@dataclass(frozen=True)
+class Build(Request[Result]):
+    """Build a config and run nothing. The result's `extra` has the program's details, its `identity` and its `log`."""
+
+    config: Config
+    reuse: Reuse = Reuse.ANY
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,15 @@ class Task:
 
 
 @dataclass(frozen=True, slots=True)
+class Original:
+    """The first config of a study that was timed with some machine code and launch. Its twins take its samples."""
+
+    identity: str
+    config: Config
+    samples_ms: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Lease:
     """Configs to evaluate in order. `leader` is the best config so far, which is known to be good."""
 
@@ -33,6 +42,8 @@ class Lease:
     tasks: tuple[Task, ...]
     leader: Config | None
     best_ms: float | None
+    originals: tuple[Original, ...] = ()
+    """Those that this worker has not been told of."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +92,8 @@ class Evaluated:
     result: Result
     appetite: int = 1
     reserve: int = 0
+    builders: int = 1
+    """How many configs it can build at once."""
 
 
 @dataclass(frozen=True, slots=True)

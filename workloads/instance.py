@@ -26,9 +26,19 @@ class SizedLaunch:
     arguments: tuple[str, ...]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...]
+    shared_bytes: int = 0
+    counts_blocks: bool = False
+    """Whether its language's users think of it as a grid of blocks."""
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return tuple(threads // block for threads, block in zip(self.global_size, self.local_size, strict=True))
 
     def as_json(self) -> dict[str, Any]:
-        return {"function": self.function, "global": list(self.global_size), "local": list(self.local_size)}
+        described = {"function": self.function, "global": list(self.global_size), "local": list(self.local_size)}
+        if not self.counts_blocks:
+            return described
+        return described | {"grid": list(self.grid), "block": list(self.local_size), "shared_bytes": self.shared_bytes}
 
 
 @dataclass(frozen=True)
@@ -59,7 +69,7 @@ class Instance:
         self.workload = workload
         self.problem = problem
         self.cold = cold
-        self.facts = facts or DeviceFacts()
+        self.facts = facts or DeviceFacts(**workload.language.usual_facts)
         self.scope = Scope({**problem, **self.facts.names()}, workload.derived)
         for constraint in workload.problem_constraints:
             if not constraint.evaluate(self.scope):
@@ -160,7 +170,7 @@ class Instance:
             instance=self,
             defines=defines,
             flags=self._flags(scope),
-            launches=tuple(_sized(launch, scope) for launch in launches),
+            launches=tuple(_sized(launch, scope, self.workload.language.counts_blocks) for launch in launches),
             scalars=self._scalars(scope),
             elements=self._elements(scope),
         )
@@ -276,9 +286,11 @@ def _fill_placeholders(text: str, scope: Scope) -> str:
     return PLACEHOLDER.sub(lambda match: c_text(scope[match[1]]), text)
 
 
-def _sized(launch: Launch, scope: Scope) -> SizedLaunch:
+def _sized(launch: Launch, scope: Scope, counts_blocks: bool) -> SizedLaunch:
     global_size = tuple(whole_number(extent, scope) for extent in launch.global_size)
     local_size = tuple(whole_number(extent, scope) for extent in launch.local_size)
     if local_size:
         global_size = tuple(map(round_up, global_size, local_size))
-    return SizedLaunch(launch.function, launch.arguments, global_size, local_size)
+    shared_bytes = whole_number(launch.shared_bytes, scope, 0) if launch.shared_bytes else 0
+    function = _fill_placeholders(launch.function, scope)
+    return SizedLaunch(function, launch.arguments, global_size, local_size, shared_bytes, counts_blocks)

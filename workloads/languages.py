@@ -4,11 +4,11 @@ It imports no driver: a back end is only named here, and the child process loads
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import Literal
+from typing import Any, Literal
 
 from tunefleet.core.errors import InputError, suggest
 
@@ -49,7 +49,9 @@ class Language:
     install_hint: str
     """What to do where no device works."""
     options: tuple[str, ...] = ()
-    """The keys of [kernel] that not every language takes, as far as this one does."""
+    """Which it takes of `libraries`, `local` and `constant` arguments, `shared_bytes`, and `templates` as functions."""
+    counts_blocks: bool = False
+    """Whether its users launch a grid of blocks, and must choose the block's size."""
     implied_flags: Callable[[str, str], list[str]] = _no_flags
     """From a kernel's text and all the text that may become flags, to the flags that it cannot do without."""
     default_flags: Callable[[Sequence[str]], list[str]] = _no_flags
@@ -61,7 +63,13 @@ class Language:
     driver_traces: DriverTraces | None = None
     """With none, every lookup probes the devices."""
     is_host_code: bool = False
-    """Whether a kernel is a function of the host's: one that can keep state, and starts its own threads."""
+    """Whether a kernel is a function of the host's, which starts its own threads."""
+    keeps_state: bool = False
+    """Whether a kernel can keep values of its own from one launch to the next."""
+    usual_facts: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """The facts of its devices that differ from the generic ones, for where there is no device to ask."""
+    target_pattern: str = ""
+    """Matches the architectures that it can be built for without a device."""
     comes_installed: bool = False
     """Whether tunefleet brings a driver along, so that an installation without a working one is broken."""
 
@@ -101,6 +109,7 @@ _OPENCL = Language(
         "Install an OpenCL driver. For the CPU that is PoCL: `sudo apt-get install pocl-opencl-icd` on Debian and "
         "Ubuntu, `sudo dnf install pocl` on Fedora, `sudo pacman -S pocl` on Arch. It needs `ld`, from binutils."
     ),
+    options=("local",),
     quote=quote_spaces,
     packages=("pyopencl",),
     driver_traces=DriverTraces(
@@ -141,9 +150,32 @@ _C = Language(
     default_flags=_optimising_flags,
     driver_traces=DriverTraces(variables=("CC", "TUNE_C_EMULATOR"), programs=("$CC", "cc", "gcc", "clang")),
     is_host_code=True,
+    keeps_state=True,
 )
 
-BUILT_IN = {language.name: language for language in (_OPENCL, _C)}
+_CUDA = Language(
+    name="cuda",
+    title="CUDA",
+    suffixes=(".cu",),
+    launch="grid",
+    backend="tunefleet.backends.gpu.cuda:CudaBackend",
+    install_hint=(
+        "CUDA needs an NVIDIA GPU with its driver, and `pip install 'tunefleet[cuda]'`. For a driver before 580 or a "
+        "GPU before Turing, take `tunefleet[cuda12]`. `tune check --target sm_90` builds without a GPU."
+    ),
+    options=("constant", "shared_bytes", "templates"),
+    counts_blocks=True,
+    packages=("cuda-bindings", "nvidia-ml-py", "pyelftools"),
+    driver_traces=DriverTraces(
+        variables=("CUDA_", "LD_"),
+        paths=("/etc/ld.so.cache", "/proc/driver/nvidia/version", "cuda_bindings-*", "nvidia_cuda_nvrtc*"),
+    ),
+    keeps_state=True,
+    usual_facts={"kind": "gpu", "vendor": "NVIDIA", "warp_size": 32, "arch": "sm_80"},
+    target_pattern=r"sm_\d{2,3}[af]?",
+)
+
+BUILT_IN = {language.name: language for language in (_OPENCL, _C, _CUDA)}
 
 
 def find_language(name: str) -> Language:

@@ -33,6 +33,8 @@ class DeviceFacts:
     local_mem_size: int = 48 << 10
     vector_width: int = 4
     features: tuple[str, ...] = ()
+    arch: str = ""
+    warp_size: int = 0
 
     @classmethod
     def from_json(cls, facts: dict[str, Any]) -> "DeviceFacts":
@@ -100,7 +102,8 @@ class Budget:
 class Argument:
     """A scalar has a `value`; an array has a `shape`. With no `fill`, an input is random.
 
-    The kernel may write to an `unchecked` array, but what it leaves there is no result.
+    The kernel may write to an `unchecked` array, but what it leaves there is no result. An input that `is_constant` is
+    copied into the kernel's variable of the same name, and is passed only if a launch lists it.
     """
 
     name: str
@@ -112,6 +115,7 @@ class Argument:
     align: Expression | None = None
     overread: Expression | None = None
     unchecked: bool = False
+    is_constant: bool = False
 
     @property
     def is_input(self) -> bool:
@@ -129,11 +133,14 @@ class Argument:
 
 @dataclass(frozen=True)
 class Launch:
+    """`global_size` counts threads, even if the workload gave a grid of blocks. `function` may have placeholders."""
+
     function: str
     arguments: tuple[str, ...]
     global_size: tuple[Expression, ...] = ()
     local_size: tuple[Expression, ...] = ()
     when: Expression | None = None
+    shared_bytes: Expression | None = None
 
 
 @dataclass(frozen=True)
@@ -271,7 +278,8 @@ class Workload:
     def _names_outside_expressions(self) -> set[str]:
         """A value may be named by a placeholder, or by a parameter of a Python function."""
         types = [argument.type for argument in self.arguments]
-        templates = " ".join([*self.kernel.flags, *types])
+        functions = [launch.function for launch in self.launches]
+        templates = " ".join([*self.kernel.flags, *types, *functions])
         code = " ".join(self.bundle.text(name) for name in self.bundle.files if name.endswith(".py"))
         return {*PLACEHOLDER.findall(templates), *re.findall(r"\w+", code)}
 

@@ -16,7 +16,7 @@ from tunefleet.backends.native.runner import Command, Runner, Turns
 from tunefleet.backends.native.toolchain import emulator
 from tunefleet.backends.native.typedefs import compiled_signature
 from tunefleet.core.results import Status
-from tunefleet.devices.backend import Context, Memory, MemorySpec, Reuse, TrialError
+from tunefleet.devices.backend import Backend, Context, Memory, MemorySpec, Program, Reuse, TrialError
 from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache
 from tunefleet.devices.compile.signatures import Formal, HiddenTypes, check_signature, mismatch
@@ -30,7 +30,7 @@ _PROOF = '__attribute__((visibility("default"))) void prove(void **x, long count
 _PROOF_S = 120
 
 
-class NativeProgram:
+class NativeProgram(Program):
     """The runner loads the library when it is first given arguments, which has the deadline `loading`."""
 
     def __init__(self, runner: Runner, plan: Plan, loading: Deadline, log: str, compile_ms: float) -> None:
@@ -63,7 +63,7 @@ class NativeProgram:
         self._bound = memory
 
 
-class NativeBackend:
+class NativeBackend(Backend):
     placements: Sequence[str] = (AGAINST_END, AGAINST_START)
     awkward_placements: Sequence[str] = (LEAST_ALIGNED,)
     survives_fault = True  # Each kernel runs in a process of its own.
@@ -79,8 +79,8 @@ class NativeBackend:
         runner = self._tool(Path(__file__).with_name("runner.c").read_text(), ["-O2", "-lm", "-ldl"])
         self._runner_command = [*emulator(), str(runner)]
 
-    @staticmethod
-    def devices(context: Context) -> list[Device]:
+    @classmethod
+    def devices(cls, context: Context) -> list[Device]:
         return [c_device()]
 
     def prove(self) -> None:

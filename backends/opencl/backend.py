@@ -17,7 +17,7 @@ from tunefleet.backends.opencl.memory import OpenCLMemory
 from tunefleet.backends.opencl.program import OpenCLProgram, Runtime
 from tunefleet.core.errors import suggest
 from tunefleet.core.results import Status
-from tunefleet.devices.backend import Context, MemorySpec, Reuse, TrialError
+from tunefleet.devices.backend import Backend, Context, MemorySpec, Reuse, TrialError
 from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache
 from tunefleet.devices.compile.signatures import Formal, HiddenTypes, Kind, check_signature, mismatch
@@ -30,7 +30,7 @@ _EVICT = "__kernel void evict(__global uint4 *x) { x[get_global_id(0)] += 1; }"
 _PROOF = "__kernel void prove(__global int *x) { x[get_global_id(0)] = 3 * get_global_id(0); }"
 
 
-class OpenCLBackend:
+class OpenCLBackend(Backend):
     placements: Sequence[str] = ("guarded",)
     awkward_placements: Sequence[str] = ()
     survives_fault = False  # Whatever wrote to a guard may have written beyond it.
@@ -49,8 +49,8 @@ class OpenCLBackend:
         self._hidden_types = HiddenTypes()
         self.built_from = self._builder.built_from
 
-    @staticmethod
-    def devices(context: Context) -> list[Device]:
+    @classmethod
+    def devices(cls, context: Context) -> list[Device]:
         set_up_drivers(context)
         return [device for device, _ in list_devices()]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from tunefleet.devices.device import Device
+from tunefleet.devices.device import Device, pci_uid
 from tunefleet.devices.host.cpu import cpu_features
 from tunefleet.devices.host.environment import logical_gpus, visible_gpus
 from tunefleet.workloads.model import DeviceFacts
@@ -93,7 +93,8 @@ def _bus_address(handle: Any) -> str:
     """Return a name that stays the same when other GPUs are hidden, if the driver gives one."""
     with contextlib.suppress(cl.Error, AttributeError):
         if "cl_nv_device_attribute_query" in handle.extensions:
-            return f"pci-{handle.pci_domain_id_nv:04x}:{handle.pci_bus_id_nv:02x}:{handle.pci_slot_id_nv:02x}"
+            # The slot's low three bits are the PCI function.
+            return pci_uid(handle.pci_domain_id_nv, handle.pci_bus_id_nv, handle.pci_slot_id_nv >> 3)
         if "cl_amd_device_attribute_query" in handle.extensions:
-            return f"pci-{handle.topology_amd.bus & 0xFF:02x}:{handle.topology_amd.device & 0xFF:02x}"
+            return pci_uid(0, handle.topology_amd.bus & 0xFF, handle.topology_amd.device & 0xFF)
     return ""

@@ -12,18 +12,13 @@ from tunefleet.core.values import Array
 from tunefleet.devices.backend import MemorySpec
 from tunefleet.search.expressions.operators import round_up
 
-_GUARD_ROWS = 16
-_LEAST_GUARD_BYTES = 64 << 10
-_AMPLE_GUARD_BYTES = 1 << 20
-_MOST_GUARD_BYTES = 16 << 20
-
 
 class OpenCLMemory:
     """The kernel gets a sub-buffer, so the guards lie right against its first and last byte."""
 
     def __init__(self, queue: Any, spec: MemorySpec) -> None:
         alignment = max(4096, queue.device.mem_base_addr_align // 8)
-        self.lead = self.tail = round_up(_guard_bytes(spec.row), alignment)
+        self.lead = self.tail = round_up(spec.guard_bytes, alignment)
         self._queue = queue
         self._initial: Array | None = None
         with refusals(f"a buffer of {spec.size:,} bytes cannot be allocated"):
@@ -48,9 +43,3 @@ class OpenCLMemory:
     def restore(self) -> None:
         if self._initial is not None:
             cl.enqueue_copy(self._queue, self.buffer, self._initial)
-
-
-def _guard_bytes(row_bytes: int) -> int:
-    """Cover a tile's worth of short rows, or two long ones."""
-    rows = min(_GUARD_ROWS * row_bytes, max(_AMPLE_GUARD_BYTES, 2 * row_bytes))
-    return min(max(rows, _LEAST_GUARD_BYTES), _MOST_GUARD_BYTES)

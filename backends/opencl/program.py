@@ -12,7 +12,7 @@ import pyopencl as cl
 from tunefleet.backends.opencl.driver import refusals
 from tunefleet.backends.opencl.memory import OpenCLMemory
 from tunefleet.core.results import Status
-from tunefleet.devices.backend import Memory, TrialError
+from tunefleet.devices.backend import Memory, Program, TrialError
 from tunefleet.devices.compile.signatures import mismatch
 from tunefleet.devices.deadline import Deadline, StepWatch
 from tunefleet.workloads.instance import Plan, SizedLaunch
@@ -28,7 +28,7 @@ class Runtime:
     evict_caches: Callable[[], None]
 
 
-class OpenCLProgram:
+class OpenCLProgram(Program):
     """`kernels` has PyOpenCL's kernel for each of the plan's launches."""
 
     def __init__(self, runtime: Runtime, plan: Plan, kernels: list[Any], log: str, compile_ms: float) -> None:

@@ -10,7 +10,7 @@ from tunefleet.devices.worker.probe import NO_EXEC
 from tunefleet.search.scheduling.balance import balance211
 from tunefleet.workloads.languages import find_language
 
-_MOST_HOST_CORES = 9
+_MOST_HOST_CORES = 32
 
 
 def choose_devices(node: Node, language: str, wishes: Sequence[str]) -> list[Device]:

@@ -105,7 +105,8 @@ async def _probe(offer: _Offer, languages: Collection[str], tell: Tell) -> None:
 def _as_offered(node: Node, offer: _Offer) -> Node:
     """A job takes no more cores and GPUs than the node was started with."""
     gpus = [device for device in node.devices if not device.on_cores]
-    withheld = sorted(gpus, key=_vendor_rank)[offer.gpus :]
+    uids = list(dict.fromkeys(gpu.uid for gpu in sorted(gpus, key=_vendor_rank)))  # Several languages may list one.
+    withheld = [gpu for gpu in gpus if gpu.uid in uids[offer.gpus :]]
     devices = []
     for device in node.devices:
         if device in withheld:

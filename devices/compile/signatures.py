@@ -22,7 +22,8 @@ Kind = Literal["scalar", "array", "local array", "object"]
 class Formal:
     """One parameter of a kernel. `type` is a C type without pointer and qualifiers, or '' if it is not known.
 
-    With `converts`, a scalar of another size is converted on the way in, as in C.
+    With `converts`, a scalar of another size is converted on the way in, as in C. A scalar's `size` in bytes
+    is given where the compiler has told it.
     """
 
     name: str
@@ -30,11 +31,12 @@ class Formal:
     type: str
     read_only: bool = False
     converts: bool = False
+    size: int | None = None
 
 
 def parameter_lists(code: str, function: str) -> list[str]:
     """Return the text between the brackets of each of a function's definitions, in code without comments."""
-    return re.findall(rf"\b{function}\s*\(([^(){{}};]*)\)\s*\{{", code)
+    return re.findall(rf"\b{re.escape(function)}\s*\(([^(){{}};]*)\)\s*\{{", code)
 
 
 def mismatch(instance: Instance, text: str, **extra: bool) -> TrialError:
@@ -139,7 +141,7 @@ def _fits(dtype: np.dtype[Any], formal: Formal) -> bool:
         element = vector[1]
         lanes = int(vector[2])
     if element not in C_TYPES:
-        return True
+        return formal.size in (None, dtype.itemsize)
     taken = np.dtype(C_TYPES[element])
     if formal.kind == "scalar" and formal.converts:
         return (taken.kind == "f") == (dtype.kind in "fc")

@@ -76,6 +76,7 @@ class Sources:
     def redefined(self, log: str) -> str | None:
         """Return a parameter whose macro the compiler has found with another value, if there is one."""
         found = re.findall(r"""["'\u2018](\w+)["'\u2019] (?:macro )?redefined""", log)
+        found += re.findall(r'redefinition of macro "(\w+)"', log)
         return next((name for name in [*found, *self._overridden] if name in self._parameters), None)
 
     def readable(self, log: str) -> str:

@@ -11,7 +11,7 @@ from tunefleet.devices.trial.launcher import Launcher
 
 def take_answer(launcher: Launcher, config: Config) -> None:
     """Launch twice over different poison. An element that keeps its poison both times was never written."""
-    plan, program = launcher.build(config, Reuse.ALONE)
+    plan, program = launcher.build_to_launch(config, Reuse.ALONE)
     layout = launcher.buffers.layout(plan, launcher.backend.placements[-1])
     answers: dict[str, Array] = {}
     unwritten: dict[str, Array] = {}

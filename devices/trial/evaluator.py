@@ -51,6 +51,8 @@ class Evaluator:
             match request:
                 case protocol.Measure():
                     return self._measure(request)
+                case protocol.Build():
+                    return self._build(request)
                 case protocol.Verify():
                     self._verify(request)
                 case protocol.TakeAnswer():
@@ -69,6 +71,7 @@ class Evaluator:
         if not self._launcher.programs:
             return failure
         program = self._launcher.programs[-1]
+        failure.extra.update(program.details())
         if explain:
             failure.extra["log"] = program.log
         return replace(failure, compile_ms=program.compile_ms)
@@ -85,6 +88,11 @@ class Evaluator:
             for plan in plans:
                 with suppress(TrialError):
                     self._backend.build(plan, Reuse.ANY).close()
+
+    def _build(self, request: protocol.Build) -> Result:
+        _, program = self._launcher.build(request.config, request.reuse)
+        extra = program.details() | {"identity": program.identity, "log": program.log}
+        return Result(Status.OK, compile_ms=program.compile_ms, extra=extra)
 
     def _verify(self, request: protocol.Verify) -> None:
         checked = self._launcher.check(request.config, request.reuse)
@@ -129,6 +137,8 @@ class Evaluator:
         if warm_up_ms and is_worth_checking:  # With no warm-up, the checked launch was the only one.
             self._launcher.recheck(checked)
         extra: dict[str, Any] = {"warm_up_ms": warm_up_ms}
+        if checked.program.identity:
+            extra["identity"] = checked.program.identity
         if request.explain:
             extra["log"] = checked.program.log
             extra["comparison"] = checked.comparison

@@ -62,6 +62,12 @@ class Launcher:
         self.programs.append(program)
         return plan, program
 
+    def build_to_launch(self, config: Config, reuse: Reuse) -> tuple[Plan, Program]:
+        plan, program = self.build(config, reuse)
+        if program.refusal:
+            raise TrialError(Status.LAUNCH_ERROR, program.refusal, refused=True)
+        return plan, program
+
     def close_programs(self) -> None:
         while self.programs:
             self.programs.pop().close()
@@ -76,7 +82,7 @@ class Launcher:
 
     def check(self, config: Config, reuse: Reuse, deadline: Deadline | None = None, explain: bool = False) -> Checked:
         """Build a config, and check one launch in each placement."""
-        plan, program = self.build(config, reuse)
+        plan, program = self.build_to_launch(config, reuse)
         for placement in self.backend.placements:
             self.watch.end()
             layout = self.buffers.layout(plan, placement)
@@ -100,4 +106,5 @@ class Launcher:
         mhz = None
         if self.case.instance.facts.kind == "cpu":
             mhz = cpu_mhz(min(os.sched_getaffinity(0)))
+        extra = extra | checked.program.details()
         return Result(Status.OK, "", tuple(samples_ms), checked.program.compile_ms, cpu_mhz=mhz, extra=extra)

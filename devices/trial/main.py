@@ -12,11 +12,10 @@ from tunefleet.core.errors import TuneError
 from tunefleet.devices import protocol
 from tunefleet.devices.backend import Backend, Context, TrialError
 from tunefleet.devices.deadline import StepWatch
-from tunefleet.devices.device import Device
+from tunefleet.devices.device import Device, no_driver
 from tunefleet.devices.host.helper_process import connect
 from tunefleet.devices.trial.evaluator import Evaluator
 from tunefleet.workloads.languages import Language, find_language
-from tunefleet.workloads.model import DeviceFacts
 from tunefleet.workloads.outside_files import OutsideFiles
 
 _FULL_DISK = (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -46,7 +45,8 @@ class Server:
                     f". The temporary folder {tempfile.gettempdir()} or the cache {self._context.cache} may be full."
                 )
             reply = TuneError(message)
-        return protocol.Response(reply, self._newly_read())
+        is_spoiled = self._backend is not None and self._backend.is_spoiled
+        return protocol.Response(reply, self._newly_read(), is_spoiled)
 
     def _reply(self, request: protocol.Request[object]) -> object:
         match request:
@@ -69,9 +69,8 @@ class Server:
         self._context.watch.begin_build()
         try:
             return self._backend_class().devices(self._context)
-        except ImportError as error:
-            facts = DeviceFacts(kind="other", name=self._language.title)
-            return [Device(self._language.name, "none", "no driver", facts, fault=str(error))]
+        except (ImportError, TuneError) as error:
+            return [no_driver(self._language, str(error))]
 
     def _attach(self, request: protocol.Attach) -> protocol.Attached:
         self._context.watch.begin_build()
@@ -81,7 +80,8 @@ class Server:
                 self._backend.prove()
         except TrialError as failure:
             return protocol.Attached(fault=failure.result.message)
-        return protocol.Attached(survives_fault=self._backend.survives_fault)
+        backend = self._backend
+        return protocol.Attached("", backend.survives_fault, backend.joins_builds, backend.finds_twins)
 
     def _newly_read(self) -> OutsideFiles:
         if not self._backend:

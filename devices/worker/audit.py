@@ -58,7 +58,7 @@ class Audit:
             repeats_s = _REPEATS_S
         first_check = partial(protocol.Verify, reuse=reuse, repeats_s=repeats_s, other=new)
         self._check(self._supervisor, usual, first_check, "", list(self._left))
-        if instance.workload.language.is_host_code and (fixed := _fixed_inputs(usual, new)):
+        if instance.workload.language.keeps_state and (fixed := _fixed_inputs(usual, new)):
             self._check_state(usual, fixed)
         if self._left and needs_cores:
             self._check_races(usual)

@@ -58,6 +58,7 @@ class ChildProcess:
         thread_cpus: Sequence[int] = (),
     ) -> None:
         self.output = ""
+        self.is_spoiled = False
         self.built_from: OutsideFiles = {}
         self._cancelled = cancelled
         self._watch = StepWatch()
@@ -79,6 +80,7 @@ class ChildProcess:
             self._wait()
             response: Response[Reply] = self._helper.connection.recv()
             self.built_from |= response.newly_read
+            self.is_spoiled = response.is_spoiled
         except (ChildLostError, ClosedError):
             raise
         except Exception:  # A kernel can close the channel, or write anything to it.

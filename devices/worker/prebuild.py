@@ -18,7 +18,10 @@ _LEASE_MS = 6000.0
 
 
 class Prebuilder:
-    """With `spare_cpus`, children there build while the device measures. Otherwise the two take turns."""
+    """With `spare_cpus`, children there build while the device measures. Otherwise the two take turns.
+
+    Whenever the next config is not ready, the measuring child builds too.
+    """
 
     def __init__(
         self, supervisor: Supervisor, make_supervisor: Callable[[], Supervisor], spare_cpus: Sequence[int]
@@ -27,6 +30,7 @@ class Prebuilder:
         self.reserve = 0
         self._supervisor = supervisor
         self._background = BackgroundBuilds(make_supervisor, spare_cpus)
+        self.builders = 1 + len(self._background)
         self._built: dict[int, Future[float]] = {}
         self._usual_ms: float | None = None
 
@@ -35,7 +39,9 @@ class Prebuilder:
         self._prepare(study_state, task, waiting)
         build_share_ms = 0.0
         if task.id in self._built:
-            build_share_ms = self._built.pop(task.id).result()
+            built = self._built.pop(task.id)
+            self._background.help_until(built, self._supervisor)
+            build_share_ms = built.result()
         result = study_state.evaluate(lease, task)
         wall_ms = result.wall_ms or 0
         if not self._background:
@@ -49,12 +55,13 @@ class Prebuilder:
         unbuilt = [each for each in [task, *waiting] if each.effort is Effort.RACE and each.id not in self._built]
         if self._background:
             self._build_in_background(study_state, unbuilt)
-        elif len(unbuilt) > 1 and unbuilt[0] is task:
+        elif self._supervisor.traits.joins_builds and len(unbuilt) > 1 and unbuilt[0] is task:
             self._build_now(study_state, unbuilt)
 
     def _build_in_background(self, study_state: StudyState, tasks: list[Task]) -> None:
-        """Each builder gets about two batches, so that they all finish together."""
-        size = min(_LARGEST_BATCH, 1 + len(tasks) // (2 * len(self._background)))
+        size = 1
+        if self._supervisor.traits.joins_builds:  # Each builder gets about two batches, so that all finish together.
+            size = min(_LARGEST_BATCH, 1 + len(tasks) // (2 * self.builders))
         for start in range(0, len(tasks), size):
             batch = tasks[start : start + size]
             case, request = study_state.preparation([task.config for task in batch], singles=True)
@@ -75,8 +82,9 @@ class Prebuilder:
             self._usual_ms = wall_ms
         self._usual_ms = 0.7 * self._usual_ms + 0.3 * wall_ms
         fitting = min(_LARGEST_LEASE, round(_LEASE_MS / max(1, self._usual_ms)))
-        self.appetite = max(1, 2 * len(self._background), fitting)
+        self.appetite = max(1, fitting)
         if self._background:
+            self.appetite = max(self.appetite, 4 * self.builders)
             self.reserve = self.appetite // 2
 
     def forget(self) -> None:

@@ -6,17 +6,18 @@ import threading
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
+from importlib.metadata import PackageNotFoundError, version
 
 from tunefleet.core.errors import TuneError
 from tunefleet.devices import protocol
-from tunefleet.devices.device import Device, Node
+from tunefleet.devices.device import Device, Node, no_driver
 from tunefleet.devices.host.cleanup import ScratchFolder
 from tunefleet.devices.host.cpu import host_id, physical_cores
 from tunefleet.devices.host.environment import visible_gpus
 from tunefleet.devices.worker.child_process import ChildLostError, ChildProcess
 from tunefleet.devices.worker.this_machine import remember_devices
 from tunefleet.storage.cache_folder import cache_folder
-from tunefleet.workloads.languages import all_languages, find_language
+from tunefleet.workloads.languages import Language, all_languages, find_language
 
 NO_EXEC = "the build cache lies on a file system that is mounted noexec"
 
@@ -27,11 +28,27 @@ def probe(languages: Collection[str] | None = None, prove_spares: bool = False) 
         languages = [language.name for language in all_languages()]
     devices = []
     for language in languages:
-        with closing(_Prober(language)) as prober:
-            found = prober.proven_devices(prove_spares)
+        found = _devices_of(find_language(language), prove_spares)
         remember_devices(language, found)
         devices += found
     return Node("local", platform.node(), host_id(), len(physical_cores()), tuple(devices))
+
+
+def missing_package(language: Language) -> str | None:
+    """Return a package that the language's back end needs and that is not installed, if there is one."""
+    for package in language.packages:
+        try:
+            version(package)
+        except PackageNotFoundError:
+            return package
+    return None
+
+
+def _devices_of(language: Language, prove_spares: bool) -> list[Device]:
+    if package := missing_package(language):
+        return [no_driver(language, f"the package {package} is not installed")]
+    with closing(_Prober(language.name)) as prober:
+        return prober.proven_devices(prove_spares)
 
 
 def granted_gpu(language: str, gpu_id: str) -> str | None:

@@ -17,7 +17,7 @@ from tunefleet.devices.worker.audit import Audit, BorrowCores
 from tunefleet.devices.worker.cases import Cases, Fetch
 from tunefleet.devices.worker.failure_hints import with_hints
 from tunefleet.devices.worker.supervisor import Supervisor
-from tunefleet.search.messages import Effort, Finalist, FinalOrder, Lease, Task
+from tunefleet.search.messages import Effort, Finalist, FinalOrder, Lease, Original, Task
 from tunefleet.workloads.dataset import Draw
 from tunefleet.workloads.instance import Instance
 
@@ -65,6 +65,7 @@ class StudyState:
         self._fastest: Config | None = None
         self._fastest_ms: float | None = None
         self._first_good: Config | None = None
+        self._originals: dict[str, Original] = {}
         self._audited: list[Config] = []
         self._longest_build_s = 0.0
         self._warm_ups = deque[int](maxlen=3)
@@ -85,6 +86,8 @@ class StudyState:
         return self._case, protocol.Prepare(tuple(configs), limit_s, singles)
 
     def evaluate(self, lease: Lease, task: Task) -> Result:
+        for original in lease.originals:
+            self._originals.setdefault(original.identity, original)
         if task.effort is Effort.VERIFY:
             result = self._supervisor.run(self._case, protocol.Verify(task.config, explain=self._explain))
         elif task.effort is Effort.AUDIT:
@@ -110,8 +113,22 @@ class StudyState:
         request = protocol.Measure(task.config, best_ms, thorough, warm_up_launches, self._explain, self._reuse(task))
         good = (self._fastest, lease.leader, self._first_good)
         witnesses = [config for config in good if config is not None and config != task.config]
+        if is_race and self._supervisor.traits.finds_twins:
+            return self._measure_unless_twin(request, witnesses)
         result = self._supervisor.run(self._case, request, witnesses)
         self._learn(task.config, result, thorough)
+        return result
+
+    def _measure_unless_twin(self, request: protocol.Measure, witnesses: list[Config]) -> Result:
+        built = self._supervisor.run(self._case, protocol.Build(request.config), witnesses)
+        if not built.ok:
+            return built
+        if original := self._originals.get(built.extra["identity"]):
+            return _twin_result(built, original)
+        result = self._supervisor.run(self._case, request, witnesses)
+        wall_ms = (built.wall_ms or 0) + (result.wall_ms or 0)
+        result = replace(result, compile_ms=built.compile_ms, wall_ms=wall_ms)
+        self._learn(request.config, result, request.thorough)
         return result
 
     def _reuse(self, task: Task) -> Reuse:
@@ -125,6 +142,8 @@ class StudyState:
         time_ms = result.time_ms
         if time_ms is None:
             return
+        if identity := result.extra.get("identity"):
+            self._originals.setdefault(identity, Original(identity, config, result.samples_ms))
         self._longest_build_s = max(self._longest_build_s, (result.compile_ms or 0) / 1e3)
         if self._first_good is None:
             self._first_good = config
@@ -176,3 +195,10 @@ class StudyState:
             return [failures.get(format_config(config)) for config in final.configs]
         request = protocol.TimeFinalists(final.configs, final.baseline, warm_up_launches)
         return self._supervisor.run_final(self._new_case, request)
+
+
+def _twin_result(built: Result, original: Original) -> Result:
+    message = f"it has the machine code, the launch and so the time of {format_config(original.config)}"
+    extra = {name: value for name, value in built.extra.items() if name != "log"}
+    extra["twin_of"] = original.config
+    return replace(built, message=message, samples_ms=original.samples_ms, extra=extra)

@@ -36,6 +36,8 @@ class Supervisor:
         self.facts = device.facts
         self.built_from: OutsideFiles = {}
         """The outside files that its builds have read."""
+        self.traits = protocol.Attached()
+        """What the back end has said of itself, once a child has started."""
         self._device = device
         self._cache = cache
         self._scratch = scratch
@@ -45,7 +47,6 @@ class Supervisor:
         self._child: ChildProcess | None = None
         self._spare: ChildProcess | None = None
         self._has_started = False
-        self._survives_fault = False
         self._open_case: Case | None = None
         self._confirmed_errors: set[str] = set()
         self._is_clean = True
@@ -164,7 +165,7 @@ class Supervisor:
             attached = child.ask(protocol.Attach(self._device, prove=False))
         except ChildLostError as lost:
             return f"its process {lost}: {child.output}"
-        self._survives_fault = attached.survives_fault
+        self.traits = attached
         if self._thread_cpus:
             child.spread_threads(self._thread_cpus)
         return attached.fault
@@ -185,6 +186,8 @@ class Supervisor:
         self._was_killed_from_outside = False
         self._was_joined = child.activity.joined
         self.built_from = child.built_from | self.built_from
+        if child.is_spoiled:
+            self.stop()
         return reply
 
     def _attempt(self, case: Case, request: Request[Result]) -> Result:
@@ -196,7 +199,7 @@ class Supervisor:
             result = replace(result, message=f"{result.message}\n{child.output}".strip())
         elif isinstance(request, protocol.Measure | protocol.Verify) and request.explain:
             result.extra["output"] = child.output
-        if result.status is Status.MEMORY_ERROR and not self._survives_fault:
+        if result.status is Status.MEMORY_ERROR and not self.traits.survives_fault:
             self.stop()
         return result
 
@@ -204,6 +207,8 @@ class Supervisor:
         self, case: Case, result: Result, known_good: Sequence[Config], was_clean: bool, is_repeat: bool
     ) -> bool:
         """Return whether a result is the config's own. `was_clean` is said of the child in which it came about."""
+        if result.extra.get("refused"):
+            return True
         if result.status is Status.COMPILE_ERROR:
             return self._compiler_is_sound(case, result, known_good)
         if result.ok or result.status in _NEVER_RAN or result.bad_workload:
@@ -217,7 +222,7 @@ class Supervisor:
     def _compiler_is_sound(self, case: Case, result: Result, known_good: Sequence[Config]) -> bool:
         """An error that points into no source, and has not been seen before, may be the node's fault."""
         error = result.extra.get("first_error", "")
-        if error in self._confirmed_errors or re.search(r":\d+:\d+:", error):
+        if error in self._confirmed_errors or re.search(r":\d+:(\d+:| error)", error):
             return True
         if not self.is_sound(case, known_good, Reuse.NONE):
             return False

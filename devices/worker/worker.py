@@ -171,8 +171,9 @@ class Worker:
         name = self._spec.name
         waiting = [leased.task for leased in self._queued(lease.study)]
         try:
-            result = self._prebuilder.evaluate(study_state, lease, task, waiting)
-            self._report(Evaluated(name, task.id, result, self._prebuilder.appetite, self._prebuilder.reserve))
+            prebuilder = self._prebuilder
+            result = prebuilder.evaluate(study_state, lease, task, waiting)
+            self._report(Evaluated(name, task.id, result, prebuilder.appetite, prebuilder.reserve, prebuilder.builders))
         except UnanswerableError as failure:
             if failure.result and task.config == study_state.default:
                 self._report(Evaluated(name, task.id, failure.result))

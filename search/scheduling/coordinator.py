@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -45,6 +45,9 @@ class WorkerLoad:
     """The study of each control task, whose result may come after the worker has moved on to another."""
     final: FinalOrder | None = None
     appetite: int = 1
+    builders: int = 1
+    originals_told: Counter[str] = field(default_factory=Counter)
+    """How many of each study's originals it knows."""
     done: int = 0
     team_size: int = 0
     """How many workers there were when it last chose a study."""
@@ -172,6 +175,7 @@ class Coordinator:
 
     def _take_result(self, load: WorkerLoad, study: Study, event: Evaluated) -> None:
         load.appetite = event.appetite
+        load.builders = event.builders
         load.done += 1
         config = load.tasks.pop(event.task)
         study.report(config, event.result, load.name, load.node)
@@ -304,7 +308,7 @@ class Coordinator:
                 return True
         # A worker's appetite is known only for the study that it has worked on.
         appetite = load.appetite if load.study is study else 1
-        configs = study.lease(load.name, appetite)
+        configs = study.lease(load.name, appetite, load.builders)
         if not configs:
             study.shards.leave(load.name)
             return False
@@ -330,7 +334,9 @@ class Coordinator:
                 task = Task(next(self._task_ids), control, Effort.CONTROL)
                 load.controls[task.id] = study
                 tasks.insert(0, task)
-        self._pool.send(load.name, Lease(study.id, tuple(tasks), leader, best_ms))
+        originals = tuple(study.originals[load.originals_told[study.id] :])
+        load.originals_told[study.id] = len(study.originals)
+        self._pool.send(load.name, Lease(study.id, tuple(tasks), leader, best_ms, originals))
 
     def _start_final(self, study: Study) -> bool:
         """Run the final on a host where nothing else is being measured, if there is one."""

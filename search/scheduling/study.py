@@ -10,7 +10,7 @@ from tunefleet.core.errors import InputError
 from tunefleet.core.results import Phase, Result, Status, Trial
 from tunefleet.core.values import Config
 from tunefleet.search.expressions.operators import ceil_div
-from tunefleet.search.messages import Finalist, FinalOrder
+from tunefleet.search.messages import Finalist, FinalOrder, Original
 from tunefleet.search.ranking.dissent import Dissent
 from tunefleet.search.ranking.drift import DriftWatch
 from tunefleet.search.ranking.leaders import Leaders
@@ -93,6 +93,8 @@ class Study:
         self.stopped = False
         self.results = Hint(id)
         """What other studies may learn from."""
+        self.originals: list[Original] = []
+        self._identities: set[str] = set()
         self._lacks = lacks
         self._patience = patience
         self._to_beat_ms = math.inf
@@ -140,7 +142,7 @@ class Study:
             self.reused += 1
             self._trials_since_gain = 0
 
-    def lease(self, worker: str, appetite: int) -> list[Config]:
+    def lease(self, worker: str, appetite: int, builders: int = 1) -> list[Config]:
         """Return the next configs for a worker: none if the budget or the space is used up."""
         self.shards.join(worker)
         self._check_patience()
@@ -148,7 +150,7 @@ class Study:
             self._default_had_its_turn = True
             if self._start_default(self.default):
                 return [self.default]
-        most = self._lease_size(appetite)
+        most = self._lease_size(appetite, builders)
         while not self.shards and self._may_ask():
             self._refill(worker, most)
         configs = self.shards.lease(worker, most)
@@ -165,7 +167,7 @@ class Study:
         self.in_flight += 1
         return True
 
-    def _lease_size(self, appetite: int) -> int:
+    def _lease_size(self, appetite: int, builders: int) -> int:
         team = self.shards.team
         # Leases shrink towards the end, so that workers finish together.
         fair_share: int = ceil_div(self.planned - self.spent - self.in_flight, team)
@@ -174,7 +176,7 @@ class Study:
         may_leave_some_untried = self._patience or self.planned + self.reused < self.space.size
         if self.strategy.adaptive and may_leave_some_untried:
             known_results = self.spent + self.reused
-            size = min(size, 1 + known_results // (4 * team))
+            size = min(size, builders + known_results // (4 * team))  # No core that could build is left idle.
         return size
 
     def _affordable(self, wanted: int) -> int:
@@ -315,8 +317,22 @@ class Study:
         is_gain = self._count_gain(time_ms)
         if is_gain or len(self.results.results) < MOST_RESULTS:
             self.results.results.append((config, time_ms))
-        if time_ms is not None:
+        if time_ms is None:
+            return
+        is_twin = self._note_identity(config, result)
+        if not is_twin or config == self.default:  # A final of twins would time one kernel against itself.
             self.leaders.add(config, time_ms, quiet_time(result.samples_ms), worker)
+
+    def _note_identity(self, config: Config, result: Result) -> bool:
+        """Return whether an earlier config had the same machine code and launch."""
+        identity = result.extra.get("identity")
+        if not identity:
+            return False
+        if identity in self._identities:
+            return True
+        self._identities.add(identity)
+        self.originals.append(Original(identity, config, result.samples_ms))
+        return False
 
     def _count_gain(self, time_ms: float | None) -> bool:
         """Return whether this time is a real gain, and keep the count that patience goes by."""

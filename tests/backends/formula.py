@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from tunefleet.core.results import Status
-from tunefleet.devices.backend import TrialError
+from tunefleet.devices.backend import Backend, Program, TrialError
 from tunefleet.devices.device import Device
 from tunefleet.workloads.languages import Language
 from tunefleet.workloads.model import DeviceFacts
@@ -29,7 +29,7 @@ class Memory:
         self.initial = values.view(np.uint8)
 
 
-class Program:
+class FormulaProgram(Program):
     log = ""
 
     def __init__(self, plan, watch):
@@ -61,7 +61,7 @@ class Program:
         pass
 
 
-class FormulaBackend:
+class FormulaBackend(Backend):
     placements = ("plain",)
     awkward_placements = ()
     survives_fault = True
@@ -70,8 +70,8 @@ class FormulaBackend:
         self.built_from = {}
         self._watch = context.watch
 
-    @staticmethod
-    def devices(context):
+    @classmethod
+    def devices(cls, context):
         return [Device("formula", "host", f"NumPy {np.__version__}", DeviceFacts(name="Interpreter"))]
 
     def prove(self):
@@ -81,7 +81,7 @@ class FormulaBackend:
         return Memory(spec.size)
 
     def build(self, plan, reuse):
-        return Program(plan, self._watch)
+        return FormulaProgram(plan, self._watch)
 
     def prepare(self, plans, limit_s):
         pass

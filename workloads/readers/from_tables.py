@@ -9,12 +9,13 @@ from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.bundle import Bundle
-from tunefleet.workloads.languages import Language, find_language
-from tunefleet.workloads.model import Argument, ArrayFile, Check, Function, Launch, Range, SpaceRules, Workload
+from tunefleet.workloads.languages import find_language
+from tunefleet.workloads.model import Argument, ArrayFile, Check, Function, Range, SpaceRules, Workload
 from tunefleet.workloads.readers.blocking import read_blocking
 from tunefleet.workloads.readers.gather import gather_python
 from tunefleet.workloads.readers.kernel import read_kernel
-from tunefleet.workloads.readers.tables import ArgumentTable, LaunchTable, RangeTable, validate
+from tunefleet.workloads.readers.launches import read_launches
+from tunefleet.workloads.readers.tables import ArgumentTable, RangeTable, validate
 
 
 def read_document(document: dict[str, Any], bundle: Bundle, entry: str, origin: str) -> Workload:
@@ -46,7 +47,7 @@ class _DocumentReader:
             problem_constraints=self._expressions(file.problem_constraints, "problem_constraints"),
             derived=self._derived(space),
             space=space,
-            launches=self._launches(find_language(kernel.language)),
+            launches=read_launches(file, find_language(kernel.language), self._origin),
             arguments=tuple(map(self._argument, file.arguments)),
             check=self._check(),
             edge_sizes=tuple(file.check.sizes),
@@ -94,45 +95,6 @@ class _DocumentReader:
             return Expression(values, self._at(f"space.parameters.{name}"))
         return tuple(values)
 
-    def _launches(self, language: Language) -> tuple[Launch, ...]:
-        if language.launch == "call":
-            return (self._call(language),)
-        if not self._file.launch:
-            raise InputError(f"{self._at('launch')}: {language.title} needs a [launch] table with a `global` size")
-        return tuple(map(self._launch, self._file.launch))
-
-    def _call(self, language: Language) -> Launch:
-        file = self._file
-        if file.launch or any(argument.access == "local" for argument in file.arguments):
-            raise InputError(
-                f"{self._origin}: [launch] and local arguments are for kernels that run on a grid; "
-                f"a {language.title} function is just called"
-            )
-        if file.kernel.function is None:
-            raise InputError(f"{self._at('kernel.function')}: this key is required")
-        return Launch(file.kernel.function, tuple(argument.name for argument in file.arguments))
-
-    def _launch(self, table: LaunchTable) -> Launch:
-        function = table.function or self._file.kernel.function
-        if function is None:
-            raise InputError(f"{self._at('kernel.function')}: this key is required, unless each launch has its own")
-        if table.local and len(table.local) != len(table.global_):
-            raise InputError(f"{self._at('launch.local')}: give as many sizes as `global` has ({len(table.global_)})")
-        declared = [argument.name for argument in self._file.arguments]
-        passed = declared if table.arguments is None else table.arguments
-        for name in passed:
-            if name not in declared:
-                raise InputError(
-                    f"{self._at('launch.arguments')}: unknown argument {name!r}. {suggest(name, declared)}"
-                )
-        return Launch(
-            function=function,
-            arguments=tuple(passed),
-            global_size=self._expressions(table.global_, "launch.global"),
-            local_size=self._expressions(table.local, "launch.local"),
-            when=self._optional(table.when, "launch.when"),
-        )
-
     def _argument(self, table: ArgumentTable) -> Argument:
         key = f"arguments.{table.name}"
         if (table.value is None) == (table.shape is None):
@@ -153,7 +115,8 @@ class _DocumentReader:
             type=table.type,
             value=self._optional(table.value, f"{key}.value"),
             shape=self._expressions(table.shape or (), f"{key}.shape"),
-            access=table.access,
+            access="in" if table.access == "constant" else table.access,
+            is_constant=table.access == "constant",
             fill=fill,
             align=self._optional(table.align, f"{key}.align"),
             overread=self._optional(table.overread, f"{key}.overread"),

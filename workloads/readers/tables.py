@@ -4,7 +4,7 @@ import math
 import re
 import typing
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
@@ -19,7 +19,6 @@ from pydantic import (
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.values import Value
-from tunefleet.workloads.model import Access
 
 _KEYS_WITH_EXPRESSIONS = ("constraints", "requires", "score", "problem_constraints")
 
@@ -90,7 +89,7 @@ class Table(BaseModel):
 class KernelTable(Table):
     source: Annotated[Texts, Field(min_length=1)]
     language: Annotated[str, AnyCase] | None = None
-    function: Name | None = None
+    function: str | None = None
     flags: Texts | None = None
     include_dirs: Texts = []
     libraries: Texts = []
@@ -168,9 +167,12 @@ class SpaceTable(Table):
 
 
 class LaunchTable(Table):
-    global_: Annotated[Terms, Field(alias="global", min_length=1, max_length=3)]
+    global_: Annotated[Terms, Field(alias="global", max_length=3)] = []
     local: Terms = []
-    function: Name | None = None
+    grid: Annotated[Terms, Field(max_length=3)] = []
+    block: Annotated[Terms, Field(max_length=3)] = []
+    shared_bytes: Term | None = None
+    function: str | None = None
     arguments: Texts | None = None
     when: Term | None = None
 
@@ -201,7 +203,7 @@ class ArgumentTable(Table):
     type: str
     value: Annotated[str, PlainValidator(_scalar)] | None = None
     shape: Annotated[Terms, Field(min_length=1)] | None = None
-    access: Annotated[Access, AnyCase] = "in"
+    access: Annotated[Literal["in", "out", "inout", "scratch", "local", "constant"], AnyCase] = "in"
     fill: Annotated[RangeTable | str, PlainValidator(_fill)] | None = None
     align: Term | None = None
     overread: Term | None = None

@@ -27,6 +27,8 @@ def validate_workload(workload: Workload) -> None:
     _check_edge_sizes(workload)
     values = [*workload.problem, *workload.derived]
     _check_placeholders(" ".join(workload.kernel.flags), [*values, *parameters], f"{origin}: kernel.flags")
+    for launch in workload.launches:
+        _check_placeholders(launch.function, [*values, *parameters], f"{origin}: function")
     for argument in workload.arguments:
         where = f"{origin}: arguments.{argument.name}.type"
         if PLACEHOLDER.search(argument.type):

@@ -1,0 +1,125 @@
+"""The part of the back end that both vendors share."""
+
+import re
+import time
+from collections.abc import Sequence
+from typing import ClassVar
+
+from tunefleet.backends.gpu import signature
+from tunefleet.backends.gpu.compiler import GpuCompiler
+from tunefleet.backends.gpu.driver import Driver, DriverError
+from tunefleet.backends.gpu.memory import GpuMemory
+from tunefleet.backends.gpu.program import GpuProgram
+from tunefleet.backends.gpu.runtime_compiler import Binary, RuntimeCompiler
+from tunefleet.backends.gpu.stream import GATE_SOURCE, Stream
+from tunefleet.core.errors import TuneError
+from tunefleet.core.results import Status
+from tunefleet.devices.backend import Backend, Context, MemorySpec, Reuse, TrialError
+from tunefleet.devices.compile.builder import Builder
+from tunefleet.devices.compile.cache import BuildCache, Built
+from tunefleet.devices.compile.signatures import check_signature, mismatch
+from tunefleet.devices.compile.sources import sources_of
+from tunefleet.devices.device import Device
+from tunefleet.workloads.instance import Plan
+
+_TOO_MUCH_SHARED = re.compile(r"uses too much shared data|local memory \(\d+\) exceeds limit")
+
+
+class GpuBackend(Backend):
+    """It starts the driver only when something is to run, so a child that only builds never touches a GPU."""
+
+    driver_class: ClassVar[type[Driver]]
+    compiler_class: ClassVar[type[RuntimeCompiler]]
+
+    placements: Sequence[str] = ("guarded",)
+    awkward_placements: Sequence[str] = ()
+    survives_fault = False  # Whatever wrote to a guard may have written beyond it.
+    joins_builds = False
+    finds_twins = True
+
+    def __init__(self, device: Device, context: Context) -> None:
+        self._device = device
+        self._watch = context.watch
+        self._cache = BuildCache(context.cache)
+        self._runtime_compiler = self.compiler_class()
+        self._compiler = GpuCompiler(self._runtime_compiler, device.facts.arch, self._cache)
+        self._builder = Builder(self._compiler, self._cache, context.watch)
+        self._stream: Stream | None = None
+        self.built_from = self._builder.built_from
+
+    @classmethod
+    def devices(cls, context: Context) -> list[Device]:
+        try:
+            return cls.driver_class().devices(cls.compiler_class().version)
+        except DriverError as error:
+            raise TuneError(str(error)) from None
+
+    @property
+    def is_spoiled(self) -> bool:
+        return self._stream is not None and self._stream.is_spoiled
+
+    def prove(self) -> None:
+        stream = self._open_stream()
+        with stream.failures("a test kernel cannot be launched"):
+            values = stream.run_proof().tolist()
+        if values != [0, 3, 6, 9]:
+            raise TrialError(Status.WRONG_RESULT, f"a test kernel gave {values}, not [0, 3, 6, 9]")
+
+    def allocate(self, spec: MemorySpec) -> GpuMemory:
+        return GpuMemory(self._open_stream(), spec)
+
+    def prepare(self, plans: Sequence[Plan], limit_s: float) -> None:
+        """Builds are never joined."""
+
+    def build(self, plan: Plan, reuse: Reuse) -> GpuProgram:
+        started = time.perf_counter()
+        built, binary = self._built(plan, reuse)
+        compile_ms = (time.perf_counter() - started) * 1e3
+        code = sources_of(plan.instance.workload, self._cache.root).code
+        for launch in plan.launches:
+            symbol = binary.symbols[signature.question(launch.function)]
+            check_signature(plan.instance, launch, signature.formals(symbol, launch.function, code))
+        return GpuProgram(self._open_stream, self._watch, plan, binary, built.log, compile_ms)
+
+    def _built(self, plan: Plan, reuse: Reuse) -> tuple[Built, Binary]:
+        for way in (reuse, Reuse.NONE):
+            try:
+                built = self._builder.build(plan, way)
+            except TrialError as failure:
+                raise _explained(plan, failure) from None
+            if binary := self._compiler.load(built.artifact):
+                return built, binary
+        raise TuneError(f"the build cache {self._cache.root} does not keep what is written to it")
+
+    def _open_stream(self) -> Stream:
+        """A GPU that cannot be opened is no config's fault, so this raises TuneError."""
+        if self._stream:
+            return self._stream
+        name = self._device.facts.name
+        own = self._runtime_compiler.compile(GATE_SOURCE, self._device.facts.arch, [], [])
+        if not own.image:
+            raise TuneError(f"{self._runtime_compiler.version} cannot build for {name}: {own.log}")
+        try:
+            driver = self.driver_class()
+            uids = [device.uid for device in driver.devices(self._runtime_compiler.version)]
+            if self._device.uid not in uids:
+                raise TuneError(f"the device {name} is gone")
+            driver.select(uids.index(self._device.uid))
+            self._stream = Stream(driver, own.image)
+        except DriverError as error:
+            raise TuneError(f"{name} cannot be used: {error}") from None
+        return self._stream
+
+
+def _explained(plan: Plan, failure: TrialError) -> TrialError:
+    """Tell the workload's faults, and what no device would take, from errors in the source."""
+    log = failure.result.message
+    if _TOO_MUCH_SHARED.search(log):
+        failure.result.extra["refused"] = True
+    errors = [line for line in log.splitlines() if re.search(r"\berror:", line)]
+    if not errors or not all(line.startswith("<names>") for line in errors):
+        return failure
+    cause = errors[0].partition("error: ")[2]
+    wanted = [launch.function for launch in plan.launches]
+    wanted += [f"the variable {name}" for name, argument in plan.instance.arguments.items() if argument.is_constant]
+    return mismatch(plan.instance, f"function: the source must define {' and '.join(dict.fromkeys(wanted))}: {cause}")
