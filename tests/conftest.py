@@ -6,7 +6,7 @@ import clusters
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["rigs"]
+pytest_plugins = ["gpus", "rigs"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")

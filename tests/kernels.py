@@ -32,9 +32,10 @@ BODIES = {
     "CHANGES_INPUT": f"{GOOD} x[3] = 7;",
 }
 
-_FILES = {"opencl": "kernel.cl", "c": "kernel.c"}
+_FILES = {name: f"kernel{language.suffixes[0]}" for name, language in BUILT_IN.items()}
+_GPU_HEAD = "#define GLOBAL\n__global__ void"
 _HEADS = {"opencl": "#define GLOBAL __global\n__kernel void", "c": "#include <stddef.h>\n#define GLOBAL\nvoid"}
-_LAUNCHES = {"opencl": "[launch]\nglobal = [1]\nlocal = [1]", "c": ""}
+_ONE_THREAD = "[launch]\nglobal = [1]\nlocal = [1]"
 
 
 def write_workload(folder, bodies, language="opencl", *, reference="2 * x", access="out", fill="random", space=""):
@@ -47,7 +48,7 @@ def write_workload(folder, bodies, language="opencl", *, reference="2 * x", acce
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     lines = [f"#define {name} {number}" for number, name in enumerate(bodies, 1)]
-    lines.append(f"{_HEADS[language]} run(int n, GLOBAL float *x, GLOBAL float *y) {{")
+    lines.append(f"{_HEADS.get(language, _GPU_HEAD)} run(int n, GLOBAL float *x, GLOBAL float *y) {{")
     lines += [f"#if V == {name}\n{body}\n#endif" for name, body in bodies.items()]
     (folder / _FILES[language]).write_text("\n".join([*lines, "}\n"]))
     if reference:
@@ -68,7 +69,7 @@ n = 1000
 [space]
 parameters = {{ V = {json.dumps(list(bodies))} }}
 {space}
-{_LAUNCHES[language]}
+{_ONE_THREAD if BUILT_IN[language].launch == "grid" else ""}
 [check]
 {'reference = "reference.py:answer"' if reference else ""}
 """)

@@ -1,6 +1,7 @@
 import threading
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 
+import gpus
 import kernels
 import pytest
 
@@ -50,8 +51,14 @@ def language(request):
 
 
 @pytest.fixture(scope="session")
-def new_rig(language, tmp_path_factory):
-    device = next(each for each in probe([language]).devices if each.on_cores and not each.fault)
+def new_rig(language, gpu_driver, tmp_path_factory):
+    with gpu_driver(language):
+        working = [each for each in probe([language]).devices if not each.fault]
+    wants_gpu = gpus.needs_a_gpu(language) or gpus.IS_REAL
+    devices = [each for each in working if each.on_cores != wants_gpu]
+    if gpus.IS_REAL and not devices:
+        pytest.skip(f"no GPU here runs {language}")
+    device = devices[0]
 
     @contextmanager
     def make():
