@@ -8,6 +8,8 @@ import json
 from contextlib import closing
 from pathlib import Path
 
+import gpus
+
 from tunefleet.devices.user_code.data_maker import DataMaker
 from tunefleet.storage.store import Store
 from tunefleet.workloads.dataset import Draw
@@ -33,9 +35,19 @@ BODIES = {
 }
 
 _FILES = {name: f"kernel{language.suffixes[0]}" for name, language in BUILT_IN.items()}
-_GPU_HEAD = "#define GLOBAL\n__global__ void"
-_HEADS = {"opencl": "#define GLOBAL __global\n__kernel void", "c": "#include <stddef.h>\n#define GLOBAL\nvoid"}
+_GPU_HEAD = "#define GLOBAL\n__global__"
+_HEADS = {"opencl": "#define GLOBAL __global\n__kernel", "c": "#include <stddef.h>\n#define GLOBAL\n"}
 _ONE_THREAD = "[launch]\nglobal = [1]\nlocal = [1]"
+
+
+def head_of(language):
+    """Return what stands before a kernel's `void`."""
+    return _HEADS.get(language, _GPU_HEAD)
+
+
+def status_of_a_null_write(language):
+    """A GPU says that an access was bad. On a CPU, the process just dies."""
+    return "memory_error" if gpus.needs_a_gpu(language) else "crashed"
 
 
 def write_workload(folder, bodies, language="opencl", *, reference="2 * x", access="out", fill="random", space=""):
@@ -48,7 +60,7 @@ def write_workload(folder, bodies, language="opencl", *, reference="2 * x", acce
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     lines = [f"#define {name} {number}" for number, name in enumerate(bodies, 1)]
-    lines.append(f"{_HEADS.get(language, _GPU_HEAD)} run(int n, GLOBAL float *x, GLOBAL float *y) {{")
+    lines.append(f"{head_of(language)} void run(int n, GLOBAL float *x, GLOBAL float *y) {{")
     lines += [f"#if V == {name}\n{body}\n#endif" for name, body in bodies.items()]
     (folder / _FILES[language]).write_text("\n".join([*lines, "}\n"]))
     if reference:

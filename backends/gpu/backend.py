@@ -17,7 +17,7 @@ from tunefleet.core.results import Status
 from tunefleet.devices.backend import Backend, Context, MemorySpec, Reuse, TrialError
 from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache, Built
-from tunefleet.devices.compile.signatures import check_signature, mismatch
+from tunefleet.devices.compile.signatures import check_real_types, mismatch
 from tunefleet.devices.compile.sources import sources_of
 from tunefleet.devices.device import Device
 from tunefleet.workloads.instance import Plan
@@ -78,7 +78,7 @@ class GpuBackend(Backend):
         code = sources_of(plan.instance.workload, self._cache.root).code
         for launch in plan.launches:
             symbol = binary.symbols[signature.question(launch.function)]
-            check_signature(plan.instance, launch, signature.formals(symbol, launch.function, code))
+            check_real_types(plan.instance, launch, signature.formals(symbol, launch.function, code))
         return GpuProgram(self._open_stream, self._watch, plan, binary, built.log, compile_ms)
 
     def _built(self, plan: Plan, reuse: Reuse) -> tuple[Built, Binary]:

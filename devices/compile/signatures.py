@@ -106,9 +106,15 @@ class HiddenTypes:
         scalars = [str(each) for each in plan.scalars.values() if each.dtype.kind == "f"]
         key = digest([sources, values, launch.function, list(map(str, instance.dtypes.values())), scalars])
         if key not in self._passed:
-            formals = zip(launch.arguments, ask(), strict=True)
-            check_signature(instance, launch, [_unless_bits(instance, name, each) for name, each in formals])
+            check_real_types(instance, launch, ask())
             self._passed.add(key)
+
+
+def check_real_types(instance: Instance, launch: SizedLaunch, formals: Sequence[Formal]) -> None:
+    """As `check_signature`, for types that a compiler has traced through their typedefs."""
+    if len(formals) == len(launch.arguments):
+        formals = [_unless_bits(instance, name, formal) for name, formal in zip(launch.arguments, formals, strict=True)]
+    check_signature(instance, launch, formals)
 
 
 def _unless_bits(instance: Instance, name: str, formal: Formal) -> Formal:

@@ -5,10 +5,12 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 
 from tunefleet.core.errors import TuneError
-from tunefleet.devices.protocol import Case, Prepare
+from tunefleet.core.results import Result
+from tunefleet.devices.protocol import Build, Case, Prepare
 from tunefleet.devices.worker.child_process import ClosedError
 from tunefleet.devices.worker.supervisor import Supervisor
 
@@ -16,9 +18,17 @@ _LEFT_TO_THE_TRIAL = (TuneError, OSError, ClosedError)
 """Whatever goes wrong here, the measuring child builds the config itself and says why."""
 
 
+@dataclass(frozen=True)
+class Prebuilt:
+    """`share_ms` was spent on each config of a `Prepare`. `result` is that of a `Build`."""
+
+    share_ms: float = 0
+    result: Result | None = None
+
+
 class BackgroundBuilds:
     def __init__(self, make_supervisor: Callable[[], Supervisor], cpus: Sequence[int]) -> None:
-        self._queue = SimpleQueue[tuple[Case, Prepare, Future[float]] | None]()
+        self._queue = SimpleQueue[tuple[Case, Prepare | Build, Future[Prebuilt]] | None]()
         self._threads = [
             threading.Thread(target=self._serve, args=(make_supervisor(), cpu), daemon=True) for cpu in cpus
         ]
@@ -28,19 +38,26 @@ class BackgroundBuilds:
     def __len__(self) -> int:
         return len(self._threads)
 
-    def submit(self, case: Case, request: Prepare) -> Future[float]:
-        """The future has the milliseconds that were spent on each config. It never fails."""
-        built = Future[float]()
-        self._queue.put((case, request, built))
-        return built
+    def submit(self, case: Case, request: Prepare | Build) -> Future[Prebuilt]:
+        """The future never fails."""
+        future = Future[Prebuilt]()
+        self._queue.put((case, request, future))
+        return future
 
-    def help_until(self, awaited: Future[float], supervisor: Supervisor) -> None:
-        """Build with this thread's own child, for as long as its device has nothing to measure."""
+    def result(self, awaited: Future[Prebuilt], supervisor: Supervisor) -> Prebuilt:
+        """Wait for a build. Meanwhile the device has nothing to measure, so this thread's own child builds too."""
         with contextlib.suppress(Empty):
             while not awaited.done():
                 work = self._queue.get_nowait()
                 assert work
                 _build(supervisor, *work)
+        return awaited.result()
+
+    def close(self) -> None:
+        for _ in self._threads:
+            self._queue.put(None)
+        for thread in self._threads:
+            thread.join(2)
 
     def _serve(self, supervisor: Supervisor, cpu: int) -> None:
         os.sched_setaffinity(0, [cpu])
@@ -50,19 +67,16 @@ class BackgroundBuilds:
             while work := self._queue.get():
                 _build(supervisor, *work)
 
-    def close(self) -> None:
-        for _ in self._threads:
-            self._queue.put(None)
-        for thread in self._threads:
-            thread.join(2)
 
-
-def _build(supervisor: Supervisor, case: Case, request: Prepare, built: Future[float]) -> None:
-    if not built.set_running_or_notify_cancel():
+def _build(supervisor: Supervisor, case: Case, request: Prepare | Build, future: Future[Prebuilt]) -> None:
+    if not future.set_running_or_notify_cancel():
         return
-    spent_ms = 0.0
+    prebuilt = Prebuilt()
     try:
         with contextlib.suppress(*_LEFT_TO_THE_TRIAL):
-            spent_ms = supervisor.prepare(case, request)
+            if isinstance(request, Build):
+                prebuilt = Prebuilt(result=supervisor.run(case, request))
+            else:
+                prebuilt = Prebuilt(share_ms=supervisor.prepare(case, request))
     finally:
-        built.set_result(spent_ms)
+        future.set_result(prebuilt)

@@ -16,7 +16,7 @@ from tunefleet.devices.trial.sampling import WARM_UP
 from tunefleet.devices.worker.audit import Audit, BorrowCores
 from tunefleet.devices.worker.cases import Cases, Fetch
 from tunefleet.devices.worker.failure_hints import with_hints
-from tunefleet.devices.worker.supervisor import Supervisor
+from tunefleet.devices.worker.supervisor import Supervisor, is_plainly_the_configs
 from tunefleet.search.messages import Effort, Finalist, FinalOrder, Lease, Original, Task
 from tunefleet.workloads.dataset import Draw
 from tunefleet.workloads.instance import Instance
@@ -72,7 +72,7 @@ class StudyState:
         """How many slow launches the latest well-sampled configs began with."""
 
     @cached_property
-    def _case(self) -> Case:
+    def case(self) -> Case:
         draw = Draw(self._instance.problem, self._assignment.seed)
         return self._cases.open(self._instance, draw, must_tell=self._assignment.must_tell)
 
@@ -83,17 +83,18 @@ class StudyState:
     def preparation(self, configs: Sequence[Config], singles: bool) -> tuple[Case, protocol.Prepare]:
         """A joint build that takes far longer than its parts should is given up, since one config may never end."""
         limit_s = min(self._assignment.limits.build_s, _BUILD_SLACK_S + 2 * len(configs) * self._longest_build_s)
-        return self._case, protocol.Prepare(tuple(configs), limit_s, singles)
+        return self.case, protocol.Prepare(tuple(configs), limit_s, singles)
 
-    def evaluate(self, lease: Lease, task: Task) -> Result:
+    def evaluate(self, lease: Lease, task: Task, built: Result | None = None) -> Result:
+        """`built` is the result of building the config, if a spare core has done that."""
         for original in lease.originals:
             self._originals.setdefault(original.identity, original)
         if task.effort is Effort.VERIFY:
-            result = self._supervisor.run(self._case, protocol.Verify(task.config, explain=self._explain))
+            result = self._supervisor.run(self.case, protocol.Verify(task.config, explain=self._explain))
         elif task.effort is Effort.AUDIT:
             result = self._audit_one(task.config, with_edges=True)
         else:
-            result = self._measure(lease, task)
+            result = self._measure(lease, task, built)
             if result.ok and self._explain:
                 audited = self._audit_one(task.config, with_edges=False)
                 if not audited.ok:
@@ -102,7 +103,7 @@ class StudyState:
             return with_hints(result, self._instance)
         return result
 
-    def _measure(self, lease: Lease, task: Task) -> Result:
+    def _measure(self, lease: Lease, task: Task, built: Result | None) -> Result:
         is_race = task.effort is Effort.RACE
         best_ms = None
         if is_race:
@@ -114,18 +115,19 @@ class StudyState:
         good = (self._fastest, lease.leader, self._first_good)
         witnesses = [config for config in good if config is not None and config != task.config]
         if is_race and self._supervisor.traits.finds_twins:
-            return self._measure_unless_twin(request, witnesses)
-        result = self._supervisor.run(self._case, request, witnesses)
+            return self._measure_unless_twin(request, witnesses, built)
+        result = self._supervisor.run(self.case, request, witnesses)
         self._learn(task.config, result, thorough)
         return result
 
-    def _measure_unless_twin(self, request: protocol.Measure, witnesses: list[Config]) -> Result:
-        built = self._supervisor.run(self._case, protocol.Build(request.config), witnesses)
+    def _measure_unless_twin(self, request: protocol.Measure, witnesses: list[Config], built: Result | None) -> Result:
+        if built is None or not (built.ok or is_plainly_the_configs(built)):
+            built = self._supervisor.run(self.case, protocol.Build(request.config), witnesses)
         if not built.ok:
             return built
         if original := self._originals.get(built.extra["identity"]):
             return _twin_result(built, original)
-        result = self._supervisor.run(self._case, request, witnesses)
+        result = self._supervisor.run(self.case, request, witnesses)
         wall_ms = (built.wall_ms or 0) + (result.wall_ms or 0)
         result = replace(result, compile_ms=built.compile_ms, wall_ms=wall_ms)
         self._learn(request.config, result, request.thorough)
@@ -161,16 +163,23 @@ class StudyState:
         seed = max(self._assignment.seed, self._assignment.new_seed)
         audit = Audit(self._supervisor, self._borrow_cores, self._cases, configs, seed)
         edges = self._instance.edges() if with_edges else ()
-        audit.run(self._case, self._new_case, reuse, edges)
+        audit.run(self.case, self._new_case, reuse, edges)
         return audit.results
 
-    def final(self, final: FinalOrder) -> Sequence[Finalist | None]:
-        """Finalists are blamed only if the device still runs them, or others, as it did in the search."""
+    def unaudited(self, configs: Sequence[Config]) -> list[Config]:
+        return [config for config in configs if config not in self._audited]
+
+    def final(self, final: FinalOrder, are_rebuilt: bool = False) -> Sequence[Finalist | None]:
+        """Finalists are blamed only if the device still runs them, or others, as it did in the search.
+
+        They are built afresh, unless they `are_rebuilt` already.
+        """
+        reuse = Reuse.ALONE if are_rebuilt else Reuse.NONE
         for _ in range(_FINAL_ATTEMPTS):
-            finalists = self._run_final(final)
+            finalists = self._run_final(final, reuse)
             pairs = zip(final.configs, finalists, strict=True)
             failed = [config for config, finalist in pairs if finalist and not finalist.result.ok]
-            if not failed or self._supervisor.is_sound(self._case, self._witnesses(final, failed)):
+            if not failed or self._supervisor.is_sound(self.case, self._witnesses(final, failed)):
                 break
         return finalists
 
@@ -181,14 +190,14 @@ class StudyState:
             configs.insert(0, self._first_good)
         return sorted(configs, key=lambda config: config in failed)[:_WITNESSES]
 
-    def _run_final(self, final: FinalOrder) -> Sequence[Finalist | None]:
+    def _run_final(self, final: FinalOrder, reuse: Reuse) -> Sequence[Finalist | None]:
         """If some configs fail the audit, return only those, so that others can take their places."""
         warm_up_launches = max(self._warm_ups, default=0)
         if final.heat_s:
             heat = protocol.TimeFinalists(final.configs, None, warm_up_launches, final.heat_s)
-            return self._supervisor.run_final(self._case, heat)
-        unchecked = [config for config in final.configs if config not in self._audited]
-        results = self._audit(unchecked, Reuse.NONE, with_edges=True)
+            return self._supervisor.run_final(self.case, heat)
+        unchecked = self.unaudited(final.configs)
+        results = self._audit(unchecked, reuse, with_edges=True)
         self._audited += [config for config in unchecked if results[format_config(config)].ok]
         failures = {text: Finalist(result) for text, result in results.items() if not result.ok}
         if failures:

@@ -24,6 +24,7 @@ from tunefleet.workloads.outside_files import OutsideFiles
 _ATTEMPTS = 3
 _JOINED_REPEATS = 3
 _TRUSTED_IF_JOINED = (Status.OK, Status.PRUNED, Status.TIMEOUT)
+_PLACE_IN_SOURCE = re.compile(r":\d+:(\d+:| error| catastrophic error)")
 _NEVER_RAN = (Status.COMPILE_ERROR, Status.UNSUPPORTED)
 
 
@@ -222,7 +223,7 @@ class Supervisor:
     def _compiler_is_sound(self, case: Case, result: Result, known_good: Sequence[Config]) -> bool:
         """An error that points into no source, and has not been seen before, may be the node's fault."""
         error = result.extra.get("first_error", "")
-        if error in self._confirmed_errors or re.search(r":\d+:(\d+:| error)", error):
+        if error in self._confirmed_errors or _PLACE_IN_SOURCE.search(error):
             return True
         if not self.is_sound(case, known_good, Reuse.NONE):
             return False
@@ -244,6 +245,13 @@ class Supervisor:
         if any(self._attempt(case, joined_again).ok for _ in range(_JOINED_REPEATS)):
             return replace(seen, message=f"{seen.message} (only now and then)")
         return alone
+
+
+def is_plainly_the_configs(failed_build: Result) -> bool:
+    """Whether a build has failed in a way that needs no second opinion."""
+    if failed_build.status is Status.TIMEOUT or failed_build.bad_workload or failed_build.extra.get("refused"):
+        return True
+    return bool(_PLACE_IN_SOURCE.search(failed_build.extra.get("first_error", "")))
 
 
 def _narrowed(request: protocol.TimeFinalists, entrants: list[int]) -> protocol.TimeFinalists:

@@ -181,7 +181,7 @@ class Worker:
 
     def _final(self, final: FinalOrder) -> None:
         try:
-            finalists = self._study_states[final.study].final(final)
+            finalists = self._prebuilder.final(self._study_states[final.study], final)
             self._report(FinalResults(self._spec.name, tuple(finalists)))
         except UnanswerableError as failure:
             self._report(Abandoned(self._spec.name, final.study, str(failure)))

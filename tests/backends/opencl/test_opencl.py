@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.parametrize("language", ["opencl"], indirect=True)
+
 SOURCE = """
 __kernel void partial(__global const float *x, __local float *tile, __global float *sums) {
     tile[get_local_id(0)] = x[get_global_id(0)];
@@ -36,8 +38,6 @@ check.reference = "sum.py:total"
 
 @pytest.fixture
 def summing(rig, language, tmp_path):
-    if language != "opencl":
-        pytest.skip("OpenCL only")
     (tmp_path / "sum.cl").write_text(SOURCE)
     (tmp_path / "sum.py").write_text("def total(x): return x.sum(dtype='float64')")
 

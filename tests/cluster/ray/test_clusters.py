@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gpus
+import kernels
 import pytest
 from clusters import ACTOR, CHILD, is_loopback, listening_addresses, shorten_waits
 from commands import Running, searched, tune, tune_json, wait_for, write_workload
@@ -182,3 +184,22 @@ def test_a_node_in_another_network_namespace_is_cut_off_and_returns(token, tmp_p
     done = subprocess.run(["unshare", "--net", *script], capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stdout + done.stderr
     assert len({row["worker"] for row in assert_whole(len(searched()))}) >= 3
+
+
+@gpus.needs_standin
+def test_a_cuda_job_on_two_gpu_nodes(new_cluster, cuda, tmp_path):
+    cluster = new_cluster(jobs=False)
+    # Both nodes are on this host and share its locks, so each is given another of its GPUs.
+    for gpu in "01":
+        cluster.add("--gpus=1", "--cpus=0", STANDIN_GPUS="2", CUDA_VISIBLE_DEVICES=gpu)
+    bodies = {f"V{number}": f"{kernels.GOOD} if (n < 0) *y = {number};" for number in range(12)}
+    path = kernels.write_workload(tmp_path, bodies | {"NULL_WRITE": kernels.BODIES["NULL_WRITE"]}, "cuda")
+    path.write_text(path.read_text().replace("parameters = {", "parameters = { UNUSED = [0, 1, 2, 3],"))
+    job = tunefleet.submit(path, address=cluster.address, strategy="exhaustive")
+    assert job.studies[0].statuses == {"ok": 48, "memory_error": 4}
+    rows = Store().rows("trials", phase="search", status="ok")
+    assert len({row["node"] for row in rows}) == 2
+    timers = {row["config"]: row["node"] for row in rows}
+    twins = [(row["node"], json.loads(row["extra"]).get("twin_of")) for row in rows]
+    assert any(timers[json.dumps(of, sort_keys=True)] != node for node, of in twins if of), "nodes share their times"
+    assert job.studies[0].best.final

@@ -20,6 +20,7 @@ from tunefleet.devices.deadline import StepWatch
 from tunefleet.storage.store import Store
 from tunefleet.workloads.instance import Instance
 
+joining = pytest.mark.parametrize("language", ["opencl", "c"], indirect=True)
 HELPERS = """
 #ifndef FACTOR
 #define FACTOR (V == THRICE ? 3 : 2)
@@ -63,6 +64,7 @@ def prepare(rig, names):
     return rig.supervisor.prepare(*rig.study_state.preparation([{"V": name} for name in names], singles=False))
 
 
+@joining
 def test_configs_share_a_build_and_each_keeps_its_own_fate(new_rig, language, tmp_path, builds):
     scaled = f"{EACH} y[i] = scaled(x[i]);"
     faulty = {name: kernels.BODIES[name] for name in ("SYNTAX", "NULL_WRITE")}
@@ -87,6 +89,7 @@ def test_configs_that_share_a_lock_do_not_keep_each_other_out_of_a_build(tmp_pat
         assert free == ["aaa1", "aaa2"]
 
 
+@joining
 def test_a_source_that_cannot_be_joined_falls_back_to_single_builds(new_rig, language, tmp_path, builds):
     path = write_workload(tmp_path, ["GOOD", "ALSO_GOOD"], language)
     (source,) = tmp_path.glob("kernel.*")
@@ -98,6 +101,7 @@ def test_a_source_that_cannot_be_joined_falls_back_to_single_builds(new_rig, lan
     assert [each[0] for each in builds()] == [2, 1, 1]
 
 
+@joining
 def test_the_same_code_is_built_once_for_all_sizes_workers_and_unused_parameters(language, tmp_path, builds):
     path = write_workload(tmp_path, ["GOOD"], language)
     path.write_text(path.read_text().replace("parameters = {", "parameters = { UNUSED = [1, 2, 3],"))

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from kernels import EACH, GOOD, write_workload
+from kernels import EACH, GOOD, head_of, write_workload
 
 import tunefleet
 from tunefleet.devices.worker.cases import UnanswerableError
@@ -71,8 +71,7 @@ def first_result(rig, tmp_path, language, start, parameters, value=3):
     path = write_workload(tmp_path, {"A": ""}, language)
     path.write_text(path.read_text().replace('value = "n"', f"value = {value}"))
     (source,) = tmp_path.glob("kernel.*")
-    head = "#define GLOBAL __global\n__kernel" if language == "opencl" else "#define GLOBAL\n"
-    source.write_text(f"{start}\n{head} void run({parameters}) {{ }}")
+    source.write_text(f"{start}\n{head_of(language)} void run({parameters}) {{ }}")
     rig.open(path)
     return rig.thorough("A")
 

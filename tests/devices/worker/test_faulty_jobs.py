@@ -1,5 +1,6 @@
 """Whole jobs with faulty kernels, as the store records them."""
 
+import re
 from types import SimpleNamespace
 
 import kernels
@@ -19,7 +20,7 @@ STATUSES = {
 
 
 def submit(path, **options):
-    options = {"ray": False, "workers": 1, "strategy": "exhaustive", "device": "cpu"} | options
+    options = {"ray": False, "workers": 1, "strategy": "exhaustive"} | options
     return tunefleet.submit(path, store=path.parent / "store", **options)
 
 
@@ -29,23 +30,26 @@ def interrupt_after_the_timeout(progress):
 
 
 @pytest.fixture(scope="module")
-def job(language, tmp_path_factory):
+def job(language, gpu_driver, tmp_path_factory):
     """A job that is interrupted after its faults and resumed. `searched` fails if that repeats any."""
     requires = "requires = [\"V != 'NOTHING' or 'no_such_extension' in device.features\"]"
     path = kernels.write_workload(tmp_path_factory.mktemp("job"), list(STATUSES), language, space=requires)
-    interrupted = submit(path, timeout_s=0.5, on_progress=interrupt_after_the_timeout)
-    assert interrupted.state == "interrupted"
-    result = tunefleet.resume(interrupted.job, store=path.parent / "store")
+    with gpu_driver(language):
+        interrupted = submit(path, timeout_s=0.5, on_progress=interrupt_after_the_timeout)
+        assert interrupted.state == "interrupted"
+        result = tunefleet.resume(interrupted.job, store=path.parent / "store")
     return SimpleNamespace(path=path, result=result, trials=kernels.searched(path.parent / "store", result.job))
 
 
 def test_each_fault_has_its_own_status_and_the_rest_are_measured(job, language):
-    assert {name: row["status"] for name, row in job.trials.items()} == STATUSES
+    assert {name: row["status"] for name, row in job.trials.items()} == STATUSES | {
+        "NULL_WRITE": kernels.status_of_a_null_write(language)
+    }
     assert {name for name, row in job.trials.items() if row["time_ms"] is not None} == {"GOOD", "ALSO_GOOD"}
     assert job.result.state == "finished"
     assert STATUSES[job.result.studies[0].best.config["V"]] == "ok"
     assert kernels.line_of(job.path, kernels.BODIES["SYNTAX"], language) + ":" in job.trials["SYNTAX"]["message"]
-    assert "SIGSEGV" in job.trials["NULL_WRITE"]["message"]
+    assert re.search("SIGSEGV|(?i:illegal_?address)", job.trials["NULL_WRITE"]["message"])
     assert "--timeout" in job.trials["ENDLESS"]["message"]
     assert "no_such_extension" in job.trials["NOTHING"]["message"]
 
