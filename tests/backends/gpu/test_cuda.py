@@ -186,6 +186,7 @@ def test_a_launch_that_the_driver_refuses_costs_no_child(rig, tmp_path):
     assert rig.supervisor.start() is child
 
 
+@pytest.mark.slow
 def test_a_sticky_error_or_a_hang_costs_one_trial_and_one_child(new_rig, tmp_path, driver_calls):
     faults = {
         "STRAY": "x[(size_t)n << 30] = 1;",
@@ -246,6 +247,7 @@ def test_a_job_times_twins_once_and_builds_where_no_driver_is_started(driver_cal
     assert tunefleet.best(path, cache="cold").exact
 
 
+@pytest.mark.slow
 def test_a_twin_can_win_once_its_original_has_left_the_space():
     path = write_sum("space.parameters.V = [32, 128, 2048]", "space.parameters = { V = [32, 128], UNUSED = [0, 1] }")
     first = tunefleet.submit(path, ray=False, workers=1, strategy="exhaustive")
