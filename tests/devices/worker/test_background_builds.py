@@ -1,0 +1,39 @@
+import os
+import threading
+from contextlib import closing
+
+from tunefleet.core.results import Result, Status
+from tunefleet.devices.protocol import Build
+from tunefleet.devices.worker.background_builds import BackgroundBuilds
+
+
+class Builder:
+    """Takes a supervisor's place. Each build begins by calling `on_build`."""
+
+    def __init__(self, on_build):
+        self.built = []
+        self._on_build = on_build
+
+    def run(self, case, request):
+        self.built.append(request.config["V"])
+        self._on_build()
+        return Result(Status.OK)
+
+    def start(self):
+        pass
+
+    def close(self):
+        pass
+
+
+def test_the_measuring_child_builds_only_while_the_next_config_is_not_ready():
+    has_begun = threading.Event()
+    may_finish = threading.Event()
+    spare = Builder(lambda: has_begun.set() or may_finish.wait())
+    with closing(BackgroundBuilds(lambda: spare, [min(os.sched_getaffinity(0))])) as background:
+        futures = [background.submit(None, Build({"V": number})) for number in range(4)]
+        has_begun.wait()
+        measuring = Builder(lambda: may_finish.set() or futures[0].result())
+        assert background.result(futures[0], measuring).result.ok
+        assert all(future.result().result.ok for future in futures)
+    assert (measuring.built, spare.built) == ([1], [0, 2, 3])
