@@ -15,7 +15,7 @@ from queue import Empty
 from tunefleet.cluster.pool.transport import survey
 from tunefleet.cluster.ray.transport import RayTransport
 from tunefleet.core.errors import TuneError
-from tunefleet.devices.device import Device
+from tunefleet.devices.device import NO_DRIVER, Device
 from tunefleet.devices.worker.messages import Ready, Waiting, WorkerSpec
 from tunefleet.devices.worker.probe import probe
 from tunefleet.workloads.languages import Language, all_languages
@@ -31,7 +31,7 @@ _LAUNCHER_LINE = re.compile(
 
 @dataclass(frozen=True)
 class Finding:
-    """`level` is ok, warning or error."""
+    """`level` is ok, note, warning or error. A note tells of something that most machines do without."""
 
     subject: str
     level: str
@@ -42,28 +42,55 @@ class Finding:
 def diagnose(fix: bool, ray: bool) -> Iterator[Finding]:
     yield _command(fix)
     try:
-        node = probe(prove_spares=True)
+        languages = list(all_languages())
     except TuneError as error:
         yield Finding("devices", "error", str(error))
         return
-    for language in all_languages():
-        yield from _language(language, [device for device in node.devices if device.language == language.name])
-    working = [device for device in node.devices if not device.fault]
+    working = []
+    for language in languages:
+        try:
+            devices = probe([language.name], prove_spares=True).devices
+        except TuneError as error:
+            yield _failed_probe(language, error)
+            continue
+        yield from _language(language, devices)
+        working += [device for device in devices if not device.fault]
     if ray and working:
         yield _ray(working[0])
 
 
+def _needs_a_gpu(language: Language) -> bool:
+    return language.usual_facts.get("kind") == "gpu"
+
+
+def _failed_probe(language: Language, error: TuneError) -> Finding:
+    level = "warning" if _needs_a_gpu(language) else "error"
+    return Finding(language.title, level, str(error))
+
+
 def _language(language: Language, devices: Sequence[Device]) -> Iterator[Finding]:
+    if _needs_a_gpu(language) and all(device.uid == NO_DRIVER for device in devices):
+        yield _absent(language, devices)
+        return
     any_works = any(not device.fault for device in devices)
     for device in devices:
-        yield _device(device, any_works)
+        yield _device(language, device, any_works)
     if not any_works:
         level = "error" if language.comes_installed else "warning"
         yield Finding(language.title, level, "no device works", language.install_hint)
 
 
-def _device(device: Device, another_works: bool) -> Finding:
+def _absent(language: Language, devices: Sequence[Device]) -> Finding:
+    cause = devices[0].fault if devices else "its driver lists no GPU"
+    cause = cause.strip().partition("\n")[0].removesuffix(".")
+    detail = f"{cause}. Only {language.suffixes[0]} kernels need it."
+    return Finding(language.title, "note", detail, language.install_hint)
+
+
+def _device(language: Language, device: Device, another_works: bool) -> Finding:
     subject = f"{device.facts.name} ({device.driver})"
+    if not device.on_cores:  # Several languages may reach one GPU.
+        subject = f"{language.title} on {subject}"
     if not device.fault:
         spare = "; used only when --device names it" if device.spare else ""
         return Finding(subject, "ok", f"built and launched a test kernel{spare}")

@@ -95,7 +95,7 @@ def _candidates(standing: Standing, target: Target, problem: Problem) -> Iterato
     instance = Instance(standing.workload, problem, target.facts)
     study = (to_json(problem), target.device_class)
     for won in standing.winners(lambda won: (won.row["problem"], won.device_class) == study):
-        yield exact_choice(instance, won)
+        yield exact_choice(store, instance, won)
     if target.tuned_on and target.device_class:
         yield from stored_choices(standing, instance, target.device_class, target.tuned_on)
         cause = "no stored config suits this problem"

@@ -10,7 +10,7 @@ from tunefleet.cli import options
 from tunefleet.cli.output import format_launch, note, say, say_fields, say_json, stdout_reserved
 from tunefleet.cli.values import parse_seconds
 from tunefleet.core.errors import InputError
-from tunefleet.reports.units import format_ms, format_rates
+from tunefleet.reports.units import format_metrics, format_ms, format_rates
 
 if TYPE_CHECKING:
     from tunefleet.inspection import CheckResult, SweepResult
@@ -175,7 +175,7 @@ def _show_check(report: dict[str, Any]) -> None:
         fields["build"] = format_ms(report["compile_ms"])
     if report["log"] or report["status"] != "compile_error":
         fields["log"] = report["log"] or "(empty)"
-    fields["metrics"] = ", ".join(f"{name} {value:,}" for name, value in report["metrics"].items())
+    fields["metrics"] = format_metrics(report["metrics"])
     fields["throttled"] = ", ".join(report["throttle_reasons"])
     fields["printed"] = report["output"].strip()
     if report["comparison"]:

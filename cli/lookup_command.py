@@ -6,7 +6,7 @@ from typer import Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import format_launch, note, say, say_fields, say_json, say_table, stdout_reserved
-from tunefleet.reports.units import format_ms
+from tunefleet.reports.units import format_metrics, format_ms
 
 if TYPE_CHECKING:
     from tunefleet.reports.choices import Choice
@@ -57,6 +57,7 @@ def _show(choice: "Choice") -> None:
             "options": choice.as_json()["options"],
             "launch": "\n".join(map(format_launch, choice.launches)),
             "time": _time_text(choice),
+            "metrics": format_metrics(choice.metrics),
             "exact": _exact_text(choice),
             "verified": _verified_text(choice),
             "rejected": "\n".join(rejected),

@@ -22,25 +22,42 @@ def devices(address: options.Address = None, as_json: options.Json = False) -> N
         note(f"warning: node {fault.node} is left out: {fault.reason}")
     listed = []
     for node in nodes:
-        listed += [_describe(node, device) for device in node.devices if not device.fault and not device.spare]
+        listed += [_describe(node, views) for views in _working_devices(node)]
     if as_json:
         say_json(listed)
         return
     _show_devices(listed)
-    working = {device["language"] for device in listed}
+    working = {language for device in listed for language in device["languages"]}
     for language in BUILT_IN.values():
         if language.comes_installed and language.name not in working:
             say(f"No {language.title} device works; `tune doctor` says why. {language.install_hint}")
 
 
-def _describe(node: "Node", device: "Device") -> dict[str, Any]:
+def _working_devices(node: "Node") -> list[list["Device"]]:
+    """Return, for each row to show, the device as each of its languages sees it. Only a GPU's are put together."""
+    rows: dict[object, list[Device]] = {}
+    for device in node.devices:
+        if not device.fault and not device.spare:
+            key = device if device.on_cores else device.uid
+            rows.setdefault(key, []).append(device)
+    return list(rows.values())
+
+
+def _describe(node: "Node", views: list["Device"]) -> dict[str, Any]:
+    """The facts are the first language's, but for those that only another one knows."""
+    device = views[0]
     described = vars(device.facts) | {
+        "arch": max(view.facts.arch for view in views),
+        "warp_size": max(view.facts.warp_size for view in views),
         "node": node.name,
         "language": device.language,
+        "languages": [view.language for view in views],
         "driver": device.driver,
+        "drivers": {view.language: view.driver for view in views},
         "labels": node.labels,
         "workers": 1,
         "device_class": device.with_cores(1).device_class,
+        "device_classes": {view.language: view.with_cores(1).device_class for view in views},
     }
     if device.on_cores:
         described |= {"workers": node.cores, "compute_units": node.cores}
@@ -48,14 +65,21 @@ def _describe(node: "Node", device: "Device") -> dict[str, Any]:
 
 
 def _show_devices(listed: list[dict[str, Any]]) -> None:
-    columns = ["node", "language", "kind", "name", "driver", "workers"]
-    rows = []
-    for device in listed:
-        labels = [f"{key}={value}" for key, value in device["labels"].items() if key != "ray.io/node-id"]
-        cells = [device[name] for name in columns]
-        rows.append([*cells, ",".join(labels)])
-    labels_heading = "labels" if any(row[-1] for row in rows) else ""
-    say_table([*columns, labels_heading], rows)
+    rows = list(map(_cells, listed))
+    columns = ["node", "language", "kind", "name", "arch", "driver", "workers", "labels"]
+    for optional in ("arch", "labels"):
+        if not any(row[optional] for row in rows):
+            columns.remove(optional)
+    say_table(columns, [[row[name] for name in columns] for row in rows])
+
+
+def _cells(device: dict[str, Any]) -> dict[str, Any]:
+    labels = [f"{key}={value}" for key, value in device["labels"].items() if key != "ray.io/node-id"]
+    return device | {
+        "language": ",".join(device["languages"]),
+        "driver": "; ".join(device["drivers"].values()),
+        "labels": ",".join(labels),
+    }
 
 
 def doctor(
@@ -71,7 +95,7 @@ def doctor(
         findings.append(finding)
         if not as_json:
             say(f"{finding.level:<8}{finding.subject}: {finding.detail}")
-            if finding.mend:
+            if finding.mend and finding.level != "note":
                 say(f"{'':8}{finding.mend}")
     healthy = all(finding.level != "error" for finding in findings)
     if as_json:

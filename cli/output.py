@@ -80,6 +80,9 @@ def format_launch(launch: Mapping[str, Any]) -> str:
     """A launch that is a plain call has no sizes."""
     if not launch["global"]:
         return str(launch["function"])
+    if "grid" in launch:
+        sizes = f"grid {launch['grid']}, block {launch['block']}"
+        return f"{launch['function']}: {sizes}, {launch['shared_bytes']:,} bytes of dynamic shared memory"
     local = launch["local"] or "left to the driver"
     return f"{launch['function']}: global {launch['global']}, local {local}"
 

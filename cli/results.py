@@ -7,7 +7,7 @@ from tunefleet.cli.output import next_step, say, say_table
 from tunefleet.cluster.settings import Settings, is_cold
 from tunefleet.core.values import Config, format_config
 from tunefleet.reports.summary import Best, Failure, JobResult, StudyResult
-from tunefleet.reports.units import format_ms, format_rates, format_seconds, format_statuses
+from tunefleet.reports.units import format_metrics, format_ms, format_rates, format_seconds, format_statuses
 from tunefleet.workloads.model import Problem
 
 _MOST_CAUSES = 8
@@ -50,6 +50,8 @@ def _show_heading(study: StudyResult) -> None:
     counts = f"{study.trials:,} trial(s)"
     if study.trials:
         counts += f": {format_statuses(study.statuses)}"
+    if study.twins:
+        counts += f"; {study.twins:,} twin(s) took the time of a config with the same code"
     if study.reused:
         counts += f"; built on {study.reused:,} stored"
     say(counts)
@@ -64,6 +66,8 @@ def _show_best(best: Best, default: Config) -> None:
     if rates := format_rates(best.rates):
         measured += f", {rates}"
     say(f"  {measured}")
+    if best.metrics:
+        say(f"  {format_metrics(best.metrics)}")
     if best.config == default:
         say("  This is the default config: no other is measurably faster.")
     elif best.speedup and best.default_time_ms:
@@ -78,6 +82,8 @@ def _show_best(best: Best, default: Config) -> None:
         say(f"  Ties with {format_config(differences)}")
     if best.noisy:
         say("  Warning: the machine was too noisy to tell these apart. Run again when it is quiet.")
+    if best.throttle_reasons:
+        say(f"  While it was timed, the GPU's clock was held down by: {', '.join(best.throttle_reasons)}.")
     if best.verified == "default":
         say("  Checked only against the default config's output, since the workload has no reference.")
 

@@ -4,17 +4,23 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import say, say_json
 
 
-def init(folder: Annotated[Path, Argument(help="Where to write it.")] = Path(), as_json: options.Json = False) -> None:
+def init(
+    folder: Annotated[Path, Argument(help="Where to write it.")] = Path(),
+    language: Annotated[
+        str | None, Option(metavar="NAME", help="The kernel's language: opencl (the default), c, cuda or hip.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
     """Write a small, commented workload that tunes as it stands."""
-    from tunefleet.workloads.readers.load import write_starter
+    from tunefleet.workloads.readers.starter import write_starter
 
-    files = [str(path) for path in write_starter(folder)]
+    files = [str(path) for path in write_starter(folder, language)]
     if as_json:
         say_json({"workload": files[0], "files": files})
     else:

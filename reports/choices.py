@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from tunefleet.core.values import Config, format_config
+from tunefleet.reports.metrics import latest_details
 from tunefleet.search.strategies.ordered import Ranked
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
@@ -27,8 +28,8 @@ class Choice:
     """A config, with all that it takes to build and launch it for `problem`.
 
     `source` is winner, nearest, portable, ranked or default. It is `exact` only if it won for this very problem and
-    these very files, and only then has a `time_ms`. A `stale` one won before the workload was last edited.
-    A `verified` one has passed a lookup's check on this device, now or earlier.
+    these very files, and only then has a `time_ms` and `metrics`. A `stale` one won before the workload was last
+    edited. A `verified` one has passed a lookup's check on this device, now or earlier.
     """
 
     workload: str
@@ -50,6 +51,7 @@ class Choice:
     costs: list[dict[str, Any]] = field(default_factory=list)
     note: str = ""
     language: str = field(kw_only=True)
+    metrics: dict[str, float] = field(default_factory=dict, kw_only=True)
 
     @property
     def options(self) -> list[str]:
@@ -134,10 +136,18 @@ def _nearest_winners(standing: Standing, problem: Problem, device_class: str) ->
         yield won, True
 
 
-def exact_choice(instance: Instance, won: Won) -> Choice:
+def exact_choice(store: Store, instance: Instance, won: Won) -> Choice:
     doubt = "the machine was too noisy to tell it from its rivals; tune again" if won.extra["noisy"] else ""
     measured = {"time_ms": won.row["time_ms"], "speedup": won.row["speedup"], "tuned_for": won.problem}
+    if won.facts.kind == "gpu":  # Only there do trials have metrics, so other lookups need not read any.
+        measured["metrics"] = _metrics_of(store, won)
     return choice_of(instance, won.device_class, won.config, "winner", exact=True, note=doubt, **measured)
+
+
+def _metrics_of(store: Store, won: Won) -> dict[str, float]:
+    wanted = {name: won.row[name] for name in ("job", "study", "config")}
+    trials = store.read("trials", ["config", "trial", "extra"], **wanted)
+    return latest_details(trials, won.row["config"]).metrics
 
 
 def _why_inexact(standing: Standing, won: Won, stale: bool, is_same_problem: bool) -> str:

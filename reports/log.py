@@ -59,6 +59,8 @@ def _trial_text(row: Row, with_problem: bool) -> str:
     if with_problem:
         values = json.loads(row["problem"]) | values
     tried = f"{row['phase']} {format_config(values)}"
+    if row["time_ms"] and row["message"]:  # A twin says whose time it has.
+        return f"{tried}: {row['time_ms']:.4g} ms: {row['message']}"
     if row["time_ms"]:
         return f"{tried}: {row['time_ms']:.4g} ms"
     return f"{tried}: {row['status']}: {row['message']}"

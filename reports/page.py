@@ -1,6 +1,7 @@
 """A job's report: one HTML file that needs nothing else."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from tunefleet.core.values import Array, format_config
 from tunefleet.reports import charts, units
 from tunefleet.reports.effects import best_of_pairs, effects
 from tunefleet.reports.export.wide_table import typed_columns
+from tunefleet.reports.metrics import Details, is_twin, metric_names, without_twins
 from tunefleet.reports.summary import StudyResult, summarise
 from tunefleet.reports.templating import render
 from tunefleet.storage.extras import StudyRecord
@@ -22,7 +24,7 @@ from tunefleet.storage.store import Row, Store, rows_of
 
 _JUDGED = ["job", "study", "fingerprint", "device_class", "problem", "config", "status"]
 """The columns that `Hindsight` needs."""
-_COLUMNS = ["worker", "phase", "time_ms", "samples_ms", "compile_ms", "wall_ms", "finished_at"]
+_COLUMNS = ["worker", "phase", "time_ms", "samples_ms", "compile_ms", "wall_ms", "finished_at", "extra"]
 _MOST_STUDIES = 12
 _MOST_ROWS = 200
 _MOST_WORKERS = 24
@@ -87,6 +89,8 @@ def _details(store: Store, study: StudyResult, stored: StudyRecord, trials: Any)
     if len(found) > 1:
         strongest, second = found[:2]
         heat_map = charts.heat_map(second, strongest, best_of_pairs(second, strongest, times))
+    twins = _twins_by_original(known)
+    rows = _fastest_rows(without_twins(known), twins)
     return details | {
         "progress": _progress_chart(timed, stored.default_time_ms),
         "spread": charts.spread(times, stored.default_time_ms),
@@ -94,7 +98,10 @@ def _details(store: Store, study: StudyResult, stored: StudyRecord, trials: Any)
         "effect_charts": [charts.effect_of(effect) for effect in found[:_MOST_EFFECTS]],
         "heat_map": heat_map,
         "names": [name for name in in_order if name in with_an_effect],
-        "rows": _fastest_rows(known),
+        "twins": twins.total(),
+        "rows": rows,
+        "metric_names": metric_names(row["metrics"] for row in rows),
+        "has_throttling": any(row["throttle_reasons"] for row in rows),
     }
 
 
@@ -102,15 +109,16 @@ def _all_correct_configs(store: Store, study: StudyRecord) -> Any:
     """Return a row for each, with its best time in any job that has the study's fingerprint."""
     trials = store.read(
         "trials",
-        [*_JUDGED, "time_ms", "compile_ms"],
+        [*_JUDGED, "time_ms", "compile_ms", "extra"],
         phase="search",
         status="ok",
         fingerprint=study.fingerprint,
         device_class=study.device_class,
     )
     trials = _still_correct(store, study.workload, trials)
-    configs = trials.group_by("config").aggregate([("time_ms", "min"), ("compile_ms", "max")])
-    return configs.rename_columns({"time_ms_min": "time_ms", "compile_ms_max": "compile_ms"})
+    by_config = trials.sort_by("time_ms").group_by("config", use_threads=False)
+    configs = by_config.aggregate([("time_ms", "min"), ("compile_ms", "max"), ("extra", "first")])
+    return configs.rename_columns({"time_ms_min": "time_ms", "compile_ms_max": "compile_ms", "extra_first": "extra"})
 
 
 def _progress_chart(timed: Any, default_ms: float | None) -> str | None:
@@ -120,10 +128,20 @@ def _progress_chart(timed: Any, default_ms: float | None) -> str | None:
     return charts.best_so_far(finished_s - finished_s.min(), timed["time_ms"].to_numpy(), default_ms)
 
 
-def _fastest_rows(trials: Any) -> list[Row]:
+def _twins_by_original(trials: Any) -> Counter[str]:
+    """Count the twins of each config, given as JSON."""
+    extras = trials["extra"].filter(is_twin(trials)).to_pylist()
+    return Counter(to_json(Details.of(extra).twin_of) for extra in extras)
+
+
+def _fastest_rows(trials: Any, twins: Counter[str]) -> list[Row]:
     order = np.argsort(trials["time_ms"].to_numpy(), kind="stable")
-    fastest = trials.take(order[:_MOST_ROWS]).select(["config", "time_ms", "compile_ms"])
-    return [row | {"config": json.loads(row["config"])} for row in fastest.to_pylist()]
+    fastest = trials.take(order[:_MOST_ROWS]).select(["config", "time_ms", "compile_ms", "extra"])
+    rows = []
+    for row in fastest.to_pylist():
+        details = vars(Details.of(row["extra"]))
+        rows.append(row | details | {"config": json.loads(row["config"]), "twins": twins[row["config"]]})
+    return rows
 
 
 @dataclass(frozen=True)
@@ -189,7 +207,8 @@ def _where_the_time_went(trials: Any, spans: _Spans) -> dict[str, float]:
     building_s = np.minimum(compile_s, spans.wall_s)
     running_s = spans.wall_s - building_s
     passing_s = running_s[spans.passed].sum()
-    samples_ms = pc.sum(pc.list_flatten(trials["samples_ms"])).as_py() or 0
+    launched = without_twins(trials.select(["samples_ms", "extra"]))
+    samples_ms = pc.sum(pc.list_flatten(launched["samples_ms"])).as_py() or 0
     timing_s = min(samples_ms / 1e3, passing_s)
     return {
         "Building": building_s.sum(),

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from tunefleet.core.results import Phase, Status
 from tunefleet.core.values import Config, format_config
+from tunefleet.reports.metrics import latest_details, without_twins
 from tunefleet.storage.extras import StudyRecord
 from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.jobs import JobRecord, read_jobs
@@ -37,6 +38,8 @@ class Best:
     verified: str = ""
     launches: list[dict[str, Any]] = field(default_factory=list)
     rates: dict[str, float] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
+    throttle_reasons: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class StudyResult:
-    """`trials` and `statuses` count this job's search trials. `reused` counts stored ones that it built on."""
+    """`trials`, `statuses` and `twins` count this job's search trials. `reused` counts stored ones that it built on."""
 
     study: str
     workload: str
@@ -71,6 +74,7 @@ class StudyResult:
     top: list[dict[str, Any]]
     failures: list[Failure]
     message: str
+    twins: int = 0
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ class JobResult:
 
 
 def summarise(store: Store, record: JobRecord) -> JobResult:
-    columns = ["study", "phase", "status", "config", "message", "time_ms", "extra", *_RATES]
+    columns = ["study", "trial", "phase", "status", "config", "message", "time_ms", "extra", *_RATES]
     trials = store.read("trials", columns, job=record.job)
     winners = {row["study"]: row for row in store.rows("winners", job=record.job)}
     by_study = split_by(trials, "study")
@@ -188,13 +192,17 @@ def _study(stored: StudyRecord, trials: Any, winner: Row | None) -> StudyResult:
     search = trials.filter(pc.equal(trials["phase"], str(Phase.SEARCH)))
     has_failed = pc.not_equal(trials["status"], str(Status.OK))
     failed = trials.filter(has_failed).select(["status", "phase", "config", "message", "extra"]).to_pylist()
-    top = _top(stored, search, {row["config"] for row in failed})
+    originals = without_twins(search)
+    top = _top(stored, originals, {row["config"] for row in failed})
     if winner:
         best = _winner(winner)
     elif any('"outvoted"' in row["extra"] for row in failed):
         best = None  # The default config judged the others, and is itself in doubt.
     else:
         best = _best_so_far(top, stored.default_time_ms)
+    if best:
+        details = latest_details(trials, to_json(best.config))
+        best = replace(best, metrics=details.metrics, throttle_reasons=details.throttle_reasons)
     result = StudyResult(
         study=stored.study,
         workload=stored.workload,
@@ -211,6 +219,7 @@ def _study(stored: StudyRecord, trials: Any, winner: Row | None) -> StudyResult:
         top=top,
         failures=_failures(failed),
         message=stored.failure,
+        twins=search.num_rows - originals.num_rows,
     )
     for values in [result.problem, result.default, *_named_configs(result)]:
         _reorder(values, stored.order)

@@ -5,6 +5,13 @@ from collections.abc import Mapping
 
 _UNITS = {"flops_per_s": "FLOP/s", "bytes_per_s": "B/s", "elements_per_s": "elements/s"}
 _PREFIXES = {"T": 1e12, "G": 1e9, "M": 1e6}
+METRIC_TITLES = {
+    "registers": "registers",
+    "spill_bytes": "bytes spilled",
+    "shared_bytes": "bytes of shared memory",
+    "gpu_mhz": "MHz",
+}
+"""The metrics that back ends are known to give, each with the words that follow its value."""
 
 
 def format_ms(ms: float) -> str:
@@ -35,6 +42,10 @@ def _format_rate(rate: float, unit: str) -> str:
         if rate >= factor:
             return f"{rate / factor:.4g} {prefix}{unit}"
     return f"{rate:.4g} {unit}"
+
+
+def format_metrics(metrics: Mapping[str, float]) -> str:
+    return ", ".join(f"{value:,} {METRIC_TITLES.get(name, name)}" for name, value in metrics.items())
 
 
 def format_statuses(statuses: Mapping[str, int]) -> str:

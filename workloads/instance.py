@@ -134,7 +134,7 @@ class Instance:
 
     def _dtype(self, argument: Argument) -> np.dtype[Any]:
         where = f"{self.workload.origin}: arguments.{argument.name}.type"
-        return parse_dtype(_fill_placeholders(argument.type, self.scope), where)
+        return parse_dtype(fill_placeholders(argument.type, self.scope), where)
 
     def _shape(self, argument: Argument, scope: Scope) -> tuple[int, ...]:
         minimum = 0 if argument.is_workspace else 1
@@ -214,7 +214,7 @@ class Instance:
         if not PLACEHOLDER.search(flag):
             return [flag]
         try:
-            return shlex.split(_fill_placeholders(flag, scope))
+            return shlex.split(fill_placeholders(flag, scope))
         except ValueError as error:
             raise InputError(f"{self.workload.origin}: kernel.flags: {flag}: {error}") from None
 
@@ -282,7 +282,7 @@ def _parameters_of_work(workload: Workload) -> set[str]:
     return inputs.intersection(workload.space.names)
 
 
-def _fill_placeholders(text: str, scope: Scope) -> str:
+def fill_placeholders(text: str, scope: Scope) -> str:
     return PLACEHOLDER.sub(lambda match: c_text(scope[match[1]]), text)
 
 
@@ -292,5 +292,5 @@ def _sized(launch: Launch, scope: Scope, counts_blocks: bool) -> SizedLaunch:
     if local_size:
         global_size = tuple(map(round_up, global_size, local_size))
     shared_bytes = whole_number(launch.shared_bytes, scope, 0) if launch.shared_bytes else 0
-    function = _fill_placeholders(launch.function, scope)
+    function = fill_placeholders(launch.function, scope)
     return SizedLaunch(function, launch.arguments, global_size, local_size, shared_bytes, counts_blocks)

@@ -10,7 +10,7 @@ from tunefleet.reports.export.c_expressions import Code, Translator, Untranslata
 from tunefleet.reports.templating import render
 from tunefleet.search.expressions.parse import Expression, Scope
 from tunefleet.storage.standing import Won
-from tunefleet.workloads.instance import Instance, Plan, c_text
+from tunefleet.workloads.instance import Instance, Plan, c_text, fill_placeholders
 from tunefleet.workloads.languages import quote_spaces
 from tunefleet.workloads.model import PLACEHOLDER, Workload, expressions_in
 
@@ -45,11 +45,32 @@ class _Types:
 
 
 @dataclass(frozen=True)
+class _Option:
+    """One option for the compiler as a printf format, with the C code of its value if it follows the problem."""
+
+    format: str
+    value: str = ""
+
+    @property
+    def room(self) -> int:
+        """Enough characters for it when it is printed, with quotes and with whatever ends it."""
+        return len(self.format.encode()) + _INTEGER_CHARACTERS
+
+    @property
+    def printf_arguments(self) -> str:
+        # With an empty string after it, no compiler complains of a format that has no arguments.
+        if not self.value:
+            return f'{c_string(self.format + "%s")}, ""'
+        return f"{c_string(self.format)}, {self.value}"
+
+
+@dataclass(frozen=True)
 class _Entry:
     """One offer as C code.
 
     It serves the devices that have one of its `names`, and the problems for which all of `holds` is true. The product
-    of `distance` says how far a problem is from its own. `options` is a printf format for `option_values`.
+    of `distance` says how far a problem is from its own. `options` is a printf format for `option_values`,
+    and `option_list` has the same options one by one.
     """
 
     names: list[str]
@@ -58,6 +79,7 @@ class _Entry:
     config: dict[str, str]
     options: str
     option_values: list[str]
+    option_list: list[_Option]
     launches: list[dict[str, Any]]
 
 
@@ -73,12 +95,16 @@ def c_header(workload: Workload, offers: Sequence[Offer]) -> str:
             entries.append(_entry(workload, offer, types))
         except UntranslatableError:  # Then it serves its own problem alone.
             entries.append(_entry(workload, replace(offer, open_sizes=frozenset()), types))
+    options = [option for entry in entries for option in entry.option_list]
     return render(
         "header.h",
         prefix=_identifier(workload.name),
         problem=types.problem,
         fields={_member(name): c_type for name, c_type in types.parameters.items()},
         entries=entries,
+        counts_blocks=workload.language.counts_blocks,
+        most_options=max(1, *(len(entry.option_list) for entry in entries)),
+        option_size=max((option.room for option in options), default=1),
         most_launches=max(len(entry.launches) for entry in entries),
         options_size=max(len(entry.options) + _INTEGER_CHARACTERS * len(entry.option_values) for entry in entries),
     )
@@ -141,23 +167,25 @@ def _entry(workload: Workload, offer: Offer, types: _Types) -> _Entry:
     translator = Translator(scope, variables)
     conditions = [*workload.problem_constraints, *workload.space.conditions, *workload.space.requires]
     holds += [translator.code(rule.tree).text for rule in conditions if not translator.is_fixed(rule.tree)]
-    launches = _Launches(workload, scope, translator)
-    options, option_values = _options(workload, instance.plan(config), translator)
+    launches = _Launches(instance, scope, translator)
+    options = _options(workload, instance.plan(config), translator)
     device_names = dict.fromkeys([won.row["device"], won.device_class, won.row["device_class"]])
     return _Entry(
         names=list(map(c_string, device_names)),
         holds=holds + launches.holds,
         distance=distance,
         config={_member(name): _literal(config[name], c_type) for name, c_type in types.parameters.items()},
-        options=options,
-        option_values=option_values,
+        options=c_string(" ".join(quote_spaces(option.format) for option in options)),
+        option_values=[option.value for option in options if option.value],
+        option_list=options,
         launches=launches.active,
     )
 
 
 def _names_that_must_match(workload: Workload, scope: Scope) -> set[str]:
-    """Return what the flags and the parameters' lists of values depend on. The header cannot work those out again."""
-    placeholders = PLACEHOLDER.findall(" ".join(workload.kernel.flags))
+    """Return what flags, functions' names and lists of values depend on. The header cannot work those out again."""
+    functions = [launch.function for launch in workload.launches]
+    placeholders = PLACEHOLDER.findall(" ".join([*workload.kernel.flags, *functions]))
     names = set(scope.inputs(frozenset(placeholders)))
     for expression in expressions_in(workload.space.parameters):
         names.update(workload.inputs_of(expression))
@@ -170,18 +198,20 @@ class _Launches:
     Another problem can use them if all of `holds` is true: the same ones are active, and their sizes are valid.
     """
 
-    def __init__(self, workload: Workload, scope: Scope, translator: Translator) -> None:
+    def __init__(self, instance: Instance, scope: Scope, translator: Translator) -> None:
         self.active: list[dict[str, Any]] = []
         self.holds: list[str] = []
         self._translator = translator
-        for launch in workload.launches:
+        self._most_shared_bytes = instance.facts.local_mem_size
+        for launch in instance.workload.launches:
             if launch.when and not self._is_active(launch.when, scope):
                 continue
             self.active.append(
                 {
-                    "function": c_string(launch.function),
+                    "function": c_string(fill_placeholders(launch.function, scope)),
                     "global": [self._size(size) for size in launch.global_size],
                     "local": [self._size(size) for size in launch.local_size],
+                    "shared_bytes": self._shared_bytes(launch.shared_bytes),
                 }
             )
 
@@ -194,33 +224,37 @@ class _Launches:
             self.holds.append(condition)
         return is_active
 
-    def _size(self, expression: Expression) -> str:
+    def _shared_bytes(self, expression: Expression | None) -> str:
+        if expression is None:
+            return "0"
+        size = self._size(expression, least=0)
+        if not self._translator.is_fixed(expression.tree):
+            self.holds.append(f"{size} <= {self._most_shared_bytes}u")
+        return size
+
+    def _size(self, expression: Expression, least: int = 1) -> str:
         size = self._translator.code(expression.tree)
         if not self._translator.is_fixed(expression.tree):
-            self.holds.append(f"{size.text} >= 1")
+            self.holds.append(f"{size.text} >= {least}")
             if size.is_double:
                 self.holds.append(f"{size.text} == (double)(long long){size.text}")
         return f"(size_t){size.text}"
 
 
-def _options(workload: Workload, plan: Plan, translator: Translator) -> tuple[str, list[str]]:
-    """Return a printf format for the compiler's options, and the values of the defines that follow the problem."""
-    words = []
-    values = []
+def _options(workload: Workload, plan: Plan, translator: Translator) -> list[_Option]:
+    """Return the defines, and then the flags."""
+    options = []
     for name, text in plan.defines.items():
         define = workload.kernel.defines.get(name)
         if not define or translator.is_fixed(define.tree):
-            words.append(_format_word(f"-D{name}={text}"))
+            options.append(_fixed_option(f"-D{name}={text}"))
             continue
         value = translator.code(define.tree)
         if value.is_double:
             raise UntranslatableError
-        words.append(f"-D{name}=%lld")
-        values.append(f"(long long){value.text}")
-    words += map(_format_word, plan.flags)
-    return c_string(" ".join(words)), values
+        options.append(_Option(f"-D{name}=%lld", f"(long long){value.text}"))
+    return [*options, *map(_fixed_option, plan.flags)]
 
 
-def _format_word(option: str) -> str:
-    """Return part of a printf format. The options form one string in every language, so spaces need quotes."""
-    return quote_spaces(option).replace("%", "%%")
+def _fixed_option(text: str) -> _Option:
+    return _Option(text.replace("%", "%%"))

@@ -63,7 +63,7 @@ class Selection:
         wanted = {"workload": self.workload, "phase": "search"}
         if self.job:
             wanted["job"] = self.job
-        columns = list(dict.fromkeys(["config", *MEASURED, *PLACED, *_STUDY]))
+        columns = list(dict.fromkeys(["config", *MEASURED, *PLACED, *_STUDY, "extra"]))
         rows = self.store.read("trials", columns, **wanted)
         studies = rows.group_by(_STUDY, use_threads=False).aggregate([("finished_at", "max")])
         oldest_first = studies.sort_by("finished_at_max").select(_STUDY).to_pylist()

@@ -15,6 +15,7 @@ from tunefleet.core.results import Status
 from tunefleet.core.values import format_config
 from tunefleet.reports.export.selection import Selection
 from tunefleet.reports.export.wide_table import typed_columns, wide_table
+from tunefleet.reports.metrics import Details
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.standing import Won
 from tunefleet.storage.store import Row
@@ -81,9 +82,14 @@ def _parquet(selection: Selection) -> bytes:
 
 def _json(selection: Selection) -> bytes:
     winners = [_winner_as_json(won, stands) for won, stands in selection.winners()]
-    trials = [row | _parsed(row, "problem", "config") for row in selection.trials().to_pylist()]
+    trials = [_trial_as_json(row) for row in selection.trials().to_pylist()]
     report = {"winners": winners, "trials": trials}
     return json.dumps(report, indent=1, default=lambda moment: moment.isoformat()).encode() + b"\n"
+
+
+def _trial_as_json(row: Row) -> dict[str, Any]:
+    details = Details.of(row.pop("extra"))
+    return row | _parsed(row, "problem", "config") | details.as_json()
 
 
 def _winner_as_json(won: Won, stands: bool) -> dict[str, Any]:
@@ -138,6 +144,8 @@ def _t4_result(row: Row) -> dict[str, Any]:
     measurements = []
     if row["time_ms"]:
         measurements.append({"name": "time", "value": row["time_ms"], "unit": "ms"})
+    for name, value in Details.of(row["extra"]).metrics.items():
+        measurements.append({"name": name, "value": value, "unit": ""})
     return {
         "timestamp": row["finished_at"].isoformat(" "),
         "configuration": json.loads(row["config"]),

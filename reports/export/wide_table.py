@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from tunefleet.core.values import Value
+from tunefleet.reports.metrics import detail_columns
 
 MEASURED = ["status", "time_ms", "compile_ms", "wall_ms", "flops_per_s", "bytes_per_s", "elements_per_s", "message"]
 PLACED = ["workload", "device", "device_class", "job", "study", "trial", "worker", "finished_at", "samples_ms"]
@@ -46,13 +47,17 @@ def _text_or_null(value: Value | None) -> str | None:
 
 
 def wide_table(trials: Any) -> Any:
-    """Return parameters, results, problem values and origin. A name that is taken gets `config_` or `problem_`."""
+    """Return parameters, results, metrics, problem values and origin.
+
+    A name that is taken gets `config_`, `problem_` or `metric_`. Metrics give way, since not all rows have them.
+    """
     measured = {name: trials[name] for name in MEASURED}
     placed = {name: trials[name] for name in PLACED}
     taken = {*measured, *placed}
     parameters = _with_free_names(typed_columns(trials["config"]), "config", taken)
     problem = _with_free_names(typed_columns(trials["problem"]), "problem", taken | parameters.keys())
-    return pa.table(parameters | measured | problem | placed)
+    metrics = _with_free_names(detail_columns(trials), "metric", {*taken, *parameters, *problem})
+    return pa.table(parameters | measured | metrics | problem | placed)
 
 
 def _with_free_names(columns: dict[str, Any], prefix: str, taken: set[str]) -> dict[str, Any]:

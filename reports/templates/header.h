@@ -40,17 +40,29 @@ typedef struct {
         char none;
 {% endfor %}
     } config;
+{% if counts_blocks %}
+    char options[{{ options_size }}]; /* for the compiler, as one string */
+    int option_count;
+    char option[{{ most_options }}][{{ option_size }}]; /* the same one by one, as a run-time compiler takes them */
+{% else %}
     char options[{{ options_size }}]; /* for the compiler, as in clBuildProgram */
+{% endif %}
     int launch_count;
     struct {
         const char *function;
         unsigned dimensions;
+{% if counts_blocks %}
+        size_t global[3], local[3]; /* in threads */
+        size_t grid[3], block[3];   /* 1 on the axes that are not used */
+        size_t shared_bytes;        /* of dynamic shared memory */
+{% else %}
         size_t global[3], local[3]; /* local[0] is 0 where the driver should choose */
+{% endif %}
     } launches[{{ most_launches }}];
 } {{ prefix }}_choice;
 
 /* Fills in `choice` and returns 1, or returns 0 if nothing that was tuned suits this device and problem.
- * `device` is the name that CL_DEVICE_NAME gives, or a device class, or NULL for any. */
+ * `device` is the name that {{ "the driver" if counts_blocks else "CL_DEVICE_NAME" }} gives, or a device class, or NULL for any. */
 static inline int {{ prefix }}_choose(const char *device, {% for name, kind in problem.items() %}{{ kind }}problem_{{ name }}, {% endfor %}{{ prefix }}_choice *choice)
 {
     double distance, nearest = 0;
@@ -69,6 +81,12 @@ static inline int {{ prefix }}_choose(const char *device, {% for name, kind in p
         choice->config.{{ name }} = {{ value }};
 {% endfor %}
         snprintf(choice->options, sizeof choice->options, {{ entry.options }} "%s", {% for each in entry.option_values %}{{ each }}, {% endfor %}"");
+{% if counts_blocks %}
+        choice->option_count = {{ entry.option_list | length }};
+{% for option in entry.option_list %}
+        snprintf(choice->option[{{ loop.index0 }}], sizeof choice->option[0], {{ option.printf_arguments }});
+{% endfor %}
+{% endif %}
         choice->launch_count = {{ entry.launches | length }};
 {% for launch in entry.launches %}
 {% set it = "choice->launches[%d]" % loop.index0 %}
@@ -80,6 +98,17 @@ static inline int {{ prefix }}_choose(const char *device, {% for name, kind in p
 {% for size in launch.global %}
         {{ it }}.global[{{ loop.index0 }}] = tunefleet_round_up({{ size }}, {{ it }}.local[{{ loop.index0 }}]);
 {% endfor %}
+{% if counts_blocks %}
+{% for axis in range(3) %}
+{% if axis < launch.global | length %}
+        {{ it }}.block[{{ axis }}] = {{ it }}.local[{{ axis }}];
+        {{ it }}.grid[{{ axis }}] = {{ it }}.global[{{ axis }}] / {{ it }}.local[{{ axis }}];
+{% else %}
+        {{ it }}.grid[{{ axis }}] = {{ it }}.block[{{ axis }}] = 1;
+{% endif %}
+{% endfor %}
+        {{ it }}.shared_bytes = {{ launch.shared_bytes }};
+{% endif %}
 {% endfor %}
     }
 {% endfor %}

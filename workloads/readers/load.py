@@ -1,7 +1,6 @@
 """Finds a workload by its name or path, and reads it."""
 
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -77,19 +76,3 @@ def _refuse_kernel(path: Path, name: str) -> None:
     """Only the built-in languages are asked, since a search for plug-ins would slow every load down."""
     if any(path.suffix.lower() in language.suffixes for language in BUILT_IN.values()):
         raise InputError(f"{name} is a kernel. Name the workload file that describes it; `tune init` writes one.")
-
-
-def write_starter(folder: Path) -> list[Path]:
-    """Write a small workload to start from, and return its files, the workload file first. Overwrites nothing."""
-    sources = sorted(_WORKLOADS.glob("starter/*.*"), key=lambda path: path.suffix != ".toml")
-    targets = [folder / source.name for source in sources]
-    taken = [str(target) for target in targets if target.exists()]
-    if taken:
-        raise InputError(f"{', '.join(taken)} would be overwritten. Name another folder: tune init FOLDER")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for source, target in zip(sources, targets, strict=True):
-            shutil.copyfile(source, target)
-    except OSError as error:
-        raise InputError(f"{folder} cannot be written: {error.strerror}") from None
-    return targets

@@ -10,7 +10,7 @@ import tomli_w
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.values import Value
-from tunefleet.workloads.languages import usual_language
+from tunefleet.workloads.languages import Language, find_language, usual_language
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.readers.function_source import module_with
 from tunefleet.workloads.readers.load import restore_workload
@@ -44,31 +44,39 @@ def build_workload(
     rtol: float | None = None,
     atol: float | None = None,
     name: str | None = None,
+    language: str | None = None,
+    grid: Sequence[int | str] | int | str | None = None,
+    block: Sequence[int | str] | int | str | None = None,
+    shared_bytes: int | str | None = None,
+    constants: str | Sequence[str] = (),
 ) -> Workload:
-    """Return the workload of a kernel's source text. It runs on a grid if it has a `global_size`, or else is called.
+    """Return the workload of a kernel's source text. It is launched if it has a `global_size` or a `grid`, or called.
 
     `arguments` are in the kernel's order. Each is a NumPy array or scalar, an int (int32), a float (float32), or a
     dict with the keys of an `[[arguments]]` table, for one that follows the problem. `outputs` names those that the
-    kernel only writes, and `in_place` those that it reads and writes. `reference` gets the inputs and problem values
-    that it names, and returns the output, or a dict of them.
+    kernel only writes, and `in_place` those that it reads and writes. `constants` names those that are not passed, but
+    copied into the kernel's variables of the same names. `reference` gets the inputs and problem values that it names,
+    and returns the output, or a dict of them.
     """
     origin = name or function
-    language = usual_language(has_grid=global_size is not None)
-    source_file = f"kernel{language.suffixes[0]}"
+    sizes = {"global": global_size, "grid": grid, "block": block, "shared_bytes": shared_bytes}
+    launch = {key: size for key, size in sizes.items() if size is not None}
+    source_file = f"kernel{_language(language, bool(launch), origin).suffixes[0]}"
     files = {source_file: source.encode()}
     access = _access_of_written(arguments, _listed(outputs), _listed(in_place), origin)
     _require_plain_arrays(arguments, access, origin)
+    tables = _argument_tables(arguments, access, _listed(constants), files, origin)
     tolerances = {"rtol": rtol, "atol": atol}
     document: dict[str, Any] = {
         "name": origin,
         "kernel": {"source": source_file, "function": function, "flags": _listed(flags)},
         "problem": problem or {},
         "space": {"parameters": parameters, "constraints": constraints, "default": default or {}},
-        "arguments": [_argument(key, value, access.get(key, "in"), files) for key, value in arguments.items()],
+        "arguments": tables,
         "check": {key: value for key, value in tolerances.items() if value is not None},
     }
-    if global_size is not None:
-        document["launch"] = {"global": global_size, "local": local_size}
+    if launch:
+        document["launch"] = launch | {"local": local_size}
     follows_problem = any(isinstance(value, Mapping) for value in arguments.values())
     if reference and follows_problem:
         subject = f"{origin}: with arguments that follow the problem, the reference"
@@ -85,13 +93,38 @@ def build_workload(
     return restore_workload(files, "workload.toml", origin)
 
 
+def _language(named: str | None, has_launch: bool, origin: str) -> Language:
+    if named is None:
+        return usual_language(has_grid=has_launch)
+    try:
+        return find_language(str(named).strip().lower())
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+
+
+def _argument_tables(
+    arguments: Mapping[str, Any], written: Mapping[str, str], constants: list[str], files: dict[str, bytes], origin: str
+) -> list[dict[str, Any]]:
+    """`written` has the access of those that the kernel writes."""
+    _require_arguments(constants, arguments, origin)
+    for name in constants:
+        if name in written:
+            raise InputError(f"{origin}: the argument {name} is among the constants, so it cannot be written")
+    access = dict.fromkeys(constants, "constant") | dict(written)
+    return [_argument(name, value, access.get(name, "in"), files) for name, value in arguments.items()]
+
+
+def _require_arguments(names: Iterable[str], arguments: Mapping[str, Any], origin: str) -> None:
+    for name in names:
+        if name not in arguments:
+            raise InputError(f"{origin}: there is no argument {name!r}. {suggest(name, arguments)}")
+
+
 def _access_of_written(
     arguments: Mapping[str, Any], outputs: list[str], in_place: list[str], origin: str
 ) -> dict[str, str]:
     access = dict.fromkeys(outputs, "out") | dict.fromkeys(in_place, "inout")
-    for name in access:
-        if name not in arguments:
-            raise InputError(f"{origin}: there is no argument {name!r}. {suggest(name, arguments)}")
+    _require_arguments(access, arguments, origin)
     return access
 
 
@@ -167,6 +200,9 @@ def _argument(name: str, value: Any, access: str, files: dict[str, bytes]) -> di
         if access != "in":
             table["access"] = access
         return {**table, **value}
+    if access == "constant" and not np.ndim(value):
+        scalar = _argument(name, value, "in", files)
+        value = np.array([value], scalar["type"])  # A variable that holds one number is an array of one.
     if isinstance(value, np.ndarray) and value.ndim:
         table |= {"type": value.dtype.name, "shape": value.shape, "access": access}
         if access != "out":

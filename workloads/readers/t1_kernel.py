@@ -11,19 +11,22 @@ from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression, Scope, whole_number
 from tunefleet.workloads.dtypes import parse_dtype
-from tunefleet.workloads.languages import BUILT_IN
+from tunefleet.workloads.languages import BUILT_IN, Language
 from tunefleet.workloads.model import Argument, Check, Recipe, Tolerance, Workload
 from tunefleet.workloads.readers.from_tables import read_document
+from tunefleet.workloads.readers.t1_launch import LaunchSizes
 from tunefleet.workloads.readers.t1_tables import ArgumentPart, Filled, KernelPart, Reference
 
 _FLOATS = {"half": "float16", "float": "float32", "double": "float64"}
 _KTT_FORGIVES = 1e-4
 """The absolute error that KTT lets pass where it compares relative ones."""
-_BLOCK_SIZES = ("block_size_x", "block_size_y", "block_size_z")
-"""The parameters that Kernel Tuner takes for the local size."""
-_OPTIONS_KEPT = ("-cl-", "-D", "-I")
-"""Kernel Tuner ignores `CompilerOptions`, so its files have options for other compilers there."""
-_UNUSED_AXIS = {"1", "ceil_div(1, (1))"}
+_CUDA_OPTIONS = ("std", "use_fast_math", "ftz", "prec-", "fmad", "maxrregcount", "restrict", "extra-device-vector")
+_OPTIONS_KEPT = {
+    "opencl": "-cl-|-D|-I",
+    "cuda": f"-D|-I|-U|--?({'|'.join(_CUDA_OPTIONS)})",
+    "hip": "-D|-I|-U|-O|--?std|-ffast-math|-ffp-|-munsafe-fp-atomics",
+}
+"""How each language's own options start. Kernel Tuner ignores `CompilerOptions`, so its files have others there too."""
 
 
 def with_kernel(workload: Workload, part: KernelPart, values: Mapping[str, list[Value]]) -> Workload:
@@ -40,20 +43,31 @@ class _KernelReader:
         self._bundle = space_only.bundle
         self._kernel = part
         self._values = values
-        self._is_for_kernel_tuner = bool(part.ProblemSize)
+        for key in ("Language", "KernelName", "KernelFile", "Arguments"):
+            if not getattr(part, key):
+                raise self._error(key, "this is missing")
+        self._language = self._find_language()
+        self._sizes = LaunchSizes(part, self._language, values, f"{space_only.origin}: KernelSpecification")
 
     def workload(self) -> Workload:
-        for key in ("Language", "KernelName", "KernelFile", "Arguments"):
-            if not getattr(self._kernel, key):
-                raise self._error(key, "this is missing")
-        language = self._language()
-        launch = self._launch_table()
+        launch: dict[str, Any] = self._sizes.table()
         arguments = []
+        passed = []
+        shared = []
         for number, part in enumerate(self._kernel.Arguments):
-            arguments.append(self._argument(part.Name or f"argument{number}", part))
+            argument = self._argument(part.Name or f"argument{number}", part)
+            if part.MemoryType == "local" and "shared_bytes" in self._language.options:
+                shared.append(argument)
+                continue
+            arguments.append(argument)
+            if part.MemoryType != "symbol":
+                passed.append(argument.name)
+        launch["arguments"] = passed
+        if shared_bytes := self._shared_bytes(shared):
+            launch["shared_bytes"] = shared_bytes
         # The TOML reader gathers the sources and makes the launch. Of the arguments, it needs only the names.
         document = {
-            "kernel": self._kernel_table(language),
+            "kernel": self._kernel_table(),
             "launch": launch,
             "arguments": [{"name": argument.name, "type": argument.type, "value": 0} for argument in arguments],
         }
@@ -63,7 +77,7 @@ class _KernelReader:
             kernel=as_toml.kernel,
             launches=as_toml.launches,
             check=self._check(arguments),
-            arguments=self._mark_unchecked(arguments),
+            arguments=tuple(arguments),
         )
 
     def _at(self, key: str) -> str:
@@ -75,27 +89,47 @@ class _KernelReader:
     def _expression(self, text: str, key: str) -> Expression:
         return Expression(text, self._at(key))
 
-    def _language(self) -> str:
+    def _find_language(self) -> Language:
         named = self._kernel.Language
-        titles = {language.name: language.title for language in BUILT_IN.values() if language.launch == "grid"}
-        if named.lower() not in titles:
-            raise self._error("Language", f"tunefleet runs T1 files in {', '.join(titles.values())}, not {named}")
-        return named.lower()
+        if named.lower() in _OPTIONS_KEPT.keys() & BUILT_IN.keys():
+            return BUILT_IN[named.lower()]
+        titles = [language.title for language in BUILT_IN.values() if language.name in _OPTIONS_KEPT]
+        raise self._error("Language", f"tunefleet runs T1 files in {', '.join(titles)}, not {named}")
 
-    def _kernel_table(self, language: str) -> dict[str, Any]:
+    def _kernel_table(self) -> dict[str, Any]:
         flags = [flag for flag in self._kernel.CompilerOptions if flag]
         defines = {}
-        if self._is_for_kernel_tuner:
-            flags = [flag for flag in flags if flag.startswith(_OPTIONS_KEPT)]
-            defines = {name: 1 for name in _BLOCK_SIZES if name not in self._values}
-            defines["kernel_tuner"] = 1
+        if self._kernel.is_for_kernel_tuner:
+            flags = [flag for flag in flags if re.match(_OPTIONS_KEPT[self._language.name], flag)]
+            defines = self._sizes.kernel_tuner_defines()
         return {
             "source": self._find(self._kernel.KernelFile, "KernelFile", limits.SOURCE_FILE_BYTES),
-            "language": language,
-            "function": self._kernel.KernelName,
+            "language": self._language.name,
+            "function": self._function(),
             "flags": flags,
             "defines": defines,
         }
+
+    def _function(self) -> str:
+        """KTT lists a template's arguments apart. Kernel Tuner puts values in place of the parameters in a name."""
+        name = self._kernel.KernelName
+        if "templates" not in self._language.options:
+            return name
+        if self._kernel.KernelTypeNames:
+            name += f"<{', '.join(self._kernel.KernelTypeNames)}>"
+        return re.sub(r"\w+", lambda word: f"{{{word[0]}}}" if word[0] in self._values else word[0], name)
+
+    def _shared_bytes(self, local_arguments: list[Argument]) -> str:
+        """As in KTT, local arguments are not passed where a launch has a size of shared memory, but add to that."""
+        if "shared_bytes" not in self._language.options:
+            return ""
+        stated = self._expression(self._kernel.SharedMemory, "SharedMemory")
+        stated.require_names(self._values)
+        terms = [] if stated.text == "0" else [f"({stated.text})"]
+        for argument in local_arguments:
+            element_bytes = parse_dtype(argument.type, self._at("Arguments")).itemsize
+            terms.append(f"{argument.shape[0].text} * {element_bytes}")
+        return " + ".join(terms)
 
     def _find(self, path: str, key: str, most_bytes: int = limits.BUNDLE_BYTES) -> str:
         """A path is often relative to where its tuner was started, so the likely places are tried."""
@@ -106,54 +140,17 @@ class _KernelReader:
                 return candidate
         return self._bundle.require(path, self._at(key))
 
-    def _launch_table(self) -> dict[str, list[str]]:
-        kernel = self._kernel
-        local = self._local_size()
-        if self._is_for_kernel_tuner:
-            grid = self._kernel_tuner_grid(local)
-        elif kernel.GlobalSize:
-            grid = kernel.GlobalSize.as_list()
-        else:
-            raise self._error("GlobalSize", "this is missing, and so is ProblemSize")
-        global_size = grid
-        grid_counts_groups = self._is_for_kernel_tuner or kernel.GlobalSizeType != "opencl"
-        if grid_counts_groups:
-            global_size = [f"({groups}) * ({size})" for groups, size in zip(grid, local, strict=True)]
-        for text in local:
-            self._expression(text, "LocalSize").require_names(self._values)
-        for text in global_size:
-            self._expression(text, "GlobalSize").require_names(self._values)
-        axes = 3
-        while axes > 1 and {grid[axes - 1], local[axes - 1]} <= _UNUSED_AXIS:
-            axes -= 1
-        return {"global": global_size[:axes], "local": local[:axes]}
-
-    def _local_size(self) -> list[str]:
-        """Return an expression for each of the three axes."""
-        has_block_sizes = any(name in self._values for name in _BLOCK_SIZES)
-        if self._kernel.LocalSize and not (self._is_for_kernel_tuner and has_block_sizes):
-            return self._kernel.LocalSize.as_list()
-        return [name if name in self._values else "1" for name in _BLOCK_SIZES]
-
-    def _kernel_tuner_grid(self, local: list[str]) -> list[str]:
-        """Return the number of groups on each axis: the problem's size over its divisors, or over the local size."""
-        kernel = self._kernel
-        extents = [*kernel.ProblemSize, "1", "1"]
-        grid = []
-        for axis, divisors in enumerate([kernel.GridDivX, kernel.GridDivY, kernel.GridDivZ]):
-            if divisors is None:
-                divisors = [local[axis]]
-            product = " * ".join(f"({divisor})" for divisor in divisors or ["1"])
-            grid.append(f"ceil_div({extents[axis]}, {product})")
-        return grid
-
     def _argument(self, name: str, part: ArgumentPart) -> Argument:
         key = f"Arguments: {name}"
         element_type, lanes = _element_and_lanes(part.Type)
+        has_constants = "constant" in self._language.options
         is_vector_by_value = part.MemoryType == "scalar" and lanes > 1
-        if part.MemoryType == "symbol" or element_type == "custom" or is_vector_by_value:
+        if (part.MemoryType == "symbol" and not has_constants) or element_type == "custom" or is_vector_by_value:
             raise self._error(key, f"tunefleet cannot pass a {part.Type} {part.MemoryType}")
         parse_dtype(element_type, self._at(key))
+        is_constant = has_constants and (part.MemoryType == "symbol" or part.MemType == "constant")
+        if is_constant:
+            self._require_variable(part, key)
         if part.MemoryType == "scalar":
             if part.FillValue is None or part.FillType not in (None, "constant"):
                 raise self._error(key, "a scalar needs a constant FillValue")
@@ -161,16 +158,37 @@ class _KernelReader:
         shape = (self._expression(f"({self._size(part, key)}) * {lanes}", key),)
         if part.MemoryType == "local":
             return Argument(name, element_type, shape=shape, access="local")
+        if is_constant:
+            return Argument(name, element_type, shape=shape, fill=self._recipe(part, key), is_constant=True)
         is_filled = part.FillType is not None or part.FillValue is not None
         if part.AccessType == "writeonly" and not is_filled:
             return Argument(name, element_type, shape=shape, access="out")
         fill = self._recipe(part, key)
         if part.AccessType == "readonly" and not part.Output:
             return Argument(name, element_type, shape=shape, access="in", fill=fill)
-        return Argument(name, element_type, shape=shape, access="inout", fill=fill)
+        unchecked = not self._is_result(name, part)
+        return Argument(name, element_type, shape=shape, access="inout", fill=fill, unchecked=unchecked)
+
+    def _require_variable(self, part: ArgumentPart, key: str) -> None:
+        """Refuse what cannot be copied into a variable of the kernel's."""
+        if part.MemoryType not in ("symbol", "vector"):
+            raise self._error(key, f"a {part.MemoryType} cannot have MemType Constant. Give it MemoryType Symbol")
+        if not part.Name:
+            raise self._error(key, "Name is missing, which says what variable of the kernel gets these values")
+        if part.Output or part.AccessType == "writeonly":
+            raise self._error(key, "a variable of the kernel's is only an input, and cannot be an output")
+
+    def _is_result(self, name: str, part: ArgumentPart) -> bool:
+        """If the file marks any argument as `Output`, what the kernel leaves in other read-write ones is no result."""
+        if not any(other.Output for other in self._kernel.Arguments):
+            return True
+        is_referenced = any(reference.TargetName == name for reference in self._kernel.ReferenceArguments)
+        return part.Output or part.AccessType == "writeonly" or is_referenced
 
     def _size(self, part: ArgumentPart, key: str) -> str:
         """In a size, a parameter stands for its whole list. Only local memory can follow its value."""
+        if part.Size is None and part.MemoryType == "symbol":
+            return "1"
         if part.Size is None:
             raise self._error(key, "Size is missing")
         size = self._expression(part.Size, key)
@@ -184,7 +202,7 @@ class _KernelReader:
         match part.FillType:
             case None | "constant":
                 return Recipe("constant", part.FillValue or 0)
-            case "random" if self._is_for_kernel_tuner:
+            case "random" if self._kernel.is_for_kernel_tuner:
                 return Recipe("normal")
             case "random":
                 high = 1 if part.FillValue is None else part.FillValue
@@ -213,18 +231,6 @@ class _KernelReader:
             if tolerance := _tolerance(reference):
                 tolerances[name] = tolerance
         return Check(recipes, tolerances=tolerances)
-
-    def _mark_unchecked(self, arguments: list[Argument]) -> tuple[Argument, ...]:
-        """If the file marks any argument as `Output`, what the kernel leaves in other read-write ones is no result."""
-        parts = self._kernel.Arguments
-        if not any(part.Output for part in parts):
-            return tuple(arguments)
-        referenced = {reference.TargetName for reference in self._kernel.ReferenceArguments}
-        marked = []
-        for argument, part in zip(arguments, parts, strict=True):
-            is_result = part.Output or part.AccessType == "writeonly" or argument.name in referenced
-            marked.append(replace(argument, unchecked=argument.is_output and not is_result))
-        return tuple(marked)
 
 
 def _element_and_lanes(type_name: str) -> tuple[str, int]:

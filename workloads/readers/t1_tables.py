@@ -87,10 +87,11 @@ class Filled(Part):
 
 
 class ArgumentPart(Filled):
-    unread = ("MemType", "TypeSize")
+    unread = ("TypeSize",)
     Type: Annotated[str, AnyCase]
     MemoryType: Annotated[Literal["scalar", "vector", "local", "symbol"], AnyCase]
     AccessType: Annotated[Literal["readonly", "writeonly", "readwrite"], AnyCase] = "readwrite"
+    MemType: Annotated[Term, AnyCase] = ""
     Size: Term | None = None
     Output: bool = False
 
@@ -104,13 +105,15 @@ class Reference(Filled):
 
 
 class KernelPart(Part):
-    unread = ("KernelTypeNames", "LocalSizeType")
+    unread = ("LocalSizeType",)
     Language: str = ""
     KernelName: str = ""
+    KernelTypeNames: Terms = []
     KernelFile: str = ""
     GlobalSize: Sizes | None = None
     LocalSize: Sizes | None = None
-    GlobalSizeType: Annotated[Literal["opencl", "cuda", "vulkan"], AnyCase] = "opencl"
+    GlobalSizeType: Annotated[Literal["opencl", "cuda", "hip", "vulkan"], AnyCase] | None = None
+    SharedMemory: Term = "0"
     CompilerOptions: Texts = []
     ProblemSize: Annotated[Terms, Field(max_length=3)] = []
     GridDivX: Terms | None = None
@@ -118,6 +121,10 @@ class KernelPart(Part):
     GridDivZ: Terms | None = None
     Arguments: list[ArgumentPart] = []
     ReferenceArguments: list[Reference] = []
+
+    @property
+    def is_for_kernel_tuner(self) -> bool:
+        return bool(self.ProblemSize)
 
 
 class T1File(Part):

@@ -19,7 +19,7 @@ from tunefleet.workloads.dtypes import parse_dtype
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.named_config import dictated_config
 from tunefleet.workloads.problems import expand_problems, parse_problems
-from tunefleet.workloads.readers.load import write_starter
+from tunefleet.workloads.readers.starter import write_starter
 from tunefleet.workloads.spaces import build_space, default_config
 
 

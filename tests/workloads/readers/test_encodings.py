@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import tunefleet
 from tunefleet.core.files import decode
-from tunefleet.workloads.readers.load import write_starter
+from tunefleet.workloads.readers.starter import write_starter
 
 MARK = "\ufeff"
 FALSE_DECLARATIONS = [

@@ -43,7 +43,7 @@ def variant(edit):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"Language": "OpenCL"', '"Language": "CUDA"', "not CUDA"),
+        ('"Language": "OpenCL"', '"Language": "Vulkan"', "OpenCL, CUDA.* not Vulkan"),
         ('scale.cl"', 'absent.cl"', r"KernelFile: there is no file '.*absent\.cl'"),
         ('"KernelName": "scale",', "", "KernelName: this is missing"),
         ('"MemoryType": "Scalar"', '"MemoryType": "Symbol"', "cannot pass a float symbol"),
@@ -117,8 +117,8 @@ def test_a_default_that_breaks_a_condition_is_dropped():
     ("name", "size", "product", "cause"),
     [
         ("gemm_milo", 116_928, 663_552, "unknown name 'block_size_x'"),
-        ("hotspot_milo", 82_984, 4_440_000, "not CUDA"),
-        ("convolution_milo", 4362, 10_240, "not CUDA"),
+        ("hotspot_milo", 82_984, 4_440_000, "no file 'hotspot_milo.cu'"),
+        ("convolution_milo", 4362, 10_240, "no file 'convolution_milo.cu'"),
         ("coulomb2d", 14_784, 16_128, "no file 'CoulombSum2d.cl'"),
     ],
 )

@@ -1,0 +1,70 @@
+"""What only some trials have in their `extra`: metrics, throttling, and the config whose time a twin has taken."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tunefleet.core.values import Config, format_config
+from tunefleet.reports.units import METRIC_TITLES
+
+
+@dataclass(frozen=True)
+class Details:
+    metrics: dict[str, float] = field(default_factory=dict)
+    throttle_reasons: list[str] = field(default_factory=list)
+    twin_of: Config | None = None
+
+    @classmethod
+    def of(cls, extra: str) -> "Details":
+        """`extra` is the JSON text of a trial's row."""
+        stored = json.loads(extra)
+        metrics = stored.get("metrics", {})
+        in_order = {name: metrics[name] for name in metric_names([metrics])}
+        return cls(in_order, stored.get("throttle_reasons", []), stored.get("twin_of"))
+
+    def as_json(self) -> dict[str, Any]:
+        """What the trial lacks is left out."""
+        return {name: value for name, value in vars(self).items() if value}
+
+
+def metric_names(metrics: Iterable[Iterable[str]]) -> list[str]:
+    """Return the names that any of these has. The store sorts them, and people read the known ones in their order."""
+    found = dict.fromkeys(chain.from_iterable(metrics))
+    known = [name for name in METRIC_TITLES if name in found]
+    return list(dict.fromkeys([*known, *found]))
+
+
+def is_twin(trials: Any) -> Any:
+    """Return a mask for an Arrow table. In a text within the JSON, the quotes would be escaped."""
+    return pc.match_substring(trials["extra"], '"twin_of"')
+
+
+def without_twins(trials: Any) -> Any:
+    return trials.filter(pc.invert(is_twin(trials)))
+
+
+def latest_details(trials: Any, config: str) -> Details:
+    """Return those of the last of a study's trials that has this config, given as JSON, and has any metrics."""
+    own = trials.filter(pc.equal(trials["config"], config)).sort_by([("trial", "descending")])
+    details = map(Details.of, own["extra"].to_pylist())
+    return next((each for each in details if each.metrics), Details())
+
+
+def detail_columns(trials: Any) -> dict[str, Any]:
+    """Return a column for each metric, and for `throttle_reasons` and `twin_of`, but none that would be empty."""
+    has_any = pc.match_substring_regex(trials["extra"], '"(metrics|twin_of)"')
+    if not pc.any(has_any).as_py():  # Most workloads have none, and are spared the parsing.
+        return {}
+    details = list(map(Details.of, trials["extra"].to_pylist()))
+    columns: dict[str, list[Any]] = {}
+    for name in metric_names(each.metrics for each in details):
+        columns[name] = [each.metrics.get(name) for each in details]
+    columns["throttle_reasons"] = [", ".join(each.throttle_reasons) or None for each in details]
+    columns["twin_of"] = [format_config(each.twin_of or {}) or None for each in details]
+    arrays = {name: pa.array(values) for name, values in columns.items()}
+    return {name: array for name, array in arrays.items() if array.null_count < len(array)}
