@@ -289,7 +289,10 @@ def fill_placeholders(text: str, scope: Scope) -> str:
 def _sized(launch: Launch, scope: Scope, counts_blocks: bool) -> SizedLaunch:
     global_size = tuple(whole_number(extent, scope) for extent in launch.global_size)
     local_size = tuple(whole_number(extent, scope) for extent in launch.local_size)
-    if local_size:
+    if launch.grid:
+        grid = [whole_number(extent, scope) for extent in launch.grid]
+        global_size = tuple(blocks * threads for blocks, threads in zip(grid, local_size, strict=True))
+    elif local_size:
         global_size = tuple(map(round_up, global_size, local_size))
     shared_bytes = whole_number(launch.shared_bytes, scope, 0) if launch.shared_bytes else 0
     function = fill_placeholders(launch.function, scope)

@@ -133,7 +133,7 @@ class Argument:
 
 @dataclass(frozen=True)
 class Launch:
-    """`global_size` counts threads, even if the workload gave a grid of blocks. `function` may have placeholders."""
+    """Unless it is a call, it has a `global_size` in threads or a `grid` of blocks. `function` may hold `{NAME}`."""
 
     function: str
     arguments: tuple[str, ...]
@@ -141,6 +141,7 @@ class Launch:
     local_size: tuple[Expression, ...] = ()
     when: Expression | None = None
     shared_bytes: Expression | None = None
+    grid: tuple[Expression, ...] = ()
 
 
 @dataclass(frozen=True)

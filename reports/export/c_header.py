@@ -12,7 +12,7 @@ from tunefleet.search.expressions.parse import Expression, Scope
 from tunefleet.storage.standing import Won
 from tunefleet.workloads.instance import Instance, Plan, c_text, fill_placeholders
 from tunefleet.workloads.languages import quote_spaces
-from tunefleet.workloads.model import PLACEHOLDER, Workload, expressions_in
+from tunefleet.workloads.model import PLACEHOLDER, Launch, Workload, expressions_in
 
 _KEYWORDS = re.compile(
     "auto|bool|break|case|char|class|const|continue|default|delete|do|double|else|enum|extern|false|float|for|goto|if"
@@ -206,14 +206,20 @@ class _Launches:
         for launch in instance.workload.launches:
             if launch.when and not self._is_active(launch.when, scope):
                 continue
-            self.active.append(
-                {
-                    "function": c_string(fill_placeholders(launch.function, scope)),
-                    "global": [self._size(size) for size in launch.global_size],
-                    "local": [self._size(size) for size in launch.local_size],
-                    "shared_bytes": self._shared_bytes(launch.shared_bytes),
-                }
-            )
+            self.active.append(self._code(launch, scope))
+
+    def _code(self, launch: Launch, scope: Scope) -> dict[str, Any]:
+        global_size = list(map(self._size, launch.global_size))
+        local_size = list(map(self._size, launch.local_size))
+        if launch.grid:
+            axes = zip(launch.grid, local_size, strict=True)
+            global_size = [f"{self._size(blocks)} * {threads}" for blocks, threads in axes]
+        return {
+            "function": c_string(fill_placeholders(launch.function, scope)),
+            "global": global_size,
+            "local": local_size,
+            "shared_bytes": self._shared_bytes(launch.shared_bytes),
+        }
 
     def _is_active(self, when: Expression, scope: Scope) -> bool:
         is_active = bool(when.evaluate(scope))

@@ -165,7 +165,8 @@ def test_the_header_agrees_with_the_lookup_on_random_problems():
 
     draw = random.Random(0)
     sizes = [64, 1024, *(round(2 ** draw.uniform(2, 16)) for _ in range(25))]
-    expected = [as_the_host_prints(tunefleet.best(path, {"n": n}, device="alpha", verify=False)) for n in sizes]
+    with pretend_machine(GPU):
+        expected = [as_the_host_prints(tunefleet.best(path, {"n": n}, verify=False)) for n in sizes]
     asked = "".join(f"{n} 3\n" for n in sizes)
     unserved = "1024 5\n200000 3\n"  # Another function's name, and more shared memory than the device has.
     printed = subprocess.check_output("./a.out", input=asked + unserved, text=True)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import zip_longest
 
 from tunefleet.core.errors import InputError, suggest
@@ -69,15 +70,15 @@ class _LaunchReader:
         if table.shared_bytes is not None and "shared_bytes" not in self._language.options:
             advice = 'Give the kernel an argument with access = "local".'
             raise self._error("launch.shared_bytes", f"{self._language.title} has no such size. {advice}")
-        global_size, local_size = self._sizes(table)
-        return Launch(
+        launch = Launch(
             function=function,
             arguments=self._passed_arguments(table.arguments),
-            global_size=global_size,
-            local_size=local_size,
             when=self._expression(table.when, "when"),
             shared_bytes=self._expression(table.shared_bytes, "shared_bytes"),
         )
+        if table.grid or table.block:
+            return self._with_grid(launch, table)
+        return self._with_global_size(launch, table)
 
     def _function(self, text: str, key: str) -> str:
         text = text.strip()
@@ -88,10 +89,7 @@ class _LaunchReader:
             raise self._error(key, f"{text!r} is not a kernel's name, such as scale or demo::scale<float, {{UNROLL}}>")
         return text
 
-    def _sizes(self, table: LaunchTable) -> tuple[tuple[Expression, ...], tuple[Expression, ...]]:
-        """Return the global and the local size."""
-        if table.grid or table.block:
-            return self._sizes_of_grid(table)
+    def _with_global_size(self, launch: Launch, table: LaunchTable) -> Launch:
         if not table.global_:
             raise self._error("launch", "give `global`, or `grid` and `block`")
         if table.local and len(table.local) != len(table.global_):
@@ -100,16 +98,17 @@ class _LaunchReader:
             raise self._error(
                 "launch", f"{self._language.title} chooses no block size. Give `local`, or `grid` and `block`"
             )
-        return self._expressions(table.global_, "global"), self._expressions(table.local, "local")
+        global_size = self._expressions(table.global_, "global")
+        return replace(launch, global_size=global_size, local_size=self._expressions(table.local, "local"))
 
-    def _sizes_of_grid(self, table: LaunchTable) -> tuple[tuple[Expression, ...], tuple[Expression, ...]]:
+    def _with_grid(self, launch: Launch, table: LaunchTable) -> Launch:
         """An axis that only one of the two has is 1 in the other."""
         if table.global_ or table.local or not (table.grid and table.block):
             raise self._error("launch", "give `grid` together with `block`, and then neither `global` nor `local`")
-        self._expressions(table.grid, "grid")  # A mistake is reported in the user's own text.
         axes = list(zip_longest(table.grid, table.block, fillvalue="1"))
+        grid = self._expressions([blocks for blocks, _ in axes], "grid")
         block = self._expressions([threads for _, threads in axes], "block")
-        return self._expressions([f"({blocks}) * ({threads})" for blocks, threads in axes], "grid"), block
+        return replace(launch, grid=grid, local_size=block)
 
     def _passed_arguments(self, listed: list[str] | None) -> tuple[str, ...]:
         arguments = self._file.arguments

@@ -47,7 +47,7 @@ class _KernelReader:
             if not getattr(part, key):
                 raise self._error(key, "this is missing")
         self._language = self._find_language()
-        self._sizes = LaunchSizes(part, self._language, values, f"{space_only.origin}: KernelSpecification")
+        self._sizes = LaunchSizes(part, self._language, set(values), f"{space_only.origin}: KernelSpecification")
 
     def workload(self) -> Workload:
         launch: dict[str, Any] = self._sizes.table()

@@ -1,7 +1,5 @@
 """Works out a T1 file's grid and block, in either dialect."""
 
-from collections.abc import Collection
-
 from tunefleet.core.errors import InputError
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.languages import Language
@@ -22,7 +20,7 @@ class LaunchSizes:
     stay, since the texts that are made here are part of the hash of every stored result.
     """
 
-    def __init__(self, kernel: KernelPart, language: Language, parameters: Collection[str], where: str) -> None:
+    def __init__(self, kernel: KernelPart, language: Language, parameters: set[str], where: str) -> None:
         self._kernel = kernel
         self._counts_blocks = language.counts_blocks
         self._parameters = parameters

@@ -83,7 +83,7 @@ def test_a_launch_can_follow_the_architecture_and_the_warp_size():
         (".cu", {"launch": f"{GRID}, local = 4"}, "and then neither `global` nor `local`"),
         (".cu", {"launch": "global = [4, 4], local = 4"}, r"launch.local: give as many sizes as `global` has \(2\)"),
         (".cu", {"launch": "grid = [1, 1, 1, 1], block = 1"}, r"launch\[0\].grid: .* at most 3"),
-        (".cu", {"launch": 'grid = "n +", block = 1'}, r'launch.grid: "n \+"'),
+        (".cu", {"launch": 'grid = "n +", block = 1'}, r'launch.grid: in "n \+"'),
         (".cu", {"launch": 'grid = "m", block = 1'}, "launch.grid: .* unknown name 'm'"),
         (".cu", {"launch": 'grid = 1, block = "C"'}, "launch.block: .* unknown name 'C'"),
         (".cu", {"launch": f'{GRID}, shared_bytes = "C"'}, "launch.shared_bytes: .* unknown name 'C'"),

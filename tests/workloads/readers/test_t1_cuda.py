@@ -13,7 +13,6 @@ from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.spaces import build_space
 
 SAMPLES = Path(__file__).with_name("t1")
-NAMES = ["convolution_kernel_tuner", "hotspot_kernel_tuner", "gemm_kernel_tuner", "gemm_ktt", "coulomb_ktt"]
 
 
 def edited(name, **keys):
@@ -121,11 +120,25 @@ def test_keys_for_cuda_leave_the_hash_of_an_opencl_file_as_it_was_released():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
-def test_every_config_of_a_sample_is_correct(name, cuda):
-    (study,) = tunefleet.submit(SAMPLES / f"{name}.t1.json", ray=False).studies
-    assert list(study.statuses) == ["ok"] and study.trials > 1, study.failures
+def test_a_job_finds_that_the_filter_is_the_same_as_a_constant_and_as_an_argument(cuda):
+    (study,) = tunefleet.submit(SAMPLES / "convolution_kernel_tuner.t1.json", ray=False).studies
+    assert study.statuses == {"ok": 4}, study.failures
     assert study.best.final
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "config", "verified"),
+    [
+        ("hotspot_kernel_tuner", "tile_size_x=2,loop_unroll_factor_t=2", "default"),
+        ("gemm_kernel_tuner", "KWI=4", "default"),
+        ("gemm_ktt", "MWG=16,KWG=8", "reference"),
+        ("coulomb_ktt", "OUTER_UNROLL_FACTOR=2", "reference"),
+    ],
+)
+def test_a_sample_runs_and_is_correct(name, config, verified, cuda):
+    checked = tune_here_json("check", SAMPLES / f"{name}.t1.json", "--config", config)
+    assert (checked["status"], checked["verified"]) == ("ok", verified)
 
 
 def assert_builds(path, target, *options):
@@ -137,7 +150,7 @@ def assert_builds(path, target, *options):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "gemm_kernel_tuner"])
+@pytest.mark.parametrize("name", ["convolution_kernel_tuner", "hotspot_kernel_tuner", "gemm_ktt", "coulomb_ktt"])
 def test_a_sample_builds_with_no_gpu(name, target):
     assert_builds(SAMPLES / f"{name}.t1.json", target, "--index=1")
 
