@@ -144,19 +144,19 @@ def test_a_device_is_given_by_name(tiled):
         tunefleet.best(tiled, device=object())
 
 
-@pytest.mark.parametrize("language", ["c", "cl"])
-def test_the_options_find_a_kernels_headers_from_any_folder(language):
-    folder = Path("mes noyaux é" if language == "c" else "noyaux-é")  # Old PoCLs split every folder at spaces.
+@pytest.mark.parametrize("suffix", ["c", "cl"])
+def test_the_options_find_a_kernels_headers_from_any_folder(suffix):
+    folder = Path("mes noyaux é" if suffix == "c" else "noyaux-é")  # Old PoCLs split every folder at spaces.
     (folder / "inc").mkdir(parents=True)
     (folder / "inc" / "one.h").write_text("#define ONE 1\n")
-    kernel, space, launch = ("__kernel", "__global", "[launch]\nglobal = 1") if language == "cl" else ("", "", "")
+    kernel, space, launch = ("__kernel", "__global", "[launch]\nglobal = 1") if suffix == "cl" else ("", "", "")
     source = f"#include HEADER\n{kernel} void f({space} int *y) {{ y[0] = ONE; }}"
-    (folder / f"k.{language}").write_text(source)
+    (folder / f"k.{suffix}").write_text(source)
     (folder / "w.toml").write_text(f"""arguments = {{ name = "y", type = "int", shape = 1, access = "out" }}
-        kernel = {{ source = "k.{language}", function = "f", include_dirs = "inc" }}
+        kernel = {{ source = "k.{suffix}", function = "f", include_dirs = "inc" }}
         space.parameters.HEADER = ["<one.h>"]
         {launch}""")
-    if language == "c":
+    if suffix == "c":
         Path("options").write_text(tune_here("best", folder / "w.toml", "--options").stdout)
         subprocess.run(["cc", "@options", "-c", folder / "k.c"], check=True)
     else:

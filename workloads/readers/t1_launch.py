@@ -55,7 +55,7 @@ class LaunchSizes:
             return True
         if self._kernel.GlobalSizeType is None:
             return self._counts_blocks
-        return self._kernel.GlobalSizeType != "opencl"
+        return not self._kernel.states_work_items
 
     def _local_size(self) -> list[str]:
         """Return an expression for each of the three axes."""

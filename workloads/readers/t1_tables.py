@@ -126,6 +126,11 @@ class KernelPart(Part):
     def is_for_kernel_tuner(self) -> bool:
         return bool(self.ProblemSize)
 
+    @property
+    def states_work_items(self) -> bool:
+        """Whether the file says that its `GlobalSize` counts them, and not groups."""
+        return self.GlobalSizeType == "opencl"
+
 
 class T1File(Part):
     ConfigurationSpace: SpacePart
