@@ -63,7 +63,8 @@ class Choice:
         return [*defines, *self.flags]
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self) | {"options": shlex.join(self._words())}
+        words = map(find_language(self.language).quote_for_command, self._words())
+        return asdict(self) | {"options": shlex.join(words)}
 
 
 def choice_of(instance: Instance, device_class: str | None, config: Config, source: str, **fields: Any) -> Choice:

@@ -207,7 +207,9 @@ class Instance:
         flags = []
         for flag in self.workload.kernel.flags:
             flags += self._flag_words(flag, scope)
-        return (*self.workload.language.default_flags(flags), *flags)
+        language = self.workload.language
+        flags = [flag for flag in flags if flag not in language.idle_flags]
+        return (*language.default_flags(flags), *flags)
 
     def _flag_words(self, flag: str, scope: Scope) -> list[str]:
         """A parameter may hold several flags, or none."""

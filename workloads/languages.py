@@ -58,6 +58,10 @@ class Language:
     """From a config's flags, to those that go before them."""
     quote: Callable[[str], str] = str
     """Spells one option as a program must hand it to the compiler."""
+    quote_for_command: Callable[[str], str] = str
+    """Spells one option as the compiler's command line needs it, before the shell's own quotes."""
+    idle_flags: tuple[str, ...] = ()
+    """Flags that change no kernel, and that the back end's compiler would refuse. They are dropped."""
     packages: tuple[str, ...] = ()
     """The Python packages that its back end needs. A job records their versions."""
     driver_traces: DriverTraces | None = None
@@ -80,6 +84,13 @@ def quote_spaces(option: str) -> str:
     value = option[value_start:]
     if value_start and " " in value and '"' not in value:
         return f'{option[:value_start]}"{value}"'
+    return option
+
+
+def _escape_commas(option: str) -> str:
+    """nvcc takes `-DA=1,B` for two macros."""
+    if option.startswith("-D"):
+        return option.replace(",", "\\,")
     return option
 
 
@@ -165,6 +176,8 @@ _CUDA = Language(
     ),
     options=("constant", "shared_bytes", "templates"),
     counts_blocks=True,
+    quote_for_command=_escape_commas,
+    idle_flags=("-O0", "-O1", "-O2", "-O3"),  # nvcc applies them to host code alone.
     packages=("cuda-bindings", "nvidia-ml-py", "pyelftools"),
     driver_traces=DriverTraces(
         variables=("CUDA_", "LD_"),

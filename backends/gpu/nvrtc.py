@@ -16,8 +16,6 @@ from tunefleet.search.expressions.operators import round_up
 
 _STANDARD_HEADERS = Path(__file__).with_name("headers")
 """NVRTC has none of C's headers, which kernels that were written for nvcc often include."""
-_HOST_ONLY_FLAG = re.compile(r"-O[0-3]")
-"""NVRTC always optimises, and refuses these flags of nvcc's."""
 _REPORT = re.compile(
     r"Function properties for (?P<symbol>\S+)\s.*?(?P<spill>\d+) bytes spill stores.*\s"
     r".*Used (?P<registers>\d+) registers(?:.*?(?P<shared>\d+) bytes smem)?"
@@ -58,7 +56,7 @@ class Nvrtc:
             nvrtc.nvrtcDestroyProgram(program)
 
     def _flags(self, arch: str, options: Sequence[str]) -> list[str]:
-        flags = [option for option in options if not _HOST_ONLY_FLAG.fullmatch(option)]
+        flags = list(options)
         if not any(flag.startswith(("-arch", "--gpu-architecture")) for flag in flags):
             flags.append(f"-arch={arch}")
         # Line information changes no machine code. `-default-device` lets helpers go without `__device__`.

@@ -38,13 +38,15 @@ def build(function="blend<float>", **changes):
 def test_a_cuda_workload_is_tuned_and_its_options_serve_nvrtc(cuda):
     from cuda.bindings import nvrtc
 
-    workload = build(flags=["--use_fast_math", "'-DUNUSED=unsigned int'"])
+    workload = build(flags=["-O3", "--use_fast_math", "'-DUNUSED=pair<int, int>'"])
     (study,) = tunefleet.submit(workload, ray=False).studies
     assert (study.statuses, study.best.verified) == ({"ok": 2}, "reference")
     choice = tunefleet.best(workload)
     block = choice.config["BLOCK"]
     assert {"grid": [256 // block], "block": [block], "shared_bytes": 4 * block}.items() <= choice.launches[0].items()
     assert choice.metrics["shared_bytes"] == 4 * block
+
+    assert choice.as_json()["options"].endswith(r"'-DUNUSED=pair<int\, int>'")  # So nvcc keeps it whole.
 
     _, program = nvrtc.nvrtcCreateProgram(SOURCE.encode(), b"blend.cu", 0, [], [])
     nvrtc.nvrtcAddNameExpression(program, choice.launches[0]["function"].encode())
