@@ -1,4 +1,5 @@
-// A GPU thread is its registers and a program counter, so it can stop at a barrier with no help from the host's threads.
+// A GPU thread is its registers and a program counter, so it can stop at a barrier with no help from the host's
+// threads.
 #pragma once
 #include "device/launch.h"
 

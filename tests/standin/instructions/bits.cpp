@@ -31,7 +31,8 @@ void lop3(Thread &thread, const Instruction &instruction) {
     u64 c = thread.raw(instruction, 2);
     u64 result = 0;
     for (int row = 0; row < 8; row++) {
-        if (thread.raw(instruction, 3) >> row & 1) result |= (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c);
+        if (thread.raw(instruction, 3) >> row & 1)
+            result |= (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c);
     }
     thread.write(instruction, result);
 }
@@ -118,21 +119,11 @@ void brev(Thread &thread, const Instruction &instruction) {
 }
 
 constexpr Definition BIT_TABLE[] = {
-    {"and", bit_and},
-    {"or", bit_or},
-    {"xor", bit_xor},
-    {"not", bit_not},
-    {"cnot", cnot},
-    {"lop3", lop3},
-    {"shl", shl},
-    {"shr", shr},
-    {"shf", shf, "l r wrap clamp"},
-    {"prmt", prmt},
-    {"bfe", bfe},
-    {"bfi", bfi},
-    {"popc", popc},
-    {"clz", clz},
-    {"bfind", bfind, "shiftamt"},
+    {"and", bit_and}, {"or", bit_or}, {"xor", bit_xor},
+    {"not", bit_not}, {"cnot", cnot}, {"lop3", lop3},
+    {"shl", shl},     {"shr", shr},   {"shf", shf, "l r wrap clamp"},
+    {"prmt", prmt},   {"bfe", bfe},   {"bfi", bfi},
+    {"popc", popc},   {"clz", clz},   {"bfind", bfind, "shiftamt"},
     {"brev", brev},
 };
 

@@ -57,7 +57,8 @@ void redux(Thread &thread, const Instruction &instruction) {
     const Meeting &meeting = thread.block->meeting;
     u64 result = meeting.offers[thread.lane()];
     for (int lane = 0; lane < WARP_SIZE; lane++) {
-        if (meeting.includes(lane) && lane != thread.lane()) result = combine(result, meeting.offers[lane], instruction);
+        if (meeting.includes(lane) && lane != thread.lane())
+            result = combine(result, meeting.offers[lane], instruction);
     }
     thread.write(instruction, result);
 }

@@ -17,12 +17,15 @@ struct NamedType {
 };
 
 constexpr NamedType TYPES[] = {
-    {"pred", {Kind::unsigned_integer, 1}}, {"b8", {Kind::unsigned_integer, 8}},   {"b16", {Kind::unsigned_integer, 16}},
-    {"b32", {Kind::unsigned_integer, 32}}, {"b64", {Kind::unsigned_integer, 64}}, {"u8", {Kind::unsigned_integer, 8}},
-    {"u16", {Kind::unsigned_integer, 16}}, {"u32", {Kind::unsigned_integer, 32}}, {"u64", {Kind::unsigned_integer, 64}},
-    {"s8", {Kind::signed_integer, 8}},     {"s16", {Kind::signed_integer, 16}},   {"s32", {Kind::signed_integer, 32}},
-    {"s64", {Kind::signed_integer, 64}},   {"f16", {Kind::ieee_float, 16}},       {"f32", {Kind::ieee_float, 32}},
-    {"f64", {Kind::ieee_float, 64}},       {"f16x2", {Kind::ieee_float, 16, 2}},  {"bf16", {Kind::brain_float, 16}},
+    {"pred", {Kind::unsigned_integer, 1}},  {"b8", {Kind::unsigned_integer, 8}},
+    {"b16", {Kind::unsigned_integer, 16}},  {"b32", {Kind::unsigned_integer, 32}},
+    {"b64", {Kind::unsigned_integer, 64}},  {"u8", {Kind::unsigned_integer, 8}},
+    {"u16", {Kind::unsigned_integer, 16}},  {"u32", {Kind::unsigned_integer, 32}},
+    {"u64", {Kind::unsigned_integer, 64}},  {"s8", {Kind::signed_integer, 8}},
+    {"s16", {Kind::signed_integer, 16}},    {"s32", {Kind::signed_integer, 32}},
+    {"s64", {Kind::signed_integer, 64}},    {"f16", {Kind::ieee_float, 16}},
+    {"f32", {Kind::ieee_float, 32}},        {"f64", {Kind::ieee_float, 64}},
+    {"f16x2", {Kind::ieee_float, 16, 2}},   {"bf16", {Kind::brain_float, 16}},
     {"bf16x2", {Kind::brain_float, 16, 2}},
 };
 
