@@ -42,30 +42,19 @@ class Finding:
 def diagnose(fix: bool, ray: bool) -> Iterator[Finding]:
     yield _command(fix)
     try:
-        languages = list(all_languages())
+        node = probe(prove_spares=True)
     except TuneError as error:
         yield Finding("devices", "error", str(error))
         return
-    working = []
-    for language in languages:
-        try:
-            devices = probe([language.name], prove_spares=True).devices
-        except TuneError as error:
-            yield _failed_probe(language, error)
-            continue
-        yield from _language(language, devices)
-        working += [device for device in devices if not device.fault]
+    for language in all_languages():
+        yield from _language(language, [device for device in node.devices if device.language == language.name])
+    working = [device for device in node.devices if not device.fault]
     if ray and working:
         yield _ray(working[0])
 
 
 def _needs_a_gpu(language: Language) -> bool:
     return language.usual_facts.get("kind") == "gpu"
-
-
-def _failed_probe(language: Language, error: TuneError) -> Finding:
-    level = "warning" if _needs_a_gpu(language) else "error"
-    return Finding(language.title, level, str(error))
 
 
 def _language(language: Language, devices: Sequence[Device]) -> Iterator[Finding]:

@@ -1,13 +1,11 @@
 """The devices of this machine, or of a cluster's nodes."""
 
-from contextlib import closing, suppress
-from dataclasses import replace
+from contextlib import closing
 
 from tunefleet.cluster.addresses import is_jobs_url, read_address
 from tunefleet.cluster.pool.transport import Unusable, survey
 from tunefleet.cluster.ray.transport import RayTransport
-from tunefleet.core.errors import TuneError
-from tunefleet.devices.device import Device, Node
+from tunefleet.devices.device import Node
 from tunefleet.devices.worker.probe import probe
 from tunefleet.workloads.languages import all_languages
 
@@ -16,7 +14,7 @@ def list_nodes(address: str | None) -> tuple[list[Node], list[Unusable]]:
     """Probe this machine, or every node of a cluster."""
     address = read_address(address)
     if not address:
-        return [_this_machine()], []
+        return [probe()], []
     if is_jobs_url(address):
         from tunefleet.cluster.detached.jobs_api import JobsApi
         from tunefleet.cluster.detached.launch import survey_cluster
@@ -25,13 +23,3 @@ def list_nodes(address: str | None) -> tuple[list[Node], list[Unusable]]:
     languages = [language.name for language in all_languages()]
     with closing(RayTransport(languages, address)) as transport:
         return survey(transport)
-
-
-def _this_machine() -> Node:
-    """A driver that crashes when it is asked must not hide the other languages' devices. `tune doctor` tells of it."""
-    machine = probe([])
-    devices: list[Device] = []
-    for language in all_languages():
-        with suppress(TuneError):
-            devices += probe([language.name]).devices
-    return replace(machine, devices=tuple(devices))

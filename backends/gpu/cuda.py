@@ -1,5 +1,6 @@
 """CUDA's table of names, and what else is NVIDIA's own."""
 
+import os
 import uuid
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -49,11 +50,13 @@ class CudaDriver(Driver):
         "queue_launch": "cuLaunchKernel",
     }
     BAD_ACCESSES = ("CUDA_ERROR_ILLEGAL_ADDRESS", "CUDA_ERROR_MISALIGNED_ADDRESS", "CUDA_ERROR_INVALID_ADDRESS_SPACE")
+    KERNEL_FAULTS = ("CUDA_ERROR_LAUNCH_FAILED", "CUDA_ERROR_ASSERT", "CUDA_ERROR_ILLEGAL_INSTRUCTION")
 
     _selected: Any
     _clock_reader: nvml.ClockReader
 
     def __init__(self) -> None:
+        os.environ.pop("CUDA_LAUNCH_BLOCKING", None)  # With it, the host's delays would be timed.
         try:
             self.call("start", 0)
         except RuntimeError:  # The bindings raise this where there is no driver to give a status.

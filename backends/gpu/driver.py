@@ -32,6 +32,8 @@ class Driver(ABC):
     """The vendor's function for each of our calls."""
     BAD_ACCESSES: ClassVar[tuple[str, ...]]
     """The errors which mean that a kernel touched memory that it must not."""
+    KERNEL_FAULTS: ClassVar[tuple[str, ...]] = ()
+    """The other errors that only a kernel can cause. Any further one may be the card's, and is tried again."""
 
     @abstractmethod
     def call(self, name: str, *arguments: Any) -> Any:

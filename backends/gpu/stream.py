@@ -61,8 +61,9 @@ class Stream:
             self.is_spoiled = True
             if str(error) in self.driver.BAD_ACCESSES:
                 raise TrialError(Status.MEMORY_ERROR, f"{doing}: {error}") from None
-            # Every earlier launch was waited for, so the fault is this config's own.
-            raise TrialError(Status.CRASHED, f"{doing}: {error}", own_process=True) from None
+            # Every earlier launch was waited for, so a kernel's fault is this config's own.
+            is_own = str(error) in self.driver.KERNEL_FAULTS
+            raise TrialError(Status.CRASHED, f"{doing}: {error}", own_process=is_own) from None
 
     def _is_usable(self) -> bool:
         try:

@@ -50,7 +50,7 @@ def lock_folder() -> Path:
 def child_environment(cache: Path, scratch: Path, threads: int, cpus: Sequence[int] = ()) -> dict[str, str]:
     """With `cpus`, each of OpenMP's threads is bound to one of them."""
     environment = {name: value for name, value in os.environ.items() if name not in _DROPPED + _SECRETS}
-    environment.setdefault("CUDA_CACHE_PATH", str(cache / "cuda"))  # NVIDIA's driver keeps all its builds there.
+    environment.setdefault("CUDA_CACHE_PATH", str(cache / "nvidia"))  # NVIDIA's driver keeps all its builds there.
     environment["TMPDIR"] = str(scratch)
     environment["LC_MESSAGES"] = "C"  # Compilers' logs are searched for English words.
     environment["OMP_NUM_THREADS"] = str(threads)

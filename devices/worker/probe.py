@@ -48,7 +48,10 @@ def _devices_of(language: Language, prove_spares: bool) -> list[Device]:
     if package := missing_package(language):
         return [no_driver(language, f"the package {package} is not installed")]
     with closing(_Prober(language.name)) as prober:
-        return prober.proven_devices(prove_spares)
+        try:
+            return prober.proven_devices(prove_spares)
+        except TuneError as error:  # One driver that crashes must not hide the other languages' devices.
+            return [replace(no_driver(language, str(error)), uid="crashed")]
 
 
 def granted_gpu(language: str, gpu_id: str) -> str | None:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError
 from pathlib import Path
 
@@ -11,6 +13,11 @@ from commands import tune, tune_json
 from kernels import GOOD, write_workload
 
 import tunefleet
+from tunefleet.backends.gpu.nvrtc import Nvrtc
+from tunefleet.devices.host.locks import Claim
+from tunefleet.devices.worker.holding import take_device
+from tunefleet.devices.worker.messages import WorkerSpec
+from tunefleet.devices.worker.probe import probe
 from tunefleet.storage.store import Store
 
 pytestmark = [pytest.mark.usefixtures("language"), pytest.mark.parametrize("language", ["cuda"], indirect=True)]
@@ -266,3 +273,66 @@ def test_without_the_extra_a_workload_says_what_to_install(monkeypatch):
     monkeypatch.setattr("tunefleet.devices.worker.probe.version", not_installed)
     with pytest.raises(tunefleet.TuneError, match=r"(?s)cuda-bindings is not installed.*tunefleet\[cuda\]"):
         tunefleet.submit(write_sum(), ray=False)
+
+
+@pytest.mark.parametrize(
+    ("flags", "headers"),
+    [(["-std=c++11"], []), ([], ["cuda/std/cstdint", "cuda/std/limits", "cuda_runtime.h", "cuda_bf16.h"])],
+)
+def test_cs_headers_go_with_an_old_dialect_and_with_cudas_own(flags, headers):
+    includes = "".join(f"#include <{name}>\n" for name in ["cstdint", "cmath", "cfloat", "climits", "cstdio", *headers])
+    source = includes + "__global__ void k(float *x, std::int64_t n) { x[n] = std::sqrt(*x) * FLT_MAX * INT_MAX; }"
+    binary = Nvrtc().compile(source, "sm_80", ["k"], flags)
+    assert binary.image, binary.log
+
+
+def time_of_a_good_config(new_rig, tmp_path):
+    with new_rig() as rig:
+        return rig.open(write_workload(tmp_path, ["GOOD"], "cuda"))("GOOD")
+
+
+@gpus.needs_standin
+def test_neither_the_hosts_delays_nor_a_passing_throttle_are_timed(new_rig, tmp_path, monkeypatch):
+    plain = time_of_a_good_config(new_rig, tmp_path)
+    monkeypatch.setenv("STANDIN_HOST_DELAY_US", "500")
+    monkeypatch.setenv("STANDIN_THROTTLE", "thermal:3")
+    disturbed = time_of_a_good_config(new_rig, tmp_path)
+    assert disturbed.extra["warm_up_ms"][0] > 0.5, "the checked launch is not held"
+    assert set(disturbed.samples_ms) == {plain.time_ms}
+    assert (disturbed.extra["metrics"]["gpu_mhz"], disturbed.extra["throttle_reasons"]) == (1000, [])
+
+
+@gpus.needs_standin
+@pytest.mark.parametrize(("throttle", "reason"), [("power", "power cap"), ("thermal", "software thermal slowdown")])
+def test_a_lasting_throttle_is_stored_with_its_clock(new_rig, tmp_path, monkeypatch, throttle, reason):
+    monkeypatch.setenv("STANDIN_THROTTLE", throttle)
+    result = time_of_a_good_config(new_rig, tmp_path)
+    assert (result.extra["metrics"]["gpu_mhz"], result.extra["throttle_reasons"]) == (500, [reason])
+
+
+@gpus.needs_standin
+def test_a_job_waits_for_a_gpu_that_another_language_holds(tmp_path):
+    (gpu,) = probe(["cuda"]).devices
+    other = Claim("another job")
+    assert take_device(WorkerSpec("other", "another job", "local", (replace(gpu, language="opencl"),)), other)
+
+    def release_when_it_waits(progress):
+        if "GPUs are in use" in " ".join(progress.notices) and not waited:
+            assert not progress.studies[0].done
+            other.release()
+            waited.append(True)
+
+    waited = []
+    job = tunefleet.submit(write_workload(tmp_path, ["GOOD"], "cuda"), ray=False, on_progress=release_when_it_waits)
+    assert waited and job.state == "finished"
+
+
+@pytest.mark.slow
+@gpus.needs_standin
+def test_a_private_ray_gives_each_of_two_gpus_a_worker(tmp_path, monkeypatch):
+    monkeypatch.setenv("STANDIN_GPUS", "2")
+    monkeypatch.setenv("STANDIN_LOG", str(log := tmp_path / "launches"))
+    bodies = {f"V{number}": f"{GOOD} if (n < 0) *y = {number};" for number in range(16)}
+    job = tunefleet.submit(write_workload(tmp_path, bodies, "cuda"))
+    assert job.studies[0].statuses == {"ok": 16}
+    assert set(re.findall(r"launch \d+ (\d) _Z3run", log.read_text())) == {"0", "1"}

@@ -73,6 +73,24 @@ nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size) {
     return NVML_SUCCESS;
 }
 
+// Ray asks these three when it starts a node.
+nvmlReturn_t nvmlDeviceGetCount(unsigned *count) {
+    if (nvmlReturn_t error = begin_nvml_call(__func__)) return error;
+    *count = settings::gpu_count();
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned gpu, nvmlDevice_t *device) {
+    *device = reinterpret_cast<nvmlDevice_t>(uintptr_t(gpu) + 1);
+    return begin_nvml_call(__func__, *device);
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned size) {
+    if (nvmlReturn_t error = begin_nvml_call(__func__, device)) return error;
+    std::snprintf(name, size, "%s", card::NAME);
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
     if (nvmlReturn_t error = begin_nvml_call(__func__)) return error;
     for (int gpu = 0; gpu < settings::gpu_count(); gpu++) {
