@@ -184,6 +184,9 @@ class GpuProgram(Program):
         if resources and 0 < resources.most_threads < threads:
             allowed = f"which allows blocks of {resources.most_threads:,} threads and not of {threads:,}"
             return f"{launch.function} needs {resources.registers} registers a thread, {allowed}"
+        if resources and 0 < resources.launch_bound < threads:
+            allowed = f"blocks of {resources.launch_bound:,} threads and not of {threads:,}"
+            return f"{launch.function} has __launch_bounds__ that allow {allowed}"
         return ""
 
 

@@ -14,6 +14,8 @@ class Resources:
     shared_bytes: int
     most_threads: int = 0
     """The largest block that its registers allow, or 0 if that is not known."""
+    launch_bound: int = 0
+    """The largest block that it was built for, or 0 if that is not known."""
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,4 @@
-/* NVRTC has what a kernel can use of this header built in. */
+/* The run-time compilers have the types built in. */
+#if defined(__HIPCC_RTC__) && !defined(NULL)
+#define NULL __null
+#endif

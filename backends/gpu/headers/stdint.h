@@ -1,13 +1,18 @@
-/* C's integer types, for NVRTC, which comes without the standard headers. They are as on 64-bit Linux. */
+/* C's integer types, for the run-time compilers, which come without the standard headers. */
 #pragma once
 typedef signed char int8_t;
 typedef short int16_t;
 typedef int int32_t;
-typedef long int64_t;
 typedef unsigned char uint8_t;
 typedef unsigned short uint16_t;
 typedef unsigned int uint32_t;
+#ifdef __HIPCC_RTC__ /* That of ROCm 6 has these two built in, and they must agree. */
+typedef long long int64_t;
+typedef unsigned long long uint64_t;
+#else
+typedef long int64_t;
 typedef unsigned long uint64_t;
+#endif
 typedef long intptr_t;
 typedef unsigned long uintptr_t;
 #ifndef INT32_MAX
