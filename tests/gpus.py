@@ -29,19 +29,27 @@ def gpu_driver(tmp_path_factory):
     def for_language(language):
         with pytest.MonkeyPatch.context() as patch:
             if needs_a_gpu(language) and not IS_REAL:
-                _build_standin(folder)
-                patch.setenv("LD_LIBRARY_PATH", str(folder), prepend=os.pathsep)
+                _provide_standin(language, folder, patch)
+            elif language == "hip" and not os.path.exists("/dev/kfd"):
+                pytest.skip("this machine has no AMD GPU")
             yield
 
     return for_language
 
 
-def _build_standin(folder):
+def _provide_standin(language, folder, patch):
+    _build_once("cuda-standin", folder, "libnvidia-ml.so.1")
+    if language == "hip":
+        _build_once("hip-standin", folder, "lib/libhiprtc.so.6")
+        patch.setenv("ROCM_PATH", str(folder))
+    else:
+        patch.setenv("LD_LIBRARY_PATH", str(folder), prepend=os.pathsep)
+
+
+def _build_once(script, folder, last_file):
     with filelock.FileLock(folder.with_suffix(".lock")):
-        if not (folder / "libnvidia-ml.so.1").exists():
-            subprocess.run(
-                [ROOT / "scripts/cuda-standin", folder], env=os.environ | {"PYTHON": sys.executable}, check=True
-            )
+        if not (folder / last_file).exists():
+            subprocess.run([ROOT / "scripts" / script, folder], env=os.environ | {"PYTHON": sys.executable}, check=True)
 
 
 @pytest.fixture

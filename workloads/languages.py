@@ -175,7 +175,29 @@ _CUDA = Language(
     target_pattern=r"sm_\d{2,3}[af]?",
 )
 
-BUILT_IN = {language.name: language for language in (_OPENCL, _C, _CUDA)}
+_HIP = Language(
+    name="hip",
+    title="HIP",
+    suffixes=(".hip",),
+    launch="grid",
+    backend="tunefleet.backends.gpu.hip:HipBackend",
+    install_hint=(
+        "HIP needs an AMD GPU, ROCm 6 or later, and `pip install 'tunefleet[hip]'`. If ROCm is not in /opt/rocm, set "
+        "ROCM_PATH to its folder. With ROCm, `tune check --target gfx942` builds without a GPU."
+    ),
+    options=("constant", "shared_bytes", "templates"),
+    counts_blocks=True,
+    packages=("msgpack", "pyelftools"),
+    driver_traces=DriverTraces(
+        variables=("HIP_", "HSA_", "ROCM_", "ROCR_", "CUDA_VIS", "GPU_", "LD_"),
+        paths=("/etc/ld.so.cache", "$ROCM_PATH/lib/libamdhip64.so*", "/opt/rocm/lib/libamdhip64.so*"),
+    ),
+    keeps_state=True,
+    usual_facts={"kind": "gpu", "vendor": "AMD", "local_mem_size": 64 << 10, "warp_size": 64, "arch": "gfx90a"},
+    target_pattern=r"gfx[0-9a-f]{3,4}(:(sramecc|xnack)[+-])*",
+)
+
+BUILT_IN = {language.name: language for language in (_OPENCL, _C, _CUDA, _HIP)}
 
 
 def find_language(name: str) -> Language:
