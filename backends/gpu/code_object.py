@@ -2,6 +2,8 @@
 
 import hashlib
 import io
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgpack
@@ -12,7 +14,8 @@ from tunefleet.backends.gpu.runtime_compiler import Resources
 
 _METADATA_NOTE = 32
 _REGISTER_BYTES = 4
-_COMPILATION_ID = "__hip_cuid_"
+_COMPILERS_OWN = re.compile(r"__hip_cuid_|__amdgcn_name_expr_")
+"""The variables that hipRTC adds: an id of the build, and one for each name expression, in an order that varies."""
 
 
 def resources(image: bytes) -> dict[str, Resources]:
@@ -37,7 +40,7 @@ def _metadata(image: bytes) -> Any:
 
 
 def code_digest(image: bytes) -> str:
-    """Hash what a GPU gets. Symbols go by their names, since their order changes from one build to the next."""
+    """Hash what a GPU gets, without all that changes from one build of the same code to the next."""
     elf = ELFFile(io.BytesIO(image))
     content = []
     for section in elf.iter_sections():
@@ -53,14 +56,17 @@ def _content(elf: Any, section: Any) -> object:
         case "SHT_NOBITS":
             return section.data_size
         case "SHT_DYNSYM":
-            symbols = [symbol for symbol in section.iter_symbols() if not symbol.name.startswith(_COMPILATION_ID)]
+            symbols = [symbol for symbol in section.iter_symbols() if not _COMPILERS_OWN.search(symbol.name)]
             return sorted((symbol.name, symbol["st_value"], symbol["st_size"]) for symbol in symbols)
         case "SHT_RELA":
-            symbols = elf.get_section(section["sh_link"])
-            return sorted(_relocation(each, symbols) for each in section.iter_relocations())
+            return sorted(_relocations(section, elf.get_section(section["sh_link"])))
     return section.data()
 
 
-def _relocation(relocation: Any, symbols: Any) -> tuple[int, int, int, str]:
-    target = symbols.get_symbol(relocation["r_info_sym"]).name
-    return relocation["r_offset"], relocation["r_info_type"], relocation["r_addend"], target
+def _relocations(section: Any, symbols: Any) -> Iterator[tuple[int, int, int, str]]:
+    own = [symbol for symbol in symbols.iter_symbols() if _COMPILERS_OWN.search(symbol.name)]
+    for relocation in section.iter_relocations():
+        address = relocation["r_offset"]
+        if not any(0 <= address - symbol["st_value"] < symbol["st_size"] for symbol in own):
+            target = symbols.get_symbol(relocation["r_info_sym"]).name
+            yield address, relocation["r_info_type"], relocation["r_addend"], target

@@ -58,7 +58,7 @@ string last_file_of(const char *source, string file) {
 
 // Leaves out those of clang's options that mean nothing to NVRTC. Of several standards, the last counts.
 vector<const char *> nvrtc_options(int count, const char **options) {
-    vector<const char *> kept = {"-std=c++14", "-lineinfo", "-no-cache", "--ptxas-options=-v"};
+    vector<const char *> kept = {"-std=c++14", "-default-device", "-lineinfo", "-no-cache", "--ptxas-options=-v"};
     for (int i = 0; i < count; i++) {
         if (starts_with(options[i], "-std=")) {
             kept[0] = options[i];
