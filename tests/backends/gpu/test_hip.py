@@ -190,6 +190,7 @@ def test_the_cuda_kernels_build_as_hip(target, original):
 
 
 @on_hip
+@pytest.mark.slow
 def test_a_job_times_twins_once_and_refuses_blocks_beyond_the_launch_bounds(language):
     job = tunefleet.submit(write_flip(), ray=False, workers=1, cache="cold")
     assert job.studies[0].statuses == {"ok": 4, "launch_error": 2}
