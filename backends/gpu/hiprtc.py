@@ -107,7 +107,7 @@ def _is_known(arch: str) -> bool:
     """hipRTC crashes on an architecture that it does not know, so the library behind it is asked, if it is found."""
     try:
         comgr = rocm.load_library("libamd_comgr", versions=(3, 2))
-    except TuneError:
+    except rocm.MissingLibraryError:
         return True
     facts = c_void_p()
     if comgr.amd_comgr_get_isa_metadata(f"amdgcn-amd-amdhsa--{arch}".encode(), byref(facts)):

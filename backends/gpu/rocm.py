@@ -10,6 +10,10 @@ from tunefleet.core.errors import TuneError
 _USUAL_FOLDER = "/opt/rocm"
 
 
+class MissingLibraryError(TuneError):
+    """There is no file of this name, not even a broken one."""
+
+
 def load_library(name: str, versions: Sequence[int] = (7, 6)) -> ctypes.CDLL:
     """Look in ROCM_PATH, then in /opt/rocm, then wherever the loader looks. Raise TuneError if none can be loaded."""
     files = [f"{name}.so.{version}" for version in versions]
@@ -23,7 +27,7 @@ def load_library(name: str, versions: Sequence[int] = (7, 6)) -> ctypes.CDLL:
             # To go on past a broken library would mix the parts of two ROCms.
             if not str(error).startswith(f"{candidate}: cannot open shared object file"):
                 raise TuneError(f"ROCm's {candidate} cannot be loaded: {error}") from None
-    raise TuneError(f"{name}.so is not found. Install ROCm 6 or later, or set ROCM_PATH to its folder")
+    raise MissingLibraryError(f"{name}.so is not found. Install ROCm 6 or later, or set ROCM_PATH to its folder")
 
 
 def loaded_file(name: str) -> Path:

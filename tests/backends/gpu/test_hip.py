@@ -183,7 +183,11 @@ def cuda_workloads():
 def test_the_cuda_kernels_build_as_hip(target, original):
     copy = Path(shutil.copytree(original.parent, "copy")) / original.name
     text = original.read_text().replace('"Language": "CUDA"', '"Language": "HIP"')
-    copy.write_text(text.replace("[kernel]", '[kernel]\nlanguage = "hip"'))
+    text = text.replace("[kernel]", '[kernel]\nlanguage = "hip"')
+    # A port must also spell its flags as clang does, and mark its helpers, which only NVRTC can do without.
+    copy.write_text(text.replace("--use_fast_math", "-ffast-math"))
+    for source in copy.parent.glob("*.cu"):
+        source.write_text(source.read_text().replace("\ninline ", "\n__device__ inline "))
     built = tune_here_json("check", copy, "--target", target)
     assert built["status"] == "built"
     assert built["registers"] > 0
