@@ -22,13 +22,21 @@ def machine(monkeypatch):
     """Return a function that says what the probes find, and the probe of which language crashes."""
 
     def have(*devices, crashing=None):
-        def probe(languages, prove_spares=False):
-            if crashing in languages:
-                raise tunefleet.TuneError("the process that lists devices was killed by SIGSEGV")
-            return Node("local", "here", "", 2, tuple(each for each in devices if each.language in languages))
+        class Prober:
+            def __init__(self, language):
+                self._language = language
 
-        monkeypatch.setattr("tunefleet.nodes.probe", probe)
-        monkeypatch.setattr("tunefleet.diagnosis.probe", probe)
+            def proven_devices(self, prove_spares):
+                if self._language == crashing:
+                    raise tunefleet.TuneError("the process that lists devices was killed by SIGSEGV")
+                return [each for each in devices if each.language == self._language]
+
+            def close(self):
+                pass
+
+        monkeypatch.setattr("tunefleet.devices.worker.probe._Prober", Prober)
+        monkeypatch.setattr("tunefleet.devices.worker.probe.remember_devices", lambda *_: None)
+        monkeypatch.setattr("platform.node", lambda: "here")
 
     return have
 
@@ -81,11 +89,11 @@ def test_doctor_reports_a_gpu_for_each_language_and_warns_of_one_that_fails(mach
     ]
 
 
-@pytest.mark.parametrize(("crashing", "level", "code"), [("cuda", "warning", 0), ("opencl", "error", 1)])
-def test_a_probe_that_crashes_hides_no_other_language(machine, crashing, level, code):
+@pytest.mark.parametrize(("crashing", "code"), [("cuda", 0), ("opencl", 1)])
+def test_a_probe_that_crashes_hides_no_other_language(machine, crashing, code):
     machine(CPU, NATIVE, BY_CUDA, crashing=crashing)
     (line,) = lines_about("SIGSEGV", code)
-    assert line.startswith(level) and BUILT_IN[crashing].title in line
+    assert line.startswith("warning") and BUILT_IN[crashing].title in line
     assert len(lines_about("built and launched", code)) == 2
 
 

@@ -1,4 +1,4 @@
-/* C's integer types, for NVRTC, which comes without the standard headers. They are the same as in cuda/std. */
+/* C's integer types, for the run-time compilers, which lack the standard headers. They agree with cuda/std's and ROCm's. */
 #pragma once
 typedef signed char int8_t;
 typedef short int16_t;
