@@ -39,7 +39,9 @@ def gpu_driver(tmp_path_factory):
 def _build_standin(folder):
     with filelock.FileLock(folder.with_suffix(".lock")):
         if not (folder / "libnvidia-ml.so.1").exists():
-            subprocess.run([ROOT / "scripts/cuda-standin", folder], env=os.environ | {"PYTHON": sys.executable}, check=True)
+            subprocess.run(
+                [ROOT / "scripts/cuda-standin", folder], env=os.environ | {"PYTHON": sys.executable}, check=True
+            )
 
 
 @pytest.fixture
