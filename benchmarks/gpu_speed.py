@@ -108,7 +108,8 @@ def main():
     targets = Targets(options.rehearse)
     targets.show("Stated time", study.best.time_ms, "ms")
     targets.show("Time by the host's clock", winner_ms, "ms")
-    targets.judge("Stated time over the host's", study.best.time_ms / winner_ms, least=0.98, most=1.02)
+    ratio = study.best.time_ms / winner_ms
+    targets.judge(f"Stated time of {options.workload}, over the host's", ratio, least=0.98, most=1.02)
     RIVALS[options.workload](instance, data, winner_ms, targets, options)
     if not study.best.final:
         sys.exit("The job was cut short before its final.")

@@ -2,11 +2,15 @@
 
 import ast
 import importlib
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import gpus
 import pytest
+from folders import ROOT
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 
@@ -39,3 +43,40 @@ def test_what_a_script_imports_from_the_package_exists(script):
 
 def test_the_scripts_that_drive_a_coordinator_or_a_worker_themselves_run(tmp_path):
     subprocess.run([sys.executable, "-c", SMALL_RUNS, tmp_path / "store"], cwd=BENCHMARKS, check=True)
+
+
+def benchmark(script, *options):
+    return subprocess.run([sys.executable, BENCHMARKS / script, *options], capture_output=True, text=True)
+
+
+@gpus.needs_standin
+def test_no_speed_is_reported_from_the_stand_in(cuda):
+    done = benchmark("gpu_speed.py", "reduce-cuda")
+    assert done.returncode == 1
+    assert done.stdout == ""
+    assert "say nothing of speed" in done.stderr
+
+
+def test_a_missed_target_is_marked_and_ends_in_failure(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    targets = importlib.import_module("targets").Targets()
+    targets.judge("Speed", 0.9, least=0.85)
+    targets.judge("Time", 1.03, least=0.98, most=1.02)
+    with pytest.raises(SystemExit, match=r"^Missed: Time$"):
+        targets.exit_if_missed()
+    assert capsys.readouterr().out.splitlines() == [
+        "Speed: 0.900 (target: at least 0.85) met",
+        "Time: 1.030 (target: 0.98 to 1.02) MISSED",
+    ]
+
+
+@pytest.mark.slow
+@gpus.needs_standin
+def test_the_acceptance_script_rehearses_its_benchmarks_and_shows_no_figure(cuda):
+    command = [ROOT / "scripts/gpu-acceptance", "--rehearse", "out", "reduce", "peer"]
+    done = subprocess.run(command, env=os.environ | {"PYTHON": sys.executable}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Share of the copy's bandwidth: rehearsed" in done.stdout
+    assert "GB/s" not in done.stdout
+    assert re.findall(r"^ok +(\w+)", Path("out/summary").read_text(), re.MULTILINE)[-2:] == ["reduce", "peer"]
+    assert "GROUP_SIZE" in Path("out/reduce.csv").read_text()

@@ -1,6 +1,7 @@
 """Puts the questions to this machine's CUDA driver, each in a process of its own, and writes its answers.
 
-Those that differ from answers.json are marked. Commit a real driver's file in its place: a test holds the stand-in to it.
+Those that differ from answers.json are marked. A test holds the stand-in to that file, so commit a real driver's
+answers in its place.
 """
 
 import argparse
