@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import gpus
+import kernels
 import pytest
 from folders import ROOT
 
@@ -72,11 +73,23 @@ def test_a_missed_target_is_marked_and_ends_in_failure(monkeypatch, capsys):
 
 @pytest.mark.slow
 @gpus.needs_standin
+@pytest.mark.skipif((ROOT / ".whl").exists(), reason="the script would install another machine's wheels")
 def test_the_acceptance_script_rehearses_its_benchmarks_and_shows_no_figure(cuda):
     command = [ROOT / "scripts/gpu-acceptance", "--rehearse", "out", "reduce", "peer"]
     done = subprocess.run(command, env=os.environ | {"PYTHON": sys.executable}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Share of the copy's bandwidth: rehearsed" in done.stdout
     assert "GB/s" not in done.stdout
-    assert re.findall(r"^ok +(\w+)", Path("out/summary").read_text(), re.MULTILINE)[-2:] == ["reduce", "peer"]
+    assert re.findall(r"^ok +(\w+)", Path("out/summary").read_text(), re.MULTILINE) == ["reduce", "peer"]
     assert "GROUP_SIZE" in Path("out/reduce.csv").read_text()
+
+
+@pytest.mark.slow
+def test_builds_that_fail_are_not_timed(tmp_path):
+    workload = kernels.write_workload(tmp_path, ["SYNTAX", "GOOD"], "cuda")
+    done = benchmark("nvrtc_builds.py", workload, "--configs=2")
+    if "two physical cores" in done.stderr:
+        pytest.skip(done.stderr)
+    assert done.returncode == 1
+    assert "Only 1 of 2 configs were built" in done.stderr
+    assert done.stdout == ""
