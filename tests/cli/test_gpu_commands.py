@@ -7,7 +7,7 @@ import pytest
 from commands import tune_here, tune_here_json
 
 import tunefleet
-from tunefleet.devices.device import Device, Node, no_driver
+from tunefleet.devices.device import Device, no_driver
 from tunefleet.workloads.languages import BUILT_IN
 from tunefleet.workloads.model import DeviceFacts
 
