@@ -14,7 +14,7 @@ from targets import Targets
 
 import tunefleet
 from tunefleet.devices.host.cpu import physical_cores
-from tunefleet.devices.protocol import Case, Prepare, TimeLimits
+from tunefleet.devices.protocol import Build, Case, TimeLimits
 from tunefleet.devices.worker.background_builds import BackgroundBuilds
 from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.inspection import target_device
@@ -32,12 +32,10 @@ def seconds_to_build(instance, device, configs, cpus):
         make_supervisor = partial(Supervisor, device, Path(cache), Path(scratch), threading.Event())
         started = time.perf_counter()
         with closing(BackgroundBuilds(make_supervisor, cpus)) as builders:
-            builds = [builders.submit(case, Prepare((config,), limits.build_s, singles=True)) for config in configs]
-            for build in builds:
-                build.result()
+            builds = [builders.submit(case, Build(config)) for config in configs]
+            results = [build.result().result for build in builds]
             seconds = time.perf_counter() - started
-        # Building ahead reports no failure, so what it has left is counted.
-        built = len(list(Path(cache).glob("builds/*.json")))
+    built = len([result for result in results if result and result.ok])
     if built != len(configs):
         sys.exit(f"Only {built} of {len(configs)} configs were built. `tune check --target` says why.")
     return seconds

@@ -36,6 +36,7 @@ def machine(monkeypatch):
 
         monkeypatch.setattr("tunefleet.devices.worker.probe._Prober", Prober)
         monkeypatch.setattr("tunefleet.devices.worker.probe.remember_devices", lambda *_: None)
+        monkeypatch.setattr("tunefleet.devices.worker.probe.missing_package", lambda language: None)
         monkeypatch.setattr("platform.node", lambda: "here")
 
     return have
