@@ -24,6 +24,7 @@ extern "C" __global__ void integers(const unsigned *x, const unsigned *y, unsign
     rows.add(__popc(a));
     rows.add(__clz(a >> (b & 31)));
     rows.add(__brev(a));
+    rows.add(__fns(a, 0, 2));
     rows.add(__byte_perm(a, b, 0x7531));
     rows.add(__funnelshift_l(a, b, 5));
     rows.add(__dp4a(a, b, 1u));

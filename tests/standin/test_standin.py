@@ -69,6 +69,7 @@ def test_integers_and_bits(child):
         [int(value).bit_count() for value in A],
         32 - bit_lengths,
         [int(f"{value:032b}"[::-1], 2) for value in A],
+        [np.flatnonzero(value >> np.arange(32) & 1)[1] for value in A],
         byte(A, 1) | byte(A, 3) << 8 | byte(B, 1) << 16 | byte(B, 3) << 24,
         B << 5 | A >> 27,
         1 + sum(byte(A, place) * byte(B, place) for place in range(4)),

@@ -1,5 +1,6 @@
 // Logic, shifts and bit fields.
 #include <algorithm>
+#include <cstdlib>
 
 #include "instructions/definitions.h"
 
@@ -118,13 +119,26 @@ void brev(Thread &thread, const Instruction &instruction) {
     thread.write(instruction, result);
 }
 
+// The place of the nth set bit from a start, going down if n is negative, or -1. For 0, only the start is looked at.
+void fns(Thread &thread, const Instruction &instruction) {
+    u32 mask = thread.raw(instruction, 0);
+    int nth = thread.raw(instruction, 2);
+    int left = std::max(std::abs(nth), 1);
+    for (u32 place = thread.raw(instruction, 1); place < 32; place += nth > 0 ? 1 : -1) {
+        left -= mask >> place & 1;
+        if (!left) return thread.write(instruction, place);
+        if (!nth) break;
+    }
+    thread.write(instruction, -1);
+}
+
 constexpr Definition BIT_TABLE[] = {
     {"and", bit_and}, {"or", bit_or}, {"xor", bit_xor},
     {"not", bit_not}, {"cnot", cnot}, {"lop3", lop3},
-    {"shl", shl},     {"shr", shr},   {"shf", shf, "l r wrap clamp"},
+    {"shl", shl},     {"shr", shr},   {"shf", shf, "l r wrap clamp"},  // A shift of two registers as one.
     {"prmt", prmt},   {"bfe", bfe},   {"bfi", bfi},
     {"popc", popc},   {"clz", clz},   {"bfind", bfind, "shiftamt"},
-    {"brev", brev},
+    {"brev", brev},   {"fns", fns},
 };
 
 }  // namespace
