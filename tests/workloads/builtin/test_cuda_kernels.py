@@ -42,19 +42,21 @@ def covering_sample(instance):
     return sample
 
 
-@pytest.fixture(scope="module")
-def gpu(gpu_driver, unpinned):
-    """Yield the device's facts, and a function that asserts that a config passes a trial."""
+@pytest.fixture
+def gpu(cuda, unpinned):
+    """Yield the device's facts, and a function that asserts that a config passes a trial.
+
+    Its worker holds the GPU's lock, so it must end with the test.
+    """
 
     def passes(instance, config):
         assert instance.admits(config)
         result = worker.evaluate(instance, config, config, 0, Effort.VERIFY)
         assert result.ok, (instance.problem, config, result.message)
 
-    with gpu_driver("cuda"):
-        device = local_device(load("gemm-cuda"), (), 1)
-        with closing(SingleWorker(device, TimeLimits(launch_s=120), print)) as worker:
-            yield device.facts, passes
+    device = local_device(load("gemm-cuda"), (), 1)
+    with closing(SingleWorker(device, TimeLimits(launch_s=120), print)) as worker:
+        yield device.facts, passes
 
 
 @pytest.mark.slow
@@ -87,19 +89,17 @@ def test_reduce_is_right_with_every_parameter_value(gpu):
         passes(instance_of("reduce-cuda", facts, n=n), config)
 
 
-@pytest.mark.parametrize(
-    ("op", "dtype", "values", "finish"),
-    [
+def test_reduce_finds_extremes(gpu):
+    facts, passes = gpu
+    cases = [
         ("minmax", "float32", "nan", "LAST_BLOCK"),
         ("minmax", "float16", "mixed", "SECOND_LAUNCH"),
         ("max", "float16", "negative", "LAST_BLOCK"),
         ("min", "uint8", "positive", "LAST_BLOCK"),
-    ],
-)
-def test_reduce_finds_extremes(gpu, op, dtype, values, finish):
-    facts, passes = gpu
-    config = {"GROUP_SIZE": 128, "GROUPS_PER_UNIT": 4, "TILE": 2, "ACCUMULATORS": 2, "FINISH": finish}
-    passes(instance_of("reduce-cuda", facts, n=20_011, op=op, dtype=dtype, values=values), config)
+    ]
+    for op, dtype, values, finish in cases:
+        config = {"GROUP_SIZE": 128, "GROUPS_PER_UNIT": 4, "TILE": 2, "ACCUMULATORS": 2, "FINISH": finish}
+        passes(instance_of("reduce-cuda", facts, n=20_011, op=op, dtype=dtype, values=values), config)
 
 
 @pytest.mark.slow

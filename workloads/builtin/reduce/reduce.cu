@@ -138,8 +138,16 @@ __device__ __forceinline__ Partial across_block(Partial seen) {
     return seen;
 }
 
+// Asking for 1,024 resident threads gives each 64 registers. Left to itself the compiler aims at 32, and to get there it
+// waits for some of a step's loads before it starts the others.
+#ifdef __HIP__  // There the second bound counts warps, not blocks.
+#define REDUCE_BOUNDS __launch_bounds__(GROUP_SIZE)
+#else
+#define REDUCE_BOUNDS __launch_bounds__(GROUP_SIZE, 1024 / GROUP_SIZE)
+#endif
+
 // The pointers have no type, since the extremes take floats as their bits.
-extern "C" __global__ void __launch_bounds__(GROUP_SIZE)
+extern "C" __global__ void REDUCE_BOUNDS
 reduce(size_t n, const void *__restrict__ input, void *__restrict__ output) {
     const Element *x = static_cast<const Element *>(input);
     Element *answers = static_cast<Element *>(output);
@@ -149,7 +157,7 @@ reduce(size_t n, const void *__restrict__ input, void *__restrict__ output) {
 
 #if FINISH == LAST_BLOCK
 // `ended` counts the blocks. It must be zero before the first launch, and every launch leaves it so.
-extern "C" __global__ void __launch_bounds__(GROUP_SIZE)
+extern "C" __global__ void REDUCE_BOUNDS
 reduce_in_last_block(size_t n, const void *__restrict__ input, void *result, Element *partials, unsigned *ended) {
     __shared__ bool is_last;
     const Element *x = static_cast<const Element *>(input);
@@ -180,7 +188,7 @@ reduce_in_last_block(size_t n, const void *__restrict__ input, void *result, Ele
 #if FINISH == ATOMIC_ADD
 extern "C" __global__ void clear(float *result) { *result = 0; }
 
-extern "C" __global__ void __launch_bounds__(GROUP_SIZE)
+extern "C" __global__ void REDUCE_BOUNDS
 reduce_atomically(size_t n, const float *__restrict__ x, float *result) {
     const float sum = across_block(scan(x, n, neutral(x)));
     if (threadIdx.x == 0) atomicAdd(result, sum);
