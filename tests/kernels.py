@@ -15,7 +15,8 @@ from tunefleet.storage.store import Store
 from tunefleet.workloads.dataset import Draw
 from tunefleet.workloads.languages import BUILT_IN
 
-LANGUAGES = list(BUILT_IN)
+LANGUAGES = [name for name in BUILT_IN if name != "hip"]
+"""HIP shares its back end with CUDA, so only the contract and its own tests run for it too."""
 
 EACH = "for (int i = 0; i < n; i++)"
 GOOD = f"{EACH} y[i] = 2 * x[i];"

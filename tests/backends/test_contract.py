@@ -13,7 +13,9 @@ from tunefleet.core.errors import TuneError
 from tunefleet.devices.worker.cases import UnanswerableError
 from tunefleet.devices.worker.probe import probe
 from tunefleet.search.messages import FinalOrder
-from tunefleet.workloads.languages import find_language
+from tunefleet.workloads.languages import BUILT_IN, find_language
+
+pytestmark = pytest.mark.parametrize("language", BUILT_IN, indirect=True)
 
 PARTIAL = ["FIRST_HALF", "SECOND_HALF", "NOTHING"]
 # One source for many tests, so that they share their builds.
