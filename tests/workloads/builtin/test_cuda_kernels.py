@@ -10,14 +10,14 @@ import pytest
 from commands import tune_here, tune_here_json
 
 import tunefleet
+from tunefleet.core.values import format_config
 from tunefleet.devices.protocol import TimeLimits
+from tunefleet.devices.user_code.data_maker import DataMaker
 from tunefleet.devices.worker.single import SingleWorker
 from tunefleet.inspection import build_config, local_device, target_device
-from tunefleet.core.values import format_config
-from tunefleet.devices.user_code.data_maker import DataMaker
-from tunefleet.workloads.dataset import Draw
 from tunefleet.search.messages import Effort
 from tunefleet.search.strategies.ordered import Ranked, shuffled
+from tunefleet.workloads.dataset import Draw
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import DeviceFacts
 from tunefleet.workloads.spaces import build_space, default_config
