@@ -74,6 +74,8 @@ def target_device(workload: Workload, arch: str) -> Device:
     if package := missing_package(language):
         raise TuneError(f"the package {package} is not installed. {language.install_hint}")
     facts = DeviceFacts(**language.usual_facts)
+    if shared_kib := language.target_shared_kib.get(arch.rstrip("af")):  # A letter asks for more instructions.
+        facts = replace(facts, local_mem_size=shared_kib << 10)
     return Device(language.name, "target", "", replace(facts, name=arch, arch=arch))
 
 

@@ -74,6 +74,8 @@ class Language:
     """The facts of its devices that differ from the generic ones, for where there is no device to ask."""
     target_pattern: str = ""
     """Matches the architectures that it can be built for without a device."""
+    target_shared_kib: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """The most shared memory of a block, for the architectures that have more than `usual_facts` says."""
     comes_installed: bool = False
     """Whether tunefleet brings a driver along, so that an installation without a working one is broken."""
 
@@ -186,6 +188,18 @@ _CUDA = Language(
     keeps_state=True,
     usual_facts={"kind": "gpu", "vendor": "NVIDIA", "warp_size": 32, "arch": "sm_80"},
     target_pattern=r"sm_\d{2,3}[af]?",
+    # From NVIDIA's table of compute capabilities.
+    target_shared_kib={
+        "sm_70": 96,
+        "sm_75": 64,
+        "sm_80": 163,
+        "sm_86": 99,
+        "sm_87": 163,
+        "sm_89": 99,
+        "sm_90": 227,
+        "sm_100": 227,
+        "sm_120": 99,
+    },
 )
 
 _HIP = Language(

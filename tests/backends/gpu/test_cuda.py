@@ -18,6 +18,7 @@ from tunefleet.devices.host.locks import Claim
 from tunefleet.devices.worker.holding import take_device
 from tunefleet.devices.worker.messages import WorkerSpec
 from tunefleet.devices.worker.probe import probe
+from tunefleet.inspection import target_device
 from tunefleet.storage.store import Store
 
 pytestmark = [pytest.mark.usefixtures("language"), pytest.mark.parametrize("language", ["cuda"], indirect=True)]
@@ -336,3 +337,9 @@ def test_a_private_ray_gives_each_of_two_gpus_a_worker(tmp_path, monkeypatch):
     job = tunefleet.submit(write_workload(tmp_path, bodies, "cuda"))
     assert job.studies[0].statuses == {"ok": 16}
     assert set(re.findall(r"launch \d+ (\d) _Z3run", log.read_text())) == {"0", "1"}
+
+
+def test_a_target_has_its_architectures_shared_memory():
+    workload = tunefleet.load_workload(write_sum())
+    sizes = [target_device(workload, arch).facts.local_mem_size for arch in ("sm_61", "sm_80", "sm_90a")]
+    assert sizes == [49_152, 166_912, 232_448]
