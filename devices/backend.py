@@ -110,6 +110,8 @@ class Program(Protocol):
     compile_ms: float
     identity: str = ""
     """The same for programs with the same machine code, launches and scalars, if the back end `finds_twins`."""
+    times_every_launch: bool = True
+    """Whether the time that `launch` returns is as good as a sample."""
     refusal: str = ""
     """Why the device could not launch it, if that is known without trying."""
 

@@ -57,7 +57,8 @@ def test_the_public_names_are_those_that_the_docs_list():
 
 
 @pytest.mark.parametrize(
-    ("typed", "offered"), [("tune su", "submit"), ("tune submit ge", "gemm"), ("tune best --po", "--portable")]
+    ("typed", "offered"),
+    [("tune su", "submit"), ("tune submit sl", "sliding-window"), ("tune best --po", "--portable")],
 )
 def test_completion(typed, offered):
     words = {"COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" ")), "_TUNE_COMPLETE": "complete_bash"}

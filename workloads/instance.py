@@ -80,6 +80,7 @@ class Instance:
         self._last_work: dict[Key, dict[str, float]] = {}
         self._work_depends_on = _parameters_of_work(workload)
         self.arguments = {argument.name: argument for argument in workload.arguments}
+        self.constants = [argument.name for argument in workload.arguments if argument.is_constant]
         self.dtypes = {name: self._dtype(argument) for name, argument in self.arguments.items()}
         self.alignments = {name: self._alignment(argument) for name, argument in self.arguments.items()}
         self.overreads = {name: self._overread(argument) for name, argument in self.arguments.items()}

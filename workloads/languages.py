@@ -52,6 +52,8 @@ class Language:
     """Which it takes of `libraries`, `local` and `constant` arguments, `shared_bytes`, and `templates` as functions."""
     counts_blocks: bool = False
     """Whether its users launch a grid of blocks, and must choose the block's size."""
+    header_flags: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Its compiler's other spellings of `-I` and `-include`, if that compiler cannot tell which files it has read."""
     implied_flags: Callable[[str, str], list[str]] = _no_flags
     """From a kernel's text and all the text that may become flags, to the flags that it cannot do without."""
     default_flags: Callable[[Sequence[str]], list[str]] = _no_flags
@@ -178,6 +180,7 @@ _CUDA = Language(
     ),
     options=("constant", "shared_bytes", "templates"),
     counts_blocks=True,
+    header_flags={"--include-path": "-I", "--pre-include": "-include", "-include": "-include", "-I": "-I"},
     quote_for_command=_escape_commas,
     idle_flags=("-O0", "-O1", "-O2", "-O3"),  # nvcc applies them to host code alone.
     packages=("cuda-bindings", "nvidia-ml-py", "pyelftools"),
@@ -213,6 +216,10 @@ _HIP = Language(
         "ROCM_PATH to its folder. With ROCm, `tune check --target gfx942` builds without a GPU."
     ),
     options=("constant", "shared_bytes", "templates"),
+    header_flags={
+        **dict.fromkeys(["-isystem", "-iquote", "-idirafter", "--include-directory"], "-I"),
+        **dict.fromkeys(["-imacros", "--include"], "-include"),
+    },
     counts_blocks=True,
     packages=("msgpack", "pyelftools"),
     driver_traces=DriverTraces(

@@ -17,11 +17,12 @@ from tunefleet.core.results import Status
 from tunefleet.devices.backend import Backend, Context, MemorySpec, Reuse, TrialError
 from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache, Built
-from tunefleet.devices.compile.signatures import check_real_types, mismatch
+from tunefleet.devices.compile.signatures import check_real_types, check_variable, mismatch
 from tunefleet.devices.compile.sources import sources_of
 from tunefleet.devices.device import Device
 from tunefleet.workloads.instance import Plan
 
+_BUSY_S = 20.0
 _TOO_MUCH_SHARED = re.compile(r"uses too much shared data|local memory \(\d+\) exceeds limit")
 
 
@@ -59,7 +60,7 @@ class GpuBackend(Backend):
         return self._stream is not None and self._stream.is_spoiled
 
     def prove(self) -> None:
-        stream = self._open_stream()
+        stream = self._open_stream(patience_s=0)
         with stream.failures("a test kernel cannot be launched"):
             values = stream.run_proof().tolist()
         if values != [0, 3, 6, 9]:
@@ -79,6 +80,9 @@ class GpuBackend(Backend):
         for launch in plan.launches:
             symbol = binary.symbols[signature.question(launch.function)]
             check_real_types(plan.instance, launch, signature.formals(symbol, launch.function, code))
+        for name in plan.instance.constants:
+            (variable,) = signature.formals(binary.symbols[signature.variable_question(name)], name, "")
+            check_variable(plan.instance, name, variable)
         return GpuProgram(self._open_stream, self._watch, plan, binary, built.log, compile_ms)
 
     def _built(self, plan: Plan, reuse: Reuse) -> tuple[Built, Binary]:
@@ -91,7 +95,7 @@ class GpuBackend(Backend):
                 return built, binary
         raise TuneError(f"the build cache {self._cache.root} does not keep what is written to it")
 
-    def _open_stream(self) -> Stream:
+    def _open_stream(self, patience_s: float = _BUSY_S) -> Stream:
         """A GPU that cannot be opened is no config's fault, so this raises TuneError."""
         if self._stream:
             return self._stream
@@ -104,11 +108,24 @@ class GpuBackend(Backend):
             uids = [device.uid for device in driver.devices(self._runtime_compiler.version)]
             if self._device.uid not in uids:
                 raise TuneError(f"the device {name} is gone")
-            driver.select(uids.index(self._device.uid))
+            _select(driver, uids.index(self._device.uid), patience_s)
             self._stream = Stream(driver, own.image)
         except DriverError as error:
             raise TuneError(f"{name} cannot be used: {error}") from None
         return self._stream
+
+
+def _select(driver: Driver, number: int, patience_s: float) -> None:
+    """A GPU that serves one process at a time stays busy for a moment after the last child was killed."""
+    until = time.monotonic() + patience_s
+    while True:
+        try:
+            driver.select(number)
+            return
+        except DriverError as error:
+            if str(error) not in driver.BUSY or time.monotonic() >= until:
+                raise
+        time.sleep(0.2)
 
 
 def _explained(plan: Plan, failure: TrialError) -> TrialError:
@@ -121,5 +138,5 @@ def _explained(plan: Plan, failure: TrialError) -> TrialError:
         return failure
     cause = errors[0].partition("error: ")[2]
     wanted = [launch.function for launch in plan.launches]
-    wanted += [f"the variable {name}" for name, argument in plan.instance.arguments.items() if argument.is_constant]
+    wanted += [f"the variable {name}" for name in plan.instance.constants]
     return mismatch(plan.instance, f"function: the source must define {' and '.join(dict.fromkeys(wanted))}: {cause}")

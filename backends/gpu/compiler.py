@@ -12,6 +12,7 @@ from tunefleet.devices.compile.compiler import Compiled
 from tunefleet.devices.compile.sources import Sources
 from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.model import digest
+from tunefleet.workloads.outside_files import as_seen_now
 
 _NAME = "--tunefleet-name="
 """The names whose symbols are wanted travel among the options, since they too decide what is built."""
@@ -29,11 +30,13 @@ class GpuCompiler:
         self._runtime_compiler = runtime_compiler
         self._arch = arch
         self._cache = cache
+        self._library_versions = as_seen_now(runtime_compiler.version_files())
 
     def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]:
         functions = list(dict.fromkeys(launch.function for launch in plan.launches))
-        variables = [f"&{name}" for name, argument in plan.instance.arguments.items() if argument.is_constant]
-        names = [*functions, *map(signature.question, functions), *variables]
+        names = [*functions, *map(signature.question, functions)]
+        for name in plan.instance.constants:
+            names += [f"&{name}", signature.variable_question(name)]
         folders = [f"-I{folder}" for folder in sources.include_folders]
         return (*folders, *plan.flags, *(_NAME + name for name in names))
 
@@ -46,7 +49,7 @@ class GpuCompiler:
         binary = self._runtime_compiler.compile(_with_unroll_factors(text), self._arch, names, flags)
         if binary.image:
             self._cache.write(artifact, _ARTIFACT.dump_json((binary,)))
-        return Compiled(bool(binary.image), binary.log)
+        return Compiled(bool(binary.image), binary.log, self._library_versions)
 
     def load(self, artifact: str) -> Binary | None:
         """Return None if what the cache had is gone or damaged."""

@@ -34,6 +34,8 @@ class Driver(ABC):
     """The errors which mean that a kernel touched memory that it must not."""
     KERNEL_FAULTS: ClassVar[tuple[str, ...]] = ()
     """The other errors that only a kernel can cause. Any further one may be the card's, and is tried again."""
+    BUSY: ClassVar[tuple[str, ...]] = ()
+    """The errors that opening a GPU can give while an ended process is still being cleared from it."""
 
     @abstractmethod
     def call(self, name: str, *arguments: Any) -> Any:

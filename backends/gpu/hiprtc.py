@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tunefleet.backends.gpu import code_object, rocm
-from tunefleet.backends.gpu.runtime_compiler import Binary
+from tunefleet.backends.gpu.runtime_compiler import Binary, RuntimeCompiler
 from tunefleet.core.errors import TuneError
 
 _STANDARD_HEADERS = Path(__file__).with_name("headers")
@@ -21,7 +21,7 @@ _NAMES_FOLLOW = '\n#line 1 "<names>"\n'
 _ARCH_FLAGS = ("--offload-arch=", "--gpu-architecture=")
 
 
-class Hiprtc:
+class Hiprtc(RuntimeCompiler):
     def __init__(self) -> None:
         # Later ROCms would keep a second copy of every build in the home folder.
         os.environ.setdefault("AMD_COMGR_CACHE", "0")

@@ -10,7 +10,7 @@ from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
 from tunefleet.backends.gpu.elf import code_digest
-from tunefleet.backends.gpu.runtime_compiler import Binary, Resources
+from tunefleet.backends.gpu.runtime_compiler import Binary, Resources, RuntimeCompiler
 from tunefleet.core.errors import TuneError
 from tunefleet.search.expressions.operators import round_up
 
@@ -21,6 +21,7 @@ _REPORT = re.compile(
     r".*Used (?P<registers>\d+) registers(?:.*?(?P<shared>\d+) bytes smem)?"
 )
 _REPORT_LINE = re.compile(r"ptxas (info|\s+\.)|\s+\d+ bytes stack frame")
+_VERSION_FILES = ("cuda_runtime_api.h", "cub/version.cuh", "cuda/std/__cccl/version.h")
 _WARP_SIZE = 32
 _REGISTER_UNIT = 256
 _REGISTER_BANKS = 4
@@ -28,7 +29,7 @@ _REGISTERS_PER_BANK = 16384
 _FIRST_WITH_THESE_BANKS = 70
 
 
-class Nvrtc:
+class Nvrtc(RuntimeCompiler):
     def __init__(self) -> None:
         try:
             self._numbers: tuple[int, int] = _output(nvrtc.nvrtcVersion())
@@ -55,20 +56,25 @@ class Nvrtc:
         finally:
             nvrtc.nvrtcDestroyProgram(program)
 
+    def version_files(self) -> list[str]:
+        files = [Path(folder, name) for folder in self._header_folders for name in _VERSION_FILES]
+        return [str(file) for file in files if file.exists()]
+
     def _flags(self, arch: str, options: Sequence[str]) -> list[str]:
         flags = list(options)
         if not any(flag.startswith(("-arch", "--gpu-architecture")) for flag in flags):
             flags.append(f"-arch={arch}")
         # Line information changes no machine code. `-default-device` lets helpers go without `__device__`.
-        flags += ["-lineinfo", "-default-device", "--ptxas-options=-v", *self._include_flags]
+        flags += ["-lineinfo", "-default-device", "--ptxas-options=-v"]
+        flags += [f"-I{folder}" for folder in self._header_folders]
         if self._numbers >= (12, 9):
             flags.append("-no-cache")  # Its cache starts the driver, and a hit there loses the assembler's report.
         return flags
 
     @cached_property
-    def _include_flags(self) -> list[str]:
+    def _header_folders(self) -> list[str]:
         folders = [find_nvidia_header_directory("cudart"), find_nvidia_header_directory("cccl"), _STANDARD_HEADERS]
-        return [f"-I{folder}" for folder in dict.fromkeys(folders) if folder]
+        return [str(folder) for folder in dict.fromkeys(folders) if folder]
 
 
 def _output(answer: tuple[Any, ...]) -> Any:

@@ -24,6 +24,8 @@ _COOLING_S = 0.05
 
 
 class GpuProgram(Program):
+    times_every_launch = False  # Only a sample holds the stream.
+
     def __init__(
         self,
         open_stream: Callable[[], Stream],
@@ -66,7 +68,9 @@ class GpuProgram(Program):
         with stream.failures(f"{self._names()} failed"):
             self._watch.begin(deadline)
             self._queue_constants(stream, memory)
-            return stream.time(lambda: self._queue_calls(stream), is_held=False)
+            launch_ms = stream.time(lambda: self._queue_calls(stream), is_held=False)
+            self._queue_constants_back(stream, memory)
+        return launch_ms
 
     def sample(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
         """A sample that heat or a power brake has slowed is taken again, a few times for each config."""
@@ -106,12 +110,20 @@ class GpuProgram(Program):
             array = _on_gpu(memory, name)
             stream.queue_copy(address, array.address, array.size)
 
+    def _queue_constants_back(self, stream: Stream, memory: Mapping[str, Memory]) -> None:
+        """A kernel can write to a `__device__` variable. In its argument's buffer, that shows as a changed input."""
+        passed = {name for launch in self._plan.launches for name in launch.arguments}
+        for name in self._variables.keys() - passed:
+            array = _on_gpu(memory, name)
+            stream.queue_copy(array.address, self._variables[name], array.size)
+
     def _queue_calls(self, stream: Stream) -> None:
         for call, launch in zip(self._calls, self._plan.launches, strict=True):
             try:
                 stream.queue(call)
             except DriverError as error:
-                error.add_note(f"grid {list(launch.grid)}, block {list(launch.local_size)}")
+                sizes = f"grid {list(launch.grid)}, block {list(launch.local_size)}"
+                error.add_note(f"{sizes}; the device limits each axis, and __launch_bounds__ the block")
                 raise
 
     def _bind(self, memory: Mapping[str, Memory]) -> Stream:
@@ -123,7 +135,7 @@ class GpuProgram(Program):
             if self._module is None:
                 self._module = stream.driver.load(self._binary.image)
             self._calls = [self._call(stream, launch, memory) for launch in self._plan.launches]
-            constants = [name for name, argument in self._plan.instance.arguments.items() if argument.is_constant]
+            constants = self._plan.instance.constants
             self._variables = {name: self._variable(stream, name, _on_gpu(memory, name).size) for name in constants}
         self._bound = memory
         return stream

@@ -41,5 +41,9 @@ class RuntimeCompiler(Protocol):
 
     def __init__(self) -> None: ...
 
+    def version_files(self) -> list[str]:
+        """Return files that change whenever the libraries of headers that come with it do."""
+        return []
+
     def compile(self, text: str, arch: str, names: Sequence[str], options: Sequence[str]) -> Binary:
         """`names` are C++ expressions for kernels and variables. The log calls a fault in one of them `<names>`."""

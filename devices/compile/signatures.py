@@ -117,6 +117,14 @@ def check_real_types(instance: Instance, launch: SizedLaunch, formals: Sequence[
     check_signature(instance, launch, formals)
 
 
+def check_variable(instance: Instance, name: str, formal: Formal) -> None:
+    """Raise TrialError if a constant argument does not have the type of its variable's elements."""
+    dtype = instance.dtypes[name]
+    if formal.kind == "object" or not _fits(dtype, _unless_bits(instance, name, formal)):
+        cause = f"this is declared as {dtype}, but the kernel's variable of that name holds {formal.type}"
+        raise mismatch(instance, f"arguments.{name}: {cause}")
+
+
 def _unless_bits(instance: Instance, name: str, formal: Formal) -> Formal:
     """An unsigned type of its own is how a kernel takes floats as bits. A reference shows whether that was meant."""
     if formal.kind != "array" or instance.workload.unreferenced:

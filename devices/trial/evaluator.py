@@ -72,6 +72,8 @@ class Evaluator:
             return failure
         program = self._launcher.programs[-1]
         failure.extra.update(program.details())
+        if program.identity:
+            failure.extra["identity"] = program.identity
         if explain:
             failure.extra["log"] = program.log
         return replace(failure, compile_ms=program.compile_ms)
@@ -131,7 +133,10 @@ class Evaluator:
         deadline = self._deadline(best_ms)
         checked = self._launcher.check(request.config, request.reuse, deadline, request.explain)
         sample = partial(self._launcher.sample, checked, deadline)
-        warm_up_ms, samples_ms = race(sample, checked.first_ms, best_ms, request.thorough, request.warm_up_launches)
+        launches_ms = [checked.first_ms]
+        if not checked.program.times_every_launch:
+            launches_ms.append(sample())
+        warm_up_ms, samples_ms = race(sample, launches_ms, best_ms, request.thorough, request.warm_up_launches)
         has_lost = best_ms and samples_ms and min(samples_ms) > LOSER * best_ms
         is_worth_checking = not has_lost or checked.layout.size <= _CHEAP_TO_CHECK_BYTES
         if warm_up_ms and is_worth_checking:  # With no warm-up, the checked launch was the only one.

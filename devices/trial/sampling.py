@@ -41,14 +41,14 @@ def split_warm_up(times_ms: Sequence[float]) -> tuple[list[float], list[float]]:
 
 
 def race(
-    sample: Callable[[], float], first_ms: float, best_ms: float | None, thorough: bool, warm_up_launches: int
+    sample: Callable[[], float], launches_ms: list[float], best_ms: float | None, thorough: bool, warm_up_launches: int
 ) -> tuple[list[float], list[float]]:
     """Sample until the config is a clear loser or its time is clear. Return the warm-up times and the samples.
 
-    `first_ms` is the time of the checked launch, which is a sample only if no other is worth taking.
+    `launches_ms` has the times so far. The first is the checked launch's, and is a sample only if it stays alone.
     `warm_up_launches` is how many slow launches this study's kernels have been seen to start with.
     """
-    times = list(filter(rankable, [first_ms]))
+    times = list(filter(rankable, launches_ms))
     for _ in range(_MOST_RACE_LAUNCHES):
         if thorough and _is_thoroughly_timed(times):
             break

@@ -34,6 +34,9 @@ def _on_building(result: Result, instance: Instance, code: str) -> Iterator[str]
     for name in dict.fromkeys(re.findall(r"#\s*pragma\s+GCC\s+unroll\s*\(?\s*(\w+)", code)):
         if name in instance.workload.space.names and name in result.message:
             yield f"gcc expands no macro in `#pragma GCC unroll`. Add `enum {{ steps = {name} }};` and name `steps`."
+    for name in instance.workload.space.names:
+        if re.search(rf"\b(int|unsigned|bool|float|class|typename|size_t)\s+\**{name}\s*[,>)=;]", code):
+            yield f"{name} is a parameter, and so a macro, but the source also declares it. Rename one of them."
 
 
 def _on_running(result: Result, instance: Instance, code: str) -> Iterator[str]:

@@ -53,6 +53,7 @@ class Prebuilder:
 
     def final(self, study_state: StudyState, final: FinalOrder) -> Sequence[Finalist | None]:
         """Finalists are built afresh, and all at once if there are cores for that."""
+        self.forget()
         if final.heat_s or not self._background or self._supervisor.traits.joins_builds:
             return study_state.final(final)
         unaudited = study_state.unaudited(final.configs)
@@ -61,6 +62,7 @@ class Prebuilder:
         return study_state.final(final, are_rebuilt=all(result and result.ok for result in results))
 
     def _prepare(self, study_state: StudyState, task: Task, waiting: Sequence[Task]) -> None:
+        self._keep_only([task, *waiting])
         unbuilt = [each for each in [task, *waiting] if each.effort is Effort.RACE and each.id not in self._built]
         joins_builds = self._supervisor.traits.joins_builds
         if self._background and joins_builds:
@@ -99,10 +101,14 @@ class Prebuilder:
             self.reserve = self.appetite // 2
 
     def forget(self) -> None:
-        """Drop the builds of tasks that were recalled."""
-        for built in self._built.values():
+        self._keep_only([])
+
+    def _keep_only(self, tasks: Sequence[Task]) -> None:
+        """Drop the builds of tasks that were recalled, so that no other waits behind them."""
+        wanted = {task.id: self._built[task.id] for task in tasks if task.id in self._built}
+        for built in set(self._built.values()) - set(wanted.values()):
             built.cancel()
-        self._built.clear()
+        self._built = wanted
 
     def close(self) -> None:
         self.forget()

@@ -334,8 +334,8 @@ class Coordinator:
                 task = Task(next(self._task_ids), control, Effort.CONTROL)
                 load.controls[task.id] = study
                 tasks.insert(0, task)
-        originals = tuple(study.originals[load.originals_told[study.id] :])
-        load.originals_told[study.id] = len(study.originals)
+        originals = tuple(study.twins.originals[load.originals_told[study.id] :])
+        load.originals_told[study.id] = len(study.twins.originals)
         self._pool.send(load.name, Lease(study.id, tuple(tasks), leader, best_ms, originals))
 
     def _start_final(self, study: Study) -> bool:

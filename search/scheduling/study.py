@@ -10,11 +10,12 @@ from tunefleet.core.errors import InputError
 from tunefleet.core.results import Phase, Result, Status, Trial
 from tunefleet.core.values import Config
 from tunefleet.search.expressions.operators import ceil_div
-from tunefleet.search.messages import Finalist, FinalOrder, Original
+from tunefleet.search.messages import Finalist, FinalOrder
 from tunefleet.search.ranking.dissent import Dissent
 from tunefleet.search.ranking.drift import DriftWatch
 from tunefleet.search.ranking.leaders import Leaders
-from tunefleet.search.ranking.winner import SMALLEST_GAIN, Winner, decide, quiet_time
+from tunefleet.search.ranking.twins import Twins
+from tunefleet.search.ranking.winner import SMALLEST_GAIN, Winner, decide
 from tunefleet.search.scheduling.broken_source import BrokenSourceWatch
 from tunefleet.search.scheduling.shards import Shards
 from tunefleet.search.strategies.base import Strategy
@@ -81,6 +82,7 @@ class Study:
         self.stage = Stage.SEARCH
         self.statuses = Counter[Status]()
         self.leaders = Leaders(self.space, default, self.drift)
+        self.twins = Twins(self.space, default, self.leaders)
         self.dissent = Dissent()
         self.winner: Winner | None = None
         self.failure = ""
@@ -93,8 +95,6 @@ class Study:
         self.stopped = False
         self.results = Hint(id)
         """What other studies may learn from."""
-        self.originals: list[Original] = []
-        self._identities: set[str] = set()
         self._lacks = lacks
         self._patience = patience
         self._to_beat_ms = math.inf
@@ -317,22 +317,7 @@ class Study:
         is_gain = self._count_gain(time_ms)
         if is_gain or len(self.results.results) < MOST_RESULTS:
             self.results.results.append((config, time_ms))
-        if time_ms is None:
-            return
-        is_twin = self._note_identity(config, result)
-        if not is_twin or config == self.default:  # A final of twins would time one kernel against itself.
-            self.leaders.add(config, time_ms, quiet_time(result.samples_ms), worker)
-
-    def _note_identity(self, config: Config, result: Result) -> bool:
-        """Return whether an earlier config had the same machine code and launch."""
-        identity = result.extra.get("identity")
-        if not identity:
-            return False
-        if identity in self._identities:
-            return True
-        self._identities.add(identity)
-        self.originals.append(Original(identity, config, result.samples_ms))
-        return False
+        self.twins.add(config, result, worker)
 
     def _count_gain(self, time_ms: float | None) -> bool:
         """Return whether this time is a real gain, and keep the count that patience goes by."""
@@ -389,6 +374,7 @@ class Study:
             ran.append(finalist)
             if not finalist.result.ok:
                 failed.append(config)
+                self.twins.fail(config, finalist.result)
             if not is_heat or not finalist.result.ok:  # Of a heat, only the failures are kept.
                 self._write(Phase.FINAL, config, finalist.result, worker, node)
         self.leaders.bar(failed)

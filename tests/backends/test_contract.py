@@ -15,7 +15,8 @@ from tunefleet.devices.worker.probe import probe
 from tunefleet.search.messages import FinalOrder
 from tunefleet.workloads.languages import BUILT_IN, find_language
 
-pytestmark = pytest.mark.parametrize("language", BUILT_IN, indirect=True)
+LANGUAGES = [pytest.param(name, marks=() if name in kernels.LANGUAGES else pytest.mark.slow) for name in BUILT_IN]
+pytestmark = pytest.mark.parametrize("language", LANGUAGES, indirect=True)
 
 PARTIAL = ["FIRST_HALF", "SECOND_HALF", "NOTHING"]
 # One source for many tests, so that they share their builds.

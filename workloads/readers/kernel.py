@@ -30,12 +30,13 @@ def read_kernel(table: KernelTable, parameters: Mapping[str, object], bundle: Bu
     """`parameters` has each one's values, any of which may name a header or be a flag."""
     sources = tuple(bundle.require(path, f"{where}.source", limits.SOURCE_FILE_BYTES) for path in table.source)
     language = _language(table.language, sources, where)
-    options = _split_options(table.flags or [], f"{where}.flags")
+    options = _split_options(table.flags or [], language, f"{where}.flags")
     source_dirs = [posixpath.dirname(path) or "." for path in table.source]
     folders = [*table.include_dirs, *options.include_dirs, *source_dirs]
 
     macros = {name: str(values) for name, values in parameters.items()} | table.defines
-    forced_headers = [header for flag, header in itertools.pairwise(options.flags) if flag == "-include"]
+    forced = [header for flag, header in itertools.pairwise(options.flags) if flag == "-include"]
+    forced_headers = [_locate(header, folders, bundle) for header in forced]
     files = gather_sources(bundle, [*table.source, *forced_headers], folders, macros | _macros_in(options.flags))
 
     code = "\n".join(map(bundle.text, files))
@@ -70,7 +71,7 @@ def _language(named: str | None, sources: Iterable[str], where: str) -> Language
     return languages.pop()
 
 
-def _split_options(texts: list[str], where: str) -> _Options:
+def _split_options(texts: list[str], language: Language, where: str) -> _Options:
     words = []
     try:
         for text in texts:
@@ -78,7 +79,7 @@ def _split_options(texts: list[str], where: str) -> _Options:
     except ValueError as error:
         raise InputError(f"{where}: {error}") from None
     options = _Options(flags=[], include_dirs=[])
-    remaining = iter(words)
+    remaining = (usual for word in words for usual in _in_usual_spelling(word, language))
     for word in remaining:
         if word == "-I":
             options.include_dirs.append(next(remaining, "."))
@@ -93,6 +94,26 @@ def _split_options(texts: list[str], where: str) -> _Options:
                 """Write `#include HEADER`, with a parameter such as HEADER = ["<a/k.h>", "<b/k.h>"]."""
             )
     return options
+
+
+def _locate(header: str, folders: Iterable[str], bundle: Bundle) -> str:
+    """A header that a flag includes lies beside the workload file, or else in an include folder."""
+    for folder in ["", *folders]:
+        path = posixpath.join(folder, header)
+        if bundle.find(path, limits.SOURCE_FILE_BYTES):
+            return path
+    return header
+
+
+def _in_usual_spelling(word: str, language: Language) -> list[str]:
+    """Headers must be found however a flag names them, or an edit to one would go unnoticed."""
+    for spelling, usual in language.header_flags.items():
+        if word == spelling:
+            return [usual]
+        is_joined = word.startswith(f"{spelling}=") or word.startswith((f"{spelling}/", f"{spelling}."))
+        if is_joined:
+            return [usual, word.removeprefix(spelling).removeprefix("=")]
+    return [word]
 
 
 def _macros_in(flags: Iterable[str]) -> dict[str, str]:

@@ -1,8 +1,8 @@
 /* NVRTC has the functions built in, and lacks only the constants. */
 #pragma once
 #ifndef INFINITY
-#define INFINITY __int_as_float(0x7f800000)
-#define NAN __int_as_float(0x7fffffff)
+#define INFINITY (1.0f / 0.0f)
+#define NAN __builtin_bit_cast(float, 0x7fffffff)
 #endif
 #define M_E 2.71828182845904523536
 #define M_LN2 0.69314718055994530942

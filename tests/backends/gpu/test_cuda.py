@@ -139,6 +139,7 @@ def test_shared_memory_beyond_48_kib_is_asked_for(rig):
         ('["n", "sums", "y"]', '["sums", "y"]', "total(n, sums, y) takes 3 arguments"),
         ('["n", "sums", "y"]', '["sums", "n", "y"]', "The kernel's order is n, sums, y"),
         ('type = "int"', 'type = "long"', "arguments.n: this is declared as int64 scalar"),
+        ('"weights", type = "float"', '"weights", type = "int"', "variable of that name holds float"),
         ("<float,", "<double,", "argument 1 of demo::partial<double, 2> (x) is double array"),
     ],
 )
@@ -282,9 +283,14 @@ def test_without_the_extra_a_workload_says_what_to_install(monkeypatch):
 )
 def test_cs_headers_go_with_an_old_dialect_and_with_cudas_own(flags, headers):
     includes = "".join(f"#include <{name}>\n" for name in ["cstdint", "cmath", "cfloat", "climits", "cstdio", *headers])
-    source = includes + "__global__ void k(float *x, std::int64_t n) { x[n] = std::sqrt(*x) * FLT_MAX * INT_MAX; }"
+    source = (
+        includes
+        + """constexpr float low = -INFINITY;
+    __global__ void k(float *x, std::int64_t n) { x[n] = std::log2(*x) * FLT_MAX * LONG_MAX + low + NAN; }"""
+    )
     binary = Nvrtc().compile(source, "sm_80", ["k"], flags)
     assert binary.image, binary.log
+    assert "INT" not in binary.log
 
 
 def time_of_a_good_config(new_rig, tmp_path):
@@ -343,3 +349,61 @@ def test_a_target_has_its_architectures_shared_memory():
     workload = tunefleet.load_workload(write_sum())
     sizes = [target_device(workload, arch).facts.local_mem_size for arch in ("sm_61", "sm_80", "sm_90a")]
     assert sizes == [49_152, 166_912, 232_448]
+
+
+@pytest.mark.parametrize(
+    ("parameter", "refusal"),
+    [
+        ("const __nv_bfloat16 *x", "is ushort array"),
+        ("double4 *x", "is double4 array"),
+        ("const double (*x)[4]", "is double array"),
+        ("float **x", "a pointer to a pointer, which tunefleet cannot pass"),
+        ("const volatile float (*x)[2][2]", None),
+    ],
+)
+def test_no_kind_of_pointer_hides_a_wrong_type(rig, tmp_path, parameter, refusal):
+    path = write_workload(tmp_path, {"A": ""}, "cuda")
+    source = f"struct __nv_bfloat16; __global__ void run(int n, {parameter}, float *y) {{}}"
+    path.with_name("kernel.cu").write_text(source)
+    result = rig.open(path)("A")
+    assert result.bad_workload == bool(refusal)
+    assert (refusal or "never written") in result.message
+
+
+def test_a_kernel_may_not_change_its_constant_argument(rig):
+    path = write_sum()
+    changing = SOURCE.replace("__constant__", "__device__").replace("*y = sum;", "*y = sum; weights[0] = 9;")
+    Path("sum.cu").write_text(changing)
+    result = rig.open(path)(32)
+    assert result.status == "memory_error"
+    assert "weights: the input was changed" in result.message
+
+
+@pytest.mark.parametrize(
+    "flags", ["--pre-include=more/a.h", "--include-path more -include=a.h", "-I=more --pre-include a.h"]
+)
+def test_a_header_counts_however_a_flag_names_it(rig, flags):
+    path = write_sum("kernel.source", f'kernel.flags = "{flags}"\nkernel.source')
+    Path("sum.cu").write_text(SOURCE.replace("float sum = 0", "float sum = START"))
+    Path("more").mkdir()
+    statuses = []
+    for start in (0, 1000):
+        Path("more/a.h").write_text(f"#define START {start}")
+        statuses.append(rig.open(path)(32).status)
+    assert statuses == ["ok", "wrong_result"]
+
+
+@gpus.needs_standin
+def test_a_stall_in_the_checked_launch_does_not_become_a_configs_time(new_rig, tmp_path, monkeypatch):
+    monkeypatch.setenv("STANDIN_HOST_DELAY_US", "11000")
+    with new_rig() as rig:
+        trial = rig.open(write_workload(tmp_path, {"GOOD": GOOD, "OTHER": f"{GOOD} if (n < 0) *y = 1;"}, "cuda"))
+        good, other = trial("GOOD"), trial("OTHER")
+    assert other.extra["warm_up_ms"][0] > 20
+    assert other.time_ms < 1.1 * good.time_ms
+
+
+def test_a_parameter_that_is_also_a_templates_gets_a_hint(rig):
+    path = write_sum()
+    Path("sum.cu").write_text(SOURCE.replace("SKIP", "V"))
+    assert "V is a parameter, and so a macro" in rig.open(path)(32).message

@@ -1,0 +1,67 @@
+"""Configs that have the same machine code and launch. Only one of them at a time is among the leaders."""
+
+from collections import defaultdict, deque
+
+from tunefleet.core.results import Result
+from tunefleet.core.values import Config, Key
+from tunefleet.search.messages import Original
+from tunefleet.search.ranking.leaders import Leaders
+from tunefleet.search.ranking.winner import quiet_time
+from tunefleet.search.space.space import Space
+
+
+class Twins:
+    """Passes results on to the leaders. A final of twins would only time one kernel against itself."""
+
+    def __init__(self, space: Space, default: Config | None, leaders: Leaders) -> None:
+        self.originals: list[Original] = []
+        self._space = space
+        self._default = default
+        self._leaders = leaders
+        self._identities: dict[Key, str] = {}
+        self._entered = defaultdict[str, list[Config]](list)
+        self._in_reserve = defaultdict[str, deque[tuple[Config, Result, str]]](deque)
+        self._wrong: set[str] = set()
+
+    def add(self, config: Config, result: Result, worker: str) -> None:
+        """Take in a result of the search, whatever its status."""
+        identity = result.extra.get("identity")
+        if not identity:
+            self._enter(config, result, worker)
+            return
+        if result.is_misdeed:
+            self._condemn(identity)
+        if result.time_ms is None or identity in self._wrong:
+            return
+        self._identities[self._space.key(config)] = identity
+        if not self._entered[identity]:
+            self.originals.append(Original(identity, config, result.samples_ms))
+        elif config != self._default:
+            self._in_reserve[identity].append((config, result, worker))
+            return
+        self._entered[identity].append(config)
+        self._enter(config, result, worker)
+
+    def fail(self, config: Config, result: Result) -> None:
+        """Take in a failure in a final. At another size, twins may part ways, so the next one gets its chance."""
+        identity = self._identities.get(self._space.key(config))
+        if identity is None:
+            return
+        if "edge_problem" not in result.extra:
+            if result.is_misdeed:
+                self._condemn(identity)
+        elif self._in_reserve[identity]:
+            twin, its_result, worker = self._in_reserve[identity].popleft()
+            self._entered[identity].append(twin)
+            self._enter(twin, its_result, worker)
+
+    def _condemn(self, identity: str) -> None:
+        """Code that was wrong once must not win under another config's name."""
+        self._wrong.add(identity)
+        self._in_reserve.pop(identity, None)
+        self._leaders.bar(self._entered[identity])
+
+    def _enter(self, config: Config, result: Result, worker: str) -> None:
+        time_ms = result.time_ms
+        if time_ms is not None:
+            self._leaders.add(config, time_ms, quiet_time(result.samples_ms), worker)
