@@ -114,6 +114,8 @@ class Program(Protocol):
     """Whether the time that `launch` returns is as good as a sample."""
     refusal: str = ""
     """Why the device could not launch it, if that is known without trying."""
+    pid: int | None = None
+    """The process whose further threads and children run it, unless that is this one."""
 
     def details(self) -> dict[str, Any]:
         """Return what to store with its trial, such as `metrics`."""

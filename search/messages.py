@@ -72,12 +72,16 @@ Order = Lease | FinalOrder | Recall
 
 @dataclass(frozen=True, slots=True)
 class Joined:
-    """A worker is ready. Several nodes can lie on one `host`, where their work disturbs each other."""
+    """A worker is ready. Several nodes can lie on one `host`, where their work disturbs each other.
+
+    `gpu` tells its GPU from the host's others, unless it measures on cores.
+    """
 
     worker: str
     node: str
     device_class: str
     host: str
+    gpu: str = ""
 
 
 @dataclass(frozen=True, slots=True)

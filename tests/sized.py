@@ -172,7 +172,7 @@ PAST_A_LIMIT = {
     "repeated lists": (lambda: constraint(f"[[{'1,' * 5000}] for a in range(200_000)]"), "2,000,000 steps"),
     "a blocked dimension": (lambda: blockings(limits.BLOCKED_DIMENSION + 1), "at most 68,719,476,736 long"),
     "one argument": (lambda: buffer(limits.BUFFER_BYTES + 4), "limit of 16 GiB"),
-    "all arguments": (lambda: arrays(900, limits.BUFFER_BYTES), "half of this machine's memory"),
+    "all arguments": (lambda: arrays(900, limits.BUFFER_BYTES), "half of the memory that this job may use"),
     "problems": (lambda: problems(limits.STUDIES_PER_JOB + 1), "at most 10,000"),
     "edge sizes": (lambda: workload("check.sizes = [" + '{ n = "1..9999" },' * 900 + "]"), "at most 10,000 problems"),
     "inflated results": (lambda: inflating(16 * limits.RESULTS_FILE_BYTES), "limit of 256 MiB"),

@@ -2,19 +2,17 @@
 
 import io
 import math
-import os
 import zlib
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
 from tunefleet.core.errors import InputError
+from tunefleet.core.quotas import memory_bytes
 from tunefleet.core.values import Array
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.instance import Instance
@@ -72,20 +70,12 @@ def typical_size(values: Array) -> float:
     return float(np.median(sizes))
 
 
-def _memory_bytes() -> int:
-    """Return the size of this machine's memory, or of its container's."""
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):
-        return min(physical, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return physical
-
-
 def require_room(instance: Instance) -> None:
     """Linux would grant the memory, and kill the job when it is used. Every array is held at least twice."""
-    size = sum(math.prod(shape) * instance.dtypes[name].itemsize for name, shape in instance.shapes.items())
-    most = _memory_bytes() // 2
+    size = instance.data_bytes
+    most = memory_bytes() // 2
     if size > most:
-        limit = f"the limit here of {most / 2**30:.1f} GiB, which is half of this machine's memory"
+        limit = f"the limit here of {most / 2**30:.1f} GiB, which is half of the memory that this job may use"
         raise InputError(
             f"{instance.workload.origin}: arguments: together they take {size / 2**30:.1f} GiB, over {limit}"
         )

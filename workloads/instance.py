@@ -90,6 +90,11 @@ class Instance:
             if argument.shape and not argument.is_workspace
         }
 
+    @property
+    def data_bytes(self) -> int:
+        """The size of all its arrays, workspaces aside."""
+        return sum(math.prod(shape) * self.dtypes[name].itemsize for name, shape in self.shapes.items())
+
     def resized(self, problem: Problem) -> "Instance | None":
         """Return the instance for another problem, or None if the workload refuses that."""
         scope = Scope(problem, self.workload.derived)

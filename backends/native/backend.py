@@ -36,6 +36,7 @@ class NativeProgram(Program):
     def __init__(self, runner: Runner, plan: Plan, loading: Deadline, log: str, compile_ms: float) -> None:
         self.log = log
         self.compile_ms = compile_ms
+        self.pid = runner.pid
         self._runner = runner
         self._plan = plan
         self._loading = loading

@@ -66,6 +66,7 @@ class Runner:
         finally:
             for descriptor in theirs:
                 os.close(descriptor)
+        self.pid = self._process.pid
         self._poller = select.poll()
         self._poller.register(self._replies, select.POLLIN)
         self._bound: list[tuple[str, Any]] = []

@@ -336,11 +336,10 @@ class Job:
             self._on_progress(progress)
 
     def _progress(self) -> Progress:
-        searched_s = 0.0
+        searched_s = self._coordinator.searched_s
         started_at = self._coordinator.started_at
         if started_at is not None:
             self._status.reached("worker", started_at)
-            searched_s = time.monotonic() - started_at
         studies = [(study, self._setups[study.id]) for study in self._studies]
         return self._status.progress(studies, self._pool.started_workers, self._coordinator.loads, searched_s)
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from tunefleet.cluster.pool.pool import StartedWorker
 from tunefleet.cluster.progress import Progress, StudyProgress, WorkerProgress
 from tunefleet.cluster.study_setup import StudySetup
-from tunefleet.search.scheduling.coordinator import WorkerLoad
+from tunefleet.search.scheduling.loads import WorkerLoad
 from tunefleet.search.scheduling.study import Study
 from tunefleet.storage.extras import Leader, LearnedFrom, StudyRecord
 from tunefleet.storage.jobs import JobRecord, now

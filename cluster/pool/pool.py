@@ -213,7 +213,7 @@ class WorkerPool:
             case Ready():
                 started.state = "ready"
                 started.cpus = news.cpus
-                self._events.append(Joined(news.worker, node.name, started.device_class, node.host))
+                self._events.append(Joined(news.worker, node.name, started.device_class, node.host, news.gpu))
             case Wants():
                 made = self._maker.make(news.draw, keep=news.draw.seed == SEARCH_SEED)
                 made.add_done_callback(lambda made: self._transport.news.put(Made(news.worker, news, made)))

@@ -8,6 +8,9 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
+from tunefleet.core.quotas import cpu_quota
+from tunefleet.devices.host.processes import threads_of
+
 Core = tuple[int, ...]
 """The logical CPUs of one physical core."""
 
@@ -61,23 +64,24 @@ def physical_cores() -> dict[str, Core]:
     return cores
 
 
+def usable_cores() -> int:
+    """Return how many cores can be kept busy. Workers beyond a container's quota would be throttled as they measure."""
+    return max(1, int(min(len(physical_cores()), cpu_quota())))
+
+
 def pin_process(pid: int, cpus: Iterable[int]) -> None:
     """Confine all the threads of a process, if it is still there."""
-    for thread in _threads_of(pid):
+    for thread in threads_of(pid):
         with contextlib.suppress(ProcessLookupError):
             os.sched_setaffinity(thread, cpus)
 
 
 def spread_threads(pid: int, cpus: Sequence[int]) -> None:
     """Confine each thread but the main one to one CPU, in turn. A driver starts its workers one after another."""
-    others = [thread for thread in _threads_of(pid) if thread != pid]
+    others = [thread for thread in threads_of(pid) if thread != pid]
     for thread, cpu in zip(others, itertools.cycle(cpus)):
         with contextlib.suppress(ProcessLookupError):
             os.sched_setaffinity(thread, [cpu])
-
-
-def _threads_of(pid: int) -> list[int]:
-    return sorted(int(task.name) for task in Path(f"/proc/{pid}/task").glob("*"))
 
 
 def host_id() -> str:

@@ -29,6 +29,19 @@ def cache_limit_bytes() -> int:
     return _whole_number("TUNE_CACHE_MB", 1024) << 20
 
 
+def memory_limit_bytes() -> int:
+    """Return the limit of each child process, or 0 if that is to follow the free memory."""
+    return _whole_number("TUNE_MEMORY_MB", 0) << 20
+
+
+def memory_kept_by_ray(total_bytes: int) -> int:
+    """In a Ray worker, return how much memory must stay free. With less, Ray kills workers, whoever took it."""
+    if "RAY_RAYLET_PID" not in os.environ or os.environ.get("RAY_memory_monitor_refresh_ms") == "0":  # noqa: SIM112
+        return 0
+    threshold = float(os.environ.get("RAY_memory_usage_threshold", "0.95"))  # noqa: SIM112
+    return round((1 - threshold) * total_bytes)
+
+
 def logical_gpus() -> int:
     """Return how many GPUs each CPU driver should pose as, to try a GPU set-up on a machine that has none."""
     return _whole_number("TUNE_LOGICAL_GPUS", 0)

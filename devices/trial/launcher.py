@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from tunefleet.core.errors import InputError
@@ -15,6 +15,7 @@ from tunefleet.devices.deadline import Deadline, Step, StepWatch
 from tunefleet.devices.host.cpu import cpu_mhz
 from tunefleet.devices.protocol import Case
 from tunefleet.devices.trial.buffers import Buffers, Layout
+from tunefleet.devices.trial.preemption import undisturbed_sample
 from tunefleet.workloads.instance import Plan
 
 
@@ -48,6 +49,8 @@ class Launcher:
         self.watch = watch
         self.time_limit = Deadline(Step.LAUNCH, case.limits.launch_s)
         self.programs: list[Program] = []
+        # Ray runs its workers at nice 15 unless told otherwise, and any ordinary process then pushes them aside.
+        self._gives_way = os.nice(0) > 0 and case.instance.facts.kind == "cpu"
 
     @cached_property
     def buffers(self) -> Buffers:
@@ -98,7 +101,10 @@ class Launcher:
 
     def sample(self, checked: Checked, deadline: Deadline | None = None) -> float:
         checked.layout.distrust()  # Configs share their buffers, and none may inherit another's damage.
-        return checked.program.sample(checked.layout.memory, deadline or self.time_limit)
+        take = partial(checked.program.sample, checked.layout.memory, deadline or self.time_limit)
+        if self._gives_way:
+            return undisturbed_sample(take, checked.program.pid or os.getpid())
+        return take()
 
     def timed_result(self, checked: Checked, samples_ms: list[float], extra: dict[str, Any]) -> Result:
         if not samples_ms:

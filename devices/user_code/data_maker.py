@@ -61,10 +61,13 @@ class DataMaker:
         self._end_child()
 
     def _make(self, draw: Draw) -> Dataset:
+        instance = Instance(self._workload, draw.problem)
         if not self._workload.has_code:
-            return make_dataset(Instance(self._workload, draw.problem), draw.seed, draw.reach)
+            return make_dataset(instance, draw.seed, draw.reach)
+        child = self._live_child()
+        child.memory.grant(instance.data_bytes)
         try:
-            answer: tuple[Dataset, OutsideFiles] = self._live_child().ask(draw)
+            answer: tuple[Dataset, OutsideFiles] = child.ask(draw)
         except CodeLostError as lost:
             self._end_child()
             message = str(lost)

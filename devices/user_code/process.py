@@ -11,13 +11,14 @@ from typing import Any
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.devices.host import helper_process
 from tunefleet.devices.host.cleanup import describe_exit
+from tunefleet.devices.host.memory_watch import MemoryWatch
 
 _POLL_S = 0.1
 _OWN_WORK_S = 600.0
 
 
 class CodeLostError(InputError):
-    """The child has ended or hung, and is gone."""
+    """The child has ended, hung or taken too much memory, and is gone."""
 
 
 class CodeProcess:
@@ -32,6 +33,7 @@ class CodeProcess:
         self._limit_s = limit_s
         self._closing = closing or threading.Event()
         self._helper = helper_process.HelperProcess(module)
+        self.memory = MemoryWatch(self._helper.process.pid)
         self.send(list(map(os.path.abspath, sys.path)))
 
     @property
@@ -56,6 +58,8 @@ class CodeProcess:
                 answer = self._receive(limit_s)
         except TimeoutError:
             ending = f"took more than {limit_s:g} s (--build-timeout)"
+        except MemoryError as complaint:
+            ending = str(complaint) or "gave an answer that does not fit in memory"
         except Exception:  # The code can close the channel, or write anything to it.
             code = self._helper.exit_code(wait_s=1)
             if code is not None:
@@ -75,6 +79,8 @@ class CodeProcess:
             if printed := helper.read_output():
                 with contextlib.suppress(OSError, ValueError):
                     sys.stderr.write(printed.decode(errors="replace"))
+            if complaint := self.memory.complaint():
+                raise MemoryError(complaint)
             if helper.connection in ready:
                 return helper.connection.recv()
             if helper.process.poll() is not None:  # Something that it forked may hold the channel open.

@@ -15,7 +15,8 @@ from tunefleet.devices.host.cleanup import describe_exit
 from tunefleet.devices.host.cpu import pin_process, spread_threads
 from tunefleet.devices.host.environment import child_environment
 from tunefleet.devices.host.helper_process import HelperProcess
-from tunefleet.devices.protocol import Reply, Request, Response
+from tunefleet.devices.host.memory_watch import MemoryWatch
+from tunefleet.devices.protocol import Open, Reply, Request, Response
 from tunefleet.workloads.outside_files import OutsideFiles
 
 _POLL_S = 0.1
@@ -70,11 +71,14 @@ class ChildProcess:
             environment=child_environment(cache, scratch, threads, thread_cpus),
         )
         self._pid = self._helper.process.pid
+        self._memory = MemoryWatch(self._pid)
 
     def ask(self, request: Request[Reply]) -> Reply:
         """After a ChildLostError, the child is gone."""
         self.output = ""
         self._watch.end()
+        if isinstance(request, Open):
+            self._memory.grant(request.case.instance.data_bytes)
         try:
             self._helper.connection.send(request)
             self._wait()
@@ -111,6 +115,10 @@ class ChildProcess:
             ready = dict(poller.poll(_POLL_S * 1000))
             if output in ready and not self._read_output():
                 poller.unregister(output)
+            if complaint := self._memory.complaint():
+                activity = self._watch.read()
+                self.kill()
+                raise ChildLostError(complaint, activity, overdue=False, outside=False)
             if channel in ready:
                 return
             if self._cancelled.is_set():

@@ -20,6 +20,10 @@ class Holding:
     cpus: tuple[int, ...]
     spare_cpus: tuple[int, ...] = ()
 
+    @property
+    def gpu(self) -> str:
+        return "" if self.device.on_cores else self.device.uid
+
 
 def take_device(spec: WorkerSpec, claim: Claim) -> Holding | None:
     """Return what is now this worker's, or None if others hold it."""

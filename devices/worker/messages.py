@@ -34,8 +34,11 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Ready:
+    """`gpu` is the uid of the one that it has taken, if any."""
+
     worker: str
     cpus: tuple[int, ...]
+    gpu: str
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from tunefleet.core.errors import TuneError
 from tunefleet.devices import protocol
 from tunefleet.devices.device import Device, Node, no_driver
 from tunefleet.devices.host.cleanup import ScratchFolder
-from tunefleet.devices.host.cpu import host_id, physical_cores
+from tunefleet.devices.host.cpu import host_id, usable_cores
 from tunefleet.devices.host.environment import visible_gpus
 from tunefleet.devices.worker.child_process import ChildLostError, ChildProcess
 from tunefleet.devices.worker.this_machine import remember_devices
@@ -31,7 +31,7 @@ def probe(languages: Collection[str] | None = None, prove_spares: bool = False) 
         found = _devices_of(find_language(language), prove_spares)
         remember_devices(language, found)
         devices += found
-    return Node("local", platform.node(), host_id(), len(physical_cores()), tuple(devices))
+    return Node("local", platform.node(), host_id(), usable_cores(), tuple(devices))
 
 
 def missing_package(language: Language) -> str | None:

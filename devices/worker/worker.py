@@ -124,7 +124,7 @@ class Worker:
         stack.callback(self._prebuilder.close)
         borrow = partial(borrow_cores, self._spec.job, holding.device, cores, supervisor_for)
         self._supervisor.start()
-        self._emit(Ready(self._spec.name, holding.cpus))
+        self._emit(Ready(self._spec.name, holding.cpus, holding.gpu))
         while True:
             match work := self._next():
                 case Assignment():

@@ -2,10 +2,8 @@
 
 import itertools
 import math
-from collections import Counter, defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
 
 from tunefleet.core.results import Result, Status
 from tunefleet.core.values import Config, Key
@@ -25,55 +23,33 @@ from tunefleet.search.messages import (
     Task,
 )
 from tunefleet.search.scheduling.balance import balance2d
+from tunefleet.search.scheduling.finals import Finals
+from tunefleet.search.scheduling.loads import WorkerLoad
 from tunefleet.search.scheduling.study import Stage, Study
 
 MOST_WORKERS_LOST_TO_A_CONFIG = 3
 
 
-@dataclass(eq=False)
-class WorkerLoad:
-    """A worker and the work that it holds, as the coordinator sees them. Its tasks all belong to `study`."""
-
-    name: str
-    node: str
-    device_class: str
-    host: str
-    idle_since: float
-    study: Study | None = None
-    tasks: dict[int, Config] = field(default_factory=dict)
-    controls: dict[int, Study] = field(default_factory=dict)
-    """The study of each control task, whose result may come after the worker has moved on to another."""
-    final: FinalOrder | None = None
-    appetite: int = 1
-    builders: int = 1
-    originals_told: Counter[str] = field(default_factory=Counter)
-    """How many of each study's originals it knows."""
-    done: int = 0
-    team_size: int = 0
-    """How many workers there were when it last chose a study."""
-
-    @property
-    def busy(self) -> bool:
-        return bool(self.tasks or self.final)
-
-
 class Coordinator:
     """Call `step` until `finished`. `time_s` limits the searches together, from when the first worker joins.
 
-    A step looks only at the studies that are under way, however many wait for their search or their final.
+    Time in which workers rest for a final does not count. A step looks only at the studies that are under way,
+    however many wait for their search or their final.
     """
 
     def __init__(self, pool: Pool, studies: Sequence[Study], time_s: float | None = None) -> None:
         self.loads: dict[str, WorkerLoad] = {}
         self.started_at: float | None = None
+        self.searched_s = 0.0
+        self._clock_read_at = 0.0
         self._pool = pool
         self._time_s = time_s
-        # These three hold studies by device class. A study is open until it is done.
+        # These two hold studies by device class. A study is open until it is done.
         self._open = defaultdict[str, set[Study]](set)
         self._searching = defaultdict[str, list[Study]](list)
-        self._awaiting_final = defaultdict[str, deque[Study]](deque)
+        self._finals = Finals()
         self._began: dict[Study, float] = {}
-        """When each search that is under way was first given a worker."""
+        """The `searched_s` at which each search that is under way was first given a worker."""
         self._recalled: set[Study] = set()
         self._idle: dict[str, WorkerLoad] = {}
         self._task_ids = itertools.count()
@@ -85,6 +61,10 @@ class Coordinator:
     @property
     def finished(self) -> bool:
         return not any(self._open.values())
+
+    @property
+    def is_time_spent(self) -> bool:
+        return self._time_s is not None and self.searched_s >= self._time_s
 
     def add(self, study: Study) -> None:
         self._open[study.device_class].add(study)
@@ -105,33 +85,59 @@ class Coordinator:
 
     def step(self, timeout_s: float = 0.1) -> None:
         """Take in what has happened, waiting at most `timeout_s` for it, and hand out new work."""
-        for event in self._pool.poll(timeout_s):
+        events = self._pool.poll(timeout_s)
+        self._count_time()
+        for event in events:
             self._handle(event)
         for device_class, studies in self._open.items():
             if studies and not self._pool.expects(device_class):
                 self._give_up(device_class)
-        for study in list(self._began):
+        for study in self._studies_to_advance():
             self._advance(study)
+        self._run_finals()
         self._feed_idle_workers()
-        for waiting in self._awaiting_final.values():
-            while waiting and self._start_final(waiting[0]):
-                waiting.popleft()
+
+    def _count_time(self) -> None:
+        """The clock of the searches runs slower by the share of their workers that finals keep from them."""
+        now = self._pool.now()
+        passed_s = now - self._clock_read_at
+        self._clock_read_at = now
+        if self.started_at is None:
+            return
+        if resting := self._finals.resting:
+            searchers = [load for load in self.loads.values() if self._searching[load.device_class]]
+            if searchers:
+                passed_s *= sum(load not in resting or bool(load.tasks) for load in searchers) / len(searchers)
+        self.searched_s += passed_s
+
+    def _studies_to_advance(self) -> list[Study]:
+        if self.is_time_spent:
+            return [study for studies in self._searching.values() for study in studies]
+        return list(self._began)
+
+    def _run_finals(self) -> None:
+        """Finals come before searches, so that a job that is stopped has the winners of what it has searched."""
+        for study, load in self._finals.plan(self.loads.values(), self._idle.values()):
+            load.study = study
+            load.final = study.final()
+            assert load.final
+            del self._idle[load.name]
+            self._pool.send(load.name, load.final)
+        for load in self._finals.resting:
+            self._recall(load)
+
+    def _recall(self, load: WorkerLoad) -> None:
+        if load.study and load.tasks and not load.is_recalled:
+            load.is_recalled = True
+            self._pool.send(load.name, Recall(load.study.id))
 
     def _feed_idle_workers(self) -> None:
-        hosts_with_final = self._hosts_with_final()
         classes_without_work = set()
         for load in list(self._idle.values()):
-            if load.host in hosts_with_final or load.device_class in classes_without_work:
+            if load in self._finals.resting or load.device_class in classes_without_work:
                 continue
             if not self._feed(load):
                 classes_without_work.add(load.device_class)
-
-    def _hosts_with_final(self) -> set[str]:
-        """Nothing else may be measured on these."""
-        all_are_searching = all(len(studies) <= len(self._searching[name]) for name, studies in self._open.items())
-        if all_are_searching:  # This saves most steps a look at every worker.
-            return set()
-        return {load.host for load in self.loads.values() if load.final}
 
     def _handle(self, event: Event) -> None:
         if isinstance(event, Joined):
@@ -149,9 +155,10 @@ class Coordinator:
             case Evaluated() if event.task in load.tasks:
                 self._take_result(load, study, event)
             case Evaluated() if event.task in load.controls:
-                controlled = load.controls.pop(event.task)
-                controlled.report_control(event.result, load.name, load.node)
+                load.controls.remove(event.task)
+                study.report_control(event.result, load.name, load.node)
             case Returned():
+                load.controls -= set(event.tasks)
                 configs = [load.tasks.pop(task) for task in event.tasks if task in load.tasks]
                 study.requeue(configs)
             case FinalResults() if load.final:
@@ -167,7 +174,7 @@ class Coordinator:
 
     def _join(self, event: Joined) -> None:
         now = self._pool.now()
-        load = WorkerLoad(event.worker, event.node, event.device_class, event.host, idle_since=now)
+        load = WorkerLoad(event.worker, event.node, event.device_class, event.host, event.gpu, idle_since=now)
         self.loads[load.name] = load
         self._idle[load.name] = load
         if self.started_at is None:
@@ -180,17 +187,17 @@ class Coordinator:
         config = load.tasks.pop(event.task)
         study.report(config, event.result, load.name, load.node)
         runs_low = 0 < len(load.tasks) <= event.reserve
-        if runs_low and study.stage is Stage.SEARCH:
+        if runs_low and study.stage is Stage.SEARCH and not self._finals.needs(load):
             self._lease(load, study)
 
     def _abandon(self, load: WorkerLoad, study: Study, reason: str) -> None:
         study.stop(reason)
         study.requeue(list(load.tasks.values()))
         if study.stage is Stage.FINAL:
-            with suppress(ValueError):
-                self._awaiting_final[load.device_class].remove(study)
+            self._finals.discard(study)
             self._queue_final(study)
         load.tasks = {}
+        load.controls = set()
         load.final = None
 
     def _lose(self, load: WorkerLoad, event: Lost) -> None:
@@ -226,18 +233,19 @@ class Coordinator:
             study.stop("no worker is left for this device")
             study.stage = Stage.DONE
             self._began.pop(study, None)
-        for studies in (self._open, self._searching, self._awaiting_final):
+            self._finals.discard(study)
+        for studies in (self._open, self._searching):
             studies[device_class].clear()
 
     def _advance(self, study: Study) -> None:
         """Stop a search whose time is up, recall the tasks of one that has stopped, and end one that is complete."""
         if self._is_out_of_time(study):
-            study.stop()
+            study.run_out_of_time()
         if study.stopped and study not in self._recalled:
             self._recalled.add(study)
             for load in self.loads.values():
-                if load.study is study and load.tasks:
-                    self._pool.send(load.name, Recall(study.id))
+                if load.study is study:
+                    self._recall(load)
         if study.searched:
             self._end_search(study)
 
@@ -252,10 +260,8 @@ class Coordinator:
         if study.stage is Stage.DONE or study.final() is None:
             study.stage = Stage.DONE
             self._open[study.device_class].discard(study)
-        elif first:
-            self._awaiting_final[study.device_class].appendleft(study)
         else:
-            self._awaiting_final[study.device_class].append(study)
+            self._finals.add(study, first)
 
     def _feed(self, load: WorkerLoad) -> bool:
         """Lease configs to an idle worker, from the study that it has if possible. Return False if there are none."""
@@ -287,20 +293,24 @@ class Coordinator:
         return studies[own.start :] + studies[: own.start]
 
     def _is_out_of_time(self, study: Study) -> bool:
-        """Studies that wait for the same workers get equal parts of the time that is left."""
-        if self._time_s is None or self.started_at is None:
+        """Studies that wait for the same workers get equal parts of the time that is left.
+
+        A search that has begun goes on until it has something to compare.
+        """
+        if self._time_s is None or (study.lacks_a_comparison and study in self._began):
             return False
+        if self.is_time_spent:
+            return True
         under_way = sum(other.device_class == study.device_class for other in self._began)
         waiting = len(self._searching[study.device_class]) - under_way
         workers = sum(load.device_class == study.device_class for load in self.loads.values())
         turns = 1 + math.ceil(waiting / max(1, workers))
         began = self._began[study]
-        deadline = self.started_at + self._time_s
-        return self._pool.now() >= began + (deadline - began) / turns
+        return self.searched_s >= began + (self._time_s - began) / turns
 
     def _lease(self, load: WorkerLoad, study: Study) -> bool:
         """Send the worker some of the study's configs. Return False if there are none."""
-        self._began.setdefault(study, self._pool.now())
+        self._began.setdefault(study, self.searched_s)
         if not load.tasks:  # A suspect runs alone, without even a control.
             suspects = study.lease_suspect()
             if suspects:
@@ -317,6 +327,7 @@ class Coordinator:
 
     def _send_lease(self, load: WorkerLoad, study: Study, configs: list[Config], may_add_control: bool) -> None:
         load.study = study
+        load.is_recalled = False
         self._idle.pop(load.name, None)
         tasks = []
         for config in configs:
@@ -332,22 +343,8 @@ class Coordinator:
             control = study.drift.take_turn(load.name, self._pool.now(), leader)
             if control is not None:
                 task = Task(next(self._task_ids), control, Effort.CONTROL)
-                load.controls[task.id] = study
+                load.controls.add(task.id)
                 tasks.insert(0, task)
         originals = tuple(study.twins.originals[load.originals_told[study.id] :])
         load.originals_told[study.id] = len(study.twins.originals)
         self._pool.send(load.name, Lease(study.id, tuple(tasks), leader, best_ms, originals))
-
-    def _start_final(self, study: Study) -> bool:
-        """Run the final on a host where nothing else is being measured, if there is one."""
-        busy_hosts = self._busy_hosts()
-        slow_ones_last = sorted(self._idle.values(), key=lambda load: load.name in study.drift.slowness)
-        for load in slow_ones_last:
-            if load.device_class == study.device_class and load.host not in busy_hosts:
-                load.study = study
-                load.final = study.final()
-                assert load.final
-                del self._idle[load.name]
-                self._pool.send(load.name, load.final)
-                return True
-        return False

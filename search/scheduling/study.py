@@ -25,6 +25,7 @@ from tunefleet.search.strategies.hints import MOST_RESULTS, Hint
 _STRETCH_PER_WORKER = 64
 _LONGEST_STRETCH = 8192
 _UNSUPPORTED_IN_A_ROW = 10_000
+_FEWEST_TO_COMPARE = 2
 
 
 class Stage(StrEnum):
@@ -130,6 +131,11 @@ class Study:
         if self.in_flight or self.shards or self.suspects:
             return False
         return not self._may_ask()
+
+    @property
+    def lacks_a_comparison(self) -> bool:
+        """Whether so few configs have results that the best of them would win unopposed."""
+        return self.spent + self.reused < _FEWEST_TO_COMPARE
 
     def restore(self, config: Config, result: Result, own: bool) -> None:
         """Take in a stored trial, before the search starts. This job's `own` trials count against its budget."""
@@ -245,6 +251,11 @@ class Study:
         self.shards.take_all()
         self.suspects.clear()
         self.failure = self.failure or failure
+
+    def run_out_of_time(self) -> None:
+        if self.lacks_a_comparison and not self.stopped and not self.searched:
+            self.stop("--time was spent before its search could begin, so it has no winner")
+        self.stop()
 
     def report(self, config: Config, result: Result, worker: str, node: str) -> None:
         """Take in the result of a leased config."""

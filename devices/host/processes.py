@@ -1,0 +1,49 @@
+"""What Linux says about a process and all that it has started. Any of them may end while it is asked about."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+
+def threads_of(pid: int) -> list[int]:
+    with suppress(OSError):
+        return sorted(map(int, os.listdir(f"/proc/{pid}/task")))
+    return []
+
+
+def family(pid: int) -> Iterator[int]:
+    """Yield a process and its descendants. This reads only their own entries, however many processes there are."""
+    pending = [pid]
+    while pending:
+        parent = pending.pop()
+        yield parent
+        for thread in threads_of(parent):
+            pending += map(int, _read(f"{parent}/task/{thread}/children").split())
+
+
+def resident_bytes(pid: int) -> int:
+    """Return the memory of a process's family that is no file's. What they share counts once."""
+    private_kb = 0
+    shared_kb = 0
+    for member in family(pid):
+        fields = {words[0]: words[1:] for words in map(bytes.split, _read(f"{member}/status").splitlines()) if words}
+        if b"RssAnon:" in fields:
+            private_kb += int(fields[b"RssAnon:"][0]) + int(fields[b"VmSwap:"][0])
+            shared_kb = max(shared_kb, int(fields[b"RssShmem:"][0]))
+    return 1024 * (private_kb + shared_kb)
+
+
+def waited_ms(pid: int) -> float:
+    """Return how long the threads of a process's family, but for its main one, have so far waited for a core."""
+    waited_ns = 0
+    for member in family(pid):
+        for thread in threads_of(member):
+            if thread != pid and (figures := _read(f"{member}/task/{thread}/schedstat").split()):
+                waited_ns += int(figures[1])
+    return waited_ns / 1e6
+
+
+def _read(entry: str) -> bytes:
+    with suppress(OSError), open(f"/proc/{entry}", "rb") as file:
+        return file.read()
+    return b""
