@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tunefleet.core.errors import TuneError
+from tunefleet.storage.flocks import lacks_flock
 from tunefleet.storage.replacing import replace_file
 from tunefleet.workloads.model import digest
 
@@ -29,6 +30,10 @@ def cache_folder() -> Path:
             _mark(folder)
     except OSError as error:
         raise TuneError(f"the build cache {folder} cannot be made: {error.strerror}. Set TUNE_CACHE_DIR.") from None
+    if lacks_flock(folder / _MARK):
+        raise TuneError(
+            f"the build cache {folder} lies on a file system that has no locks. Set TUNE_CACHE_DIR to a local disk."
+        )
     return folder
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from pathlib import Path
+from typing import Any
 
 from tunefleet.core.errors import StoreError
 from tunefleet.storage.access import EVERYONE, OWNER, Readers, readers_of
@@ -18,10 +19,7 @@ _STRATEGY = "/strategy"
 
 
 def keep_files(store: Store, bundle: Bundle) -> list[Row]:
-    """Return a row's `files`. Anyone may read the row, and it is rewritten at every heartbeat.
-
-    So files that are private or large are stored beside it.
-    """
+    """Return a row's `files`. Anyone may read the row, so private files are stored beside it, as are large ones."""
     with store.writing():
         return [_keep_file(store, bundle, name) for name in bundle.files]
 
@@ -32,10 +30,27 @@ def _keep_file(store: Store, bundle: Bundle, name: str) -> Row:
     readers = _readers(store, bundle.on_disk(name))
     if readers == EVERYONE and len(content) <= _INLINE_BYTES:
         return {"name": name, "sha256": sha256, "content": content}
+    _put(store, sha256, content, readers)
+    return {"name": name, "sha256": sha256, "content": None}
+
+
+def _put(store: Store, sha256: str, content: bytes, readers: Readers) -> None:
     place = _place(sha256, readers)
     if _intact_file(store, place, sha256) is None:
         store.volume.write(place, content, readers)
-    return {"name": name, "sha256": sha256, "content": None}
+
+
+def keep_beside_row(store: Store, record: JobRecord) -> dict[str, Any]:
+    """Store the files that lie in a job's row beside it too. Return the fields of a row that leaves them out."""
+    files = list(record.files)
+    settings = dict(record.settings)
+    if source := settings.get("strategy_source", "").encode():
+        files.append({"name": _STRATEGY, "sha256": hashlib.sha256(source).hexdigest(), "content": source})
+        settings["strategy_source"] = ""
+    inlined = {file["sha256"]: file["content"] for file in files if file["content"] is not None}
+    with store.writing():
+        store.each(lambda sha256: _put(store, sha256, inlined[sha256], EVERYONE), list(inlined))
+    return {"files": [file | {"content": None} for file in files], "settings": settings}
 
 
 def keep_strategy(store: Store, file: Path | None, source: str) -> list[Row]:
@@ -66,7 +81,7 @@ def _place(sha256: str, readers: Readers) -> str:
 
 
 def settings_of(store: Store, record: JobRecord) -> Row:
-    """Return a job's settings, with the source of a private strategy put back."""
+    """Return a job's settings, with a strategy's source put back if it lies beside the row."""
     settings = dict(record.settings)
     for file in record.files:
         if file["name"] == _STRATEGY:

@@ -1,11 +1,7 @@
 """A store in an S3 bucket, through Arrow's file system."""
 
-import contextlib
 import os
-import random
-import secrets
-import time
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -14,17 +10,19 @@ from pyarrow import fs
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.storage.access import EVERYONE, Readers
+from tunefleet.storage.claims import is_claimed, take_claim
+from tunefleet.storage.s3_calls import Calls
 from tunefleet.storage.volume import Lock, data_files
 
-CLAIM_LASTS = timedelta(seconds=15)
 _OPTIONS = ("endpoint_override", "region", "scheme")
 _READ_ATTEMPTS = 3
 
 
 def _connect(options: dict[str, str]) -> Any:
-    # Without these two, the SDK would ask the cloud metadata address for credentials, and AWS for the region.
+    # Without this, the SDK would ask the cloud metadata address for credentials and a region.
     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+    # With none, the SDK takes the profile's, and failing that us-east-1.
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or None
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
     options_with_defaults = {"region": region, "endpoint_override": endpoint} | options
     return fs.S3FileSystem(
@@ -37,6 +35,7 @@ def _connect(options: dict[str, str]) -> Any:
 
 class S3Volume:
     remote = True
+    has_flock = False
 
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
@@ -54,11 +53,16 @@ class S3Volume:
         self.files = _connect(options)
         folders = [folder for folder in parts.path.split("/") if folder]
         self.root = "/".join([parts.netloc, *folders])
+        self.place = f"s3://{self.root}"
+        self._calls = Calls()
+
+    def hurry(self) -> None:
+        self._calls.hurry()
 
     def _listing(self, folder: str) -> dict[str, Any]:
         """Return Arrow's facts on each file under a folder, by its name in the store."""
         selector = fs.FileSelector(f"{self.root}/{folder}", allow_not_found=True, recursive=True)
-        entries = self.files.get_file_info(selector)
+        entries = self._calls.make(self.files.get_file_info, selector)
         if not entries:
             self._require_bucket()
         return {entry.path.removeprefix(f"{self.root}/"): entry for entry in entries if entry.is_file}
@@ -67,7 +71,7 @@ class S3Volume:
         """Arrow lists a bucket that is not there as an empty one."""
         bucket = self.root.partition("/")[0]
         try:
-            is_missing = self.files.get_file_info(bucket).type == fs.FileType.NotFound
+            is_missing = self._calls.make(self.files.get_file_info, bucket).type == fs.FileType.NotFound
         except OSError:  # A key that may use only one folder of the bucket is not told.
             return
         if is_missing:
@@ -85,9 +89,15 @@ class S3Volume:
         return sorted(found for found in self._listing(folder) if found.startswith(name))
 
     def exists(self, name: str) -> bool:
-        return bool(self.files.get_file_info(f"{self.root}/{name}").is_file)
+        return bool(self._calls.make(self.files.get_file_info, f"{self.root}/{name}").is_file)
+
+    def written_at(self, folder: str) -> dict[str, datetime]:
+        return {name: entry.mtime for name, entry in self._listing(folder).items()}
 
     def open(self, name: str) -> Any:
+        return self._calls.make(self._fetch, name)
+
+    def _fetch(self, name: str) -> Any:
         # A job's row may be replaced between the request for its size and the read, which then fails or is cut short.
         for _ in range(_READ_ATTEMPTS - 1):
             with self.files.open_input_file(f"{self.root}/{name}") as file:
@@ -102,41 +112,17 @@ class S3Volume:
             return pa.BufferReader(file.read_buffer())
 
     def write(self, name: str, data: bytes | memoryview, readers: Readers = EVERYONE) -> None:
+        self._calls.make(self._put, name, data)
+
+    def _put(self, name: str, data: bytes | memoryview) -> None:
         with self.files.open_output_stream(f"{self.root}/{name}", compression=None) as stream:
             stream.write(data)
 
+    def delete(self, name: str) -> None:
+        self._calls.make(self.files.delete_file, f"{self.root}/{name}")
+
     def lock(self, name: str) -> Lock | None:
-        """Each contender writes a claim and then lists them. Of two that overlap, at least one sees the other."""
-        claim = _Claim(self, f".locks/{name}/{secrets.token_hex(8)}")
-        self.write(claim.name, b"")
-        claims = self._listing(f".locks/{name}")
-        own = claims.pop(claim.name, None)
-        # Both times are by the server's clock.
-        if own is None or any(own.mtime - other.mtime < CLAIM_LASTS for other in claims.values()):
-            claim.release()
-            time.sleep(random.uniform(0, 0.2))
-            return None
-        for stale in claims.values():
-            self.files.delete_file(stale.path)
-        return claim
+        return take_claim(self, f".locks/{name}")
 
     def is_locked(self, name: str) -> bool:
-        claims = self._listing(f".locks/{name}")
-        return any(datetime.now(UTC) - claim.mtime < CLAIM_LASTS for claim in claims.values())
-
-
-class _Claim:
-    def __init__(self, volume: S3Volume, name: str) -> None:
-        self.name = name
-        self._volume = volume
-
-    def renew(self) -> bool:
-        """Whoever takes over from a holder that was cut off deletes its claim."""
-        if not self._volume.exists(self.name):
-            return False
-        self._volume.write(self.name, b"")
-        return True
-
-    def release(self) -> None:
-        with contextlib.suppress(OSError):
-            self._volume.files.delete_file(f"{self._volume.root}/{self.name}")
+        return is_claimed(self, f".locks/{name}")

@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +14,16 @@ import pyarrow.compute as pc
 
 from tunefleet.core.errors import InputError, StoreError
 from tunefleet.core.files import Location
+from tunefleet.storage.outbox import outboxes_for
 from tunefleet.storage.parquet_files import ForeignFileError, encode_rows, read_rows
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.volume import LocalVolume, Volume
 
 Row = dict[str, Any]
 
-_PARALLEL_READS = 16
+_Outcome = TypeVar("_Outcome")
+
+_PARALLEL_REQUESTS = 16
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -47,9 +50,17 @@ class Store:
         """The same for the files of other programs, on which no answer depends."""
 
     def warnings(self) -> list[str]:
-        """Name the files that could not be read so far. The rest stay usable."""
+        """Name the files that could not be read so far, and the rows that have not arrived. The rest stay usable."""
         skipped = self.damaged | self._foreign
-        return [f"warning: {self.location}/{name} is skipped: {why}" for name, why in skipped.items()]
+        warnings = [f"warning: {self.location}/{name} is skipped: {why}" for name, why in skipped.items()]
+        with contextlib.suppress(OSError):
+            for outbox in outboxes_for(self.volume):
+                if outbox.has_waiting_rows and self.volume.exists(f"jobs/{outbox.job}.parquet"):
+                    warnings.append(
+                        f"warning: the store lacks rows of job {outbox.job} that lie in {outbox.folder}. "
+                        "A resume on this machine sends them."
+                    )
+        return warnings
 
     @contextlib.contextmanager
     def _raising_store_errors(self, used: str) -> Iterator[None]:
@@ -128,12 +139,19 @@ class Store:
             return None
 
         with self.reading():
-            if self.volume.remote:
-                with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-                    results = list(pool.map(read_one, names))
-            else:
-                results = [read_one(name) for name in names]
+            results = self.each(read_one, names)
         return {name: parts for name, parts in zip(names, results, strict=True) if parts is not None}
+
+    def each(self, use: Callable[[str], _Outcome], names: list[str]) -> list[_Outcome]:
+        """Do something with each of many files, several at a time if they are far away."""
+        if not self.volume.remote:
+            return [use(name) for name in names]
+        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+            try:
+                return list(pool.map(use, names))
+            except KeyboardInterrupt:
+                self.volume.hurry()
+                raise
 
     def rows(self, table: str, columns: Sequence[str] | None = None, /, **wanted: str | Sequence[str]) -> list[Row]:
         return rows_of(self.read(table, columns, **wanted))

@@ -1,9 +1,11 @@
 """Where a store's bytes lie. A file appears whole or not at all."""
 
 import contextlib
+import errno
 import fcntl
 import os
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, Protocol
 
@@ -11,7 +13,11 @@ import pyarrow as pa
 
 from tunefleet.core.files import stamp_of
 from tunefleet.storage.access import EVERYONE, Readers
+from tunefleet.storage.claims import is_claimed, take_claim
+from tunefleet.storage.flocks import is_unsupported, lacks_flock
 from tunefleet.storage.replacing import replace_file
+
+_CANNOT_SYNC_FOLDERS = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 class Lock(Protocol):
@@ -26,8 +32,17 @@ class Volume(Protocol):
 
     url: str
     """Names it from any working directory."""
+    place: str
+    """The same, however its URL was spelt and by whatever address its server is reached."""
     remote: bool
     """Files on a remote volume are read in ranges, so one that readers may have open is never replaced."""
+
+    @property
+    def has_flock(self) -> bool:
+        """Whether a lock dies with its holder. If not, it must be renewed, and outlasts its holder by some seconds."""
+
+    def hurry(self) -> None:
+        """The process is to end soon, so no longer wait more than a few seconds for a server."""
 
     def names(self, folder: str) -> list[str]:
         """Return the Parquet files under a folder."""
@@ -77,6 +92,14 @@ class LocalVolume:
     def __init__(self, location: str) -> None:
         self.root = Path(os.path.expanduser(location.removeprefix("file://"))).absolute()
         self.url = str(self.root)
+        self.place = os.path.realpath(self.root)
+
+    @property
+    def has_flock(self) -> bool:
+        return not lacks_flock(self.root / "jobs" / "schema.parquet")
+
+    def hurry(self) -> None:
+        pass
 
     def names(self, folder: str) -> list[str]:
         found = []
@@ -94,6 +117,13 @@ class LocalVolume:
     def exists(self, name: str) -> bool:
         return (self.root / name).exists()
 
+    def written_at(self, folder: str) -> dict[str, datetime]:
+        moments = {}
+        for path in (self.root / folder).glob("*"):
+            with contextlib.suppress(FileNotFoundError):
+                moments[f"{folder}/{path.name}"] = datetime.fromtimestamp(path.stat().st_mtime, UTC)
+        return moments
+
     def open(self, name: str) -> Any:
         return pa.OSFile(os.fsencode(self.root / name))
 
@@ -105,8 +135,14 @@ class LocalVolume:
         descriptor = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in _CANNOT_SYNC_FOLDERS:
+                raise
         finally:
             os.close(descriptor)
+
+    def delete(self, name: str) -> None:
+        (self.root / name).unlink()
 
     def lock(self, name: str) -> Lock | None:
         path = self.root / ".locks" / name
@@ -117,6 +153,11 @@ class LocalVolume:
         except BlockingIOError:
             file.close()
             return None
+        except OSError as error:
+            file.close()
+            if not is_unsupported(error):
+                raise
+            return take_claim(self, f".locks/{name}.claims")
         return _FileLock(file)
 
     def is_locked(self, name: str) -> bool:
@@ -130,4 +171,8 @@ class LocalVolume:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 return True
+            except OSError as error:
+                if not is_unsupported(error):
+                    raise
+                return is_claimed(self, f".locks/{name}.claims")
         return False

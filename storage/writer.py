@@ -5,45 +5,47 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from tunefleet.core.errors import Cancelled, InputError, StoreError
-from tunefleet.storage.jobs import DEAD_AFTER, JobRecord, cancel_marker, job_table, now
+from tunefleet.storage.job_locks import lock_job, renew
+from tunefleet.storage.jobs import JobRecord, cancel_marker, job_table, now
+from tunefleet.storage.kept_workloads import keep_beside_row
+from tunefleet.storage.outbox import new_outbox
 from tunefleet.storage.schemas import SCHEMAS
+from tunefleet.storage.sender import OUTAGE_S, Sender, kept_rows, lost_rows
 from tunefleet.storage.store import Row, Store
 from tunefleet.storage.volume import Lock
 
 FLUSH_S = 0.5
 HEARTBEAT_S = 2.0
 SEGMENT_ROWS = 10_000
-OUTAGE_S = 120.0
-_INTERRUPTED_OUTAGE_S = 10.0
-_LONGEST_PART_S = 10.0
 _MOST_ROW_GROUPS = 32
-_RETRY_S = 1.0
+_TABLES = ("trials", "winners")
 
 Tap = Callable[[str, Any], None]
 """Gets the name of a table and its new rows, as they are written."""
 
 
 class Segments:
-    """A table's open segment stays in memory, and its file is replaced as it grows, unless it is `immutable`.
+    """A table's open segment stays in memory, and its file is replaced as it grows.
 
     DuckDB opens a file once for its footer and again for its data. So each flush adds a row group and leaves the
     earlier ones at their offsets, and they are merged only now and then.
     """
 
-    def __init__(self, store: Store, table: str, prefix: str, immutable: bool = False) -> None:
+    def __init__(self, store: Store, table: str, prefix: str) -> None:
         self._store = store
         self._table = table
         self._prefix = prefix
-        self._immutable = immutable
         self._open = SCHEMAS[table].empty_table()
         self._number = 0
-        self._written = True
+        self.unwritten = 0
+        """How many rows the store lacks."""
 
     @property
     def is_full(self) -> bool:
@@ -51,67 +53,144 @@ class Segments:
 
     def add(self, rows: Any) -> None:
         self._open = pa.concat_tables([self._open, rows])
-        self._written = False
+        self.unwritten += rows.num_rows
         if self._open["job"].num_chunks > _MOST_ROW_GROUPS or self.is_full:
             self._open = self._open.combine_chunks()
 
     def flush(self) -> None:
         """After a failure the same file is written again, so no row is stored twice."""
-        if self._written:
-            return
-        self._store.write(self._table, f"{self._prefix}-{self._number:05}", self._open)
-        self._written = True
-        if self.is_full or self._immutable:
+        self.copy_to(self._store.write)
+        self.unwritten = 0
+        if self.is_full:
             self._open = SCHEMAS[self._table].empty_table()
             self._number += 1
 
+    def copy_to(self, write: Callable[[str, str, Any], None]) -> None:
+        """Have the open segment's file written, unless the store has all of it."""
+        if self.unwritten:
+            write(self._table, f"{self._prefix}-{self._number:05}", self._open)
 
-class _TakenOverError(StoreError):
-    """Another process has the job's lock."""
+
+class _Disk:
+    """Writes a job's rows to a store that is a folder. `Sender` is its like for a remote one."""
+
+    outage_s = 0.0
+
+    def __init__(self, store: Store, record: JobRecord, lock: Lock, prefix: str) -> None:
+        self._store = store
+        self._record = record
+        self._lock = lock
+        self._prefix = prefix
+        self._segments = {table: Segments(store, table, prefix) for table in _TABLES}
+        self._ending: BaseException | None = None
+
+    def write_job(self, row: Any) -> None:
+        with self._ending_on_error():
+            renew(self._store, self._record.job, self._lock)
+            self._store.write("jobs", self._record.job, row)
+            if self._store.volume.exists(cancel_marker(self._record)):
+                self._ending = Cancelled()
+
+    def add(self, table: str, rows: Any) -> None:
+        self._segments[table].add(rows)
+        if isinstance(self._ending, StoreError):  # The store may lack the job's row that these depend on.
+            return
+        with self._ending_on_error():
+            renew(self._store, self._record.job, self._lock)
+            self._segments[table].flush()
+
+    @contextlib.contextmanager
+    def _ending_on_error(self) -> Iterator[None]:
+        try:
+            with self._store.writing():
+                yield
+        except StoreError as error:
+            self._ending = error
+
+    def check(self) -> None:
+        if self._ending:
+            raise self._ending
+
+    def close(self, last_row: Any) -> None:
+        try:
+            renew(self._store, self._record.job, self._lock)
+            for segments in self._segments.values():
+                segments.flush()
+            self._store.write("jobs", self._record.job, last_row)
+        except StoreError as error:
+            outcome = self._keep_elsewhere(last_row)
+            failed = replace(self._record, state="failed", message=str(error))
+            with contextlib.suppress(StoreError):
+                renew(self._store, self._record.job, self._lock)
+                self._store.write("jobs", failed.job, job_table(failed))
+            raise StoreError(f"{error}\n{outcome}") from None
+        finally:
+            self._lock.release()
+
+    def _keep_elsewhere(self, last_row: Any) -> str:
+        """Put what the store lacks into an outbox, which may lie on another disk. Say what came of it."""
+        unwritten = sum(segments.unwritten for segments in self._segments.values())
+        try:
+            outbox = new_outbox(self._store.volume, self._prefix)
+            with contextlib.ExitStack() as stack:
+                stack.callback(outbox.release)
+                for segments in self._segments.values():
+                    segments.copy_to(outbox.write)
+                outbox.write("jobs", self._record.job, last_row)
+        except OSError as error:
+            return lost_rows(unwritten, str(error))
+        return kept_rows(self._record, unwritten, outbox)
 
 
 class JobWriter:
-    """Holds the job's lock from its creation until `close`, and writes `record` as it then is at each heartbeat."""
+    """Holds the job's lock from its creation until `close`, and writes `record` as it then is at each heartbeat.
 
-    def __init__(self, store: Store, record: JobRecord, tap: Tap = lambda table, rows: None) -> None:
+    `notice` is told of outages, from within `check` and `close`.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        record: JobRecord,
+        tap: Tap = lambda table, rows: None,
+        notice: Callable[[str], None] = lambda text: None,
+    ) -> None:
         self.record = record
         self._store = store
         self._tap = tap
-        store.create()
-        self._lock = self._take_lock()
-        prefix = f"{record.job}-{secrets.token_hex(3)}"
-        self._pending: dict[str, deque[Row]] = {"trials": deque(), "winners": deque()}
-        self._segments = {table: Segments(store, table, prefix, store.volume.remote) for table in self._pending}
-        self._ending: BaseException | None = None
-        """What `check` raises to end the job."""
+        self._pending: dict[str, deque[Row]] = {table: deque() for table in _TABLES}
+        self._failure: StoreError | None = None
         self._closing = threading.Event()
         self._job_row_is_due = threading.Event()
-        self._began = time.monotonic()
+        store.create()
+        self._without_files = keep_beside_row(store, record)
+        lock = self._begin()
+        prefix = f"{record.job}-{secrets.token_hex(3)}"
+        self._sink: _Disk | Sender
+        if store.volume.remote:
+            self._sink = Sender(store, record, lock, prefix, HEARTBEAT_S, notice)
+        else:
+            self._sink = _Disk(store, record, lock, prefix)
+        self._job_row_is_due.set()
         self._thread = threading.Thread(target=self._run, name="store-writer", daemon=True)
+        self._thread.start()
+
+    def _begin(self) -> Lock:
+        """Take the job's lock, and have the store name this run."""
+        record = self.record
+        lock = lock_job(self._store, record.job)
+        if lock is None:
+            raise InputError(f"job {record.job} is still running")
         record.state = "running"
         record.message = ""
         record.finished_at = None
         try:
-            self._write_job()
-        except StoreError:
-            self._lock.release()
+            self._store.write("jobs", record.job, self._running_row())
+            self._tap("jobs", job_table(record))
+        except BaseException:
+            lock.release()
             raise
-        self._thread.start()
-
-    def _take_lock(self) -> Lock:
-        patience_s = 0.1  # `tune status` holds a local lock for an instant.
-        if self._store.volume.remote:  # A dead job's claim outlasts its heartbeat.
-            patience_s = DEAD_AFTER.total_seconds() + HEARTBEAT_S
-        deadline = time.monotonic() + patience_s
-        while True:
-            is_last_try = time.monotonic() > deadline
-            with self._store.writing():
-                lock = self._store.volume.lock(self.record.job)
-            if lock:
-                return lock
-            if is_last_try:
-                raise InputError(f"job {self.record.job} is still running")
-            time.sleep(0.02)
+        return lock
 
     def add(self, table: str, row: Row) -> None:
         self._pending[table].append(row)
@@ -121,95 +200,74 @@ class JobWriter:
         self._job_row_is_due.set()
 
     def check(self) -> None:
-        """Raise if the store can no longer be written, or if the job has been cancelled through it."""
-        if self._ending:
-            raise self._ending
+        """Raise if rows can no longer be kept, or if the job has been cancelled through the store."""
+        if self._failure:
+            raise self._failure
+        self._sink.check()
 
-    def _renew(self) -> None:
-        with self._store.writing():
-            if not self._lock.renew():
-                raise _TakenOverError(f"job {self.record.job} was given up for dead, and has been resumed elsewhere")
+    def may_read(self, is_idle: bool) -> bool:
+        """Whether the store seems to answer. A job that `is_idle` without it does not wait for ever."""
+        outage_s = self._sink.outage_s
+        if is_idle and outage_s > OUTAGE_S:
+            raise StoreError(f"the store {self._store.location} has been away for {outage_s:.0f} s")
+        return not outage_s
 
-    def _write_job(self) -> None:
-        row = job_table(self.record)
-        self._store.write("jobs", self.record.job, row)
-        self._tap("jobs", row)
-
-    def _flush(self) -> None:
-        for table, pending in self._pending.items():
-            # Rows that come after this count may need a later job's row than the one that is written here.
-            count = len(pending)
-            if count:
-                if self._job_row_is_due.is_set():
-                    self._job_row_is_due.clear()
-                    self._write_job()
-                rows = [pending.popleft() for _ in range(count)]
-                batch = pa.Table.from_pylist(rows, SCHEMAS[table])
-                self._segments[table].add(batch)
-                self._tap(table, batch)
-            self._segments[table].flush()
-
-    def _persist(self, action: Callable[[], None], patience_s: float, pause: Callable[[float], object]) -> None:
-        """Ride out an outage of a remote store. `pause` returns true to give up."""
-        deadline = time.monotonic() + patience_s
-        while True:
-            try:
-                self._renew()
-                action()
-                return
-            except _TakenOverError:
-                raise
-            except StoreError:
-                may_recover = self._store.volume.remote and time.monotonic() < deadline
-                if not may_recover or pause(_RETRY_S):
-                    raise
+    def _running_row(self) -> Any:
+        return job_table(replace(self.record, **self._without_files))
 
     def _beat(self) -> None:
-        self._write_job()
-        with self._store.writing():
-            if self._store.volume.exists(cancel_marker(self.record)):
-                self._ending = Cancelled()
+        self._job_row_is_due.clear()
+        self._sink.write_job(self._running_row())
+        self._tap("jobs", job_table(self.record))
 
-    @property
-    def _flush_s(self) -> float:
-        """On S3 the parts grow longer as the job goes on, so that they stay few."""
-        if not self._store.volume.remote:
-            return 0
-        running_s = time.monotonic() - self._began
-        return min(_LONGEST_PART_S, HEARTBEAT_S + running_s / 100)
+    def _flush(self) -> None:
+        # Rows that come after these counts may need a later job's row than the one that is written here.
+        # A winner is counted first, so that it is never ahead of its trials.
+        counts = {table: len(self._pending[table]) for table in reversed(_TABLES)}
+        if any(counts.values()) and self._job_row_is_due.is_set():
+            self._beat()
+        for table, pending in self._pending.items():
+            if counts[table]:
+                rows = [pending.popleft() for _ in range(counts[table])]
+                batch = pa.Table.from_pylist(rows, SCHEMAS[table])
+                self._sink.add(table, batch)
+                self._tap(table, batch)
 
     def _run(self) -> None:
         last_beat = 0.0
-        last_flush = 0.0
         try:
             while not self._closing.wait(FLUSH_S):
                 if time.monotonic() - last_beat > HEARTBEAT_S:
-                    self._persist(self._beat, OUTAGE_S, self._closing.wait)
+                    self._beat()
                     last_beat = time.monotonic()
-                if time.monotonic() - last_flush > self._flush_s:
-                    self._persist(self._flush, OUTAGE_S, self._closing.wait)
-                    last_flush = time.monotonic()
-        except StoreError as error:
-            self._ending = error
+                self._flush()
         except Exception as error:  # Were this thread to die unnoticed, the job would go on and store nothing.
-            self._ending = StoreError(f"the store {self._store.location} cannot be written: {error!r}")
+            self._failure = StoreError(f"the store {self._store.location} cannot be written: {error!r}")
 
     def close(self, state: str, message: str = "") -> None:
-        """Write what is left, and the job's last state."""
+        """Write what is left, and the job's last state. If the store cannot take it, the error says where it lies."""
+        if state == "interrupted":
+            self._store.volume.hurry()
         self._closing.set()
         self._thread.join()
-        patience_s = OUTAGE_S if state == "finished" else _INTERRUPTED_OUTAGE_S
+        try:
+            self._beat()
+            self._flush()
+        except Exception as error:
+            self._end("failed", repr(error))
+            raise
+        self._end(state, message)
+
+    def _end(self, state: str, message: str) -> None:
         self.record.state = state
         self.record.message = message
         self.record.finished_at = now()
-        with contextlib.ExitStack() as stack:
-            stack.callback(self._lock.release)
-            try:
-                self._persist(self._flush, patience_s, time.sleep)
-            except StoreError as error:
-                self.record.state = "failed"
-                self.record.message = str(error)
-                with contextlib.suppress(StoreError):
-                    self._persist(self._write_job, 0, time.sleep)
+        last_row = job_table(self.record)
+        try:
+            self._sink.close(last_row)
+        except StoreError as error:
+            has_failed_otherwise = message and not message.startswith(str(error).partition(": ")[0])
+            if not has_failed_otherwise:
                 raise
-            self._persist(self._write_job, patience_s, time.sleep)
+            raise StoreError(f"{message}\n{error}") from None
+        self._tap("jobs", last_row)

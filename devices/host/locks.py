@@ -31,11 +31,16 @@ def _open(name: str) -> int:
     return descriptor
 
 
-def _try_lock(descriptor: int) -> bool:
+def _lock(descriptor: int, wait: bool) -> bool:
+    """Return whether it is ours now."""
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
+    except OSError as error:
+        raise TuneError(
+            f"the locks in {lock_folder()} cannot be taken: {error.strerror}. Set TUNE_LOCK_DIR to a local disk."
+        ) from None
     return True
 
 
@@ -54,7 +59,7 @@ class Claim:
                 if len(taken) == count:
                     break
                 descriptor = _open(name)
-                if _try_lock(descriptor):
+                if _lock(descriptor, wait=False):
                     os.pwrite(descriptor, self._job.encode().ljust(64), 0)
                     taken[name] = descriptor
                 else:
@@ -71,7 +76,7 @@ class Claim:
         with self._turn():
             for name in names:
                 descriptor = _open(name)
-                if not _try_lock(descriptor) and os.pread(descriptor, 64, 0).strip() == self._job.encode():
+                if not _lock(descriptor, wait=False) and os.pread(descriptor, 64, 0).strip() == self._job.encode():
                     held.append(name)
                 os.close(descriptor)
         return held
@@ -85,7 +90,7 @@ class Claim:
         """One claimant at a time, so that two do not each get half of what either needs."""
         descriptor = _open("turn")
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            _lock(descriptor, wait=True)
             yield
         finally:
             os.close(descriptor)

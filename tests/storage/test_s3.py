@@ -1,41 +1,26 @@
 """The store's guarantees, on a real MinIO server."""
 
+import os
 import signal
+import subprocess
 import sys
 import threading
 import time
 from datetime import timedelta
 
-import commands
 import pandas
 import pytest
-from commands import Running, searched, tune, tune_json, write_workload
+from commands import searched, tune, tune_json, write_workload
+from quick_jobs import running_quickly
 from stores import by_size, pretend, write_tiled
 
 from tunefleet.core.errors import InputError, StoreError
-from tunefleet.storage import s3
+from tunefleet.storage import claims
 from tunefleet.storage.jobs import find_job
 from tunefleet.storage.store import Store
 from tunefleet.storage.writer import JobWriter
 
 URL = "s3://results/a folder"
-
-_QUICK_TUNE = """
-import runpy
-from datetime import timedelta
-from tunefleet.storage import jobs, s3
-jobs.DEAD_AFTER = s3.CLAIM_LASTS = timedelta(seconds={dead_after_s})
-from tunefleet.storage import writer
-writer.FLUSH_S = writer.HEARTBEAT_S = 0.2
-runpy.run_module("tunefleet", run_name="__main__")
-"""
-
-
-def running_quickly(*arguments, dead_after_s=15):
-    """Start a command whose job beats often, and which gives another job up for dead after so long."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(commands, "TUNE", (sys.executable, "-c", _QUICK_TUNE.format(dead_after_s=dead_after_s)))
-        return Running(*arguments)
 
 
 @pytest.mark.parametrize("url", ["s3://me:secret@bucket", "s3://", "s3://bucket?endpoint=x", "gs://bucket"])
@@ -43,6 +28,26 @@ def test_a_malformed_url_is_refused(url):
     with pytest.raises(InputError, match="--store") as refusal:
         Store(url)
     assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("variables", "options", "region"),
+    [
+        ({}, "", "eu-west-1"),
+        ({"AWS_PROFILE": "other"}, "", "ap-south-1"),
+        ({"AWS_REGION": "us-west-2"}, "&region=sa-east-1", "sa-east-1"),
+        ({"AWS_REGION": "us-west-2"}, "", "us-west-2"),
+        ({"AWS_CONFIG_FILE": "missing"}, "", "us-east-1"),
+    ],
+)
+@pytest.mark.slow
+def test_the_region_is_the_urls_the_environments_or_the_profiles(tmp_path, variables, options, region):
+    (tmp_path / "config").write_text("[default]\nregion = eu-west-1\n[profile other]\nregion = ap-south-1\n")
+    url = f"s3://results?endpoint_override=127.0.0.1:9{options}"
+    program = f"from tunefleet.storage.store import Store; print(Store({url!r}).volume.files.region)"
+    environment = os.environ | {"HOME": str(tmp_path), "AWS_CONFIG_FILE": "config"} | variables
+    # The SDK reads its config file once in a process.
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).strip() == region
 
 
 @pytest.mark.slow
@@ -71,7 +76,7 @@ def test_an_outage_and_a_killed_driver_lose_and_repeat_nothing(minio, tmp_path):
 @pytest.mark.slow
 def test_a_resume_waits_for_the_claim_that_a_dead_job_renewed_last(minio, monkeypatch, tmp_path):
     job = pretend(write_tiled(tmp_path), by_size, store=URL)
-    monkeypatch.setattr(s3, "CLAIM_LASTS", timedelta(seconds=3))
+    monkeypatch.setattr(claims, "CLAIM_LASTS", timedelta(seconds=3))
     store = Store(URL)
     assert store.volume.lock(job.job)
     JobWriter(store, find_job(store, job.job)).close("cancelled")
@@ -91,7 +96,7 @@ def test_one_contender_gets_the_lock_and_a_holder_that_was_cut_off_learns_so(min
         thread.join()
     (first,) = held or [volume.lock("job")]
     assert first.renew() and not volume.lock("job")
-    monkeypatch.setattr(s3, "CLAIM_LASTS", timedelta(seconds=-5))
+    monkeypatch.setattr(claims, "CLAIM_LASTS", timedelta(seconds=-5))
     assert volume.lock("job") and not first.renew()
 
 
