@@ -15,7 +15,7 @@ from tunefleet.cluster.detached.follow import Follower, showing
 from tunefleet.cluster.job.job import Job
 from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.settings import Settings
-from tunefleet.core.errors import InputError, TuneError
+from tunefleet.core.errors import InputError, StoreError, TuneError
 from tunefleet.core.files import Location
 from tunefleet.reports.summary import JobResult, summarise
 from tunefleet.search.strategies import describe_strategy
@@ -23,6 +23,7 @@ from tunefleet.search.strategies.base import Strategy
 from tunefleet.storage.extras import JobExtra, source_fields
 from tunefleet.storage.jobs import JobRecord, find_job, has_lock, new_job_id
 from tunefleet.storage.kept_workloads import keep_files, keep_strategy, settings_of, workload_of
+from tunefleet.storage.late_rows import send_late_rows
 from tunefleet.storage.store import Store
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
@@ -156,6 +157,7 @@ def resume(
     It runs where it ran before, unless `address` names another cluster or is `local`.
     """
     opened = Store(store)
+    send_late_rows(opened, find_job(opened, job).job)
     record = _once_ended(Follower.of(opened, find_job(opened, job)))
     if record.state == "finished":
         return summarise(opened, record)
@@ -203,8 +205,12 @@ def _carry_out(
         if not has_row or isinstance(error, InputError):
             raise
         command = shlex.join(["tune", "resume", record.job, "--store", store.location])
-        raise type(error)(f"{error}\nWhat was stored is intact. Once that is mended, go on with: {command}") from None
-    return summarise(store, record)
+        raise type(error)(f"{error}\nOnce that is mended, go on with: {command}") from None
+    try:
+        return summarise(store, record)
+    except StoreError as error:
+        command = shlex.join(["tune", "status", record.job, "--store", store.location])
+        raise StoreError(f"{error}\nThe job is {record.state}, and all its rows were stored. See: {command}") from None
 
 
 def _hand_over(store: Store, record: JobRecord, address: str | None) -> Follower:

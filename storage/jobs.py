@@ -104,7 +104,7 @@ def _with_true_state(store: Store, record: JobRecord) -> JobRecord:
 
 def has_lock(store: Store, record: JobRecord) -> bool:
     """Whether the job, if it is alive, holds a lock that this machine can see die."""
-    if store.volume.remote or record.extra.mirrored:
+    if not store.volume.has_flock or record.extra.mirrored:
         return False
     return record.extra.host == platform.node()
 

@@ -23,6 +23,7 @@ def _private_machine(tmp_path_factory):
         ]:
             patch.delenv(name)
         patch.setenv("TUNE_CACHE_DIR", str(shared / "cache"))
+        patch.setenv("TUNE_STATE_DIR", str(base / "state"))
         patch.setenv("TUNE_LOCK_DIR", str(base / "locks"))
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield

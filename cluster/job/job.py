@@ -29,6 +29,7 @@ from tunefleet.search.scheduling.coordinator import Coordinator
 from tunefleet.search.scheduling.study import Stage, Study
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.jobs import JobRecord
+from tunefleet.storage.late_rows import catch_up
 from tunefleet.storage.origins import DATA
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing
@@ -116,6 +117,11 @@ class Job:
                 self._progress()
                 self._writer.close(state, message)
 
+    def _notice_at_once(self, text: str) -> None:
+        self._status.notice(text)
+        if self._on_progress:
+            self._on_progress(self._progress())
+
     def _store_row_first(self) -> None:
         if self._writer:
             self._writer.describe_first()
@@ -145,6 +151,7 @@ class Job:
         self._strategies = stack.enter_context(closing(Strategies(settings)))
         self._strategies.load()
         self._store.create()
+        catch_up(self._store, self._record)
 
         # Ray starts, the devices are probed and the reference runs, all at once.
         transport = self._connect()
@@ -168,7 +175,7 @@ class Job:
         setups = []
         for device_class in list(self._pool.devices):
             setups += self._set_up(device_class)
-        self._writer = JobWriter(self._store, self._record, self._tap)
+        self._writer = JobWriter(self._store, self._record, self._tap, self._notice_at_once)
         self._open_studies(setups, self._writer)
         self._give_first_notices(nodes, unusable)
 
@@ -236,10 +243,11 @@ class Job:
 
     def _open_studies(self, setups: list[StudySetup], writer: JobWriter) -> None:
         stored_trials = StoredTrials(self._standing(), self._record.job, self._settings, setups)
-        for setup in setups:
+        studies = [self._new_study(setup, writer) for setup in setups]
+        # Restoring reads the store. If that fails, no study may have been opened, since all are tried again.
+        restored = [stored_trials.restore(study, setup) for study, setup in zip(studies, setups, strict=True)]
+        for setup, study, notices in zip(setups, studies, restored, strict=True):
             self._setups[setup.id] = setup
-            study = self._new_study(setup, writer)
-            notices = stored_trials.restore(study, setup)
             if setup.default_notice:
                 notices.insert(0, setup.default_notice)
             for text in notices:
@@ -311,11 +319,13 @@ class Job:
 
     def _open_new_classes(self, writer: JobWriter) -> None:
         for device_class in self._pool.devices.keys() - self._classes:
+            if not writer.may_read(is_idle=self._coordinator.finished):
+                return
             try:
                 self._open_studies(self._set_up(device_class), writer)
             except InputError as error:
                 self._status.notice(f"warning: {device_class} is left out: {error}")
-            except StoreError:  # The writer ends the job if the outage lasts.
+            except StoreError:  # It is tried again once the store answers.
                 self._classes.remove(device_class)
 
     def _tend(self) -> None:
