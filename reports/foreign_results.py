@@ -43,8 +43,8 @@ _UNITS_MS = {
     **dict.fromkeys(("second", "s"), 1e3),
 }
 _FILE_ENDINGS = re.compile(r"([._](t4|cache))?(\.json)?(\.gz)?$", re.IGNORECASE)
-_LONGEST_TIME = 1e200
-"""Tuners write the largest float for a config that failed."""
+_LONGEST_TIME = 1e20
+"""For a config that failed, tuners write the largest float, and Kernel Tuner before 0.4.2 wrote this."""
 
 
 @dataclass(frozen=True)

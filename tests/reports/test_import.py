@@ -145,8 +145,9 @@ def test_a_cache_may_be_left_open_or_closed_by_hand(ending):
     assert len(trials_of(OPEN_CACHE + ending)) == len(ENTRIES)
 
 
-def test_times_that_are_not_finite_are_failures():
-    trials = trials_of(OPEN_CACHE.replace("64.0", "NaN").replace("16.0", "Infinity"))
+@pytest.mark.parametrize("mark", ["Infinity", "1e+20", "3.4028234663852886e+38"])
+def test_times_that_are_not_finite_or_mark_a_failure_are_failures(mark):
+    trials = trials_of(OPEN_CACHE.replace("64.0", "NaN").replace("16.0", mark))
     assert [trial.time_ms for trial in trials[:6]] == [None, None, None, None, 4, 4]
     assert {trial.status for trial in trials[:4]} == {"launch_error"}
 

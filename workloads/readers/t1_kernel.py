@@ -11,6 +11,7 @@ from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression, Scope, whole_number
 from tunefleet.workloads.dtypes import parse_dtype
+from tunefleet.workloads.includes import without_comments
 from tunefleet.workloads.languages import BUILT_IN, Language
 from tunefleet.workloads.model import Argument, Check, Recipe, Tolerance, Workload
 from tunefleet.workloads.readers.from_tables import read_document
@@ -66,12 +67,16 @@ class _KernelReader:
         if shared_bytes := self._shared_bytes(shared):
             launch["shared_bytes"] = shared_bytes
         # The TOML reader gathers the sources and makes the launch. Of the arguments, it needs only the names.
-        document = {
+        document: dict[str, Any] = {
             "kernel": self._kernel_table(),
             "launch": launch,
             "arguments": [{"name": argument.name, "type": argument.type, "value": 0} for argument in arguments],
         }
-        as_toml = read_document(document, self._bundle, self._space_only.entry, self._space_only.origin)
+        as_toml = self._read(document)
+        if self._kernel.is_for_kernel_tuner:
+            code = "\n".join([*map(as_toml.bundle.text, as_toml.kernel.files), *self._kernel.CompilerOptions])
+            document["kernel"]["defines"] = self._sizes.kernel_tuner_defines(without_comments(code))
+            as_toml = self._read(document)
         return replace(
             self._space_only,
             kernel=as_toml.kernel,
@@ -79,6 +84,9 @@ class _KernelReader:
             check=self._check(arguments),
             arguments=tuple(arguments),
         )
+
+    def _read(self, document: dict[str, Any]) -> Workload:
+        return read_document(document, self._bundle, self._space_only.entry, self._space_only.origin)
 
     def _at(self, key: str) -> str:
         return f"{self._space_only.origin}: KernelSpecification.{key}"
@@ -98,16 +106,13 @@ class _KernelReader:
 
     def _kernel_table(self) -> dict[str, Any]:
         flags = [flag for flag in self._kernel.CompilerOptions if flag]
-        defines = {}
         if self._kernel.is_for_kernel_tuner:
             flags = [flag for flag in flags if re.match(_OPTIONS_KEPT[self._language.name], flag)]
-            defines = self._sizes.kernel_tuner_defines()
         return {
             "source": self._find(self._kernel.KernelFile, "KernelFile", limits.SOURCE_FILE_BYTES),
             "language": self._language.name,
             "function": self._function(),
             "flags": flags,
-            "defines": defines,
         }
 
     def _function(self) -> str:

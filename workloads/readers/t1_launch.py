@@ -1,5 +1,7 @@
 """Works out a T1 file's grid and block, in either dialect."""
 
+import re
+
 from tunefleet.core.errors import InputError
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.languages import Language
@@ -42,11 +44,16 @@ class LaunchSizes:
             axes -= 1
         return {"global": global_size[:axes], "local": self._local[:axes]}
 
-    def kernel_tuner_defines(self) -> dict[str, str]:
-        """Return the macros that Kernel Tuner gives a kernel, beside its parameters."""
+    def kernel_tuner_defines(self, code: str) -> dict[str, str]:
+        """Return the macros that Kernel Tuner gives a kernel, beside its parameters.
+
+        Where the hashes must stay, a size is given only to `code` that may use it.
+        """
         defines = dict.fromkeys(_BLOCK_SIZES, "1")
-        if self._counts_blocks:
-            defines = dict(zip([*_BLOCK_SIZES, *_GRID_SIZES], [*self._local, *self._grid], strict=True))
+        for name, size in zip([*_BLOCK_SIZES, *_GRID_SIZES], [*self._local, *self._grid], strict=True):
+            is_used = re.search(rf"\b{name[:-1]}({name[-1]}\b|\s*##)", code)
+            if self._counts_blocks or is_used:
+                defines[name] = size
         defines["kernel_tuner"] = "1"
         return {name: text for name, text in defines.items() if name not in self._parameters}
 
@@ -89,7 +96,5 @@ class LaunchSizes:
         if listed:
             return listed
         if self._counts_blocks and local.isdecimal():  # Kernel Tuner divides only by a block size that is tuned.
-            return ["1"]
-        if not self._counts_blocks and listed == []:
             return ["1"]
         return [local]
