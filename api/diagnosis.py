@@ -50,7 +50,7 @@ def diagnose(fix: bool, ray: bool) -> Iterator[Finding]:
         yield from _language(language, [device for device in node.devices if device.language == language.name])
     working = [device for device in node.devices if not device.fault]
     if ray and working:
-        yield _ray(working[0])
+        yield _ray(min(working, key=lambda device: device.untried))
 
 
 def _needs_a_gpu(language: Language) -> bool:
@@ -80,13 +80,19 @@ def _device(language: Language, device: Device, another_works: bool) -> Finding:
     subject = f"{device.facts.name} ({device.driver})"
     if not device.on_cores:  # Several languages may reach one GPU.
         subject = f"{language.title} on {subject}"
+    if device.untried:
+        return Finding(subject, "note", "another process is using it, so no test kernel was launched")
     if not device.fault:
         spare = "; used only when --device names it" if device.spare else ""
         return Finding(subject, "ok", f"built and launched a test kernel{spare}")
     detail = device.fault
     if "unknown target CPU" in detail:
         detail = "this driver does not know this processor"
-    mend = "Nothing to do: jobs leave it out." if another_works else ""
+    mend = ""
+    if another_works and device.on_cores:
+        mend = "Nothing to do: jobs leave it out."
+    elif another_works:
+        mend = "Jobs leave it out until its driver is mended."
     return Finding(subject, "warning", detail, mend)
 
 

@@ -11,6 +11,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, Protocol
 
+from tunefleet.core.errors import TuneError
 from tunefleet.core.results import Result, Status
 from tunefleet.core.values import Array
 from tunefleet.devices.deadline import Deadline, StepWatch
@@ -41,6 +42,10 @@ class TrialError(Exception):
     def with_circumstance(self, circumstance: str) -> "TrialError":
         message = f"{self.result.message} ({circumstance})"
         return self.of(replace(self.result, message=message))
+
+
+class BusyError(TuneError):
+    """A GPU that serves one process at a time is held by another. It is not broken."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +146,8 @@ class Backend(Protocol):
     """Whether `prepare` does anything."""
     finds_twins: bool = False
     """Whether its programs have an `identity`."""
+    may_build_in_launch: bool = False
+    """Whether a program's first launch may generate code, in time that cannot be told from the kernel's."""
     built_from: OutsideFiles
     """The files from outside the workload that its builds have read."""
 
@@ -148,7 +155,7 @@ class Backend(Protocol):
 
     @classmethod
     def devices(cls, context: Context) -> list[Device]:
-        """List this machine's devices, or raise TuneError. Of several drivers for the CPU, the better comes first."""
+        """List this machine's devices, or raise TuneError. Of several drivers for one, the better comes first."""
 
     @property
     def is_spoiled(self) -> bool:
@@ -156,7 +163,7 @@ class Backend(Protocol):
         return False
 
     def prove(self) -> None:
-        """Build and launch a small kernel, and check its result."""
+        """Build and launch a small kernel, and check its result. The process may then hold the device."""
 
     def allocate(self, spec: MemorySpec) -> Memory: ...
 

@@ -1,5 +1,6 @@
 """A device that can run kernels, and a node's inventory of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from tunefleet.workloads.languages import Language
@@ -8,16 +9,21 @@ from tunefleet.workloads.model import DeviceFacts, digest
 NO_DRIVER = "none"
 
 
-def pci_uid(domain: int, bus: int, device: int) -> str:
+def pci_uid(domain: int, bus: int, device: int, function: int = 0) -> str:
     """Return a GPU's uid. It names the GPU's lock, so every back end must spell it alike."""
-    return f"pci-{domain:04x}:{bus:02x}:{device:02x}"
+    uid = f"pci-{domain:04x}:{bus:02x}:{device:02x}"
+    if function:  # The partitions of one card differ only in this.
+        uid += f".{function}"
+    return uid
 
 
 @dataclass(frozen=True)
 class Device:
-    """`uid` tells it from the node's other devices. `fault` says why it cannot be used, if so.
+    """`uid` tells it from the node's other devices, and all drivers give one GPU the same.
 
-    A `spare` device is a second driver for the same processor. It is only used when asked for by name.
+    `fault` says why it cannot be used, if so. A `spare` device is a second driver for the same processor. It is only
+    used when asked for by name. One that the probe has left `untried` is proven by the worker that takes it.
+    `alias` is a second name, under which stores may hold its class.
     """
 
     language: str
@@ -26,6 +32,8 @@ class Device:
     facts: DeviceFacts
     fault: str = ""
     spare: bool = False
+    untried: bool = False
+    alias: str = ""
 
     @property
     def on_cores(self) -> bool:
@@ -37,6 +45,20 @@ class Device:
         if not self.on_cores:
             return self
         return replace(self, facts=replace(self.facts, compute_units=cores))
+
+    def as_stored(self, is_stored: Callable[[str], bool]) -> "Device":
+        """Return the device under its alias, if the class that it has under that name `is_stored`."""
+        if not self.alias:
+            return self
+        renamed = replace(self, facts=replace(self.facts, name=self.alias, arch=""), alias=self.facts.name)
+        if is_stored(renamed.device_class):
+            return renamed
+        return self
+
+    @property
+    def lock_name(self) -> str:
+        """The name of a GPU's host-wide lock."""
+        return f"gpu-{self.uid}"
 
     @property
     def target(self) -> str:

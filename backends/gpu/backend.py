@@ -14,7 +14,7 @@ from tunefleet.backends.gpu.runtime_compiler import Binary, RuntimeCompiler
 from tunefleet.backends.gpu.stream import GATE_SOURCE, Stream
 from tunefleet.core.errors import TuneError
 from tunefleet.core.results import Status
-from tunefleet.devices.backend import Backend, Context, MemorySpec, Reuse, TrialError
+from tunefleet.devices.backend import Backend, BusyError, Context, MemorySpec, Reuse, TrialError
 from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache, Built
 from tunefleet.devices.compile.signatures import check_real_types, check_variable, mismatch
@@ -111,6 +111,8 @@ class GpuBackend(Backend):
             _select(driver, uids.index(self._device.uid), patience_s)
             self._stream = Stream(driver, own.image)
         except DriverError as error:
+            if str(error) in self.driver_class.BUSY:
+                raise BusyError(f"another process holds {name}: {error}") from None
             raise TuneError(f"{name} cannot be used: {error}") from None
         return self._stream
 

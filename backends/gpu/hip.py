@@ -152,10 +152,7 @@ class HipDriver(Driver):
     def _uid(self, number: int) -> str:
         address = self.call("bus_address", 32, number).decode()
         domain, bus, device, function = (int(part, 16) for part in re.split("[:.]", address))
-        uid = pci_uid(domain, bus, device)
-        if function:  # The partitions of one card differ only in this.
-            uid += f".{function}"
-        return uid
+        return pci_uid(domain, bus, device, function)
 
 
 class HipBackend(GpuBackend):

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import pyopencl as cl
 
+from tunefleet.backends.opencl import proof
 from tunefleet.backends.opencl.compiler import OpenCLCompiler
 from tunefleet.backends.opencl.devices import list_devices
 from tunefleet.backends.opencl.driver import patch_pyopencl, refusals, set_up_drivers
@@ -17,7 +17,7 @@ from tunefleet.backends.opencl.memory import OpenCLMemory
 from tunefleet.backends.opencl.program import OpenCLProgram, Runtime
 from tunefleet.core.errors import suggest
 from tunefleet.core.results import Status
-from tunefleet.devices.backend import Backend, Context, MemorySpec, Reuse, TrialError
+from tunefleet.devices.backend import Backend, BusyError, Context, MemorySpec, Reuse, TrialError
 from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache
 from tunefleet.devices.compile.signatures import Formal, HiddenTypes, Kind, check_signature, mismatch
@@ -26,8 +26,12 @@ from tunefleet.devices.device import Device
 from tunefleet.workloads.instance import Instance, Plan, SizedLaunch
 
 _LEAST_EVICTED_BYTES = 128 << 20
+_LEAST_EVICTED_ON_A_GPU = 512 << 20
+"""A GPU's driver may report its first cache, and not its last, which has up to 256 MiB."""
 _EVICT = "__kernel void evict(__global uint4 *x) { x[get_global_id(0)] += 1; }"
-_PROOF = "__kernel void prove(__global int *x) { x[get_global_id(0)] = 3 * get_global_id(0); }"
+_BUILD_WHOLE_KERNELS = ("NVIDIA", "AMD Accelerated", "Intel(R)", "Oclgrind")
+"""The drivers that leave no code to be generated at the first launch."""
+_BUSY = (cl.status_code.INVALID_DEVICE, cl.status_code.DEVICE_NOT_AVAILABLE)
 
 
 class OpenCLBackend(Backend):
@@ -40,9 +44,15 @@ class OpenCLBackend(Backend):
         patch_pyopencl()
         # Include folders are given relative to the cache, whose own path may have spaces.
         os.chdir(context.cache)
-        self._queue = _open_queue(device)
+        self._device = device
+        # A queue need not keep its context alive, and Intel's does not.
+        self._context = _open_context(device)
+        with refusals("the device cannot be opened"):
+            self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self._watch = context.watch
-        self._runtime = Runtime(self._queue, context.watch, device.driver.startswith("PoCL"), self._evict_caches)
+        is_pocl = device.driver.startswith("PoCL")
+        self.may_build_in_launch = not is_pocl and not device.driver.startswith(_BUILD_WHOLE_KERNELS)
+        self._runtime = Runtime(self._queue, context.watch, is_pocl, self.may_build_in_launch, self._evict_caches)
         self._cache = BuildCache(context.cache)
         self._compiler = OpenCLCompiler(device, self._queue, self._cache)
         self._builder = Builder(self._compiler, self._cache, context.watch)
@@ -54,15 +64,19 @@ class OpenCLBackend(Backend):
         set_up_drivers(context)
         return [device for device, _ in list_devices()]
 
+    @property
+    def is_spoiled(self) -> bool:
+        """After a kernel's fault, a GPU's driver may fail all further work of the process."""
+        try:
+            cl.enqueue_marker(self._queue).wait()
+        except cl.Error:
+            return True
+        return False
+
     def prove(self) -> None:
-        program = self._own_program(_PROOF)
-        values = np.zeros(4, np.int32)
+        program = self._own_program(proof.SOURCE)
         with refusals("a test kernel cannot be launched"):
-            buffer = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, values.nbytes)
-            self._run(cl.Kernel(program, "prove"), buffer, 4, (1,))
-            cl.enqueue_copy(self._queue, values, buffer)
-        if values.tolist() != [0, 3, 6, 9]:
-            raise TrialError(Status.WRONG_RESULT, f"a test kernel gave {values.tolist()}, not [0, 3, 6, 9]")
+            proof.prove(self._queue, program)
 
     def allocate(self, spec: MemorySpec) -> OpenCLMemory:
         return OpenCLMemory(self._queue, spec)
@@ -93,14 +107,16 @@ class OpenCLBackend(Backend):
     def _evict_caches(self) -> None:
         """OpenCL cannot flush a cache, so this overwrites it."""
         kernel, buffer = self._evictor
-        self._run(kernel, buffer, buffer.size // 16, None)
+        kernel.set_arg(0, buffer)
+        cl.enqueue_nd_range_kernel(self._queue, kernel, (buffer.size // 16,), None).wait()
 
     @cached_property
     def _evictor(self) -> tuple[Any, Any]:
         device = self._queue.device
-        wanted = max(_LEAST_EVICTED_BYTES, 2 * device.global_mem_cache_size)
+        least = _LEAST_EVICTED_BYTES if self._device.on_cores else _LEAST_EVICTED_ON_A_GPU
+        wanted = max(least, 2 * device.global_mem_cache_size)
         size = min(wanted, device.max_mem_alloc_size) // 16 * 16
-        return cl.Kernel(self._own_program(_EVICT), "evict"), cl.Buffer(self._queue.context, 0, size)
+        return cl.Kernel(self._own_program(_EVICT), "evict"), cl.Buffer(self._context, 0, size)
 
     def _own_program(self, text: str) -> Any:
         with self._cache.lock("own", 60):
@@ -109,17 +125,17 @@ class OpenCLBackend(Backend):
             raise TrialError(Status.COMPILE_ERROR, log)
         return program
 
-    def _run(self, kernel: Any, buffer: Any, size: int, local: tuple[int] | None) -> None:
-        kernel.set_arg(0, buffer)
-        cl.enqueue_nd_range_kernel(self._queue, kernel, (size,), local).wait()
 
-
-def _open_queue(device: Device) -> Any:
-    handles = [handle for listed, handle in list_devices() if listed.uid == device.uid]
+def _open_context(device: Device) -> Any:
+    handles = [handle for each, handle in list_devices() if (each.uid, each.driver) == (device.uid, device.driver)]
     if not handles:
         raise TrialError(Status.LAUNCH_ERROR, f"the device {device.facts.name} is gone")
-    with refusals("the device cannot be opened"):
-        return cl.CommandQueue(cl.Context(handles), properties=cl.command_queue_properties.PROFILING_ENABLE)
+    try:
+        return cl.Context(handles[:1])
+    except cl.Error as error:
+        if error.code in _BUSY and not device.on_cores:
+            raise BusyError(f"another process holds {device.facts.name}: {error}") from None
+        raise TrialError(Status.LAUNCH_ERROR, f"the device cannot be opened: {error}") from None
 
 
 def _kernel(instance: Instance, program: Any, launch: SizedLaunch, suffix: str) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from tunefleet.backends.opencl.log_lines import with_own_lines
 from tunefleet.backends.opencl.typedefs import answered_types, asking_text
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
@@ -37,6 +38,7 @@ class OpenCLCompiler:
         self._queue = queue
         self._cache = cache
         self._keeps_binaries = not device.on_cores
+        self._text_name = "input.cl" if device.driver.startswith("Oclgrind") else "<kernel>"
         self._programs: dict[str, Any] = {}
 
     def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]:
@@ -54,7 +56,7 @@ class OpenCLCompiler:
             if self._keeps_binaries:
                 with contextlib.suppress(cl.Error):
                     self._cache.write(f"{artifact}.bin", program.get_info(cl.program_info.BINARIES)[0])
-        return Compiled(program is not None, log)
+        return Compiled(program is not None, with_own_lines(log, text, self._text_name))
 
     def load(self, artifact: str, options: Sequence[str], from_text: bool) -> Any:
         """Return the program, or None if it cannot be had. Only one that is built `from_text` knows its arguments."""

@@ -20,11 +20,16 @@ from tunefleet.workloads.instance import Plan, SizedLaunch
 
 @dataclass(frozen=True)
 class Runtime:
-    """What all the programs on one device share. PoCL `generates_at_launch`: its first launch finishes the build."""
+    """What all the programs on one device share.
+
+    PoCL `generates_at_launch`: its first launch finishes the build, before the event starts. A driver that is not
+    known `may_build_in_launch`, where that cannot be seen.
+    """
 
     queue: Any
     watch: StepWatch
     generates_at_launch: bool
+    may_build_in_launch: bool
     evict_caches: Callable[[], None]
 
 
@@ -34,6 +39,7 @@ class OpenCLProgram(Program):
     def __init__(self, runtime: Runtime, plan: Plan, kernels: list[Any], log: str, compile_ms: float) -> None:
         self.log = log
         self.compile_ms = compile_ms
+        self.times_every_launch = not runtime.may_build_in_launch
         self._runtime = runtime
         self._plan = plan
         self._launches = list(zip(kernels, plan.launches, strict=True))

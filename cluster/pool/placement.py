@@ -1,6 +1,6 @@
 """Chooses the devices that a job uses, and the workers to start on them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tunefleet.cluster.settings import Settings
 from tunefleet.core.errors import InputError, TuneError
@@ -40,7 +40,8 @@ def _matching(devices: list[Device], parts: set[str]) -> list[Device]:
 def _matches(device: Device, wish: str) -> bool:
     if wish in ("all", "cpu", "gpu", "other"):
         return wish in ("all", device.facts.kind)
-    return wish in f"{device.facts.vendor} {device.facts.name} | {device.driver} | {device.uid}".lower()
+    names = [f"{device.facts.vendor} {device.facts.name}", device.driver, device.uid, device.alias]
+    return wish in " | ".join(names).lower()
 
 
 def require_devices(nodes: Sequence[Node], language: str, wishes: Sequence[str]) -> list[Device]:
@@ -61,12 +62,14 @@ def require_devices(nodes: Sequence[Node], language: str, wishes: Sequence[str])
     raise TuneError(f"no {wanted.title} device works {where}.{faults}\n{wanted.install_hint}")
 
 
-def plan_workers(node: Node, language: str, settings: Settings, job: str) -> list[WorkerSpec]:
+def plan_workers(
+    node: Node, language: str, settings: Settings, job: str, is_stored: Callable[[str], bool] = lambda _: False
+) -> list[WorkerSpec]:
     """Return a spec for each of the node's chosen GPUs and sets of cores.
 
     If its cores are too few for all the device classes on them, the workers of some wait until others are done.
     """
-    devices = choose_devices(node, language, settings.devices)
+    devices = [device.as_stored(is_stored) for device in choose_devices(node, language, settings.devices)]
     cores = settings.cores_per_worker
     on_cores = [device.with_cores(cores) for device in devices if device.on_cores and node.cores >= cores]
     gpus = [device for device in devices if not device.on_cores]

@@ -131,7 +131,10 @@ class Evaluator:
     def _measure(self, request: protocol.Measure) -> Result:
         best_ms = request.best_ms
         deadline = self._deadline(best_ms)
-        checked = self._launcher.check(request.config, request.reuse, deadline, request.explain)
+        first_deadline = deadline
+        if self._backend.may_build_in_launch:
+            first_deadline = self._launcher.time_limit
+        checked = self._launcher.check(request.config, request.reuse, first_deadline, request.explain)
         sample = partial(self._launcher.sample, checked, deadline)
         launches_ms = [checked.first_ms]
         if not checked.program.times_every_launch:

@@ -27,8 +27,11 @@ class Prebuilt:
 
 
 class BackgroundBuilds:
+    """An OpenCL builder needs a context. One that the device turns away ends, and leaves its work to the others."""
+
     def __init__(self, make_supervisor: Callable[[], Supervisor], cpus: Sequence[int]) -> None:
         self._queue = SimpleQueue[tuple[Case, Prepare | Build, Future[Prebuilt]] | None]()
+        self._is_dismissed = False
         self._threads = [
             threading.Thread(target=self._serve, args=(make_supervisor(), cpu), daemon=True) for cpu in cpus
         ]
@@ -36,7 +39,7 @@ class BackgroundBuilds:
             thread.start()
 
     def __len__(self) -> int:
-        return len(self._threads)
+        return sum(thread.is_alive() for thread in self._threads)
 
     def submit(self, case: Case, request: Prepare | Build) -> Future[Prebuilt]:
         """The future never fails."""
@@ -48,24 +51,28 @@ class BackgroundBuilds:
         """Wait for a build. Meanwhile the device has nothing to measure, so this thread's own child builds too."""
         with contextlib.suppress(Empty):
             while not awaited.done():
-                work = self._queue.get_nowait()
-                assert work
-                _build(supervisor, *work)
+                if work := self._queue.get_nowait():
+                    _build(supervisor, *work)
         return awaited.result()
 
-    def close(self) -> None:
+    def dismiss(self, wait_s: float | None = None) -> None:
+        """End the children, once each has finished the build that it is at. `result` does those that are left."""
+        self._is_dismissed = True
         for _ in self._threads:
             self._queue.put(None)
         for thread in self._threads:
-            thread.join(2)
+            thread.join(wait_s)
+
+    def close(self) -> None:
+        self.dismiss(wait_s=2)
 
     def _serve(self, supervisor: Supervisor, cpu: int) -> None:
         os.sched_setaffinity(0, [cpu])
-        with contextlib.closing(supervisor):
-            with contextlib.suppress(*_LEFT_TO_THE_TRIAL):
+        with contextlib.closing(supervisor), contextlib.suppress(*_LEFT_TO_THE_TRIAL):
+            while not self._is_dismissed:
                 supervisor.start()
-            while work := self._queue.get():
-                _build(supervisor, *work)
+                if work := self._queue.get():
+                    _build(supervisor, *work)
 
 
 def _build(supervisor: Supervisor, case: Case, request: Prepare | Build, future: Future[Prebuilt]) -> None:

@@ -32,9 +32,13 @@ class Prebuilder:
         self.reserve = 0
         self._supervisor = supervisor
         self._background = BackgroundBuilds(make_supervisor, spare_cpus)
-        self.builders = 1 + len(self._background)
+        supervisor.take_charge(make_room=self._background.dismiss)
         self._built: dict[int, Future[Prebuilt]] = {}
         self._usual_ms: float | None = None
+
+    @property
+    def builders(self) -> int:
+        return 1 + len(self._background)
 
     def evaluate(self, study_state: StudyState, lease: Lease, task: Task, waiting: Sequence[Task]) -> Result:
         """`waiting` has the study's tasks that follow this one."""
@@ -96,6 +100,7 @@ class Prebuilder:
         self._usual_ms = 0.7 * self._usual_ms + 0.3 * wall_ms
         fitting = min(_LARGEST_LEASE, round(_LEASE_MS / max(1, self._usual_ms)))
         self.appetite = max(1, fitting)
+        self.reserve = 0
         if self._background:
             self.appetite = max(self.appetite, 4 * self.builders)
             self.reserve = self.appetite // 2

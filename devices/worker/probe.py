@@ -4,16 +4,18 @@ import os
 import platform
 import threading
 from collections.abc import Collection, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 
 from tunefleet.core.errors import TuneError
 from tunefleet.devices import protocol
+from tunefleet.devices.backend import BusyError
 from tunefleet.devices.device import Device, Node, no_driver
 from tunefleet.devices.host.cleanup import ScratchFolder
 from tunefleet.devices.host.cpu import host_id, physical_cores
 from tunefleet.devices.host.environment import visible_gpus
+from tunefleet.devices.host.locks import Claim
 from tunefleet.devices.worker.child_process import ChildLostError, ChildProcess
 from tunefleet.devices.worker.this_machine import remember_devices
 from tunefleet.storage.cache_folder import cache_folder
@@ -61,12 +63,14 @@ def granted_gpu(language: str, gpu_id: str) -> str | None:
 
 
 def pick_granted(devices: Sequence[Device], gpu_id: str) -> str | None:
-    """Ray hides only one vendor's other GPUs. Where they still show, the id is a position."""
+    """Ray hides one vendor's other GPUs, from that vendor's driver alone. Where they show, the id is a position."""
     gpus = [device for device in devices if not device.on_cores]
     masked = [gpu for gpu in gpus if visible_gpus(gpu.facts.vendor) == [gpu_id]]
+    masked = [gpu for gpu in masked if gpu.driver == masked[0].driver]
     if len(masked) == 1:
         return masked[0].uid
-    by_position = {str(position): gpu.uid for position, gpu in enumerate(masked or gpus)}
+    uids = dict.fromkeys(gpu.uid for gpu in masked or gpus)
+    by_position = {str(position): uid for position, uid in enumerate(uids)}
     return by_position.get(gpu_id)
 
 
@@ -75,6 +79,8 @@ class _Prober:
         self._language = language
         self._cache = cache_folder()
         self._scratch = ScratchFolder("tunefleet-probe-")
+        self._claim = Claim("probe")
+        self._locked: list[str] = []
         self._child = self._start()
 
     def _start(self) -> ChildProcess:
@@ -88,25 +94,44 @@ class _Prober:
             raise TuneError(f"the process that lists {title} devices {lost}: {self._child.output}") from None
 
     def proven_devices(self, prove_spares: bool) -> list[Device]:
-        """Of several drivers for the CPU, the first that works is the one to use, and the later ones are spares."""
+        """Of several drivers for a processor, the first that works is the one to use, and the later ones are spares."""
         devices = []
-        has_cpu = False
-        for device in self.devices():
-            is_cpu = device.facts.kind == "cpu"
-            is_spare = is_cpu and has_cpu
-            fault = device.fault
-            if not fault and (prove_spares or not is_spare):
-                fault = self._fault(device)
-            devices.append(replace(device, spare=is_spare, fault=fault))
-            if is_cpu and not fault:
-                has_cpu = True
+        served: set[str] = set()
+        for listed in self.devices():
+            processor = "cpu" if listed.facts.kind == "cpu" else listed.uid
+            device = replace(listed, spare=listed.spare or processor in served)
+            if device.spare and not prove_spares:
+                device = replace(device, untried=True)
+            elif not device.fault:
+                device = self._tried(device)
+            devices.append(device)
+            if not device.fault:
+                served.add(processor)
         return devices
+
+    def _tried(self, device: Device) -> Device:
+        """A GPU that another job holds is left in peace, and is not taken for broken."""
+        if not device.on_cores and not self._lock(device):
+            return replace(device, untried=True)
+        try:
+            return replace(device, fault=self._fault(device))
+        except BusyError:
+            return replace(device, untried=True)
+
+    def _lock(self, gpu: Device) -> bool:
+        """The lock is kept for as long as the child, which may keep a context."""
+        if gpu.lock_name not in self._locked:
+            with suppress(TuneError):  # The worker will say why no lock can be had.
+                self._locked += self._claim.take([gpu.lock_name], 1)
+        return gpu.lock_name in self._locked
 
     def _fault(self, device: Device) -> str:
         if device.facts.kind == "cpu" and os.statvfs(self._cache).f_flag & os.ST_NOEXEC:
             return f"{NO_EXEC}, so nothing that is built in {self._cache} can run. Set TUNE_CACHE_DIR to another disk."
         try:
             return self._child.ask(protocol.Attach(device, prove=True)).fault
+        except BusyError:
+            raise
         except TuneError as error:
             return str(error)
         except ChildLostError as lost:
@@ -116,4 +141,5 @@ class _Prober:
 
     def close(self) -> None:
         self._child.kill()
+        self._claim.release()
         self._scratch.remove()

@@ -1,11 +1,12 @@
 """Runs trials on one device through a child process, and decides whether a failure is the config's or the device's."""
 
+import contextlib
 import os
 import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from tunefleet.core.errors import TuneError
 from tunefleet.core.results import Result, Status
 from tunefleet.core.values import Config
 from tunefleet.devices import protocol
-from tunefleet.devices.backend import Reuse
+from tunefleet.devices.backend import BusyError, Reuse
 from tunefleet.devices.deadline import Step
 from tunefleet.devices.device import Device
 from tunefleet.devices.protocol import Case, Failure, Reply, Request
@@ -22,6 +23,8 @@ from tunefleet.search.messages import Finalist
 from tunefleet.workloads.outside_files import OutsideFiles
 
 _ATTEMPTS = 3
+_BUSY_S = 20.0
+"""A GPU that serves one process at a time stays busy for a moment after the last child was killed."""
 _JOINED_REPEATS = 3
 _TRUSTED_IF_JOINED = (Status.OK, Status.PRUNED, Status.TIMEOUT)
 _PLACE_IN_SOURCE = re.compile(r":\d+:(\d+:| error| catastrophic error)")
@@ -48,6 +51,9 @@ class Supervisor:
         self._child: ChildProcess | None = None
         self._spare: ChildProcess | None = None
         self._has_started = False
+        self._must_prove = False
+        self._patience_s = 0.0
+        self._make_room: Callable[[], None] = lambda: None
         self._open_case: Case | None = None
         self._confirmed_errors: set[str] = set()
         self._is_clean = True
@@ -61,16 +67,27 @@ class Supervisor:
         """Give each of a kernel's threads a CPU of its own, so that they really run at once."""
         self._thread_cpus = list(cpus)
 
+    def take_charge(self, make_room: Callable[[], None]) -> None:
+        """Be the one that measures: prove a device that is untried, and `make_room` if it turns a new child away."""
+        self._must_prove = self._device.untried
+        self._patience_s = _BUSY_S
+        self._make_room = make_room
+
     def start(self) -> ChildProcess:
         """Return the child, which is started if there is none."""
         if self._child:
             return self._child
         for _ in range(_ATTEMPTS):
             child = self._child = self._next_child()
-            fault = self._attach(child)
+            try:
+                fault = self._attach(child)
+            except TuneError:
+                self.stop()
+                raise
             if not fault:
                 return child
             self.stop()
+            self._make_room()
         raise TuneError(f"{self._device.facts.name} cannot be used: {fault}")
 
     def stop(self) -> None:
@@ -163,13 +180,28 @@ class Supervisor:
         self._open_case = None
         self._is_clean = True
         try:
-            attached = child.ask(protocol.Attach(self._device, prove=False))
+            attached = self._attach_when_free(child)
         except ChildLostError as lost:
             return f"its process {lost}: {child.output}"
         self.traits = attached
         if self._thread_cpus:
             child.spread_threads(self._thread_cpus)
+        if not attached.fault:
+            self._must_prove = False
         return attached.fault
+
+    def _attach_when_free(self, child: ChildProcess) -> protocol.Attached:
+        request = protocol.Attach(self._device, prove=self._must_prove)
+        try:
+            return child.ask(request)
+        except BusyError:
+            self._make_room()
+        until = time.monotonic() + self._patience_s
+        while time.monotonic() < until and not self._cancelled.is_set():
+            with contextlib.suppress(BusyError):
+                return child.ask(request)
+            self._cancelled.wait(0.2)
+        return child.ask(request)
 
     def _ask(self, case: Case, request: Request[Reply]) -> Reply | Failure:
         """If the child is lost, that is a failure of the config that it was working on."""
@@ -217,7 +249,11 @@ class Supervisor:
         # An earlier kernel may have damaged the process, or something outside may have killed it.
         is_confirmed = was_clean and is_repeat
         is_doubtful = self._was_killed_from_outside or (_is_unexplained_crash(result) and not is_confirmed)
-        device_is_sound = self.is_sound(case, known_good)
+        is_launch_error = result.status is Status.LAUNCH_ERROR
+        if is_launch_error and not known_good:
+            self.stop()  # Its context may be dead, and no config can tell.
+        has_lost_the_device = is_launch_error and not self._child
+        device_is_sound = self.is_sound(case, known_good) and not has_lost_the_device
         return (device_is_sound or was_clean) and not is_doubtful
 
     def _compiler_is_sound(self, case: Case, result: Result, known_good: Sequence[Config]) -> bool:

@@ -91,7 +91,7 @@ class ThisMachine:
 
     def device_of(self, device_class: str) -> Device | None:
         for device in self.devices:
-            sized = device.with_cores(cores_of(device_class))
+            sized = device.with_cores(cores_of(device_class)).as_stored(lambda stored: stored == device_class)
             if sized.device_class == device_class:
                 return sized
         return None

@@ -26,7 +26,7 @@ NAMES = ["GOOD", "ALSO_GOOD", *PARTIAL, "PAST_THE_END", "BEFORE_THE_START", "CHA
 def test_its_devices_are_proven_and_keep_their_identity(language):
     devices = probe([language]).devices
     assert {device.language for device in devices} == {language}
-    assert len({device.uid for device in devices}) == len(devices)
+    assert len({(device.uid, device.driver) for device in devices}) == len(devices)
     usable = [device for device in devices if not device.fault and not device.spare]
     if gpus.IS_REAL and not usable:
         pytest.skip(f"nothing here runs {language}")

@@ -22,6 +22,9 @@ class Builder:
         self._on_build()
         return Result(Status.OK)
 
+    def take_charge(self, make_room):
+        pass
+
     def start(self):
         pass
 
