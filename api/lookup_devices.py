@@ -43,7 +43,7 @@ def find_target(standing: Standing, machine: ThisMachine, wish: str | None, prob
     """With no `problem` the lookup is a portable one, which may rest on any devices."""
     latest = {won.device_class: won for won in standing.all_winners}
     kinds = {device_class: won.facts.kind for device_class, won in latest.items()}
-    wished = matching_classes(kinds, wish or "all")
+    wished = matching_classes(kinds, wish or "all") or _stored_under_alias(machine, wish, set(kinds))
     if not wished:
         target = _local_target(standing, _usual_device(machine, wish), wished, wish)
         if wish and latest:
@@ -68,6 +68,13 @@ def find_target(standing: Standing, machine: ThisMachine, wish: str | None, prob
             # This machine's own device is meant, though its winners are from another model or driver.
             return replace(_local_target(standing, device, wished, wish), tuned_on=chosen)
     return _stored_target(latest[chosen], None, wished, wish)
+
+
+def _stored_under_alias(machine: ThisMachine, wish: str | None, stored: set[str]) -> set[str]:
+    device = _usual_device(machine, wish)
+    if device is None or not device.alias:
+        return set()
+    return {device.as_stored(stored.__contains__).device_class} & stored
 
 
 def _device_must_be_named(classes: set[str]) -> InputError:

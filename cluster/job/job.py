@@ -10,6 +10,7 @@ from tunefleet.cluster.job.journal import StoreJournal
 from tunefleet.cluster.job.own_strategies import Strategies
 from tunefleet.cluster.job.reuse import StoredTrials
 from tunefleet.cluster.job.status import JobStatus
+from tunefleet.cluster.job.stored_classes import StoredClasses
 from tunefleet.cluster.job.warm_start import WarmStart
 from tunefleet.cluster.pool.local import LocalTransport
 from tunefleet.cluster.pool.placement import plan_workers, require_devices
@@ -175,6 +176,7 @@ class Job:
     def _start_pool(self, transport: Transport, maker: DataMaker, nodes: list[Node]) -> None:
         settings = self._settings
         plan = partial(plan_workers, language=self._workload.kernel.language, settings=settings, job=self._record.job)
+        plan = partial(plan, is_stored=StoredClasses(self._store, self._workload.name, self._record).has)
         self._pool = WorkerPool(transport, settings, plan, self._setups, self._status.notice, maker, self._dependencies)
         for node in nodes:
             if node.host == host_id():

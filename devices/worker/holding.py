@@ -39,7 +39,7 @@ def _take_cores(spec: WorkerSpec, claim: Claim) -> Holding | None:
 
 def _take_gpu(spec: WorkerSpec, claim: Claim) -> Holding | None:
     # A GPU's uid is its bus address, so its lock is the same whichever back end has found it.
-    gpus = {f"gpu-{device.uid}": device for device in spec.devices}
+    gpus = {device.lock_name: device for device in spec.devices}
     taken = _take(spec, claim, list(gpus), 1)
     if not taken:
         return None
