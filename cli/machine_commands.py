@@ -14,12 +14,15 @@ if TYPE_CHECKING:
 
 def devices(address: options.Address = None, as_json: options.Json = False) -> None:
     """List the devices that can run kernels."""
+    from tunefleet.cluster.pool.left_out import why_left_out_by_language
     from tunefleet.nodes import list_nodes
     from tunefleet.workloads.languages import BUILT_IN
 
     nodes, unusable = list_nodes(address)
     for fault in unusable:
-        note(f"warning: node {fault.node} is left out: {fault.reason}")
+        note(f"warning: {fault}")
+    for sentence in why_left_out_by_language(nodes):
+        note(f"warning: {sentence}")
     listed = []
     for node in nodes:
         listed += [_describe(node, views) for views in _working_devices(node)]

@@ -3,20 +3,20 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from functools import partial
 
 from tunefleet.cluster.dependencies import Dependencies, OutdatedError
+from tunefleet.cluster.job.admission import Admission
 from tunefleet.cluster.job.journal import StoreJournal
 from tunefleet.cluster.job.own_strategies import Strategies
 from tunefleet.cluster.job.reuse import StoredTrials
 from tunefleet.cluster.job.status import JobStatus
 from tunefleet.cluster.job.warm_start import WarmStart
 from tunefleet.cluster.pool.local import LocalTransport
-from tunefleet.cluster.pool.placement import plan_workers, require_devices
-from tunefleet.cluster.pool.pool import NODE_WAIT_S, WorkerPool
+from tunefleet.cluster.pool.pool import WorkerPool
 from tunefleet.cluster.pool.transport import Transport, Unusable, survey
 from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.ray.transport import RayTransport
+from tunefleet.cluster.ray.waits import read_waits
 from tunefleet.cluster.settings import Settings
 from tunefleet.cluster.study_setup import StudySetup, final_seed
 from tunefleet.core.errors import Cancelled, InputError, StoreError, TuneError
@@ -71,6 +71,7 @@ class Job:
         self._on_progress = on_progress
         self._tap = tap
         self._status = JobStatus(record, settings.time_s)
+        self._admission = Admission(workload.kernel.language, settings, record.job, self._status.notice)
         self._dependencies = Dependencies(record, self._store_row_first)
         self._classes_here: set[str] = set()
         """The device classes of this machine's workers."""
@@ -158,41 +159,28 @@ class Job:
         nodes, unusable = survey(transport)
         self._status.reached("devices")
 
-        if nodes:
-            require_devices(nodes, workload.kernel.language, settings.devices)
-        elif unusable:
-            causes = [_why_left_out(node) for node in unusable[:5]]
-            raise TuneError("\n".join(["no node of the cluster can be used.", *causes]))
-        self._start_pool(transport, maker, nodes)
+        self._admission.admit_first(nodes, unusable)
+        self._start_pool(transport, maker, nodes, unusable)
         self._coordinator = Coordinator(self._pool, [], self._status.time_left_s())
         setups = []
         for device_class in list(self._pool.devices):
             setups += self._set_up(device_class)
         self._writer = JobWriter(self._store, self._record, self._tap)
         self._open_studies(setups, self._writer)
-        self._give_first_notices(nodes, unusable)
+        self._tell_of_missing_reference()
 
-    def _start_pool(self, transport: Transport, maker: DataMaker, nodes: list[Node]) -> None:
+    def _start_pool(self, transport: Transport, maker: DataMaker, nodes: list[Node], unusable: list[Unusable]) -> None:
         settings = self._settings
-        plan = partial(plan_workers, language=self._workload.kernel.language, settings=settings, job=self._record.job)
+        plan = self._admission.workers_for
         self._pool = WorkerPool(transport, settings, plan, self._setups, self._status.notice, maker, self._dependencies)
         for node in nodes:
             if node.host == host_id():
                 self._classes_here |= {worker.devices[0].device_class for worker in plan(node)}
         self._dependencies.require_unchanged(self._is_here)
         self._dependencies.note(DATA, maker.outside)
-        self._pool.add_first(nodes)
-        if nodes and not self._pool.devices:
-            most = max(node.cores for node in nodes)
-            raise InputError(
-                f"--cores-per-worker {settings.cores_per_worker}: no node has more than {most} core(s) to use"
-            )
+        self._pool.add_first(nodes, unusable)
 
-    def _give_first_notices(self, nodes: list[Node], unusable: list[Unusable]) -> None:
-        for node in unusable:
-            self._status.notice(f"warning: {_why_left_out(node)}")
-        if not nodes:
-            self._status.notice("no node of the cluster has CPUs or GPUs; waiting for one to join")
+    def _tell_of_missing_reference(self) -> None:
         if outputs := self._workload.unreferenced:
             lack = "there is no reference"
             if self._workload.check.reference:
@@ -285,7 +273,8 @@ class Job:
     def _search(self) -> None:
         assert self._writer
         tend_at = 0.0
-        node_deadline = time.monotonic() + NODE_WAIT_S
+        node_wait_s = read_waits().first_node_s
+        node_deadline = time.monotonic() + node_wait_s
         while not self._is_done():
             if time.monotonic() > tend_at:
                 self._open_new_classes(self._writer)
@@ -293,7 +282,7 @@ class Job:
                 self._tend()
                 tend_at = began + self._tending_interval_s(took_s=time.monotonic() - began)
                 if not self._studies and began > node_deadline:
-                    raise TuneError(f"no node with a usable device has joined the cluster in {NODE_WAIT_S:g} s")
+                    raise TuneError(f"no node with a usable device has joined the cluster in {node_wait_s:g} s")
             self._coordinator.step()
             self._writer.check()
         self._tend()
@@ -332,6 +321,7 @@ class Job:
             self._pool.dismiss(device_class)
         for worker in self._coordinator.surplus(_IDLE_S):
             self._pool.give_back(worker)
+        self._pool.ask_for(self._admission.wanted(self._pool, self._running))
         if self._on_progress:
             self._on_progress(progress)
 
@@ -343,7 +333,3 @@ class Job:
             searched_s = time.monotonic() - started_at
         studies = [(study, self._setups[study.id]) for study in self._studies]
         return self._status.progress(studies, self._pool.started_workers, self._coordinator.loads, searched_s)
-
-
-def _why_left_out(unusable: Unusable) -> str:
-    return f"node {unusable.node} is left out: {unusable.reason}"

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection
 from queue import SimpleQueue
 
+from tunefleet.cluster.pool.demand import Demand
 from tunefleet.cluster.pool.transport import News, probe_here
 from tunefleet.devices.worker.messages import Message, WorkerSpec
 from tunefleet.devices.worker.worker import Worker
@@ -23,6 +24,9 @@ class LocalTransport:
 
     def stop(self, worker: str) -> None:
         self._workers[worker].cancel()
+
+    def ask(self, demand: Demand) -> None:
+        """This machine is all there is."""
 
     def close(self) -> None:
         for worker in self._workers.values():

@@ -11,6 +11,7 @@ from queue import Empty
 from typing import Literal
 
 from tunefleet.cluster.dependencies import Dependencies
+from tunefleet.cluster.pool.demand import Demand, Need, can_grow
 from tunefleet.cluster.pool.transport import Broken, Died, Gone, Made, News, Surveyed, Transport, Unusable
 from tunefleet.cluster.settings import Settings
 from tunefleet.cluster.study_setup import StudySetup
@@ -23,7 +24,7 @@ from tunefleet.search.messages import Evaluated, Event, Joined, Lost, Order
 from tunefleet.search.scheduling.balance import adjust_team
 from tunefleet.storage.origins import DATA
 
-NODE_WAIT_S = 120.0
+_NODE_WAIT_S = 120.0
 MOST_WORKERS_PER_DEVICE = 16
 _DEATHS_WITHOUT_PROGRESS = 10
 _SUSPICION_IF_CUT_OFF = 0.5
@@ -85,10 +86,20 @@ class WorkerPool:
         self._dismissed: set[str] = set()
         self._awaited_until: dict[str, float] = {}
         self._events: list[Event] = []
+        self._counted_nodes: set[str] = set()
+        """Those that were there at the start, and the later ones that the job has a use for."""
+        self._demand = Demand({}, frozenset())
 
-    def add_first(self, nodes: Sequence[Node]) -> None:
-        """More workers than these nodes have room for, if `--workers` asks for them, share what there is."""
+    def add_first(self, nodes: Sequence[Node], unusable: Sequence[Unusable] = ()) -> None:
         self._enter(nodes)
+        self._counted_nodes |= {node.id for node in nodes} | {node.node_id for node in unusable}
+        if not any(map(can_grow, nodes)):
+            self._add_guests()
+        for device_class in self._slots:
+            self._fill(device_class)
+
+    def _add_guests(self) -> None:
+        """More workers than the nodes have room for, if `--workers` asks for them, share what there is."""
         guest_numbers = itertools.count(1)
         wanted = self._settings.workers or 0
         for device_class, slots in self._slots.items():
@@ -102,8 +113,6 @@ class WorkerPool:
                 spec = replace(host.spec, name=f"{host.spec.name}.{guest}", guest=guest)
                 slots.append(WorkerSlot(spec, host.node))
                 self._notice(f"warning: {wanted} workers share fewer cores or GPUs, so their times disturb each other")
-        for device_class in self._slots:
-            self._fill(device_class)
 
     def _enter(self, nodes: Sequence[Node]) -> set[str]:
         slots = [WorkerSlot(spec, node) for node in nodes for spec in self._specs_for(node)]
@@ -118,13 +127,35 @@ class WorkerPool:
         return adjust_team(settings.workers or 0, work, max(1, len(self._slots[device_class])))
 
     def _fill(self, device_class: str) -> None:
-        """Start workers until the team is whole. Slots that were given back serve only if no worker is left."""
+        """Start workers until the team is whole. Slots that were given back serve only if no worker is left.
+
+        A worker that waits for another job does not keep its place in the team from one on another node.
+        """
         if device_class in self._dismissed:
             return
+        waiting = self._waiting(device_class)
+        full_nodes = {self.started_workers[name].slot.node.id for name in waiting}
         for state, size in (("free", self._size(device_class)), ("given back", 1)):
             for slot in self._slots[device_class]:
-                if slot.state == state and self._team_sizes[device_class] < size:
+                team_size = self._team_sizes[device_class]
+                if slot.node.id not in full_nodes:
+                    team_size -= len(waiting)
+                if slot.state == state and team_size < size:
                     self._start(slot)
+
+    def _waiting(self, device_class: str) -> list[str]:
+        workers = self.started_workers.items()
+        return [name for name, each in workers if each.device_class == device_class and each.state == "waiting"]
+
+    def _trim(self, device_class: str) -> None:
+        """Of the workers that were started for one place in the team, the first that is ready keeps it."""
+        if self._team_sizes[device_class] <= self._size(device_class):
+            return
+        team = {name: each for name, each in self.started_workers.items() if each.device_class == device_class}
+        unready = [name for name, each in team.items() if each.state != "ready"]
+        if len(team) - len(unready) >= self._size(device_class):
+            for name in unready:
+                self._vacate(name, "free", Lost(name, "the team is whole"))
 
     def _start(self, slot: WorkerSlot) -> None:
         spec = slot.spec
@@ -161,6 +192,19 @@ class WorkerPool:
         for worker in [name for name, started in self.started_workers.items() if started.device_class == device_class]:
             self.give_back(worker)
 
+    def shortfall(self, device_class: str, team_size: int) -> int:
+        """Return how many workers a team of this size lacks. One that has given idle workers back lacks none."""
+        team_has = self._team_sizes[device_class] - len(self._waiting(device_class))
+        if any(slot.state == "given back" for slot in self._slots[device_class]):
+            team_size = 1
+        return max(0, team_size - team_has)
+
+    def ask_for(self, workers: Mapping[Need, int]) -> None:
+        demand = Demand(workers, frozenset(self._counted_nodes))
+        if demand != self._demand:
+            self._demand = demand
+            self._transport.ask(demand)
+
     def poll(self, timeout_s: float) -> list[Event]:
         if self._events:
             timeout_s = 0
@@ -187,11 +231,12 @@ class WorkerPool:
             case Broken():
                 raise news.error
             case Node():
-                for device_class in self._enter([news]):
+                for device_class in self._enter([news]) - self._dismissed:
+                    self._counted_nodes.add(news.id)
                     self._notice(f"node {news.name} has joined")
                     self._fill(device_class)
             case Unusable():
-                self._notice(f"warning: node {news.node} is left out: {news.reason}")
+                self._notice(f"warning: {news}")
             case Gone():
                 self._forget(news.node_id)
             case Surveyed():
@@ -210,10 +255,12 @@ class WorkerPool:
                 self._notice(
                     f"{what} in use by another job or worker on {node.name}; waiting for them, and using what is free"
                 )
+                self._fill(started.device_class)
             case Ready():
                 started.state = "ready"
                 started.cpus = news.cpus
                 self._events.append(Joined(news.worker, node.name, started.device_class, node.host))
+                self._trim(started.device_class)
             case Wants():
                 made = self._maker.make(news.draw, keep=news.draw.seed == SEARCH_SEED)
                 made.add_done_callback(lambda made: self._transport.news.put(Made(news.worker, news, made)))
@@ -247,13 +294,15 @@ class WorkerPool:
         self._fill(slot.device_class)
 
     def _forget(self, node_id: str) -> None:
+        self._counted_nodes.discard(node_id)
         for name in [name for name, started in self.started_workers.items() if started.slot.node.id == node_id]:
+            node = self.started_workers[name].slot.node
+            self._notice(f"node {node.name} is gone; its work goes to the others, or waits for a new node")
             self._vacate(name, "closed", Lost(name, "its node is gone", _SUSPICION_IF_CUT_OFF))
         for device_class, slots in self._slots.items():
             if lost := [slot for slot in slots if slot.node.id == node_id]:
-                self._notice(f"node {lost[0].node.name} is gone; its work goes to the others, or waits for a new node")
                 slots[:] = [slot for slot in slots if slot not in lost]
-                self._awaited_until[device_class] = time.monotonic() + NODE_WAIT_S
+                self._awaited_until[device_class] = time.monotonic() + _NODE_WAIT_S
                 self._fill(device_class)
 
     def _vacate(self, worker: str, state: SlotState, event: Lost) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Protocol
 
+from tunefleet.cluster.pool.demand import Demand
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.device import Node
 from tunefleet.devices.worker.messages import Message, Report, Wants, WorkerSpec
@@ -29,6 +30,10 @@ class Unusable:
 
     node: str
     reason: str
+    node_id: str
+
+    def __str__(self) -> str:
+        return f"node {self.node} is left out: {self.reason}"
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,9 @@ class Transport(Protocol):
     def post(self, worker: str, message: Message) -> None: ...
 
     def stop(self, worker: str) -> None: ...
+
+    def ask(self, demand: Demand) -> None:
+        """Tell the cluster what else the job can use, in place of what it was told before."""
 
     def close(self) -> None:
         """End every process that the transport started."""

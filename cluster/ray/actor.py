@@ -1,4 +1,4 @@
-"""What runs on Ray's nodes: a probe, and one actor for each worker. Only Ray's own processes import this."""
+"""What runs on Ray's nodes: a probe, a scout, and one actor for each worker. Only Ray's own processes import this."""
 
 import contextlib
 import os
@@ -10,6 +10,7 @@ from queue import Empty, SimpleQueue
 
 import ray
 
+from tunefleet.cluster.ray.environment import restore_users_variables
 from tunefleet.cluster.ray.waits import read_waits
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.device import Node
@@ -30,13 +31,15 @@ def probe_node(wanted_version: str, languages: Collection[str]) -> Node | str:
         return str(error)
 
 
+def scout() -> None:
+    """All that this task is for is done while it waits for a node."""
+
+
 class WorkerActor:
     _worker: Worker
 
     def __init__(self) -> None:
-        # A Ray that we start has a home folder of its own, and compilers and drivers need the user's.
-        if home := os.environ.get("TUNE_USER_HOME"):
-            os.environ["HOME"] = home
+        restore_users_variables()
         self._reports = SimpleQueue[Report]()
         self._unheard_s = 0
 

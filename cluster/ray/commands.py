@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tunefleet.cluster.pool.demand import Demand
 from tunefleet.devices.worker.messages import Message, Supply, WorkerSpec
 
 
@@ -44,4 +45,4 @@ class Stop:
     worker: str
 
 
-Command = Connect | Start | Post | Share | PostShared | Stop
+Command = Connect | Start | Post | Share | PostShared | Stop | Demand

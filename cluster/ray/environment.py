@@ -21,6 +21,8 @@ _OFFLINE = {
 }
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+_AMD_MASK = "ROCR_VISIBLE_DEVICES"
+"""Slurm sets this, and a Ray that sees an AMD GPU refuses to start with it."""
 
 
 def confinement(home: Path) -> dict[str, str]:
@@ -32,12 +34,23 @@ def confinement(home: Path) -> dict[str, str]:
         "TUNE_USER_HOME": os.environ.get("HOME", ""),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_AUTH_MODE": "token",
+        "RAY_worker_niceness": "0",  # Otherwise any other process outweighs a kernel that is being timed.
     }
+
+
+def restore_users_variables() -> None:
+    """Give an actor back what a Ray that we start must not see, and what compilers and drivers need."""
+    if home := os.environ.get("TUNE_USER_HOME"):
+        os.environ["HOME"] = home
+    if f"TUNE_USER_{_AMD_MASK}" in os.environ:
+        os.environ[_AMD_MASK] = os.environ[f"TUNE_USER_{_AMD_MASK}"]
 
 
 def private_environment(home: Path, temporary: Path) -> dict[str, str]:
     """Return the environment of a confined Ray with a token of its own, whatever the user has set for Ray."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    if _AMD_MASK in inherited:
+        inherited[f"TUNE_USER_{_AMD_MASK}"] = inherited.pop(_AMD_MASK)
     own = {
         "TMPDIR": str(temporary),
         "TUNE_CACHE_DIR": str(cache_folder().parent),
@@ -50,6 +63,7 @@ def private_environment(home: Path, temporary: Path) -> dict[str, str]:
 def joining_environment() -> dict[str, str]:
     """Return the environment of a driver that joins a cluster. It takes its own address from its node."""
     environment = os.environ | _ONE_THREAD | _OFFLINE
+    environment.pop(_AMD_MASK, None)
     if Version(version("ray")) < Version("2.61"):  # These offer a refused token again each second, for this long.
         environment.setdefault("RAY_gcs_server_port_wait_time_s", "1")
     auth_mode = "token" if find_token() else "disabled"

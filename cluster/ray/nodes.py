@@ -9,12 +9,16 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from tunefleet.cluster.pool.demand import runs_on_gpus
+from tunefleet.cluster.pool.left_out import NOT_OFFERED
 from tunefleet.cluster.pool.transport import Gone, News, Surveyed, Unusable
 from tunefleet.cluster.ray.actor import probe_node
-from tunefleet.devices.device import Device, Node
+from tunefleet.devices.device import Device, Node, no_driver
+from tunefleet.workloads.languages import find_language
 
 Tell = Callable[[list[News]], None]
 
+NODE_ID = "ray.io/node-id"
 _LOOK_EVERY_S = 1.0
 _LOOK_PER_NODE_S = 0.01
 _FIRST_NODE_S = 120.0
@@ -36,7 +40,7 @@ class _Offer:
 
 def on_node(node_id: str) -> dict[str, Any]:
     """Return the options that place a task or an actor on one node."""
-    return {"label_selector": {"ray.io/node-id": node_id}}
+    return {"label_selector": {NODE_ID: node_id}}
 
 
 def last_line(error: BaseException) -> str:
@@ -97,22 +101,30 @@ async def _probe(offer: _Offer, languages: Collection[str], tell: Tell) -> None:
         except RayError as error:
             found = last_line(error)
     if isinstance(found, Node):
-        tell([_as_offered(found, offer)])
+        tell([_as_offered(found, offer, languages)])
     else:
-        tell([Unusable(offer.name, found)])
+        tell([Unusable(offer.name, found, offer.node_id)])
 
 
-def _as_offered(node: Node, offer: _Offer) -> Node:
+def _as_offered(node: Node, offer: _Offer, languages: Collection[str]) -> Node:
     """A job takes no more cores and GPUs than the node was started with."""
     gpus = [device for device in node.devices if not device.on_cores]
     uids = list(dict.fromkeys(gpu.uid for gpu in sorted(gpus, key=_vendor_rank)))  # Several languages may list one.
     withheld = [gpu for gpu in gpus if gpu.uid in uids[offer.gpus :]]
     devices = []
     for device in node.devices:
-        if device in withheld:
-            device = replace(device, fault="Ray does not offer this GPU; see --num-gpus of `ray start`")
+        if device in withheld and not device.fault:
+            device = replace(device, fault=NOT_OFFERED)
         devices.append(device)
+    if offer.gpus and not gpus:
+        devices += [_unlisted_gpu(language) for language in languages if runs_on_gpus(language)]
     return Node(offer.node_id, offer.name, node.host, min(node.cores, offer.cores), tuple(devices), offer.labels)
+
+
+def _unlisted_gpu(language: str) -> Device:
+    wanted = find_language(language)
+    device = no_driver(wanted, f"Ray offers it, but no {wanted.title} driver lists it")
+    return replace(device, facts=replace(device.facts, kind="gpu", name="GPU"))
 
 
 def _vendor_rank(gpu: Device) -> list[bool]:

@@ -11,11 +11,13 @@ from typing import Any
 import ray
 from ray.exceptions import ActorUnschedulableError, RayError
 
+from tunefleet.cluster.pool.demand import Demand
 from tunefleet.cluster.pool.transport import Died, Gone
 from tunefleet.cluster.ray.actor import LISTEN_S, WorkerActor
 from tunefleet.cluster.ray.commands import Command, Connect, Post, PostShared, Share, Start, Stop
 from tunefleet.cluster.ray.gpu_grants import Actor, GpuGrants
 from tunefleet.cluster.ray.nodes import Tell, last_line, on_node, watch_nodes
+from tunefleet.cluster.ray.scouts import Scouts
 from tunefleet.cluster.ray.waits import read_waits
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.worker.messages import Message, Release, Report, Retired, Supply, Waiting, WorkerSpec
@@ -41,6 +43,7 @@ class Relay:
         self._waits = read_waits()
         self._workers: dict[str, _Attendance] = {}
         self._shared: dict[str, ray.ObjectRef[Supply]] = {}
+        self._scouts = Scouts()
         start_with_gpu = partial(self._start_actor, gpus=1)
         self._grants_by_node = defaultdict[str, GpuGrants](lambda: GpuGrants(start_with_gpu))
 
@@ -63,6 +66,8 @@ class Relay:
                         self._workers[worker].inbox.put_nowait(self._shared[study])
                     case Stop(worker):
                         self._workers.pop(worker).task.cancel()
+                    case Demand() as demand:
+                        self._scouts.ask(demand)
 
     async def _attend(self, spec: WorkerSpec, inbox: _Inbox) -> None:
         """Run a worker until it is stopped, or tell how it ended."""

@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
 from tunefleet.cluster.addresses import without_token
+from tunefleet.cluster.pool.demand import Demand
 from tunefleet.cluster.pool.transport import Broken, News, probe_here
 from tunefleet.cluster.ray.commands import Command, Connect, Post, PostShared, Share, Start, Stop
 from tunefleet.cluster.ray.environment import joining_environment, private_environment
@@ -129,6 +130,10 @@ class RayTransport:
 
     def stop(self, worker: str) -> None:
         self._send(Stop(worker))
+
+    def ask(self, demand: Demand) -> None:
+        if self._address:
+            self._send(demand)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 class Waits:
     join_s: float = 20
     """After this, a machine that Ray has not let into a cluster is taken not to be one of its nodes."""
+    first_node_s: float = 600
+    """After this, a job that has no node yet gives up. An autoscaler may have to boot a machine and fetch an image."""
     actor_silence_s: float = 10
     """After this, an actor's work goes to others."""
     head_silence_s: float = 30
