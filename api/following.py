@@ -2,30 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tunefleet.cluster.addresses import is_jobs_url, read_address
-from tunefleet.cluster.detached.follow import Follower, showing
+from tunefleet.cluster.detached.finding import find
+from tunefleet.cluster.detached.follow import Follower, showing, ways_on
 from tunefleet.cluster.progress import Progress
+from tunefleet.core.errors import TuneError
 from tunefleet.core.files import Location
 from tunefleet.reports.log import LogReader
 from tunefleet.reports.summary import JobResult, list_jobs, summarise
 from tunefleet.storage.jobs import JobRecord, read_jobs
 from tunefleet.storage.store import Store
 
-if TYPE_CHECKING:
-    from tunefleet.cluster.detached.jobs_api import Submission
 
-_RAY_STATES = {"PENDING": "running", "SUCCEEDED": "finished", "STOPPED": "cancelled"}
+def _warnings(follower: Follower, record: JobRecord) -> list[str]:
+    warnings = []
+    if follower.trouble:
+        warnings.append(f"warning: this is only what has arrived so far, since {follower.trouble}")
+    if record.state == "unreachable" and record.extra.mirrored:
+        warnings.append(ways_on(record.job))
+    for url in record.extra.abandoned.values():
+        warnings.append(
+            f"warning: an earlier run was left on the cluster at {url}. "
+            f"Once that can be reached, `tune cancel {record.job}` ends the run and fetches its results."
+        )
+    return warnings
 
 
 def _result(follower: Follower, record: JobRecord) -> JobResult:
     result = summarise(follower.store, record)
-    if not follower.trouble:
-        return result
-    warning = f"warning: this is only what has arrived so far, since {follower.trouble}"
-    return replace(result, notices=[*result.notices, warning])
+    return replace(result, notices=[*result.notices, *_warnings(follower, record)])
 
 
 def status(
@@ -36,24 +43,36 @@ def status(
     wait: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> JobResult:
-    """Return how far a job has come, by default the latest, and fetch its results. With `wait`, wait for its end."""
-    follower = Follower.find(Store(store), job, read_address(address))
+    """Return how far a job has come, by default the store's latest, and fetch its results. `wait` awaits its end."""
+    follower = find(job, store, read_address(address))
     if wait:
         return _result(follower, follower.follow(showing(on_progress)))
     return _result(follower, follower.look())
 
 
 def cancel(job: str | None = None, *, store: Location | None = None, address: str | None = None) -> JobResult:
-    """End a job, keeping all its results. `resume` can go on with it."""
-    follower = Follower.find(Store(store), job, read_address(address))
-    return _result(follower, follower.cancel())
+    """End a job, by default the store's latest, keeping all its results. `resume` can go on with it."""
+    return cancel_job(job, store, address, lambda text: None)
+
+
+def cancel_job(job: str | None, store: Location | None, address: str | None, tell: Callable[[str], None]) -> JobResult:
+    """`tell` gets what the job's state does not say."""
+    follower = find(job, store, read_address(address), to_change=True)
+    record = follower.cancel()
+    for run in follower.stopped:
+        tell(f"Its run {run} was still going on a cluster, and has been ended.")
+    if record.state != "cancelled" and not follower.stopped and not record.extra.abandoned:
+        tell(f"Job {record.job} was no longer running, so there was nothing to cancel.")
+    for warning in _warnings(follower, record):
+        tell(warning)
+    return _result(follower, record)
 
 
 def read_log(
     job: str | None, store: Location | None, address: str | None, follow: bool, write: Callable[[dict[str, Any]], None]
-) -> None:
-    """Call `write` with each entry of a job's log. With `follow`, go on until the job ends."""
-    follower = Follower.find(Store(store), job, read_address(address))
+) -> list[str]:
+    """Call `write` with each entry of a job's log, and return warnings. With `follow`, go on until the job ends."""
+    follower = find(job, store, read_address(address))
     reader = LogReader(follower.store)
 
     def write_new(record: JobRecord) -> None:
@@ -61,55 +80,58 @@ def read_log(
             write(entry)
 
     if follow:
-        follower.follow(write_new)
-    else:
-        write_new(follower.look())
+        return _warnings(follower, follower.follow(write_new))
+    record = follower.look()
+    write_new(record)
+    return _warnings(follower, record)
 
 
 def all_jobs(store: Store, address: str | None) -> list[dict[str, Any]]:
-    """List a store's jobs and, with a Jobs URL, the cluster's others. Of those only Ray's own facts are known."""
-    _fetch_mirrored_jobs(store)
-    in_store = {listed["job"]: listed for listed in list_jobs(store)}
-    on_cluster = {}
+    """List a store's jobs and, with a Jobs URL, the cluster's others. None of those is copied to the store."""
     address = read_address(address)
+    unreachable = _fetch_mirrored_jobs(store, address)
+    jobs = {listed["job"]: listed for listed in list_jobs(store)}
+    for job in unreachable:
+        jobs[job]["state"] = "unreachable"
     if address and is_jobs_url(address):
-        from tunefleet.cluster.detached.jobs_api import JobsApi
-
-        api = JobsApi(address)
-        api.check()
-        on_cluster = {submission.job: _as_listed(submission) for submission in api.submissions()}
-    jobs = on_cluster | in_store
+        try:
+            jobs = _with_those_of_cluster(jobs, address)
+        except TuneError:
+            if not unreachable:  # Otherwise the states say so.
+                raise
     return sorted(jobs.values(), key=lambda listed: listed["started_at"])
 
 
-def _fetch_mirrored_jobs(store: Store) -> None:
-    """A cluster that does not answer is waited for only once."""
-    unreachable = set()
+def _fetch_mirrored_jobs(store: Store, address: str | None) -> list[str]:
+    """Return those that cannot be reached. A cluster that does not answer is waited for only once."""
+    unreachable = []
+    silent = set()
     for record in read_jobs(store):
-        has_more_to_copy = record.extra.mirrored and not record.finished_at
-        if has_more_to_copy and record.extra.cluster not in unreachable:
-            follower = Follower.of(store, record)
-            follower.look()
-            if follower.trouble:
-                unreachable.add(record.extra.cluster)
+        if not record.is_on_cluster:
+            continue
+        follower = Follower(store, record.job, address)
+        if record.extra.cluster in silent or follower.look().state == "unreachable":
+            unreachable.append(record.job)
+        if follower.is_cut_off:
+            silent.add(record.extra.cluster)
+    return unreachable
 
 
-def _as_listed(submission: "Submission") -> dict[str, Any]:
-    began = _moment_or_now(submission.start_ms)
-    ended = _moment_or_now(submission.end_ms)
-    return {
-        "job": submission.job,
-        "workload": submission.workload,
-        "state": _RAY_STATES.get(submission.status, submission.status.lower()),
-        "studies": None,
-        "winners": None,
-        "trials": None,
-        "started_at": began.isoformat(),
-        "elapsed_s": (ended - began).total_seconds(),
-    }
+def _with_those_of_cluster(in_store: dict[str, dict[str, Any]], address: str) -> dict[str, dict[str, Any]]:
+    from tunefleet.cluster.detached.errands import cluster_jobs
+    from tunefleet.cluster.detached.jobs_api import JobsApi
 
-
-def _moment_or_now(since_epoch_ms: int | None) -> datetime:
-    if not since_epoch_ms:
-        return datetime.now(UTC)
-    return datetime.fromtimestamp(since_epoch_ms / 1e3, UTC)
+    jobs = dict(in_store)
+    for job, listed in cluster_jobs(JobsApi(address)).items():
+        if job not in jobs:
+            jobs[job] = {
+                "job": job,
+                "workload": listed.workload,
+                "state": listed.state,
+                "studies": None,
+                "winners": None,
+                "trials": None,
+                "started_at": listed.started_at,
+                "elapsed_s": listed.elapsed_s,
+            }
+    return jobs

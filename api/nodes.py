@@ -16,8 +16,8 @@ def list_nodes(address: str | None) -> tuple[list[Node], list[Unusable]]:
     if not address:
         return [probe()], []
     if is_jobs_url(address):
+        from tunefleet.cluster.detached.errands import survey_cluster
         from tunefleet.cluster.detached.jobs_api import JobsApi
-        from tunefleet.cluster.detached.launch import survey_cluster
 
         return survey_cluster(JobsApi(address))
     languages = [language.name for language in all_languages()]

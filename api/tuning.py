@@ -2,16 +2,18 @@
 
 import platform
 import shlex
-import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Literal
 
 from tunefleet.cluster.addresses import is_jobs_url, read_address
+from tunefleet.cluster.detached.finding import find
 from tunefleet.cluster.detached.follow import Follower, showing
+from tunefleet.cluster.detached.resuming import ended_job, turn_to_resume
+from tunefleet.cluster.detached.turns import turn_on_this_machine, turn_to_start
 from tunefleet.cluster.job.job import Job
 from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.settings import Settings
@@ -21,7 +23,7 @@ from tunefleet.reports.summary import JobResult, summarise
 from tunefleet.search.strategies import describe_strategy
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.storage.extras import JobExtra, source_fields
-from tunefleet.storage.jobs import JobRecord, find_job, has_lock, new_job_id
+from tunefleet.storage.jobs import JobRecord, new_job_id
 from tunefleet.storage.kept_workloads import keep_files, keep_strategy, settings_of, workload_of
 from tunefleet.storage.store import Store
 from tunefleet.workloads.instance import Instance
@@ -87,7 +89,8 @@ def submit(
     )
     opened = Store(store)
     record = _new_record(opened, loaded, settings, _file_of(strategy))
-    return _carry_out(loaded, opened, record, detach, on_progress)
+    turn = turn_to_start(opened, record.job) if is_jobs_url(cluster) else nullcontext()
+    return _carry_out(lambda: loaded, opened, record, turn, detach, on_progress)
 
 
 def _file_of(strategy: str | type[Strategy]) -> Path | None:
@@ -149,14 +152,17 @@ def resume(
     ray: bool | None = None,
     address: str | None = None,
     detach: bool = False,
+    force: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> JobResult:
-    """Finish a job, by default the latest, from the files and settings that the store kept for it.
+    """Finish a job, by default the store's latest, from the files and settings that the store kept for it.
 
-    It runs where it ran before, unless `address` names another cluster or is `local`.
+    It runs where it ran before, unless `address` names another cluster or is `local`. A job whose cluster cannot be
+    reached may still be running there, so it is resumed only with `force`.
     """
-    opened = Store(store)
-    record = _once_ended(Follower.of(opened, find_job(opened, job)))
+    follower = find(job, store, read_address(address), to_change=True)
+    opened = follower.store
+    record = ended_job(follower, force)
     if record.state == "finished":
         return summarise(opened, record)
     if address is not None or ray is False:
@@ -164,40 +170,41 @@ def resume(
         record.settings["ray"] = True
     if ray is not None:
         record.settings["ray"] = ray
-    return _carry_out(workload_of(opened, record), opened, record, detach, on_progress)
-
-
-def _once_ended(follower: Follower) -> JobRecord:
-    """Return the job's row, or raise if it still runs."""
-    record = follower.look()
-    if follower.trouble or not has_lock(follower.store, record):
-        # Only a heartbeat tells that it is alive, so wait to see whether that goes on.
-        heartbeat_at = record.heartbeat_at
-        while record.state == "running" and record.heartbeat_at == heartbeat_at:
-            time.sleep(0.5)
-            record = follower.look()
-    if record.state == "running":
-        raise InputError(f"job {record.job} is still running, on {record.extra.host}")
-    return record
+    turn = turn_to_resume(opened, record.job, record.run)
+    return _carry_out(lambda: workload_of(opened, record), opened, record, turn, detach, on_progress)
 
 
 def _carry_out(
-    workload: Workload, store: Store, record: JobRecord, detach: bool, on_progress: Callable[[Progress], None] | None
+    workload: Callable[[], Workload],
+    store: Store,
+    record: JobRecord,
+    turn: AbstractContextManager[None],
+    detach: bool,
+    on_progress: Callable[[Progress], None] | None,
 ) -> JobResult:
-    """Make a new run of a job, in this process or in another."""
-    settings = Settings(**settings_of(store, record))
+    """Make a new run of a job, in this process or in another. `turn` is held until the store knows of the run."""
+    address = Settings(**record.settings).address
     record.new_run()
-    record.finished_at = None
-    if is_jobs_url(settings.address) or detach:
-        follower = _hand_over(store, record, settings.address)
-        try:
-            if detach:
-                return summarise(store, follower.look())
-            return summarise(store, follower.follow(showing(on_progress)))
-        except KeyboardInterrupt:
-            return summarise(store, follower.cancel())
+    with turn:
+        if not is_jobs_url(address) and not detach:
+            return _run_here(workload(), store, record, on_progress)
+        _hand_over(store, record, address, detach)
+    follower = Follower(store, record.job)
     try:
-        Job(workload, settings, store, record, on_progress).run()
+        if detach:
+            return summarise(store, follower.look())
+        return summarise(store, follower.follow(showing(on_progress)))
+    except KeyboardInterrupt:
+        return summarise(store, follower.cancel())
+
+
+def _run_here(
+    workload: Workload, store: Store, record: JobRecord, on_progress: Callable[[Progress], None] | None
+) -> JobResult:
+    settings = Settings(**settings_of(store, record))
+    try:
+        with turn_on_this_machine(store, record.job):
+            Job(workload, settings, store, record, on_progress).run()
     except TuneError as error:
         has_row = record.finished_at is not None
         if not has_row or isinstance(error, InputError):
@@ -207,12 +214,11 @@ def _carry_out(
     return summarise(store, record)
 
 
-def _hand_over(store: Store, record: JobRecord, address: str | None) -> Follower:
+def _hand_over(store: Store, record: JobRecord, address: str | None, detach: bool) -> None:
     from tunefleet.cluster.detached import launch
     from tunefleet.cluster.detached.jobs_api import JobsApi
 
     if address and is_jobs_url(address):
-        launch.start_on_cluster(JobsApi(address), store, record)
+        launch.start_on_cluster(JobsApi(address), store, record, detach)
     else:
         launch.start_detached(store, record)
-    return Follower.of(store, record)

@@ -99,6 +99,7 @@ def resume(
     store: options.StoreName = None,
     address: options.Address = None,
     detach: options.Detach = False,
+    force: Annotated[bool, Option("--force", help="Go on although the job's cluster cannot be reached.")] = False,
     no_ray: options.NoRay = False,
     as_json: options.Json = False,
 ) -> None:
@@ -106,7 +107,7 @@ def resume(
     import tunefleet
 
     ray = False if no_ray else None  # None keeps the job's own setting.
-    resumed = partial(tunefleet.resume, job, store=store, ray=ray, address=address, detach=detach)
+    resumed = partial(tunefleet.resume, job, store=store, ray=ray, address=address, detach=detach, force=force)
     _run(resumed, store, as_json, detach)
 
 
@@ -116,7 +117,7 @@ def _run(job: Callable[..., "JobResult"], store: str | None, as_json: bool, deta
 
     with stdout_reserved(), watching() as show:
         result = job(on_progress=show)
-    if detach and result.state in ("running", "finished"):
+    if detach and result.state in ("running", "unreachable", "finished"):
         if as_json:
             say_json(result.as_json())
         else:
@@ -184,10 +185,12 @@ def logs(
 
     if as_json:
         entries: list[dict[str, Any]] = []
-        read_log(job, store, address, follow, entries.append)
+        warnings = read_log(job, store, address, follow, entries.append)
         say_json(entries)
     else:
-        read_log(job, store, address, follow, show)
+        warnings = read_log(job, store, address, follow, show)
+    for warning in warnings:
+        note(warning)
 
 
 def cancel(
@@ -197,12 +200,9 @@ def cancel(
     as_json: options.Json = False,
 ) -> None:
     """End a running job. Its results are kept, and it can be resumed."""
-    import tunefleet
+    from tunefleet.following import cancel_job
 
-    result = tunefleet.cancel(job, store=store, address=address)
-    if result.state != "cancelled":
-        note(f"Job {result.job} was no longer running, so there was nothing to cancel.")
-    _show(result, store, as_json)
+    _show(cancel_job(job, store, address, note), store, as_json)
 
 
 def jobs(store: options.StoreName = None, address: options.Address = None, as_json: options.Json = False) -> None:

@@ -46,7 +46,9 @@ WorkloadName = Annotated[
         metavar="WORKLOAD", help="A built-in workload's name, or a workload file.", autocompletion=_complete_workload
     ),
 ]
-JobId = Annotated[str | None, Argument(metavar="[JOB]", help="A job's id, or its start or end. Default: the latest.")]
+JobId = Annotated[
+    str | None, Argument(metavar="[JOB]", help="A job's id, or its start or end. Default: the store's latest.")
+]
 Problem = Annotated[list[str] | None, Option("--problem", metavar="NAME=V", help="Set a problem value. Repeatable.")]
 Devices = Annotated[
     list[str] | None,

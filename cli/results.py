@@ -12,6 +12,7 @@ from tunefleet.workloads.model import Problem
 
 _MOST_CAUSES = 8
 _MOST_LOG_LINES = 12
+_UNDER_WAY = ("running", "unreachable")
 _RESUMABLE = ("interrupted", "cancelled", "dead")
 
 
@@ -30,7 +31,7 @@ def _show_study(job: JobResult, study: StudyResult) -> None:
     say()
     if study.best:
         _show_best(study.best, study.default)
-    elif job.state == "running" or job.state in _RESUMABLE:
+    elif job.state in _UNDER_WAY or job.state in _RESUMABLE:
         say("No config has been correct so far.")
     elif study.message or job.state == "failed":
         say("There is no winner.")
@@ -155,7 +156,7 @@ def _cache_option(job: JobResult) -> list[str]:
 
 def _next_command(job: JobResult) -> list[str]:
     """Return the words after `tune`, or none if there is nothing to suggest."""
-    if job.state == "running":
+    if job.state in _UNDER_WAY:
         return ["status", job.job, "--watch"]
     if job.state in _RESUMABLE:
         return ["resume", job.job]

@@ -11,6 +11,10 @@ FORMS = "Give `auto`, the head's HOST:PORT (usually 6379), or its Jobs URL, such
 TOKEN_HINT = "Put the cluster's token in RAY_AUTH_TOKEN, or its file in RAY_AUTH_TOKEN_PATH."
 
 
+class UnknownRunError(InputError):
+    """An address leads to a cluster that has no record of a run. It may be another cluster than before."""
+
+
 def read_address(typed: str | None) -> str | None:
     """Return `auto`, HOST:PORT or a URL, or None for a Ray of the job's own. TUNE_ADDRESS is the default."""
     if typed is None:

@@ -19,6 +19,8 @@ from tunefleet.cluster.ray.environment import confinement
 from tunefleet.cluster.ray.internals import skip_needless_processes, start_loopback_node
 from tunefleet.core.errors import TuneError
 
+DEFAULT_HEAD_STORE = os.path.join(tempfile.gettempdir(), f"tunefleet-head-{os.getuid()}")
+
 
 def read_arguments():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -28,6 +30,12 @@ def read_arguments():
     parser.add_argument("--label", action="append", default=[], metavar="KEY=VALUE", help="for each worker node")
     parser.add_argument("--join", metavar="HOST:PORT", help="add the nodes to a running local cluster")
     parser.add_argument("--no-jobs", action="store_true", help="start no Jobs server, which saves memory and time")
+    parser.add_argument(
+        "--head-store",
+        metavar="FOLDER",
+        default=os.environ.get("TUNE_HEAD_STORE", DEFAULT_HEAD_STORE),
+        help="where the head keeps results, which outlast it; '' for nowhere; default: %(default)s",
+    )
     arguments = parser.parse_args()
     if not all("=" in label for label in arguments.label):
         parser.error("write a label as KEY=VALUE")
@@ -51,6 +59,20 @@ def confine(folder):
     os.environ.update(confinement(folder))
     # A submitted job runs in the `python` on the head's PATH.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+
+def set_head_store(typed):
+    os.environ.pop("TUNE_HEAD_STORE", None)
+    if not typed:
+        return
+    folder = Path(typed).expanduser().absolute()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise TuneError(f"--head-store: {folder} cannot be made: {error.strerror}") from None
+    if typed == DEFAULT_HEAD_STORE and folder.lstat().st_uid != os.getuid():
+        raise TuneError(f"{folder} is another user's. Name a folder of your own with --head-store.")
+    os.environ["TUNE_HEAD_STORE"] = str(folder)
 
 
 def free_port():
@@ -112,6 +134,8 @@ def start_cluster(stack, folder, arguments):
             lines.append(f"export RAY_AUTH_TOKEN_PATH={shlex.quote(token_path)}")
         if not arguments.no_jobs:
             lines.append(f"export TUNE_ADDRESS=http://{head.jobs_address}")
+        if not arguments.no_jobs and arguments.head_store:
+            lines.append(f"# the head keeps results in {os.environ['TUNE_HEAD_STORE']}")
     start_workers(stack, address, arguments)
     return [*lines, f"# ready: the head is at {address}"]
 
@@ -119,6 +143,8 @@ def start_cluster(stack, folder, arguments):
 def serve(stack, arguments):
     scratch = tempfile.TemporaryDirectory(prefix="tfc-", dir="/tmp", ignore_cleanup_errors=True)
     folder = Path(stack.enter_context(scratch))
+    if not arguments.join and not arguments.no_jobs:
+        set_head_store(arguments.head_store)
     confine(folder)
     from tunefleet.cluster.ray.loopback import on_loopback_only  # It imports Ray.
 

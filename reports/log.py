@@ -39,7 +39,7 @@ class LogReader:
             yield _Entry((at, text), datetime.fromisoformat(at), "job", text)
         has_several_problems = len(record.settings["problems"]) > 1
         for row in self._store.rows("trials", _COLUMNS, job=record.job):
-            key = (row["study"], row["trial"])
+            key = (row["study"], row["trial"], row["finished_at"])
             if key not in self._seen:  # Trials are many, so each is put into words only once.
                 text = _trial_text(row, with_problem=has_several_problems)
                 yield _Entry(key, row["finished_at"], row["worker"] or "job", text)
@@ -47,7 +47,7 @@ class LogReader:
             config = format_config(json.loads(row["config"]))
             text = f"winner {config}: {row['time_ms']:.4g} ms on {row['device']}"
             yield _Entry(row["study"], row["finished_at"], "job", text)
-        if record.state != "running":
+        if record.has_ended:
             text = record.state
             if record.message:
                 text += f": {record.message}"

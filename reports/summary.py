@@ -79,7 +79,7 @@ class StudyResult:
 
 @dataclass(frozen=True)
 class JobResult:
-    """`state` is running, finished, interrupted, cancelled, failed or dead."""
+    """`state` is running, unreachable, finished, interrupted, cancelled, failed or dead."""
 
     job: str
     state: str
@@ -106,7 +106,7 @@ def summarise(store: Store, record: JobRecord) -> JobResult:
     for stored in record.extra.studies:
         own_trials = by_study.get((stored.study,), trials[:0])
         studies.append(_study(stored, own_trials, winners.get(stored.study)))
-    if record.state != "running":
+    if record.has_ended:
         studies = _in_hindsight(store, record, studies)
     notices = dict.fromkeys([*record.extra.notices, *store.warnings()])
     return JobResult(

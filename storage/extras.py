@@ -132,6 +132,16 @@ class JobExtra(Sources):
 
     run: str = "0"
     """Tells one run of the job from the next. A resume is a new run."""
+    earlier_runs: list[str] = []
+    """The full names of the runs from which this one goes on."""
+    abandoned: dict[str, str] = {}
+    """The Jobs URL of each run that could not be reached when the job was resumed all the same."""
+    owner: str = ""
+    """The name of the user who first handed the job to a Jobs URL."""
+    fetched: bool = False
+    """Whether the job was started from another store, so that this one only follows it."""
+    copied: int = 0
+    """How many messages of a mirrored run's log have reached this store."""
     host: str = ""
     """The machine on which the run writes its rows."""
     cluster: str | None = None
@@ -143,5 +153,6 @@ class JobExtra(Sources):
 
     def for_run(self, run: str) -> Self:
         """Return a copy without what held only for the last run."""
-        lasting = self.model_dump(exclude_unset=True, exclude={"host", "cluster", "mirrored", "progress"})
+        passing = {"fetched", "copied", "host", "cluster", "mirrored", "progress"}
+        lasting = self.model_dump(exclude_unset=True, exclude=passing)
         return self.model_validate(lasting | {"run": run})

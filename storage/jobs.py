@@ -46,8 +46,27 @@ class JobRecord:
         """The name of this attempt at the job."""
         return f"{self.job}-{self.extra.run}"
 
+    @property
+    def runs(self) -> list[str]:
+        """The names of this run and of those that it goes on from."""
+        return [*self.extra.earlier_runs, self.run]
+
     def new_run(self) -> None:
+        if "run" in self.extra.model_fields_set:
+            self.extra.earlier_runs = self.runs
         self.extra = self.extra.for_run(secrets.token_hex(3))
+        self.state = "running"
+        self.message = ""
+        self.finished_at = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("running", "unreachable")
+
+    @property
+    def is_on_cluster(self) -> bool:
+        """Whether a head may have rows of this run that have yet to be copied."""
+        return self.extra.mirrored and self.finished_at is None
 
     @property
     def elapsed_s(self) -> float:
@@ -110,29 +129,43 @@ def has_lock(store: Store, record: JobRecord) -> bool:
 
 
 def _is_alive(store: Store, record: JobRecord) -> bool:
+    if record.extra.mirrored:  # Only its cluster can tell otherwise.
+        return True
     if has_lock(store, record):
         return store.volume.is_locked(record.job)
     return now() - record.heartbeat_at < DEAD_AFTER
 
 
+def job_ids(store: Store) -> list[str]:
+    """Return them oldest first."""
+    rows = sorted(store.rows("jobs", ["job", "started_at"]), key=lambda row: row["started_at"])
+    return [row["job"] for row in rows]
+
+
 def find_job(store: Store, job: str | None) -> JobRecord:
     """Return the job that a user means, by the rule of `match_job`."""
-    rows = sorted(store.rows("jobs", ["job", "started_at"]), key=lambda row: row["started_at"])
-    known = [row["job"] for row in rows]
-    meant = match_job(known, job, f"the store {store.location}")
+    meant = match_job(job_ids(store), job, f"the store {store.location}")
     return read_jobs(store, job=meant)[0]
+
+
+def jobs_like(known: list[str], job: str) -> list[str]:
+    """Return the id that is `job`, or else those that start with it or end in it."""
+    typed = job.strip().lower()
+    if typed in known:
+        return [typed]
+    return [name for name in known if name.startswith(typed) or name.endswith(typed)]
 
 
 def match_job(known: list[str], job: str | None, place: str) -> str:
     """Return the id that is, starts with or ends in `job`. With none, return the last."""
     if not known:
-        raise InputError(f"{place} has no jobs. Name another place with --store or --address.")
+        raise InputError(f"{place} has no jobs. Name another store with --store, or a job's id and its --address.")
     if job is None:
         return known[-1]
+    if not job.strip():  # As an unset variable leaves it. Every id starts so.
+        raise InputError("the job's id is empty")
     typed = job.strip().lower()
-    if typed in known:
-        return typed
-    matches = [name for name in known if name.startswith(typed) or name.endswith(typed)]
+    matches = jobs_like(known, job)
     if not matches:
         raise InputError(f"{place} has no job like {job!r}. {suggest(typed, known)}")
     if len(matches) > 1:

@@ -31,6 +31,7 @@ def _private_machine(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TUNE_HEAD_STORE", str(tmp_path / "head-store"))
 
 
 @pytest.fixture

@@ -1,28 +1,23 @@
 """Keeps up with a job that runs elsewhere, and cancels it."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
-from tunefleet.cluster.addresses import is_jobs_url
-from tunefleet.cluster.detached.log_feed import Mirror, read_feed
+from tunefleet.cluster.addresses import UnknownRunError, is_jobs_url
 from tunefleet.cluster.progress import Progress
-from tunefleet.core.errors import InputError, StoreError, TuneError
-from tunefleet.storage.jobs import (
-    DEAD_AFTER,
-    JobRecord,
-    cancel_marker,
-    find_job,
-    has_lock,
-    job_table,
-    match_job,
-    read_job,
-    read_jobs,
-)
+from tunefleet.core.errors import TuneError
+from tunefleet.storage.jobs import DEAD_AFTER, JobRecord, cancel_marker, has_lock, read_job
 from tunefleet.storage.store import Store
+
+if TYPE_CHECKING:  # Their imports are slow, and most jobs have no cluster.
+    from tunefleet.cluster.detached.jobs_api import JobsApi
+    from tunefleet.cluster.detached.mirror import Mirror
 
 _SHORTEST_PAUSE_S = 0.5
 _LONGEST_PAUSE_S = 10.0
@@ -31,104 +26,89 @@ _CANCEL_S = 60.0
 
 
 class Follower:
-    """With a `url`, the run's rows lie in a Jobs server's log, and each look copies them to the store."""
+    """The job is looked for at `address`, if that is a Jobs URL, and at those that its row remembers.
 
-    def __init__(self, store: Store, job: str, run: str, url: str | None) -> None:
+    `run` is needed only for a job that is not in the store yet.
+    """
+
+    def __init__(self, store: Store, job: str, address: str | None = None, run: str | None = None) -> None:
         self.store = store
         self.job = job
         self.trouble = ""
         """Why the last look did not reach the cluster or the store, if so."""
-        self._run = run
-        self._url = url
+        self.is_cut_off = False
+        """Whether that is since nothing answered, and not since the cluster that did has no record of the job."""
+        self.stopped: list[str] = []
+        """The runs that `cancel` has ended, besides that of the job's row."""
+        self._address = address
+        self._first_run = run
         self._last: JobRecord | None = None
-        self._mirror = Mirror(store, run)
-        self._copied_length = 0
-        """How much of the log has been copied."""
-        if url:
+        self._apis: dict[str, JobsApi] = {}
+
+    @cached_property
+    def _mirror(self) -> "Mirror":
+        from tunefleet.cluster.detached.mirror import Mirror
+
+        return Mirror(self.store, self.job)
+
+    def _clusters(self, *remembered: str | None) -> list["JobsApi"]:
+        urls = [url for url in dict.fromkeys([self._address, *remembered]) if url and is_jobs_url(url)]
+        for url in urls:
             from tunefleet.cluster.detached.jobs_api import JobsApi
 
-            self._api = JobsApi(url)
-
-    @classmethod
-    def of(cls, store: Store, record: JobRecord) -> "Follower":
-        has_more_to_copy = record.extra.mirrored and record.finished_at is None
-        url = record.extra.cluster if has_more_to_copy else None
-        return cls(store, record.job, record.run, url)
-
-    @classmethod
-    def find(cls, store: Store, job: str | None, address: str | None) -> "Follower":
-        """With a Jobs URL, the job need not be in the store yet, and a job with a shared store is followed there."""
-        if address is None or not is_jobs_url(address):
-            return cls.of(store, find_job(store, job))
-        from tunefleet.cluster.detached.jobs_api import JobsApi
-
-        api = JobsApi(address)
-        api.check()
-        latest_by_job = {submission.job: submission for submission in api.submissions()}
-        try:
-            meant = match_job(list(latest_by_job), job, f"the cluster at {address}")
-        except InputError:
-            if job and store.rows("jobs", ["job"]):
-                return cls.of(store, find_job(store, job))
-            raise
-        submission = latest_by_job[meant]
-        if submission.shared_store:
-            if not store.volume.remote:
-                store = Store(submission.shared_store)
-            return cls(store, meant, submission.run, None)
-        for known in read_jobs(store, job=meant):
-            was_resumed_since = known.run != submission.run
-            if was_resumed_since or known.finished_at:
-                return cls.of(store, known)
-        return cls(store, meant, submission.run, address)
+            if url not in self._apis:
+                self._apis[url] = JobsApi(url)
+        return [self._apis[url] for url in urls]
 
     def look(self) -> JobRecord:
         """Return the job's row as it is now or, if there is `trouble`, as it was last seen."""
         self.trouble = ""
-        from_cluster = None
-        if self._url:
-            try:
-                from_cluster = self._copy()
-            except InputError as error:
-                self.trouble = str(error)
+        self.is_cut_off = False
         try:
-            self._last = from_cluster or read_job(self.store, self.job)
-        except StoreError as error:
+            self._last = read_job(self.store, self.job)
+            if self._copy():
+                self._last = read_job(self.store, self.job)
+        except TuneError as error:
             self.trouble = str(error)
-        if self._last:
-            return self._last
-        raise TuneError(self.trouble or f"job {self.job} has not started, or failed before its first trial")
+            self.is_cut_off = not isinstance(error, UnknownRunError)
+        if self._last is None:
+            raise TuneError(self.trouble or f"job {self.job} has not started, or failed before its first trial")
+        if self.trouble and not self._last.finished_at:
+            return replace(self._last, state="unreachable")
+        return self._last
 
-    def _copy(self) -> JobRecord | None:
-        """Copy what is new in the log. Return the job's row, unless there is none of this run."""
-        self.store.create()
-        with self.store.writing(), self._turn_to_copy():
-            # In this order, the log of a run that has ended is complete.
-            ending = self._api.ending(self._run)
-            log = self._api.log(self._run)
-            messages, _ = read_feed(log[self._copied_length :])
-            self._mirror.take(messages)
-            self._copied_length = max(self._copied_length, log.rfind("\n") + 1)
-            record = self._mirror.record or read_job(self.store, self.job)
-            if record is None or record.run != self._run:
-                return None
-            if ending and record.state == "running":
-                record.state = "dead"
-                record.message = ending.partition("\n")[0]
-                record.finished_at = record.heartbeat_at
-            record.extra.cluster = self._url
-            self.store.write("jobs", self.job, job_table(record))
-            return record
+    def _copy(self) -> bool:
+        """Return whether there was a cluster to copy from."""
+        if self._last and self._last.is_on_cluster:
+            self._mirror.copy_run(self._last.run, self._clusters(self._last.extra.cluster))
+            return True
+        if self._last is None and self._first_run:
+            self._mirror.copy_run(self._first_run, self._clusters())
+            return True
+        return False
 
-    @contextmanager
-    def _turn_to_copy(self) -> Iterator[None]:
-        """One process at a time copies, so that an older log never overwrites a newer one."""
-        while not (lock := self.store.volume.lock(f"{self.job}.mirror")):
-            time.sleep(0.1)
-        try:
-            yield
-        finally:
-            lock.release()
+    def other_runs(self, record: JobRecord) -> dict[str, "JobsApi"]:
+        """Return the job's other runs that go on, each with its cluster: abandoned ones, or those of a store's copy."""
+        runs = {}
+        for cluster in self._clusters(record.extra.cluster, *record.extra.abandoned.values()):
+            with suppress(TuneError):
+                for submission in cluster.submissions():
+                    is_winding_up = submission.run == record.run and record.finished_at
+                    if submission.job == self.job and not submission.ending and not is_winding_up:
+                        runs[submission.run] = cluster
+        return runs
+
+    def gather(self, record: JobRecord) -> None:
+        """Copy what the job's other runs have left on the clusters that answer."""
+        if self.store.volume.remote:
+            return
+        for run, url in record.extra.abandoned.items():
+            with suppress(TuneError):
+                self._mirror.copy_run(run, self._clusters(url))
+        if record.extra.mirrored:
+            for cluster in self._clusters(record.extra.cluster):
+                with suppress(TuneError):
+                    self._mirror.copy_store(cluster)
 
     def follow(self, on_look: Callable[[JobRecord], None]) -> JobRecord:
         """Return the job's row once it has ended."""
@@ -155,10 +135,7 @@ class Follower:
 
     def _give_up_if_cut_off(self, reached_at: float) -> None:
         if time.monotonic() > reached_at + _CUT_OFF_S:
-            raise TuneError(
-                f"{self.trouble}\nThe job may still be running: `tune status {self.job}` fetches its results. "
-                f"If the head is lost, `tune resume {self.job}` goes on from what has arrived."
-            )
+            raise TuneError(f"{self.trouble}\n{ways_on(self.job)}")
 
     def _has_surely_ended(self, record: JobRecord, silent_s: float) -> bool:
         if record.state == "running":
@@ -169,22 +146,55 @@ class Follower:
         return silent_s > DEAD_AFTER.total_seconds()
 
     def cancel(self) -> JobRecord:
-        """Ask the job to end in good order, and wait until it has."""
+        """Ask all of the job's runs to end in good order, and wait until they have."""
         record = self.look()
-        if record.finished_at:
-            return record
-        if self._url:
-            self._api.stop(self._run)
-        else:
-            with self.store.writing():
-                self.store.volume.write(cancel_marker(record), b"")
+        if self.trouble and not record.finished_at:
+            raise TuneError(f"job {self.job} has not been cancelled, since {self.trouble}\n{ways_on(self.job)}")
         deadline = time.monotonic() + _CANCEL_S
 
-        def check(record: JobRecord) -> None:
+        def ask_to_end(record: JobRecord) -> None:
             if record.state == "running" and time.monotonic() > deadline:
                 raise TuneError(f"job {self.job} was asked to end, but still runs after {_CANCEL_S:g} s")
+            self._ask_to_end(record)
 
-        return self.follow(check)
+        if not record.finished_at:
+            record = self.follow(ask_to_end)
+        ended = self._end_other_runs(record, deadline=time.monotonic() + _CANCEL_S)
+        for run, cluster in ended.items():
+            if not self.store.volume.remote and run not in record.extra.abandoned:
+                self._mirror.copy_run(run, [cluster])
+        if record.extra.abandoned:
+            self.gather(record)
+        return self.look()
+
+    def _ask_to_end(self, record: JobRecord) -> None:
+        if record.is_on_cluster:
+            for cluster in self._clusters(record.extra.cluster):
+                with suppress(TuneError):  # The look has reached one of them.
+                    cluster.stop(record.run)
+        elif not record.finished_at:
+            with self.store.writing():
+                self.store.volume.write(cancel_marker(record), b"")
+
+    def _end_other_runs(self, record: JobRecord, deadline: float) -> dict[str, "JobsApi"]:
+        runs = self.other_runs(record)
+        for run, cluster in runs.items():
+            cluster.stop(run)
+            while not cluster.ending(run):
+                if time.monotonic() > deadline:
+                    raise TuneError(f"the run {run} was asked to end, but still runs after {_CANCEL_S:g} s")
+                time.sleep(_SHORTEST_PAUSE_S)
+            self.stopped.append(run)
+        return runs
+
+
+def ways_on(job: str) -> str:
+    """Say what can be done about a job that cannot be reached."""
+    return (
+        f"The job may still be running. Once it can be reached, `tune status {job}` fetches its results and "
+        f"`tune cancel {job}` ends it; give --address if its cluster has a new one. If the cluster is gone for good, "
+        f"`tune resume {job} --force --address ADDRESS` goes on from what has arrived, here if ADDRESS is `local`."
+    )
 
 
 @cache

@@ -1,6 +1,7 @@
 """Ray's Jobs API, over its REST interface. Unlike Ray's own client, this has time limits and needs no import of Ray."""
 
 import hashlib
+import json
 import shlex
 from collections.abc import Sequence
 from importlib.metadata import requires, version
@@ -15,7 +16,6 @@ from pydantic import AliasPath, BaseModel, ConfigDict, Field
 from tunefleet.cluster.addresses import FORMS, find_token, refused_token, without_token
 from tunefleet.core.errors import InputError, TuneError
 
-PACKAGE_BYTES = 100 << 20
 _CONNECT_S = 5
 _ANSWER_S = 60
 _UPLOAD_S = 600
@@ -27,19 +27,28 @@ class UnreachableError(InputError):
 
 
 class Submission(BaseModel):
-    """What a Jobs server tells of one run of a job. The `metadata` is that which `launch` gave it."""
+    """What a Jobs server tells of a process that it was given. The `metadata` is that which `launch` gave a run."""
 
     model_config = ConfigDict(defer_build=True)
 
-    job: str = Field(validation_alias=AliasPath("metadata", "tunefleet_job"))
-    workload: str = Field(validation_alias=AliasPath("metadata", "workload"))
-    shared_store: str = Field(validation_alias=AliasPath("metadata", "store"))
+    job: str = Field("", validation_alias=AliasPath("metadata", "tunefleet_job"))
+    workload: str = Field("", validation_alias=AliasPath("metadata", "workload"))
+    owner: str = Field("", validation_alias=AliasPath("metadata", "owner"))
+    shared_store: str = Field("", validation_alias=AliasPath("metadata", "store"))
     """The URL of the store to which the head writes. It is empty if the rows are mirrored."""
     run: str = Field(validation_alias="submission_id")
     status: str
     """In Ray's words, such as RUNNING or SUCCEEDED."""
+    message: str | None = None
     start_ms: int | None = Field(None, validation_alias="start_time")
     end_ms: int | None = Field(None, validation_alias="end_time")
+
+    @property
+    def ending(self) -> str | None:
+        """Ray's words on how it ended, or None while it goes on."""
+        if self.status in ("PENDING", "RUNNING"):
+            return None
+        return self.message or self.status
 
 
 class JobsApi:
@@ -55,14 +64,20 @@ class JobsApi:
 
     def _call(self, method: str, path: str, answer_s: float = _ANSWER_S, **options: Any) -> Any:
         """Return the answer's JSON, or None if there is no such thing."""
+        content = self._request(method, path, answer_s, **options)
+        if content is None:
+            return None
+        try:
+            return json.loads(content or "{}")
+        except ValueError:
+            raise UnreachableError(f"what answers at {self.url} is not a Ray Jobs server. {FORMS}") from None
+
+    def _request(self, method: str, path: str, answer_s: float = _ANSWER_S, **options: Any) -> bytes | None:
         url = f"{self.url}/api/{path}"
         try:
             response = self._session.request(method, url, timeout=(_CONNECT_S, answer_s), **options)
-            return self._read(response)
         except requests.RequestException:
             raise UnreachableError(f"no Ray Jobs server answers at {self.url}. {FORMS}") from None
-
-    def _read(self, response: Any) -> Any:
         if response.status_code in (401, 403):
             raise refused_token(self.url)
         if response.status_code >= 500:
@@ -73,9 +88,7 @@ class JobsApi:
             return None
         if not response.ok:
             raise TuneError(f"the cluster at {self.url} refuses: {without_token(response.text)[-300:]}")
-        if not response.content:
-            return {}
-        return response.json()
+        return bytes(response.content)
 
     def check(self) -> None:
         """Raise unless the cluster is there, takes the token, and has a Ray that this tunefleet works with."""
@@ -87,13 +100,17 @@ class JobsApi:
         if not supported.contains(theirs, prereleases=True):
             raise InputError(f"the cluster at {self.url} has Ray {theirs}, and this tunefleet needs Ray {supported}.")
 
-    def submit(self, name: str, arguments: Sequence[str], package: bytes | None, metadata: dict[str, str]) -> None:
-        """Run `detached.main` with these arguments on the head, in the unpacked zip file `package`."""
+    def upload(self, package: bytes) -> str:
+        """Return the name under which the cluster keeps this zip file."""
+        file = f"_ray_pkg_{hashlib.sha256(package).hexdigest()[:32]}.zip"
+        self._call("PUT", f"packages/gcs/{file}", _UPLOAD_S, data=package)
+        return f"gcs://{file}"
+
+    def submit(self, name: str, arguments: Sequence[str], package: str | None, metadata: dict[str, str]) -> None:
+        """Run `detached.main` with these arguments on the head, among the files of an uploaded `package`."""
         environment: dict[str, Any] = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(_STOP_WAIT_S)}}
         if package:
-            file = f"_ray_pkg_{hashlib.sha256(package).hexdigest()[:32]}.zip"
-            self._call("PUT", f"packages/gcs/{file}", _UPLOAD_S, data=package)
-            environment["working_dir"] = f"gcs://{file}"
+            environment["working_dir"] = package
         words = shlex.join(["-P", "-m", "tunefleet.cluster.detached.main", version("tunefleet"), *arguments])
         entrypoint = f'exec "$(command -v python || command -v python3)" {words}'
         request = {"submission_id": name, "entrypoint": entrypoint, "runtime_env": environment, "metadata": metadata}
@@ -108,14 +125,25 @@ class JobsApi:
                 ours.append(Submission.model_validate(details))
         return sorted(ours, key=lambda submission: submission.start_ms or 0)
 
-    def ending(self, name: str) -> str | None:
-        """Return Ray's words on how a submission ended, or None while it goes on."""
+    def submission(self, name: str) -> Submission | None:
         details = self._call("GET", f"jobs/{quote(name)}", _CONNECT_S * 2)
         if details is None:
-            return "the cluster does not know it"
-        if details["status"] in ("PENDING", "RUNNING"):
             return None
-        return str(details["message"] or details["status"])
+        return Submission.model_validate(details)
+
+    def ending(self, name: str) -> str | None:
+        """Return how a submission ended, or None while it goes on."""
+        submission = self.submission(name)
+        if submission is None:
+            return "the cluster does not know it"
+        return submission.ending
+
+    def tail(self, name: str, lines: int) -> str:
+        """Return the last lines of a submission's log. Only Ray's State API can, and a proxy may not pass that on."""
+        content = self._request("GET", "v0/logs/file", params={"submission_id": name, "lines": lines})
+        if content is None:
+            return self.log(name)
+        return content.decode(errors="replace")
 
     def log(self, name: str) -> str:
         answer = self._call("GET", f"jobs/{quote(name)}/logs") or {}

@@ -1,26 +1,42 @@
-"""A job's rows as lines of text, and the store that is rebuilt from them.
-
-A job that Ray runs on a cluster's head can reach its submitter only through its log.
-"""
+"""Messages as lines of text. A process that Ray runs on a head can reach its submitter only through its log."""
 
 import base64
 import os
 import time
 import zlib
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from tunefleet.storage.jobs import JobRecord, job_record
-from tunefleet.storage.store import Row, Store
-from tunefleet.storage.writer import Segments
+from tunefleet.storage.jobs import JobRecord, job_record, job_table
 
-_MARK = "@tunefleet "
+_MARK = "@tunefleet"
+_COUNT_MARK = "@tunefleet-count"
+"""A short line after each message, so that a reader learns from the log's last line whether anything is new."""
+_LINES_PER_MESSAGE = 3
 _JOB_ROW_BYTES_PER_S = 2000
-"""A follower fetches the whole log at each look, so heartbeats may let it grow only this fast."""
+"""The log stays on the head's disk, so heartbeats may let it grow only this fast."""
 
-Message = tuple[str, bytes]
-"""A kind, such as a table's name, and its content."""
+
+class Message(NamedTuple):
+    """`number` counts from 1. `kind` is, for one, a table's name."""
+
+    number: int
+    kind: str
+    content: bytes
+
+
+@dataclass
+class Log:
+    """What the whole lines of a log, or of its end, hold."""
+
+    messages: list[Message] = field(default_factory=list)
+    count: int = 0
+    """How many messages have been written so far."""
+    printed: list[str] = field(default_factory=list)
+    """The lines that are not the feed's."""
 
 
 def encode(rows: Any) -> bytes:
@@ -36,83 +52,75 @@ def decode(data: bytes) -> Any:
     return rows
 
 
+def decode_job(data: bytes) -> JobRecord:
+    (row,) = decode(data).to_pylist()
+    return job_record(row)
+
+
 class Feed:
-    """Writes messages to a log, a line each."""
+    """Writes messages to a log."""
 
     def __init__(self, descriptor: int) -> None:
         self._file = os.fdopen(descriptor, "wb")
-        self._has_sent_files = False
+        self._count = 0
         self._job_row_due = 0.0
 
     def say(self, kind: str, content: bytes = b"") -> int:
         """Return how many bytes it took."""
-        packed = base64.b64encode(zlib.compress(content))
-        line = f"\n{_MARK}{kind} ".encode() + packed + b"\n"
-        self._file.write(line)
+        self._count += 1
+        packed = base64.b64encode(zlib.compress(content)).decode()
+        lines = f"\n{_MARK} {self._count} {kind} {packed}\n{_COUNT_MARK} {self._count}\n"
+        self._file.write(lines.encode())
         self._file.flush()
-        return len(line)
+        return len(lines)
 
     def rows(self, table: str, rows: Any) -> None:
-        if table == "jobs":
-            self._job_row(rows)
-        else:
+        if rows.num_rows:
             self.say(table, encode(rows))
 
-    def _job_row(self, row: Any) -> None:
-        """Only the first has the job's files. Later ones are left out if they come too soon, except for the last."""
-        if not self._has_sent_files:
-            self.say("jobs", encode(row))
-            self._has_sent_files = True
-            return
-        has_ended = row["state"][0].as_py() != "running"
-        if has_ended or time.monotonic() > self._job_row_due:
-            size = self.say("jobs", encode(row.drop_columns("files")))
+    def job(self, record: JobRecord) -> None:
+        """Send a job's row without the content of its files. One that comes too soon is left out, unless it ends."""
+        if record.has_ended or time.monotonic() > self._job_row_due:
+            names = [file | {"content": None} for file in record.files]
+            size = self.say("jobs", encode(job_table(replace(record, files=names))))
             self._job_row_due = time.monotonic() + size / _JOB_ROW_BYTES_PER_S
 
 
-def read_feed(text: str) -> tuple[list[Message], list[str]]:
-    """Return the messages on the whole lines of a log, and its other lines."""
-    messages = []
-    others = []
+def read_feed(text: str) -> Log:
+    log = Log()
     for line in text.split("\n")[:-1]:
-        if message := _message_on(line):
-            messages.append(message)
+        mark, _, rest = line.partition(" ")
+        if mark == _COUNT_MARK and rest.isdecimal():
+            log.count = int(rest)
+        elif mark == _MARK and (message := _message_in(rest)):
+            log.messages.append(message)
+            log.count = message.number
         elif line:
-            others.append(line)
-    return messages, others
+            log.printed.append(line)
+    return log
 
 
-def _message_on(line: str) -> Message | None:
-    if not line.startswith(_MARK):
-        return None
+def _message_in(text: str) -> Message | None:
     try:
-        _, kind, packed = line.split(" ")
-        return kind, zlib.decompress(base64.b64decode(packed))
+        number, kind, packed = text.split(" ")
+        return Message(int(number), kind, zlib.decompress(base64.b64decode(packed)))
     except (ValueError, zlib.error):
         return None
 
 
-class Mirror:
-    """Writes the rows of one run's feed to a store. The same feed always gives the same files."""
+def read_after(known: int, tail: Callable[[int], str]) -> Log:
+    """Return the messages after the first `known`. `tail` gives so many of the log's last lines.
 
-    def __init__(self, store: Store, run: str) -> None:
-        self.record: JobRecord | None = None
-        """The job's latest row, which is the caller's to write."""
-        self._segments = {table: Segments(store, table, run) for table in ("trials", "winners")}
-        self._files: list[Row] | None = None
-
-    def take(self, messages: list[Message]) -> None:
-        for kind, content in messages:
-            if segments := self._segments.get(kind):
-                segments.add(decode(content))
-                if segments.is_full:
-                    segments.flush()
-        for segments in self._segments.values():
-            segments.flush()
-        job_rows = [content for kind, content in messages if kind == "jobs"]
-        if not job_rows:
-            return
-        if self._files is None:
-            self._files = decode(job_rows[0])["files"][0].as_py()
-        (latest,) = decode(job_rows[-1]).to_pylist()
-        self.record = job_record(latest | {"files": self._files})
+    Ray cannot serve a log from an offset, so this asks for more lines until they reach back far enough.
+    """
+    lines = 1
+    while True:
+        text = tail(lines)
+        log = read_feed(text)
+        has_nothing_new = 0 < log.count <= known
+        reaches_back = any(message.number <= known + 1 for message in log.messages)
+        is_whole = len(text.splitlines()) < lines
+        if has_nothing_new or reaches_back or is_whole:
+            new = [message for message in log.messages if message.number > known]
+            return Log(new, max(log.count, known))
+        lines = max(2 * lines, _LINES_PER_MESSAGE * (log.count - known))

@@ -100,7 +100,10 @@ def test_a_job_through_the_jobs_api_writes_to_a_shared_store(minio, new_cluster,
     done = tune("submit", write_workload(tmp_path, 3), "--address", cluster.url, "--store=s3://results/a")
     assert "Results go to the shared store s3://results/a" in done.stderr and "Winner" in done.stdout
     assert_whole(3, "s3://results/a")
-    assert tune_json("status", "--address", cluster.url)["store"] == "s3://results/a"
+    assert (
+        tune_json("status", Store("s3://results/a").rows("jobs")[0]["job"], "--address", cluster.url)["store"]
+        == "s3://results/a"
+    )
     assert not Path("tune-results").exists()
 
 

@@ -1,0 +1,80 @@
+"""How rows get from a head to a store: at the cost of what is new, and each once."""
+
+import os
+from pathlib import Path
+
+import pytest
+from stores import by_size, pretend, write_tiled
+
+from tunefleet.cluster.detached.job_rows import Merger, held_in, rows_beyond
+from tunefleet.cluster.detached.log_feed import Feed, read_after
+from tunefleet.storage.store import Store
+
+
+class LogOnHead:
+    """`served` counts the bytes that readers have been given."""
+
+    def __init__(self, messages):
+        self.feed = Feed(os.open("log", os.O_WRONLY | os.O_CREAT | os.O_APPEND))
+        self.served = 0
+        self.say(messages)
+
+    def say(self, count):
+        for _ in range(count):
+            self.feed.say("trials", os.urandom(1000))
+
+    def print(self, text):
+        with open("log", "a") as file:
+            file.write(text)
+
+    def tail(self, lines):
+        text = "".join(Path("log").read_text().splitlines(keepends=True)[-lines:])
+        self.served += len(text)
+        return text
+
+    def numbers_after(self, known):
+        self.served = 0
+        return [message.number for message in read_after(known, self.tail).messages]
+
+
+@pytest.mark.parametrize("known", [1, 500])
+def test_a_look_costs_what_is_new_however_long_the_log_is(known):
+    log = LogOnHead(known)
+    assert log.numbers_after(known) == [] and log.served < 50
+    log.say(3)
+    assert log.numbers_after(known) == [known + 1, known + 2, known + 3] and log.served < 3 * 1500
+
+
+def test_other_output_and_a_half_written_message_hide_nothing():
+    log = LogOnHead(0)
+    assert log.numbers_after(0) == []
+    for _ in range(4):
+        log.print("a library warns\n" * 20)
+        log.say(2)
+    log.print("\n@tunefleet 9 trials eJy")
+    for known in range(9):
+        assert log.numbers_after(known) == list(range(known + 1, 9))
+    assert read_after(3, log.tail).count == 8
+
+
+@pytest.fixture
+def job(tmp_path):
+    return pretend(write_tiled(tmp_path), by_size).job
+
+
+def test_rows_are_added_once_whoever_brings_them_and_those_of_other_jobs_never(job, tmp_path):
+    pretend(tmp_path / "tiled.toml", by_size, fresh=True)
+    own = Store().read("trials", job=job)
+    first, second = (Merger(Store("copy"), "trials", job) for _ in range(2))
+    first.add([own[:2], own[1:3]])
+    second.add([own[:5]])
+    first.add([Store().read("trials")])
+    second.add([own])
+    assert Store("copy").read("trials").sort_by("trial").equals(own.sort_by("trial"))
+
+
+def test_a_head_sends_the_later_rows_only_to_a_store_that_has_all_earlier_ones(job):
+    rows = Store().read("trials", job=job).sort_by("finished_at")
+    for name, held, sent in [("empty", rows[:0], rows), ("behind", rows[:3], rows[3:]), ("gap", rows[1:3], rows)]:
+        Store(name).write("trials", "held", held)
+        assert rows_beyond(held_in(Store(name), job)["trials"], rows).equals(sent)
