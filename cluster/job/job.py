@@ -312,12 +312,19 @@ class Job:
         for device_class in self._pool.devices.keys() - self._classes:
             if not writer.may_read(is_idle=self._coordinator.finished):
                 return
+            if self._studies and self._coordinator.is_time_spent and not self._was_begun(device_class):
+                self._classes.add(device_class)
+                self._status.notice(f"warning: {device_class} is left out: it joined after --time was spent")
+                continue
             try:
                 self._open_studies(self._set_up(device_class), writer)
             except InputError as error:
                 self._status.notice(f"warning: {device_class} is left out: {error}")
             except StoreError:  # It is tried again once the store answers.
                 self._classes.remove(device_class)
+
+    def _was_begun(self, device_class: str) -> bool:
+        return any(plain_class(study.device_class) == device_class for study in self._record.extra.studies)
 
     def _tend(self) -> None:
         """Let go of what is no longer needed, and report."""

@@ -44,7 +44,7 @@ class Rig:
         self.running = set()
         self.notices = []
         settings = Settings([{}], address="auto", **options)
-        self.admission = Admission("opencl", settings, "job", self.notices.append)
+        self.admission = Admission("opencl", settings, "job", lambda _: False, self.notices.append)
         self.admission.admit_first(nodes, unusable)
         self.pool = WorkerPool(self, settings, self.admission.workers_for, {}, self.notices.append, None, None)
         self.pool.add_first(nodes, unusable)
