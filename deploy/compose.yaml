@@ -1,8 +1,12 @@
-# A head, two CPU workers and MinIO on one host. It refuses to start without secrets, and publishes on loopback only.
+# A head, two CPU workers and an S3 server on one host. It refuses to start without secrets, and publishes on loopback.
 #
-#   export RAY_AUTH_TOKEN=$(openssl rand -hex 32) AWS_ACCESS_KEY_ID=tunefleet AWS_SECRET_ACCESS_KEY=$(openssl rand -hex 20)
-#   docker compose -f deploy/compose.yaml up --build --detach     # --profile gpu adds an NVIDIA worker
+#   export RAY_AUTH_TOKEN=$(openssl rand -hex 32)
+#   export AWS_ACCESS_KEY_ID=GK$(openssl rand -hex 12) AWS_SECRET_ACCESS_KEY=$(openssl rand -hex 32)
+#   docker compose -f deploy/compose.yaml --profile gpu up --build --detach     # the profile adds an NVIDIA worker
+#   tune submit gemm-cuda --address http://127.0.0.1:8265 --detach
 #   AWS_ENDPOINT_URL=http://127.0.0.1:9000 tune submit gemm --address http://127.0.0.1:8265 --store s3://tunefleet
+#
+# What has been run: s3-server.sh, outside a container. This file has not been started.
 name: tunefleet
 
 x-token: &token
@@ -23,10 +27,12 @@ services:
     ports: ["127.0.0.1:8265:8265"]
     environment:
       <<: *token
-      AWS_ENDPOINT_URL: http://minio:9000
-      AWS_ACCESS_KEY_ID: &user ${AWS_ACCESS_KEY_ID:?set a user name for MinIO}
-      AWS_SECRET_ACCESS_KEY: &password ${AWS_SECRET_ACCESS_KEY:?set a password for MinIO}
-    depends_on: [minio]
+      TUNE_HEAD_STORE: /var/lib/tunefleet
+      AWS_ENDPOINT_URL: http://s3:9000
+      AWS_ACCESS_KEY_ID: &key ${AWS_ACCESS_KEY_ID:?set a key for the S3 server, GK and 24 hex digits}
+      AWS_SECRET_ACCESS_KEY: &secret ${AWS_SECRET_ACCESS_KEY:?set a secret for the S3 server, 64 hex digits}
+    volumes: ["locks:/var/lock/tunefleet", "head-store:/var/lib/tunefleet"]
+    depends_on: [s3]
 
   worker:
     <<: *node
@@ -37,7 +43,7 @@ services:
 
   gpu-worker:
     <<: *node
-    build: { context: .., dockerfile: deploy/Dockerfile, target: nvidia }
+    build: { context: .., dockerfile: deploy/Dockerfile, target: nvidia, args: { CUDA: "${CUDA_EXTRA:-cuda}" } }
     command: ray start --block --address=head:6379
     profiles: [gpu]
     deploy:
@@ -47,14 +53,13 @@ services:
     restart: on-failure
     depends_on: [head]
 
-  minio:
-    image: ${MINIO_IMAGE:-minio/minio}
-    # A folder under the data folder is a bucket.
-    entrypoint: ["sh", "-c", "mkdir -p /data/tunefleet && exec minio server /data"]
+  s3:
+    build: { context: .., dockerfile: deploy/Dockerfile, target: s3 }
     ports: ["127.0.0.1:9000:9000"]
-    environment: { MINIO_ROOT_USER: *user, MINIO_ROOT_PASSWORD: *password, MINIO_BROWSER: "off", MINIO_UPDATE: "off" }
+    environment: { AWS_ACCESS_KEY_ID: *key, AWS_SECRET_ACCESS_KEY: *secret }
     volumes: ["results:/data"]
 
 volumes:
+  head-store:
   locks:
   results:

@@ -23,7 +23,14 @@ _MOST_ASKED_FOR = 256
 
 
 class Admission:
-    def __init__(self, language: str, settings: Settings, job: str, is_stored: Callable[[str], bool], notice: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        language: str,
+        settings: Settings,
+        job: str,
+        is_stored: Callable[[str], bool],
+        notice: Callable[[str], None],
+    ) -> None:
         self._language = language
         self._settings = settings
         self._job = job

@@ -4,12 +4,17 @@
 #   kubectl create secret generic tunefleet-store --from-literal=AWS_ACCESS_KEY_ID=... \
 #       --from-literal=AWS_SECRET_ACCESS_KEY=... --from-literal=AWS_REGION=...
 #   kubectl apply -f deploy/kuberay/rayjob.yaml
+#
+# Pod Security's baseline level forbids `hostPath`. There, drop the volume `locks` with all that names it, and give
+# each worker's pod cores of its own through the kubelet's static CPU manager.
+#
+# What has been run: this file meets KubeRay's schema. It has not been applied.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: tunefleet-gemm
+  name: tunefleet-gemm-cuda
 spec:
-  entrypoint: tunefleet submit gemm --address auto --store s3://my-bucket/tune-results
+  entrypoint: tunefleet submit gemm-cuda --address auto --store s3://my-bucket/tune-results
   runtimeEnvYAML: |
     env_vars:
       RAY_JOB_STOP_WAIT_TIME_S: "30"
@@ -17,6 +22,7 @@ spec:
   rayClusterSpec:
     rayVersion: "2.61.0"
     authOptions: { mode: token }
+    enableInTreeAutoscaling: true
     headGroupSpec:
       serviceType: ClusterIP
       rayStartParams: { num-cpus: "0" }
@@ -30,7 +36,7 @@ spec:
                 limits: { cpu: "2", memory: 8Gi }
     workerGroupSpecs:
       - groupName: cpu
-        replicas: 2
+        replicas: 0
         minReplicas: 0
         maxReplicas: 32
         labels: { pool: cpu }
@@ -39,6 +45,12 @@ spec:
           spec:
             # Pods on one host share its cores, so they must share the locks on them.
             volumes: [{ name: locks, hostPath: { path: /run/lock, type: Directory } }]
+            initContainers:
+              - name: make-locks  # On most hosts only root may write /run/lock.
+                image: tunefleet:cpu
+                command: [install, -d, -m, "1777", /host-locks/tunefleet]
+                securityContext: { runAsUser: 0 }
+                volumeMounts: [{ name: locks, mountPath: /host-locks }]
             containers:
               - name: worker
                 image: tunefleet:cpu
@@ -47,7 +59,7 @@ spec:
                 resources:
                   limits: { cpu: "4", memory: 8Gi }
       - groupName: gpu
-        replicas: 1
+        replicas: 0
         minReplicas: 0
         maxReplicas: 8
         labels: { pool: gpu }
@@ -56,6 +68,12 @@ spec:
           spec:
             # Pods on one host share its cores, so they must share the locks on them.
             volumes: [{ name: locks, hostPath: { path: /run/lock, type: Directory } }]
+            initContainers:
+              - name: make-locks  # On most hosts only root may write /run/lock.
+                image: tunefleet:nvidia
+                command: [install, -d, -m, "1777", /host-locks/tunefleet]
+                securityContext: { runAsUser: 0 }
+                volumeMounts: [{ name: locks, mountPath: /host-locks }]
             containers:
               - name: worker
                 image: tunefleet:nvidia

@@ -9,6 +9,8 @@ container: &container
   properties:
     name: *text
     image: *text
+    command: { type: array, items: *text }
+    securityContext: { type: object, properties: { runAsUser: *count } }
     env: { type: array, items: { type: object, required: [name], properties: { name: *text, value: *text } } }
     envFrom:
       type: array
@@ -28,18 +30,24 @@ template: &template
       required: [containers]
       properties:
         containers: { type: array, items: *container }
+        initContainers: { type: array, items: *container }
+        securityContext: { type: object, properties: { fsGroup: *count, fsGroupChangePolicy: *text } }
         volumes:
           type: array
           items:
             type: object
             required: [name]
-            properties: { name: *text, hostPath: { type: object, properties: { path: *text, type: *text } } }
+            properties:
+              name: *text
+              hostPath: { type: object, properties: { path: *text, type: *text } }
+              persistentVolumeClaim: { type: object, properties: { claimName: *text } }
 
 cluster: &cluster
   type: object
   required: [headGroupSpec]
   properties:
     rayVersion: *text
+    enableInTreeAutoscaling: { type: boolean }
     authOptions: { type: object, properties: { mode: { enum: [token, disabled] } } }
     headGroupSpec:
       type: object

@@ -51,9 +51,26 @@ def test_a_manifest_has_a_token_our_ray_and_both_kinds_of_worker(kind):
     assert f"ray=={spec['rayVersion']}" in (ROOT / "constraints.txt").read_text().split()  # The image has this one.
     limits = [group["template"]["spec"]["containers"][0]["resources"]["limits"] for group in spec["workerGroupSpecs"]]
     assert ["nvidia.com/gpu" in each for each in limits] == [False, True]
+    assert spec["enableInTreeAutoscaling"]
+    for group in spec["workerGroupSpecs"]:
+        pod = group["template"]["spec"]
+        (lock_folder,) = [each["value"] for each in pod["containers"][0]["env"] if each["name"] == "TUNE_LOCK_DIR"]
+        assert pod["initContainers"][0]["command"][-1] == lock_folder
+
+
+def test_a_standing_heads_store_lies_on_a_volume():
+    head = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["head"]
+    assert f"head-store:{head['environment']['TUNE_HEAD_STORE']}" in head["volumes"]
+
+    cluster = yaml.safe_load((DEPLOY / "kuberay/raycluster.yaml").read_text())
+    claim = yaml.safe_load((DEPLOY / "kuberay/head-store.yaml").read_text())
+    pod = cluster["spec"]["headGroupSpec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    assert container["env"] == [{"name": "TUNE_HEAD_STORE", "value": container["volumeMounts"][0]["mountPath"]}]
+    assert pod["volumes"][0]["persistentVolumeClaim"]["claimName"] == claim["metadata"]["name"]
 
 
 def test_compose_needs_secrets_and_publishes_on_loopback_only():
     for name, service in yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"].items():
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
-        assert ":?" in service["environment"]["MINIO_ROOT_PASSWORD" if name == "minio" else "RAY_AUTH_TOKEN"]
+        assert ":?" in service["environment"]["AWS_SECRET_ACCESS_KEY" if name == "s3" else "RAY_AUTH_TOKEN"]

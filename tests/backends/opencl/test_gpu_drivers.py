@@ -105,10 +105,13 @@ def test_builders_give_the_only_context_back_to_the_child_that_measures(layer, t
     (device,) = devices()
     builder = Supervisor(device, cache_folder(), tmp_path, threading.Event())
     builder.start()
-    with closing(Rig(device, tmp_path)) as rig:
-        with closing(Prebuilder(rig.supervisor, lambda: builder, [min(os.sched_getaffinity(0))])) as prebuilder:
-            assert rig.open(write_faulting(tmp_path, ["A"]))("A").ok
-            assert prebuilder.builders == 1
+    spare_cpus = [min(os.sched_getaffinity(0))]
+    with (
+        closing(Rig(device, tmp_path)) as rig,
+        closing(Prebuilder(rig.supervisor, lambda: builder, spare_cpus)) as prebuilder,
+    ):
+        assert rig.open(write_faulting(tmp_path, ["A"]))("A").ok
+        assert prebuilder.builders == 1
     assert "refused" in logged()
 
 
@@ -183,9 +186,12 @@ def test_a_spare_is_proven_by_the_worker_that_takes_it(layer, tmp_path):
     layer(drivers=f"{ROCM};rusticl", gpus="amd 3 0;1:pci 0 3")
     spare = devices()[1]
     layer(timer=0)
-    with closing(Rig(spare, tmp_path)) as rig, closing(Prebuilder(rig.supervisor, None, [])):
-        with pytest.raises(TuneError, match="timer does not work"):
-            rig.supervisor.start()
+    with (
+        closing(Rig(spare, tmp_path)) as rig,
+        closing(Prebuilder(rig.supervisor, None, [])),
+        pytest.raises(TuneError, match="timer does not work"),
+    ):
+        rig.supervisor.start()
 
 
 def test_an_unknown_driver_may_take_long_over_a_first_launch(layer, tmp_path):

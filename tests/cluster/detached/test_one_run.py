@@ -80,7 +80,9 @@ def test_a_job_that_runs_is_resumed_neither_from_its_store_nor_from_a_copy(job, 
 
     def resume_again(progress):
         if not refusals:
-            refusals.append(pytest.raises(tunefleet.InputError, resume, store=store, force=True))
+            with pytest.raises(tunefleet.InputError) as refusal:
+                resume(store=store, force=True)
+            refusals.append(refusal)
 
     assert resume(on_progress=resume_again).state == "finished"
     assert refusal in str(refusals[0].value)
