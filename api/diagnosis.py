@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from queue import Empty
 
-from tunefleet.cluster.pool.transport import survey
+from tunefleet.cluster.pool.transport import Surveyed
 from tunefleet.cluster.ray.transport import RayTransport
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.device import NO_DRIVER, Device
@@ -102,10 +102,11 @@ def _ray(device: Device) -> Finding:
     except TuneError as error:
         return Finding("Ray", "error", str(error))
     with closing(transport):
-        survey(transport)
         transport.start(WorkerSpec("doctor", "doctor", "local", (device.with_cores(1),)))
         try:
             news = transport.news.get(timeout=90)
+            if isinstance(news, Surveyed):
+                news = transport.news.get(timeout=90)
         except Empty:
             return Finding("Ray", "error", "no actor started within 90 s", _WITHOUT_RAY)
     if isinstance(news, Ready | Waiting):

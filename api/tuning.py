@@ -1,37 +1,26 @@
-"""Running jobs."""
+"""Submitting and resuming jobs. What is slow to import lies in `runs`, so that a job's first child starts early."""
 
-import platform
-import shlex
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import asdict
-from importlib.metadata import PackageNotFoundError, version
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from tunefleet.cluster.addresses import is_jobs_url, read_address
-from tunefleet.cluster.detached.finding import find
-from tunefleet.cluster.detached.follow import Follower, showing
-from tunefleet.cluster.detached.resuming import ended_job, turn_to_resume
-from tunefleet.cluster.detached.turns import turn_on_this_machine, turn_to_start
-from tunefleet.cluster.job.job import Job
+from tunefleet.cluster.addresses import read_address
+from tunefleet.cluster.pool.local import LocalTransport
 from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.settings import Settings
-from tunefleet.core.errors import InputError, StoreError, TuneError
+from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
-from tunefleet.reports.summary import JobResult, summarise
 from tunefleet.search.strategies import describe_strategy
 from tunefleet.search.strategies.base import Strategy
-from tunefleet.storage.extras import JobExtra, source_fields
-from tunefleet.storage.jobs import JobRecord, new_job_id
-from tunefleet.storage.kept_workloads import keep_files, keep_strategy, settings_of, workload_of
-from tunefleet.storage.late_rows import send_late_rows
-from tunefleet.storage.store import Store
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.problems import Wanted, expand_problems
 from tunefleet.workloads.readers.load import as_workload
 from tunefleet.workloads.spaces import build_space
+
+if TYPE_CHECKING:
+    from tunefleet.reports.summary import JobResult
 
 
 def submit(
@@ -55,7 +44,7 @@ def submit(
     address: str | None = None,
     detach: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
-) -> JobResult:
+) -> "JobResult":
     """Tune a workload, as `tune submit` does. A `budget` of `all` or None tries the whole space.
 
     Every combination of the problem's values is a study. Ctrl-C ends the job with the state `interrupted`.
@@ -88,10 +77,17 @@ def submit(
         ray=ray,
         address=cluster,
     )
-    opened = Store(store)
-    record = _new_record(opened, loaded, settings, _file_of(strategy))
-    turn = turn_to_start(opened, record.job) if is_jobs_url(cluster) else nullcontext()
-    return _carry_out(lambda: loaded, opened, record, turn, detach, on_progress)
+    with _head_start(loaded, settings, detach) as head_start:
+        from tunefleet.runs import run_new_job
+
+        return run_new_job(loaded, settings, store, _file_of(strategy), detach, on_progress, head_start)
+
+
+def _head_start(workload: Workload, settings: Settings, detach: bool) -> AbstractContextManager[LocalTransport | None]:
+    """Have the first child load its driver and compiler, while this process imports the rest of a job."""
+    if settings.address or detach:
+        return nullcontext()
+    return closing(LocalTransport(workload.kernel.language))
 
 
 def _file_of(strategy: str | type[Strategy]) -> Path | None:
@@ -99,31 +95,6 @@ def _file_of(strategy: str | type[Strategy]) -> Path | None:
         return None
     file, _, _ = strategy.rpartition(":")
     return Path(file).expanduser()
-
-
-def _new_record(store: Store, workload: Workload, settings: Settings, strategy_file: Path | None) -> JobRecord:
-    """Return a job's row. Those of its files that do not go into the row are written to the store."""
-    versions = _versions(workload)
-    stored_settings = asdict(settings)
-    private_strategy = keep_strategy(store, strategy_file, settings.strategy_source)
-    if private_strategy:
-        stored_settings["strategy_source"] = ""
-    return JobRecord(
-        job=new_job_id(),
-        workload=workload.name,
-        settings=stored_settings,
-        files=keep_files(store, workload.bundle) + private_strategy,
-        versions=versions,
-        extra=JobExtra(entry=workload.entry, origin=workload.origin, **source_fields(workload)),
-    )
-
-
-def _versions(workload: Workload) -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for name in ("tunefleet", "ray", "numpy", "pyarrow", *workload.language.packages):
-        with suppress(PackageNotFoundError):  # If the job needs it, it says so with the mend.
-            versions[name] = version(name)
-    return versions
 
 
 def _limits(workload: Workload, budget: int | str | None, time_s: float | None) -> tuple[int | None, float | None]:
@@ -155,76 +126,12 @@ def resume(
     detach: bool = False,
     force: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
-) -> JobResult:
+) -> "JobResult":
     """Finish a job, by default the store's latest, from the files and settings that the store kept for it.
 
     It runs where it ran before, unless `address` names another cluster or is `local`. A job whose cluster cannot be
     reached may still be running there, so it is resumed only with `force`.
     """
-    follower = find(job, store, read_address(address), to_change=True)
-    opened = follower.store
-    send_late_rows(opened, follower.job)
-    record = ended_job(follower, force)
-    if record.state == "finished":
-        return summarise(opened, record)
-    if address is not None or ray is False:
-        record.settings["address"] = read_address(address or "")
-        record.settings["ray"] = True
-    if ray is not None:
-        record.settings["ray"] = ray
-    turn = turn_to_resume(opened, record.job, record.run)
-    return _carry_out(lambda: workload_of(opened, record), opened, record, turn, detach, on_progress)
+    from tunefleet.runs import resume_job
 
-
-def _carry_out(
-    workload: Callable[[], Workload],
-    store: Store,
-    record: JobRecord,
-    turn: AbstractContextManager[None],
-    detach: bool,
-    on_progress: Callable[[Progress], None] | None,
-) -> JobResult:
-    """Make a new run of a job, in this process or in another. `turn` is held until the store knows of the run."""
-    address = Settings(**record.settings).address
-    record.new_run()
-    with turn:
-        if not is_jobs_url(address) and not detach:
-            return _run_here(workload(), store, record, on_progress)
-        _hand_over(store, record, address, detach)
-    follower = Follower(store, record.job)
-    try:
-        if detach:
-            return summarise(store, follower.look())
-        return summarise(store, follower.follow(showing(on_progress)))
-    except KeyboardInterrupt:
-        return summarise(store, follower.cancel())
-
-
-def _run_here(
-    workload: Workload, store: Store, record: JobRecord, on_progress: Callable[[Progress], None] | None
-) -> JobResult:
-    settings = Settings(**settings_of(store, record))
-    try:
-        with turn_on_this_machine(store, record.job):
-            Job(workload, settings, store, record, on_progress).run()
-    except TuneError as error:
-        has_row = record.finished_at is not None
-        if not has_row or isinstance(error, InputError):
-            raise
-        command = shlex.join(["tune", "resume", record.job, "--store", store.location])
-        raise type(error)(f"{error}\nOnce that is mended, go on with: {command}") from None
-    try:
-        return summarise(store, record)
-    except StoreError as error:
-        command = shlex.join(["tune", "status", record.job, "--store", store.location])
-        raise StoreError(f"{error}\nThe job is {record.state}, and all its rows were stored. See: {command}") from None
-
-
-def _hand_over(store: Store, record: JobRecord, address: str | None, detach: bool) -> None:
-    from tunefleet.cluster.detached import launch
-    from tunefleet.cluster.detached.jobs_api import JobsApi
-
-    if address and is_jobs_url(address):
-        launch.start_on_cluster(JobsApi(address), store, record, detach)
-    else:
-        launch.start_detached(store, record)
+    return resume_job(job, store, ray, address, detach, force, on_progress)

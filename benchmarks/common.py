@@ -71,6 +71,9 @@ class TimedJob:
     trials: list[dict]
     start_up: list[float]
     """When the job was made, the inputs were made, the devices were probed, and a worker was ready."""
+    best: dict | None = None
+    final_s: float = 0
+    """The time from the last trial of the search to the winner."""
 
 
 def run_job(workload, *options):
@@ -82,16 +85,18 @@ def run_job(workload, *options):
     with cold() as store:
         command = [sys.executable, "-m", "tunefleet", "submit", workload, "--store", store, "--json", *options]
         started = time.time()
-        subprocess.run(list(map(str, command)), capture_output=True, check=True)
+        done = subprocess.run(list(map(str, command)), capture_output=True, check=True)
         seconds = time.time() - started
         trials = sorted(Store(store).rows("trials", phase="search"), key=lambda row: row["finished_at"])
         (record,) = read_jobs(Store(store))
+        won_at = max(row["finished_at"] for row in Store(store).rows("winners"))
     for trial in trials:
         trial["at"] = trial["finished_at"].timestamp() - started
         trial["config"] = json.loads(trial["config"])
     made = record.started_at.timestamp() - started
     stages = [made + record.extra.start_up_s[stage] for stage in ("inputs", "devices", "worker")]
-    return TimedJob(seconds, trials, [made, *stages])
+    best = json.loads(done.stdout)["studies"][0]["best"]
+    return TimedJob(seconds, trials, [made, *stages], best, (won_at - trials[-1]["finished_at"]).total_seconds())
 
 
 def rate(trials):

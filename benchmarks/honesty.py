@@ -5,11 +5,12 @@ import random
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from answer import clock_of
 from common import cold, print_table
-from measuring import instance_here, true_times
+from measuring import instance_here
 
 import tunefleet
 from tunefleet.workloads.spaces import build_space
@@ -38,9 +39,9 @@ def disturbed():
         process.wait()
 
 
-def winners(workload, runs):
+def winners(workload, runs, surroundings=disturbed):
     found = []
-    with cold() as store, disturbed():
+    with cold() as store, surroundings():
         for seed in range(runs):
             job = tunefleet.submit(workload, budget=None, store=store, fresh=True, ray=False, seed=seed)
             found.append(job.studies[0].best)
@@ -61,17 +62,11 @@ def chains(folder, lengths):
 
 
 def near_the_best(runs):
-    """The true best is sought among the winners and the 24 fastest of a rough measurement."""
     workload = KERNELS / "smooth.toml"
-    found = winners(workload, runs)
-    instance, device = instance_here(workload)
-    space = build_space(instance)
-    winning_keys = [space.key(winner.config) for winner in found]
-    rough_ms = true_times(instance, device, space, list(map(space.key, space)), rounds=5)
-    leaders = sorted(rough_ms, key=rough_ms.get)[:24]
-    true_ms = true_times(instance, device, space, list({*leaders, *winning_keys}), rounds=150)
-    best_ms = min(true_ms.values())
-    behind = [true_ms[key] / best_ms - 1 for key in winning_keys]
+    found = [winner.config for winner in winners(workload, runs)]
+    instance, _ = instance_here(workload)
+    true_ms, best_ms = clock_of("smooth", list(build_space(instance)), found)
+    behind = [true_ms(config) / best_ms - 1 for config in found]
     near = sum(share <= 0.03 for share in behind)
     return ["Winner within 3% of the best", near, f"at worst {max(behind):.1%} behind"]
 
@@ -82,26 +77,28 @@ def no_false_gain(runs):
     return ["200 identical configs: no gain claimed", sum(winner.speedup == 1 for winner in found), ""]
 
 
-def planted_gain(runs):
+def planted_gain(runs, gain, surroundings):
     planted = random.Random(0).randrange(1, 200)
     lengths = [1000] * 200
-    lengths[planted] = 870
+    lengths[planted] = round(1000 / (1 + gain))
     with tempfile.TemporaryDirectory() as folder:
-        found = winners(chains(folder, lengths), runs)
+        found = winners(chains(folder, lengths), runs, surroundings)
     gains = [winner.speedup for winner in found if winner.config == {"COPY": planted}]
-    return ["One of 200 is 15% faster: found", len(gains), f"gains of {min(gains):.3f} to {max(gains):.3f}"]
+    where = "undisturbed" if surroundings is nullcontext else "disturbed"
+    detail = f"gains of {min(gains, default=1):.3f} to {max(gains, default=1):.3f}"
+    return [f"One of 200 is {gain:.0%} faster, {where}: found", len(gains), detail]
 
 
-def rows(runs, planted_too):
-    yield near_the_best(runs)
-    if planted_too:
-        yield no_false_gain(runs)
-        yield planted_gain(runs)
-
+CHECKS = {
+    "near": near_the_best,
+    "identical": no_false_gain,
+    "15%": lambda runs: planted_gain(runs, 0.15, disturbed),
+    "5%": lambda runs: planted_gain(runs, 0.05, nullcontext),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checks", nargs="*", default=list(CHECKS))
     parser.add_argument("--runs", type=int, default=10)
-    parser.add_argument("--first-only", action="store_true", help="leave the identical and planted configs out")
     arguments = parser.parse_args()
-    print_table(["Check", f"Of {arguments.runs} runs", ""], rows(arguments.runs, not arguments.first_only))
+    print_table(["Check", f"Of {arguments.runs} runs", ""], (CHECKS[name](arguments.runs) for name in arguments.checks))

@@ -57,7 +57,7 @@ def start_up(label, *options):
 
 if __name__ == "__main__":
     header = ["An empty kernel", "Whole trial, ms", "Outside the child, ms", "Samples"]
-    print_table(header, [per_trial("opencl"), per_trial("opencl", "--no-ray"), per_trial("c")])
+    print_table(header, [per_trial("opencl", "--no-ray"), per_trial("c", "--no-ray")])
     print()
     stages = ["Job made", "Inputs made", "Devices probed", "Worker ready", "First trial done"]
-    print_table(["Seconds from the command", *stages], [start_up("Ray"), start_up("--no-ray", "--no-ray")])
+    print_table(["Seconds from the command", *stages], [start_up("OpenCL")])

@@ -50,9 +50,10 @@ def describe(instance, configs):
     }
 
 
-def run_peer(instance, configs, strategy="brute_force", seed=0, until=(), threads=None):
+def run_peer(instance, configs, strategy="brute_force", seed=0, until=(), threads=None, evaluations=None):
     """Run Kernel Tuner from cold caches. The search ends with the first config whose values are in `until`."""
     problem = describe(instance, configs) | {"strategy": strategy, "seed": seed, "until": set(until)}
+    problem["evaluations"] = evaluations
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {"POCL_CACHE_DIR": folder, "XDG_CACHE_HOME": folder}
         if threads:
@@ -102,7 +103,7 @@ def tune(problem):
         return tuple(config[name] for name in names)
 
     def trial_of(result, at):
-        return {"at": at, "config": {name: result[name] for name in names}}
+        return {"at": at, "time_ms": result["time"], "config": {name: result[name] for name in names}}
 
     def is_valid(config):
         return key_of(config) in sizes
@@ -119,6 +120,8 @@ def tune(problem):
         parameters.setdefault("block_size_x", [1])
     if len(sizes) < np.prod([len(values) for values in parameters.values()]):
         options["restrictions"] = is_valid
+    if problem["evaluations"]:
+        options["strategy_options"] = {"max_fevals": problem["evaluations"]}
     if problem["until"]:
         options |= {"metrics": {"found": stop_if_found}, "strategy_options": {"max_fevals": len(sizes)}}
     random.seed(problem["seed"])

@@ -10,7 +10,12 @@ from peer import run_peer
 
 from tunefleet.workloads.spaces import build_space
 
-KERNELS = {"smooth": "small OpenCL", "scale": "C with intrinsics", "heavy": "slow code generation"}
+KERNELS = {
+    "stencil": "OpenCL stencil",
+    "smooth": "small OpenCL",
+    "scale": "C with intrinsics",
+    "heavy": "slow code generation",
+}
 
 
 def row(name, with_peer):

@@ -76,7 +76,14 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
     raise KeyboardInterrupt
 
 
+def _keep_pandas_out() -> None:
+    """Where it is installed, Arrow imports it to look at any list. Only `replay` runs users' code in this process."""
+    if "replay" not in sys.argv:
+        sys.modules["pandas"] = None  # type: ignore[assignment]
+
+
 def main() -> None:
+    _keep_pandas_out()
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
     outlive_terminal()
     for stop_signal in _stop_signals():

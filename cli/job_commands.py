@@ -76,11 +76,12 @@ def submit(
 def _announce(store: str | None, address: str | None) -> None:
     """Say where a cluster's results will go."""
     from tunefleet.cluster.addresses import is_jobs_url, read_address
-    from tunefleet.storage.store import Store
 
     address = read_address(address)
     if not address:
         return
+    from tunefleet.storage.store import Store
+
     volume = Store(store).volume
     if volume.remote and is_jobs_url(address):
         note(f"Results go to the shared store {volume.url}, with the head's credentials")

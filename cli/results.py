@@ -64,6 +64,8 @@ def _show_best(best: Best, default: Config) -> None:
     title = "Winner" if best.final else "Best so far"
     say(f"{title}: {format_config(best.config)}")
     measured = format_ms(best.time_ms)
+    if best.time_low_ms and best.time_high_ms:
+        measured += f" (99% interval {format_ms(best.time_low_ms)} to {format_ms(best.time_high_ms)})"
     if rates := format_rates(best.rates):
         measured += f", {rates}"
     say(f"  {measured}")

@@ -160,3 +160,4 @@ class TimeFinalists(Request[list[Finalist | None] | Failure]):
     baseline: int | None
     warm_up_launches: int
     heat_s: float = 0
+    usual_ms: float | None = None

@@ -13,7 +13,7 @@ from tunefleet.core.errors import InputError
 from tunefleet.core.results import Status
 from tunefleet.core.values import Array, Config
 from tunefleet.reports.summary import StudyResult, summarise
-from tunefleet.search.ranking.winner import CONFIDENCE, SMALLEST_GAIN, ratio_interval
+from tunefleet.search.ranking.estimates import CONFIDENCE, NOISY_INTERVAL, SMALLEST_GAIN, ratio_interval
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store
@@ -21,6 +21,9 @@ from tunefleet.workloads.model import Problem
 
 _MOST_MOVERS = 5
 _MOST_FAILING = 1000
+_SAME_WITHIN = 1.05
+_FEWEST_SAMPLES = 3
+_FEWEST_FOR_STUDENT = 5
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,10 @@ class Change:
             verdict = "slower"
         elif high < 1 / (1 + SMALLEST_GAIN):
             verdict = "faster"
-        else:
+        elif low >= 1 / _SAME_WITHIN and high <= _SAME_WITHIN:
             verdict = "same"
+        else:
+            verdict = "unclear"
         return cls(before_ms, after_ms, after_ms / before_ms, low, high, verdict, config)
 
     @classmethod
@@ -51,6 +56,9 @@ class Change:
         if not before or not after:
             return None
         _, low, high = ratio_interval(after, before, paired=False)
+        if min(len(before), len(after)) < _FEWEST_SAMPLES:  # So few show nothing of their own spread.
+            low /= 1 + NOISY_INTERVAL
+            high *= 1 + NOISY_INTERVAL
         return cls.of(float(np.median(before)), float(np.median(after)), low, high, config)
 
 
@@ -236,7 +244,7 @@ def _study_change(old: _Side, new: _Side) -> StudyChange:
         config_after=_best_config(new.study),
         best=Change.between(old.best_samples, new.best_samples),
         default=Change.between(old.samples(old.study.default), new.samples(new.study.default)),
-        overall=_mean_change(logs_before, logs_after),
+        overall=_mean_change(old, new, common["config"], logs_before, logs_after),
         common=common.num_rows,
         movers=_movers(old, new, common["config"], logs_after - logs_before),
         newly_failing=_newly_failing(tried_again),
@@ -253,18 +261,32 @@ def _tried_again(old: _Side, new: _Side) -> Any:
     return both.filter(pc.is_valid(both["time_ms"])).sort_by("config")
 
 
-def _mean_change(logs_before: Array, logs_after: Array) -> Change | None:
-    """Return the change of the geometric mean, with Student's interval. The arrays have logarithms of paired times."""
+def _mean_change(old: _Side, new: _Side, configs: Any, logs_before: Array, logs_after: Array) -> Change | None:
+    """Return the change of the geometric mean. The arrays have logarithms of paired times."""
     shifts = logs_after - logs_before
     if len(shifts) < 2:
         return None
-    margin = stats.t.ppf((1 + CONFIDENCE) / 2, len(shifts) - 1) * stats.sem(shifts)
+    if len(shifts) < _FEWEST_FOR_STUDENT:
+        bounds = _mean_of_own_bounds(old, new, configs, shifts)
+    else:
+        margin = stats.t.ppf((1 + CONFIDENCE) / 2, len(shifts) - 1) * stats.sem(shifts)
+        bounds = np.clip([shifts.mean() - margin, shifts.mean() + margin], shifts.min(), shifts.max())
     return Change.of(
         before_ms=float(np.exp(logs_before.mean())),
         after_ms=float(np.exp(logs_after.mean())),
-        low=float(np.exp(shifts.mean() - margin)),
-        high=float(np.exp(shifts.mean() + margin)),
+        low=float(np.exp(bounds[0])),
+        high=float(np.exp(bounds[1])),
     )
+
+
+def _mean_of_own_bounds(old: _Side, new: _Side, configs: Any, shifts: Array) -> Array:
+    """The spread of a few shifts says next to nothing, so each config's own interval is laid around its shift."""
+    reaches = []
+    for config in map(json.loads, configs.to_pylist()):
+        if change := Change.between(old.samples(config), new.samples(config)):
+            reaches.append(np.log([change.low / change.ratio, change.high / change.ratio]))
+    bounds: Array = shifts.mean() + np.mean(reaches or [[0.0, 0.0]], axis=0)
+    return bounds
 
 
 def _movers(old: _Side, new: _Side, configs: Any, shifts: Array) -> list[Change]:
@@ -273,7 +295,7 @@ def _movers(old: _Side, new: _Side, configs: Any, shifts: Array) -> list[Change]
     for row in np.argsort(-np.abs(shifts))[:_MOST_MOVERS]:
         config = json.loads(configs[int(row)].as_py())
         change = Change.between(old.samples(config), new.samples(config), config)
-        if change and change.verdict != "same":
+        if change and change.verdict in ("faster", "slower"):
             movers.append(change)
     return movers
 

@@ -40,6 +40,8 @@ class Best:
     rates: dict[str, float] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
     throttle_reasons: list[str] = field(default_factory=list)
+    time_low_ms: float | None = None
+    time_high_ms: float | None = None
 
 
 @dataclass(frozen=True)
@@ -274,6 +276,8 @@ def _winner(row: Row) -> Best:
         speedup_high=row["speedup_high"],
         ties=json.loads(row["ties"]),
         noisy=extra["noisy"],
+        time_low_ms=extra.get("time_low_ms"),
+        time_high_ms=extra.get("time_high_ms"),
         verified=row["verified"],
         launches=json.loads(row["launches"]),
         rates=extra["rates"],

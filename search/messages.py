@@ -58,6 +58,8 @@ class FinalOrder:
     configs: tuple[Config, ...]
     baseline: int | None
     heat_s: float = 0
+    usual_ms: float | None = None
+    """The finalists' best time in the search. While none comes near it, the machine is in a slow spell."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -61,6 +61,8 @@ def winner_row(identity: Row, instance: Instance, winner: Winner, fresh: bool) -
         "audited": True,
         "noisy": winner.noisy,
         "samples_ms": winner.samples_ms,
+        "time_low_ms": winner.time_low_ms,
+        "time_high_ms": winner.time_high_ms,
         "rates": instance.rates(winner.config, winner.time_ms),
         "facts": vars(instance.facts),
     }

@@ -1,5 +1,6 @@
 """Fills stores through the real job, with pretend workers whose times are known."""
 
+import contextlib
 from contextlib import contextmanager
 from dataclasses import replace
 from queue import SimpleQueue
@@ -64,8 +65,13 @@ class PretendTransport:
         pass
 
 
+@contextlib.contextmanager
 def pretend_cluster(devices, outcome):
-    return mock.patch.object(Job, "_connect", lambda self: PretendTransport(devices, outcome))
+    with (
+        mock.patch.object(Job, "_connect", lambda self: PretendTransport(devices, outcome)),
+        mock.patch("tunefleet.tuning._head_start", lambda *_: contextlib.nullcontext()),
+    ):
+        yield
 
 
 def pretend(workload, outcome, problem=None, devices=("alpha",), **options):

@@ -11,3 +11,7 @@ def scale(x):
 
 def heavy(x, taps):
     return np.correlate(x[:-1].astype(np.float64), np.arange(1, taps + 1))
+
+
+def stencil(x):
+    return (x[1:-1, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:] + x[:-2, 1:-1] + x[2:, 1:-1]) * 0.2

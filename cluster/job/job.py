@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from tunefleet.cluster.dependencies import Dependencies, OutdatedError
 from tunefleet.cluster.job.admission import Admission
 from tunefleet.cluster.job.journal import StoreJournal
+from tunefleet.cluster.job.moving import Mover
 from tunefleet.cluster.job.own_strategies import Strategies
 from tunefleet.cluster.job.reuse import StoredTrials
 from tunefleet.cluster.job.status import JobStatus
@@ -16,6 +17,7 @@ from tunefleet.cluster.pool.local import LocalTransport
 from tunefleet.cluster.pool.pool import WorkerPool
 from tunefleet.cluster.pool.transport import Transport, Unusable, survey
 from tunefleet.cluster.progress import Progress
+from tunefleet.cluster.ray.late import LateRay
 from tunefleet.cluster.ray.transport import RayTransport
 from tunefleet.cluster.ray.waits import read_waits
 from tunefleet.cluster.settings import Settings
@@ -65,7 +67,10 @@ class Job:
         record: JobRecord,
         on_progress: Callable[[Progress], None] | None = None,
         tap: Tap = lambda table, rows: None,
+        head_start: LocalTransport | None = None,
     ) -> None:
+        self._head_start = head_start
+        self._mover: Mover | None = None
         self._workload = workload
         self._settings = settings
         self._store = store
@@ -140,10 +145,13 @@ class Job:
         return ""
 
     def _connect(self) -> Transport:
-        languages = [self._workload.kernel.language]
+        language = self._workload.kernel.language
+        if self._settings.address:
+            return RayTransport([language], self._settings.address)
+        local = self._head_start or LocalTransport(language)
         if self._settings.ray:
-            return RayTransport(languages, self._settings.address)
-        return LocalTransport(languages)
+            return LateRay(local)
+        return local
 
     def _start(self, stack: ExitStack) -> None:
         """Do all that can refuse the job before it gets a row in the store, and then open its studies."""
@@ -156,7 +164,7 @@ class Job:
         self._store.create()
         catch_up(self._store, self._record)
 
-        # Ray starts, the devices are probed and the reference runs, all at once.
+        # The devices are probed while the reference runs.
         transport = self._connect()
         stack.enter_context(closing(transport))
         maker = stack.enter_context(closing(DataMaker(workload, settings.build_timeout_s)))
@@ -171,6 +179,8 @@ class Job:
         self._admission.admit_first(nodes, unusable)
         self._start_pool(transport, maker, nodes, unusable)
         self._coordinator = Coordinator(self._pool, [], self._status.time_left_s())
+        if isinstance(transport, LateRay):
+            self._mover = Mover(transport, self._pool, self._coordinator, self._status.notice)
         setups = []
         for device_class in list(self._pool.devices):
             setups += self._set_up(device_class)
@@ -340,6 +350,8 @@ class Job:
             self._pool.dismiss(device_class)
         for worker in self._coordinator.surplus(_IDLE_S):
             self._pool.give_back(worker)
+        if self._mover:
+            self._mover.tend(self._running, self._status.time_left_s(self._coordinator.searched_s))
         self._pool.ask_for(self._admission.wanted(self._pool, self._running))
         if self._on_progress:
             self._on_progress(progress)

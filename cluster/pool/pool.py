@@ -187,6 +187,12 @@ class WorkerPool:
         if worker in self.started_workers:
             self._vacate(worker, "given back", Lost(worker, "it was idle"))
 
+    def replace(self, worker: str) -> None:
+        """End an idle worker, and start another in its slot."""
+        slot = self.started_workers[worker].slot
+        self._vacate(worker, "free", Lost(worker, "it was replaced"))
+        self._start(slot)
+
     def dismiss(self, device_class: str) -> None:
         self._dismissed.add(device_class)
         for worker in [name for name, started in self.started_workers.items() if started.device_class == device_class]:

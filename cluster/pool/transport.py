@@ -1,17 +1,13 @@
 """How workers are started and reached, and the news that comes back."""
 
-import threading
-from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Protocol
 
 from tunefleet.cluster.pool.demand import Demand
-from tunefleet.core.errors import TuneError
 from tunefleet.devices.device import Node
 from tunefleet.devices.worker.messages import Message, Report, Wants, WorkerSpec
-from tunefleet.devices.worker.probe import probe
 from tunefleet.workloads.dataset import Dataset
 
 
@@ -98,18 +94,3 @@ def survey(transport: Transport) -> tuple[list[Node], list[Unusable]]:
             case Unusable():
                 unusable.append(news)
     return sorted(nodes.values(), key=lambda node: node.name), unusable
-
-
-def probe_here(languages: Collection[str], news: SimpleQueue[News]) -> None:
-    """Report this machine from a thread that Ctrl-C does not wait for."""
-
-    def run() -> None:
-        try:
-            news.put(probe(languages))
-            news.put(Surveyed())
-        except OSError as error:
-            news.put(Broken(TuneError(str(error))))
-        except Exception as error:
-            news.put(Broken(error))
-
-    threading.Thread(target=run, name="prober", daemon=True).start()

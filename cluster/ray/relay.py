@@ -12,7 +12,7 @@ import ray
 from ray.exceptions import ActorUnschedulableError, RayError
 
 from tunefleet.cluster.pool.demand import Demand
-from tunefleet.cluster.pool.transport import Died, Gone
+from tunefleet.cluster.pool.transport import Died, Gone, Surveyed
 from tunefleet.cluster.ray.actor import LISTEN_S, WorkerActor
 from tunefleet.cluster.ray.commands import Command, Connect, Post, PostShared, Share, Start, Stop
 from tunefleet.cluster.ray.gpu_grants import Actor, GpuGrants
@@ -51,6 +51,8 @@ class Relay:
         async with asyncio.TaskGroup() as tasks:
             if self._on_cluster:
                 tasks.create_task(watch_nodes(self._languages, self._tell))
+            else:
+                self._tell([Surveyed()])
             while True:
                 match await _next_command(commands):
                     case Start(spec):

@@ -11,14 +11,14 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from importlib.metadata import PackageNotFoundError, version
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
 from tunefleet.cluster.addresses import without_token
 from tunefleet.cluster.pool.demand import Demand
-from tunefleet.cluster.pool.transport import Broken, News, probe_here
+from tunefleet.cluster.pool.transport import Broken, News
 from tunefleet.cluster.ray.commands import Command, Connect, Post, PostShared, Share, Start, Stop
 from tunefleet.cluster.ray.environment import joining_environment, private_environment
 from tunefleet.cluster.ray.waits import read_waits
@@ -49,13 +49,19 @@ def _new_ray_folder() -> ScratchFolder:
 
 
 class RayTransport:
-    """Joins the cluster at `address`. With none, it starts a private Ray, and probes this machine meanwhile."""
+    """Joins the cluster at `address`. With none, it starts a private Ray, whose survey ends once that is up.
 
-    def __init__(self, languages: Collection[str], address: str | None = None) -> None:
+    With `tell`, the news goes there.
+    """
+
+    def __init__(
+        self, languages: Collection[str], address: str | None = None, tell: Callable[[News], None] | None = None
+    ) -> None:
         require_ray()
         # This may refuse the token's file, so it comes before anything that must be cleaned up.
         environment = joining_environment() if address else None
         self.news = SimpleQueue[News]()
+        self._tell = tell or self.news.put
         self._address = address
         self._shared_studies: set[str] = set()
         self._ray_folder = _new_ray_folder()
@@ -70,8 +76,6 @@ class RayTransport:
         self._listener = threading.Thread(target=self._listen, name="ray-listener", daemon=True)
         self._listener.start()
         self._send(Connect(address, tuple(languages)))
-        if not address:
-            probe_here(languages, self.news)
 
     def _start_driver(self, channel: socket.socket, environment: dict[str, str]) -> subprocess.Popen[bytes]:
         with self._log.open("wb") as log:
@@ -93,10 +97,10 @@ class RayTransport:
         with contextlib.suppress(EOFError, OSError):
             while not self._address or self._connection.poll(limit_s):
                 for item in self._connection.recv():
-                    self.news.put(item)
+                    self._tell(item)
                 limit_s = waits.head_silence_s
         with contextlib.suppress(OSError):
-            self.news.put(Broken(TuneError(self._why_it_ended().strip())))
+            self._tell(Broken(TuneError(self._why_it_ended().strip())))
 
     def _why_it_ended(self) -> str:
         log = without_token(self._log.read_text(errors="replace"))[-2000:]

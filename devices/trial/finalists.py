@@ -5,12 +5,15 @@ from functools import partial
 
 from tunefleet.devices.backend import Reuse, TrialError
 from tunefleet.devices.protocol import Failure, TimeFinalists
+from tunefleet.devices.trial.final import run_final
+from tunefleet.devices.trial.heat import run_heat
 from tunefleet.devices.trial.launcher import Checked, Launcher
-from tunefleet.devices.trial.sampling import Series, interleave, run_heat
+from tunefleet.devices.trial.rounds import Series
 from tunefleet.search.messages import Finalist
 
 _HEAT_LAUNCHES = 4
 """A config enters a heat only if there is time to launch all the entrants this often."""
+_FEWEST_ENTRANTS = 6
 _LONGEST_HEAT_S = 2.0
 
 
@@ -22,9 +25,9 @@ def time_finalists(launcher: Launcher, request: TimeFinalists) -> list[Finalist 
         if request.heat_s:
             run_heat(series, min(request.heat_s, _LONGEST_HEAT_S))
         elif request.baseline is None:
-            interleave(series, baseline=None)
+            run_final(series, None, request.usual_ms)
         else:
-            interleave(series, baseline=series[request.baseline])
+            run_final(series, series[request.baseline], request.usual_ms)
         finalists: list[Finalist | None] = [None] * len(request.configs)
         for item, entrant in enumerate(entrants):
             finalists[item] = _finish(launcher, item, entrant, series[item])
@@ -41,7 +44,7 @@ def _enter(launcher: Launcher, request: TimeFinalists) -> list[Checked]:
     for item, config in enumerate(request.configs):
         round_s = sum(entrant.first_ms for entrant in entrants) / 1e3
         needed_s = time.monotonic() - began + _HEAT_LAUNCHES * round_s
-        if request.heat_s and needed_s > request.heat_s:
+        if request.heat_s and item >= _FEWEST_ENTRANTS and needed_s > request.heat_s:
             break
         launcher.watch.item = item
         entrant = launcher.check(config, reuse)

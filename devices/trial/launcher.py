@@ -49,8 +49,8 @@ class Launcher:
         self.watch = watch
         self.time_limit = Deadline(Step.LAUNCH, case.limits.launch_s)
         self.programs: list[Program] = []
-        # Ray runs its workers at nice 15 unless told otherwise, and any ordinary process then pushes them aside.
-        self._gives_way = os.nice(0) > 0 and case.instance.facts.kind == "cpu"
+        # The coordinator and Ray run on the same cores, and so may a stranger.
+        self._gives_way = case.instance.facts.kind == "cpu"
 
     @cached_property
     def buffers(self) -> Buffers:

@@ -28,6 +28,7 @@ class Server:
         self._language = language
         self._context = context
         self._backend: Backend | None = None
+        self._attached = ("", "")
         self._evaluator: Evaluator | None = None
         self._reported: set[str] = set()
         with contextlib.suppress(ImportError):  # A spare child loads it while it waits. A request reports a failure.
@@ -75,7 +76,10 @@ class Server:
     def _attach(self, request: protocol.Attach) -> protocol.Attached:
         self._context.watch.begin_build()
         try:
-            self._backend = self._backend_class()(request.device, self._context)
+            wanted = (request.device.uid, request.device.target)
+            if self._backend is None or wanted != self._attached:
+                self._backend = self._backend_class()(request.device, self._context)
+                self._attached = wanted
             if request.prove:
                 self._backend.prove()
         except TrialError as failure:

@@ -1,14 +1,8 @@
-"""How many samples to take: a race during the search, and interleaved rounds in the final."""
+"""How many samples a config gets during the search."""
 
-import math
-import random
-import statistics
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 
 from tunefleet.core.results import rankable
-from tunefleet.search.ranking.winner import beats, pick_fastest, quiet_time
 
 LOSER = 1.3
 """A config that is this many times slower than the best cannot win."""
@@ -20,17 +14,6 @@ _CHEAP_MS = 20.0
 _SETTLED = 0.03
 _MOST_WARM_UP_LAUNCHES = 10
 _MOST_RACE_LAUNCHES = 40
-
-_PICKING_S = 0.5
-_MEASURING_S = 1.0
-_CLEAR_GAIN = 1.15
-_MOST_STRETCHES = 5
-_RUN_UP_LAUNCHES = 8
-_RUN_UP_MS = 4.0
-_FEWEST_ROUNDS = 5
-_MOST_ROUNDS = 100
-_HEAT_RUN_UP_LAUNCHES = 2
-_FEWEST_IN_A_HEAT = 12
 
 
 def split_warm_up(times_ms: Sequence[float]) -> tuple[list[float], list[float]]:
@@ -89,91 +72,3 @@ def _has_surely_lost(times: list[float], best_ms: float, warm_count: int) -> boo
     fewest_warm = 1 if fastest > 3 * best_ms else 2
     is_falling = len(times) > 1 and times[-1] < 0.9 * min(times[:-1])
     return warm_count >= fewest_warm and (is_costly or (warm_count >= 6 and not is_falling))
-
-
-@dataclass(eq=False)
-class Series:
-    """A finalist's samples. The first `picking` choose the winner, and the rest measure it."""
-
-    sample: Callable[[], float]
-    samples_ms: list[float] = field(default_factory=list)
-    picking: int = 0
-
-    @property
-    def measuring_ms(self) -> list[float]:
-        return self.samples_ms[self.picking :]
-
-    def extend(self, launches: int = _RUN_UP_LAUNCHES) -> None:
-        """Caches take several launches to settle after another kernel has run, so short launches get a run-up."""
-        times: list[float] = []
-        for _ in range(launches):
-            if rankable(latest := self.sample()):
-                times.append(latest)
-            if sum(times) > _RUN_UP_MS:
-                break
-        self.samples_ms += times[-1:]
-
-
-def interleave(series: Sequence[Series], baseline: Series | None) -> None:
-    """Time all in rounds, each in a new order, so that drift and disturbances fall on all alike."""
-    order = random.Random()
-    _rounds(list(series), order, _PICKING_S)
-    timed = [each for each in series if each.samples_ms]
-    for each in timed:
-        each.picking = len(each.samples_ms)
-    best = min((quiet_time(each.samples_ms) for each in timed), default=0)
-    left = [each for each in timed if each is baseline or min(each.samples_ms) <= LOSER * best]
-    for _ in range(_MOST_STRETCHES):
-        _rounds(list(left), order, _MEASURING_S)
-        if baseline is None or not _gain_is_in_doubt(left, baseline):
-            return
-
-
-def _gain_is_in_doubt(series: list[Series], baseline: Series) -> bool:
-    """Whether the config that the first rounds picked looks clearly faster, while noise still denies it the win."""
-    if not baseline.measuring_ms:
-        return False
-    early = {number: each.samples_ms[: each.picking] for number, each in enumerate(series) if each.measuring_ms}
-    picked_ms = series[pick_fastest(early)].measuring_ms
-    default_ms = baseline.measuring_ms
-    looks_faster = statistics.median(default_ms) > _CLEAR_GAIN * statistics.median(picked_ms)
-    return looks_faster and not beats(picked_ms, default_ms)
-
-
-def run_heat(series: Sequence[Series], seconds: float) -> None:
-    """Time all in rounds. At each quarter of the time the slower half leaves, going by each one's least time."""
-    order = random.Random()
-    left = list(series)
-    began = time.monotonic()
-    for quarter in range(1, 5):
-        for _ in range(_MOST_ROUNDS):
-            for each in order.sample(left, len(left)):
-                each.extend(_HEAT_RUN_UP_LAUNCHES)
-            if time.monotonic() > began + seconds * quarter / 4:
-                break
-        left.sort(key=lambda each: min(each.samples_ms, default=math.inf))
-        del left[max(_FEWEST_IN_A_HEAT, len(left) // 2) :]
-
-
-def _rounds(series: list[Series], order: random.Random, seconds: float) -> None:
-    """A finalist that is far behind leaves after a few rounds, since it would take most of the time."""
-    deadline = time.monotonic() + seconds
-    for number in range(1, _MOST_ROUNDS + 1):
-        order.shuffle(series)
-        for each in series:
-            each.extend()
-        series = [each for each in series if each.samples_ms]
-        if number >= 3 and series:
-            behind = _far_behind(series, number)
-            series = [each for each in series if each not in behind]
-            deadline += sum(sum(each.samples_ms[-number:]) for each in behind) / 1e3
-        if not series or (number >= _FEWEST_ROUNDS and time.monotonic() > deadline):
-            return
-
-
-def _far_behind(series: list[Series], rounds: int) -> list[Series]:
-    """In the first rounds, only one whose launches are long is worth dropping."""
-    bar_ms = 3 * min(statistics.median(each.samples_ms) for each in series)
-    if rounds < 8:
-        bar_ms = max(bar_ms, 5 * _CHEAP_MS)
-    return [each for each in series if min(each.samples_ms) > bar_ms]

@@ -2,8 +2,9 @@
 
 import filecmp
 import shutil
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,9 +26,9 @@ BorrowCores = Callable[[], AbstractContextManager[Supervisor | None]]
 _REACHES = (1000.0, 30.0)
 """Of these ranges for floats, the widest in which the default config is right counts."""
 _REPEATS_S = 0.01
-_ALL_RACES_S = 1.0
-_LONGEST_RACE_S = 0.5
-"""The time in which races may show: for all the configs together, and for one."""
+_ALL_RACES_S = 0.5
+_SHORTEST_RACE_S = 0.15
+"""The time in which races may show: for all the configs together, and at least for each."""
 _SIGNS_OF_THREADS = ("openmp", "omp ", "omp.h", "pthread", "threads.h")
 
 
@@ -57,11 +58,14 @@ class Audit:
         else:
             repeats_s = _REPEATS_S
         first_check = partial(protocol.Verify, reuse=reuse, repeats_s=repeats_s, other=new)
-        self._check(self._supervisor, usual, first_check, "", list(self._left))
-        if instance.workload.language.keeps_state and (fixed := _fixed_inputs(usual, new)):
-            self._check_state(usual, fixed)
-        if self._left and needs_cores:
-            self._check_races(usual)
+        borrowing = self._borrow_cores() if needs_cores and self._left else nullcontext()
+        with borrowing as on_cores:
+            with _starting(on_cores):
+                self._check(self._supervisor, usual, first_check, "", list(self._left))
+                if instance.workload.language.keeps_state and (fixed := _fixed_inputs(usual, new)):
+                    self._check_state(usual, fixed)
+            if self._left and needs_cores:
+                self._check_races(usual, on_cores)
         if self._left and has_default_floats(instance):
             self._check_wide(usual)
         for edge in edges:
@@ -98,17 +102,16 @@ class Audit:
                 shutil.rmtree(other.folder)
 
     def _race_s(self) -> float:
-        return min(_LONGEST_RACE_S, _ALL_RACES_S / max(1, len(self._left)))
+        return max(_SHORTEST_RACE_S, _ALL_RACES_S / max(1, len(self._left)))
 
-    def _check_races(self, case: Case) -> None:
+    def _check_races(self, case: Case, on_cores: Supervisor | None) -> None:
         """Threads that take turns on one core seldom meet, so this takes real cores."""
-        with self._borrow_cores() as supervisor:
-            if not supervisor:
-                self._check(self._supervisor, case, partial(protocol.Verify, repeats_s=_REPEATS_S), "")
-                return
-            case = replace(case, instance=Instance(case.instance.workload, case.instance.problem, supervisor.facts))
-            context = f"on {supervisor.facts.compute_units} cores at once, where a race shows"
-            self._check(supervisor, case, partial(protocol.Verify, repeats_s=self._race_s()), context)
+        if not on_cores:
+            self._check(self._supervisor, case, partial(protocol.Verify, repeats_s=_REPEATS_S), "")
+            return
+        case = replace(case, instance=Instance(case.instance.workload, case.instance.problem, on_cores.facts))
+        context = f"on {on_cores.facts.compute_units} cores at once, where a race shows"
+        self._check(on_cores, case, partial(protocol.Verify, repeats_s=self._race_s()), context)
 
     def _check_wide(self, usual: Case) -> None:
         for reach in _REACHES:
@@ -131,6 +134,15 @@ class Audit:
         context = f"with {format_config(instance.problem)}"
         self._check(self._supervisor, case, protocol.Verify, context, edge_problem=instance.problem)
         shutil.rmtree(case.folder)
+
+
+@contextmanager
+def _starting(supervisor: Supervisor | None) -> Iterator[None]:
+    """Have its child start meanwhile, on cores that are idle. If that fails, it does so again at its first use."""
+    with ThreadPoolExecutor(1) as pool:
+        if supervisor:
+            pool.submit(supervisor.start)
+        yield
 
 
 def _fixed_inputs(usual: Case, new: Case) -> list[str]:

@@ -61,7 +61,7 @@ class ChildProcess:
         self.output = ""
         self.is_spoiled = False
         self.built_from: OutsideFiles = {}
-        self._cancelled = cancelled
+        self.cancelled = cancelled
         self._watch = StepWatch()
         self._helper = HelperProcess(
             "tunefleet.devices.trial.main",
@@ -121,7 +121,7 @@ class ChildProcess:
                 raise ChildLostError(complaint, activity, overdue=False, outside=False)
             if channel in ready:
                 return
-            if self._cancelled.is_set():
+            if self.cancelled.is_set():
                 raise ClosedError
             now = time.monotonic()
             if now - last_look > _PAUSE_S:

@@ -3,9 +3,9 @@
 import os
 import platform
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
 
 from tunefleet.core.errors import TuneError
@@ -24,13 +24,33 @@ from tunefleet.workloads.languages import Language, all_languages, find_language
 NO_EXEC = "the build cache lies on a file system that is mounted noexec"
 
 
-def probe(languages: Collection[str] | None = None, prove_spares: bool = False) -> Node:
+@dataclass(frozen=True)
+class WarmChild:
+    """The child that has proved a CPU device, with its driver and compiler loaded. A worker can measure in it."""
+
+    device: Device
+    child: ChildProcess
+    scratch: ScratchFolder
+
+    def suits(self, device: Device) -> bool:
+        return device == self.device.with_cores(1)
+
+    def close(self) -> None:
+        self.child.kill()
+        self.scratch.remove()
+
+
+Keep = Callable[[WarmChild], None]
+"""Takes a child over, and with it the duty to close it."""
+
+
+def probe(languages: Collection[str] | None = None, prove_spares: bool = False, keep: Keep | None = None) -> Node:
     """Return this machine's devices for these languages, or for all."""
     if languages is None:
         languages = [language.name for language in all_languages()]
     devices = []
     for language in languages:
-        found = _devices_of(find_language(language), prove_spares)
+        found = _devices_of(find_language(language), prove_spares, keep)
         remember_devices(language, found)
         devices += found
     return Node("local", platform.node(), host_id(), usable_cores(), tuple(devices))
@@ -46,14 +66,17 @@ def missing_package(language: Language) -> str | None:
     return None
 
 
-def _devices_of(language: Language, prove_spares: bool) -> list[Device]:
+def _devices_of(language: Language, prove_spares: bool, keep: Keep | None) -> list[Device]:
     if package := missing_package(language):
         return [no_driver(language, f"the package {package} is not installed")]
     with closing(_Prober(language.name)) as prober:
         try:
-            return prober.proven_devices(prove_spares)
+            devices = prober.proven_devices(prove_spares)
         except TuneError as error:  # One driver that crashes must not hide the other languages' devices.
             return [replace(no_driver(language, str(error)), uid="crashed")]
+        if keep:
+            prober.hand_over(devices, keep)
+        return devices
 
 
 def granted_gpu(language: str, gpu_id: str) -> str | None:
@@ -82,6 +105,7 @@ class _Prober:
         self._claim = Claim("probe")
         self._locked: list[str] = []
         self._child = self._start()
+        self._is_handed_over = False
 
     def _start(self) -> ChildProcess:
         return ChildProcess(self._language, self._cache, self._scratch.path, threading.Event())
@@ -139,7 +163,15 @@ class _Prober:
             self._child = self._start()
             return f"the process that tried a test kernel {lost}: {output}".strip()
 
+    def hand_over(self, devices: list[Device], keep: Keep) -> None:
+        """A child that has touched several devices, or a GPU whose lock it is about to lose, is not kept."""
+        tried = [device for device in devices if not device.untried]
+        if len(tried) == 1 and tried[0].on_cores and not tried[0].fault:
+            self._is_handed_over = True
+            keep(WarmChild(tried[0], self._child, self._scratch))
+
     def close(self) -> None:
-        self._child.kill()
+        if not self._is_handed_over:
+            self._child.kill()
+            self._scratch.remove()
         self._claim.release()
-        self._scratch.remove()

@@ -73,6 +73,11 @@ class Supervisor:
         self._patience_s = _BUSY_S
         self._make_room = make_room
 
+    def adopt(self, child: ChildProcess) -> None:
+        """Take a child that another has started as the first one."""
+        child.cancelled = self._cancelled
+        self._spare = child
+
     def start(self) -> ChildProcess:
         """Return the child, which is started if there is none."""
         if self._child:

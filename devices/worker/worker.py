@@ -16,7 +16,7 @@ from tunefleet.devices.host.cpu import physical_cores, pin_process
 from tunefleet.devices.host.locks import Claim
 from tunefleet.devices.worker.borrowed_cores import borrow_cores
 from tunefleet.devices.worker.cases import UnanswerableError
-from tunefleet.devices.worker.child_process import ClosedError
+from tunefleet.devices.worker.child_process import ChildProcess, ClosedError
 from tunefleet.devices.worker.holding import Holding, take_device
 from tunefleet.devices.worker.messages import (
     Message,
@@ -50,15 +50,25 @@ _Work = _LeasedTask | FinalOrder | Assignment | Release
 
 
 class Worker:
-    """With `owns_process`, all the threads of this process are pinned to the worker's cores."""
+    """With `owns_process`, all the threads of this process are pinned to the worker's cores.
+
+    With a `first_child`, it measures in that one, and starts none until that is lost.
+    """
 
     _supervisor: Supervisor
     _prebuilder: Prebuilder
 
-    def __init__(self, spec: WorkerSpec, emit: Callable[[Report], None], owns_process: bool = False) -> None:
+    def __init__(
+        self,
+        spec: WorkerSpec,
+        emit: Callable[[Report], None],
+        owns_process: bool = False,
+        first_child: ChildProcess | None = None,
+    ) -> None:
         self._spec = spec
         self._emit = emit
         self._owns_process = owns_process
+        self._first_child = first_child
         self._inbox = deque[_Work]()
         self._supplies = deque[Supply]()
         self._reported: set[str] = set()
@@ -120,6 +130,8 @@ class Worker:
         supervisor_for = partial(Supervisor, cache=cache_folder(), scratch=scratch.path, cancelled=self._cancelled)
         self._supervisor = supervisor_for(holding.device, spare_cpus=holding.spare_cpus)
         stack.callback(self._supervisor.close)
+        if self._first_child:
+            self._supervisor.adopt(self._first_child)
         self._prebuilder = Prebuilder(self._supervisor, partial(supervisor_for, holding.device), holding.spare_cpus)
         stack.callback(self._prebuilder.close)
         borrow = partial(borrow_cores, self._spec.job, holding.device, cores, supervisor_for)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from tunefleet.core.results import Result
 from tunefleet.core.values import Config
-from tunefleet.search.ranking.winner import quiet_time
 
 _TRIALS_BETWEEN = 16
 _SECONDS_BETWEEN = 5.0
@@ -68,11 +67,11 @@ class DriftWatch:
 
     def report(self, worker: str, result: Result) -> list[str]:
         """Take in a timing of the control, and return warnings."""
-        if not result.ok:
+        if result.time_ms is None:
             return []
         readings = self._workers[worker]
         readings.due_at += sum(result.samples_ms) / 1e3 / _SHARE_OF_TIME
-        readings.add(quiet_time(result.samples_ms))
+        readings.add(result.time_ms)
         if len(readings.latest_ms) < 2:
             return []
         warnings = []

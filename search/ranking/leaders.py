@@ -13,17 +13,21 @@ from tunefleet.search.space.space import Space
 _KEPT = 2000
 _FINALISTS = 6
 _FINALIST_WITHIN = 1.25
+_FEW_FINALISTS = 3
+_WITHIN_AFTER_A_HEAT = 1.08
+_LONG_SEARCH_S = 120.0
+"""After less work than this, each finalist's build and audit is a share of the job that counts."""
 _HEAT_SIZE = 128
 _HEAT_WITHIN = 2.0
-_HEAT_SHARE = 0.1
-_WORTH_A_HEAT_S = 0.2
-_SHORTEST_HEAT_S = 2.5
+_HEAT_SHARE = 0.04
+_WORTH_A_HEAT_S = 2.0
+_SHORTEST_HEAT_S = 0.4
 _LONGEST_HEAT_S = 10.0
 
 
 @dataclass(frozen=True, order=True)
 class Leader:
-    """Leaders are ordered by `rank_ms`, which allows for noise and slow workers. `time_ms` is as it was measured."""
+    """Leaders are ordered by `rank_ms`, which allows for slow workers and the heat. `time_ms` is the search's."""
 
     rank_ms: float
     time_ms: float = field(compare=False)
@@ -41,16 +45,19 @@ class Leaders:
         self._space = space
         self._default = default
         self._drift = drift
-        self._heat_s = 0.0
+        self._work_s = 0.0
+        self._may_heat = True
+        self._had_heat = False
         self._barred: set[Key] = set()
         self._pruned: list[Leader] = []
 
     def _is_barred(self, config: Config) -> bool:
         return bool(self._barred) and self._space.key(config) in self._barred
 
-    def add(self, config: Config, time_ms: float, rank_ms: float, worker: str) -> None:
+    def add(self, config: Config, time_ms: float, worker: str) -> None:
         if self._is_barred(config):
             return
+        rank_ms = time_ms
         slowness = self._drift.slowness.get(worker)
         if slowness:
             rank_ms /= slowness
@@ -75,10 +82,10 @@ class Leaders:
 
     def count_work(self, wall_ms: float) -> None:
         """The heat may take a share of the time that the search took."""
-        self._heat_s += _HEAT_SHARE * wall_ms / 1e3
+        self._work_s += wall_ms / 1e3
 
     def skip_heat(self) -> None:
-        self._heat_s = 0
+        self._may_heat = False
 
     def final(self, study: str) -> FinalOrder | None:
         """Return the heat or the final to run next, or None if no config is left that could win."""
@@ -89,11 +96,12 @@ class Leaders:
         elif not pruned:
             return None
         # A busy neighbour can double a time, so many more configs than finalists get a second look if that is cheap.
-        hopefuls = _configs_within(_HEAT_WITHIN, leaders)
-        if len(hopefuls) > _FINALISTS and self._heat_s > _WORTH_A_HEAT_S:
-            heat_s = min(max(self._heat_s, _SHORTEST_HEAT_S), _LONGEST_HEAT_S)
+        hopefuls = [leader.config for leader in _within(_HEAT_WITHIN, leaders)]
+        if len(hopefuls) > _FEW_FINALISTS and self._may_heat and self._work_s > _WORTH_A_HEAT_S:
+            heat_s = min(max(_HEAT_SHARE * self._work_s, _SHORTEST_HEAT_S), _LONGEST_HEAT_S)
             return FinalOrder(study, tuple(hopefuls), baseline=None, heat_s=heat_s)
-        configs = _configs_within(_FINALIST_WITHIN, leaders[:_FINALISTS])
+        finalists = self._finalists(leaders)
+        configs = [leader.config for leader in finalists]
         configs += [leader.config for leader in pruned[:_FINALISTS]]
         baseline = None
         if self._default is not None:
@@ -101,7 +109,13 @@ class Leaders:
                 configs.append(self._default)
             if self._default in configs:
                 baseline = configs.index(self._default)
-        return FinalOrder(study, tuple(configs), baseline)
+        usual_ms = min((leader.time_ms for leader in finalists), default=None)
+        return FinalOrder(study, tuple(configs), baseline, usual_ms=usual_ms)
+
+    def _finalists(self, leaders: Sequence[Leader]) -> list[Leader]:
+        if self._had_heat and self._work_s < _LONG_SEARCH_S:
+            return _within(_WITHIN_AFTER_A_HEAT, leaders[:_FEW_FINALISTS])
+        return _within(_FINALIST_WITHIN, leaders[:_FINALISTS])
 
     def _fastest(self) -> list[Leader]:
         """Return as many as a heat takes. Workers that have always been slow are allowed for in hindsight."""
@@ -115,17 +129,18 @@ class Leaders:
         """Those that did not run in it come after all that did."""
         heat_ms = {}
         for config, finalist in zip(heat.configs, finalists, strict=True):
-            if finalist and finalist.result.ok:
-                heat_ms[self._space.key(config)] = min(finalist.result.samples_ms)
+            if finalist and finalist.result.time_ms:
+                heat_ms[self._space.key(config)] = finalist.result.time_ms
         slowest_ms = max(heat_ms.values(), default=0)
         reranked = []
         for leader in self.ranked:
             rank_ms = heat_ms.get(self._space.key(leader.config), max(leader.rank_ms, slowest_ms))
             reranked.append(replace(leader, rank_ms=rank_ms, worker=""))
         self.ranked = sorted(reranked)
+        self._had_heat = True
         self.skip_heat()
 
 
-def _configs_within(factor: float, leaders: Sequence[Leader]) -> list[Config]:
-    """Return the configs that take at most `factor` times as long as the first."""
-    return [leader.config for leader in leaders if leader.rank_ms <= leaders[0].rank_ms * factor]
+def _within(factor: float, leaders: Sequence[Leader]) -> list[Leader]:
+    """Return those that take at most `factor` times as long as the first."""
+    return [leader for leader in leaders if leader.rank_ms <= leaders[0].rank_ms * factor]

@@ -6,7 +6,6 @@ from tunefleet.core.results import Result
 from tunefleet.core.values import Config, Key
 from tunefleet.search.messages import Original
 from tunefleet.search.ranking.leaders import Leaders
-from tunefleet.search.ranking.winner import quiet_time
 from tunefleet.search.space.space import Space
 
 
@@ -64,4 +63,4 @@ class Twins:
     def _enter(self, config: Config, result: Result, worker: str) -> None:
         time_ms = result.time_ms
         if time_ms is not None:
-            self._leaders.add(config, time_ms, quiet_time(result.samples_ms), worker)
+            self._leaders.add(config, time_ms, worker)

@@ -134,7 +134,7 @@ class Coordinator:
     def _feed_idle_workers(self) -> None:
         classes_without_work = set()
         for load in list(self._idle.values()):
-            if load in self._finals.resting or load.device_class in classes_without_work:
+            if load.is_leaving or load in self._finals.resting or load.device_class in classes_without_work:
                 continue
             if not self._feed(load):
                 classes_without_work.add(load.device_class)
@@ -187,7 +187,7 @@ class Coordinator:
         config = load.tasks.pop(event.task)
         study.report(config, event.result, load.name, load.node)
         runs_low = 0 < len(load.tasks) <= event.reserve
-        if runs_low and study.stage is Stage.SEARCH and not self._finals.needs(load):
+        if runs_low and study.stage is Stage.SEARCH and not load.is_leaving and not self._finals.needs(load):
             self._lease(load, study)
 
     def _abandon(self, load: WorkerLoad, study: Study, reason: str) -> None:

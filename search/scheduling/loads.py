@@ -24,6 +24,8 @@ class WorkerLoad:
     final: FinalOrder | None = None
     is_recalled: bool = False
     """Whether it has been asked to hand back the tasks that it has now."""
+    is_leaving: bool = False
+    """Whether it is to be replaced once it is idle, and so gets no further lease."""
     appetite: int = 1
     builders: int = 1
     originals_told: Counter[str] = field(default_factory=Counter)

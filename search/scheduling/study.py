@@ -13,9 +13,10 @@ from tunefleet.search.expressions.operators import ceil_div
 from tunefleet.search.messages import Finalist, FinalOrder
 from tunefleet.search.ranking.dissent import Dissent
 from tunefleet.search.ranking.drift import DriftWatch
+from tunefleet.search.ranking.estimates import SMALLEST_GAIN
 from tunefleet.search.ranking.leaders import Leaders
 from tunefleet.search.ranking.twins import Twins
-from tunefleet.search.ranking.winner import SMALLEST_GAIN, Winner, decide
+from tunefleet.search.ranking.winner import Winner, decide
 from tunefleet.search.scheduling.broken_source import BrokenSourceWatch
 from tunefleet.search.scheduling.shards import Shards
 from tunefleet.search.strategies.base import Strategy

@@ -1,0 +1,127 @@
+"""The rounds of a final. Some pick the winner and later ones measure it, each until their answer is clear."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+from tunefleet.devices.trial.rounds import (
+    BLOCK_ROUNDS,
+    Round,
+    Samples,
+    Series,
+    medians_of,
+    quiet_samples,
+    run_round,
+    samples_of,
+)
+from tunefleet.devices.trial.sampling import LOSER
+from tunefleet.search.ranking.estimates import SMALLEST_GAIN, Estimate, ratio_interval, time_interval
+
+_PICKING_S = 0.5
+_MEASURING_S = 1.0
+_IN_A_SPELL_S = 2.5
+"""A final waits this long for a slow spell to end."""
+_IN_DOUBT_S = 5.0
+"""And this long for noise to let a clear gain over the default show."""
+_SPELL = 1.15
+_CLEAR_GAIN = 1.10
+_TIME_WITHIN = 0.03
+_FEWEST_TO_JUDGE = 15
+_MOST_ROUNDS = 600
+_LONG_LAUNCH_MS = 100.0
+
+
+def run_final(series: Sequence[Series], baseline: Series | None, usual_ms: float | None = None) -> None:
+    """Leave each one's samples in it. `usual_ms` is the time that the best of them has had in the search."""
+    final = _Final(baseline, usual_ms)
+    early = final.pick(series)
+    if not early:
+        return
+    early_ms = medians_of(early)
+    picked = _fastest(early)
+    left = [each for each in early if each is baseline or min(early[each]) <= LOSER * early_ms[picked]]
+    late = final.measure(left, picked)
+    for each, samples_ms in early.items():
+        each.samples_ms = samples_ms + late.get(each, [])
+        each.picking = len(samples_ms)
+
+
+class _Final:
+    def __init__(self, baseline: Series | None, usual_ms: float | None) -> None:
+        self._baseline = baseline
+        self._usual_ms = usual_ms
+        self._spell_ends_at = time.monotonic() + _IN_A_SPELL_S
+
+    def pick(self, series: Sequence[Series]) -> Samples:
+        def is_over(samples: Samples, spent_s: float) -> bool:
+            if self._awaits_quiet(samples):
+                return False
+            return spent_s > _PICKING_S or _is_clear(samples, _fastest(samples))
+
+        return _sample_until(series, is_over)
+
+    def measure(self, series: Sequence[Series], picked: Series) -> Samples:
+        def is_over(samples: Samples, spent_s: float) -> bool:
+            if picked not in samples:
+                return True
+            if self._awaits_quiet(samples):
+                return False
+            if spent_s > _MEASURING_S:
+                return spent_s > _IN_DOUBT_S or not self._gain_is_in_doubt(samples, picked)
+            return _is_clear(samples, picked) and time_interval(samples[picked]).is_within(_TIME_WITHIN)
+
+        return _sample_until(series, is_over)
+
+    def _awaits_quiet(self, samples: Samples) -> bool:
+        if not self._usual_ms or time.monotonic() > self._spell_ends_at:
+            return False
+        return min(medians_of(samples).values()) > _SPELL * self._usual_ms
+
+    def _gain_is_in_doubt(self, samples: Samples, picked: Series) -> bool:
+        if self._baseline is None or self._baseline not in samples:
+            return False
+        gain = ratio_interval(samples[self._baseline], samples[picked])
+        return gain.value > _CLEAR_GAIN and not gain.is_real_gain
+
+
+def _fastest(samples: Samples) -> Series:
+    return min(samples, key=lambda each: statistics.median(samples[each]))
+
+
+def _is_clear(samples: Samples, leader: Series) -> bool:
+    if len(samples[leader]) < _FEWEST_TO_JUDGE:
+        return False
+    return all(_is_told(ratio_interval(samples[each], samples[leader])) for each in samples if each is not leader)
+
+
+def _is_told(lead: Estimate) -> bool:
+    """Whether more rounds would say nothing new of a lead: it is plain, or known closely enough."""
+    return lead.low > _CLEAR_GAIN or lead.is_within(SMALLEST_GAIN / 2) or (lead.is_real_gain and lead.is_within(0.03))
+
+
+def _sample_until(series: Sequence[Series], is_over: Callable[[Samples, float], bool]) -> Samples:
+    """`is_over` gets the quiet samples so far, and the seconds that have gone to those who are still in."""
+    left = list(series)
+    rounds: list[Round] = []
+    began = time.monotonic()
+    judged_at = 0
+    while left and len(rounds) < _MOST_ROUNDS:
+        rounds.append(run_round(left))
+        if 3 <= len(rounds) <= _FEWEST_TO_JUDGE:
+            samples = samples_of(rounds)
+            behind = _far_behind({each: samples[each] for each in left if each in samples}, len(rounds))
+            left = [each for each in left if each in samples and each not in behind]
+            began += sum(sum(samples[each]) for each in behind) / 1e3
+        if left and len(rounds) % BLOCK_ROUNDS == 0 and len(rounds) > 1.2 * judged_at:
+            judged_at = len(rounds)
+            if is_over(quiet_samples(rounds), time.monotonic() - began):
+                break
+    return quiet_samples(rounds)
+
+
+def _far_behind(samples: Samples, rounds: int) -> list[Series]:
+    """These would take most of the time. In the first rounds, only one whose launches are long is worth dropping."""
+    bar_ms = 3 * min(medians_of(samples).values(), default=0)
+    if rounds < 8:
+        bar_ms = max(bar_ms, _LONG_LAUNCH_MS)
+    return [each for each in samples if min(samples[each]) > bar_ms]
