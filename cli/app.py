@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import warnings
+from importlib.abc import MetaPathFinder
 from types import FrameType
 from typing import Annotated
 
@@ -76,14 +77,17 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
     raise KeyboardInterrupt
 
 
-def _keep_pandas_out() -> None:
-    """Where it is installed, Arrow imports it to look at any list. Only `replay` runs users' code in this process."""
-    if "replay" not in sys.argv:
-        sys.modules["pandas"] = None  # type: ignore[assignment]
+class _WithoutPandas(MetaPathFinder):
+    """Where pandas is installed, Arrow imports it to look at any list. That takes as long as several trials."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
 
 
 def main() -> None:
-    _keep_pandas_out()
+    if "replay" not in sys.argv:  # It alone runs users' code in this process.
+        sys.meta_path.insert(0, _WithoutPandas())
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
     outlive_terminal()
     for stop_signal in _stop_signals():

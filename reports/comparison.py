@@ -285,7 +285,7 @@ def _mean_of_own_bounds(old: _Side, new: _Side, configs: Any, shifts: Array) -> 
     for config in map(json.loads, configs.to_pylist()):
         if change := Change.between(old.samples(config), new.samples(config)):
             reaches.append(np.log([change.low / change.ratio, change.high / change.ratio]))
-    bounds: Array = shifts.mean() + np.mean(reaches or [[0.0, 0.0]], axis=0)
+    bounds: Array = shifts.mean() + np.mean(reaches or [np.zeros(2)], axis=0)
     return bounds
 
 

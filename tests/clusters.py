@@ -56,11 +56,14 @@ def send(processes, number):
 
 @contextlib.contextmanager
 def bare_machine():
-    """Yield an environment with an empty home and temporary folder, and none of a sandbox's settings for Ray."""
+    """Yield an environment with an empty home and temporary folder, and none of a sandbox's settings for Ray.
+
+    A job in it has only actors, however short it is.
+    """
     # pytest's own folders are too long for Ray's sockets.
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory(dir="/tmp") as temporary:
         kept = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "XDG_", "AWS_"))}
-        yield kept | {"HOME": home, "TMPDIR": temporary}
+        yield kept | {"HOME": home, "TMPDIR": temporary, "TUNE_TEST_WAITS": json.dumps({"only_actors": True})}
 
 
 def is_loopback(text):

@@ -38,7 +38,7 @@ class LateRay:
         if isinstance(news, Surveyed):
             self.is_up = True
         elif isinstance(news, Broken) and not self.is_up:
-            self.failure = self.failure or str(news.error)
+            self.failure = self.failure or str(news.error).splitlines()[-1]
         else:
             self.news.put(news)
 

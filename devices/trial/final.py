@@ -22,9 +22,10 @@ _MEASURING_S = 1.0
 _IN_A_SPELL_S = 2.5
 """A final waits this long for a slow spell to end."""
 _IN_DOUBT_S = 5.0
-"""And this long for noise to let a clear gain over the default show."""
+"""And this long for noise to let a gain show."""
 _SPELL = 1.15
 _CLEAR_GAIN = 1.10
+_DOUBTFUL_GAIN = 1.045
 _TIME_WITHIN = 0.03
 _FEWEST_TO_JUDGE = 15
 _MOST_ROUNDS = 600
@@ -78,10 +79,10 @@ class _Final:
         return min(medians_of(samples).values()) > _SPELL * self._usual_ms
 
     def _gain_is_in_doubt(self, samples: Samples, picked: Series) -> bool:
-        if self._baseline is None or self._baseline not in samples:
-            return False
-        gain = ratio_interval(samples[self._baseline], samples[picked])
-        return gain.value > _CLEAR_GAIN and not gain.is_real_gain
+        """Whether one looks faster than the default or the pick, while noise still denies it the win."""
+        fastest_ms = samples[_fastest(samples)]
+        gains = [ratio_interval(samples[each], fastest_ms) for each in samples if each in (self._baseline, picked)]
+        return any(gain.value > _DOUBTFUL_GAIN and not gain.is_real_gain for gain in gains)
 
 
 def _fastest(samples: Samples) -> Series:

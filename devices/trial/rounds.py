@@ -65,10 +65,23 @@ def quiet_samples(rounds: Sequence[Round]) -> Samples:
     samples = samples_of(rounds)
     usual_ms = medians_of(samples)
     blocks = [rounds[start : start + BLOCK_ROUNDS] for start in range(0, len(rounds), BLOCK_ROUNDS)]
-    blocks = [block for block in blocks if any(block)]
-    levels = [level_of(medians_of(samples_of(block)), usual_ms) for block in blocks]
-    quiet = [block for block, level in zip(blocks, levels, strict=True) if level <= _SLOW_SPELL * min(levels)]
-    return samples | samples_of([each for block in quiet for each in block])
+    timed = [samples_of(block) for block in blocks if any(block)]
+    if not timed:
+        return samples
+    levels = [level_of(medians_of(block), usual_ms) for block in timed]
+    bar = min(levels) * (_SLOW_SPELL + 2 * statistics.median(map(_jitter, timed)))
+    quiet: Samples = {}
+    for block, level in zip(timed, levels, strict=True):
+        if level <= bar:
+            for each, samples_ms in block.items():
+                quiet.setdefault(each, []).extend(samples_ms)
+    return samples | quiet
+
+
+def _jitter(block: Samples) -> float:
+    """Return the share by which a sample usually misses its config's median."""
+    usual_ms = medians_of(block)
+    return statistics.median(abs(sample_ms / usual_ms[each] - 1) for each in block for sample_ms in block[each])
 
 
 def level_of(times_ms: Round, usual_ms: Round) -> float:

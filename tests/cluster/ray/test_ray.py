@@ -127,7 +127,8 @@ def is_spinning(process):
 
 
 @pytest.mark.slow
-def test_an_actor_is_killed_while_its_child_spins(tmp_path):
+def test_an_actor_is_killed_while_its_child_spins(tmp_path, monkeypatch):
+    shorten_waits(monkeypatch, only_actors=True)
     # The first config spins: a later one would be pruned after a second.
     workload = write_workload(tmp_path, 3, "while (V == 0) ((volatile __global float *)y)[i] = 0;")
     with Running("submit", workload, "--workers=1", "--strategy=exhaustive", "--timeout=3") as run:

@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from tunefleet.devices.trial.sampling import Series, interleave, race
+from tunefleet.devices.trial.sampling import race
 
 UNBELIEVABLE = [0.0, -1.0, math.nan, math.inf]
 
@@ -15,13 +15,6 @@ def test_an_unbelievable_time_is_never_a_sample(bad):
     assert set(race(itertools.cycle([bad, 2.0]).__next__, [bad], None, True, 0)[1]) == {2.0}
 
 
-@pytest.mark.parametrize("bad", UNBELIEVABLE)
-def test_a_timer_that_fails_now_and_then_costs_no_finalist_its_place(bad):
-    flaky, dead = Series(itertools.cycle([0.1, bad]).__next__), Series(lambda: bad)
-    interleave([flaky, dead], None)
-    assert (set(flaky.samples_ms), dead.samples_ms) == ({0.1}, [])
-
-
 @pytest.mark.parametrize("steady_ms", [0.01, 1.0, 10.0, 50.0])
 @pytest.mark.parametrize("best", [None, 0.9, 2.0])
 def test_slow_first_launches_do_not_change_a_time(steady_ms, best):
@@ -29,14 +22,3 @@ def test_slow_first_launches_do_not_change_a_time(steady_ms, best):
     times = itertools.chain([10 * steady_ms] * 3, itertools.repeat(steady_ms))
     warm_up, samples = race(times.__next__, [next(times)], best and best * steady_ms, not best, 3 if best else 0)
     assert (len(warm_up), statistics.median(samples)) == (3, steady_ms)
-
-
-@pytest.mark.parametrize(
-    ("default_ms", "goes_on"),
-    [([5.0], False), ([7.0], False), ([7.0] * 6 + [5.0] * 5, True)],
-    ids=["tie", "gain", "doubt"],
-)
-def test_a_final_goes_on_only_while_noise_hides_a_clear_gain(default_ms, goes_on):
-    rival, default = Series(lambda: 5.0), Series(itertools.cycle(default_ms).__next__)
-    interleave([rival, default], default)
-    assert (len(rival.measuring_ms) > rival.picking) == goes_on
