@@ -41,7 +41,7 @@ class PretendTransport:
         self.news.put(Surveyed())
 
     def start(self, spec):
-        self.news.put(Ready(spec.name, (0,)))
+        self.news.put(Ready(spec.name, (0,), gpu=""))
 
     def _result(self, study, config, with_edges=False):
         instance = self._instances[study]

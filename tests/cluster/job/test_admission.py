@@ -177,5 +177,5 @@ def test_a_worker_that_waits_for_another_job_gives_way_to_one_on_a_new_node():
     assert rig.running == {"a/0"} and rig.asks(100) == {A_CORE: 1}
     rig.hear(node("b", CPU))
     assert rig.running == {"a/0", "b/0"} and rig.asks(100) == {}
-    rig.hear(Ready("b/0", cpus=(0,)))
+    rig.hear(Ready("b/0", cpus=(0,), gpu=""))
     assert rig.running == {"b/0"}
