@@ -60,6 +60,9 @@ class PretendTransport:
     def stop(self, worker):
         pass
 
+    def ask(self, demand):
+        pass
+
     def close(self):
         pass
 
