@@ -1,6 +1,9 @@
 """Starts a Ray cluster of several nodes on this machine, on loopback only and behind a token. Ctrl-C ends it.
 
 python deploy/local_cluster.py --workers 2
+python deploy/local_cluster.py --workers 1 --gpus 2    # for CUDA kernels
+
+What has been run: all the cluster tests, also with GPUs of the CUDA stand-in. No real GPU.
 """
 
 import argparse

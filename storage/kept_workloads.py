@@ -53,6 +53,12 @@ def keep_beside_row(store: Store, record: JobRecord) -> dict[str, Any]:
     return {"files": [file | {"content": None} for file in files], "settings": settings}
 
 
+def take_files(record: JobRecord, other: JobRecord) -> None:
+    """Give a job's row the files of another row of that job. Each has the strategy's source in one of two places."""
+    record.files = other.files
+    record.settings["strategy_source"] = other.settings.get("strategy_source", "")
+
+
 def keep_strategy(store: Store, file: Path | None, source: str) -> list[Row]:
     """Return the entry of `files` for a strategy's source, if that may not stand in the job's `settings`."""
     if file and not file.is_file():

@@ -261,7 +261,8 @@ class JobWriter:
     def _end(self, state: str, message: str) -> None:
         self.record.state = state
         self.record.message = message
-        self.record.finished_at = now()
+        if state != "running":  # A job that starts over has not ended, and those who follow it must go on.
+            self.record.finished_at = now()
         last_row = job_table(self.record)
         try:
             self._sink.close(last_row)

@@ -12,6 +12,7 @@ from tunefleet.cluster.detached.log_feed import Feed
 from tunefleet.cluster.detached.turns import turn_to_start
 from tunefleet.core.errors import InputError, StoreError
 from tunefleet.storage.jobs import JobRecord, read_job
+from tunefleet.storage.kept_workloads import take_files
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.store import Store
 
@@ -73,7 +74,7 @@ def _take_in(uploaded: Store, store: Store, record: JobRecord) -> None:
         for name in [*uploaded.volume.starting_with("files/"), *_files_of_other_jobs(uploaded)]:
             store.volume.write(name, Path(uploaded.volume.url, name).read_bytes())
     if earlier := read_job(store, record.job):  # The submitter's store may be behind, or may lack the files.
-        record.files = earlier.files
+        take_files(record, earlier)
         record.extra.searched_s = max(record.extra.searched_s, earlier.extra.searched_s)
         record.extra.earlier_runs = list(dict.fromkeys([*earlier.runs, *record.extra.earlier_runs]))
 

@@ -14,6 +14,7 @@ from tunefleet.cluster.detached.log_feed import Log, Message, decode, decode_job
 from tunefleet.cluster.detached.turns import is_starting, turn_to_copy
 from tunefleet.core.errors import TuneError
 from tunefleet.storage.jobs import JobRecord, job_table, read_job
+from tunefleet.storage.kept_workloads import take_files
 from tunefleet.storage.store import Store
 
 
@@ -151,7 +152,7 @@ class Mirror:
         theirs.extra.mirrored = True
         theirs.extra.fetched = True
         if ours:
-            theirs.files = ours.files
+            take_files(theirs, ours)
             theirs.extra.fetched = ours.extra.fetched
             theirs.extra.abandoned = ours.extra.abandoned
         if ours and ours.run == theirs.run:

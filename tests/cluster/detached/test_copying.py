@@ -1,14 +1,21 @@
 """How rows get from a head to a store: at the cost of what is new, and each once."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from stores import by_size, pretend, write_tiled
 
+from tunefleet.cluster.detached import head_store, mirror
 from tunefleet.cluster.detached.job_rows import Merger, held_in, rows_beyond
-from tunefleet.cluster.detached.log_feed import Feed, read_after
+from tunefleet.cluster.detached.log_feed import Feed, read_after, read_feed
+from tunefleet.storage.extras import JobExtra
+from tunefleet.storage.jobs import JobRecord, job_table, read_job
+from tunefleet.storage.kept_workloads import keep_beside_row, settings_of
 from tunefleet.storage.store import Store
+from tunefleet.storage.writer import JobWriter
 
 
 class LogOnHead:
@@ -78,3 +85,43 @@ def test_a_head_sends_the_later_rows_only_to_a_store_that_has_all_earlier_ones(j
     for name, held, sent in [("empty", rows[:0], rows), ("behind", rows[:3], rows[3:]), ("gap", rows[1:3], rows)]:
         Store(name).write("trials", "held", held)
         assert rows_beyond(held_in(Store(name), job)["trials"], rows).equals(sent)
+
+
+def with_own_strategy(**extra):
+    return JobRecord("job-a", "workload", {"strategy_source": "class Mine: ..."}, [], {}, extra=JobExtra(**extra))
+
+
+def write_row(store, record, is_heartbeat=False):
+    store.create()
+    if is_heartbeat:
+        record = replace(record, **keep_beside_row(store, record))
+    store.write("jobs", record.job, job_table(record))
+
+
+def test_the_last_heartbeat_of_a_killed_head_does_not_cost_a_store_the_strategy(tmp_path, monkeypatch):
+    def fetch(cluster, job, held, with_files):
+        head_store.serve(LogOnHead(0).feed, job, held, None)
+        return read_feed(Path("log").read_text()).messages
+
+    monkeypatch.setenv("TUNE_HEAD_STORE", str(tmp_path / "head"))
+    monkeypatch.setattr(mirror, "fetch", fetch)
+    write_row(Store("head/job-a"), with_own_strategy(), is_heartbeat=True)
+    write_row(Store(), with_own_strategy(mirrored=True))
+    mirror.Mirror(Store(), "job-a").copy_store(SimpleNamespace(url="http://head"))
+    copied = read_job(Store(), "job-a")
+    assert copied.state == "dead"
+    assert settings_of(Store(), copied)["strategy_source"] == "class Mine: ..."
+
+
+def test_a_head_keeps_the_strategy_of_a_job_that_is_resumed_from_a_heartbeat(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNE_HEAD_STORE", str(tmp_path / "head"))
+    write_row(Store("head/job-a"), replace(with_own_strategy(), state="cancelled"))
+    write_row(Store("uploaded"), with_own_strategy(), is_heartbeat=True)
+    record = read_job(Store("uploaded"), "job-a")
+    with head_store.store_for_run(Store("uploaded"), record) as store:
+        assert settings_of(store, record)["strategy_source"] == "class Mine: ..."
+
+
+def test_a_job_that_starts_over_is_still_copied():
+    JobWriter(Store(), with_own_strategy(mirrored=True)).close("running")
+    assert read_job(Store(), "job-a").is_on_cluster
