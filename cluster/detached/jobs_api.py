@@ -4,6 +4,7 @@ import hashlib
 import json
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import requires, version
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -40,6 +41,8 @@ class Submission(BaseModel):
     status: str
     """In Ray's words, such as RUNNING or SUCCEEDED."""
     message: str | None = None
+    node: str | None = Field(None, validation_alias="driver_node_id")
+    """The id of the node that has its log."""
     start_ms: int | None = Field(None, validation_alias="start_time")
     end_ms: int | None = Field(None, validation_alias="end_time")
 
@@ -138,11 +141,14 @@ class JobsApi:
             return "the cluster does not know it"
         return submission.ending
 
-    def tail(self, name: str, lines: int) -> str:
-        """Return the last lines of a submission's log. Only Ray's State API can, and a proxy may not pass that on."""
-        content = self._request("GET", "v0/logs/file", params={"submission_id": name, "lines": lines})
+    def tail(self, submission: Submission, lines: int) -> str:
+        """Return at least the last lines of a log. Only Ray's State API can cut it, and a proxy may not pass that on."""
+        wanted = {"submission_id": submission.run, "node_id": submission.node, "lines": lines}
+        content = None
+        with suppress(TuneError):
+            content = self._request("GET", "v0/logs/file", params=wanted)
         if content is None:
-            return self.log(name)
+            return self.log(submission.run)
         return content.decode(errors="replace")
 
     def log(self, name: str) -> str:

@@ -107,7 +107,7 @@ class Mirror:
         log = Log(count=known)
         try:
             if submission.status != "PENDING":
-                log = read_after(known, partial(cluster.tail, submission.run))
+                log = read_after(known, partial(cluster.tail, submission))
         except UnreachableError:
             if not submission.ending:
                 raise
