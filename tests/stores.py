@@ -42,7 +42,7 @@ class PretendTransport:
         self.news.put(Surveyed())
 
     def start(self, spec):
-        self.news.put(Ready(spec.name, (0,)))
+        self.news.put(Ready(spec.name, (0,), gpu=""))
 
     def _result(self, study, config, with_edges=False):
         instance = self._instances[study]
@@ -59,6 +59,9 @@ class PretendTransport:
             self.news.put(FinalResults(worker, tuple(Finalist(each, 10) for each in results)))
 
     def stop(self, worker):
+        pass
+
+    def ask(self, demand):
         pass
 
     def close(self):
