@@ -79,10 +79,11 @@ class _Final:
         return min(medians_of(samples).values()) > _SPELL * self._usual_ms
 
     def _gain_is_in_doubt(self, samples: Samples, picked: Series) -> bool:
-        """Whether one looks faster than the default or the pick, while noise still denies it the win."""
+        """Whether one may well be faster than the default or the pick, while noise still denies it the win."""
         fastest_ms = samples[_fastest(samples)]
         gains = [ratio_interval(samples[each], fastest_ms) for each in samples if each in (self._baseline, picked)]
-        return any(gain.value > _DOUBTFUL_GAIN and not gain.is_real_gain for gain in gains)
+        unproven = [gain for gain in gains if not gain.is_real_gain]
+        return any(gain.value > _DOUBTFUL_GAIN or gain.high > _CLEAR_GAIN for gain in unproven)
 
 
 def _fastest(samples: Samples) -> Series:
