@@ -144,6 +144,8 @@ class Backend(Protocol):
     """Further ways, in which only a config that may win is checked."""
     survives_fault: bool
     """Whether this process can still be trusted after a kernel has written outside its arrays."""
+    may_hide_spoiling: bool = False
+    """Whether a fault may leave the device unusable although `is_spoiled` says no."""
     joins_builds: bool = True
     """Whether `prepare` does anything."""
     finds_twins: bool = False

@@ -70,6 +70,7 @@ class Attached:
     survives_fault: bool = False
     joins_builds: bool = False
     finds_twins: bool = False
+    may_hide_spoiling: bool = False
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,9 @@ class Server:
         except TrialError as failure:
             return protocol.Attached(fault=failure.result.message)
         backend = self._backend
-        return protocol.Attached("", backend.survives_fault, backend.joins_builds, backend.finds_twins)
+        return protocol.Attached(
+            "", backend.survives_fault, backend.joins_builds, backend.finds_twins, backend.may_hide_spoiling
+        )
 
     def _newly_read(self) -> OutsideFiles:
         if not self._backend:

@@ -250,7 +250,7 @@ class Supervisor:
         is_confirmed = was_clean and is_repeat
         is_doubtful = self._was_killed_from_outside or (_is_unexplained_crash(result) and not is_confirmed)
         is_launch_error = result.status is Status.LAUNCH_ERROR
-        if is_launch_error and not known_good:
+        if is_launch_error and self.traits.may_hide_spoiling and not known_good:
             self.stop()  # Its context may be dead, and no config can tell.
         has_lost_the_device = is_launch_error and not self._child
         device_is_sound = self.is_sound(case, known_good) and not has_lost_the_device
