@@ -63,15 +63,20 @@ run_ray() {
 
 # Runs on every node. It takes the head's address and Ray's folder.
 run_node() {
-    mkdir -p -m 700 "$2"
-    trap "rm -rf $(printf %q "$2")" EXIT
+    # On the head's node the folder is there already, and must last as long as the head.
+    if mkdir -m 700 "$2" 2>/dev/null; then
+        trap "rm -rf $(printf %q "$2")" EXIT
+    fi
     if [[ -e /dev/kfd && -n ${ROCR_VISIBLE_DEVICES:-} ]]; then
         # Ray needs HIP's variable, which counts among the GPUs that Slurm has left visible.
         HIP_VISIBLE_DEVICES=$(seq -s , 0 $((SLURM_GPUS_ON_NODE - 1)))
         export HIP_VISIBLE_DEVICES
         unset CUDA_VISIBLE_DEVICES
     fi
-    (run_ray --address="$1" --num-cpus="$SLURM_CPUS_ON_NODE" --num-gpus="${SLURM_GPUS_ON_NODE:-0}")
+    # A start fails if it takes 30 s, as on a slow file system, or if nodes that share /tmp race for a socket.
+    for _ in 1 2 3; do
+        (run_ray --address="$1" --num-cpus="$SLURM_CPUS_ON_NODE" --num-gpus="${SLURM_GPUS_ON_NODE:-0}") && return
+    done
 }
 
 # Takes how many Ray nodes to wait for. Those that take longer than two minutes join the running job.
