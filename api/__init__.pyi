@@ -27,6 +27,8 @@ from .search.space.space import Space as Space
 from .search.strategies.base import Strategy as Strategy
 from .tuning import resume as resume
 from .tuning import submit as submit
+from .upkeep import compact as compact
+from .upkeep import merge as merge
 from .workloads.model import Workload as Workload
 from .workloads.readers.load import load_workload as load_workload
 from .workloads.readers.python import build_workload as build_workload

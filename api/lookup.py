@@ -93,8 +93,7 @@ def _candidates(standing: Standing, target: Target, problem: Problem) -> Iterato
     """Yield the configs to consider, the most promising first. The last is the default config."""
     store = standing.store
     instance = Instance(standing.workload, problem, target.facts)
-    study = (to_json(problem), target.device_class)
-    for won in standing.winners(lambda won: (won.row["problem"], won.device_class) == study):
+    for won in standing.winners(lambda won: won.device_class == target.device_class, to_json(problem)):
         yield exact_choice(store, instance, won)
     if target.tuned_on and target.device_class:
         yield from stored_choices(standing, instance, target.device_class, target.tuned_on)

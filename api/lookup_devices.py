@@ -41,7 +41,7 @@ class Target:
 
 def find_target(standing: Standing, machine: ThisMachine, wish: str | None, problem: Problem | None) -> Target:
     """With no `problem` the lookup is a portable one, which may rest on any devices."""
-    latest = {won.device_class: won for won in standing.all_winners}
+    latest = standing.latest_by_class()
     kinds = {device_class: won.facts.kind for device_class, won in latest.items()}
     wished = matching_classes(kinds, wish or "all") or _stored_under_alias(machine, wish, set(kinds))
     if not wished:
@@ -122,7 +122,7 @@ def _preferred_class(standing: Standing, machine: ThisMachine, classes: list[str
     if len(classes) == 1:
         return classes[0]
     usual = _usual_device(machine, None)
-    winners = standing.winners(lambda won: won.row["problem"] == to_json(problem))
+    winners = standing.winners(problem=to_json(problem))
     tuned = {won.device_class for won in winners}
 
     def rank(device_class: str) -> tuple[bool, bool, int, str]:

@@ -21,6 +21,8 @@ from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Problem
 from tunefleet.workloads.spaces import build_space, default_config
 
+_JOBS_FOR_LIMITS = 30
+
 
 class Verifier:
     """`close` writes the outcomes to the store, if there is one and it can be written."""
@@ -35,10 +37,12 @@ class Verifier:
         self._rows: list[Row] = []
 
     def _limits(self) -> TimeLimits:
-        """A kernel or a reference that needed longer limits in its jobs needs them here too."""
+        """A kernel or a reference that needed longer limits in its latest jobs needs them here too."""
         launch_s = Settings.timeout_s
         build_s = Settings.build_timeout_s
-        for row in self._store.rows("jobs", ["settings"], workload=self._workload.name):
+        jobs = self._store.outline("jobs", workload=self._workload.name).sort_by("started_at")["job"]
+        latest = jobs[-_JOBS_FOR_LIMITS:].to_pylist()
+        for row in self._store.rows("jobs", ["settings"], job=latest, workload=self._workload.name):
             settings = json.loads(row["settings"])
             launch_s = max(launch_s, settings["timeout_s"])
             build_s = max(build_s, settings["build_timeout_s"])

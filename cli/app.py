@@ -19,6 +19,7 @@ from tunefleet.cli import (
     machine_commands,
     replay_command,
     space_command,
+    store_commands,
     workload_commands,
 )
 from tunefleet.cli.output import note, outlive_terminal
@@ -41,6 +42,7 @@ for module in (
     lookup_command,
     data_commands,
     compare_command,
+    store_commands,
     replay_command,
     machine_commands,
 ):

@@ -122,18 +122,18 @@ def _nearest_winners(standing: Standing, problem: Problem, device_class: str) ->
     def is_of_class(won: Won) -> bool:
         return won.device_class == device_class
 
-    def distance(won: Won) -> float:
-        return problem_distance(problem, won.problem)
-
-    current: dict[str, Won] = {}
-    stale: dict[str, Won] = {}
-    # A later winner replaces an earlier one, and the one that stands replaces any other.
-    for won in [*filter(is_of_class, standing.all_winners), *standing.winners(is_of_class)]:
-        by_problem = current if standing.is_current(won) else stale
-        by_problem[won.row["problem"]] = won
-    for won in sorted(current.values(), key=distance):
-        yield won, False
-    for won in sorted(stale.values(), key=distance):
+    texts = standing.problems()
+    distances = [problem_distance(problem, each) for each in json.loads(f"[{','.join(texts)}]")]
+    stale = []
+    for _, text in sorted(zip(distances, texts, strict=True), key=lambda pair: pair[0]):
+        # A later winner replaces an earlier one, and the one that stands replaces any other.
+        winners = [*filter(is_of_class, standing.winners_on(text)), *standing.winners(is_of_class, text)]
+        by_currency = {standing.is_current(won): won for won in winners}
+        if True in by_currency:
+            yield by_currency[True], False
+        if False in by_currency:
+            stale.append(by_currency[False])
+    for won in stale:
         yield won, True
 
 
@@ -146,7 +146,7 @@ def exact_choice(store: Store, instance: Instance, won: Won) -> Choice:
 
 
 def _metrics_of(store: Store, won: Won) -> dict[str, float]:
-    wanted = {name: won.row[name] for name in ("job", "study", "config")}
+    wanted = {name: won.row[name] for name in ("job", "workload", "study", "config")}
     trials = store.read("trials", ["config", "trial", "extra"], **wanted)
     return latest_details(trials, won.row["config"]).metrics
 
@@ -173,7 +173,7 @@ def next_best(store: Store, won: Won, instance: Instance) -> Iterator[list[Confi
 
 def _fastest_first(store: Store, won: Won) -> Iterator[Config]:
     """Yield the correct configs of a winner's study."""
-    study = {name: won.row[name] for name in ("fingerprint", "device_class")}
+    study = {name: won.row[name] for name in ("workload", "fingerprint", "device_class")}
     trials = store.read("trials", ["config", "time_ms"], status="ok", phase="search", **study)
     for batch in trials.sort_by("time_ms").to_batches(1000):
         yield from map(json.loads, batch["config"].to_pylist())

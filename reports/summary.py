@@ -101,8 +101,8 @@ class JobResult:
 
 def summarise(store: Store, record: JobRecord) -> JobResult:
     columns = ["study", "trial", "phase", "status", "config", "message", "time_ms", "extra", *_RATES]
-    trials = store.read("trials", columns, job=record.job)
-    winners = {row["study"]: row for row in store.rows("winners", job=record.job)}
+    trials = store.read("trials", columns, job=record.job, workload=record.workload)
+    winners = {row["study"]: row for row in store.rows("winners", job=record.job, workload=record.workload)}
     by_study = split_by(trials, "study")
     studies = []
     for stored in record.extra.studies:

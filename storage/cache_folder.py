@@ -60,14 +60,14 @@ def _mark(folder: Path) -> None:
     (folder / _MARK).write_text(_MARK_TEXT)
 
 
-def _note_file(question: Any) -> Path:
-    return cache_folder() / "notes" / f"{digest(question)}.json"
+def note_file(question: Any, ending: str = ".json") -> Path:
+    return cache_folder() / "notes" / f"{digest(question)}{ending}"
 
 
 def recall(question: Any) -> Any:
     """Return the answer that `remember` was last given for this question, or None."""
     try:
-        return json.loads(_note_file(question).read_bytes())
+        return json.loads(note_file(question).read_bytes())
     except (TuneError, OSError, ValueError):
         return None
 
@@ -75,4 +75,4 @@ def recall(question: Any) -> Any:
 def remember(question: Any, answer: Any) -> None:
     """Both are JSON values. A note only saves time, so one that cannot be written is dropped."""
     with contextlib.suppress(TuneError, OSError):
-        replace_file(_note_file(question), json.dumps(answer).encode())
+        replace_file(note_file(question), json.dumps(answer).encode())

@@ -2,8 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tunefleet.core.errors import InputError
@@ -11,7 +10,7 @@ from tunefleet.core.results import WRONG, Phase, Status
 from tunefleet.search.ranking.dissent import Dissent
 from tunefleet.storage.device_classes import family_of, plain_class
 from tunefleet.storage.faults import FAULTS, is_the_machines, is_wrong, problem_of, sketches_of
-from tunefleet.storage.origins import Origins
+from tunefleet.storage.origins import SINGLE_READS, Origins
 from tunefleet.storage.remembered import remembered_rows
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store, oldest_first
@@ -30,24 +29,48 @@ class Evidence:
         self._store = store
         self._workload = workload
         self._origins = origins
+        self._failed_on: dict[str, set[str]] = {}
+        """By config, the problems on which it has some row with a fault."""
         self._trials: dict[str, dict[str, list[Row]]] = {}
         """By config, and by the problem on which the result was found. The oldest come first."""
+        self._single_reads: dict[tuple[str, str], list[Row]] = {}
+        self._disputes: dict[str | None, list[Row]] = {}
         self._edges: dict[str, set[str]] = {}
 
+    def _rows(self, **wanted: str | list[str]) -> list[Row]:
+        return oldest_first(remembered_rows(self._store, "trials", COLUMNS, workload=self._workload.name, **wanted))
+
     def read(self, configs: Iterable[str]) -> None:
-        """Read in one pass the trials of all the configs that will be asked about."""
-        unread = sorted(set(configs) - self._trials.keys())
+        """Read in one pass the faults of all the configs that will be asked about."""
+        unread = sorted(set(configs) - self._failed_on.keys())
         if not unread:
             return
-        rows = remembered_rows(self._store, "trials", COLUMNS, workload=self._workload.name, config=unread)
-        self._trials |= {config: {} for config in unread}
-        for row in oldest_first(rows):
-            by_problem = self._trials[row["config"]]
-            by_problem.setdefault(problem_of(row), []).append(row)
+        rows = self._rows(config=unread, status=FAULTS)
+        self._failed_on |= {config: set() for config in unread}
+        for row in rows:
+            self._failed_on[row["config"]].add(problem_of(row))
+
+    def _all_trials(self, config: str) -> dict[str, list[Row]]:
+        """Those of the other configs that have been named are read along."""
+        if config not in self._trials:
+            unread = sorted({config, *self._failed_on} - self._trials.keys())
+            rows = self._rows(config=unread)
+            self._trials |= {each: {} for each in unread}
+            for row in rows:
+                self._trials[row["config"]].setdefault(problem_of(row), []).append(row)
+        return self._trials[config]
 
     def trials(self, config: str, problem: str) -> list[Row]:
-        self.read([config])
-        return self._trials[config].get(problem, [])
+        """Return those of the problem's own studies, without the failures on its edge sizes."""
+        key = (config, problem)
+        if key in self._single_reads:
+            return self._single_reads[key]
+        if config in self._trials or len(self._single_reads) >= SINGLE_READS:
+            return [row for row in self._all_trials(config).get(problem, []) if row["problem"] == problem]
+        self._single_reads[key] = [
+            row for row in self._rows(config=config, problem=problem) if problem_of(row) == problem
+        ]
+        return self._single_reads[key]
 
     def fault(self, config: str, problem: str | None, device_class: str) -> Row | None:
         """Return a row that shows the config to fail on this problem or its edge sizes; with None, on any problem.
@@ -55,6 +78,8 @@ class Evidence:
         What was wrong once stays so, unless it may rest on a file that was not noted. Any other failure stands until
         the config passes a final or a lookup's check.
         """
+        if not self._may_have_failed(config, problem):
+            return None
         failures: dict[str, Row] = {}
         for row in self._trials_with_edges(config, problem):
             is_same_class = plain_class(row["device_class"]) == device_class
@@ -69,10 +94,16 @@ class Evidence:
                     failures.pop(passed, None)
         return next(iter(failures.values()), None)
 
+    def _may_have_failed(self, config: str, problem: str | None) -> bool:
+        self.read([config])
+        failed_on = self._failed_on[config]
+        if not failed_on or not problem:
+            return bool(failed_on)
+        return problem in failed_on or not failed_on.isdisjoint(self.edges_of(problem))
+
     def _trials_with_edges(self, config: str, problem: str | None) -> list[Row]:
         """Return a config's trials on this problem and its edge sizes, or on all problems, oldest first."""
-        self.read([config])
-        by_problem = self._trials[config]
+        by_problem = self._all_trials(config)
         others = by_problem.keys() - {problem}
         if not problem:
             problems = list(others)
@@ -82,25 +113,25 @@ class Evidence:
             problems = [problem]
         return oldest_first(row for tried_on in problems for row in by_problem.get(tried_on, ()))
 
-    def wrong_configs(self, problem: str, device_class: str) -> set[str]:
-        """Return all that have been seen wrong on this problem or its edge sizes."""
-        if not self._wrong:
-            return set()
-        configs = set()
-        for tried_on in [problem, *self.edges_of(problem)]:
-            for row in self._wrong[tried_on]:
-                if self._applies(row, device_class):
-                    configs.add(row["config"])
-        return configs
-
-    @cached_property
-    def _wrong(self) -> dict[str, list[Row]]:
+    def wrong_configs(self, problems: list[str]) -> Callable[[str, str], set[str]]:
+        """Return a function from one of these problems and a class to all that were seen wrong on it or its edges."""
+        wanted: dict[str, Any] = {"workload": self._workload.name, "status": [*WRONG, Status.CRASHED]}
         by_problem = defaultdict(list)
-        statuses = [*WRONG, Status.CRASHED]
-        for row in self._store.rows("trials", COLUMNS, workload=self._workload.name, status=statuses):
-            if is_wrong(row):
+        if self._store.outline("trials", **wanted).num_rows:
+            tried_on = sorted({*problems, *(edge for problem in problems for edge in self.edges_of(problem))})
+            rows = self._store.rows("trials", COLUMNS, **wanted, problem=tried_on)
+            # These may have been found on an edge size of any problem.
+            rows += self._store.rows("trials", COLUMNS, **wanted, phase=[Phase.FINAL, Phase.VERIFY])
+            for row in filter(is_wrong, rows):
                 by_problem[problem_of(row)].append(row)
-        return by_problem
+
+        def wrong_on(problem: str, device_class: str) -> set[str]:
+            if not by_problem:
+                return set()
+            rows = [row for tried_on in [problem, *self.edges_of(problem)] for row in by_problem[tried_on]]
+            return {row["config"] for row in rows if self._applies(row, device_class)}
+
+        return wrong_on
 
     def _may_apply(self, row: Row, device_class: str) -> bool:
         """Whether the row is of such a device, and of the files as they are, as far as those were noted."""
@@ -153,19 +184,26 @@ class Evidence:
 
     def dispute(self, device_class: str, problem: str | None = None) -> Row | None:
         """Return a row which says that the default config, the only judge of the others, has been outvoted."""
-        for row in self._disputes:
+        for row in self._disputes_on(problem):
             if problem in (None, row["problem"]) and self._applies(row, device_class):
                 return row
         return None
 
-    @cached_property
-    def _disputes(self) -> list[Row]:
+    def _disputes_on(self, problem: str | None) -> list[Row]:
+        """Those on other problems may come too."""
         if not self._workload.unreferenced:
             return []
-        wanted = {"workload": self._workload.name, "status": str(Status.WRONG_RESULT)}
+        if problem not in self._disputes and len(self._disputes) >= SINGLE_READS:
+            problem = None
+        if problem not in self._disputes:
+            wanted = {"problem": problem} if problem else {}
+            self._disputes[problem] = self._disputes_in(self._rows(status=str(Status.WRONG_RESULT), **wanted))
+        return self._disputes[problem]
+
+    def _disputes_in(self, wrong: list[Row]) -> list[Row]:
         disputes = []
         uncounted_by_study: dict[str, list[Row]] = defaultdict(list)
-        for row in remembered_rows(self._store, "trials", COLUMNS, **wanted):
+        for row in wrong:
             if '"outvoted"' in row["extra"]:
                 disputes.append(row)
             elif row["phase"] == Phase.SEARCH and '"sketches"' not in row["extra"] and sketches_of(row):
@@ -179,8 +217,8 @@ class Evidence:
 
     def _count_votes(self, against: list[Row]) -> str | None:
         """Return any objection to a study's default config. A job that stored no sketches has counted no votes."""
-        study = against[0]["study"]
-        passed = remembered_rows(self._store, "trials", ["config"], study=study, phase="search", status="ok")
+        study = {name: against[0][name] for name in ("job", "study")}
+        passed = remembered_rows(self._store, "trials", ["config"], **study, phase="search", status="ok")
         dissent = Dissent()
         for _ in passed[1:]:  # One of them is the default config.
             dissent.add(Status.OK, None)

@@ -8,13 +8,18 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tunefleet.core.errors import InputError, suggest
+from tunefleet.core.errors import InputError, StoreError, suggest
 from tunefleet.storage.extras import JobExtra
+from tunefleet.storage.file_names import job_of
+from tunefleet.storage.parquet_files import strings
 from tunefleet.storage.schemas import SCHEMAS, to_json
 from tunefleet.storage.store import Row, Store
 
 DEAD_AFTER = timedelta(seconds=15)
+_STARTED = "%Y%m%d-%H%M%S"
+_SECOND = len("20260101-120000")
 
 
 def now() -> datetime:
@@ -22,7 +27,7 @@ def now() -> datetime:
 
 
 def new_job_id() -> str:
-    return f"{now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    return f"{now():{_STARTED}}-{secrets.token_hex(3)}"
 
 
 @dataclass
@@ -105,6 +110,14 @@ def read_jobs(store: Store, **wanted: str) -> list[JobRecord]:
     return sorted(records, key=lambda record: record.started_at)
 
 
+def job_states(store: Store) -> dict[str, str]:
+    """Return each job's true state."""
+    states = {row["job"]: row["state"] for row in store.rows("jobs", ["job", "state"])}
+    return states | {
+        record.job: record.state for record in read_jobs(store, state="running") if states.get(record.job) != "finished"
+    }
+
+
 def read_job(store: Store, job: str) -> JobRecord | None:
     """Return the job that has exactly this id."""
     return next(iter(read_jobs(store, job=job)), None)
@@ -137,15 +150,32 @@ def _is_alive(store: Store, record: JobRecord) -> bool:
 
 
 def job_ids(store: Store) -> list[str]:
-    """Return them oldest first."""
-    rows = sorted(store.rows("jobs", ["job", "started_at"]), key=lambda row: row["started_at"])
-    return [row["job"] for row in rows]
+    """Return them oldest first. An id starts with its second, so few rows need to be read."""
+    ids = {job_of(name) for name in store.names("jobs")} - {None}
+    seconds = {job: job[:_SECOND] for job in ids if job}
+    others = store.outline("jobs", lambda name: not job_of(name))
+    others = others.filter(pc.invert(pc.is_in(others["job"], strings(list(seconds)))))
+    starts = pc.strftime(others["started_at"].cast(pa.timestamp("us")), _STARTED)
+    seconds |= dict(zip(others["job"].to_pylist(), starts.to_pylist(), strict=True))
+    last_second = max(seconds.values(), default="")[:_SECOND]
+    latest = [job for job, second in seconds.items() if second.startswith(last_second)]
+    if len(latest) > 1:
+        for row in store.rows("jobs", ["job", "started_at"], job=latest):
+            seconds[row["job"]] = f"{last_second}|{row['started_at'].isoformat()}"
+    return sorted(seconds, key=lambda job: (seconds[job], job))
 
 
 def find_job(store: Store, job: str | None) -> JobRecord:
     """Return the job that a user means, by the rule of `match_job`."""
     meant = match_job(job_ids(store), job, f"the store {store.location}")
-    return read_jobs(store, job=meant)[0]
+    return require_job(store, meant)
+
+
+def require_job(store: Store, job: str) -> JobRecord:
+    record = read_job(store, job)
+    if record is None:
+        raise StoreError("\n".join([f"the row of job {job} cannot be read", *store.warnings()]))
+    return record
 
 
 def jobs_like(known: list[str], job: str) -> list[str]:

@@ -107,6 +107,8 @@ def kept_content(store: Store, job: str, file: Row) -> bytes:
         return bytes(file["content"])
     sha256 = file["sha256"]
     with store.reading():
+        if (content := _intact_file(store, f"files/{sha256}", sha256)) is not None:
+            return content
         for place in store.volume.starting_with(f"files/{sha256}"):
             content = _intact_file(store, place, sha256)
             if content is not None:

@@ -5,9 +5,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from tunefleet.storage.file_names import stem_of
 from tunefleet.storage.job_locks import lock_job, renew
 from tunefleet.storage.jobs import JobRecord, job_record
 from tunefleet.storage.outbox import Outbox, outboxes_for
+from tunefleet.storage.repeats import KEYS, rows_not_in
 from tunefleet.storage.schemas import SCHEMAS, to_json
 from tunefleet.storage.store import Row, Store, rows_of
 from tunefleet.storage.volume import Lock
@@ -73,7 +75,7 @@ class _Delivery:
         # Rows cannot be judged without their job's row, but that may not say that it has ended before they are in.
         if parts:
             self._store.write_rows("jobs", job, [row | {"state": "running", "finished_at": None}])
-        for table, name, rows, _ in parts:
+        for table, name, rows in parts:
             renew(self._store, job, lock)
             self._store.write(table, name, rows)
         if self._kept.damaged and stored["state"] != "finished":  # A resume has to measure those rows again.
@@ -86,8 +88,8 @@ class _Delivery:
         new_job = f"{job.rpartition('-')[0]}-{digest(self._outbox.folder.name)[:6]}"
         parts = []
         studies = set()
-        for table, name, rows, stored in self._unsent_parts():
-            moved = [_moved(each, job, new_job) for each in rows_of(rows.slice(stored))]
+        for table, name, rows in self._unsent_parts():
+            moved = [_moved(each, job, new_job) for each in rows_of(rows)]
             parts.append((table, name.replace(job, new_job), pa.Table.from_pylist(moved, SCHEMAS[table])))
             studies |= {each["study"] for each in moved}
         if parts:
@@ -95,25 +97,19 @@ class _Delivery:
         for table, name, rows in parts:
             self._store.write(table, name, rows)
 
-    def _unsent_parts(self) -> list[tuple[str, str, Any, int]]:
-        """Return the table, name and rows of each file that the store lacks some of, and how many of them it has."""
+    def _unsent_parts(self) -> list[tuple[str, str, Any]]:
+        """Return the table, the stem and the rows that the store lacks, for each file."""
         parts = []
         for table in ("trials", "winners"):
-            files = self._kept.read_files(table, self._kept.volume.names(table), SCHEMAS[table].names, {})
+            stored = self._store.read(table, KEYS[table], job=self._outbox.job)
+            files = self._kept.read_files(table, self._kept.names(table), SCHEMAS[table].names, {})
             for file, tables in files.items():
-                rows = pa.concat_tables(tables)
-                stored = self._count_stored(table, file)
-                if stored < rows.num_rows:
-                    name = file.removeprefix(f"{table}/").removesuffix(".parquet")
-                    parts.append((table, name, rows, stored))
+                rows = rows_not_in(table, pa.concat_tables(tables), stored)
+                if rows.num_rows < sum(part.num_rows for part in tables):  # The store has a file of this name.
+                    file = f"{stem_of(file)}-{rows.num_rows}"
+                if rows.num_rows:
+                    parts.append((table, stem_of(file), rows))
         return parts
-
-    def _count_stored(self, table: str, file: str) -> int:
-        """A file only ever grows at its end. One that is damaged in the store counts as missing."""
-        if not self._store.volume.exists(file):
-            return 0
-        tables = self._store.read_files(table, [file], ["job"], {}).get(file, [])
-        return sum(each.num_rows for each in tables)
 
 
 def _is_same_run(row: Row, other: Row) -> bool:

@@ -30,9 +30,9 @@ DATA = "data"
 LOOKUP = "verify-"
 """How the `job` of a lookup's rows starts. They have no job's row, so each carries its own origin."""
 
-_SINGLE_READS = 8
-"""After this many jobs have been read one by one, it is quicker to read all of the workload's."""
-_JOB_COLUMNS = ["job", "workload", "settings", "versions", "extra", "started_at"]
+SINGLE_READS = 8
+"""After this many jobs, problems or configs have been read one by one, it is quicker to read all of the workload's."""
+_JOB_COLUMNS = ["job", "workload", "settings", "versions", "extra", "started_at", "heartbeat_at"]
 
 
 @dataclass(frozen=True)
@@ -208,10 +208,10 @@ class Origins:
     def _record(self, job: str) -> JobRecord | None:
         if job not in self._records and not self._has_all_records:
             self._single_reads += 1
-            if self._single_reads > _SINGLE_READS:
+            if self._single_reads > SINGLE_READS:
                 self._read_all_records()
             else:
-                self._read_records(job=job)
+                self._read_records(job=job, workload=self._workload.name)
         if job not in self._records:
             self.missing.add(job)
         return self._records.get(job)
@@ -223,7 +223,8 @@ class Origins:
 
     def _read_records(self, **wanted: str) -> None:
         """Read jobs without their files."""
-        for row in remembered_rows(self._store, "jobs", _JOB_COLUMNS, **wanted):
+        rows = remembered_rows(self._store, "jobs", _JOB_COLUMNS, **wanted)
+        for row in sorted(rows, key=lambda row: row["heartbeat_at"]):
             self._records[row["job"]] = job_record(row | {"files": []})
 
     def _read_origin(self, job: str) -> Origin | None:

@@ -15,18 +15,28 @@ from tunefleet.storage.schemas import FORMAT, FORMAT_KEY
 Choices = Mapping[str, list[str]]
 """For some columns, the values of which a wanted row has one."""
 
+_GROUP_ROWS = 5000
+_UNBOUNDED = ("message", "extra", "settings", "versions", "launches", "ties")
+"""The least and the greatest of these long texts would help no query."""
+
 
 class ForeignFileError(ValueError):
     """A file is Parquet, but not one of a store's."""
 
 
 def encode_rows(rows: Any) -> bytes:
-    """Return a file with a row group for each of the Arrow table's chunks."""
+    """No row group is empty, since Spark refuses such a file."""
     sink = pa.BufferOutputStream()
-    with pq.ParquetWriter(sink, rows.schema, compression="zstd") as file:
-        for batch in rows.to_batches():
-            file.write_batch(batch)
+    bounded = [name for name in rows.column_names if name not in _UNBOUNDED]
+    with pq.ParquetWriter(sink, rows.schema, compression="zstd", write_statistics=bounded) as file:
+        if rows.num_rows:
+            file.write_table(rows, row_group_size=_GROUP_ROWS)
     return with_checksums(memoryview(sink.getvalue()))
+
+
+def has_empty_group(source: Any) -> bool:
+    metadata = pq.read_metadata(source)
+    return any(not metadata.row_group(number).num_rows for number in range(metadata.num_row_groups))
 
 
 def read_rows(source: Any, schema: Any, columns: list[str], choices: Choices) -> list[Any]:
@@ -38,17 +48,23 @@ def read_rows(source: Any, schema: Any, columns: list[str], choices: Choices) ->
     if not groups:
         return []
     checksums.check_body()
-    if "config" in choices:  # Few files have a given config, and the bounds of a shuffled column rule none out.
-        configs = file.read_row_groups(groups, ["config"], use_threads=False)["config"]
-        is_wanted = pc.is_in(configs, _strings(choices["config"]))
-        if not pc.any(is_wanted).as_py():
-            return []
+    # Few groups have a given config or problem, and the bounds of these columns seldom show it.
+    if "config" in choices or ("problem" in choices and len(groups) > 1):
+        groups = [number for number in groups if _holds(file, number, choices)]
+    if not groups:
+        return []
     needed = list(dict.fromkeys([*columns, *choices]))
     rows = file.read_row_groups(groups, needed, use_threads=False)
     for name, values in choices.items():
-        rows = rows.filter(pc.is_in(rows[name], _strings(values)))
+        rows = rows.filter(pc.is_in(rows[name], strings(values)))
     wanted_schema = pa.schema([schema.field(name) for name in columns], schema.metadata)
     return [rows.select(columns).cast(wanted_schema)]
+
+
+def _holds(file: Any, group: int, choices: Choices) -> bool:
+    names = [name for name in ("config", "problem") if name in choices]
+    rows = file.read_row_group(group, names, use_threads=False)
+    return all(pc.any(pc.is_in(rows[name], strings(choices[name]))).as_py() for name in names)
 
 
 def _require_format(found: Any, expected: Any) -> None:
@@ -74,7 +90,7 @@ def _may_hold(group: Any, choices: Choices) -> bool:
     return bool(group.num_rows)
 
 
-def _strings(values: list[str]) -> Any:
+def strings(values: list[str]) -> Any:
     """`pa.array` would import pandas, which takes longer than a whole lookup."""
     encoded = [value.encode(errors="replace") for value in values]
     offsets = accumulate(map(len, encoded), initial=0)

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from tunefleet.storage.cache_folder import recall, remember
-from tunefleet.storage.store import Row, Store, rows_of
+from tunefleet.storage.store import Row, Store, Wanted, rows_of
 
 _MOST_ROWS = 5000
 
@@ -17,12 +17,19 @@ class _Note(NamedTuple):
 
 
 def remembered_rows(store: Store, table: str, columns: list[str], /, **wanted: str | list[str]) -> list[Row]:
-    """Return what `store.rows` would. The columns may hold text, numbers, and moments that are never null."""
+    """Return what `store.rows` would, but with any repeats.
+
+    The columns may hold text, numbers, and moments that are never null.
+    """
+    return store.steadily(table, lambda: _rows(store, table, columns, wanted))
+
+
+def _rows(store: Store, table: str, columns: list[str], wanted: Wanted) -> list[Row]:
     question = [store.volume.url, table, columns, wanted]
     moments = [name for name in columns if name.endswith("_at")]
+    names = store.files(table, wanted)
     with store.reading():
-        stamps = store.volume.stamps(table)
-    names = store.files_for(table, list(stamps), wanted)
+        stamps = store.volume.stamps(names)
     notes = _valid_notes(question, names, stamps)
     unread = [name for name in names if name not in notes]
     if unread:

@@ -55,6 +55,7 @@ class S3Volume:
         self.root = "/".join([parts.netloc, *folders])
         self.place = f"s3://{self.root}"
         self._calls = Calls()
+        self._stamps: dict[str, str] = {}
 
     def hurry(self) -> None:
         self._calls.hurry()
@@ -78,11 +79,13 @@ class S3Volume:
             raise FileNotFoundError(f"there is no bucket {bucket!r}")
 
     def names(self, folder: str) -> list[str]:
-        return list(self.stamps(folder))
-
-    def stamps(self, folder: str) -> dict[str, str]:
         found = self._listing(folder)
-        return {name: f"{found[name].size}-{found[name].mtime_ns}" for name in data_files(found)}
+        names = data_files(found)
+        self._stamps |= {name: f"{found[name].size}-{found[name].mtime_ns}" for name in names}
+        return names
+
+    def stamps(self, names: list[str]) -> dict[str, str]:
+        return {name: self._stamps.get(name, "unlisted") for name in names}
 
     def starting_with(self, name: str) -> list[str]:
         folder = name.rpartition("/")[0]

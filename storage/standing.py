@@ -8,12 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
 
+import pyarrow.compute as pc
+
 from tunefleet.core.errors import InputError, StoreError
 from tunefleet.core.results import Phase, Status
 from tunefleet.core.values import Config
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.evidence import Evidence
-from tunefleet.storage.origins import LOOKUP, IsHere, Origins
+from tunefleet.storage.file_names import LIVE, for_workloads, is_tagged, job_of, stem_of
+from tunefleet.storage.origins import LOOKUP, SINGLE_READS, IsHere, Origins
+from tunefleet.storage.parquet_files import strings
 from tunefleet.storage.remembered import remembered_rows
 from tunefleet.storage.schemas import SCHEMAS, to_json
 from tunefleet.storage.store import Row, Store, oldest_first
@@ -87,21 +91,72 @@ class Standing:
         self._is_here = is_here
         self.origins = Origins(store, workload, is_here, as_of)
         self.evidence = Evidence(store, workload, self.origins)
+        self._by_problem: dict[str, list[Won]] = {}
 
     @cached_property
     def all_winners(self) -> list[Won]:
         """Those of this name and cache mode, oldest first, whether they stand or not."""
-        rows = remembered_rows(self.store, "winners", SCHEMAS["winners"].names, workload=self.workload.name)
-        winners = [Won(row) for row in oldest_first(rows)]
-        latest_by_class = {won.device_class: won for won in winners}
-        for device_class, won in latest_by_class.items():
-            self.origins.facts.setdefault(device_class, won.facts)
-        return [won for won in winners if won.extra["cache"] == self.cache]
+        return self._read_winners()
 
-    def winners(self, wanted: Callable[[Won], bool] = lambda won: True) -> list[Won]:
+    def winners_on(self, problem: str) -> list[Won]:
+        """The same for one problem."""
+        if problem not in self._by_problem and len(self._by_problem) < SINGLE_READS:
+            self._by_problem[problem] = self._read_winners(problem=problem)
+        if problem in self._by_problem:
+            return self._by_problem[problem]
+        return self._all_by_problem[problem]
+
+    @cached_property
+    def _all_by_problem(self) -> dict[str, list[Won]]:
+        by_problem = defaultdict(list)
+        for won in self.all_winners:
+            by_problem[won.row["problem"]].append(won)
+        return by_problem
+
+    def _read_winners(self, **wanted: str) -> list[Won]:
+        for device_class, won in self._latest_in_any_mode.items():
+            self.origins.facts.setdefault(device_class, won.facts)
+        return [won for won in self._winner_rows(**wanted) if won.extra["cache"] == self.cache]
+
+    def _winner_rows(self, **wanted: str | list[str]) -> list[Won]:
+        rows = remembered_rows(self.store, "winners", SCHEMAS["winners"].names, workload=self.workload.name, **wanted)
+        return [Won(row) for row in oldest_first(rows)]
+
+    @cached_property
+    def _outline(self) -> Any:
+        return self.store.outline("winners", workload=self.workload.name)
+
+    @cached_property
+    def _latest_winners(self) -> list[Won]:
+        """Among them is the latest of each device class and cache mode."""
+        jobs = set()
+        for device_class in self._outline["device_class"].unique().to_pylist():
+            of_class = self._outline.filter(pc.is_in(self._outline["device_class"], strings([device_class])))
+            for is_of_mode in (of_class["is_cold"], pc.invert(of_class["is_cold"])):
+                of_mode = of_class.filter(is_of_mode)
+                latest = pc.top_k_unstable(of_mode["finished_at"], 1)
+                jobs.update(of_mode["job"].take(latest).to_pylist())
+        return self._winner_rows(job=sorted(jobs))
+
+    @cached_property
+    def _latest_in_any_mode(self) -> dict[str, Won]:
+        return {won.device_class: won for won in self._latest_winners}
+
+    def latest_by_class(self) -> dict[str, Won]:
+        """Return each device class's latest winner in this cache mode, whether it stands or not."""
+        for device_class, won in self._latest_in_any_mode.items():
+            self.origins.facts.setdefault(device_class, won.facts)
+        return {won.device_class: won for won in self._latest_winners if won.extra["cache"] == self.cache}
+
+    def problems(self) -> list[str]:
+        """Return those that have a winner, in any mode and on any device."""
+        return list(self._outline["problem"].unique().to_pylist())
+
+    def winners(self, wanted: Callable[[Won], bool] = lambda won: True, problem: str | None = None) -> list[Won]:
         """Return the winner that stands for each problem and device class that has one, oldest first."""
+        candidates = self.all_winners if problem is None else self.winners_on(problem)
         groups: dict[tuple[str, str], list[Won]] = defaultdict(list)
-        for won in filter(wanted, self.all_winners):
+        for won in filter(wanted, candidates):
             groups[won.row["problem"], won.device_class].append(won)
         # One pass over the trials is far quicker than one for each config that `holds` asks about.
         allowed = []
@@ -166,9 +221,10 @@ class Standing:
         earlier_trials = self._measured(earlier)
         later_trials = self._measured(later)
         shared = earlier_trials.keys() & later_trials.keys()
+        winner_by_study = self._winner_by_study(later.row["problem"])
         for study in sorted(shared, key=lambda study: later_trials[study]["finished_at"], reverse=True):
             for won in (earlier, later):
-                if won.row["config"] == self._winner_by_study.get(study):
+                if won.row["config"] == winner_by_study.get(study):
                     return won
             if _is_clearly_faster(earlier_trials[study], later_trials[study]):
                 return earlier
@@ -193,11 +249,10 @@ class Standing:
         """Whether a row was timed in this cache mode. Where neither its job nor a winner tells, it counts as warm."""
         if origin := self.origins.of(row):
             return origin.cache == self.cache
-        return row["study"] in self._winner_by_study or self.cache == "warm"
+        return self.cache == "warm" or row["study"] in self._winner_by_study(row["problem"])
 
-    @cached_property
-    def _winner_by_study(self) -> dict[str, str]:
-        return {won.row["study"]: won.row["config"] for won in self.all_winners}
+    def _winner_by_study(self, problem: str) -> dict[str, str]:
+        return {won.row["study"]: won.row["config"] for won in self.winners_on(problem)}
 
     def _default_of(self, won: Won) -> str:
         """Return, as JSON text, the config against which a winner's gain was measured."""
@@ -223,14 +278,19 @@ class Standing:
             )
 
     def _may_concern(self, name: str, surely: bool) -> bool:
-        table, _, file = name.partition("/")
-        if table == "jobs":
-            return file.removesuffix(".parquet") in self.origins.missing
+        file = stem_of(name)
+        job = job_of(name)
+        if not for_workloads([name], [self.workload.name]):
+            return False
+        if name.removeprefix(LIVE).startswith("jobs/"):
+            is_packed = is_tagged(name) and not job
+            return file in self.origins.missing or (is_packed and bool(self.origins.missing))
         if file.startswith(LOOKUP):
             return "-for-" not in file or lookup_suffix(self.workload.name) in file
-        for row in self.store.rows("jobs", ["job", "workload"]):
+        wanted = {"job": job} if job else {}
+        for row in self.store.rows("jobs", ["job", "workload"], **wanted):
             if file.startswith(f"{row['job']}-"):
                 origin = self.origins.of_job(row["job"])
                 is_this_version = not origin or origin.source_hash == self.workload.source_hash
                 return bool(row["workload"] == self.workload.name and is_this_version)
-        return not surely
+        return is_tagged(name) or not surely

@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
@@ -14,12 +16,21 @@ import pyarrow.compute as pc
 
 from tunefleet.core.errors import InputError, StoreError
 from tunefleet.core.files import Location
+from tunefleet.storage.access import EVERYONE, Readers
+from tunefleet.storage.file_names import LIVE, file_name, for_jobs, for_workloads, stem_of, untagged_name
 from tunefleet.storage.outbox import outboxes_for
-from tunefleet.storage.parquet_files import ForeignFileError, encode_rows, read_rows
+from tunefleet.storage.outlines import COLUMNS as OUTLINED
+from tunefleet.storage.outlines import Outlines
+from tunefleet.storage.parquet_files import Choices, ForeignFileError, encode_rows, read_rows
+from tunefleet.storage.repeats import TELLING, without_repeats
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.volume import LocalVolume, Volume
 
 Row = dict[str, Any]
+Wanted = Mapping[str, str | Sequence[str]]
+
+FEW_FILES = 32
+"""Up to this many are simply opened."""
 
 _Outcome = TypeVar("_Outcome")
 
@@ -48,14 +59,17 @@ class Store:
         """Why each of our files that has been skipped so far cannot be read, by its name in the store."""
         self._foreign: dict[str, str] = {}
         """The same for the files of other programs, on which no answer depends."""
+        self._outlines: dict[str, Outlines] = {}
+        self._outlining = threading.Lock()
+        self._job_files: dict[str, str] = {}
 
     def warnings(self) -> list[str]:
         """Name the files that could not be read so far, and the rows that have not arrived. The rest stay usable."""
         skipped = self.damaged | self._foreign
         warnings = [f"warning: {self.location}/{name} is skipped: {why}" for name, why in skipped.items()]
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, StoreError):
             for outbox in outboxes_for(self.volume):
-                if outbox.has_waiting_rows and self.volume.exists(f"jobs/{outbox.job}.parquet"):
+                if outbox.has_waiting_rows and self.rows("jobs", ["job"], job=outbox.job):
                     warnings.append(
                         f"warning: the store lacks rows of job {outbox.job} that lie in {outbox.folder}. "
                         "A resume on this machine sends them."
@@ -77,58 +91,123 @@ class Store:
 
     def exists(self) -> bool:
         with self.reading():
-            return any(self.volume.names(table) for table in SCHEMAS)
+            return any(self.volume.exists(f"{table}/schema.parquet") or self.volume.names(table) for table in SCHEMAS)
 
     def create(self) -> None:
         """Give each dataset a file with no rows, so that any reader can open it from the start."""
         with self.writing():
-            self.volume.names("jobs")  # A listing says so if the bucket is missing.
+            self.volume.names(LIVE + "jobs")  # A listing says so if the bucket is missing.
             for table, schema in SCHEMAS.items():
                 if not self.volume.exists(f"{table}/schema.parquet"):
                     self.write(table, "schema", schema.empty_table())
 
-    def write(self, table: str, name: str, rows: Any) -> None:
-        """Write or replace a file, with a row group for each of the Arrow table's chunks."""
+    def write(self, table: str, stem: str, rows: Any, readers: Readers = EVERYONE) -> None:
+        """Write a file. Only that of a job's row, whose `stem` is the job's id, may be there already."""
         content = encode_rows(rows)
         with self.writing():
-            self.volume.write(f"{table}/{name}.parquet", content)
+            self.volume.write(self.name_for(table, stem, rows), content, readers)
 
-    def write_rows(self, table: str, name: str, rows: list[Row]) -> None:
-        self.write(table, name, pa.Table.from_pylist(rows, SCHEMAS[table]))
+    def name_for(self, table: str, stem: str, rows: Any) -> str:
+        """A job's row that lies in a file without the workload's name stays there."""
+        if table != "jobs":
+            return file_name(table, stem, rows)
+        if stem not in self._job_files:
+            name = untagged_name(table, stem)
+            if not self.volume.exists(name):
+                name = file_name(table, stem, rows)
+            self._job_files[stem] = name
+        return self._job_files[stem]
+
+    def write_rows(self, table: str, stem: str, rows: list[Row]) -> None:
+        self.write(table, stem, pa.Table.from_pylist(rows, SCHEMAS[table]))
 
     def read(self, table: str, columns: Sequence[str] | None = None, /, **wanted: str | Sequence[str]) -> Any:
         """Return an Arrow table of the rows whose columns have the wanted value, or one of the wanted values."""
         columns = list(columns or SCHEMAS[table].names)
+        needed = list(dict.fromkeys([*columns, *TELLING[table]]))
+        rows = None
+        if table == "jobs" and isinstance(wanted.get("job"), str):
+            rows = self._finished_job(needed, wanted)
+        if rows is None:
+            rows = self.steadily(table, lambda: self._read(table, self.files(table, wanted), needed, wanted))
+        return rows.select(columns)
+
+    def _read(self, table: str, names: list[str], columns: list[str], wanted: Wanted) -> Any:
+        parts = [part for each in self.read_files(table, names, columns, wanted).values() for part in each if part]
+        rows = pa.concat_tables([pa.Table.from_batches([], SCHEMAS[table]).select(columns), *parts])
+        if len(parts) > 1:
+            return without_repeats(table, rows)
+        return rows
+
+    def _finished_job(self, columns: list[str], wanted: Wanted) -> Any:
+        """No other file can have a later row of a job whose own file says that it has finished."""
+        job = str(wanted["job"])
+
+        def read_own_file() -> Any:
+            own = [name for name in self.names("jobs") if job in name and stem_of(name) == job]
+            return self._read("jobs", own, columns, wanted)
+
+        rows = self.steadily("jobs", read_own_file)
+        return rows if rows["state"].to_pylist() == ["finished"] else None
+
+    def steadily(self, table: str, read: Callable[[], _Outcome]) -> _Outcome:
+        """Read again if a file has gone since it was listed. Its rows then lie in another."""
+        while True:
+            known = set(self.damaged)
+            outcome = read()
+            unread = self.damaged.keys() - known
+            gone = unread - set(self.names(table)) if unread else set()
+            if not gone:
+                return outcome
+            for name in gone:
+                del self.damaged[name]
+
+    def names(self, table: str) -> list[str]:
+        """Return a dataset's files, with those that only tunefleet sees yet."""
         with self.reading():
-            names = self.volume.names(table)
-        names = self.files_for(table, names, wanted)
-        parts = [pa.Table.from_batches([], SCHEMAS[table]).select(columns)]
-        for parts_of_file in self.read_files(table, names, columns, wanted).values():
-            parts += parts_of_file
-        return pa.concat_tables(parts)
+            # A file moves out of the hidden folder, so that is listed first.
+            live = [] if self.volume.remote else self.volume.names(LIVE + table)
+            return self.volume.names(table) + live
 
-    @staticmethod
-    def files_for(table: str, names: list[str], wanted: Mapping[str, str | Sequence[str]]) -> list[str]:
-        """A job's row lies in a file of its name, unless the store was put together otherwise."""
-        if table != "jobs" or "job" not in wanted:
+    def files(self, table: str, wanted: Wanted) -> list[str]:
+        """Return those that may have wanted rows."""
+        everything = self.names(table)
+        names = _by_name(everything, wanted)
+        if len(names) <= FEW_FILES or not wanted.keys() & set(OUTLINED[table]):
             return names
-        matching = []
-        for name in names:
-            if any(job in name for job in _listed(wanted["job"])):
-                matching.append(name)
-        return matching or names
+        holding = set(self._outline(table, names, everything, wanted)["file"].unique().to_pylist())
+        return [name for name in names if name in holding]
 
-    def read_files(
-        self, table: str, names: list[str], columns: list[str], wanted: Mapping[str, str | Sequence[str]]
-    ) -> dict[str, list[Any]]:
+    def outline(self, table: str, among: Callable[[str], bool] | None = None, /, **wanted: str | Sequence[str]) -> Any:
+        """Return what the files hold, as `outlines.COLUMNS` describes it. A row that lies in two files counts twice."""
+
+        def read() -> Any:
+            everything = self.names(table)
+            names = list(filter(among, _by_name(everything, wanted)))
+            return self._outline(table, names, everything, wanted)
+
+        return self.steadily(table, read)
+
+    def _outline(self, table: str, names: list[str], everything: list[str], wanted: Wanted) -> Any:
+        with self._outlining, self.reading():
+            if table not in self._outlines:
+                read = partial(self.read_files, table, columns=OUTLINED[table], wanted={})
+                self._outlines[table] = Outlines(self.volume, table, read)
+            return self._outlines[table].of(names, everything, _choices(wanted))
+
+    def read_files(self, table: str, names: list[str], columns: list[str], wanted: Wanted) -> dict[str, list[Any]]:
         """Return the wanted rows of each file that can be read, as Arrow tables."""
-        choices = {name: _listed(value) for name, value in wanted.items()}
+        choices = _choices(wanted)
 
         def read_one(name: str) -> list[Any] | None:
             fetched = None
             if self.volume.remote:
                 # A server that does not answer says nothing about the file, so that is an error and not a warning.
-                fetched = self.volume.open(name)
+                try:
+                    fetched = self.volume.open(name)
+                except FileNotFoundError:
+                    self.damaged[name] = "it is gone"
+                    return None
             try:
                 with fetched or self.volume.open(name) as file:
                     return read_rows(file, SCHEMAS[table], columns, choices)
@@ -157,8 +236,17 @@ class Store:
         return rows_of(self.read(table, columns, **wanted))
 
 
-def _listed(value: str | Sequence[str]) -> list[str]:
-    return [value] if isinstance(value, str) else list(value)
+def _choices(wanted: Wanted) -> Choices:
+    return {name: [value] if isinstance(value, str) else list(value) for name, value in wanted.items()}
+
+
+def _by_name(names: list[str], wanted: Wanted) -> list[str]:
+    choices = _choices(wanted)
+    if "job" in choices:
+        names = for_jobs(names, choices["job"])
+    if "workload" in choices:
+        names = for_workloads(names, choices["workload"])
+    return names
 
 
 def rows_of(table: Any) -> list[Row]:

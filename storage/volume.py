@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,6 +19,8 @@ from tunefleet.storage.flocks import is_unsupported, lacks_flock
 from tunefleet.storage.replacing import replace_file
 
 _CANNOT_SYNC_FOLDERS = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP)
+_LISTING_ATTEMPTS = 5
+_COARSEST_CLOCK_S = 2.0
 
 
 class Lock(Protocol):
@@ -35,7 +38,6 @@ class Volume(Protocol):
     place: str
     """The same, however its URL was spelt and by whatever address its server is reached."""
     remote: bool
-    """Files on a remote volume are read in ranges, so one that readers may have open is never replaced."""
 
     @property
     def has_flock(self) -> bool:
@@ -47,8 +49,8 @@ class Volume(Protocol):
     def names(self, folder: str) -> list[str]:
         """Return the Parquet files under a folder."""
 
-    def stamps(self, folder: str) -> dict[str, str]:
-        """Return the same files, each with a text that changes whenever the file does."""
+    def stamps(self, names: list[str]) -> dict[str, str]:
+        """Return, for files that have been listed, a text that changes whenever the file does."""
 
     def starting_with(self, name: str) -> list[str]:
         """Return the files whose names are this one, with or without an ending."""
@@ -59,6 +61,8 @@ class Volume(Protocol):
         """Return an Arrow file that keeps its content, whatever replaces it."""
 
     def write(self, name: str, data: bytes | memoryview, readers: Readers = EVERYONE) -> None: ...
+
+    def delete(self, name: str) -> None: ...
 
     def lock(self, name: str) -> Lock | None:
         """Take a lock that does not outlive this process by long, or return None if it is held."""
@@ -73,6 +77,26 @@ def data_files(names: Iterable[str]) -> list[str]:
 
 def _is_hidden(name: str) -> bool:
     return "/." in name or "/_" in name
+
+
+def _list(path: str, folder: str) -> tuple[list[str], list[str]]:
+    files = []
+    folders = []
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(path) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(f"{folder}/{entry.name}")
+            else:
+                files.append(f"{folder}/{entry.name}")
+    return data_files(files), folders
+
+
+def _has_rested(path: str) -> bool:
+    """Whether a folder's last change is so long ago that the next one will get another time."""
+    try:
+        return time.time() - os.stat(path).st_mtime > _COARSEST_CLOCK_S
+    except OSError:
+        return False
 
 
 class _FileLock:
@@ -93,6 +117,7 @@ class LocalVolume:
         self.root = Path(os.path.expanduser(location.removeprefix("file://"))).absolute()
         self.url = str(self.root)
         self.place = os.path.realpath(self.root)
+        self._listings: dict[str, tuple[str, tuple[list[str], list[str]]]] = {}
 
     @property
     def has_flock(self) -> bool:
@@ -102,14 +127,30 @@ class LocalVolume:
         pass
 
     def names(self, folder: str) -> list[str]:
-        found = []
-        for place, _, files in os.walk(os.path.join(self.url, folder)):
-            relative = place[len(self.url) + 1 :]
-            found += [f"{relative}/{file}" for file in files]
-        return data_files(found)
+        files, folders = self._listing(folder)
+        if not folders:
+            return files
+        return sorted([*files, *(name for inner in folders for name in self.names(inner))])
 
-    def stamps(self, folder: str) -> dict[str, str]:
-        return {name: stamp_of(f"{self.url}/{name}") for name in self.names(folder)}
+    def _listing(self, folder: str) -> tuple[list[str], list[str]]:
+        """Return its data files and its folders. It is listed again only if it may have changed."""
+        path = os.path.join(self.url, folder)
+        for _ in range(_LISTING_ATTEMPTS):
+            stamp = stamp_of(path)
+            known = self._listings.get(folder)
+            if known and known[0] == stamp:
+                return known[1]
+            is_at_rest = _has_rested(path)
+            listing = _list(path, folder)
+            # A folder that changes meanwhile can hide both a new file and the one that it replaces.
+            if stamp_of(path) == stamp:
+                if is_at_rest:
+                    self._listings[folder] = (stamp, listing)
+                break
+        return listing
+
+    def stamps(self, names: list[str]) -> dict[str, str]:
+        return {name: stamp_of(f"{self.url}/{name}") for name in names}
 
     def starting_with(self, name: str) -> list[str]:
         return sorted(str(path.relative_to(self.root)) for path in self.root.glob(f"{name}*"))
@@ -131,8 +172,17 @@ class LocalVolume:
         path = self.root / name
         # Temporary files lie outside the datasets, where no reader can meet them.
         replace_file(path, data, readers=readers, staging=self.root / ".tmp", durable=True)
-        # A new name outlasts a power cut only once its folder is on the disk too.
-        descriptor = os.open(path.parent, os.O_RDONLY)
+        self._sync_folder(path.parent)
+
+    def move(self, name: str, new_name: str) -> None:
+        path = self.root / new_name
+        path.parent.mkdir(exist_ok=True)
+        (self.root / name).replace(path)
+        self._sync_folder(path.parent)
+
+    def _sync_folder(self, folder: Path) -> None:
+        """A new name outlasts a power cut only once its folder is on the disk too."""
+        descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         except OSError as error:

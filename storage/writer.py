@@ -1,7 +1,6 @@
 """Writes a running job to the store from a thread, so that the coordinator never waits for a disk."""
 
 import contextlib
-import secrets
 import threading
 import time
 from collections import deque
@@ -15,6 +14,7 @@ from tunefleet.core.errors import Cancelled, InputError, StoreError
 from tunefleet.storage.job_locks import lock_job, renew
 from tunefleet.storage.jobs import JobRecord, cancel_marker, job_table, now
 from tunefleet.storage.kept_workloads import keep_beside_row
+from tunefleet.storage.live_rows import TABLES, LiveRows, new_prefix, show_left_rows
 from tunefleet.storage.outbox import new_outbox
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.sender import OUTAGE_S, Sender, kept_rows, lost_rows
@@ -23,52 +23,9 @@ from tunefleet.storage.volume import Lock
 
 FLUSH_S = 0.5
 HEARTBEAT_S = 2.0
-SEGMENT_ROWS = 10_000
-_MOST_ROW_GROUPS = 32
-_TABLES = ("trials", "winners")
 
 Tap = Callable[[str, Any], None]
 """Gets the name of a table and its new rows, as they are written."""
-
-
-class Segments:
-    """A table's open segment stays in memory, and its file is replaced as it grows.
-
-    DuckDB opens a file once for its footer and again for its data. So each flush adds a row group and leaves the
-    earlier ones at their offsets, and they are merged only now and then.
-    """
-
-    def __init__(self, store: Store, table: str, prefix: str) -> None:
-        self._store = store
-        self._table = table
-        self._prefix = prefix
-        self._open = SCHEMAS[table].empty_table()
-        self._number = 0
-        self.unwritten = 0
-        """How many rows the store lacks."""
-
-    @property
-    def is_full(self) -> bool:
-        return bool(self._open.num_rows >= SEGMENT_ROWS)
-
-    def add(self, rows: Any) -> None:
-        self._open = pa.concat_tables([self._open, rows])
-        self.unwritten += rows.num_rows
-        if self._open["job"].num_chunks > _MOST_ROW_GROUPS or self.is_full:
-            self._open = self._open.combine_chunks()
-
-    def flush(self) -> None:
-        """After a failure the same file is written again, so no row is stored twice."""
-        self.copy_to(self._store.write)
-        self.unwritten = 0
-        if self.is_full:
-            self._open = SCHEMAS[self._table].empty_table()
-            self._number += 1
-
-    def copy_to(self, write: Callable[[str, str, Any], None]) -> None:
-        """Have the open segment's file written, unless the store has all of it."""
-        if self.unwritten:
-            write(self._table, f"{self._prefix}-{self._number:05}", self._open)
 
 
 class _Disk:
@@ -81,7 +38,7 @@ class _Disk:
         self._record = record
         self._lock = lock
         self._prefix = prefix
-        self._segments = {table: Segments(store, table, prefix) for table in _TABLES}
+        self._rows = LiveRows(store, prefix)
         self._ending: BaseException | None = None
 
     def write_job(self, row: Any) -> None:
@@ -90,14 +47,15 @@ class _Disk:
             self._store.write("jobs", self._record.job, row)
             if self._store.volume.exists(cancel_marker(self._record)):
                 self._ending = Cancelled()
+            self._rows.flush()
 
     def add(self, table: str, rows: Any) -> None:
-        self._segments[table].add(rows)
+        self._rows.add(table, rows)
         if isinstance(self._ending, StoreError):  # The store may lack the job's row that these depend on.
             return
         with self._ending_on_error():
             renew(self._store, self._record.job, self._lock)
-            self._segments[table].flush()
+            self._rows.flush()
 
     @contextlib.contextmanager
     def _ending_on_error(self) -> Iterator[None]:
@@ -114,8 +72,8 @@ class _Disk:
     def close(self, last_row: Any) -> None:
         try:
             renew(self._store, self._record.job, self._lock)
-            for segments in self._segments.values():
-                segments.flush()
+            self._rows.flush()
+            self._rows.show()
             self._store.write("jobs", self._record.job, last_row)
         except StoreError as error:
             outcome = self._keep_elsewhere(last_row)
@@ -125,17 +83,18 @@ class _Disk:
                 self._store.write("jobs", failed.job, job_table(failed))
             raise StoreError(f"{error}\n{outcome}") from None
         finally:
+            with contextlib.suppress(StoreError):
+                self._rows.close()
             self._lock.release()
 
     def _keep_elsewhere(self, last_row: Any) -> str:
         """Put what the store lacks into an outbox, which may lie on another disk. Say what came of it."""
-        unwritten = sum(segments.unwritten for segments in self._segments.values())
+        unwritten = self._rows.unwritten
         try:
             outbox = new_outbox(self._store.volume, self._prefix)
             with contextlib.ExitStack() as stack:
                 stack.callback(outbox.release)
-                for segments in self._segments.values():
-                    segments.copy_to(outbox.write)
+                self._rows.hand_over(outbox.write)
                 outbox.write("jobs", self._record.job, last_row)
         except OSError as error:
             return lost_rows(unwritten, str(error))
@@ -158,14 +117,14 @@ class JobWriter:
         self.record = record
         self._store = store
         self._tap = tap
-        self._pending: dict[str, deque[Row]] = {table: deque() for table in _TABLES}
+        self._pending: dict[str, deque[Row]] = {table: deque() for table in TABLES}
         self._failure: StoreError | None = None
         self._closing = threading.Event()
         self._job_row_is_due = threading.Event()
         store.create()
         self._without_files = keep_beside_row(store, record)
         lock = self._begin()
-        prefix = f"{record.job}-{secrets.token_hex(3)}"
+        prefix = new_prefix(record.job)
         self._sink: _Disk | Sender
         if store.volume.remote:
             self._sink = Sender(store, record, lock, prefix, HEARTBEAT_S, notice)
@@ -185,6 +144,7 @@ class JobWriter:
         record.message = ""
         record.finished_at = None
         try:
+            show_left_rows(self._store, record.job)
             self._store.write("jobs", record.job, self._running_row())
             self._tap("jobs", job_table(record))
         except BaseException:
@@ -223,7 +183,7 @@ class JobWriter:
     def _flush(self) -> None:
         # Rows that come after these counts may need a later job's row than the one that is written here.
         # A winner is counted first, so that it is never ahead of its trials.
-        counts = {table: len(self._pending[table]) for table in reversed(_TABLES)}
+        counts = {table: len(self._pending[table]) for table in reversed(TABLES)}
         if any(counts.values()) and self._job_row_is_due.is_set():
             self._beat()
         for table, pending in self._pending.items():

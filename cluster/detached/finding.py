@@ -6,7 +6,7 @@ from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
 from tunefleet.storage.cache_folder import cache_folder
 from tunefleet.storage.extras import JobExtra
-from tunefleet.storage.jobs import job_ids, jobs_like, match_job
+from tunefleet.storage.jobs import job_ids, jobs_like, match_job, require_job
 from tunefleet.storage.store import Store
 
 
@@ -18,7 +18,9 @@ def find(job: str | None, location: Location | None, address: str | None, to_cha
         known = _own_jobs(store, known, to_change)
     elif address and is_jobs_url(address) and not jobs_like(known, job):
         return _find_on_cluster(job, store, address, is_store_named=bool(location))
-    return Follower(store, match_job(known, job, f"the store {store.location}"), address)
+    meant = match_job(known, job, f"the store {store.location}")
+    require_job(store, meant)
+    return Follower(store, meant, address)
 
 
 def _own_jobs(store: Store, known: list[str], to_change: bool) -> list[str]:

@@ -112,6 +112,10 @@ class Follower:
 
     def follow(self, on_look: Callable[[JobRecord], None]) -> JobRecord:
         """Return the job's row once it has ended."""
+        with self._mirror.batching():
+            return self._follow(on_look)
+
+    def _follow(self, on_look: Callable[[JobRecord], None]) -> JobRecord:
         reached_at = time.monotonic()
         silent_since = reached_at
         last_heartbeat = None

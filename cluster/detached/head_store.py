@@ -7,12 +7,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tunefleet.cluster.detached.job_rows import TABLES, Held, Merger, rows_beyond
+from tunefleet.cluster.detached.job_rows import Held, Merger, rows_beyond
 from tunefleet.cluster.detached.log_feed import Feed
 from tunefleet.cluster.detached.turns import turn_to_start
 from tunefleet.core.errors import InputError, StoreError
 from tunefleet.storage.jobs import JobRecord, read_job
 from tunefleet.storage.kept_workloads import take_files
+from tunefleet.storage.live_rows import TABLES
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.store import Store
 
@@ -62,14 +63,15 @@ def store_for_run(uploaded: Store, record: JobRecord) -> Iterator[Store]:
 
 
 def _remove_if_refused(folder: Path) -> None:
-    if not (folder / "jobs" / f"{folder.name}.parquet").exists():
+    if not any(folder.glob(f"jobs/{folder.name}.*")):
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def _take_in(uploaded: Store, store: Store, record: JobRecord) -> None:
     store.create()
-    for table in TABLES:
-        Merger(store, table, record.job).add([uploaded.read(table, job=record.job)])
+    merger = Merger(store, record.job)
+    merger.add({table: [uploaded.read(table, job=record.job)] for table in TABLES})
+    merger.show()
     with store.writing():
         for name in [*uploaded.volume.starting_with("files/"), *_files_of_other_jobs(uploaded)]:
             store.volume.write(name, Path(uploaded.volume.url, name).read_bytes())

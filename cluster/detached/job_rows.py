@@ -1,17 +1,16 @@
 """Brings one job's trials and winners from one store to another, each row once, however often it is sent."""
 
-import secrets
+from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tunefleet.storage.live_rows import TABLES, LiveRows, new_prefix
+from tunefleet.storage.repeats import KEYS, rows_not_in
+from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.store import Store
-from tunefleet.storage.writer import SEGMENT_ROWS, Segments
-
-_KEYS = {"trials": ["study", "trial", "finished_at"], "winners": ["study", "finished_at"]}
-"""Two runs that did not know of each other give the same numbers to different trials, so the time counts too."""
-TABLES = tuple(_KEYS)
 
 
 class Held(NamedTuple):
@@ -44,42 +43,35 @@ def rows_beyond(held: Held, rows: Any) -> Any:
 
 
 class Merger:
-    """Adds to one table of a store. The caller sees to it that no other process copies the job meanwhile."""
+    """Adds to a store. The caller sees to it that no other process copies the job meanwhile."""
 
-    def __init__(self, store: Store, table: str, job: str) -> None:
+    def __init__(self, store: Store, job: str) -> None:
         self._store = store
-        self._table = table
         self._job = job
-        self._segments = Segments(store, table, f"{job}-{secrets.token_hex(3)}")
-        self._stored: set[tuple[Any, ...]] = set()
-        self._stamps: dict[str, str] = {}
-        """Those of the files whose keys are in `_stored`."""
+        self._rows = LiveRows(store, new_prefix(job))
+        self._keys: dict[str, tuple[str, list[Any]]] = {}
+        """The stamp of each of the job's files, and the keys of its rows."""
 
-    def add(self, parts: list[Any]) -> None:
-        """Store those rows of these Arrow tables that are the job's, and are not there yet."""
-        if not parts:
-            return
-        self._read_changed_files()
-        rows = pa.concat_tables(parts).filter(pc.field("job") == self._job)
-        is_new = []
-        for key in self._keys_of(rows):
-            is_new.append(key not in self._stored)
-            self._stored.add(key)
-        new = rows.filter(pa.array(is_new, pa.bool_()))
-        for start in range(0, new.num_rows, SEGMENT_ROWS):
-            self._segments.add(new.slice(start, SEGMENT_ROWS).combine_chunks())
-            self._segments.flush()
-        self._segments.flush()  # An earlier call may have failed to write.
+    def add(self, parts: Mapping[str, list[Any]]) -> None:
+        """Store those rows of these Arrow tables that are the job's, and are not there yet. They come by table."""
+        self._rows.flush()  # An earlier call may have failed to write.
+        for table in TABLES:
+            if parts[table]:
+                rows = pa.concat_tables(parts[table]).filter(pc.field("job") == self._job)
+                stored = self._store.steadily(table, partial(self._stored_keys, table))
+                self._rows.add(table, rows_not_in(table, rows, stored))
+        self._rows.flush()
 
-    def _read_changed_files(self) -> None:
+    def show(self) -> None:
+        """Let other programs see the rows now, and not in some seconds."""
+        self._rows.close()
+
+    def _stored_keys(self, table: str) -> Any:
+        wanted = {"job": self._job}
         with self._store.reading():
-            stamps = self._store.volume.stamps(self._table)
-        changed = [name for name, stamp in stamps.items() if self._stamps.get(name) != stamp]
-        for parts in self._store.read_files(self._table, changed, _KEYS[self._table], {"job": self._job}).values():
-            for part in parts:
-                self._stored.update(self._keys_of(part))
-        self._stamps = stamps
-
-    def _keys_of(self, rows: Any) -> list[tuple[Any, ...]]:
-        columns = [rows[name].to_pylist() for name in _KEYS[self._table] if name != "finished_at"]
-        return list(zip(*columns, _times_us(rows).to_pylist(), strict=True))
+            stamps = self._store.volume.stamps(self._store.files(table, wanted))
+        changed = [name for name, stamp in stamps.items() if name not in self._keys or self._keys[name][0] != stamp]
+        for name, parts in self._store.read_files(table, changed, KEYS[table], wanted).items():
+            self._keys[name] = (stamps[name], parts)
+        parts = [part for name in stamps if name in self._keys for part in self._keys[name][1]]
+        return pa.concat_tables([SCHEMAS[table].empty_table().select(KEYS[table]), *parts])

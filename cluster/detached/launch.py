@@ -5,7 +5,6 @@ import subprocess
 import sys
 import tempfile
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from tunefleet.cluster.detached.errands import await_message, user_name
@@ -67,16 +66,16 @@ def start_on_cluster(api: JobsApi, store: Store, record: JobRecord, detach: bool
     except UnreachableError as error:
         raise TuneError(f"{error}\nThe job may have started all the same: ask `tune status {record.job}`.") from None
     except TuneError:
-        _put_back(store, record.job, earlier)
+        _put_back(store, record, earlier)
         raise
 
 
-def _put_back(store: Store, job: str, earlier_row: Any) -> None:
+def _put_back(store: Store, record: JobRecord, earlier_row: Any) -> None:
     if earlier_row.num_rows:
-        store.write("jobs", job, earlier_row)
+        store.write("jobs", record.job, earlier_row)
         return
     with store.writing():
-        Path(store.volume.url, "jobs", f"{job}.parquet").unlink()
+        store.volume.delete(store.name_for("jobs", record.job, job_table(record)))
 
 
 def _submit(api: JobsApi, record: JobRecord, arguments: list[str], package: str, shared_store: str = "") -> None:

@@ -8,13 +8,14 @@ from functools import partial
 
 from tunefleet.cluster.addresses import UnknownRunError
 from tunefleet.cluster.detached.errands import fetch
-from tunefleet.cluster.detached.job_rows import TABLES, Merger, held_in
+from tunefleet.cluster.detached.job_rows import Merger, held_in
 from tunefleet.cluster.detached.jobs_api import JobsApi, Submission, UnreachableError
 from tunefleet.cluster.detached.log_feed import Log, Message, decode, decode_job, read_after
 from tunefleet.cluster.detached.turns import is_starting, turn_to_copy
 from tunefleet.core.errors import TuneError
 from tunefleet.storage.jobs import JobRecord, job_table, read_job
 from tunefleet.storage.kept_workloads import take_files
+from tunefleet.storage.live_rows import TABLES
 from tunefleet.storage.store import Store
 
 
@@ -27,9 +28,20 @@ class Mirror:
     def __init__(self, store: Store, job: str) -> None:
         self._store = store
         self._job = job
-        self._mergers = {table: Merger(store, table, job) for table in TABLES}
+        self._merger = Merger(store, job)
+        self._is_batching = False
         self._record: JobRecord | None = None
         """The job's row in the store, as it is to be written at the end of this turn."""
+
+    @contextmanager
+    def batching(self) -> Iterator[None]:
+        """Meanwhile, the rows of several copies share a file."""
+        self._is_batching = True
+        try:
+            yield
+        finally:
+            self._is_batching = False
+            self._merger.show()
 
     @contextmanager
     def _turn(self) -> Iterator[bool]:
@@ -133,8 +145,9 @@ class Mirror:
         def contents(kind: str) -> list[bytes]:
             return [message.content for message in messages if message.kind == kind]
 
-        for table, merger in self._mergers.items():
-            merger.add([decode(content) for content in contents(table)])
+        self._merger.add({table: list(map(decode, contents(table))) for table in TABLES})
+        if not self._is_batching:
+            self._merger.show()
         for content in contents("file"):
             self._store.volume.write(f"files/{hashlib.sha256(content).hexdigest()}", content)
         if not contents("jobs"):

@@ -28,7 +28,10 @@ class StoredTrials:
         self._job = job
         self._settings = settings
         self._rows = self._read_trials(setups)
-        self._finished_studies = {row["study"] for row in standing.store.rows("winners", ["study"], job=job)}
+        self._finished_studies = {
+            row["study"] for row in standing.store.rows("winners", ["study"], job=job, workload=standing.workload.name)
+        }
+        self._wrong_on = standing.evidence.wrong_configs([setup.identity["problem"] for setup in setups])
         standing.origins.facts |= {setup.device_class: setup.instance.facts for setup in setups}
 
     def _read_trials(self, setups: Sequence[StudySetup]) -> dict[tuple[str, str], list[Row]]:
@@ -105,7 +108,7 @@ class StoredTrials:
 
     def _barred(self, setup: StudySetup) -> set[Key]:
         """Return the configs that have been seen wrong. Even --fresh does not let those win."""
-        wrong = self._standing.evidence.wrong_configs(setup.identity["problem"], setup.device_class)
+        wrong = self._wrong_on(setup.identity["problem"], setup.device_class)
         keys = [key_in(setup.space, config) for config in wrong]
         return {key for key in keys if key is not None}
 

@@ -4,8 +4,9 @@ import json
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
@@ -13,12 +14,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tunefleet.cluster.study_setup import StudySetup
+from tunefleet.core.errors import StoreError
 from tunefleet.core.results import Phase, Status, rankable
 from tunefleet.core.values import Value, format_config
 from tunefleet.search.strategies.hints import FEWEST_RESULTS, MOST_HINTS, MOST_RESULTS, Hint, Hints
 from tunefleet.storage.device_classes import plain_class
+from tunefleet.storage.parquet_files import strings
 from tunefleet.storage.standing import Standing
-from tunefleet.storage.store import split_by
 from tunefleet.workloads.model import Problem
 from tunefleet.workloads.problems import problem_distance
 
@@ -26,6 +28,7 @@ _NEIGHBOURS = 128
 """Of very many offers, a study compares this many on each side of it in the order of their problems, and a sample."""
 _ENOUGH_TRIALS = 100
 """An offer with more is no better for that."""
+_TELLING = [str(status) for status in Status if status is not Status.UNSUPPORTED]
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,24 +92,57 @@ class WarmStart:
 
 
 def _stored_offers(standing: Standing) -> dict[tuple[str, str], _Offer]:
-    """Return them by fingerprint and device class."""
+    """Return them by fingerprint and device class. Their trials are read only for a hint."""
+    outline = standing.store.outline("trials", workload=standing.workload.name, phase=str(Phase.SEARCH))
+    outline = outline.filter(pc.is_in(outline["status"], strings(_TELLING)))
+    is_timed = pc.is_in(outline["status"], strings([Status.OK]))
+    outline = outline.append_column("timed", pc.multiply(outline["rows"], is_timed.cast("int64")))
     keys = ["fingerprint", "device_class", "problem"]
-    columns = [*keys, "job", "config", "status", "time_ms"]
-    trials = standing.store.read("trials", columns, workload=standing.workload.name, phase=str(Phase.SEARCH))
-    trials = trials.filter(pc.not_equal(trials["status"], str(Status.UNSUPPORTED)))
+    groups = outline.group_by(keys).aggregate([("rows", "sum"), ("timed", "sum"), ("job", "max")])
+    # A job's id starts with its date, and the latest version wins a tie.
+    groups = groups.sort_by([("job_max", "descending")])
+    columns = [groups[name].to_pylist() for name in (*keys, "rows_sum", "timed_sum", "job_max")]
+    problems = json.loads(f"[{','.join(columns[2])}]")
     offers = {}
-    # Files are named by date, and the latest version wins a tie.
-    for (fingerprint, stored_class, problem_text), rows in reversed(split_by(trials, *keys).items()):
-        timed = rows.num_rows - rows["time_ms"].null_count
-        latest_job = rows["job"][-1].as_py()
-        if not timed or standing.origins.is_of_a_namesake({"job": latest_job}):
-            continue
-        problem = json.loads(problem_text)
-        device_class = plain_class(stored_class)
-        label = f"{_label(problem, device_class)}, stored"
-        read_once = cache(partial(_read_hint, rows, label))
-        offers[fingerprint, device_class] = _Offer(problem, device_class, timed, read_once)
+    for problem, (fingerprint, stored_class, _, tried, timed, job) in zip(
+        problems, zip(*columns, strict=True), strict=True
+    ):
+        if timed and tried >= FEWEST_RESULTS:
+            device_class = plain_class(stored_class)
+            hint = _StoredHint(standing, job, fingerprint, stored_class, problem)
+            offers[fingerprint, device_class] = _Offer(problem, device_class, timed, hint)
     return offers
+
+
+@dataclass
+class _StoredHint:
+    standing: Standing
+    latest_job: str
+    fingerprint: str
+    stored_class: str
+    problem: Problem
+    _hint: Hint | None = None
+
+    def __call__(self) -> Hint:
+        if self._hint is None:
+            self._hint = Hint(f"{_label(self.problem, plain_class(self.stored_class))}, stored")
+            with suppress(StoreError):  # A search can do without.
+                self._read(self._hint)
+        return self._hint
+
+    def _read(self, hint: Hint) -> None:
+        if self.standing.origins.is_of_a_namesake({"job": self.latest_job}):
+            return
+        rows = self.standing.store.read(
+            "trials",
+            ["config", "time_ms"],
+            workload=self.standing.workload.name,
+            fingerprint=self.fingerprint,
+            device_class=self.stored_class,
+            phase=str(Phase.SEARCH),
+            status=_TELLING,
+        )
+        _fill(hint, rows)
 
 
 def _remoteness(own: _Offer, offer: _Offer) -> float:
@@ -116,14 +152,12 @@ def _remoteness(own: _Offer, offer: _Offer) -> float:
     return problem_distance(own.problem, offer.problem) + other_device + few_trials
 
 
-def _read_hint(rows: Any, label: str) -> Hint:
+def _fill(hint: Hint, rows: Any) -> None:
     if rows.num_rows > MOST_RESULTS:  # Take the fastest, and an even spread of the rest.
         fastest = np.arange(MOST_RESULTS // 4)
         spread = np.linspace(len(fastest), rows.num_rows - 1, MOST_RESULTS - len(fastest)).astype(np.int64)
         rows = rows.sort_by("time_ms").take(np.concatenate([fastest, spread]))
     latest = dict(zip(rows["config"].to_pylist(), rows["time_ms"].to_pylist(), strict=True))
-    hint = Hint(label)
     for config, time_ms in latest.items():
         believable_ms = time_ms if rankable(time_ms) else None
         hint.results.append((json.loads(config), believable_ms))
-    return hint

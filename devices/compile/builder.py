@@ -71,6 +71,7 @@ class Builder:
 
     def _unit(self, plan: Plan) -> _Unit:
         sources = sources_of(plan.instance.workload, self._cache.root)
+        sources.renew()
         defines = plan.defines
         if self._compiler.reads_as_c:
             defines = sources.joint_source.used(defines, plan.flags)

@@ -19,7 +19,7 @@ _IN_USE_S = 60.0
 _LOCK_DIGITS = 3
 _TRIM_EVERY_S = 60.0
 _OWN_ENTRY = re.compile(
-    r"(builds|notes)/[0-9a-f]{24,32}(-joined)?(\.json|\.bin|\.tmp)?|pocl/([A-P]{2}/[A-P]+|tempfile[^/]+)"
+    r"(builds|notes|sources)/[0-9a-f]{24,32}(-joined)?(\.json|\.bin|\.tmp)?|pocl/([A-P]{2}/[A-P]+|tempfile[^/]+)"
 )
 """The names that we and PoCL give. Anything else was put there by someone, and stays."""
 
@@ -97,12 +97,12 @@ class BuildCache:
 
     def _entries(self) -> Iterator[tuple[float, int, Path]]:
         """Yield each entry's time of last use, its size on disk, and its path."""
-        for pattern in ("builds/*", "notes/*", "pocl/*", "pocl/*/*"):
+        for pattern in ("builds/*", "notes/*", "sources/*", "pocl/*", "pocl/*/*"):
             for entry in self.root.glob(pattern):
                 if not _OWN_ENTRY.fullmatch(str(entry.relative_to(self.root))):
                     continue
                 with contextlib.suppress(OSError):
-                    statuses = [path.stat() for path in [entry, *entry.rglob("*")]]
+                    statuses = [path.lstat() for path in [entry, *entry.rglob("*")]]
                     used = max(status.st_mtime for status in statuses)
                     size = sum(512 * status.st_blocks for status in statuses)
                     yield used, size, entry

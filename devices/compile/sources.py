@@ -1,6 +1,7 @@
 """The text that the compiler gets, and its log in the user's terms."""
 
 import hashlib
+import os
 import re
 import tempfile
 from collections import defaultdict
@@ -37,6 +38,13 @@ class Sources:
         self._texts = {name: bundle.text(name) for name in kernel.files if name not in kernel.libraries}
         self._parameters = set(workload.space.names)
         self._overridden = [name for text in self._texts.values() for name in _defined_between_undefs(text)]
+
+    def renew(self) -> None:
+        """Mark the files as in use, and unpack them again if the cache has dropped them."""
+        try:
+            os.utime(self._folder / "files")
+        except FileNotFoundError:
+            self._unpack()
 
     def _unpack(self) -> None:
         files = self._workload.kernel.files

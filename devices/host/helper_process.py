@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from tunefleet.devices.host.cleanup import CleanupShell
+from tunefleet.core.lifeline import CleanupShell
 
 _PIPE_BYTES = 1 << 16
 

@@ -1,18 +1,21 @@
 import fcntl
 import os
 import platform
+import subprocess
+import sys
 from datetime import timedelta
 from pathlib import Path
 
 import duckdb
 import pandas
+import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from commands import wait_for
 
 from tunefleet.core.errors import InputError, StoreError
-from tunefleet.storage import jobs, writer
+from tunefleet.storage import jobs, live_rows, writer
 from tunefleet.storage.jobs import JobRecord, find_job, job_table, read_jobs
 from tunefleet.storage.kept_workloads import keep_files, kept_content
 from tunefleet.storage.schemas import FORMAT_KEY, SCHEMAS
@@ -42,21 +45,68 @@ def test_an_empty_store_opens_with_its_columns(store, table):
     assert duckdb.sql(f"from 'store/{table}/**/*.parquet'").columns == SCHEMAS[table].names
 
 
-def test_pandas_meets_no_torn_file_or_duplicate_while_a_job_writes(store, monkeypatch):
-    def read():
-        return list(pandas.read_parquet("store/trials")["trial"])
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("*.parquet")}
 
-    monkeypatch.setattr(writer, "SEGMENT_ROWS", 40)
+
+def test_other_engines_read_beside_a_job_and_no_file_that_they_see_changes(store, monkeypatch):
+    readers = [
+        lambda: list(pandas.read_parquet("store/trials")["trial"]),
+        lambda: polars.read_parquet("store/trials/**/*.parquet")["trial"].to_list(),
+        lambda: [trial for (trial,) in duckdb.sql("select trial from 'store/trials/**/*.parquet'").fetchall()],
+    ]
+    monkeypatch.setattr(live_rows, "SEGMENT_ROWS", 10)
     job = JobWriter(store, record())
+    seen = {}
     try:
-        for number in range(100):
-            job.add("trials", {"trial": number, "message": os.urandom(50).hex()})
-            trials = read()
-            assert len(trials) == len(set(trials))
+        for number in range(45):
+            job.add("trials", {"workload": "a kernel", "trial": number, "message": os.urandom(50).hex()})
+            trials = readers[number % 3]()
+            assert sorted(trials) == list(range(len(trials)))
+            assert seen.items() <= (seen := files_in("store/trials")).items()
     finally:
         job.close("finished")
-    assert sorted(read()) == list(range(100))
-    assert len(os.listdir("store/trials")) <= 4
+    assert [sorted(read()) for read in readers] == [list(range(45))] * 3
+    assert all(name.endswith(".of-a_kernel.parquet") for name in files_in("store/trials").keys() - {"schema.parquet"})
+    groups = [pq.read_metadata(path).to_dict()["row_groups"] for path in Path("store").rglob("*.parquet")]
+    assert all(len(of_file) <= 1 and all(group["num_rows"] for group in of_file) for of_file in groups)
+
+
+def test_we_see_a_row_at_once_and_others_soon_although_no_more_come(store, monkeypatch):
+    monkeypatch.setattr(writer, "HEARTBEAT_S", 0.01)
+    job = JobWriter(store, record())
+    job.add("trials", {"trial": 0})
+    wait_for(lambda: store.rows("trials"))
+    assert pandas.read_parquet("store/trials").empty
+    monkeypatch.setattr(live_rows, "SHOW_S", 0)
+    wait_for(lambda: len(pandas.read_parquet("store/trials")))
+    job.close("finished")
+
+
+KILLED = """
+import os, time
+from tunefleet.storage.jobs import JobRecord
+from tunefleet.storage.store import Store
+from tunefleet.storage.writer import JobWriter
+JobWriter(Store("store"), JobRecord("job-a", "workload", {}, [], {})).add("trials", {"trial": 7})
+while not Store("store").rows("trials"):
+    time.sleep(0.02)
+os.kill(os.getpid(), 9)
+"""
+
+
+def test_the_rows_of_a_killed_job_show_by_themselves():
+    assert subprocess.run([sys.executable, "-c", KILLED]).returncode == -9
+    wait_for(lambda: list(pandas.read_parquet("store/trials")["trial"]) == [7])
+
+
+def test_those_that_a_power_cut_has_left_hidden_show_on_resume(store):
+    store.write_rows("trials", "job-a-123456-00000", [{"trial": 7}])
+    Path("store/.live").mkdir()
+    Path("store/trials").rename("store/.live/trials")
+    assert store.rows("trials", ["trial"]) == [{"trial": 7}]
+    JobWriter(store, record()).close("finished")
+    assert list(pandas.read_parquet("store/trials")["trial"]) == [7]
 
 
 def test_a_job_has_one_writer_and_jobs_share_a_store(store):
@@ -147,17 +197,6 @@ def test_a_file_that_another_tool_has_rewritten_stays_usable(store):
     store.write_rows("trials", "two", [{"job": "a"}, {"job": "b"}])
     pq.write_table(pq.ParquetFile(path := "store/trials/two.parquet").read()[1:], path)
     assert (store.rows("trials", ["job"]), store.warnings()) == ([{"job": "b"}], [])
-
-
-def test_a_flush_leaves_earlier_rows_where_a_reader_with_the_old_footer_expects_them(store):
-    job, versions = JobWriter(store, record()), []
-    for count in (1, 2):
-        job.add("trials", {"trial": count, "message": os.urandom(50).hex()})
-        wait_for(lambda count=count: store.read("trials").num_rows == count)
-        versions.append(next(Path("store/trials").glob("*-00000.parquet")).read_bytes())
-    job.close("finished")
-    old_footer = pq.read_metadata(pa.BufferReader(versions[0]))
-    assert pq.ParquetFile(pa.BufferReader(versions[1]), metadata=old_footer).read()["trial"].to_pylist() == [1]
 
 
 def test_split_by_keeps_the_order_of_groups_and_of_their_rows():

@@ -1,0 +1,157 @@
+"""Rewrites the files of jobs that have ended into few large ones. A file goes only once its rows lie in another."""
+
+import contextlib
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from tunefleet.core.errors import InputError, StoreError
+from tunefleet.core.values import Array
+from tunefleet.storage.access import EVERYONE, Readers, readers_of
+from tunefleet.storage.file_names import LIVE, job_of, stem_of
+from tunefleet.storage.jobs import job_states, read_job
+from tunefleet.storage.live_rows import show_left_rows
+from tunefleet.storage.packs import PACK_ROWS, packing, write_pack
+from tunefleet.storage.parquet_files import has_empty_group, read_rows
+from tunefleet.storage.repeats import TELLING, counting_rows
+from tunefleet.storage.schemas import SCHEMAS
+from tunefleet.storage.store import Store
+
+_FILES_AT_ONCE = 200
+
+
+@dataclass(frozen=True)
+class Compacted:
+    """`repeats` counts the rows that lay in two files. `skipped` says why, for each file that cannot be read."""
+
+    files_before: int
+    files_after: int
+    repeats: int
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+def compact(store: Store) -> Compacted:
+    if not store.exists():
+        raise InputError(f"there is no store {store.location}")
+    with packing(store):
+        files_before = _count_files(store)
+        states = job_states(store)
+        under_way = {job for job, state in states.items() if state == "running"}
+        hidden = {stem_of(name) for table in SCHEMAS for name in store.names(table) if name.startswith(LIVE)}
+        for job in {stem.rsplit("-", 2)[0] for stem in hidden} - under_way:
+            show_left_rows(store, job)
+        repeats = 0
+        for table in SCHEMAS:
+            # A job that can be resumed keeps a file of its own for its row.
+            left_alone = {job for job, state in states.items() if state != "finished"} if table == "jobs" else under_way
+            _renew_schema(store, table)
+            for (_, readers), names in _groups(store, table, left_alone, set(states)).items():
+                repeats += _Group(store, table, readers, names).rewrite()
+        return Compacted(files_before, _count_files(store), repeats, dict(store.damaged))
+
+
+def _count_files(store: Store) -> int:
+    return sum(len(store.names(table)) for table in SCHEMAS)
+
+
+def _renew_schema(store: Store, table: str) -> None:
+    with store.writing(), contextlib.suppress(FileNotFoundError, ValueError):
+        with store.volume.open(f"{table}/schema.parquet") as file:
+            is_old = has_empty_group(file) and not read_rows(file, SCHEMAS[table], ["job"], {})
+        if is_old:
+            store.write(table, "schema", SCHEMAS[table].empty_table())
+
+
+def _groups(
+    store: Store, table: str, left_alone: set[str], known: set[str]
+) -> dict[tuple[frozenset[str], Readers], list[str]]:
+    """Return the files that may be rewritten, by their workloads and by who may read them."""
+    outline = store.outline(table)
+    workloads = defaultdict[str, set[str]](set)
+    barred = set()
+    for name, job, workload in zip(*(outline[key].to_pylist() for key in ("file", "job", "workload")), strict=True):
+        workloads[name].add(workload)
+        has_begun_since = job not in known and bool(job_of(name)) and read_job(store, job) is not None
+        if job in left_alone or has_begun_since or name.startswith(LIVE):
+            barred.add(name)
+    groups = defaultdict(list)
+    for name in sorted(workloads.keys() - barred):
+        groups[frozenset(workloads[name]), _readers(store, name)].append(name)
+    return groups
+
+
+def _readers(store: Store, name: str) -> Readers:
+    if store.volume.remote:
+        return EVERYONE
+    with store.reading():
+        return readers_of(Path(store.volume.url, name), Path(store.volume.url, name))
+
+
+class _Group:
+    """Files whose rows may share a pack."""
+
+    def __init__(self, store: Store, table: str, readers: Readers, names: list[str]) -> None:
+        self._store = store
+        self._table = table
+        self._readers = readers
+        self._names = names
+        self._rows: list[Any] = []
+        self._count = 0
+        self._sources: list[str] = []
+
+    def rewrite(self) -> int:
+        """Return how many repeats were dropped."""
+        masks = self._masks()
+        loose = [name for name, mask in masks.items() if not self._is_full_pack(name, mask)]
+        if len(loose) == 1 and _is_pack(loose[0]) and masks[loose[0]].all():
+            return 0
+        for start in range(0, len(loose), _FILES_AT_ONCE):
+            self._take({name: masks[name] for name in loose[start : start + _FILES_AT_ONCE]})
+        self._flush()
+        return sum(int((~mask).sum()) for mask in masks.values())
+
+    def _masks(self) -> dict[str, Array]:
+        """Return which of each file's rows count. Of two copies, the one in the larger file does."""
+        read = self._store.read_files(self._table, self._names, TELLING[self._table], {})
+        keys = {name: parts[0] for name, parts in read.items() if parts}
+        largest_first = sorted(keys, key=lambda name: (-keys[name].num_rows, not _is_pack(name)))
+        if not largest_first:
+            return {}
+        counting = counting_rows(self._table, pa.concat_tables(keys[name] for name in largest_first))
+        masks = {}
+        start = 0
+        for name in largest_first:
+            masks[name] = counting[start : start + keys[name].num_rows]
+            start += keys[name].num_rows
+        return masks
+
+    def _is_full_pack(self, name: str, mask: Array) -> bool:
+        return _is_pack(name) and bool(mask.all()) and 2 * len(mask) >= PACK_ROWS[self._table]
+
+    def _take(self, masks: dict[str, Array]) -> None:
+        read = self._store.read_files(self._table, list(masks), SCHEMAS[self._table].names, {})
+        for name, mask in masks.items():
+            if name not in read or sum(part.num_rows for part in read[name]) != len(mask):
+                # Other files may be deleted for the sake of its rows.
+                raise StoreError(f"{self._store.location}/{name} has changed meanwhile. Run `tune compact` again.")
+            self._rows.append(read[name][0].filter(pa.array(mask)))
+            self._sources.append(name)
+            self._count += int(mask.sum())
+            if self._count >= PACK_ROWS[self._table]:
+                self._flush()
+
+    def _flush(self) -> None:
+        if self._count:
+            write_pack(self._store, self._table, pa.concat_tables(self._rows), self._readers)
+        with self._store.writing():
+            self._store.each(self._store.volume.delete, self._sources)
+        self._rows = []
+        self._count = 0
+        self._sources = []
+
+
+def _is_pack(name: str) -> bool:
+    return stem_of(name).startswith("pack-")

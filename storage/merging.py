@@ -1,0 +1,135 @@
+"""Copies into a store what it lacks of another. Whatever a row needs comes before it, so it can be killed."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow.compute as pc
+
+from tunefleet.core.errors import InputError
+from tunefleet.storage.access import EVERYONE, Readers, readers_of
+from tunefleet.storage.job_locks import lock_job
+from tunefleet.storage.packs import PACK_ROWS, packing, write_pack
+from tunefleet.storage.repeats import TELLING, rows_not_in
+from tunefleet.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Merged:
+    """How many rows and kept files were copied. `skipped` says why, for each file or job that could not be."""
+
+    jobs: int
+    trials: int
+    winners: int
+    files: int
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+def merge(sources: Sequence[Store], target: Store) -> Merged:
+    for source in sources:
+        if not source.exists():
+            raise InputError(f"there is no store {source.location}")
+        if source.volume.url == target.volume.url or (
+            not source.volume.remote and source.volume.place == target.volume.place
+        ):
+            raise InputError(f"{source.location} is the store to merge into. Name another with --store.")
+    target.create()
+    counts = Counter[str]()
+    skipped: dict[str, str] = {}
+    with packing(target):
+        for source in sources:
+            copier = _Copier(source, target)
+            counts["files"] += copier.copy_kept_files()
+            for table in ("jobs", "trials", "winners"):
+                counts[table] += copier.copy_rows(table)
+            skipped |= {f"{source.location}/{name}": why for name, why in (source.damaged | copier.skipped).items()}
+    return Merged(counts["jobs"], counts["trials"], counts["winners"], counts["files"], skipped)
+
+
+class _Copier:
+    def __init__(self, source: Store, target: Store) -> None:
+        self.skipped: dict[str, str] = {}
+        self._source = source
+        self._target = target
+
+    def copy_kept_files(self) -> int:
+        with self._target.reading():
+            present = set(self._target.volume.starting_with("files/"))
+        with self._source.reading():
+            missing = [name for name in self._source.volume.starting_with("files/") if name not in present]
+        return sum(map(self._copy_kept_file, missing))
+
+    def _copy_kept_file(self, name: str) -> bool:
+        with self._source.reading():
+            try:
+                with self._source.volume.open(name) as file:
+                    content = file.read()
+            except PermissionError:
+                self.skipped[name] = "it is private to another user"
+                return False
+            readers = self._readers(name)
+        with self._target.writing():
+            self._target.volume.write(name, content, readers)
+        return True
+
+    def _readers(self, name: str) -> Readers:
+        """A kept file is as private in its copy as it was, and a bucket has no modes."""
+        if self._source.volume.remote or self._target.volume.remote:
+            return EVERYONE
+        return readers_of(Path(self._source.volume.url, name), Path(self._target.volume.url))
+
+    def copy_rows(self, table: str) -> int:
+        copied = 0
+        for workload, jobs in self._batches(table):
+            rows = self._source.read(table, workload=workload, job=jobs)
+            present = self._target.read(table, TELLING[table], workload=workload, job=jobs)
+            new = rows_not_in(table, rows, present)
+            if table == "jobs":
+                copied += self._write_jobs(new, set(present["job"].to_pylist()))
+            elif new.num_rows:
+                write_pack(self._target, table, new)
+                copied += new.num_rows
+        return copied
+
+    def _batches(self, table: str) -> Iterator[tuple[str, list[str]]]:
+        """Yield a workload with some of its jobs, whose rows fill about one pack."""
+        outline = self._source.outline(table)
+        sizes = outline["rows"].to_pylist() if table == "trials" else [1] * outline.num_rows
+        by_workload: dict[str, Counter[str]] = {}
+        for workload, job, size in zip(outline["workload"].to_pylist(), outline["job"].to_pylist(), sizes, strict=True):
+            by_workload.setdefault(workload, Counter())[job] += size
+        for workload, rows_by_job in by_workload.items():
+            batch: list[str] = []
+            rows = 0
+            for job in sorted(rows_by_job):
+                batch.append(job)
+                rows += rows_by_job[job]
+                if rows >= PACK_ROWS[table]:
+                    yield workload, batch
+                    batch = []
+                    rows = 0
+            if batch:
+                yield workload, batch
+
+    def _write_jobs(self, rows: Any, present: set[str]) -> int:
+        """A row that can still change, or that replaces another, gets the job's own file."""
+        is_packed = (pc.field("state") == "finished") & ~pc.field("job").isin(sorted(present) or [""])
+        packed = rows.filter(is_packed)
+        if packed.num_rows:
+            write_pack(self._target, "jobs", packed)
+        single = rows.filter(~is_packed)
+        return int(packed.num_rows) + sum(self._write_job(single.slice(at, 1)) for at in range(single.num_rows))
+
+    def _write_job(self, row: Any) -> bool:
+        job = row["job"][0].as_py()
+        lock = lock_job(self._target, job, may_wait=False)
+        if lock is None:
+            self.skipped[f"jobs/{job}"] = f"that job is running in {self._target.location}"
+            return False
+        with contextlib.ExitStack() as stack:
+            stack.callback(lock.release)
+            self._target.write("jobs", job, row)
+        return True

@@ -1,0 +1,225 @@
+"""`merge` and `compact` lose no row and leave none twice, wherever they are killed."""
+
+import itertools
+import random
+import shutil
+import stat
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pandas
+import pyarrow.parquet as pq
+import pytest
+from commands import tune, tune_json
+
+import tunefleet
+from tunefleet.storage import packs
+from tunefleet.storage.access import OWNER
+from tunefleet.storage.jobs import JobRecord, find_job, job_table
+from tunefleet.storage.schemas import SCHEMAS
+from tunefleet.storage.store import Store
+from tunefleet.storage.volume import LocalVolume
+from tunefleet.storage.writer import JobWriter
+
+HERE = Path(__file__).parent
+KILLED_AT = """
+import itertools, os, sys, tunefleet
+from tunefleet.storage.volume import LocalVolume
+steps = itertools.count()
+for name in ("write", "delete"):
+    def step(*arguments, real=getattr(LocalVolume, name)):
+        if next(steps) == int(sys.argv[1]):
+            os.kill(os.getpid(), 9)
+        real(*arguments)
+    setattr(LocalVolume, name, step)
+tunefleet.merge("source", store="store")
+tunefleet.compact(store="store")
+"""
+
+
+def add_job(location, day, workload="k", state="finished"):
+    store = Store(location)
+    store.create()
+    moment = datetime(2026, 1, day, tzinfo=UTC)
+    job = f"{moment:%Y%m%d-%H%M%S}-{day:06x}"
+    store.write("jobs", job, job_table(JobRecord(job, workload, {}, [], {}, state, started_at=moment)))
+    identity = {"job": job, "study": f"{job}-0", "workload": workload}
+    for part in range(2):
+        numbers = range(3 * part, 3 * part + 3)
+        rows = [identity | {"trial": trial, "finished_at": moment + timedelta(seconds=trial)} for trial in numbers]
+        store.write_rows("trials", f"{job}-abcdef-{part:05}", rows)
+    store.write_rows("winners", f"{job}-abcdef-00000", [identity | {"finished_at": moment}])
+    return job
+
+
+def as_others_see(location):
+    frames = {table: pandas.read_parquet(f"{location}/{table}") for table in SCHEMAS}
+    return {
+        table: sorted(
+            frame.to_json(
+                orient="records", lines=True, date_format="iso", date_unit="us", default_handler=repr
+            ).splitlines()
+        )
+        for table, frame in frames.items()
+    }
+
+
+def as_we_see(location):
+    return {table: sorted(map(repr, Store(location).rows(table))) for table in SCHEMAS}
+
+
+@pytest.fixture
+def month(monkeypatch):
+    monkeypatch.setitem(packs.PACK_ROWS, "trials", 10)
+    for day in range(1, 6):
+        add_job("source", day, "k" if day < 5 else "other")
+    return as_others_see("source")
+
+
+class Killed(BaseException):
+    pass
+
+
+def killed_at(step, monkeypatch, action):
+    """Return whether the action was stopped before this many writes and deletions."""
+    steps = itertools.count()
+
+    def counted(real):
+        def change(*arguments):
+            if next(steps) == step:
+                raise Killed
+            real(*arguments)
+
+        return change
+
+    with monkeypatch.context() as patch:
+        for name in ("write", "delete"):
+            patch.setattr(LocalVolume, name, counted(getattr(LocalVolume, name)))
+        try:
+            action()
+        except Killed:
+            return True
+    return False
+
+
+@pytest.mark.parametrize("step", random.Random(0).sample(range(26), 7))
+def test_a_compaction_that_is_stopped(month, monkeypatch, step):
+    shutil.copytree("source", "store")
+    assert killed_at(step, monkeypatch, lambda: tunefleet.compact(store="store"))
+    assert as_we_see("store") == as_we_see("source")
+    tunefleet.compact(store="store")
+    assert as_others_see("store") == month
+    assert not killed_at(0, monkeypatch, lambda: tunefleet.compact(store="store"))
+
+
+@pytest.mark.parametrize("step", random.Random(0).sample(range(10), 4))
+def test_a_merge_that_is_stopped(month, monkeypatch, step):
+    assert killed_at(step, monkeypatch, lambda: tunefleet.merge("source", store="store"))
+    tunefleet.merge("source", store="store")
+    assert as_others_see("store") == month
+    assert not killed_at(0, monkeypatch, lambda: tunefleet.merge("source", store="store"))
+
+
+@pytest.mark.slow
+def test_a_real_kill_at_seeded_points(month):
+    add_job("store", 9)
+    wanted = {table: sorted(rows + month[table]) for table, rows in as_others_see("store").items()}
+    for step in random.Random(1).choices(range(4), k=4):
+        subprocess.run([sys.executable, "-c", KILLED_AT, str(step)])
+    subprocess.run([sys.executable, "-c", KILLED_AT, "-1"], check=True)
+    assert as_others_see("store") == wanted
+
+
+def test_a_store_copied_by_hand_onto_its_compacted_self_has_each_row_once(month):
+    shutil.copytree("source", "store")
+    tunefleet.compact(store="store")
+    shutil.copytree("source", "store", dirs_exist_ok=True)
+    assert as_we_see("store") == as_we_see("source")
+    assert tunefleet.compact(store="store").repeats == 5 * (6 + 1 + 1)
+    assert as_others_see("store") == month
+
+
+def test_a_later_state_replaces_an_earlier_one_and_never_the_reverse():
+    job = add_job("early", 1, state="interrupted")
+    add_job("late", 1)
+    for sources in (["early", "late"], ["late", "early"]):
+        shutil.rmtree("store", ignore_errors=True)
+        tunefleet.merge(sources, store="store")
+        assert as_others_see("store") == as_others_see("late")
+        assert find_job(Store("store"), job).state == "finished"
+
+
+def test_a_running_job_is_left_alone_and_one_that_can_be_resumed_keeps_one_row(month):
+    resumable = add_job("source", 7, state="interrupted")
+    store = Store("source")
+    running = JobWriter(store, JobRecord("20260108-000000-aaaaaa", "k", {}, [], {}))
+    store.write_rows("trials", f"{running.record.job}-abcdef-00000", [{"job": running.record.job, "workload": "k"}])
+    tunefleet.compact(store="source")
+    assert list(Path("source/trials").glob(f"{running.record.job}-*"))
+    running.close("finished")
+    JobWriter(store, find_job(store, resumable)).close("finished")
+    assert sorted(pandas.read_parquet("source/jobs")["state"]) == ["finished"] * 7
+
+
+def test_a_reader_whose_files_go_meanwhile_still_gets_every_row(month, monkeypatch):
+    store = Store("source")
+    real_open = store.volume.open
+
+    def open_after_compaction(name):
+        monkeypatch.setattr(store.volume, "open", real_open)
+        tunefleet.compact(store="source")
+        return real_open(name)
+
+    monkeypatch.setattr(store.volume, "open", open_after_compaction)
+    assert (len(store.rows("trials")), store.warnings()) == (30, [])
+
+
+def test_a_damaged_file_is_named_and_kept_and_a_private_one_stays_private(month):
+    damaged = next(Path("source/trials").glob("20260101*"))
+    damaged.write_bytes(damaged.read_bytes()[:-20])
+    Store("source").volume.write("files/abc.user-0", b"secret", OWNER)
+    next(Path("source/winners").glob("20260102*")).chmod(0o600)
+    for command in (["merge", "source", "--store=store"], ["compact", "--store=source"]):
+        assert f"{damaged.name} was left out" in tune(*command, code=1).stderr
+    assert damaged.exists() and len(Store("store").rows("trials")) == 27
+    assert stat.S_IMODE(Path("store/files/abc.user-0").stat().st_mode) == 0o600
+    assert [
+        pq.read_metadata(path).num_rows for path in Path("source/winners").iterdir() if not path.stat().st_mode & 0o77
+    ] == [1]
+
+
+@pytest.mark.parametrize("sources", [["missing"], ["./store"], [""]])
+def test_a_source_that_is_no_other_store_is_refused(sources):
+    add_job("store", 1)
+    with pytest.raises(tunefleet.InputError):
+        tunefleet.merge(sources, store="store")
+
+
+def test_released_stores_merge_and_compact_whole_and_without_empty_row_groups():
+    names = ["format-1", "format-1-c", "format-1-hashes"]
+    for name in names:
+        shutil.copytree(HERE / name, "store", dirs_exist_ok=True)
+    before = as_we_see("store")
+    jobs = tune_json("jobs", "--store=store")
+    tunefleet.merge([HERE / name for name in names], store="merged")
+    tunefleet.compact(store="store")
+    assert as_we_see("store") == as_we_see("merged") == before
+    assert tune_json("jobs", "--store=store") == jobs
+    groups = [
+        group for path in Path("store").rglob("*.parquet") for group in pq.read_metadata(path).to_dict()["row_groups"]
+    ]
+    assert all(group["num_rows"] for group in groups)
+
+
+@pytest.mark.slow
+def test_to_s3_and_back(month, minio):
+    url = "s3://results/team"
+    assert tunefleet.merge("source", store=url).trials == 30
+    add_job(url, 9)
+    assert tunefleet.merge("source", store=url).trials == 0
+    done = tunefleet.compact(store=url)
+    assert done.files_after < done.files_before
+    assert tunefleet.merge(url, store="source").jobs == 1
+    assert as_we_see("source") == as_we_see(url)
