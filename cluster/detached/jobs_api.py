@@ -142,7 +142,7 @@ class JobsApi:
         return submission.ending
 
     def tail(self, submission: Submission, lines: int) -> str:
-        """Return at least the last lines of a log. Only Ray's State API can cut it, and a proxy may not pass that on."""
+        """Return at least a log's last lines. Only Ray's State API can cut it, and a proxy may not pass that on."""
         wanted = {"submission_id": submission.run, "node_id": submission.node, "lines": lines}
         content = None
         with suppress(TuneError):

@@ -39,7 +39,8 @@ def record():
 
 
 def test_a_job_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr("tunefleet.devices.host.locks._lock", lambda descriptor, wait: True)  # They are on a local disk.
+    # The host's own locks lie on a local disk.
+    monkeypatch.setattr("tunefleet.devices.host.locks._lock", lambda descriptor, wait: True)
     assert pretend(write_tiled(tmp_path), by_size).studies[0].best.config["TILE"] == 64
 
 
