@@ -83,7 +83,7 @@ def expand_problems(
         converted = _values_like(workload.problem[name], values, f"{option} {name}")
         earlier = choices.get(name, [])
         choices[name] = list(dict.fromkeys(earlier + converted))
-    defaults = base or workload.problem
+    defaults = {**workload.problem, **(base or {})}  # A problem from the store has its names in another order.
     lists = [choices.get(name, [value]) for name, value in defaults.items()]
     count = math.prod(map(len, lists))
     if not 0 < count <= limits.STUDIES_PER_JOB:
