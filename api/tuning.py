@@ -20,6 +20,7 @@ from tunefleet.cluster.settings import Settings
 from tunefleet.core.errors import InputError, StoreError, TuneError
 from tunefleet.core.files import Location
 from tunefleet.reports.summary import JobResult, summarise
+from tunefleet.search.scheduling.stopping import AUTO, Budget
 from tunefleet.search.strategies import describe_strategy
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.storage.extras import JobExtra, source_fields
@@ -38,7 +39,7 @@ def submit(
     workload: Workload | Location,
     problem: Wanted | None = None,
     *,
-    budget: int | Literal["all", "default"] | None = "default",
+    budget: int | Literal["auto", "all", "default"] | None = "default",
     time_s: float | None = None,
     timeout_s: float = Settings.timeout_s,
     build_timeout_s: float = Settings.build_timeout_s,
@@ -56,8 +57,9 @@ def submit(
     detach: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> JobResult:
-    """Tune a workload, as `tune submit` does. A `budget` of `all` or None tries the whole space.
+    """Tune a workload, as `tune submit` does.
 
+    A `budget` of `auto` ends when more search is unlikely to pay, and `all` or None tries the whole space.
     Every combination of the problem's values is a study. Ctrl-C ends the job with the state `interrupted`.
     With `detach`, this returns as soon as the job runs, and `status` follows it.
     """
@@ -126,14 +128,16 @@ def _versions(workload: Workload) -> dict[str, str]:
     return versions
 
 
-def _limits(workload: Workload, budget: int | str | None, time_s: float | None) -> tuple[int | None, float | None]:
+def _limits(workload: Workload, budget: int | str | None, time_s: float | None) -> tuple[Budget, float | None]:
     """Return the most configs and seconds. A T1 file's own budget holds unless the caller gives one."""
     if not isinstance(budget, str):
         return budget, time_s
+    if budget == AUTO:
+        return AUTO, time_s
     if budget == "all":
         return None, time_s
     if budget != "default":
-        raise InputError(f"budget is a number, 'all' or 'default', not {budget!r}")
+        raise InputError(f"budget is a number, 'auto', 'all' or 'default', not {budget!r}")
     own = workload.budget
     if own is None:
         return Settings.budget, time_s

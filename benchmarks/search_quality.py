@@ -28,7 +28,7 @@ recording = cache(read_recording)
 
 
 def ours(path, seed, others, strategy="guided", **options):
-    return replay_once(recording(path), find_strategy(*describe_strategy(strategy)), seed, BUDGET, **options)
+    return replay_once(recording(path), find_strategy(*describe_strategy(strategy)), seed, BUDGET, **options).tried
 
 
 @cache

@@ -24,7 +24,11 @@ def submit(
         list[str] | None, Option(metavar="NAME=V[,V...]", help="Problem values. Each combination is a study.")
     ] = None,
     budget: Annotated[
-        str | None, Option(metavar="N|all", help="New configs to try in each study. Default: 100.")
+        str | None,
+        Option(
+            metavar="N|auto|all",
+            help="New configs for each study; auto ends when more is unlikely to pay. Default: 100.",
+        ),
     ] = None,
     time: Annotated[str | None, Option("--time", metavar="10m", help="End the search after this long.")] = None,
     timeout: options.Timeout = "10",

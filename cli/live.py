@@ -64,11 +64,16 @@ class _Lines:
         if progress.elapsed_s < self._due_s and not is_over:
             return
         for number, study in enumerate(progress.studies):
-            line = f"{_label(study, progress)} {study.done:,}/{study.planned:,} {_findings(study)}".strip()
+            line = f"{_label(study, progress)} {_count(study)} {_findings(study)}".strip()
             if study.done and line != self._last_lines.get(number):
                 self._last_lines[number] = line
                 self._due_s = progress.elapsed_s + _LINE_EVERY_S
                 self._write(f"[{_clock(progress)}] {line}")
+
+
+def _count(study: StudyProgress) -> str:
+    about = "~" if study.planned_is_a_guess else ""
+    return f"{study.done:,}/{about}{study.planned:,}"
 
 
 def _heading(progress: Progress) -> str:
@@ -130,7 +135,7 @@ def _view(progress: Progress) -> RenderableType:
 
 def _study_view(study: StudyProgress, progress: Progress) -> list[RenderableType]:
     total = max(1, min(study.planned, _LONGEST_BAR))
-    count = _text(f"{study.done:,}/{study.planned:,}  {_label(study, progress)}")
+    count = _text(f"{_count(study)}  {_label(study, progress)}")
     bar = Table.grid(padding=(0, 1))
     bar.add_row(ProgressBar(total, study.done, width=30), count)
     parts: list[RenderableType] = [bar, _text(f"  {_findings(study)}")]

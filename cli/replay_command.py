@@ -19,13 +19,19 @@ _MILESTONES = (10, 25, 50, 100, 200, 500, 1000)
 def replay(
     space: Annotated[str, Argument(metavar="SPACE.parquet", help="Parameter columns, and then time_ms.")],
     strategy: options.StrategyName = "guided",
-    budget: Annotated[str, Option(metavar="N|all", help="Evaluations in each run.")] = "100",
+    budget: Annotated[str, Option(metavar="N|auto|all", help="Evaluations in each run.")] = "100",
     seeds: Annotated[int, options.count(1, "K", "How many runs.")] = 20,
     in_flight: Annotated[int, options.count(1, "Q", "How many workers to pretend.")] = 1,
     warm_start: Annotated[
         list[str] | None, Option(metavar="FILE", help="A recorded space to learn from. Repeatable.")
     ] = None,
     noise: Annotated[str, Option(metavar="5%", help="Disturb the times that the strategy sees.")] = "0",
+    wall_clock: Annotated[
+        bool, Option("--wall-clock", help="Charge each trial its compile_ms and its launches, and report seconds.")
+    ] = False,
+    compile_cores: Annotated[
+        int | None, options.count(1, "N", "With --wall-clock, the cores that build for each worker. Default: 1.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Score a strategy on a recorded space, with no device."""
@@ -40,6 +46,8 @@ def replay(
             in_flight=in_flight,
             warm_start=warm_start or (),
             noise=parse_share(noise, "--noise"),
+            wall_clock=wall_clock,
+            compile_cores=compile_cores,
         )
     if as_json:
         say_json(asdict(result))
@@ -53,10 +61,28 @@ def _show(result: "ReplayResult") -> None:
     steps = [step for step in _MILESTONES if step < last]
     rows = [[step, f"{result.curve[step - 1]:.3f}"] for step in [*steps, last]]
     say_table(["evaluations", "fraction"], rows, "  ")
+    if result.timeline:
+        _show_timeline(result.timeline)
+    if result.budget == "auto":
+        span = f"{min(result.evaluations):,} to {max(result.evaluations):,}"
+        say(f"The searches ended after {span} evaluations, {result.mean_evaluations:,.1f} on average.")
+    if result.mean_seconds is not None:
+        cores = f"{result.compile_cores} compiling core(s)"
+        say(f"With {cores}, a search takes {result.mean_seconds:,.1f} simulated seconds.")
     mean = f"{result.mean_fraction:.3f}"
     if result.standard_error is not None:
         mean += f" ± {result.standard_error:.3f}"
     say(f"Mean fraction of the optimum over {result.seeds} seed(s): {mean}")
+
+
+def _show_timeline(timeline: list[tuple[float, float]]) -> None:
+    """Show the end, and the moments at a half, a quarter and so on of the time until then."""
+    end_s, _ = timeline[-1]
+    rows = []
+    for share in (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1):
+        fraction = max((fraction for second, fraction in timeline if second <= share * end_s), default=0)
+        rows.append([f"{share * end_s:,.1f}", f"{fraction:.3f}"])
+    say_table(["simulated seconds", "fraction"], rows, "  ")
 
 
 COMMANDS = (replay,)

@@ -28,6 +28,8 @@ def show_job(job: JobResult, store_option: str | None) -> None:
 
 def _show_study(job: JobResult, study: StudyResult) -> None:
     _show_heading(study)
+    if job.settings["budget"] == "auto" and study.stop_reason and not study.message:
+        say(f"The search ended because {study.stop_reason}.")
     say()
     if study.best:
         _show_best(study.best, study.default)

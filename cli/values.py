@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Literal
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.spelling import parse_number
@@ -52,11 +53,13 @@ def parse_count(text: str) -> int | None:
     return int(number)
 
 
-def parse_budget(text: str) -> int | None:
+def parse_budget(text: str) -> int | Literal["auto"] | None:
     """None stands for the whole space."""
+    if text.strip().lower() == "auto":
+        return "auto"
     if text.strip().lower() == "all":
         return None
     count = parse_count(text)
     if count is None:
-        raise InputError(f"--budget: {text!r} is neither a whole number nor `all`")
+        raise InputError(f"--budget: {text!r} is not a whole number, `auto` or `all`")
     return count

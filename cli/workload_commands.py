@@ -24,7 +24,7 @@ def init(
     if as_json:
         say_json({"workload": files[0], "files": files})
     else:
-        say(f"Wrote {', '.join(files)}\nNext: tune submit {shlex.quote(files[0])}")
+        say(f"Wrote {', '.join(files)}\nNext: tune submit {shlex.quote(files[0])} --budget auto")
 
 
 def workloads(as_json: options.Json = False) -> None:

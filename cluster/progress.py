@@ -19,6 +19,7 @@ class StudyProgress:
     best_config: Config | None
     best_ms: float | None
     default_ms: float | None
+    planned_is_a_guess: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tunefleet.core.errors import InputError
 from tunefleet.devices.protocol import TimeLimits
+from tunefleet.search.scheduling.stopping import Budget, most_trials
 from tunefleet.search.strategies import find_strategy
 from tunefleet.search.strategies.plugins import is_foreign
 from tunefleet.workloads.model import Problem
@@ -21,7 +22,7 @@ class Settings:
     """A `budget` of None means the whole space. With no `workers`, every free core or GPU gets one."""
 
     problems: list[Problem]
-    budget: int | None = 100
+    budget: Budget = 100
     time_s: float | None = None
     timeout_s: float = TimeLimits.launch_s
     build_timeout_s: float = TimeLimits.build_s
@@ -39,7 +40,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         positive_options = {
-            "--budget": self.budget,
+            "--budget": most_trials(self.budget),
             "--time": self.time_s,
             "--patience": self.patience,
             "--timeout": self.timeout_s,

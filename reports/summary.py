@@ -75,6 +75,7 @@ class StudyResult:
     failures: list[Failure]
     message: str
     twins: int = 0
+    stop_reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -220,6 +221,7 @@ def _study(stored: StudyRecord, trials: Any, winner: Row | None) -> StudyResult:
         failures=_failures(failed),
         message=stored.failure,
         twins=search.num_rows - originals.num_rows,
+        stop_reason=stored.stop_reason,
     )
     for values in [result.problem, result.default, *_named_configs(result)]:
         _reorder(values, stored.order)

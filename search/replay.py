@@ -3,19 +3,21 @@
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 
 from tunefleet.core.results import Phase, Result, Status
 from tunefleet.core.values import Config, Key
 from tunefleet.search.scheduling.coordinator import Coordinator
+from tunefleet.search.scheduling.stopping import Budget, most_trials
 from tunefleet.search.scheduling.study import Study
 from tunefleet.search.simulation import DEVICE_CLASS, MemoryJournal, SimulatedPool
 from tunefleet.search.space.axes import Axis
 from tunefleet.search.space.space import Space
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.strategies.hints import Hint
+from tunefleet.search.wall_clock import BuildingPool, WallClock
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Recording:
     label: str
     names: tuple[str, ...]
     times_ms: Mapping[Key, float | None]
+    compile_ms: Mapping[Key, float] = field(default_factory=dict)
 
     @cached_property
     def space(self) -> Space:
@@ -50,31 +53,46 @@ class Recording:
         return best_so_far + best_so_far[-1:] * (budget - len(best_so_far))
 
 
+@dataclass(frozen=True)
+class Replayed:
+    """The configs that were tried, in order, and the simulated second at which each was done."""
+
+    tried: list[Key]
+    seconds: list[float]
+
+
 def replay_once(
     recording: Recording,
     strategy: Callable[[Space, int], Strategy],
     seed: int,
-    budget: int,
+    budget: Budget,
     in_flight: int = 1,
     hints: Sequence[Hint] = (),
     noise: float = 0.0,
-) -> list[Key]:
-    """Return the configs that were tried, in order. `noise` is the deviation of the logarithm of a reported time."""
+    clock: WallClock | None = None,
+) -> Replayed:
+    """`noise` is the deviation of the logarithm of a reported time. With no `clock`, each trial takes a second."""
     space = recording.space
     jitter = random.Random(seed)
 
     def evaluate(study: str, config: Config) -> Result:
-        time_ms = recording.times_ms[space.key(config)]
+        key = space.key(config)
+        time_ms = recording.times_ms[key]
+        compile_ms = recording.compile_ms.get(key)
         if time_ms is None:
-            return Result(Status.LAUNCH_ERROR)
-        return Result(Status.OK, samples_ms=(time_ms * jitter.lognormvariate(0, noise),))
+            return Result(Status.LAUNCH_ERROR, compile_ms=compile_ms)
+        return Result(Status.OK, samples_ms=(time_ms * jitter.lognormvariate(0, noise),), compile_ms=compile_ms)
 
     searcher = strategy(space, seed)
     searcher.hints = lambda: hints
     journal = MemoryJournal()
     study = Study("replay", DEVICE_CLASS, searcher, default=None, budget=budget, journal=journal)
-    pool = SimulatedPool(min(in_flight, budget), evaluate)
+    workers = min(in_flight, most_trials(budget) or space.count, space.count)
+    pool = BuildingPool(workers, evaluate, clock) if clock else SimulatedPool(workers, evaluate)
     coordinator = Coordinator(pool, [study])
+    seconds: list[float] = []
     while not study.searched:
         coordinator.step()
-    return [space.key(trial.config) for trial in journal.trials if trial.phase is Phase.SEARCH]
+        seconds += [pool.now()] * (study.spent - len(seconds))
+    tried = [space.key(trial.config) for trial in journal.trials if trial.phase is Phase.SEARCH]
+    return Replayed(tried, seconds)

@@ -92,7 +92,7 @@ class StudyRecord(StoredModel):
     space: int | None = None
     """How many configs the space has, if that is known."""
     planned: int = 0
-    """How many configs the job will have tried, at most, when the search ends."""
+    """How many configs the job will have tried, at most, when the search ends. Of an auto budget, a guess."""
     reused: int = 0
     """How many trials of other jobs it builds on."""
     learned_from: Annotated[list[LearnedFrom], _UNCHECKED] = []
@@ -100,6 +100,8 @@ class StudyRecord(StoredModel):
     """search, final or done."""
     failure: str = ""
     """Why it can have no winner, if so."""
+    stop_reason: str = ""
+    """Why its search has ended, if so."""
     leaders: Annotated[list[Leader], _UNCHECKED] = []
     """The best configs so far, reused ones included."""
     default_time_ms: float | None = None

@@ -1,5 +1,6 @@
 """A recorded space: a Parquet file with a row for each config, whose columns before `time_ms` are the parameters."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -19,10 +20,10 @@ _TEXT_TYPES = (pa.types.is_string, pa.types.is_large_string, pa.types.is_diction
 _VALUE_TYPES = (*_NUMBER_TYPES, *_TEXT_TYPES, pa.types.is_boolean)
 
 
-def read_recording(path: Location) -> Recording:
+def read_recording(path: Location, with_builds: bool = False) -> Recording:
     """A row fails if it has no believable time or a `status` other than ok. Of repeated configs, the last counts."""
     try:
-        names, columns = _read_columns(path)
+        names, columns = _read_columns(path, with_builds)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}") from None
     except (pa.ArrowException, UnicodeError) as error:
@@ -34,20 +35,32 @@ def read_recording(path: Location) -> Recording:
     if "status" in columns and "status" not in names:
         statuses = columns["status"]
     failed = {status for status in set(statuses) if str(status or "ok").lower() != "ok"}
-    keys = zip(*(columns[name] for name in names), strict=True)
+    keys = list(zip(*(columns[name] for name in names), strict=True))
     times: dict[Key, float | None] = {}
     for key, time_ms, status in zip(keys, columns["time_ms"], statuses, strict=True):
         has_passed = rankable(time_ms) and status not in failed
         times[key] = time_ms if has_passed else None
-    return Recording(Path(path).name, tuple(names), times)
+    builds = {}
+    if with_builds:
+        builds = _builds(path, keys, columns["compile_ms"])
+    return Recording(Path(path).name, tuple(names), times, builds)
+
+
+def _builds(path: Location, keys: list[Key], column: list[float | None]) -> dict[Key, float]:
+    """A config with no `compile_ms` was not built, or its build was found in a cache."""
+    builds = {key: compile_ms or 0.0 for key, compile_ms in zip(keys, column, strict=True)}
+    for compile_ms in builds.values():
+        if not 0 <= compile_ms < math.inf:
+            raise InputError(f"{path}: compile_ms cannot be {compile_ms}")
+    return builds
 
 
 def _is_missing(value: Any) -> bool:
     return value is None or value != value  # Only NaN differs from itself.
 
 
-def _read_columns(path: Location) -> tuple[list[str], dict[str, list[Any]]]:
-    """Return the parameters' names, and their columns with `time_ms` and any `status`."""
+def _read_columns(path: Location, with_builds: bool) -> tuple[list[str], dict[str, list[Any]]]:
+    """Return the parameters' names, and their columns with `time_ms`, any `status`, and perhaps `compile_ms`."""
     source = os.path.abspath(os.path.expanduser(path))
     file = pq.ParquetFile(source, page_checksum_verification=True)
     names = _parameter_names(path, file.schema_arrow.names)
@@ -55,6 +68,10 @@ def _read_columns(path: Location) -> tuple[list[str], dict[str, list[Any]]]:
     if "status" in file.schema_arrow.names and "status" not in names:
         wanted.append("status")
     wanted.append("time_ms")
+    if with_builds:
+        if "compile_ms" not in file.schema_arrow.names or "compile_ms" in names:
+            raise InputError(f"{path}: --wall-clock needs a column compile_ms, after time_ms")
+        wanted.append("compile_ms")
     _require_types(path, file.schema_arrow, wanted)
     _require_within_limits(path, file.metadata, len(names))
     # A string that the file holds once stays one object, however many rows have it.
@@ -85,9 +102,10 @@ def _parameter_names(path: Location, columns: list[str]) -> list[str]:
 
 
 def _require_types(path: Location, schema: Any, columns: list[str]) -> None:
+    measures = columns[columns.index("time_ms") :]
     for name in columns:
         found = schema.field(name).type
-        allowed = _NUMBER_TYPES if name == "time_ms" else _VALUE_TYPES
+        allowed = _NUMBER_TYPES if name in measures else _VALUE_TYPES
         if not any(is_allowed(found) for is_allowed in allowed):
             raise InputError(f"{path}: the column {name} cannot hold {found}")
 

@@ -265,6 +265,7 @@ class Job:
             setup.instance.lacks,
             settings.patience,
             controls=True,
+            thread=self._strategies.thread,
         )
         if not settings.fresh:
             strategy.hints = self._warm_start.enrol(setup, study.results)

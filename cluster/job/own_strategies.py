@@ -1,5 +1,7 @@
 """Runs a user's strategy in a child process, so that its crash or hang ends the job in good order."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from tunefleet.cluster.settings import Settings
 from tunefleet.cluster.study_setup import StudySetup
 from tunefleet.core.results import Status
@@ -15,6 +17,8 @@ class Strategies:
     """Makes the strategy of each of a job's studies. They share one child, so a user's file is run once."""
 
     def __init__(self, settings: Settings) -> None:
+        self.thread = ThreadPoolExecutor(1, "proposer")
+        """Where the models of all the studies work."""
         self._settings = settings
         self._child: CodeProcess | None = None
         if is_foreign(settings.strategy):
@@ -34,6 +38,7 @@ class Strategies:
         return factory(setup.space, settings.seed)
 
     def close(self) -> None:
+        self.thread.shutdown(cancel_futures=True)
         if self._child:
             self._child.close()
 

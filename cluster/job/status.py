@@ -8,7 +8,7 @@ from tunefleet.cluster.pool.pool import StartedWorker
 from tunefleet.cluster.progress import Progress, StudyProgress, WorkerProgress
 from tunefleet.cluster.study_setup import StudySetup
 from tunefleet.search.scheduling.loads import WorkerLoad
-from tunefleet.search.scheduling.study import Study
+from tunefleet.search.scheduling.study import Stage, Study
 from tunefleet.storage.extras import Leader, LearnedFrom, StudyRecord
 from tunefleet.storage.jobs import JobRecord, now
 
@@ -96,6 +96,8 @@ def _updated(stored: list[StudyRecord], studies: Sequence[tuple[Study, StudySetu
     for study, setup in studies:
         record = describe(study, setup)
         earlier = records.get(study.id)
+        if earlier and study.stage is Stage.DONE:  # An earlier run may have finished it.
+            record.stop_reason = record.stop_reason or earlier.stop_reason
         if earlier and earlier.model_extra:  # These keys are of another version of tunefleet.
             record = record.model_copy(update=earlier.model_extra)
         records[study.id] = record
@@ -115,6 +117,7 @@ def describe(study: Study, setup: StudySetup) -> StudyRecord:
         learned_from=[LearnedFrom(source=hint.label, trials=len(hint.results)) for hint in hints],
         stage=str(study.stage),
         failure=study.failure,
+        stop_reason=study.stop_reason,
         leaders=[Leader(config=leader.config, time_ms=leader.time_ms) for leader in leaders],
         default_time_ms=study.leaders.default_ms,
     )
@@ -144,6 +147,7 @@ def _study_progress(study: Study, setup: StudySetup) -> StudyProgress:
         best_config=best_config,
         best_ms=best_ms,
         default_ms=study.leaders.default_ms,
+        planned_is_a_guess=study.is_auto and study.stage is Stage.SEARCH,
     )
 
 

@@ -22,6 +22,7 @@ from tunefleet.devices.worker.messages import Read, Ready, Release, Report, Reti
 from tunefleet.devices.worker.study_state import SEARCH_SEED
 from tunefleet.search.messages import Evaluated, Event, Joined, Lost, Order
 from tunefleet.search.scheduling.balance import adjust_team
+from tunefleet.search.scheduling.stopping import most_trials
 from tunefleet.storage.origins import DATA
 
 _NODE_WAIT_S = 120.0
@@ -123,7 +124,7 @@ class WorkerPool:
 
     def _size(self, device_class: str) -> int:
         settings = self._settings
-        work = 2**63 if settings.budget is None else settings.budget * len(settings.problems)
+        work = (most_trials(settings.budget) or 2**63) * len(settings.problems)
         return adjust_team(settings.workers or 0, work, max(1, len(self._slots[device_class])))
 
     def _fill(self, device_class: str) -> None:

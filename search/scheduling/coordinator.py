@@ -28,6 +28,7 @@ from tunefleet.search.scheduling.loads import WorkerLoad
 from tunefleet.search.scheduling.study import Stage, Study
 
 MOST_WORKERS_LOST_TO_A_CONFIG = 3
+_LOOK_FOR_PROPOSALS_S = 0.001
 
 
 class Coordinator:
@@ -52,6 +53,8 @@ class Coordinator:
         """The `searched_s` at which each search that is under way was first given a worker."""
         self._recalled: set[Study] = set()
         self._idle: dict[str, WorkerLoad] = {}
+        self._running_low: dict[str, WorkerLoad] = {}
+        """The workers that still have tasks, and wait for proposals to build ahead."""
         self._task_ids = itertools.count()
         self._losses = defaultdict[tuple[str, Key], float](float)
         """The suspicion that has gathered on a study's config or, under the empty key, on its final."""
@@ -85,8 +88,12 @@ class Coordinator:
 
     def step(self, timeout_s: float = 0.1) -> None:
         """Take in what has happened, waiting at most `timeout_s` for it, and hand out new work."""
+        if any(study.is_proposing for study in self._began):
+            timeout_s = min(timeout_s, _LOOK_FOR_PROPOSALS_S)
         events = self._pool.poll(timeout_s)
         self._count_time()
+        for study in self._began:
+            study.collect_proposals()
         for event in events:
             self._handle(event)
         for device_class, studies in self._open.items():
@@ -96,6 +103,8 @@ class Coordinator:
             self._advance(study)
         self._run_finals()
         self._feed_idle_workers()
+        for name in list(self._running_low):
+            self._top_up(self._running_low.pop(name))
 
     def _count_time(self) -> None:
         """The clock of the searches runs slower by the share of their workers that finals keep from them."""
@@ -186,8 +195,12 @@ class Coordinator:
         load.done += 1
         config = load.tasks.pop(event.task)
         study.report(config, event.result, load.name, load.node)
-        runs_low = 0 < len(load.tasks) <= event.reserve
-        if runs_low and study.stage is Stage.SEARCH and not self._finals.needs(load):
+        if len(load.tasks) <= event.reserve:
+            self._top_up(load)
+
+    def _top_up(self, load: WorkerLoad) -> None:
+        study = load.study
+        if load.tasks and study and study.stage is Stage.SEARCH and not self._finals.needs(load):
             self._lease(load, study)
 
     def _abandon(self, load: WorkerLoad, study: Study, reason: str) -> None:
@@ -203,6 +216,7 @@ class Coordinator:
     def _lose(self, load: WorkerLoad, event: Lost) -> None:
         del self.loads[load.name]
         self._idle.pop(load.name, None)
+        self._running_low.pop(load.name, None)
         study = load.study
         if study is None:
             return
@@ -309,7 +323,7 @@ class Coordinator:
         return self.searched_s >= began + (self._time_s - began) / turns
 
     def _lease(self, load: WorkerLoad, study: Study) -> bool:
-        """Send the worker some of the study's configs. Return False if there are none."""
+        """Send the worker some of the study's configs. Return False if there are none, and none are about to come."""
         self._began.setdefault(study, self.searched_s)
         if not load.tasks:  # A suspect runs alone, without even a control.
             suspects = study.lease_suspect()
@@ -318,12 +332,21 @@ class Coordinator:
                 return True
         # A worker's appetite is known only for the study that it has worked on.
         appetite = load.appetite if load.study is study else 1
-        configs = study.lease(load.name, appetite, load.builders)
-        if not configs:
+        configs = study.lease(load.name, appetite, load.builders, held=len(load.tasks))
+        if configs:
+            self._send_lease(load, study, configs, may_add_control=True)
+        elif study.is_proposing:
+            self._wait_for_proposals(load, study, appetite)
+        elif not load.tasks:
             study.shards.leave(load.name)
-            return False
-        self._send_lease(load, study, configs, may_add_control=True)
-        return True
+        return bool(configs) or study.is_proposing
+
+    def _wait_for_proposals(self, load: WorkerLoad, study: Study, appetite: int) -> None:
+        """The worker stays with this study, since another would need other data."""
+        load.study = study
+        load.appetite = appetite
+        if load.tasks:
+            self._running_low[load.name] = load
 
     def _send_lease(self, load: WorkerLoad, study: Study, configs: list[Config], may_add_control: bool) -> None:
         load.study = study

@@ -20,6 +20,9 @@ class Shards(Generic[Item]):
     def __len__(self) -> int:
         return self._count
 
+    def __contains__(self, worker: str) -> bool:
+        return worker in self._shards
+
     @property
     def team(self) -> int:
         """How many workers have joined."""

@@ -1,8 +1,8 @@
 """One study: it spends its budget on a strategy's proposals, and takes in the results. It knows workers by name."""
 
-import math
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
@@ -15,9 +15,11 @@ from tunefleet.search.ranking.dissent import Dissent
 from tunefleet.search.ranking.drift import DriftWatch
 from tunefleet.search.ranking.leaders import Leaders
 from tunefleet.search.ranking.twins import Twins
-from tunefleet.search.ranking.winner import SMALLEST_GAIN, Winner, decide
+from tunefleet.search.ranking.winner import Winner, decide
 from tunefleet.search.scheduling.broken_source import BrokenSourceWatch
+from tunefleet.search.scheduling.proposer import Proposer
 from tunefleet.search.scheduling.shards import Shards
+from tunefleet.search.scheduling.stopping import AUTO, Budget, Gains, likely_auto_trials, most_trials
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.strategies.hints import MOST_RESULTS, Hint
 
@@ -54,10 +56,10 @@ class _HeldResult(NamedTuple):
 
 
 class Study:
-    """`budget` counts new configs, and None means all. `lacks` says why the device cannot run a config, if so.
+    """`budget` counts new configs. `lacks` says why the device cannot run a config, if so.
 
     The search ends early after `patience` trials without a real gain. With `controls`, each worker times a control
-    config now and then. A recorded space needs none, and has no `default`.
+    config now and then. A recorded space needs none, and has no `default`. A strategy's model works in `thread`.
     """
 
     def __init__(
@@ -66,18 +68,20 @@ class Study:
         device_class: str,
         strategy: Strategy,
         default: Config | None,
-        budget: int | None,
+        budget: Budget,
         journal: Journal,
         lacks: Callable[[Config], str | None] = lambda config: None,
         patience: int | None = None,
         controls: bool = False,
+        thread: Executor | None = None,
     ) -> None:
         self.id = id
         self.device_class = device_class
         self.space = strategy.space
         self.strategy = strategy
         self.default = default
-        self.budget = budget
+        self.budget = most_trials(budget)
+        self.is_auto = budget == AUTO
         self.journal = journal
         self.drift = DriftWatch(enabled=controls)
         self.stage = Stage.SEARCH
@@ -87,6 +91,8 @@ class Study:
         self.dissent = Dissent()
         self.winner: Winner | None = None
         self.failure = ""
+        self.stop_reason = ""
+        """Why the search has ended."""
         self.reused = 0
         self.next_number = 0
         self.shards = Shards[Config]()
@@ -98,8 +104,10 @@ class Study:
         """What other studies may learn from."""
         self._lacks = lacks
         self._patience = patience
-        self._to_beat_ms = math.inf
-        self._trials_since_gain = 0
+        self._gains = Gains()
+        self._proposer = Proposer(strategy, thread, weighs_gain=self.is_auto)
+        self._waiting: dict[str, int] = {}
+        """How many configs each worker wants that the shards had none for."""
         self._charged = 0
         """The configs that count against the budget: those that are done, in flight or queued."""
         self._exhausted = False
@@ -117,18 +125,25 @@ class Study:
 
     @property
     def planned(self) -> int:
-        """How many configs this job will have tried, at most, when the search ends."""
+        """How many configs this job will have tried, at most, when the search ends. If `is_auto`, it is a guess."""
         if self.stage is not Stage.SEARCH:
             return self.spent
         untried = self.space.size - self.reused - self.statuses[Status.UNSUPPORTED]
         if self.budget is None:
             return untried
+        if self.is_auto:
+            return min(self.budget, untried, likely_auto_trials(self._charged))
         return min(self.budget, untried)
+
+    @property
+    def is_proposing(self) -> bool:
+        """Whether configs are about to come."""
+        return self._proposer.requested > 0
 
     @property
     def searched(self) -> bool:
         """Whether the last result of the search is in."""
-        if self.in_flight or self.shards or self.suspects:
+        if self.in_flight or self.shards or self.suspects or self.is_proposing:
             return False
         return not self._may_ask()
 
@@ -146,44 +161,61 @@ class Study:
                 self._charged += 1
         else:
             self.reused += 1
-            self._trials_since_gain = 0
+            self._gains.trials_since = 0
 
-    def lease(self, worker: str, appetite: int, builders: int = 1) -> list[Config]:
-        """Return the next configs for a worker: none if the budget or the space is used up."""
+    def lease(self, worker: str, appetite: int, builders: int = 1, held: int = 0) -> list[Config]:
+        """Return the next configs for a worker that has `held` already. If `is_proposing`, it should ask again soon."""
         self.shards.join(worker)
+        self._proposer.builders = builders
         self._check_patience()
         if self.default is not None and not self._default_had_its_turn:
             self._default_had_its_turn = True
             if self._start_default(self.default):
                 return [self.default]
-        most = self._lease_size(appetite, builders)
-        while not self.shards and self._may_ask():
-            self._refill(worker, most)
+        most = self._lease_size(appetite, builders, held)
+        if most < 1:
+            return []
+        self._waiting[worker] = most
+        while not self.shards and self._may_ask() and not self.is_proposing:
+            self._request(self._batch_size(most))
         configs = self.shards.lease(worker, most)
+        # Proposals go stale, and a worker builds a longer lease for less, so it fills up from the others' shards.
+        while self._order_matters and self.shards and len(configs) < most:
+            configs += self.shards.lease(worker, most - len(configs))
         self.in_flight += len(configs)
+        if configs or not self.is_proposing:
+            del self._waiting[worker]
+        self._propose_ahead(most)
         return configs
 
     def _start_default(self, default: Config) -> bool:
         """Put the default config in flight, unless it has a stored result or cannot run."""
         if self.stopped or not self._affordable(1):
             return False
-        if not self.strategy.claim(default) or not self._admit([default]):
+        if not self._proposer.claim(default) or not self._admit([default]):
             return False
         self._default_number = self._take_number()
         self.in_flight += 1
         return True
 
-    def _lease_size(self, appetite: int, builders: int) -> int:
+    @property
+    def _order_matters(self) -> bool:
+        """Whether results steer the search. They do not if every config will be tried anyway."""
+        may_leave_some_untried = self.is_auto or self._patience or self.planned + self.reused < self.space.size
+        return self.strategy.adaptive and bool(may_leave_some_untried)
+
+    def _lease_size(self, appetite: int, builders: int, held: int) -> int:
         team = self.shards.team
         # Leases shrink towards the end, so that workers finish together.
         fair_share: int = ceil_div(self.planned - self.spent - self.in_flight, team)
         size = max(1, min(appetite, fair_share))
-        # What is in flight teaches nothing yet. That does not matter if every config will be tried anyway.
-        may_leave_some_untried = self._patience or self.planned + self.reused < self.space.size
-        if self.strategy.adaptive and may_leave_some_untried:
-            known_results = self.spent + self.reused
-            size = min(size, builders + known_results // (4 * team))  # No core that could build is left idle.
-        return size
+        if not self._order_matters:
+            return size
+        # What is in flight teaches nothing yet, so a worker holds little more than keeps its building cores busy.
+        known_results = self.spent + self.reused
+        most_held = builders + known_results // (4 * team)
+        share_of_first_design: int = ceil_div(self.strategy.first_design - known_results - self.in_flight, team)
+        return min(size, max(most_held - held, share_of_first_design))
 
     def _affordable(self, wanted: int) -> int:
         """Return how many of the wanted configs the budget still has room for."""
@@ -192,21 +224,40 @@ class Study:
         return max(0, min(wanted, self.budget - self._charged))
 
     def _may_ask(self) -> bool:
-        return not self.stopped and not self._exhausted and self._affordable(1) > 0
+        if self.stopped or self._exhausted or self._proposer.objection:
+            return False
+        return self._affordable(1) > 0
 
-    def _refill(self, worker: str, lease_size: int) -> None:
-        """Queue an adaptive strategy's proposals for the worker that asks, and share any other's among all."""
-        if self.strategy.adaptive:
-            self.shards.put_first(worker, self._ask(lease_size))
-        else:
-            stretch = min(_STRETCH_PER_WORKER * self.shards.team, _LONGEST_STRETCH)  # Workers wait while it is drawn.
-            self.shards.add(self._ask(stretch))
+    def _batch_size(self, lease_size: int) -> int:
+        team = self.shards.team
+        if not self.strategy.adaptive:
+            return min(_STRETCH_PER_WORKER * team, _LONGEST_STRETCH)  # Workers wait while it is drawn.
+        if not self._order_matters:
+            return min(lease_size * team, _LONGEST_STRETCH)
+        rest_of_first_design = self.strategy.first_design - self._charged - self.reused
+        return max(rest_of_first_design, sum(self._waiting.values()) + self._lead())
 
-    def _ask(self, wanted: int) -> list[Config]:
-        count = self._affordable(wanted)
-        proposals = self.strategy.ask(count)
-        self._exhausted = len(proposals) < count
-        return self._admit(proposals)
+    def _lead(self) -> int:
+        """Return how many proposals should lie ready. They go stale, so they are few while results are."""
+        team = self.shards.team
+        return min(self._proposer.lead(team), team + (self.spent + self.reused) // 4)
+
+    def _propose_ahead(self, lease_size: int) -> None:
+        if len(self.shards) < self._lead() and self._may_ask() and not self.is_proposing:
+            self._request(self._batch_size(lease_size))
+
+    def _request(self, wanted: int) -> None:
+        self._proposer.request(self._affordable(wanted))
+        self.collect_proposals()
+
+    def collect_proposals(self, wait: bool = False) -> None:
+        """If a batch is ready, give each worker its balance211 share of it."""
+        batch = self._proposer.collect(wait)
+        if batch is None or self.stopped:
+            return
+        self._waiting = {worker: count for worker, count in self._waiting.items() if worker in self.shards}
+        self._exhausted = batch.is_last
+        self.shards.add(self._admit(batch.configs))
 
     def _admit(self, configs: Sequence[Config]) -> list[Config]:
         """Record what the device cannot run, and charge the rest to the budget."""
@@ -255,6 +306,8 @@ class Study:
     def run_out_of_time(self) -> None:
         if self.lacks_a_comparison and not self.stopped and not self.searched:
             self.stop("--time was spent before its search could begin, so it has no winner")
+        if not self.stopped and not self.searched:
+            self.stop_reason = "--time is spent"
         self.stop()
 
     def report(self, config: Config, result: Result, worker: str, node: str) -> None:
@@ -290,8 +343,13 @@ class Study:
             self.journal.notice(warning)
 
     def _check_patience(self) -> None:
-        if self._patience and self._trials_since_gain >= self._patience and not self.stopped:
-            self.journal.notice(f"the search ends: {self._patience:,} trial(s) in a row brought no real gain")
+        limits = [self._patience]
+        if self.is_auto and not self.strategy.has_model:
+            limits.append(self._gains.auto_patience)
+        patience = min(filter(None, limits), default=None)
+        if patience and self._gains.trials_since >= patience and not self.stopped:
+            self.stop_reason = f"{patience:,} trial(s) in a row brought no real gain"
+            self.journal.notice(f"the search ends: {self.stop_reason}")
             self.stop()
 
     def _record(self, config: Config, result: Result, worker: str, node: str, number: int | None = None) -> None:
@@ -322,22 +380,13 @@ class Study:
         levelled_ms = None
         if time_ms is not None:
             levelled_ms = time_ms / self.drift.slowness.get(worker, 1)
-        self.strategy.tell(config, result.status, levelled_ms)
+        self._proposer.tell(config, result, levelled_ms)
         if result.status is Status.UNSUPPORTED:
             return
-        is_gain = self._count_gain(time_ms)
+        is_gain = self._gains.count(time_ms)
         if is_gain or len(self.results.results) < MOST_RESULTS:
             self.results.results.append((config, time_ms))
         self.twins.add(config, result, worker)
-
-    def _count_gain(self, time_ms: float | None) -> bool:
-        """Return whether this time is a real gain, and keep the count that patience goes by."""
-        if time_ms is None or time_ms >= self._to_beat_ms:
-            self._trials_since_gain += 1
-            return False
-        self._to_beat_ms = time_ms / (1 + SMALLEST_GAIN)
-        self._trials_since_gain = 0
-        return True
 
     def _watch_for_broken_source(self, config: Config, result: Result) -> None:
         if self.leaders.ranked or result.status is not Status.COMPILE_ERROR or self.stopped:
@@ -347,19 +396,28 @@ class Study:
 
     def _try_first(self, wanted: list[Config]) -> list[Config]:
         """Put untried configs ahead of the queue, and return those of them that the device can run."""
+        self.collect_proposals(wait=True)
         queued = self.shards.take_all()
         self._charged -= len(queued)
-        first = [config for config in wanted if config in queued or self.strategy.claim(config)]
+        first = [config for config in wanted if config in queued or self._proposer.claim(config)]
         rest = [config for config in queued if config not in first]
         for configs in (first, rest):
             affordable = configs[: self._affordable(len(configs))]
             self.shards.add(self._admit(affordable))
         return [config for config in first if not self._lacks(config)]
 
+    def _why_searched(self) -> str:
+        if self.stopped:
+            return self.failure
+        if self._exhausted or self.statuses.total() + self.reused >= self.space.size:
+            return "no config is left to try"
+        return self._proposer.objection or f"the budget of {self.budget:,} configs is spent"
+
     def end_search(self) -> None:
         """Go on to the final, unless the other configs have outvoted the default."""
         self.stage = Stage.FINAL
         self.strategy.finish()
+        self.stop_reason = self.stop_reason or self._why_searched()
         if self.default is None or self.failure:
             return
         objection = self.dissent.objection()

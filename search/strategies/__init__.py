@@ -12,7 +12,7 @@ from tunefleet.search.strategies.plugins import Factory, load_plugin, name_of
 
 
 def _guided(space: Space, seed: int) -> Strategy:
-    # SciPy takes long to import, and most processes that get here never search.
+    # Its imports take time, and most processes that get here never search.
     from tunefleet.search.strategies.guided.strategy import Guided
 
     return Guided(space, seed)

@@ -1,11 +1,30 @@
 """The strategy interface."""
 
+import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 from tunefleet.core.results import Status
 from tunefleet.core.values import Config, Key
 from tunefleet.search.space.space import Space
 from tunefleet.search.strategies.hints import Hint, Hints
+
+
+@dataclass(frozen=True)
+class Cost:
+    """How long a trial held its worker up: for its build, and for the rest."""
+
+    build_ms: float
+    run_ms: float
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What a model has seen, and the share of the best time that it expects the best untried config to save."""
+
+    results: int = 0
+    correct: int = 0
+    gain: float = math.inf
 
 
 class Strategy(ABC):
@@ -16,6 +35,10 @@ class Strategy(ABC):
 
     adaptive = True
     """Whether results change later proposals. If so, it is asked for few configs at a time."""
+    has_model = False
+    """If so, it gives an `outlook`, and is asked from another thread."""
+    first_design = 0
+    """How many of the first configs it chooses without a look at any result."""
 
     def __init__(self, space: Space, seed: int) -> None:
         self.space = space
@@ -33,6 +56,12 @@ class Strategy(ABC):
 
     def learn(self, config: Config, status: Status, time_ms: float | None) -> None:  # noqa: B027
         """Take in a result, which may be a stored one or of a config that was not proposed."""
+
+    def charge(self, config: Config, cost: Cost) -> None:  # noqa: B027
+        """Take in what a trial cost, after its result."""
+
+    def outlook(self) -> Outlook:
+        return Outlook()
 
     def finish(self) -> None:  # noqa: B027
         """Free what only proposing needs."""

@@ -41,7 +41,8 @@ class Advice:
         """Take in hints that are new or have grown by half, and return whether the opinions have changed."""
         refitted = self._update_priors()
         informative = [hint for hint, prior in self._priors.items() if prior.is_informative]
-        self._strategy.learned_from.update(dict.fromkeys(informative))
+        # It is replaced and not changed, since another thread may be reading it.
+        self._strategy.learned_from = self._strategy.learned_from | dict.fromkeys(informative)
         sources: list[_Source] = list(informative)
         if self._space.score:
             sources.append(None)

@@ -1,28 +1,33 @@
-"""A Gaussian process over a fixed set of candidates, which takes one more point in time linear in their number."""
+"""A Gaussian process over a fixed set of candidates, which takes one more point in time linear in their number.
 
+It does without SciPy, whose import takes longer than all the proposals of a short search.
+"""
+
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
-from scipy.optimize import minimize
-from scipy.special import ndtr, ndtri
 
 from tunefleet.core.values import Array
 
 _TOTAL_WEIGHT = 8.0
 _JITTER = 1e-3
-_FIT_STEPS = 15
+_FIT_STEPS = 10
 # How far, in natural logarithms, a fit is expected to move a weight and the noise from where they start.
 _WEIGHT_SPREAD = 1.0
 _NOISE_SPREAD = 1.5
-_NORMAL_PEAK = np.float32(0.39894228)
+_FIRST_STRIDE = 0.3
+_FURTHEST_SHIFT = 4.0
 
 
 def normal_scores(times: Array) -> Array:
     """Replace times by the normal quantiles of their ranks. A failure is infinite, and equal times share a rank."""
     _, which, counts = np.unique(times, return_inverse=True, return_counts=True)
     middle_ranks = np.cumsum(counts) - counts / 2
-    return np.asarray(ndtri(middle_ranks / len(times))[which])
+    quantiles = map(NormalDist().inv_cdf, (middle_ranks / len(times)).tolist())
+    return np.asarray(np.fromiter(quantiles, np.float64)[which])
 
 
 def standardised(values: Array) -> Array:
@@ -85,33 +90,36 @@ class Similarity:
             settings = np.exp(centre + shifts * spreads)
             return Similarity(weights=settings[:-1], noise=settings[-1])
 
-        def loss(shifts: Array) -> tuple[float, Array]:
-            misfit, gradient = shifted(shifts)._misfit(features, targets)
-            return misfit + shifts @ shifts / 2, gradient * spreads + shifts
+        def gradient(shifts: Array) -> Array:
+            return np.asarray(shifted(shifts)._misfit_gradient(features, targets) * spreads + shifts)
 
-        best = minimize(
-            loss,
-            np.zeros(len(centre)),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=[(-4, 4)] * len(centre),
-            options={"maxfun": _FIT_STEPS, "ftol": 1e-3},
-        )
-        return shifted(best.x)
+        return shifted(_descend(gradient, len(centre)))
 
-    def _misfit(self, features: Array, targets: Array) -> tuple[float, Array]:
-        """Return the negative log-likelihood, and its gradient by the logarithms of the weights and the noise."""
+    def _misfit_gradient(self, features: Array, targets: Array) -> Array:
+        """Return the gradient of the negative log-likelihood, by the logarithms of the weights and the noise."""
         scaled = self.scale(features).astype(np.float64)
-        factor = cho_factor(self.gram(scaled), lower=True, check_finite=False)
-        inverse = cho_solve(factor, np.eye(len(targets)), check_finite=False)
+        inverse = np.linalg.inv(self.gram(scaled))
         alpha = inverse @ targets
-        misfit = targets @ alpha / 2 + np.log(np.diag(factor[0])).sum()
         slope = inverse - np.outer(alpha, alpha)  # Twice the gradient by the Gram matrix.
         distances = np.sqrt(_squared_distances(scaled, scaled))
         pull = slope * np.exp(-distances)
         by_weight = (np.einsum("ij,ij->j", scaled, pull @ scaled) - pull.sum(axis=1) @ scaled**2) / 2
         by_noise = np.trace(slope) * self.noise / 2
-        return misfit, np.r_[by_weight, by_noise]
+        return np.asarray(np.r_[by_weight, by_noise])
+
+
+def _descend(gradient: Callable[[Array], Array], size: int) -> Array:
+    """Walk downhill from 0 by Rprop: each coordinate's stride grows while its slope keeps its sign, or else halves."""
+    position = np.zeros(size)
+    strides = np.full(size, _FIRST_STRIDE)
+    last_signs = np.zeros(size)
+    for _ in range(_FIT_STEPS):
+        signs = np.sign(gradient(position))
+        strides[signs * last_signs > 0] *= 1.2
+        strides[signs * last_signs < 0] /= 2
+        position = np.clip(position - signs * strides, -_FURTHEST_SHIFT, _FURTHEST_SHIFT)
+        last_signs = signs
+    return position
 
 
 class GaussianProcess:
@@ -132,7 +140,7 @@ class GaussianProcess:
         factor = np.linalg.cholesky(gram)
         self._gram[:count, :count] = gram
         self._factor[:count, :count] = factor
-        inverse = solve_triangular(factor, np.eye(count), lower=True).astype(np.float32)
+        inverse = np.linalg.inv(factor).astype(np.float32)
         whitened = self._whitened[:count]
         np.matmul(inverse, covariance(self._scaled[rows], self._scaled, self._norms), out=whitened)
         self.variance = 2 - np.einsum("ij,ij->j", whitened, whitened)  # At distance 0, the covariance is 2.
@@ -163,8 +171,7 @@ class GaussianProcess:
     def mean(self, finished: Array, targets: Array) -> Array:
         """Return the posterior mean of every candidate, given targets for these positions in `rows`."""
         count = len(self.rows)
-        factor = cho_factor(self._gram[np.ix_(finished, finished)], lower=True, overwrite_a=True, check_finite=False)
-        alpha = cho_solve(factor, targets, check_finite=False)
+        alpha = np.linalg.solve(self._gram[np.ix_(finished, finished)], targets)
         weights = (alpha @ self._factor[finished, :count]).astype(np.float32)
         return np.asarray(weights @ self._whitened[:count])
 
@@ -173,9 +180,16 @@ class GaussianProcess:
         return np.asarray(np.sqrt(np.maximum(self.variance, np.float32(1e-8))))
 
 
-def expected_improvement(mean: Array, deviation: Array, best: float) -> Array:
-    """Far from any hope it underflows to 0, so a trace of the z-score keeps the order there."""
-    z = (np.float32(best) - mean) / deviation
-    density = np.exp(-z * z / 2) * _NORMAL_PEAK
-    improvement = deviation * (z * ndtr(z) + density)
-    return np.asarray(improvement + np.float32(1e-20) * z)
+def _standard_improvement(z: float) -> float:
+    """Return by how much a standard normal variable is expected to fall below `z`."""
+    return z * math.erfc(-z / math.sqrt(2)) / 2 + NormalDist().pdf(z)
+
+
+_TABLED_Z = np.linspace(-30, 10, 801)
+_TABLED_LOG_IMPROVEMENTS = np.log([_standard_improvement(z) for z in _TABLED_Z.tolist()])
+
+
+def log_expected_improvement(mean: Array, deviation: Array, best: float) -> Array:
+    """Far from any hope the table ends, so a trace of the z-score keeps the order there."""
+    z = (best - mean) / deviation
+    return np.asarray(np.log(deviation) + np.interp(z, _TABLED_Z, _TABLED_LOG_IMPROVEMENTS) + 1e-6 * z)

@@ -7,22 +7,27 @@ from collections.abc import Reversible
 import numpy as np
 
 from tunefleet.core.values import Array, Config
-from tunefleet.search.strategies.base import Strategy
+from tunefleet.search.strategies.base import Cost, Outlook, Strategy
 from tunefleet.search.strategies.guided.advice import Advice
 from tunefleet.search.strategies.guided.candidates import Candidates, Point, find_sorted
+from tunefleet.search.strategies.guided.costs import CostModel
 from tunefleet.search.strategies.guided.gaussian import (
     GaussianProcess,
     Similarity,
-    expected_improvement,
+    log_expected_improvement,
     normal_scores,
     standardised,
 )
 from tunefleet.search.strategies.guided.priors import trust
 
-_STARTS = 8
+STARTS = 8
 _FEWEST_TO_MODEL = 4
+_MOST_PICKED_SINGLY = 16
 _LARGEST_BATCH = 4096
 _REMEMBERED = 12_000
+_THRIFT = 1.0
+"""The power of its cost by which a candidate's expected improvement is divided."""
+_MOST_A_RANK_IS_WORTH = 0.3
 
 # What the process holds when it is built, how far it may grow, and by how much at once.
 _MODELLED = 224
@@ -41,7 +46,7 @@ _HOPEFULS = 500
 
 
 class Planner:
-    """`times` and `pending` are the strategy's own, in the order in which they came. A failure's time is infinite.
+    """`times`, `pending` and `costs` are the strategy's own, oldest first. A failure's time is infinite.
 
     Its cost is bounded: the process holds the best results, the latest and a sample of the rest. With many results or
     many trials in flight, one pass over the candidates gives many proposals.
@@ -58,13 +63,16 @@ class Planner:
     _result_numbers: dict[Point, int]
     """The position in `times` of each result that the process holds."""
 
-    def __init__(self, strategy: Strategy, times: dict[Point, float], pending: dict[Point, None]) -> None:
+    def __init__(
+        self, strategy: Strategy, times: dict[Point, float], pending: dict[Point, None], costs: dict[Point, Cost]
+    ) -> None:
         self._space = strategy.space
         self._times = times
         self._pending = pending
         self._random = np.random.default_rng([abs(strategy.seed), strategy.seed < 0])
         self._candidates = Candidates(self._space, self._random)
         self._advice = Advice(strategy, self._candidates)
+        self._cost_model = CostModel(self._space, self._candidates, costs)
         self._starts = self._advice.starts(self._random)
         self._process: GaussianProcess | None = None
         self._results_seen = 0
@@ -76,29 +84,51 @@ class Planner:
         self._hopefuls = self._candidates.sample[:0]
         """The points with the highest gain in the last plan. The next draw keeps them."""
 
-    def plan(self) -> list[Config]:
-        """Return the next proposals, or none if no candidate is left."""
-        if len(self._times) > _REMEMBERED:
-            self._forget()
-        results = len(self._times)
-        if results < _FEWEST_TO_MODEL or results + len(self._pending) < _STARTS:
+    def plan(self, wanted: int) -> list[Config]:
+        """Return the next proposals, which may be more or fewer than are wanted, or none if no candidate is left."""
+        if not self._has_enough_to_model:
             return list(itertools.islice(self._starts, 1))
-        scores = normal_scores(np.fromiter(self._times.values(), np.float64, results))
-        if not self._catch_up():
-            self._rebuild(scores)
-        picks = self._pick(scores)
+        picks = self._pick(self._update(), self._batch_size(wanted))
         self._untried[picks] = False
         self._plans_since_build += 1
         return [self._space.at(self._candidates.points[pick]) for pick in picks]
 
-    def _pick(self, scores: Array) -> list[int]:
-        """Return the candidate with the highest gain. The rest of a batch are the best of a draw from the model."""
+    def outlook(self) -> Outlook:
+        results = len(self._times) + len(self._forgotten)
+        correct = sum(map(math.isfinite, self._times.values()))
+        if not self._has_enough_to_model or correct < _FEWEST_TO_MODEL:
+            return Outlook(results, correct)
+        scores = self._update()
+        assert self._process
+        mean, best = self._predict(scores)
+        gains = log_expected_improvement(mean, self._process.deviation, best)[self._untried]
+        # The model speaks of ranks. What a rank is worth shows in how far the best quarter's times lie apart.
+        times_ms = sorted(self._times.values())
+        worth = min(math.log(times_ms[correct // 4] / times_ms[0]), _MOST_A_RANK_IS_WORTH)
+        return Outlook(results, correct, worth * math.exp(gains.max(initial=-math.inf)))
+
+    @property
+    def _has_enough_to_model(self) -> bool:
+        results = len(self._times)
+        return results >= _FEWEST_TO_MODEL and results + len(self._pending) >= STARTS
+
+    def _update(self) -> Array:
+        """Bring the process up to date, and return the results' scores."""
+        if len(self._times) > _REMEMBERED:
+            self._forget()
+        scores = normal_scores(np.fromiter(self._times.values(), np.float64, len(self._times)))
+        if not self._catch_up():
+            self._rebuild(scores)
+        return scores
+
+    def _pick(self, scores: Array, batch: int) -> list[int]:
+        """Return the candidate that gains most for its cost. The rest of a batch are the best of a random draw."""
         assert self._process
         mean, best = self._predict(scores)
         deviation = self._process.deviation
-        gain = np.where(self._untried, expected_improvement(mean, deviation, best), -np.inf)
+        gain = log_expected_improvement(mean, deviation, best) - _THRIFT * self._cost_model.log_costs()
+        gain[~self._untried] = -np.inf
         picks = [int(gain.argmax())]
-        batch = self._batch_size()
         if batch > 1:
             draws = mean + deviation * self._random.standard_normal(len(mean), np.float32)
             best_first = np.argsort(np.where(self._untried, draws, np.inf))
@@ -107,10 +137,10 @@ class Planner:
             self._hopefuls = self._candidates.points[np.argsort(-gain)[:_HOPEFULS]]
         return [pick for pick in dict.fromkeys(picks) if self._untried[pick]]
 
-    def _batch_size(self) -> int:
+    def _batch_size(self, wanted: int) -> int:
         size = 1
-        if len(self._pending) > 16:
-            size = len(self._pending) // 4
+        if len(self._pending) + wanted > _MOST_PICKED_SINGLY + 1:
+            size = max(wanted, len(self._pending) // 4)
         if len(self._times) > 512:
             all_results = len(self._times) + len(self._forgotten)
             size = max(size, all_results // 32)

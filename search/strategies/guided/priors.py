@@ -1,7 +1,6 @@
 """What is believed about configs before they are tried: from other studies, and from the workload's own score."""
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
 from tunefleet.core.values import Array
 from tunefleet.search.expressions.vectorised import Column, scores
@@ -23,9 +22,10 @@ class HintPrior:
     """
 
     def __init__(self, hint: Hint, features: Features) -> None:
-        self.size = len(hint.results)
-        configs = [config for config, _ in hint.results]
-        times_ms = [time_ms for _, time_ms in hint.results]
+        results = list(hint.results)  # Another thread may add to them meanwhile.
+        self.size = len(results)
+        configs = [config for config, _ in results]
+        times_ms = [time_ms for _, time_ms in results]
         scores = normal_scores(np.array([time_ms or np.inf for time_ms in times_ms]))
         targets = standardised(scores)
         best_first = np.argsort(targets, kind="stable")
@@ -45,8 +45,8 @@ class HintPrior:
         modelled = _thinned(best_first[np.sort(first_places)])
         self._similarity = Similarity.unfitted(features.shares[self._known], features.units)
         self._scaled = self._similarity.scale(encoded[modelled])
-        factor = cho_factor(self._similarity.gram(self._scaled))
-        self._alpha = cho_solve(factor, targets[modelled]).astype(np.float32)
+        gram = self._similarity.gram(self._scaled)
+        self._alpha = np.linalg.solve(gram, targets[modelled]).astype(np.float32)
 
     @property
     def is_informative(self) -> bool:

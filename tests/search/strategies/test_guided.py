@@ -136,13 +136,13 @@ def test_a_real_gain_renews_patience():
 
 def test_replay_scores_by_the_recorded_times():
     recording = Recording("r", ("V",), {(0,): None, (1,): 4.0, (2,): 2.0, (3,): 8.0})
-    tried = replay_once(recording, STRATEGIES["exhaustive"], 0, 3, noise=0.5)
+    tried = replay_once(recording, STRATEGIES["exhaustive"], 0, 3, noise=0.5).tried
     assert recording.fractions(tried, 4) == [0, 0.5, 1, 1]
 
 
 def share_of_the_optimum(recording, strategy):
     """Return how near a hundred trials come to the optimum's speed, on average."""
-    runs = [replay_once(recording, STRATEGIES[strategy], seed, 100) for seed in range(3)]
+    runs = [replay_once(recording, STRATEGIES[strategy], seed, 100).tried for seed in range(3)]
     return statistics.mean(recording.fractions(tried, 100)[-1] for tried in runs)
 
 
