@@ -3,6 +3,7 @@
 import random
 import tempfile
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
@@ -29,7 +30,8 @@ def instance_here(workload):
 
 def dataset_of(instance):
     with closing(DataMaker(instance.workload, 600)) as maker:
-        return maker.make(Draw(instance.problem, 0)).result()
+        dataset = maker.make(Draw(instance.problem, 0)).result()
+    return replace(dataset, folder=None)  # Its files go with the maker.
 
 
 def long_measurement(instance, device, configs, rounds=9):

@@ -169,6 +169,13 @@ class Backend(Protocol):
 
     def allocate(self, spec: MemorySpec) -> Memory: ...
 
+    def place_again(self, memory: Memory, spec: MemorySpec) -> Memory:
+        """Return the same bytes in another placement, restored as those are. A view for writing must show them.
+
+        Only a back end with several placements is asked.
+        """
+        return memory
+
     def build(self, plan: Plan, reuse: Reuse) -> Program: ...
 
     def prepare(self, plans: Sequence[Plan], limit_s: float) -> None:

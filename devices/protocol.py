@@ -10,6 +10,7 @@ from tunefleet.core.values import Config
 from tunefleet.devices.backend import Reuse
 from tunefleet.devices.device import Device
 from tunefleet.search.messages import Finalist
+from tunefleet.workloads.dataset import expected_file, input_file
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.outside_files import OutsideFiles
 
@@ -37,10 +38,10 @@ class Case:
     usual: "Case | None" = None
 
     def input_file(self, name: str) -> Path:
-        return self.folder / f"input-{name}.npy"
+        return input_file(self.folder, name)
 
     def expected_file(self, name: str) -> Path:
-        return self.folder / f"expected-{name}.npy"
+        return expected_file(self.folder, name)
 
 
 class Request(Generic[Reply]):
@@ -85,6 +86,11 @@ class Open(Request[None]):
     """Work on this case from now on."""
 
     case: Case
+
+
+@dataclass(frozen=True)
+class Close(Request[None]):
+    """Free the memory of the open case."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from tokenize import TokenError
 from typing import Any
 
@@ -20,10 +21,14 @@ from tunefleet.workloads.model import Argument, ArrayFile, Function, Problem, Ra
 from tunefleet.workloads.t1_arrays import follow_recipe
 from tunefleet.workloads.user_code import WorkloadCode
 
+LARGE_BYTES = 16 << 20
+"""From this size on, arguments travel as files, and nothing of their size is kept only to save time."""
+
 _REFERENCE = "check.reference"
 _FEW_OUTPUTS = 16
 _EXTRA_DRAWS = 4
 """An output with few elements gets its typical size from this many more sets of inputs."""
+_DRAWN_AT_ONCE = 1 << 16
 _WIDEST_HALF = 16.0
 """Sums of products of wider values would overflow float16."""
 
@@ -42,12 +47,28 @@ class Dataset:
     """Flat arrays by argument name. `expected` lacks the outputs that have no reference.
 
     `scales` has the typical size of each output's values, from which default tolerances follow.
+    With a `folder`, the arrays lie there as files, and a worker on the same machine needs nothing else.
     """
 
     inputs: dict[str, Array]
     expected: dict[str, Array] = field(default_factory=dict)
     scales: dict[str, float] = field(default_factory=dict)
     is_random: bool = False
+    folder: Path | None = None
+
+    def save(self, folder: Path) -> None:
+        for name, values in self.inputs.items():
+            np.save(input_file(folder, name), values)
+        for name, values in self.expected.items():
+            np.save(expected_file(folder, name), values)
+
+
+def input_file(folder: Path, name: str) -> Path:
+    return folder / f"input-{name}.npy"
+
+
+def expected_file(folder: Path, name: str) -> Path:
+    return folder / f"expected-{name}.npy"
 
 
 def has_default_floats(instance: Instance) -> bool:
@@ -58,12 +79,17 @@ def has_default_floats(instance: Instance) -> bool:
     return False
 
 
+def spread_sample(values: Array) -> Array:
+    """Return a view of about 65,000 of the values, or of all if they are not many more."""
+    stride = (values.size >> 16) | 1  # An odd one does not keep to one column of a power-of-two matrix.
+    return values[::stride]
+
+
 def typical_size(values: Array) -> float:
     """The median, so that a few huge values cannot excuse errors in all the others."""
     if values.dtype.kind not in "fc":
         return 0.0
-    stride = (values.size >> 16) | 1  # An odd one does not keep to one column of a power-of-two matrix.
-    sizes = np.abs(values[::stride]).astype(np.float64)
+    sizes = np.abs(spread_sample(values)).astype(np.float64)
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     if not sizes.size:
         return 0.0
@@ -126,7 +152,9 @@ class _DatasetMaker:
             samples += [self._expected(self._inputs([seed, draw])) for draw in range(1, _EXTRA_DRAWS + 1)]
         scales = {}
         for name in expected:
-            answers = np.concatenate([sample[name] for sample in samples])
+            answers = expected[name]
+            if len(samples) > 1:
+                answers = np.concatenate([sample[name] for sample in samples])
             scales[name] = typical_size(answers)
         flat_inputs = {name: array.ravel() for name, array in inputs.items()}
         return Dataset(flat_inputs, expected, scales, self._is_random)
@@ -190,9 +218,12 @@ class _DatasetMaker:
             return np.asarray(random.integers(low, high, shape, dtype, endpoint=True))
         real = np.finfo(dtype).dtype
         shape_of_reals = (*shape, 2) if dtype.kind == "c" else shape
-        values = random.uniform(low, high, shape_of_reals).astype(real)
         below_high = np.nextafter(real.type(high), real.type(low))  # Rounding may have reached it.
-        return np.asarray(np.minimum(values, below_high).view(dtype).reshape(shape))
+        values = np.empty(math.prod(shape_of_reals), real)
+        for start in range(0, values.size, _DRAWN_AT_ONCE):  # They are drawn as doubles, which take more room.
+            piece = values[start : start + _DRAWN_AT_ONCE]
+            piece[:] = np.minimum(random.uniform(low, high, piece.size).astype(real), below_high)
+        return values.view(dtype).reshape(shape)
 
     def _follow(self, recipe: Recipe, name: str, random: np.random.Generator) -> Array:
         instance = self._instance

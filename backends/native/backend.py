@@ -98,6 +98,10 @@ class NativeBackend(Backend):
     def allocate(self, spec: MemorySpec) -> SharedMemory:
         return SharedMemory(spec)
 
+    def place_again(self, memory: Memory, spec: MemorySpec) -> SharedMemory:
+        assert isinstance(memory, SharedMemory)
+        return memory.placed(spec)
+
     def prepare(self, plans: Sequence[Plan], limit_s: float) -> None:
         self._builder.prepare(plans, limit_s)
 

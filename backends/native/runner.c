@@ -36,7 +36,7 @@ typedef void Loop(void **arguments, long count);
 
 /* A scalar has only `value`. An array lies at `offset` in a shared file, and may have another to be restored from. */
 typedef struct {
-    int64_t file, file_size, offset, size, restore_file, value[2];
+    int64_t file, file_size, offset, size, restore_file, restore_offset, value[2];
 } Description;
 
 typedef struct {
@@ -90,12 +90,14 @@ static void on_fault(int number, siginfo_t *info, void *context)
     raise(number);
 }
 
-static char *map_shared(char *at, int64_t file, size_t size, int protection)
+/* A buffer is mapped `at` an address, with all its pages, so that no fault is timed. Other files are only read. */
+static char *map_shared(char *at, int64_t file, size_t size)
 {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)owner, (int)file);
-    const int descriptor = open(path, O_RDWR);
-    char *mapping = mmap(at, size, protection, MAP_SHARED | MAP_POPULATE | (at ? MAP_FIXED : 0), descriptor, 0);
+    const int descriptor = open(path, at ? O_RDWR : O_RDONLY);
+    char *mapping = at ? mmap(at, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE | MAP_FIXED, descriptor, 0)
+                       : mmap(NULL, size, PROT_READ, MAP_SHARED, descriptor, 0);
     if (mapping == MAP_FAILED)
         refuse("a buffer cannot be mapped", strerror(errno));
     close(descriptor);
@@ -109,19 +111,28 @@ static void bind_arguments(int commands, int wanted)
         refuse("too many arguments", "the limit is 256");
     count = wanted;
     for (int i = 0; i < count; i++) {
+        const Argument before = arguments[i];
         Argument *each = memset(&arguments[i], 0, sizeof *each);
         receive(commands, &each->is, sizeof each->is);
         pointers[i] = each->is.value;
         if (each->is.file < 0)
             continue;
+        if (before.mapping && before.is.file == each->is.file) { /* Another placement in the same memory. */
+            each->mapping = before.mapping;
+            each->initial = before.initial;
+            pointers[i] = each->data = each->mapping + each->is.offset;
+            continue;
+        }
         const size_t reserved = each->is.file_size + 2 * GUARD_BYTES;
         char *region = mmap(NULL, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (region == MAP_FAILED)
             refuse("guard pages cannot be mapped", strerror(errno));
-        each->mapping = map_shared(region + GUARD_BYTES, each->is.file, each->is.file_size, PROT_READ | PROT_WRITE);
+        each->mapping = map_shared(region + GUARD_BYTES, each->is.file, each->is.file_size);
         pointers[i] = each->data = each->mapping + each->is.offset;
-        if (each->is.restore_file >= 0)
-            each->initial = map_shared(NULL, each->is.restore_file, each->is.size, PROT_READ);
+        if (each->is.restore_file >= 0) {
+            const int64_t skipped = each->is.restore_offset;
+            each->initial = map_shared(NULL, each->is.restore_file, skipped + each->is.size) + skipped;
+        }
     }
 }
 

@@ -70,10 +70,13 @@ class Runner:
         self._poller = select.poll()
         self._poller.register(self._replies, select.POLLIN)
         self._bound: list[tuple[str, Any]] = []
+        self._mapped: list[Any] = []
+        """The runner knows memory by its descriptor, which must not be closed and given to another."""
 
     def bind(self, arguments: Mapping[str, Any], deadline: Deadline) -> None:
         """Each argument is shared memory or a NumPy scalar."""
         self._bound = list(arguments.items())
+        self._mapped += arguments.values()
         described = b"".join(map(_description, arguments.values()))
         self._exchange(struct.pack("2q", Command.BIND, len(arguments)) + described, deadline)
 
@@ -137,4 +140,4 @@ class Runner:
 def _description(argument: Any) -> bytes:
     if isinstance(argument, SharedMemory):
         return argument.description()
-    return struct.pack("q32x16s", -1, argument.tobytes())
+    return struct.pack("q40x16s", -1, argument.tobytes())

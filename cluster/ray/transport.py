@@ -12,6 +12,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Collection
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
@@ -23,9 +24,11 @@ from tunefleet.cluster.ray.commands import Command, Connect, Post, PostShared, S
 from tunefleet.cluster.ray.environment import joining_environment, private_environment
 from tunefleet.cluster.ray.waits import read_waits
 from tunefleet.core.errors import TuneError
+from tunefleet.devices.host.array_files import folder_on_disk
 from tunefleet.devices.host.cleanup import ScratchFolder
 from tunefleet.devices.worker.messages import Message, Release, Supply, WorkerSpec
 from tunefleet.devices.worker.study_state import SEARCH_SEED
+from tunefleet.workloads.dataset import Dataset
 
 _LONGEST_TEMP_PATH = 18
 """Ray puts sockets deep inside its folder, and a socket's path may have only 107 bytes."""
@@ -58,8 +61,10 @@ class RayTransport:
         self.news = SimpleQueue[News]()
         self._address = address
         self._shared_studies: set[str] = set()
+        self._lent: dict[str, Dataset] = {}
+        """The latest data that each worker was sent as files, which last only while it is kept."""
         self._ray_folder = _new_ray_folder()
-        self._temporary = ScratchFolder("tunefleet-job-")
+        self._temporary = ScratchFolder("tunefleet-job-", folder_on_disk())
         self._log = self._temporary.path / "driver.log"
         if environment is None:
             environment = private_environment(self._ray_folder.path, self._temporary.path)
@@ -114,6 +119,12 @@ class RayTransport:
         self._send(Start(spec))
 
     def post(self, worker: str, message: Message) -> None:
+        if isinstance(message, Supply) and isinstance(message.dataset, Dataset) and message.dataset.folder:
+            if not self._address:
+                self._lent[worker] = message.dataset
+                self._send(Post(worker, replace(message, dataset=replace(message.dataset, inputs={}, expected={}))))
+                return
+            message = replace(message, dataset=replace(message.dataset, folder=None))  # Other nodes cannot see it.
         if isinstance(message, Supply) and message.draw.seed == SEARCH_SEED:
             self._post_shared(worker, message)
             return
@@ -129,6 +140,7 @@ class RayTransport:
         self._send(PostShared(worker, supply.study))
 
     def stop(self, worker: str) -> None:
+        self._lent.pop(worker, None)
         self._send(Stop(worker))
 
     def ask(self, demand: Demand) -> None:

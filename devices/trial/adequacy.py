@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from tunefleet.core.values import Array
-from tunefleet.devices.trial.comparison import Answer, reals
+from tunefleet.devices.trial.comparison import Answer
+from tunefleet.devices.trial.elements import pieces
 from tunefleet.workloads.instance import Instance
 
 _FEW_ELEMENTS = 16
@@ -23,7 +24,7 @@ def why_useless(
         is_many = expected.size >= _FEW_ELEMENTS
         if _is_all_nan(expected) and not any(map(_has_nan, inputs.values())):
             return f"{key}: every expected value is NaN, so nothing would be checked. {_STATE_A_FILL}"
-        if name in untouched and not np.array_equal(expected, inputs[name], equal_nan=True):
+        if name in untouched and not _are_equal(expected, inputs[name]):
             return (
                 f"{key}: it changes so little that it would pass untouched ({answer.tolerance}). "
                 "Tighten any tolerance that you set, make the change larger, or start it from smaller values."
@@ -41,18 +42,26 @@ def why_useless(
     return None
 
 
+def _are_equal(a: Array, b: Array) -> bool:
+    return all(np.array_equal(a[part], b[part], equal_nan=True) for part in pieces(a))
+
+
 def _has_nan(values: Array) -> bool:
-    return values.dtype.kind in "fc" and bool(np.isnan(values).any())
+    return values.dtype.kind in "fc" and any(np.isnan(values[part]).any() for part in pieces(values))
 
 
 def _is_all_nan(values: Array) -> bool:
-    return _has_nan(values[:1]) and bool(np.isnan(values).all())
+    return _has_nan(values[:1]) and all(np.isnan(values[part]).all() for part in pieces(values))
 
 
 def _is_constant(values: Array) -> bool:
     """NaN is left out, since a few of them make a check no better."""
-    head = values[:1024]
-    if np.unique(head[head == head]).size > 1:
-        return False
-    numbers = values[values == values]
-    return bool(numbers.size and (reals(numbers).reshape(numbers.size, -1) == reals(numbers[:1])).all())
+    first = None
+    for part in pieces(values):
+        piece = values[part]
+        numbers = piece[piece == piece]
+        if first is None and numbers.size:
+            first = numbers[0]
+        if (numbers != first).any():
+            return False
+    return first is not None

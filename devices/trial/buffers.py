@@ -1,144 +1,51 @@
 """A case's arrays on the device: filled, poisoned, guarded and inspected."""
 
 import math
-import zlib
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
-from pathlib import Path
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from tunefleet.core.results import Status
 from tunefleet.core.values import Array
-from tunefleet.devices.backend import Backend, Memory, MemorySpec, TrialError
+from tunefleet.devices.backend import Backend, MemorySpec, TrialError
+from tunefleet.devices.host.array_files import let_go, map_array
 from tunefleet.devices.protocol import Case
 from tunefleet.devices.trial.adequacy import why_useless
-from tunefleet.devices.trial.comparison import Answer, poison
-from tunefleet.workloads.dataset import typical_size
+from tunefleet.devices.trial.comparison import Answer
+from tunefleet.devices.trial.elements import write_poison
+from tunefleet.devices.trial.guarded import Contents, GuardedArray, Initial, Layout
+from tunefleet.workloads.dataset import LARGE_BYTES, typical_size
 from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.model import Argument
 
-_CHUNK_BYTES = 1 << 20
 _GROSS_FACTOR = 100
 _GROSS_RTOL = 0.05
 
 
-@lru_cache(64)
-def _guard(name: str, dtype: np.dtype[Any], size: int) -> Array:
-    """Guards differ between arguments and hold ordinary numbers, so that a stray `y[i] += x[i]` changes them."""
-    random = np.random.default_rng(zlib.crc32(name.encode()))
-    if dtype.kind not in "fc":
-        return random.integers(1, 256, size, np.uint8)
-    real = np.finfo(dtype).dtype
-    count = size // real.itemsize + 1
-    values = random.uniform(64, 128, count) * random.choice([-1, 1], count)
-    return np.asarray(values.astype(real).view(np.uint8)[:size])
-
-
-def _same_bytes(a: Array, b: Array) -> bool:
-    """Compare eight bytes at a time, in pieces that stay in cache."""
-    whole = a.size // 8 * 8
-    for start in range(0, whole, _CHUNK_BYTES):
-        piece = slice(start, min(start + _CHUNK_BYTES, whole))
-        if not (a[piece].view(np.uint64) == b[piece].view(np.uint64)).all():
-            return False
-    return a[whole:].tobytes() == b[whole:].tobytes()
-
-
-class GuardedArray:
-    """One array argument in one placement. `initial` is what it holds before a checked launch."""
-
-    def __init__(self, argument: Argument, memory: Memory, initial: Array) -> None:
-        self.argument = argument
-        self.memory = memory
-        self.initial = initial
-        self._payload = slice(memory.lead, memory.lead + initial.nbytes)
-        self._lead = _guard(argument.name + "<", initial.dtype, memory.lead)
-        self._tail = _guard(argument.name + ">", initial.dtype, memory.tail)
-        self._intact = False
-
-    def reset(self) -> None:
-        if not (self._intact and self.argument.access == "in"):
-            with self.memory.view(write=True) as view:
-                view[: self._payload.start] = self._lead
-                view[self._payload.stop :] = self._tail
-                view[self._payload] = self.initial.view(np.uint8)
-        self._intact = False
-
-    def inspect(self) -> Iterator[Array]:
-        """Yield the values, once the guards, and the values of an input, are seen to be unchanged."""
-        self._intact = False
-        with self.memory.view(write=False) as view:
-            self._check_guards(view[: self._payload.start], view[self._payload.stop :])
-            payload = view[self._payload]
-            if self.argument.access == "in":
-                self._check_unchanged(payload)
-            self._intact = True
-            yield payload.view(self.initial.dtype)
-
-    def _check_guards(self, lead: Array, tail: Array) -> None:
-        name = self.argument.name
-        if tail.tobytes() != self._tail.tobytes():
-            reach = np.flatnonzero(tail != self._tail)[-1] + 1
-            raise TrialError(Status.MEMORY_ERROR, f"{name}: written up to {reach:,} bytes past its end")
-        if lead.tobytes() != self._lead.tobytes():
-            reach = lead.size - np.flatnonzero(lead != self._lead)[0]
-            raise TrialError(Status.MEMORY_ERROR, f"{name}: written up to {reach:,} bytes before its start")
-
-    def _check_unchanged(self, payload: Array) -> None:
-        given = self.initial.view(np.uint8)
-        if not _same_bytes(payload, given):
-            first = (payload != given).argmax() // self.initial.itemsize
-            fault = f"{self.argument.name}: the input was changed, first at element {first}"
-            raise TrialError(Status.MEMORY_ERROR, f'{fault}; if that is meant, declare it with access = "inout"')
-
-    def distrust(self) -> None:
-        self._intact = False
-
-
-class Layout:
-    """All the arrays of one config in one placement."""
-
-    def __init__(self, arrays: list[GuardedArray], memory: Mapping[str, Memory] | None = None) -> None:
-        self.arrays = arrays
-        self.memory = memory or {array.argument.name: array.memory for array in arrays}
-        self.size = sum(array.initial.nbytes for array in arrays)
-
-    def reset(self) -> None:
-        for array in self.arrays:
-            array.reset()
-
-    def distrust(self) -> None:
-        """Have the next reset rewrite the inputs too, unless they are inspected first."""
-        for array in self.arrays:
-            array.distrust()
-
-    def outputs(self) -> Iterator[tuple[GuardedArray, Array]]:
-        """Yield each output's values, which are valid until the next is asked for. Raises for a memory error."""
-        self.distrust()
-        inputs_first = sorted(self.arrays, key=lambda array: array.argument.is_output)
-        for array in inputs_first:
-            for values in array.inspect():
-                if array.argument.is_output:
-                    yield array, values
-
-
 class Buffers:
-    """Arrays of a fixed size serve all configs. Scratch arrays are kept for as long as their size stays the same."""
+    """Arrays of a fixed size serve all configs. Scratch arrays are kept for as long as their size stays the same.
+
+    The placements of large arguments share their memory, so only the layout that was reset last can be launched.
+    """
 
     def __init__(self, backend: Backend, case: Case) -> None:
         self._backend = backend
         self._case = case
         self._arrays: dict[tuple[str, str], GuardedArray] = {}
-        outputs = [name for name, argument in case.instance.arguments.items() if argument.is_output]
-        self.answers = {name: _answer(case, name) for name in outputs if case.expected_file(name).exists()}
+        arguments = case.instance.arguments.items()
+        self._inputs = {name: map_array(case.input_file(name)) for name, each in arguments if each.is_input}
+        answered = [name for name, each in arguments if each.is_output and case.expected_file(name).exists()]
+        self.answers = {name: _answer(case, name, self._inputs.get(name)) for name in answered}
 
     def why_useless(self) -> str | None:
         """Return why wrong work could pass the check, if it could."""
-        case = self._case
-        inputs = {name: _load(case.input_file(name)) for name, each in case.instance.arguments.items() if each.is_input}
-        return why_useless(case.instance, self.answers, inputs, case.is_random)
+        return why_useless(self._case.instance, self.answers, self._inputs, self._case.is_random)
+
+    def make_room(self) -> None:
+        """Give up the pages of large inputs and answers, while another case's are in use."""
+        if self._case.instance.data_bytes >= LARGE_BYTES:
+            for values in [*self._inputs.values(), *(answer.expected for answer in self.answers.values())]:
+                let_go(values)
 
     def layout(self, plan: Plan, placement: str) -> Layout:
         arrays = []
@@ -147,7 +54,7 @@ class Buffers:
             if argument.access == "local":
                 continue
             array = self._arrays.get((name, placement))
-            if array is None or array.initial.size != count:
+            if array is None or array.size != count * array.dtype.itemsize:
                 array = self._allocate(argument, count, placement)
                 self._arrays[name, placement] = array
             arrays.append(array)
@@ -156,36 +63,47 @@ class Buffers:
     def _allocate(self, argument: Argument, count: int, placement: str) -> GuardedArray:
         instance = self._case.instance
         name = argument.name
-        itemsize = instance.dtypes[name].itemsize
+        dtype = instance.dtypes[name]
+        size = count * dtype.itemsize
         shape = instance.shapes.get(name, ())
         row = max(math.prod(shape[1:]), math.isqrt(count))  # A flat array may hold a matrix: take it for a square one.
-        spec = MemorySpec(
-            count * itemsize, placement, row * itemsize, instance.alignments[name], instance.overreads[name]
-        )
-        array = GuardedArray(argument, self._backend.allocate(spec), self._initial(argument, count))
-        if argument.access == "inout" or (argument.access == "scratch" and argument.fill):
-            array.memory.restore_before_timing(array.initial)
-        return array
+        spec = MemorySpec(size, placement, row * dtype.itemsize, instance.alignments[name], instance.overreads[name])
+        initial = self._initial(argument)
+        if other := self._to_share(name, size):
+            memory = self._backend.place_again(other.memory, spec)
+            return GuardedArray(argument, dtype, size, memory, initial, other.contents)
+        memory = self._backend.allocate(spec)
+        if argument.access == "inout":
+            memory.restore_before_timing(self._inputs[name])
+        elif argument.access == "scratch" and (fill := instance.constant_fill(argument)) is not None:
+            memory.restore_before_timing(np.full(count, fill))
+        return GuardedArray(argument, dtype, size, memory, initial, Contents())
+
+    def _to_share(self, name: str, size: int) -> GuardedArray | None:
+        """Small arguments have memory for each placement, which saves moving their inputs for every trial."""
+        if max(size, self._case.instance.data_bytes) < LARGE_BYTES:
+            return None
+        alike = (array for array in self._arrays.values() if array.argument.name == name and array.size == size)
+        return next(alike, None)
 
     def over(self, layout: Layout) -> Layout:
         """Return this case's data at the addresses of another's."""
         layout.distrust()
         arrays = []
         for other in layout.arrays:
-            initial = self._initial(other.argument, other.initial.size)
-            arrays.append(GuardedArray(other.argument, other.memory, initial))
+            initial = self._initial(other.argument)
+            arrays.append(GuardedArray(other.argument, other.dtype, other.size, other.memory, initial, Contents()))
         return Layout(arrays, layout.memory)
 
-    def _initial(self, argument: Argument, count: int) -> Array:
-        instance = self._case.instance
+    def _initial(self, argument: Argument) -> Initial:
         name = argument.name
         if argument.is_input:
-            return _load(self._case.input_file(name))
+            return self._inputs[name]
         if name in self.answers:
-            return self.answers[name].poison
-        if (fill := instance.constant_fill(argument)) is not None:
-            return np.full(count, fill)
-        return poison(instance.dtypes[name], count)
+            return self.answers[name].write_poison
+        if (fill := self._case.instance.constant_fill(argument)) is not None:
+            return partial(np.copyto, src=fill)
+        return write_poison
 
     def verify(self, layout: Layout, explain: bool = False) -> list[str]:
         """Raise if a launch left anything wrong. With `explain`, return a line on each output."""
@@ -211,28 +129,22 @@ class Buffers:
         raise TrialError(Status.WRONG_RESULT, message)
 
 
-def _load(path: Path) -> Array:
-    return np.asarray(np.load(path, mmap_mode="r"))
-
-
-def _answer(case: Case, name: str) -> Answer:
+def _answer(case: Case, name: str, initial: Array | None) -> Answer:
     instance = case.instance
     check = instance.workload.check
-    expected = _load(case.expected_file(name))
+    expected = map_array(case.expected_file(name))
     scale = case.scales.get(name)
     if scale is None:
-        scale = typical_size(expected)
+        scale = typical_size(map_array(case.expected_file(name)))  # The pages that this reads go with it.
     if case.usual:
-        return _gross_answer(_answer(case.usual, name), expected, scale)
+        return _gross_answer(_answer(case.usual, name, None), expected, scale)
     if own := check.tolerances.get(name):
         return Answer(name, expected, scale, own.rtol, own.atol, own.in_sum)
     if check.rtol or check.atol:
         rtol = instance.number(check.rtol) if check.rtol else None
         atol = instance.number(check.atol) if check.atol else None
         return Answer(name, expected, scale, rtol, atol)
-    if instance.arguments[name].access == "inout":
-        return Answer(name, expected, scale, None, None, initial=_load(case.input_file(name)))
-    return Answer(name, expected, scale, None, None)
+    return Answer(name, expected, scale, None, None, initial=initial)
 
 
 def _gross_answer(usual: Answer, expected: Array, scale: float) -> Answer:

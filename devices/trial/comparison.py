@@ -1,52 +1,22 @@
 """Decides whether an output is right."""
 
 from collections.abc import Iterator
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
 from tunefleet.core.values import Array
-from tunefleet.workloads.dataset import typical_size
+from tunefleet.devices.trial.elements import PIECE, bits, pieces, poison_bits, reals, same_bytes, write_poison
+from tunefleet.workloads.dataset import LARGE_BYTES, spread_sample, typical_size
 
 DEFAULT_RTOL = {2: 5e-3, 4: 1e-4, 8: 1e-10}
 """By the size of a float in bytes. Each leaves room for the rounding of a long sum in another order."""
 
 _ROUNDINGS = 4
 _HUGE = 1e100
-_CHUNK = 1 << 16
-"""Large outputs are compared in pieces that stay in cache."""
-
-# A NaN with a payload that arithmetic does not make up, and a number for where the answer is NaN itself.
-_FLOAT_POISON = {2: (0x7EA5, 0x6A5A), 4: (0x7FE5A5A5, 0x6A5A5A5A), 8: (0x7FFDA5A5A5A5A5A5, 0x6A5A5A5A5A5A5A5A)}
-_INTEGER_POISON = (b"\xa5", b"\x5a")
-
-
-def reals(values: Array) -> Array:
-    """Return a view in which a complex number is two reals, and a boolean is a byte."""
-    if values.dtype.kind == "c":
-        return values.view(np.finfo(values.dtype).dtype)
-    if values.dtype.kind == "b":
-        return values.view(np.uint8)
-    return values
-
-
-def bits(values: Array) -> Array:
-    return reals(values).view(f"u{reals(values).itemsize}")
-
-
-def poison(dtype: np.dtype[Any], count: int, second: bool = False) -> Array:
-    """Return one of two fillings that differ in every element."""
-    values = np.empty(count, dtype)
-    size = bits(values).itemsize
-    if dtype.kind in "fc":
-        bits(values)[:] = _FLOAT_POISON[size][second]
-    else:
-        bits(values)[:] = int.from_bytes(_INTEGER_POISON[second] * size)
-    return values
-
-
-def _pieces(values: Array) -> Iterator[slice]:
-    return (slice(start, start + _CHUNK) for start in range(0, values.size, _CHUNK))
+_SURELY_WITHIN = 0.999
+"""An error below this share of a tolerance is within it, however either was rounded."""
+_FEW_IN_A_PIECE = PIECE // 64
 
 
 class Answer:
@@ -55,6 +25,8 @@ class Answer:
     `atol` defaults to `rtol` times `scale`, the typical size of the values. Integers compare exactly.
     With `in_sum`, the sum of all errors must be within `atol` too. If the array is changed from `initial` values, the
     tolerance also stays well below the change. Where a `gross` answer is not finite, anything passes.
+
+    It works piece by piece, and for a large output keeps nothing of that size but `expected`.
     """
 
     def __init__(
@@ -74,102 +46,187 @@ class Answer:
         self._in_sum = in_sum
         self._initial = initial
         self._gross = gross
-        self._is_narrowed = False
+        self._reals = reals(expected)
+        self._working = np.promote_types(self._reals.dtype, np.float32)
+        self._kept_bounds: dict[int, tuple[Array, Array]] = {}
         self._parts = reals(expected).size // expected.size
         self.rtol = self.atol = 0.0
         if expected.dtype.kind in "fc":
             self.rtol = DEFAULT_RTOL[reals(expected).itemsize] if rtol is None else rtol
             self.atol = self.rtol * scale if atol is None else atol
-        self._low = self._high = reals(expected)
-        if self.rtol or self.atol:
-            self._low, self._high = self._bounds()
-        # Whatever the answer is, an element that keeps its poison must fail.
-        self.poison = poison(expected.dtype, expected.size)
-        passing = self._passes(reals(self.poison))
-        bits(self.poison)[passing] = bits(poison(expected.dtype, 1, second=True))[0]
+        self._is_exact = not (self.rtol or self.atol)
 
-    def _bounds(self) -> tuple[Array, Array]:
-        """Two comparisons against these cost far less than a difference and a tolerance for each trial."""
-        expected = reals(self.expected)
-        working = np.promote_types(expected.dtype, np.float32)
-        low, high = np.empty((2, expected.size), working)
+    @cached_property
+    def _typical_change(self) -> float:
+        assert self._initial is not None
         with np.errstate(all="ignore"):
-            change = None
-            if self._initial is not None:
-                change = typical_size(expected - reals(self._initial))
-            for part in _pieces(expected):
-                sizes = np.abs(expected[part].view(self.expected.dtype)).astype(working)
-                slack = np.repeat(sizes * self.rtol + self.atol, self._parts)
-                if change is not None:
-                    slack = self._narrowed(slack, part, change)
-                slack[~np.isfinite(expected[part]) | np.isnan(slack)] = 0
-                low[part] = expected[part] - slack
-                high[part] = expected[part] + slack
-        return low, high
+            return typical_size(spread_sample(self._reals) - spread_sample(reals(self._initial)))
 
-    def _narrowed(self, slack: Array, part: slice, typical_change: float) -> Array:
+    @cached_property
+    def _least_slack(self) -> float:
+        """No finite element has a smaller tolerance."""
+        if self._initial is None:
+            return self.atol
+        return float(min(self.atol, self.rtol**0.5 * self._typical_change))
+
+    def _slack(self, part: slice) -> Array:
+        sizes = np.abs(self._reals[part].view(self.expected.dtype)).astype(self._working, copy=False)
+        slack = sizes * self.rtol + self.atol
+        if self._parts > 1:
+            slack = np.repeat(slack, self._parts)
+        return np.asarray(slack)
+
+    def _share_of_change(self, part: slice) -> Array:
         """Allow a small share of the change, and the rounding of the values that it is added to."""
         assert self._initial is not None
-        before = reals(self._initial)[part].astype(slack.dtype)
-        after = reals(self.expected)[part].astype(slack.dtype)
+        before = reals(self._initial)[part].astype(self._working, copy=False)
+        after = self._reals[part].astype(self._working, copy=False)
         rounding = _ROUNDINGS * np.finfo(self.expected.dtype).eps * np.maximum(np.abs(after), np.abs(before))
-        allowed = self.rtol**0.5 * np.maximum(np.abs(after - before), typical_change) + rounding
-        self._is_narrowed |= bool((allowed < slack).any())
-        return np.asarray(np.fmin(slack, allowed))
+        return np.asarray(self.rtol**0.5 * np.maximum(np.abs(after - before), self._typical_change) + rounding)
 
-    def _passes(self, values: Array, part: slice = slice(None)) -> Array:
-        got = values[part]
+    @cached_property
+    def _is_narrowed(self) -> bool:
+        if self._initial is None:
+            return False
+        with np.errstate(all="ignore"):
+            return any((self._share_of_change(part) < self._slack(part)).any() for part in pieces(self._reals))
+
+    def _bounds(self, part: slice) -> tuple[Array, Array]:
+        if part.start in self._kept_bounds:
+            return self._kept_bounds[part.start]
+        expected = self._reals[part]
+        with np.errstate(all="ignore"):
+            slack = self._slack(part)
+            if self._initial is not None:
+                slack = np.fmin(slack, self._share_of_change(part))
+            slack[~np.isfinite(expected) | np.isnan(slack)] = 0
+            bounds = (expected - slack, expected + slack)
+        if self.expected.nbytes < LARGE_BYTES:
+            self._kept_bounds[part.start] = bounds
+        return bounds
+
+    def _passes(self, got: Array, part: slice) -> Array:
+        """Judge each of the reals in one piece of an output."""
+        expected = self._reals[part]
         passes: Array
-        if self._low is self._high:
-            passes = got == self._low[part]
+        if self._is_exact:
+            passes = got == expected
         else:
-            passes = (got >= self._low[part]) & (got <= self._high[part])
+            low, high = self._bounds(part)
+            passes = (got >= low) & (got <= high)
         if got.dtype.kind == "f" and not passes.all():
-            passes |= np.isnan(got) & np.isnan(reals(self.expected)[part])
+            passes |= np.isnan(got) & np.isnan(expected)
             if self._gross:
-                passes |= ~np.isfinite(reals(self.expected)[part])
+                passes |= ~np.isfinite(expected)
         return passes
 
-    def accepts(self, got: Array) -> bool:
+    def _plainly_passes(self, got: Array, part: slice) -> bool:
+        """Most pieces are far within the least tolerance, which shows at about the speed of reading them."""
+        if self._is_exact or part.start in self._kept_bounds:
+            return False
+        with np.errstate(all="ignore"):
+            errors = np.subtract(got, self._reals[part], dtype=self._working)
+        limit = _SURELY_WITHIN * self._least_slack
+        return float(errors.max()) < limit and float(errors.min()) > -limit
+
+    def _failures(self, got: Array) -> Iterator[tuple[slice, Array]]:
+        """Yield each piece of an output's reals in which some fail, and which those are."""
+        if same_bytes(got, self.expected):
+            return
         values = reals(got)
-        each_passes = all(self._passes(values, part).all() for part in _pieces(values))
-        if each_passes and self._in_sum:
-            return self._error_sum(got) <= self.atol
-        return each_passes
+        for part in pieces(values):
+            if not self._plainly_passes(values[part], part):
+                passes = self._passes(values[part], part)
+                if not passes.all():
+                    yield part, ~passes
+
+    def accepts(self, got: Array) -> bool:
+        if any(self._failures(got)):
+            return False
+        return not self._in_sum or self._error_sum(got) <= self.atol
+
+    def write_poison(self, values: Array) -> None:
+        """Whatever the answer is, an element that keeps its poison must fail."""
+        write_poison(values)
+        for part, places in self._passing_poison:
+            if places is None:
+                places = self._where_poison_passes(part)
+            bits(values)[part][places] = poison_bits(values.dtype, second=True)
+
+    @cached_property
+    def _passing_poison(self) -> list[tuple[slice, Array | None]]:
+        """The pieces in which the first poison would pass, with the places unless they are too many to keep."""
+        found: list[tuple[slice, Array | None]] = []
+        for part in pieces(self._reals):
+            places = np.flatnonzero(self._where_poison_passes(part))
+            if places.size > _FEW_IN_A_PIECE and self.expected.nbytes >= LARGE_BYTES:
+                found.append((part, None))
+            elif places.size:
+                found.append((part, places))
+        return found
+
+    def _where_poison_passes(self, part: slice) -> Array:
+        expected = self._reals[part]
+        if expected.dtype.kind != "f":
+            return np.asarray(bits(expected) == poison_bits(expected.dtype))
+        if self._gross:
+            return np.asarray(~np.isfinite(expected))
+        return np.asarray(np.isnan(expected))
 
     def _error_sum(self, got: Array) -> float:
         return sum(float(errors.sum()) for errors in self._errors(got))
 
     def sketch(self, got: Array) -> list[float]:
         """Return a few numbers that are nearly equal for two outputs only if they are wrong in the same way."""
-        wrong = np.flatnonzero(~self._passes(reals(got)))
-        with np.errstate(all="ignore"):
-            errors = reals(got)[wrong].astype(np.float64) - reals(self.expected)[wrong]
-            errors = np.nan_to_num(errors, nan=_HUGE).clip(-_HUGE, _HUGE)
-        projections = [float(errors @ np.sin(step * wrong**2.0)) for step in (1, 2**0.5)]
-        return [float(np.linalg.norm(errors)), *projections]
+        squares = 0.0
+        projections = np.zeros(2)
+        for part, fails in self._failures(got):
+            with np.errstate(all="ignore"):
+                errors = reals(got)[part][fails].astype(np.float64) - self._reals[part][fails]
+                errors = np.nan_to_num(errors, nan=_HUGE).clip(-_HUGE, _HUGE)
+            places = part.start + np.flatnonzero(fails)
+            squares += float(errors @ errors)
+            projections += [errors @ np.sin(step * places**2.0) for step in (1, 2**0.5)]
+        return [squares**0.5, *projections.tolist()]
 
     def fault(self, got: Array, shape: tuple[int, ...], poisoned: bool) -> str | None:
         """Return what is wrong with an output, if anything is."""
         if self.accepts(got):
             return None
-        wrong = ~self._passes(reals(got)).reshape(-1, self._parts).all(axis=1)
-        if not wrong.any():
+        first = None
+        count = 0
+        unwritten = 0
+        for part, fails in self._failures(got):
+            wrong = self._by_element(fails)
+            if first is None:
+                first = part.start // self._parts + int(wrong.argmax())
+            count += int(np.count_nonzero(wrong))
+            unwritten += int(np.count_nonzero(wrong & self._by_element(self._is_poison(got, part))))
+        if first is None:
             return f"{self.name}: the errors sum to {self._error_sum(got):.4g}, over the limit of {self.atol:.4g}"
-        first = int(wrong.argmax())
         index = ", ".join(map(str, np.unravel_index(first, shape)))
         text = (
-            f"{self.name}: {np.count_nonzero(wrong):,} of {wrong.size:,} elements differ; "
+            f"{self.name}: {count:,} of {got.size:,} elements differ; "
             f"first at [{index}]: got {got[first]!s}, expected {self.expected[first]!s} ({self.tolerance})"
         )
-        kept = (bits(got) == bits(self.poison)).reshape(-1, self._parts).any(axis=1) & wrong
-        if poisoned and kept.any():
-            text += f"; {np.count_nonzero(kept):,} were never written, or were read before they were written"
+        if poisoned and unwritten:
+            text += f"; {unwritten:,} were never written, or were read before they were written"
         return text
+
+    def _by_element(self, of_reals: Array) -> Array:
+        """What holds for either part of a complex number holds for the number."""
+        if self._parts == 1:
+            return of_reals
+        return np.asarray(of_reals[::2] | of_reals[1::2])
+
+    def _is_poison(self, got: Array, part: slice) -> Array:
+        is_first = bits(got)[part] == poison_bits(got.dtype)
+        is_second = bits(got)[part] == poison_bits(got.dtype, second=True)
+        return np.asarray(np.where(self._where_poison_passes(part), is_second, is_first))
 
     @property
     def tolerance(self) -> str:
-        if not (self.rtol or self.atol):
+        if self._is_exact:
             return "compared exactly"
         text = f"rtol {self.rtol:.3g}, atol {self.atol:.3g}"
         if self._is_narrowed:
@@ -177,9 +234,9 @@ class Answer:
         return text
 
     def _errors(self, got: Array) -> Iterator[Array]:
-        for part in _pieces(reals(got)):
+        for part in pieces(self._reals):
             with np.errstate(all="ignore"):
-                errors = np.abs(reals(got)[part].astype(np.float64) - reals(self.expected)[part])
+                errors = np.abs(reals(got)[part].astype(np.float64) - self._reals[part])
             yield errors[np.isfinite(errors)]
 
     def summary(self, got: Array) -> str:

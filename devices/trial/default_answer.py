@@ -1,11 +1,16 @@
 """Takes a config's outputs as the answers, where a workload has no reference."""
 
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 
 from tunefleet.core.results import Status
 from tunefleet.core.values import Array, Config
-from tunefleet.devices.backend import Reuse, TrialError
-from tunefleet.devices.trial.comparison import bits, poison
+from tunefleet.devices.backend import Program, Reuse, TrialError
+from tunefleet.devices.host.array_files import map_array
+from tunefleet.devices.trial.elements import bits, pieces, poison_bits, write_poison
+from tunefleet.devices.trial.guarded import Layout
 from tunefleet.devices.trial.launcher import Launcher
 
 
@@ -13,33 +18,44 @@ def take_answer(launcher: Launcher, config: Config) -> None:
     """Launch twice over different poison. An element that keeps its poison both times was never written."""
     plan, program = launcher.build_to_launch(config, Reuse.ALONE)
     layout = launcher.buffers.layout(plan, launcher.backend.placements[-1])
-    answers: dict[str, Array] = {}
-    unwritten: dict[str, Array] = {}
-    for is_second in (False, True):
-        for array in layout.arrays:
-            if array.argument.access == "out":
-                array.initial = poison(array.initial.dtype, array.initial.size, is_second)
-        launcher.launch(program, layout)
-        for array, values in layout.outputs():
-            name = array.argument.name
-            if name in launcher.buffers.answers:
-                continue
-            answers.setdefault(name, values.copy())
-            if array.argument.access == "out":
-                still_poison = bits(values) == bits(array.initial)
-                unwritten[name] = unwritten.get(name, True) & still_poison
-    for name, mask in unwritten.items():
-        _require_written(name, mask, answers[name].size)
-    for name, values in answers.items():
-        np.save(launcher.case.expected_file(name), values)
+    drafts: dict[str, Path] = {}
+    _launch_over_poison(launcher, program, layout, second=False)
+    for array, values in layout.outputs():
+        name = array.argument.name
+        if name not in launcher.buffers.answers:
+            drafts[name] = launcher.case.folder / f"draft-{name}.npy"
+            np.save(drafts[name], values)
+    _launch_over_poison(launcher, program, layout, second=True)
+    faults = []
+    for array, values in layout.outputs():
+        name = array.argument.name
+        if name in drafts and array.argument.access == "out":
+            faults.append(_unwritten(name, map_array(drafts[name]), values))
+    if fault := next(filter(None, faults), None):
+        raise TrialError(Status.WRONG_RESULT, fault)
+    for name, draft in drafts.items():
+        draft.replace(launcher.case.expected_file(name))
     del launcher.buffers  # They are made again, with the answers.
 
 
-def _require_written(name: str, unwritten: Array, elements: int) -> None:
-    if not unwritten.any():
-        return
-    parts = unwritten.size // elements  # A complex number has two.
-    count = np.count_nonzero(unwritten) // parts
-    first = unwritten.argmax() // parts
-    message = f"{name}: {count:,} of {elements:,} elements were never written; first at [{first}]"
-    raise TrialError(Status.WRONG_RESULT, message)
+def _launch_over_poison(launcher: Launcher, program: Program, layout: Layout, second: bool) -> None:
+    for array in layout.arrays:
+        if array.argument.access == "out":
+            array.initial = partial(write_poison, second=second)
+    launcher.launch(program, layout)
+
+
+def _unwritten(name: str, first_run: Array, second_run: Array) -> str | None:
+    """Say which elements kept their poison in both runs, if any did."""
+    count = 0
+    first = None
+    for part in pieces(bits(first_run)):
+        kept = bits(first_run)[part] == poison_bits(first_run.dtype)
+        kept &= bits(second_run)[part] == poison_bits(first_run.dtype, second=True)
+        count += int(np.count_nonzero(kept))
+        if count and first is None:
+            first = part.start + int(kept.argmax())
+    if first is None:
+        return None
+    parts = bits(first_run).size // first_run.size  # A complex number has two.
+    return f"{name}: {count // parts:,} of {first_run.size:,} elements were never written; first at [{first // parts}]"

@@ -116,6 +116,7 @@ class Evaluator:
                 self._launcher.buffers.verify(checked.layout)
 
     def _check_on_other_inputs(self, checked: Checked, other: protocol.Case) -> None:
+        self._launcher.buffers.make_room()
         buffers = Buffers(self._backend, other)
         layout = buffers.over(checked.layout)
         with noting("on new inputs, in the process that had run it on others"):

@@ -14,7 +14,8 @@ from tunefleet.devices.backend import Backend, Program, Reuse, TrialError
 from tunefleet.devices.deadline import Deadline, Step, StepWatch
 from tunefleet.devices.host.cpu import cpu_mhz
 from tunefleet.devices.protocol import Case
-from tunefleet.devices.trial.buffers import Buffers, Layout
+from tunefleet.devices.trial.buffers import Buffers
+from tunefleet.devices.trial.guarded import Layout
 from tunefleet.devices.trial.preemption import undisturbed_sample
 from tunefleet.workloads.instance import Plan
 

@@ -58,6 +58,9 @@ class Server:
                 assert self._backend
                 self._evaluator = Evaluator(self._backend, request.case, self._context.watch)
                 return None
+            case protocol.Close():
+                self._evaluator = None
+                return None
         assert self._evaluator
         return self._evaluator.reply(request)
 

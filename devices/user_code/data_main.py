@@ -1,9 +1,10 @@
 """The process in which a workload's Python code makes inputs and answers."""
 
 from tunefleet.core.errors import InputError, TuneError
+from tunefleet.devices.user_code.data_files import SavedDataset
 from tunefleet.devices.user_code.file_reads import FileReads
 from tunefleet.devices.user_code.process import connect
-from tunefleet.workloads.dataset import Draw, make_dataset
+from tunefleet.workloads.dataset import make_dataset
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.user_code import WorkloadCode
 
@@ -19,12 +20,13 @@ def main() -> None:
         return
     while True:
         try:
-            draw: Draw = connection.recv()
+            draw, save_in = connection.recv()
         except EOFError:
             return
         try:
             dataset = make_dataset(Instance(workload, draw.problem), draw.seed, draw.reach, code)
-            connection.send((dataset, reads.news()))
+            read = reads.news()
+            connection.send((SavedDataset.of(dataset, save_in) if save_in else dataset, read))
             del dataset
         except InputError as error:
             connection.send(error)

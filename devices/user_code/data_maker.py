@@ -2,13 +2,16 @@
 
 import threading
 from concurrent.futures import Future
+from pathlib import Path
 from queue import SimpleQueue
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.values import format_config
+from tunefleet.devices.host.array_files import folder_on_disk
 from tunefleet.devices.host.cleanup import ScratchFolder
+from tunefleet.devices.user_code.data_files import SavedDataset
 from tunefleet.devices.user_code.process import CodeLostError, CodeProcess
-from tunefleet.workloads.dataset import Dataset, Draw, make_dataset
+from tunefleet.workloads.dataset import LARGE_BYTES, Dataset, Draw, make_dataset
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.outside_files import OutsideFiles
@@ -25,6 +28,7 @@ class DataMaker:
         self._limit_s = limit_s
         self._child: CodeProcess | None = None
         self._scratch: ScratchFolder | None = None
+        self._saved: ScratchFolder | None = None
         self._kept: dict[str, Future[Dataset]] = {}
         self._orders = SimpleQueue[tuple[Draw, Future[Dataset]] | None]()
         self._closing = threading.Event()
@@ -59,15 +63,36 @@ class DataMaker:
                 made.set_exception(error)
             del order, made  # The data must not be kept alive while this thread waits.
         self._end_child()
+        if self._saved:
+            self._saved.remove()
 
     def _make(self, draw: Draw) -> Dataset:
         instance = Instance(self._workload, draw.problem)
-        if not self._workload.has_code:
-            return make_dataset(instance, draw.seed, draw.reach)
+        save_in = self._folder_for(instance)
+        made: Dataset | SavedDataset
+        if self._workload.has_code:
+            made = self._make_in_child(instance, draw, save_in)
+        else:
+            made = make_dataset(instance, draw.seed, draw.reach)
+            if save_in:
+                made = SavedDataset.of(made, save_in)
+        if isinstance(made, SavedDataset):
+            return made.open()
+        return made
+
+    def _folder_for(self, instance: Instance) -> Path | None:
+        """Return where its data is to be saved, if that is large."""
+        if instance.data_bytes < LARGE_BYTES:
+            return None
+        if not self._saved:
+            self._saved = ScratchFolder("tunefleet-data-", folder_on_disk())
+        return self._saved.path.resolve()
+
+    def _make_in_child(self, instance: Instance, draw: Draw, save_in: Path | None) -> Dataset | SavedDataset:
         child = self._live_child()
         child.memory.grant(instance.data_bytes)
         try:
-            answer: tuple[Dataset, OutsideFiles] = child.ask(draw)
+            answer: tuple[Dataset | SavedDataset, OutsideFiles] = child.ask((draw, save_in))
         except CodeLostError as lost:
             self._end_child()
             message = str(lost)

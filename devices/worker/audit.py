@@ -106,6 +106,7 @@ class Audit:
             if not supervisor:
                 self._check(self._supervisor, case, partial(protocol.Verify, repeats_s=_REPEATS_S), "")
                 return
+            self._supervisor.close_large_case()
             case = replace(case, instance=Instance(case.instance.workload, case.instance.problem, supervisor.facts))
             context = f"on {supervisor.facts.compute_units} cores at once, where a race shows"
             self._check(supervisor, case, partial(protocol.Verify, repeats_s=self._race_s()), context)

@@ -11,7 +11,9 @@ from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.results import Result
 from tunefleet.core.values import Config, format_config
 from tunefleet.devices import protocol
+from tunefleet.devices.host.array_files import folder_on_disk, link_or_copy, map_array
 from tunefleet.devices.protocol import Case, TimeLimits
+from tunefleet.devices.user_code.data_files import why_not_saved
 from tunefleet.devices.worker.failure_hints import with_hints
 from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.workloads.dataset import Dataset, Draw
@@ -39,6 +41,7 @@ class Cases:
 
     def open(self, instance: Instance, draw: Draw, usual: Case | None = None, must_tell: bool = False) -> Case:
         """Return a case that has all its answers. With `must_tell`, it is refused unless wrong work would show."""
+        self._supervisor.close_large_case()
         try:
             case = self._keep(instance, self._fetch(draw), usual)
         except InputError as error:
@@ -58,31 +61,35 @@ class Cases:
 
         Floats are halved and bytes move up by one. Wider integers may be indices, and stay as they are.
         """
-        instance = usual.instance
-        inputs = {name: np.load(usual.input_file(name)) for name, each in instance.arguments.items() if each.is_input}
-        floats = {name: inputs[name] / 2 for name in names if inputs[name].dtype.kind in "fc"}
-        moved = {name: np.roll(inputs[name], 1) for name in names if inputs[name].itemsize == 1}
-        if not (floats or moved):
+        self._supervisor.close_large_case()
+        case = self._keep_altered(usual, names)
+        if not case:
             return None
-        case = self._keep(instance, Dataset(inputs | floats | moved), usual)
         if self._supervisor.run(case, protocol.TakeAnswer(judge)).ok:
             return case
         shutil.rmtree(case.folder)
         return None
 
+    def _keep_altered(self, usual: Case, names: list[str]) -> Case | None:
+        instance = usual.instance
+        inputs = {name: map_array(usual.input_file(name)) for name, each in instance.arguments.items() if each.is_input}
+        floats = {name: inputs[name] / 2 for name in names if inputs[name].dtype.kind in "fc"}
+        moved = {name: np.roll(inputs[name], 1) for name in names if inputs[name].itemsize == 1}
+        if not (floats or moved):
+            return None
+        return self._keep(instance, Dataset(inputs | floats | moved), usual)
+
     def _keep(self, instance: Instance, dataset: Dataset, usual: Case | None) -> Case:
         try:
             folder = Path(tempfile.mkdtemp(dir=self._folder))
             case = Case(instance, folder, self._limits, dataset.scales, dataset.is_random, usual)
-            for name, values in dataset.inputs.items():
-                np.save(case.input_file(name), values)
-            for name, values in dataset.expected.items():
-                np.save(case.expected_file(name), values)
+            if dataset.folder:
+                for file in dataset.folder.iterdir():
+                    link_or_copy(file, folder / file.name)
+            else:
+                dataset.save(folder)
         except OSError as error:
-            raise TuneError(
-                f"the temporary folder {tempfile.gettempdir()} cannot take the inputs: "
-                f"{error.strerror or 'it is full, or limits the size of a file'}. Free some space, or set TMPDIR."
-            ) from None
+            raise TuneError(why_not_saved(folder_on_disk() or tempfile.gettempdir(), error)) from None
         return case
 
     def _vet(self, case: Case) -> None:

@@ -20,6 +20,7 @@ from tunefleet.devices.device import Device
 from tunefleet.devices.protocol import Case, Failure, Reply, Request
 from tunefleet.devices.worker.child_process import ChildLostError, ChildProcess
 from tunefleet.search.messages import Finalist
+from tunefleet.workloads.dataset import LARGE_BYTES
 from tunefleet.workloads.outside_files import OutsideFiles
 
 _ATTEMPTS = 3
@@ -99,6 +100,12 @@ class Supervisor:
         self.stop()
         if self._spare:
             self._spare.kill()
+
+    def close_large_case(self) -> None:
+        """Have the child free a large case, since other data is about to take its place."""
+        if self._child and self._open_case and self._open_case.instance.data_bytes >= LARGE_BYTES:
+            self._ask(self._open_case, protocol.Close())
+            self._open_case = None
 
     def prepare(self, case: Case, request: protocol.Prepare) -> float:
         """Return the milliseconds that were spent on each config."""

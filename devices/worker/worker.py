@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tunefleet.core.errors import InputError, TuneError
+from tunefleet.devices.host.array_files import folder_on_disk
 from tunefleet.devices.host.cleanup import ScratchFolder
 from tunefleet.devices.host.cpu import physical_cores, pin_process
 from tunefleet.devices.host.locks import Claim
@@ -115,7 +116,7 @@ class Worker:
             pin_process(os.getpid(), holding.cpus)
         else:
             os.sched_setaffinity(0, holding.cpus)
-        scratch = ScratchFolder("tunefleet-worker-")
+        scratch = ScratchFolder("tunefleet-worker-", folder_on_disk())
         stack.callback(scratch.remove)
         supervisor_for = partial(Supervisor, cache=cache_folder(), scratch=scratch.path, cancelled=self._cancelled)
         self._supervisor = supervisor_for(holding.device, spare_cpus=holding.spare_cpus)

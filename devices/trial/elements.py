@@ -1,0 +1,58 @@
+"""Ways to look at an array's elements, and to poison them, that need no second array of its size."""
+
+import ctypes
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tunefleet.core.values import Array
+
+PIECE = 1 << 16
+"""Large arrays are worked on in pieces of this many elements, which stay in cache."""
+
+# A NaN with a payload that arithmetic does not make up, and a number for where the answer is NaN itself.
+_FLOAT_POISON = {2: (0x7EA5, 0x6A5A), 4: (0x7FE5A5A5, 0x6A5A5A5A), 8: (0x7FFDA5A5A5A5A5A5, 0x6A5A5A5A5A5A5A5A)}
+_INTEGER_POISON = (b"\xa5", b"\x5a")
+
+_FEW_BYTES = 1 << 14
+"""Copying this many takes less time than a call of the C library."""
+_memcmp = ctypes.CDLL(None).memcmp
+_memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+
+
+def reals(values: Array) -> Array:
+    """Return a view in which a complex number is two reals, and a boolean is a byte."""
+    if values.dtype.kind == "c":
+        return values.view(np.finfo(values.dtype).dtype)
+    if values.dtype.kind == "b":
+        return values.view(np.uint8)
+    return values
+
+
+def bits(values: Array) -> Array:
+    return reals(values).view(f"u{reals(values).itemsize}")
+
+
+def pieces(values: Array) -> Iterator[slice]:
+    return (slice(start, start + PIECE) for start in range(0, values.size, PIECE))
+
+
+def same_bytes(a: Array, b: Array) -> bool:
+    """Both must be contiguous."""
+    if a.nbytes <= _FEW_BYTES:
+        return a.tobytes() == b.tobytes()
+    return a.nbytes == b.nbytes and not _memcmp(a.ctypes.data, b.ctypes.data, a.nbytes)
+
+
+def poison_bits(dtype: np.dtype[Any], second: bool = False) -> int:
+    """Return the `bits` of one of two fillings that differ in every element."""
+    if dtype.kind == "c":
+        return _FLOAT_POISON[dtype.itemsize // 2][second]
+    if dtype.kind == "f":
+        return _FLOAT_POISON[dtype.itemsize][second]
+    return int.from_bytes(_INTEGER_POISON[second] * dtype.itemsize)
+
+
+def write_poison(values: Array, second: bool = False) -> None:
+    bits(values).fill(poison_bits(values.dtype, second))

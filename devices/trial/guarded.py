@@ -1,0 +1,133 @@
+"""Arrays on the device, between guards: filled before a launch and inspected after it."""
+
+import ctypes
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tunefleet.core.results import Status
+from tunefleet.core.values import Array
+from tunefleet.devices.backend import Memory, TrialError
+from tunefleet.devices.trial.elements import pieces, same_bytes
+from tunefleet.workloads.model import Argument
+
+Initial = Array | Callable[[Array], None]
+"""What an array holds before a checked launch: an input's values, or else a function that writes them."""
+
+
+@lru_cache(64)
+def _guard(name: str, dtype: np.dtype[Any], size: int) -> Array:
+    """Guards differ between arguments and hold ordinary numbers, so that a stray `y[i] += x[i]` changes them."""
+    random = np.random.default_rng(zlib.crc32(name.encode()))
+    if dtype.kind not in "fc":
+        return random.integers(1, 256, size, np.uint8)
+    real = np.finfo(dtype).dtype
+    count = size // real.itemsize + 1
+    values = random.uniform(64, 128, count) * random.choice([-1, 1], count)
+    return np.asarray(values.astype(real).view(np.uint8)[:size])
+
+
+@dataclass
+class Contents:
+    """What is known of some memory, which several placements of one array may share."""
+
+    intact: slice | None = None
+    """Where the array lay when it and its guards were last seen to be unchanged, unless a kernel has run since."""
+
+
+class GuardedArray:
+    """One array argument, of `size` bytes, in one placement."""
+
+    def __init__(
+        self, argument: Argument, dtype: np.dtype[Any], size: int, memory: Memory, initial: Initial, contents: Contents
+    ) -> None:
+        self.argument = argument
+        self.dtype = dtype
+        self.size = size
+        self.memory = memory
+        self.initial = initial
+        self.contents = contents
+        self._payload = slice(memory.lead, memory.lead + size)
+        self._lead = _guard(argument.name + "<", dtype, memory.lead)
+        self._tail = _guard(argument.name + ">", dtype, memory.tail)
+
+    def reset(self) -> None:
+        intact = self.contents.intact if self.argument.access == "in" else None
+        self.distrust()
+        if intact == self._payload:
+            return
+        with self.memory.view(write=True) as view:
+            payload = view[self._payload]
+            if intact:  # Shifting it touches half as much memory as copying it anew.
+                ctypes.memmove(payload.ctypes.data, view[intact].ctypes.data, self.size)
+            elif callable(self.initial):
+                self.initial(payload.view(self.dtype))
+            else:
+                payload[:] = self.initial.view(np.uint8)
+            view[: self._payload.start] = self._lead
+            view[self._payload.stop :] = self._tail
+
+    def inspect(self) -> Iterator[Array]:
+        """Yield the values, once the guards, and the values of an input, are seen to be unchanged."""
+        self.distrust()
+        with self.memory.view(write=False) as view:
+            self._check_guards(view[: self._payload.start], view[self._payload.stop :])
+            payload = view[self._payload]
+            if self.argument.access == "in":
+                self._check_unchanged(payload)
+            self.contents.intact = self._payload
+            yield payload.view(self.dtype)
+
+    def _check_guards(self, lead: Array, tail: Array) -> None:
+        name = self.argument.name
+        if not same_bytes(tail, self._tail):
+            reach = np.flatnonzero(tail != self._tail)[-1] + 1
+            raise TrialError(Status.MEMORY_ERROR, f"{name}: written up to {reach:,} bytes past its end")
+        if not same_bytes(lead, self._lead):
+            reach = lead.size - np.flatnonzero(lead != self._lead)[0]
+            raise TrialError(Status.MEMORY_ERROR, f"{name}: written up to {reach:,} bytes before its start")
+
+    def _check_unchanged(self, payload: Array) -> None:
+        assert not callable(self.initial)
+        given = self.initial.view(np.uint8)
+        if same_bytes(payload, given):
+            return
+        changed = (part for part in pieces(given) if not same_bytes(payload[part], given[part]))
+        part = next(changed, slice(0, 1))  # A thread that still runs may have changed it back.
+        first = (part.start + (payload[part] != given[part]).argmax()) // self.dtype.itemsize
+        fault = f"{self.argument.name}: the input was changed, first at element {first}"
+        raise TrialError(Status.MEMORY_ERROR, f'{fault}; if that is meant, declare it with access = "inout"')
+
+    def distrust(self) -> None:
+        self.contents.intact = None
+
+
+class Layout:
+    """All the arrays of one config in one placement."""
+
+    def __init__(self, arrays: list[GuardedArray], memory: Mapping[str, Memory] | None = None) -> None:
+        self.arrays = arrays
+        self.memory = memory or {array.argument.name: array.memory for array in arrays}
+        self.size = sum(array.size for array in arrays)
+
+    def reset(self) -> None:
+        for array in self.arrays:
+            array.reset()
+
+    def distrust(self) -> None:
+        """Have the next reset rewrite the inputs too, unless they are inspected first."""
+        for array in self.arrays:
+            array.distrust()
+
+    def outputs(self) -> Iterator[tuple[GuardedArray, Array]]:
+        """Yield each output's values, which are valid until the next is asked for. Raises for a memory error."""
+        self.distrust()
+        inputs_first = sorted(self.arrays, key=lambda array: array.argument.is_output)
+        for array in inputs_first:
+            for values in array.inspect():
+                if array.argument.is_output:
+                    yield array, values
