@@ -15,14 +15,18 @@ from unittest import mock
 import numpy as np
 import psutil
 from common import cold, on_one_core, print_table
-from measuring import dataset_of, instance_here
+from measuring import instance_here
 
 from tunefleet.devices import protocol
 from tunefleet.devices.backend import Context
 from tunefleet.devices.deadline import StepWatch
-from tunefleet.devices.trial.buffers import Buffers, Layout
+from tunefleet.devices.host.array_files import link_or_copy
+from tunefleet.devices.trial.buffers import Buffers
+from tunefleet.devices.trial.guarded import Layout
 from tunefleet.devices.trial.main import Server
+from tunefleet.devices.user_code.data_maker import DataMaker
 from tunefleet.storage.cache_folder import cache_folder
+from tunefleet.workloads.dataset import Draw
 
 TRIALS = 5
 SIZES = {"float": 4, "int": 4, "unsigned char": 1}
@@ -116,11 +120,9 @@ def peak_memory(path, options):
 
 
 def memory_row(language, kind, size, options):
-    """What the same job holds with arguments of a few kilobytes is taken off."""
     with tempfile.TemporaryDirectory() as folder:
-        fixed = peak_memory(kind.write(folder, language, 1 << 14), options)
         peak = peak_memory(kind.write(folder, language, size), options)
-    return [*(f"{ratio:.2f}" for ratio in (peak - fixed) / size), f"{fixed[0] / 2**20:.0f}"]
+    return [f"{ratio:.2f}" for ratio in peak / size]
 
 
 def timed(owner, name, spent):
@@ -138,9 +140,11 @@ def timed(owner, name, spent):
 def open_case(path, folder):
     """Return a function that serves requests in this process, as a worker's child would."""
     instance, device = instance_here(path)
-    dataset = dataset_of(instance)
+    with contextlib.closing(DataMaker(instance.workload, 600)) as maker:
+        dataset = maker.make(Draw(instance.problem, 0)).result()
+        for file in dataset.folder.iterdir():
+            link_or_copy(file, folder / file.name)
     case = protocol.Case(instance, folder, protocol.TimeLimits(), dataset.scales)
-    dataset.save(folder)
     server = Server(instance.workload.language, Context(cache_folder(), StepWatch(), 1))
     server.respond(protocol.Attach(device, prove=False))
     server.respond(protocol.Open(case))
@@ -173,7 +177,7 @@ def check_copies(language, kind, size):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["memory", "time"])
-    parser.add_argument("--mib", type=int, default=1024, help="the size of all arguments together")
+    parser.add_argument("--mib", type=int, default=1024, help="the size of all arguments together, at least 32")
     parser.add_argument("--no-ray", action="store_true")
     given = parser.parse_args()
     size = given.mib << 20
@@ -181,7 +185,7 @@ if __name__ == "__main__":
     if given.what == "memory":
         options = ["--no-ray"] * given.no_ray
         rows = ([language, kind, *memory_row(language, kind, size, options)] for language, kind in cases)
-        print_table(["Language", "Arguments", "Worker", "Whole job", "Worker's fixed part, MiB"], rows)
+        print_table(["Language", "Arguments", "Worker", "Whole job"], rows)
     else:
         rows = ([language, kind, *check_copies(language, kind, size)] for language, kind in cases)
         print_table(["Language", "Arguments", "Checks, in copies", "In the first trial"], rows)

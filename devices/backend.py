@@ -170,7 +170,7 @@ class Backend(Protocol):
     def allocate(self, spec: MemorySpec) -> Memory: ...
 
     def place_again(self, memory: Memory, spec: MemorySpec) -> Memory:
-        """Return the same bytes in another placement, restored as those are. A view for writing must show them.
+        """Return the same bytes in another placement, restored as those are.
 
         Only a back end with several placements is asked.
         """

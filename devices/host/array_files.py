@@ -26,10 +26,10 @@ def place_of(values: Array) -> tuple[str, int] | None:
     return None
 
 
-def let_go(values: Array) -> None:
-    """Give up the pages of an array that `map_array` gave. They come back when it is read."""
+def let_go(values: Array, kept_bytes: int = 0) -> None:
+    """Give up the pages of an array that `map_array` gave, but for its first ones. They come back when read."""
     assert values.base is not None and isinstance(values.base.base, mmap.mmap)
-    values.base.base.madvise(mmap.MADV_DONTNEED)
+    values.base.base.madvise(mmap.MADV_DONTNEED, kept_bytes // mmap.PAGESIZE * mmap.PAGESIZE)
 
 
 def link_or_copy(source: Path, target: Path) -> None:

@@ -2,22 +2,24 @@
 
 import math
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from tunefleet.core.results import Status
 from tunefleet.core.values import Array
-from tunefleet.devices.backend import Backend, MemorySpec, TrialError
+from tunefleet.devices.backend import Backend, Memory, MemorySpec, TrialError
 from tunefleet.devices.host.array_files import let_go, map_array
 from tunefleet.devices.protocol import Case
 from tunefleet.devices.trial.adequacy import why_useless
-from tunefleet.devices.trial.comparison import Answer
-from tunefleet.devices.trial.elements import write_poison
+from tunefleet.devices.trial.comparison import Answer, Change
+from tunefleet.devices.trial.elements import reals, write_poison
 from tunefleet.devices.trial.guarded import Contents, GuardedArray, Initial, Layout
-from tunefleet.workloads.dataset import LARGE_BYTES, typical_size
-from tunefleet.workloads.instance import Plan
+from tunefleet.workloads.dataset import LARGE_BYTES, spread_sample, typical_size
+from tunefleet.workloads.instance import Instance, Plan
 from tunefleet.workloads.model import Argument
 
+_AMPLE_COPIES = 2.5
 _GROSS_FACTOR = 100
 _GROSS_RTOL = 0.05
 
@@ -25,7 +27,7 @@ _GROSS_RTOL = 0.05
 class Buffers:
     """Arrays of a fixed size serve all configs. Scratch arrays are kept for as long as their size stays the same.
 
-    The placements of large arguments share their memory, so only the layout that was reset last can be launched.
+    The placements of large arguments may share their memory, so only the layout that was reset last can be launched.
     """
 
     def __init__(self, backend: Backend, case: Case) -> None:
@@ -36,6 +38,9 @@ class Buffers:
         self._inputs = {name: map_array(case.input_file(name)) for name, each in arguments if each.is_input}
         answered = [name for name, each in arguments if each.is_output and case.expected_file(name).exists()]
         self.answers = {name: _answer(case, name, self._inputs.get(name)) for name in answered}
+        self._is_sparing = _is_crowded(case.instance, len(backend.placements))
+        for answer in self.answers.values():
+            answer.is_sparing = self._is_sparing
 
     def why_useless(self) -> str | None:
         """Return why wrong work could pass the check, if it could."""
@@ -68,31 +73,35 @@ class Buffers:
         shape = instance.shapes.get(name, ())
         row = max(math.prod(shape[1:]), math.isqrt(count))  # A flat array may hold a matrix: take it for a square one.
         spec = MemorySpec(size, placement, row * dtype.itemsize, instance.alignments[name], instance.overreads[name])
-        initial = self._initial(argument)
-        if other := self._to_share(name, size):
+        if other := self._to_share(argument, size, placement):
             memory = self._backend.place_again(other.memory, spec)
-            return GuardedArray(argument, dtype, size, memory, initial, other.contents)
+            return self._guarded(argument, size, memory, other.contents)
         memory = self._backend.allocate(spec)
         if argument.access == "inout":
             memory.restore_before_timing(self._inputs[name])
         elif argument.access == "scratch" and (fill := instance.constant_fill(argument)) is not None:
             memory.restore_before_timing(np.full(count, fill))
-        return GuardedArray(argument, dtype, size, memory, initial, Contents())
+        return self._guarded(argument, size, memory, Contents())
 
-    def _to_share(self, name: str, size: int) -> GuardedArray | None:
-        """Small arguments have memory for each placement, which saves moving their inputs for every trial."""
+    def _guarded(self, argument: Argument, size: int, memory: Memory, contents: Contents) -> GuardedArray:
+        dtype = self._case.instance.dtypes[argument.name]
+        array = GuardedArray(argument, dtype, size, memory, self._initial(argument), contents)
+        array.is_sparing = self._is_sparing and argument.access == "in"
+        return array
+
+    def _to_share(self, argument: Argument, size: int, placement: str) -> GuardedArray | None:
+        """An input has its own memory in each usual placement, so that it need not be written for every trial."""
+        if argument.access == "in" and placement in self._backend.placements:
+            return None
         if max(size, self._case.instance.data_bytes) < LARGE_BYTES:
             return None
-        alike = (array for array in self._arrays.values() if array.argument.name == name and array.size == size)
+        alike = (array for array in self._arrays.values() if array.argument is argument and array.size == size)
         return next(alike, None)
 
     def over(self, layout: Layout) -> Layout:
         """Return this case's data at the addresses of another's."""
         layout.distrust()
-        arrays = []
-        for other in layout.arrays:
-            initial = self._initial(other.argument)
-            arrays.append(GuardedArray(other.argument, other.dtype, other.size, other.memory, initial, Contents()))
+        arrays = [self._guarded(other.argument, other.size, other.memory, Contents()) for other in layout.arrays]
         return Layout(arrays, layout.memory)
 
     def _initial(self, argument: Argument) -> Initial:
@@ -129,6 +138,15 @@ class Buffers:
         raise TrialError(Status.WRONG_RESULT, message)
 
 
+def _is_crowded(instance: Instance, placements: int) -> bool:
+    """Whether the buffers and all the pages of the files would take too much. Mapping pages again costs time."""
+    copies = {"in": placements + 1, "inout": 3}
+    held = 0
+    for name, shape in instance.shapes.items():
+        held += math.prod(shape) * instance.dtypes[name].itemsize * copies.get(instance.arguments[name].access, 2)
+    return instance.data_bytes >= LARGE_BYTES and held > _AMPLE_COPIES * instance.data_bytes
+
+
 def _answer(case: Case, name: str, initial: Array | None) -> Answer:
     instance = case.instance
     check = instance.workload.check
@@ -144,7 +162,16 @@ def _answer(case: Case, name: str, initial: Array | None) -> Answer:
         rtol = instance.number(check.rtol) if check.rtol else None
         atol = instance.number(check.atol) if check.atol else None
         return Answer(name, expected, scale, rtol, atol)
-    return Answer(name, expected, scale, None, None, initial=initial)
+    if initial is None or expected.dtype.kind not in "fc":
+        return Answer(name, expected, scale, None, None)
+    with np.errstate(all="ignore"):
+        changes = _some_reals(case.expected_file(name)) - _some_reals(case.input_file(name))
+    return Answer(name, expected, scale, None, None, change=Change(initial, typical_size(changes)))
+
+
+def _some_reals(file: Path) -> Array:
+    """The file is mapped only for this, since a sample touches all its pages."""
+    return spread_sample(reals(map_array(file))).copy()
 
 
 def _gross_answer(usual: Answer, expected: Array, scale: float) -> Answer:

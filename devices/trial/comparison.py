@@ -1,13 +1,15 @@
 """Decides whether an output is right."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from tunefleet.core.values import Array
-from tunefleet.devices.trial.elements import PIECE, bits, pieces, poison_bits, reals, same_bytes, write_poison
-from tunefleet.workloads.dataset import LARGE_BYTES, spread_sample, typical_size
+from tunefleet.devices.trial.elements import PIECE, bits, poison_bits, reals, same_bytes, stretches, write_poison
+from tunefleet.workloads.dataset import LARGE_BYTES
 
 DEFAULT_RTOL = {2: 5e-3, 4: 1e-4, 8: 1e-10}
 """By the size of a float in bytes. Each leaves room for the rounding of a long sum in another order."""
@@ -19,14 +21,23 @@ _SURELY_WITHIN = 0.999
 _FEW_IN_A_PIECE = PIECE // 64
 
 
+@dataclass(frozen=True)
+class Change:
+    """An array's `initial` values, and the `typical` size of what a kernel changes them by."""
+
+    initial: Array
+    typical: float
+
+
 class Answer:
     """One output's expected values. An element passes if |got - expected| <= atol + rtol * |expected|.
 
     `atol` defaults to `rtol` times `scale`, the typical size of the values. Integers compare exactly.
-    With `in_sum`, the sum of all errors must be within `atol` too. If the array is changed from `initial` values, the
-    tolerance also stays well below the change. Where a `gross` answer is not finite, anything passes.
+    With `in_sum`, the sum of all errors must be within `atol` too. If a kernel makes a `change` to the array, the
+    tolerance also stays well below that. Where a `gross` answer is not finite, anything passes.
 
     It works piece by piece, and for a large output keeps nothing of that size but `expected`.
+    If it `is_sparing`, that is mapped from a file, and only half of its pages are kept.
     """
 
     def __init__(
@@ -37,14 +48,15 @@ class Answer:
         rtol: float | None,
         atol: float | None,
         in_sum: bool = False,
-        initial: Array | None = None,
+        change: Change | None = None,
         gross: bool = False,
     ) -> None:
         self.name = name
         self.expected = expected
         self.scale = scale
+        self.is_sparing = False
         self._in_sum = in_sum
-        self._initial = initial
+        self._change = change
         self._gross = gross
         self._reals = reals(expected)
         self._working = np.promote_types(self._reals.dtype, np.float32)
@@ -56,18 +68,23 @@ class Answer:
             self.atol = self.rtol * scale if atol is None else atol
         self._is_exact = not (self.rtol or self.atol)
 
-    @cached_property
-    def _typical_change(self) -> float:
-        assert self._initial is not None
-        with np.errstate(all="ignore"):
-            return typical_size(spread_sample(self._reals) - spread_sample(reals(self._initial)))
+    def _pieces(self, stretch: slice | None = None) -> Iterator[slice]:
+        """Yield the pieces of the reals: all, or those of one stretch of the elements."""
+        for each in [stretch] if stretch else stretches(self.expected, self.is_sparing):
+            for start in range(each.start * self._parts, each.stop * self._parts, PIECE):
+                yield slice(start, start + PIECE)
 
     @cached_property
-    def _least_slack(self) -> float:
-        """No finite element has a smaller tolerance."""
-        if self._initial is None:
-            return self.atol
-        return float(min(self.atol, self.rtol**0.5 * self._typical_change))
+    def _narrowest(self) -> float:
+        """The change narrows no tolerance to less than this."""
+        if not self._change:
+            return math.inf
+        return float(self.rtol**0.5 * self._change.typical)
+
+    @cached_property
+    def _workspace(self) -> Array:
+        """New memory for each piece would cost more than the arithmetic."""
+        return np.empty(PIECE, self._working)
 
     def _slack(self, part: slice) -> Array:
         sizes = np.abs(self._reals[part].view(self.expected.dtype)).astype(self._working, copy=False)
@@ -78,18 +95,18 @@ class Answer:
 
     def _share_of_change(self, part: slice) -> Array:
         """Allow a small share of the change, and the rounding of the values that it is added to."""
-        assert self._initial is not None
-        before = reals(self._initial)[part].astype(self._working, copy=False)
+        assert self._change
+        before = reals(self._change.initial)[part].astype(self._working, copy=False)
         after = self._reals[part].astype(self._working, copy=False)
         rounding = _ROUNDINGS * np.finfo(self.expected.dtype).eps * np.maximum(np.abs(after), np.abs(before))
-        return np.asarray(self.rtol**0.5 * np.maximum(np.abs(after - before), self._typical_change) + rounding)
+        return np.asarray(self.rtol**0.5 * np.maximum(np.abs(after - before), self._change.typical) + rounding)
 
     @cached_property
     def _is_narrowed(self) -> bool:
-        if self._initial is None:
+        if not self._change:
             return False
         with np.errstate(all="ignore"):
-            return any((self._share_of_change(part) < self._slack(part)).any() for part in pieces(self._reals))
+            return any((self._share_of_change(part) < self._slack(part)).any() for part in self._pieces())
 
     def _bounds(self, part: slice) -> tuple[Array, Array]:
         if part.start in self._kept_bounds:
@@ -97,7 +114,7 @@ class Answer:
         expected = self._reals[part]
         with np.errstate(all="ignore"):
             slack = self._slack(part)
-            if self._initial is not None:
+            if self._change:
                 slack = np.fmin(slack, self._share_of_change(part))
             slack[~np.isfinite(expected) | np.isnan(slack)] = 0
             bounds = (expected - slack, expected + slack)
@@ -122,23 +139,28 @@ class Answer:
 
     def _plainly_passes(self, got: Array, part: slice) -> bool:
         """Most pieces are far within the least tolerance, which shows at about the speed of reading them."""
-        if self._is_exact or part.start in self._kept_bounds:
+        if self._is_exact or self.expected.nbytes < LARGE_BYTES:
             return False
         with np.errstate(all="ignore"):
-            errors = np.subtract(got, self._reals[part], dtype=self._working)
-        limit = _SURELY_WITHIN * self._least_slack
-        return float(errors.max()) < limit and float(errors.min()) > -limit
+            errors = np.subtract(got, self._reals[part], dtype=self._working, out=self._workspace[: got.size])
+            largest = max(float(errors.max()), -float(errors.min()))
+            if not largest < _SURELY_WITHIN * self._narrowest:  # It may be NaN.
+                return False
+            if largest < _SURELY_WITHIN * self.atol:
+                return True
+            return bool((np.abs(errors) <= _SURELY_WITHIN * self._slack(part)).all())
 
     def _failures(self, got: Array) -> Iterator[tuple[slice, Array]]:
         """Yield each piece of an output's reals in which some fail, and which those are."""
-        if same_bytes(got, self.expected):
-            return
         values = reals(got)
-        for part in pieces(values):
-            if not self._plainly_passes(values[part], part):
-                passes = self._passes(values[part], part)
-                if not passes.all():
-                    yield part, ~passes
+        for stretch in stretches(self.expected, self.is_sparing):
+            if same_bytes(got[stretch], self.expected[stretch]):
+                continue
+            for part in self._pieces(stretch):
+                if not self._plainly_passes(values[part], part):
+                    passes = self._passes(values[part], part)
+                    if not passes.all():
+                        yield part, ~passes
 
     def accepts(self, got: Array) -> bool:
         if any(self._failures(got)):
@@ -157,7 +179,7 @@ class Answer:
     def _passing_poison(self) -> list[tuple[slice, Array | None]]:
         """The pieces in which the first poison would pass, with the places unless they are too many to keep."""
         found: list[tuple[slice, Array | None]] = []
-        for part in pieces(self._reals):
+        for part in self._pieces():
             places = np.flatnonzero(self._where_poison_passes(part))
             if places.size > _FEW_IN_A_PIECE and self.expected.nbytes >= LARGE_BYTES:
                 found.append((part, None))
@@ -234,7 +256,7 @@ class Answer:
         return text
 
     def _errors(self, got: Array) -> Iterator[Array]:
-        for part in pieces(self._reals):
+        for part in self._pieces():
             with np.errstate(all="ignore"):
                 errors = np.abs(reals(got)[part].astype(np.float64) - self._reals[part])
             yield errors[np.isfinite(errors)]

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from tunefleet.core.values import Array
+from tunefleet.devices.host.array_files import let_go
 
-PIECE = 1 << 16
+PIECE = 1 << 17
 """Large arrays are worked on in pieces of this many elements, which stay in cache."""
+
+_STRETCH = 32 * PIECE
 
 # A NaN with a payload that arithmetic does not make up, and a number for where the answer is NaN itself.
 _FLOAT_POISON = {2: (0x7EA5, 0x6A5A), 4: (0x7FE5A5A5, 0x6A5A5A5A), 8: (0x7FFDA5A5A5A5A5A5, 0x6A5A5A5A5A5A5A5A)}
@@ -38,11 +41,30 @@ def pieces(values: Array) -> Iterator[slice]:
     return (slice(start, start + PIECE) for start in range(0, values.size, PIECE))
 
 
+def stretches(values: Array, sparing: bool) -> Iterator[slice]:
+    """Yield runs of whole pieces. If `sparing`, the values are mapped, and only half of their pages are kept."""
+    if not sparing:
+        yield slice(0, values.size)
+        return
+    for start in range(0, values.size, _STRETCH):
+        yield slice(start, min(start + _STRETCH, values.size))
+        let_go(values, kept_bytes=values.nbytes // 2)
+
+
 def same_bytes(a: Array, b: Array) -> bool:
     """Both must be contiguous."""
     if a.nbytes <= _FEW_BYTES:
         return a.tobytes() == b.tobytes()
     return a.nbytes == b.nbytes and not _memcmp(a.ctypes.data, b.ctypes.data, a.nbytes)
+
+
+def first_difference(a: Array, b: Array) -> int:
+    """Return the first element whose bytes differ, or 0 if none does."""
+    for part in pieces(a):
+        if not same_bytes(a[part], b[part]):
+            first_byte = (a[part].view(np.uint8) != b[part].view(np.uint8)).argmax()
+            return int(part.start + first_byte // a.itemsize)
+    return 0
 
 
 def poison_bits(dtype: np.dtype[Any], second: bool = False) -> int:

@@ -1,6 +1,5 @@
 """Arrays on the device, between guards: filled before a launch and inspected after it."""
 
-import ctypes
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 from tunefleet.core.results import Status
 from tunefleet.core.values import Array
 from tunefleet.devices.backend import Memory, TrialError
-from tunefleet.devices.trial.elements import pieces, same_bytes
+from tunefleet.devices.trial.elements import first_difference, same_bytes, stretches
 from tunefleet.workloads.model import Argument
 
 Initial = Array | Callable[[Array], None]
@@ -40,7 +39,10 @@ class Contents:
 
 
 class GuardedArray:
-    """One array argument, of `size` bytes, in one placement."""
+    """One array argument, of `size` bytes, in one placement.
+
+    If it `is_sparing`, it keeps only half of the pages of an input's file.
+    """
 
     def __init__(
         self, argument: Argument, dtype: np.dtype[Any], size: int, memory: Memory, initial: Initial, contents: Contents
@@ -51,23 +53,23 @@ class GuardedArray:
         self.memory = memory
         self.initial = initial
         self.contents = contents
+        self.is_sparing = False
         self._payload = slice(memory.lead, memory.lead + size)
         self._lead = _guard(argument.name + "<", dtype, memory.lead)
         self._tail = _guard(argument.name + ">", dtype, memory.tail)
 
     def reset(self) -> None:
-        intact = self.contents.intact if self.argument.access == "in" else None
+        is_ready = self.argument.access == "in" and self.contents.intact == self._payload
         self.distrust()
-        if intact == self._payload:
+        if is_ready:
             return
         with self.memory.view(write=True) as view:
-            payload = view[self._payload]
-            if intact:  # Shifting it touches half as much memory as copying it anew.
-                ctypes.memmove(payload.ctypes.data, view[intact].ctypes.data, self.size)
-            elif callable(self.initial):
-                self.initial(payload.view(self.dtype))
+            values = view[self._payload].view(self.dtype)
+            if callable(self.initial):
+                self.initial(values)
             else:
-                payload[:] = self.initial.view(np.uint8)
+                for stretch in stretches(self.initial, self.is_sparing):
+                    values[stretch].view(np.uint8)[:] = self.initial[stretch].view(np.uint8)
             view[: self._payload.start] = self._lead
             view[self._payload.stop :] = self._tail
 
@@ -76,11 +78,11 @@ class GuardedArray:
         self.distrust()
         with self.memory.view(write=False) as view:
             self._check_guards(view[: self._payload.start], view[self._payload.stop :])
-            payload = view[self._payload]
+            values = view[self._payload].view(self.dtype)
             if self.argument.access == "in":
-                self._check_unchanged(payload)
+                self._check_unchanged(values)
             self.contents.intact = self._payload
-            yield payload.view(self.dtype)
+            yield values
 
     def _check_guards(self, lead: Array, tail: Array) -> None:
         name = self.argument.name
@@ -91,16 +93,13 @@ class GuardedArray:
             reach = lead.size - np.flatnonzero(lead != self._lead)[0]
             raise TrialError(Status.MEMORY_ERROR, f"{name}: written up to {reach:,} bytes before its start")
 
-    def _check_unchanged(self, payload: Array) -> None:
+    def _check_unchanged(self, values: Array) -> None:
         assert not callable(self.initial)
-        given = self.initial.view(np.uint8)
-        if same_bytes(payload, given):
-            return
-        changed = (part for part in pieces(given) if not same_bytes(payload[part], given[part]))
-        part = next(changed, slice(0, 1))  # A thread that still runs may have changed it back.
-        first = (part.start + (payload[part] != given[part]).argmax()) // self.dtype.itemsize
-        fault = f"{self.argument.name}: the input was changed, first at element {first}"
-        raise TrialError(Status.MEMORY_ERROR, f'{fault}; if that is meant, declare it with access = "inout"')
+        for stretch in stretches(self.initial, self.is_sparing):
+            if not same_bytes(values[stretch], self.initial[stretch]):
+                first = stretch.start + first_difference(values[stretch], self.initial[stretch])
+                fault = f"{self.argument.name}: the input was changed, first at element {first}"
+                raise TrialError(Status.MEMORY_ERROR, f'{fault}; if that is meant, declare it with access = "inout"')
 
     def distrust(self) -> None:
         self.contents.intact = None
