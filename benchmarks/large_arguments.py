@@ -112,7 +112,7 @@ def peak_memory(path, options):
                 now = held(job)
                 if (now > peak).any():  # Pages count twice if a process maps them while we read, so look again.
                     peak = np.maximum(peak, np.minimum(now, held(job)))
-            time.sleep(0.03)
+            time.sleep(0.1)
         if job.returncode:
             log.seek(0)
             sys.exit(log.read())
