@@ -24,7 +24,9 @@ HOGS["RESERVES"] += kernels.GOOD
 @pytest.mark.slow
 def test_a_config_that_takes_memory_without_end_fails_alone(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNE_MEMORY_MB", "300")
-    job = tunefleet.submit(kernels.write_workload(tmp_path, HOGS, "c"), ray=False, strategy="exhaustive")
+    workload = kernels.write_workload(tmp_path, HOGS, "c")
+    # With so short a limit nothing is pruned, as a hog on a busy machine would be after a second.
+    job = tunefleet.submit(workload, ray=False, strategy="exhaustive", timeout_s=3)
     rows = kernels.searched(None, job.job)
     assert {name for name, row in rows.items() if row["status"] == "ok"} == {"GOOD", "RESERVES"}
     for name in ("MALLOC", "SHARED", "FORKED"):
