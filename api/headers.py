@@ -1,7 +1,9 @@
 """Decides what a C header may answer. It can run nothing, so whatever it offers for other sizes is checked now."""
 
+import math
 import warnings
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from itertools import chain, islice
 
@@ -15,9 +17,12 @@ from tunefleet.storage.standing import Standing, Won
 from tunefleet.verifying import Verifier
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Problem
+from tunefleet.workloads.problems import problem_distance
 from tunefleet.workloads.spread import spread_of
 
 _MOST_TRIED = 4
+_MOST_SPREAD = 32
+"""Of one device class's winners, this many are checked on other sizes and serve those."""
 
 
 def header_text(standing: Standing, machine: ThisMachine, wanted: Callable[[Won], bool]) -> str:
@@ -40,9 +45,31 @@ def header_text(standing: Standing, machine: ThisMachine, wanted: Callable[[Won]
         warnings.warn(f"{len(latest) - len(winners)} winner(s) no longer hold, and are left out", stacklevel=3)
     if not winners:
         raise InputError(f"{name} has only winners from before its last edit, or wrong ones. Tune it again.")
+    far_apart = {won.row["study"] for won in _far_apart(winners)}
+    offers = []
     with closing(_Checks(standing, machine)) as checks:
-        offers = [offer for won in reversed(winners) for offer in checks.offers(won)]
+        for won in reversed(winners):
+            if won.row["study"] in far_apart:
+                offers += checks.offers(won)
+            else:
+                offers.append(Offer(won, won.config, frozenset()))
     return c_header(standing.workload, offers)
+
+
+def _far_apart(winners: list[Won]) -> Iterator[Won]:
+    """Yield a few of each device class and each sort of problem. The next is always the farthest from those before."""
+    groups = defaultdict(list)
+    for won in winners:
+        words = [value for value in won.problem.values() if isinstance(value, str | bool)]
+        groups[won.device_class, *words].append(won)
+    for group in groups.values():
+        distances = dict.fromkeys(range(len(group)), math.inf)
+        for _ in range(min(_MOST_SPREAD, len(group))):
+            chosen = max(distances, key=distances.__getitem__)
+            del distances[chosen]
+            yield group[chosen]
+            for other, distance in distances.items():
+                distances[other] = min(distance, problem_distance(group[chosen].problem, group[other].problem))
 
 
 def _varied_sizes(problem: Problem, spread: list[Problem]) -> frozenset[str]:

@@ -70,7 +70,7 @@ class World:
         steps = (
             [self.tune] * 5 + [self.look_up, self.flip] * 2 + [self.edit, self.narrow, self.edge, self.slow, self.copy]
         )
-        (step := self.draw.choice(steps))()
+        (step := self.draw.choice([*steps, self.merge, self.compact]))()
         self.steps.append(step.__name__)
         self.note_versions()
 
@@ -116,6 +116,13 @@ class World:
     def copy(self):
         if Path("other").exists():
             shutil.copytree("other", "tune-results", dirs_exist_ok=True)
+
+    def merge(self):
+        if Path("other").exists():
+            tunefleet.merge("other")
+
+    def compact(self):
+        tunefleet.compact()
 
     def shown_wrong(self, n, store="tune-results"):
         """Read off the raw rows, with no help from the rule."""
@@ -172,7 +179,9 @@ def assert_readers_agree(world):
 
 
 @pytest.mark.parametrize("seed", [*range(4), *(pytest.param(each, marks=pytest.mark.slow) for each in range(4, 16))])
-def test_after_any_sequence_all_readers_agree_and_none_gives_a_wrong_config(seed):
+def test_after_any_sequence_all_readers_agree_and_none_gives_a_wrong_config(seed, monkeypatch):
+    if seed % 2:  # As in a large store, outlines then decide which files are opened.
+        monkeypatch.setattr("tunefleet.storage.store.FEW_FILES", 0)
     world = World(seed)
     pretend("k.toml", world.outcome)
     world.note_versions()
@@ -316,6 +325,15 @@ def test_the_header_offers_for_other_sizes_only_what_has_passed_on_a_spread_of_t
     with pretend_machine("alpha", odd_sizes_fail) as run:
         assert header_answers([64, 65]) == {64: (True, 4), 65: (False, 3)}
     assert {problem["n"] for problem, config in run if config["V"] == 3} == {1, 7, 21, 34, 63, 64, 65, 129}
+
+
+def test_of_many_tuned_sizes_a_few_that_lie_far_apart_serve_the_untuned(monkeypatch):
+    monkeypatch.setattr("tunefleet.headers._MOST_SPREAD", 2)
+    pretend(write(), faster_upwards, {"n": [64, 72, 80, 4096]})
+    with pretend_machine("alpha") as run:
+        answers = header_answers([72, 73, 4000])
+    assert answers == {72: (True, 4), 73: (False, 4), 4000: (False, 4)}
+    assert len({problem["n"] for problem, _ in run} & {63, 71, 79}) == 1
 
 
 def test_the_gate_fails_for_a_lost_study_or_a_slower_former_winner_and_refuses_cold_against_warm():

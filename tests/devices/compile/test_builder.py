@@ -143,6 +143,17 @@ def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
     assert stranger.exists()
 
 
+def test_unpacked_sources_are_dropped_too_and_come_back_when_needed(new_rig, tmp_path, builds, monkeypatch):
+    root = Path("cache/tunefleet-cache")
+    with new_rig() as rig:
+        measure = rig.open(write_workload(tmp_path, ["GOOD"], "c"))
+        assert measure("GOOD").ok and list(root.glob("sources/*"))
+        monkeypatch.setattr("tunefleet.devices.compile.cache._IN_USE_S", 0)
+        BuildCache(root).trim(0)
+        assert not list(root.glob("sources/*"))
+        assert measure("GOOD").ok and list(root.glob("sources/*/files"))
+
+
 def test_a_damaged_cache_entry_is_built_again(new_rig, tmp_path, builds, language):
     path = write_workload(tmp_path, ["GOOD"], language)
     for _ in range(2):
