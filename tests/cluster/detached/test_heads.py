@@ -58,6 +58,8 @@ def write_gated(folder, configs=12, gate=8):
     """Write a workload whose job stops at one config, until there is a file named `go`. Its source is private."""
     wait = f'int access(const char *, int), usleep(unsigned); while (access("{folder}/go", 0)) usleep(50000);'
     bodies = {f"V{number}": f"{kernels.GOOD} if (n < 0) *y = {number}; /* {SECRET} */" for number in range(configs)}
+    for number in range(gate):  # These are wrong, since a best time would have the config that waits pruned.
+        bodies[f"V{number}"] += f" *y = {1000 + number};"
     bodies[f"V{gate}"] += wait
     path = kernels.write_workload(folder, bodies, "c")
     for source in folder.glob("*.c"):
