@@ -11,11 +11,12 @@ MIB = 1 << 20
 DECLARED = "void *malloc(size_t), *memset(void *, int, size_t), *mmap(); int fork(void), sleep(unsigned);"
 # They stop at 2 GiB, so that a failing test harms nothing.
 TAKE = "for (int i = 0; i < 128; i++) {{ void *volatile more = {}; memset(more, 1, 16 << 20); }} sleep(5);"
+# The hogs come first, since with a best time a busy machine would prune them before they reach the limit.
 HOGS = {
-    "GOOD": kernels.GOOD,
     "MALLOC": DECLARED + TAKE.format("malloc(16 << 20)"),
     "SHARED": DECLARED + TAKE.format("mmap((size_t)0, (size_t)16 << 20, 3, 0x21, -1, (size_t)0)"),
     "FORKED": DECLARED + "if (fork()) sleep(9);" + TAKE.format("malloc(16 << 20)"),
+    "GOOD": kernels.GOOD,
     "RESERVES": DECLARED + "void *volatile range = mmap((size_t)0, (size_t)1 << 40, 0, 0x4022, -1, (size_t)0);",
 }
 HOGS["RESERVES"] += kernels.GOOD
@@ -24,7 +25,7 @@ HOGS["RESERVES"] += kernels.GOOD
 @pytest.mark.slow
 def test_a_config_that_takes_memory_without_end_fails_alone(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNE_MEMORY_MB", "300")
-    job = tunefleet.submit(kernels.write_workload(tmp_path, HOGS, "c"), ray=False, strategy="exhaustive")
+    job = tunefleet.submit(kernels.write_workload(tmp_path, HOGS, "c"), ray=False, strategy="exhaustive", workers=1)
     rows = kernels.searched(None, job.job)
     assert {name for name, row in rows.items() if row["status"] == "ok"} == {"GOOD", "RESERVES"}
     for name in ("MALLOC", "SHARED", "FORKED"):
