@@ -6,7 +6,7 @@
 # Both have the same Python and Ray, as the nodes of one cluster must. `nvidia` runs CUDA and OpenCL kernels on a driver
 # for CUDA 13; for CUDA 12, add `--build-arg CUDA=cuda12`. The target `s3` is the S3 server of compose.yaml.
 #
-# What has been run: the install steps, directly on Debian 12. No image has been built.
+# What has been run: the install steps of `cpu`, directly on Debian 12. No image has been built.
 FROM debian:12-slim AS s3
 COPY --from=dxflrs/garage:v2.2.0 /garage /usr/local/bin/garage
 COPY deploy/s3-server.sh /usr/local/bin/

@@ -3,7 +3,7 @@
 #
 #   AWS_ACCESS_KEY_ID=GK$(openssl rand -hex 12) AWS_SECRET_ACCESS_KEY=$(openssl rand -hex 32) s3-server.sh FOLDER HOST:PORT
 #
-# What has been run: a job on Garage 2.2 from conda-forge, across a restart (`scripts/check-platforms garage`).
+# What has been run: a job on Garage 2.2 from conda-forge, across a restart. `scripts/check-platforms garage` does that.
 set -eu
 folder=$1
 umask 077
