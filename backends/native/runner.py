@@ -135,6 +135,8 @@ class Runner:
         self._process.wait()
         os.close(self._commands)
         os.close(self._replies)
+        self._bound = []  # `Turns` may keep this runner, and must not keep its memory.
+        self._mapped = []
 
 
 def _description(argument: Any) -> bytes:
