@@ -27,7 +27,9 @@ def test_a_heartbeat_writes_no_file_again_and_the_last_row_has_them(location, re
     job = JobWriter(store, JobRecord("job-a", "workload", settings, keep_files(store, Bundle(files)), {}))
     sizes = []
     write = store.volume.write
-    monkeypatch.setattr(store.volume, "write", lambda name, data: (sizes.append(len(data)), write(name, data)))
+    monkeypatch.setattr(
+        store.volume, "write", lambda name, data, *more: (sizes.append(len(data)), write(name, data, *more))
+    )
     try:
         wait_for(lambda: len(sizes) > 6)
         assert max(sizes) < 20_000

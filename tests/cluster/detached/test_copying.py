@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import pandas
 import pytest
 from stores import by_size, pretend, write_tiled
 
@@ -72,11 +73,17 @@ def job(tmp_path):
 def test_rows_are_added_once_whoever_brings_them_and_those_of_other_jobs_never(job, tmp_path):
     pretend(tmp_path / "tiled.toml", by_size, fresh=True)
     own = Store().read("trials", job=job)
-    first, second = (Merger(Store("copy"), "trials", job) for _ in range(2))
-    first.add([own[:2], own[1:3]])
-    second.add([own[:5]])
-    first.add([Store().read("trials")])
-    second.add([own])
+    first, second = (Merger(Store("copy"), job) for _ in range(2))
+    for merger, parts in [
+        (first, [own[:2], own[1:3]]),
+        (second, [own[:5]]),
+        (first, [Store().read("trials")]),
+        (second, [own]),
+    ]:
+        merger.add({"trials": parts, "winners": []})
+    first.show()
+    second.show()
+    assert len(pandas.read_parquet("copy/trials")) == len(own)
     assert Store("copy").read("trials").sort_by("trial").equals(own.sort_by("trial"))
 
 

@@ -143,6 +143,7 @@ def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
     assert stranger.exists()
 
 
+@pytest.mark.parametrize("language", ["c"], indirect=True)
 def test_unpacked_sources_are_dropped_too_and_come_back_when_needed(new_rig, tmp_path, builds, monkeypatch):
     root = Path("cache/tunefleet-cache")
     with new_rig() as rig:
