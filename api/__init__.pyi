@@ -25,6 +25,7 @@ from .search.scheduling.balance import balance211 as balance211
 from .search.scheduling.balance import nd_indices as nd_indices
 from .search.space.space import Space as Space
 from .search.strategies.base import Strategy as Strategy
+from .trends import history as history
 from .tuning import resume as resume
 from .tuning import submit as submit
 from .workloads.model import Workload as Workload

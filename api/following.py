@@ -10,8 +10,10 @@ from tunefleet.cluster.detached.follow import Follower, showing, ways_on
 from tunefleet.cluster.progress import Progress
 from tunefleet.core.errors import TuneError
 from tunefleet.core.files import Location
+from tunefleet.core.labels import Labels, has_labels
 from tunefleet.reports.log import LogReader
 from tunefleet.reports.summary import JobResult, list_jobs, summarise
+from tunefleet.storage.extras import Tags
 from tunefleet.storage.jobs import JobRecord, read_jobs
 from tunefleet.storage.store import Store
 
@@ -86,7 +88,7 @@ def read_log(
     return _warnings(follower, record)
 
 
-def all_jobs(store: Store, address: str | None) -> list[dict[str, Any]]:
+def all_jobs(store: Store, address: str | None, labels: Labels) -> list[dict[str, Any]]:
     """List a store's jobs and, with a Jobs URL, the cluster's others. None of those is copied to the store."""
     address = read_address(address)
     unreachable = _fetch_mirrored_jobs(store, address)
@@ -99,7 +101,8 @@ def all_jobs(store: Store, address: str | None) -> list[dict[str, Any]]:
         except TuneError:
             if not unreachable:  # Otherwise the states say so.
                 raise
-    return sorted(jobs.values(), key=lambda listed: listed["started_at"])
+    labelled = [listed for listed in jobs.values() if has_labels(listed["labels"], labels)]
+    return sorted(labelled, key=lambda listed: listed["started_at"])
 
 
 def _fetch_mirrored_jobs(store: Store, address: str | None) -> list[str]:
@@ -133,5 +136,6 @@ def _with_those_of_cluster(in_store: dict[str, dict[str, Any]], address: str) ->
                 "trials": None,
                 "started_at": listed.started_at,
                 "elapsed_s": listed.elapsed_s,
+                **Tags.from_json(listed.tags).tags(),
             }
     return jobs

@@ -9,11 +9,12 @@ from pathlib import Path
 from tunefleet.cluster.settings import Settings
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
+from tunefleet.core.labels import Labels, checked_labels, labels_for_new_job
 from tunefleet.core.results import Phase, Result, Trial
 from tunefleet.core.values import Value
 from tunefleet.reports.foreign_results import ForeignTrial, read_results
 from tunefleet.storage.extras import JobExtra, StudyRecord
-from tunefleet.storage.jobs import JobRecord, job_table, now, read_jobs
+from tunefleet.storage.jobs import JobRecord, job_table, now, read_job
 from tunefleet.storage.rows import identity_of, trial_row
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store
@@ -44,13 +45,16 @@ def import_results(
     workload: str | None = None,
     device: str | None = None,
     problem: Mapping[str, Value] | None = None,
+    labels: Mapping[str, str] | None = None,
     store: Location | None = None,
 ) -> Imported:
     """Store a T4 file or a Kernel Tuner cache as a job's search trials, as `tune import` does.
 
-    Files of one workload, device and problem make one job, in which each config is stored once.
+    Files of one workload, device and problem make one job, in which each config is stored once. It gets the labels
+    of all of them.
     """
     require_mapping(problem or {})
+    all_labels = labels_for_new_job(labels)
     results = read_results(file)
     opened = Store(store)
     if not results.trials:
@@ -62,7 +66,7 @@ def import_results(
     for trial in results.trials:  # Kernel Tuner repeats a config when it revisits it, with no compile time.
         trials.setdefault(to_json(trial.config), trial)
     identity = _identity(name, device, values, parameters=sorted(results.trials[0].config))
-    earlier_ms = _add_new(opened, identity, trials, file)
+    earlier_ms = _add_new(opened, identity, trials, file, all_labels)
     repeated = trials.keys() & earlier_ms.keys()
     times = [trial.time_ms for trial in trials.values() if trial.time_ms]
     return Imported(
@@ -107,7 +111,9 @@ def _differ(before_ms: float | None, after_ms: float | None) -> bool:
     return abs(before_ms - after_ms) > 1e-6 * after_ms
 
 
-def _add_new(store: Store, identity: Row, trials: dict[str, ForeignTrial], file: Location) -> dict[str, float | None]:
+def _add_new(
+    store: Store, identity: Row, trials: dict[str, ForeignTrial], file: Location, labels: Labels
+) -> dict[str, float | None]:
     """Store the trials whose configs the job lacks. Return the times of those that it had before."""
     job = identity["job"]
     store.create()
@@ -116,6 +122,9 @@ def _add_new(store: Store, identity: Row, trials: dict[str, ForeignTrial], file:
     if not lock:
         raise InputError(f"another import into job {job} is under way")
     try:
+        earlier = read_job(store, job)
+        if earlier:
+            labels = checked_labels(earlier.extra.labels | labels)
         stored = {row["config"]: row["time_ms"] for row in store.rows("trials", ["config", "time_ms"], job=job)}
         new = [config for config in trials if config not in stored]
         if new:
@@ -123,9 +132,10 @@ def _add_new(store: Store, identity: Row, trials: dict[str, ForeignTrial], file:
             numbered = enumerate(new, start=len(stored))
             rows = [_row(identity, trials[config], number, extra) for number, config in numbered]
             store.write_rows("trials", f"{job}-{digest(new)[:10]}", rows)
-        if new or not read_jobs(store, job=job):
+        if new or not earlier or labels != earlier.extra.labels:
             first = next(iter(trials.values()))
             record = _record(identity, list(first.config), len(stored) + len(new), file)
+            record.extra.labels = labels
             store.write("jobs", job, job_table(record))
     except UnicodeError:
         raise InputError(f"{file}: a name in it is not valid text") from None

@@ -4,15 +4,18 @@ import contextlib
 import json
 import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tunefleet.cluster.settings import is_cold
 from tunefleet.core.errors import InputError, TuneError, suggest
 from tunefleet.core.files import Location
+from tunefleet.core.labels import checked_labels
 from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.output_files import write_output
-from tunefleet.reports.export.selection import Selection
+from tunefleet.reports.export.selection import Selection, Wishes
 from tunefleet.reports.export.tables import WRITERS
 from tunefleet.reports.export.wide_table import wide_table
 from tunefleet.reports.summary import JobResult
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
 
 Subject = JobResult | Workload | Location | None
 FORMATS = ("header", *WRITERS)
+_OF_ONE_VERSION = ("header", "t4", "space")
 _FORMAT_OF_ENDING = {
     ".t4.json": "t4",
     ".space.parquet": "space",
@@ -107,13 +111,21 @@ def _workload_of_job(store: Store, record: JobRecord) -> _Found:
     return _Found(name, is_readable=False)
 
 
-def _select(found: _Found, store: Store, problem: Wanted | None, device: str | None) -> Selection:
+def _select(found: _Found, store: Store, wishes: Wishes) -> Selection:
     standing = None
     if found.workload:
         machine = ThisMachine(found.workload.kernel.language)
-        standing = Standing(store, found.workload, machine.has, _cache_mode(found, store))
+        standing = Standing(store, found.workload, machine.has, wishes.cache or _cache_mode(found, store))
     job_id = found.job.job if found.job else None
-    return Selection(store, found.name, standing, job_id, problem or {}, device)
+    return Selection(store, found.name, standing, job_id, wishes)
+
+
+def _wishes(
+    problem: Wanted | None, device: str | None, cache: str | None, all_versions: bool, labels: Mapping[str, str] | None
+) -> Wishes:
+    if cache is not None:
+        cache = "cold" if is_cold(cache) else "warm"
+    return Wishes(problem or {}, device, cache, all_versions, checked_labels(labels))
 
 
 def _cache_mode(found: _Found, store: Store) -> str:
@@ -126,11 +138,19 @@ def _cache_mode(found: _Found, store: Store) -> str:
 
 
 def results(
-    subject: Subject = None, *, problem: Wanted | None = None, device: str | None = None, store: Location | None = None
+    subject: Subject = None,
+    *,
+    problem: Wanted | None = None,
+    device: str | None = None,
+    cache: str | None = None,
+    all_versions: bool = False,
+    labels: Mapping[str, str] | None = None,
+    store: Location | None = None,
 ) -> Any:
     """Return the search trials of a job or a workload as an Arrow table, with a typed column for each parameter."""
     opened = _store_of(subject, store)
-    selection = _select(_find_subject(subject, opened), opened, problem, device)
+    wishes = _wishes(problem, device, cache, all_versions, labels)
+    selection = _select(_find_subject(subject, opened), opened, wishes)
     table = wide_table(selection.trials())
     _warn(selection)
     return table
@@ -143,13 +163,18 @@ def export(
     format: str | None = None,
     problem: Wanted | None = None,
     device: str | None = None,
+    cache: str | None = None,
+    all_versions: bool = False,
+    labels: Mapping[str, str] | None = None,
     store: Location | None = None,
 ) -> bytes:
     """Return a job's or a workload's results as `tune export` writes them, and write them to any `output`."""
     form = _choose_format(format, output)
+    if all_versions and form in _OF_ONE_VERSION:
+        raise InputError(f"--all-versions: the format {form} holds one version. Use csv, parquet or json.")
     opened = _store_of(subject, store)
     found = _find_subject(subject, opened)
-    selection = _select(found, opened, problem, device)
+    selection = _select(found, opened, _wishes(problem, device, cache, all_versions, labels))
     content = _header(selection, found.is_readable) if form == "header" else WRITERS[form](selection)
     _warn(selection)
     if output:
@@ -233,7 +258,8 @@ def compare(before: JobResult | str, after: JobResult | str, *, store: Location 
 
 def _warn(selection: Selection) -> None:
     """Warn the caller of a public function of damaged files, or else of stale results."""
-    has_stale = not selection.job and not all(stands for _, stands in selection.winners())
+    is_of_present_files = not selection.job and not selection.wishes.all_versions
+    has_stale = is_of_present_files and not all(stands for _, stands in selection.winners())
     if selection.standing:
         selection.standing.require_intact(surely=True)
     _warn_of_damage(selection.store, stacklevel=4)

@@ -4,7 +4,7 @@ import platform
 import shlex
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -19,35 +19,48 @@ from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.settings import Settings
 from tunefleet.core.errors import InputError, StoreError, TuneError
 from tunefleet.core.files import Location
+from tunefleet.core.labels import Labels
 from tunefleet.reports.summary import JobResult, summarise
 from tunefleet.storage.extras import JobExtra, source_fields
 from tunefleet.storage.jobs import JobRecord, new_job_id
 from tunefleet.storage.kept_workloads import keep_files, keep_strategy, settings_of, workload_of
 from tunefleet.storage.late_rows import send_late_rows
 from tunefleet.storage.store import Store
+from tunefleet.workloads.checkout import Checkout
 from tunefleet.workloads.model import Workload
 
 
+@dataclass(frozen=True)
+class Request:
+    """All that a new job's row is made from."""
+
+    workload: Workload
+    settings: Settings
+    strategy_file: Path | None
+    labels: Labels
+    checkout: Checkout
+
+
 def run_new_job(
-    workload: Workload,
-    settings: Settings,
+    request: Request,
     location: Location | None,
-    strategy_file: Path | None,
     detach: bool,
     on_progress: Callable[[Progress], None] | None,
     head_start: LocalTransport | None,
 ) -> JobResult:
     store = Store(location)
-    record = _new_record(store, workload, settings, strategy_file)
-    turn = turn_to_start(store, record.job) if is_jobs_url(settings.address) else nullcontext()
-    return _carry_out(lambda: workload, store, record, turn, detach, on_progress, head_start)
+    record = _new_record(store, request)
+    turn = turn_to_start(store, record.job) if is_jobs_url(request.settings.address) else nullcontext()
+    return _carry_out(lambda: request.workload, store, record, turn, detach, on_progress, head_start)
 
 
-def _new_record(store: Store, workload: Workload, settings: Settings, strategy_file: Path | None) -> JobRecord:
+def _new_record(store: Store, request: Request) -> JobRecord:
     """Return a job's row. Those of its files that do not go into the row are written to the store."""
+    workload = request.workload
+    settings = request.settings
     versions = _versions(workload)
     stored_settings = asdict(settings)
-    private_strategy = keep_strategy(store, strategy_file, settings.strategy_source)
+    private_strategy = keep_strategy(store, request.strategy_file, settings.strategy_source)
     if private_strategy:
         stored_settings["strategy_source"] = ""
     return JobRecord(
@@ -56,7 +69,15 @@ def _new_record(store: Store, workload: Workload, settings: Settings, strategy_f
         settings=stored_settings,
         files=keep_files(store, workload.bundle) + private_strategy,
         versions=versions,
-        extra=JobExtra(entry=workload.entry, origin=workload.origin, **source_fields(workload)),
+        extra=JobExtra(
+            entry=workload.entry,
+            origin=workload.origin,
+            labels=request.labels,
+            commit=request.checkout.commit,
+            branch=request.checkout.branch,
+            dirty=request.checkout.is_dirty(store.volume.url),
+            **source_fields(workload),
+        ),
     )
 
 

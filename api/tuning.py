@@ -1,6 +1,7 @@
 """Submitting and resuming jobs. What is slow to import lies in `runs`, so that a job's first child starts early."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -11,8 +12,10 @@ from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.settings import Settings
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
+from tunefleet.core.labels import labels_for_new_job
 from tunefleet.search.strategies import describe_strategy
 from tunefleet.search.strategies.base import Strategy
+from tunefleet.workloads.checkout import read_checkout
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.problems import Wanted, expand_problems
@@ -40,6 +43,7 @@ def submit(
     cores_per_worker: int = 1,
     store: Location | None = None,
     fresh: bool = False,
+    labels: Mapping[str, str] | None = None,
     ray: bool = True,
     address: str | None = None,
     detach: bool = False,
@@ -52,6 +56,7 @@ def submit(
     """
     loaded = as_workload(workload)
     loaded.require_kernel()
+    all_labels = labels_for_new_job(labels)
     budget, time_s = _limits(loaded, budget, time_s)
     strategy_name, strategy_source = describe_strategy(strategy)
     problems = expand_problems(loaded, problem or {})
@@ -78,9 +83,12 @@ def submit(
         address=cluster,
     )
     with _head_start(loaded, settings, detach) as head_start:
-        from tunefleet.runs import run_new_job
+        with ThreadPoolExecutor(1) as pool:  # git answers during the import.
+            checkout = pool.submit(read_checkout, loaded)
+            from tunefleet.runs import Request, run_new_job
 
-        return run_new_job(loaded, settings, store, _file_of(strategy), detach, on_progress, head_start)
+        request = Request(loaded, settings, _file_of(strategy), all_labels, checkout.result())
+        return run_new_job(request, store, detach, on_progress, head_start)
 
 
 def _head_start(workload: Workload, settings: Settings, detach: bool) -> AbstractContextManager[LocalTransport | None]:

@@ -14,6 +14,7 @@ from tunefleet.cli import (
     check_command,
     compare_command,
     data_commands,
+    history_command,
     job_commands,
     lookup_command,
     machine_commands,
@@ -41,6 +42,7 @@ for module in (
     lookup_command,
     data_commands,
     compare_command,
+    history_command,
     replay_command,
     machine_commands,
 ):

@@ -8,11 +8,11 @@ from typer import Argument, Exit, Option
 from tunefleet.cli import options
 from tunefleet.cli.output import note, say, say_json, say_table
 from tunefleet.cli.values import parse_share
-from tunefleet.reports.units import format_ms
+from tunefleet.reports.units import format_commit, format_files, format_ms
 
 if TYPE_CHECKING:
     from tunefleet.core.values import Config
-    from tunefleet.reports.comparison import Change, StudyChange
+    from tunefleet.reports.comparison import Change, Comparison, StudyChange
 
 
 def compare(
@@ -38,6 +38,7 @@ def compare(
     if as_json:
         say_json(asdict(comparison) | {"regressions": len(regressions)})
     else:
+        _show_sources(comparison)
         for study in comparison.studies:
             _show(study)
         for alone in comparison.unmatched:
@@ -45,6 +46,15 @@ def compare(
     if regressions:
         note(f"error: {len(regressions)} winner(s) are gone, fail, or are slower by over {share:.1%}")
         raise Exit(1)
+
+
+def _show_sources(comparison: "Comparison") -> None:
+    before = format_commit(comparison.commit_before, comparison.dirty_before)
+    after = format_commit(comparison.commit_after, comparison.dirty_after)
+    if before or after:
+        say(f"Commits: {before or 'none'} -> {after or 'none'}")
+    say(f"Files that differ: {format_files(comparison.files) or 'none'}")
+    say()
 
 
 def _show(study: "StudyChange") -> None:

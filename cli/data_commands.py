@@ -9,6 +9,7 @@ from typer import Argument, Option
 from tunefleet.cli import options
 from tunefleet.cli.output import next_step, note, say, say_json, say_table
 from tunefleet.core.errors import InputError
+from tunefleet.core.labels import parse_labels
 from tunefleet.reports.units import format_ms
 
 if TYPE_CHECKING:
@@ -26,6 +27,11 @@ def export(
     ] = None,
     problem: options.Problem = None,
     device: options.StoredDevice = None,
+    cache: Annotated[
+        str | None, Option("--cache", metavar="warm|cold", help="Default: warm, unless there is only cold.")
+    ] = None,
+    all_versions: Annotated[bool, Option("--all-versions", help="Also results from before an edit.")] = False,
+    label: options.WantedLabels = None,
     store: options.StoreName = None,
     as_json: options.Json = False,
 ) -> None:
@@ -38,7 +44,15 @@ def export(
     if not output and not _suits_stdout(form or "json", as_json):
         raise InputError(f"--format {form}: name a file with --output")
     content = tunefleet.export(
-        subject, output, format=form, problem=parse_problems(problem or []), device=device, store=store
+        subject,
+        output,
+        format=form,
+        problem=parse_problems(problem or []),
+        device=device,
+        cache=cache,
+        all_versions=all_versions,
+        labels=parse_labels(label or []),
+        store=store,
     )
     if not output:
         sys.stdout.buffer.write(content)
@@ -73,7 +87,9 @@ def report(
 
 
 def sql(
-    text: Annotated[str, Argument(metavar="QUERY", help="DuckDB's SQL, on trials, winners, current_winners and jobs.")],
+    text: Annotated[
+        str, Argument(metavar="QUERY", help="DuckDB's SQL, on trials, winners, jobs, history and current_winners.")
+    ],
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     store: options.StoreName = None,
     as_json: options.Json = False,
@@ -110,6 +126,7 @@ def import_(
     workload: Annotated[str | None, Option(metavar="NAME", help="The workload that these trials should guide.")] = None,
     device: Annotated[str | None, Option(metavar="NAME", help="Where they were measured.")] = None,
     problem: options.Problem = None,
+    label: options.NewLabels = None,
     store: options.StoreName = None,
     as_json: options.Json = False,
 ) -> None:
@@ -117,7 +134,8 @@ def import_(
     import tunefleet
 
     values = _problem_as_typed(problem or [])
-    done = tunefleet.import_results(file, workload=workload, device=device, problem=values, store=store)
+    labels = parse_labels(label or [])
+    done = tunefleet.import_results(file, workload=workload, device=device, problem=values, labels=labels, store=store)
     if done.cut_short:
         note(f"warning: {file} is cut short; its whole entries were read")
     if done.differing:

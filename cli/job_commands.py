@@ -10,7 +10,8 @@ from typer import Exit, Option
 from tunefleet.cli import options
 from tunefleet.cli.output import next_step, note, say, say_json, say_table, stdout_reserved
 from tunefleet.cli.values import parse_budget, parse_seconds
-from tunefleet.reports.units import format_seconds
+from tunefleet.core.labels import format_labels, parse_labels
+from tunefleet.reports.units import format_commit, format_seconds
 
 if TYPE_CHECKING:
     from tunefleet.reports.summary import JobResult
@@ -38,6 +39,7 @@ def submit(
     cores_per_worker: options.Cores = 1,
     store: options.StoreName = None,
     fresh: Annotated[bool, Option("--fresh", help="Neither reuse nor learn from other trials.")] = False,
+    label: options.NewLabels = None,
     address: options.Address = None,
     detach: options.Detach = False,
     no_ray: options.NoRay = False,
@@ -64,6 +66,7 @@ def submit(
         cores_per_worker=cores_per_worker,
         store=store,
         fresh=fresh,
+        labels=parse_labels(label or []),
         ray=not no_ray,
         address=address,
         detach=detach,
@@ -206,28 +209,41 @@ def cancel(
     _show(cancel_job(job, store, address, note), store, as_json)
 
 
-def jobs(store: options.StoreName = None, address: options.Address = None, as_json: options.Json = False) -> None:
+def jobs(
+    label: options.WantedLabels = None,
+    store: options.StoreName = None,
+    address: options.Address = None,
+    as_json: options.Json = False,
+) -> None:
     """List the jobs in a store, and on a cluster."""
     from tunefleet.following import all_jobs
     from tunefleet.storage.store import Store
 
     opened = Store(store)
-    listed = all_jobs(opened, address)
+    labels = parse_labels(label or [])
+    listed = all_jobs(opened, address, labels)
     for warning in opened.warnings():
         note(warning)
     if as_json:
         say_json(listed)
+    elif labels and not listed:
+        say(f"The store {opened.location} has no jobs with {format_labels(labels)}.")
     elif not listed:
         say(f"The store {opened.location} has no jobs. Start one with: tune submit gemm")
     else:
-        say_table([*_JOB_COLUMNS, "took"], map(_job_row, listed))
+        say_table([*_JOB_COLUMNS, "took", "commit", "labels"], map(_job_row, listed))
 
 
 def _job_row(job: dict[str, Any]) -> list[object]:
     row: list[object] = []
     for name in _JOB_COLUMNS:
         row.append("?" if job[name] is None else job[name])
-    return [*row, format_seconds(job["elapsed_s"])]
+    return [
+        *row,
+        format_seconds(job["elapsed_s"]),
+        format_commit(job["commit"], job["dirty"]),
+        format_labels(job["labels"]),
+    ]
 
 
 COMMANDS = (submit, resume, status, jobs, logs, cancel)

@@ -72,6 +72,12 @@ Address = Annotated[
     str | None,
     Option("--address", metavar="auto|HOST:PORT|URL", help="A Ray cluster, or its Jobs URL. Default: TUNE_ADDRESS."),
 ]
+NewLabels = Annotated[
+    list[str] | None, Option("--label", metavar="K=V", help="Tag the job, on top of TUNE_LABELS. Repeatable.")
+]
+WantedLabels = Annotated[
+    list[str] | None, Option("--label", metavar="K=V", help="Only jobs that have this label. Repeatable.")
+]
 Detach = Annotated[bool, Option("--detach", help="Print the job's id once it runs, and leave it running.")]
 NoRay = Annotated[bool, Option("--no-ray", help="Use local processes in place of Ray actors.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value on stdout, and nothing else there.")]

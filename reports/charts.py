@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 from markupsafe import Markup
 from matplotlib.colors import LogNorm
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
@@ -105,6 +106,28 @@ def best_so_far(axes: Any, seconds: Array, times_ms: Array, default_ms: float | 
         axes.axhline(default_ms, color=ORANGE, linestyle="--", label="default")
     axes.set(yscale="log", xlabel="Seconds into the search")
     _time_axis(axes.yaxis, *axes.get_ylim())
+    axes.figure.legend(loc="outside upper center", ncols=3)
+
+
+@_chart(3)
+def trend(axes: Any, moments: Array, times_ms: Array, changes: Mapping[int, str], own: list[int]) -> None:
+    """`changes` has a label for each position at which the time changed. `own` are the positions of this job."""
+    thinned = range(0, len(moments), 1 + len(moments) // _MOST_DOTS)
+    dots = sorted({*thinned, *changes, len(moments) - 1})
+    axes.plot(moments[dots], times_ms[dots], ".-", color=BLUE, linewidth=1, label="winner")
+    if own:
+        axes.plot(moments[own], times_ms[own], "o", color=BLUE, fillstyle="none", markersize=10, label="this job")
+    for number, (at, label) in enumerate(changes.items()):
+        axes.axvline(moments[at], color=ORANGE, linestyle="--", label=None if number else "sure change")
+        place = {"xycoords": axes.get_xaxis_transform(), "xytext": (3, 4), "textcoords": "offset points"}
+        axes.annotate(label, (moments[at], 0), rotation=90, color=ORANGE, fontsize=8, va="bottom", **place)
+    # From zero, so that noise looks as small as it is.
+    axes.set_ylim(0, 1.15 * times_ms.max())
+    axes.yaxis.set_major_locator(MaxNLocator(5))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: format_ms(value) if value else "0"))
+    dates = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_locator(dates)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))  # type: ignore[no-untyped-call]
     axes.figure.legend(loc="outside upper center", ncols=3)
 
 

@@ -29,7 +29,8 @@ class Choice:
 
     `source` is winner, nearest, portable, ranked or default. It is `exact` only if it won for this very problem and
     these very files, and only then has a `time_ms` and `metrics`. A `stale` one won before the workload was last
-    edited. A `verified` one has passed a lookup's check on this device, now or earlier.
+    edited. A `verified` one has passed a lookup's check on this device, now or earlier. `job`, `study` and
+    `source_hash` are those of the study that it comes from, if it comes from one.
     """
 
     workload: str
@@ -52,6 +53,9 @@ class Choice:
     note: str = ""
     language: str = field(kw_only=True)
     metrics: dict[str, float] = field(default_factory=dict, kw_only=True)
+    job: str | None = field(default=None, kw_only=True)
+    study: str | None = field(default=None, kw_only=True)
+    source_hash: str | None = field(default=None, kw_only=True)
 
     @property
     def options(self) -> list[str]:
@@ -113,7 +117,12 @@ def stored_choices(standing: Standing, instance: Instance, device_class: str, tu
             for config in batch:
                 won_here = is_same_device and is_same_problem and config == won.config
                 source = "winner" if won_here else "nearest"
-                yield choice_of(instance, device_class, config, source, stale=stale, tuned_for=won.problem, note=note)
+                yield choice_of(instance, device_class, config, source, stale=stale, note=note, **_taken_from(won))
+
+
+def _taken_from(won: Won) -> dict[str, Any]:
+    """Return the fields of a `Choice` that name its study."""
+    return {"tuned_for": won.problem} | {name: won.row[name] for name in ("job", "study", "source_hash")}
 
 
 def _nearest_winners(standing: Standing, problem: Problem, device_class: str) -> Iterator[tuple[Won, bool]]:
@@ -139,7 +148,7 @@ def _nearest_winners(standing: Standing, problem: Problem, device_class: str) ->
 
 def exact_choice(store: Store, instance: Instance, won: Won) -> Choice:
     doubt = "the machine was too noisy to tell it from its rivals; tune again" if won.extra["noisy"] else ""
-    measured = {"time_ms": won.row["time_ms"], "speedup": won.row["speedup"], "tuned_for": won.problem}
+    measured = {"time_ms": won.row["time_ms"], "speedup": won.row["speedup"], **_taken_from(won)}
     if won.facts.kind == "gpu":  # Only there do trials have metrics, so other lookups need not read any.
         measured["metrics"] = _metrics_of(store, won)
     return choice_of(instance, won.device_class, won.config, "winner", exact=True, note=doubt, **measured)

@@ -15,6 +15,7 @@ from tunefleet.core.values import Array, Config
 from tunefleet.reports.summary import StudyResult, summarise
 from tunefleet.search.ranking.estimates import CONFIDENCE, NOISY_INTERVAL, SMALLEST_GAIN, ratio_interval
 from tunefleet.storage.jobs import JobRecord
+from tunefleet.storage.provenance import changed_outside_files, changed_own_files, file_hashes
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store
 from tunefleet.workloads.model import Problem
@@ -86,13 +87,21 @@ class StudyChange:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`unmatched` names the studies that only one job has. `obstacle` says why it cannot serve as a gate, if so."""
+    """`unmatched` names the studies that only one job has. `obstacle` says why it cannot serve as a gate, if so.
+
+    `files` differ between the two jobs: the workload's own, and then the outside files that both have read.
+    """
 
     before: str
     after: str
     studies: list[StudyChange]
     unmatched: list[dict[str, Any]] = field(default_factory=list)
     obstacle: str = ""
+    commit_before: str | None = None
+    commit_after: str | None = None
+    dirty_before: bool | None = None
+    dirty_after: bool | None = None
+    files: list[str] = field(default_factory=list)
 
     def regressions(self, threshold: float) -> list[StudyChange]:
         """Return the studies that are gone or have lost their winner, and those that are surely slower by this share.
@@ -137,7 +146,19 @@ def compare_jobs(store: Store, before: JobRecord, after: JobRecord) -> Compariso
     unmatched = [_unmatched(before, study) for study in old_studies]
     unmatched += [_unmatched(after, study) for study in new_studies]
     changes = [_study_change(_Side(store, old), _Side(store, new)) for old, new in pairs]
-    return Comparison(before.job, after.job, changes, unmatched, _obstacle(store, before, after))
+    own_files = changed_own_files(file_hashes(before.files), file_hashes(after.files))
+    return Comparison(
+        before=before.job,
+        after=after.job,
+        studies=changes,
+        unmatched=unmatched,
+        obstacle=_obstacle(store, before, after),
+        commit_before=before.extra.commit,
+        commit_after=after.extra.commit,
+        dirty_before=before.extra.dirty,
+        dirty_after=after.extra.dirty,
+        files=own_files + changed_outside_files(before.extra.depends, after.extra.depends),
+    )
 
 
 def _take_pairs(
@@ -191,11 +212,11 @@ class _Side:
     def __init__(self, store: Store, study: StudyResult) -> None:
         self.study = study
         columns = ["phase", "config", "status", "message", "time_ms", "samples_ms"]
-        trials = store.read("trials", columns, study=study.study)
+        trials = store.read("trials", columns, workload=study.workload, study=study.study)
         self.search = trials.filter(pc.equal(trials["phase"], "search")).drop_columns("phase")
         final = trials.filter(pc.equal(trials["phase"], "final"))
         self._final: dict[str, Row] = {row["config"]: row for row in final.to_pylist()}
-        self._won = store.rows("winners", ["extra"], study=study.study)
+        self._won = store.rows("winners", ["extra"], workload=study.workload, study=study.study)
 
     def last_row(self, config: Config) -> Row | None:
         """Return a config's row in the final, or else its last in the search."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from tunefleet.core.labels import format_labels
 from tunefleet.core.values import Array, format_config
 from tunefleet.reports import charts, units
 from tunefleet.reports.effects import best_of_pairs, effects
@@ -16,6 +17,7 @@ from tunefleet.reports.export.wide_table import typed_columns
 from tunefleet.reports.metrics import Details, is_twin, metric_names, without_twins
 from tunefleet.reports.summary import StudyResult, summarise
 from tunefleet.reports.templating import render
+from tunefleet.reports.trend import trend_of
 from tunefleet.storage.extras import StudyRecord
 from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.jobs import JobRecord
@@ -43,6 +45,8 @@ def report_page(store: Store, record: JobRecord) -> str:
         "report.html",
         job=job,
         details=details,
+        trend=trend_of(store, record),
+        labels=format_labels(job.labels),
         machine=_machine(trials),
         devices=_devices(store, record, job.studies),
         most_causes=_MOST_CAUSES,

@@ -94,6 +94,10 @@ class JobResult:
     settings: dict[str, Any]
     notices: list[str]
     studies: list[StudyResult]
+    labels: dict[str, str] = field(default_factory=dict)
+    commit: str | None = None
+    branch: str | None = None
+    dirty: bool | None = None
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -123,6 +127,7 @@ def summarise(store: Store, record: JobRecord) -> JobResult:
         settings=record.settings,
         notices=list(notices),
         studies=studies,
+        **record.extra.tags(),
     )
 
 
@@ -185,6 +190,7 @@ def list_jobs(store: Store) -> list[Row]:
             "trials": trials[record.job],
             "started_at": record.started_at.isoformat(),
             "elapsed_s": record.elapsed_s,
+            **record.extra.tags(),
         }
         for record in read_jobs(store)
     ]

@@ -1,8 +1,10 @@
 """Times, rates and counts as people read them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+_COMMIT_DIGITS = 10
+_MOST_FILES = 8
 _UNITS = {"flops_per_s": "FLOP/s", "bytes_per_s": "B/s", "elements_per_s": "elements/s"}
 _PREFIXES = {"T": 1e12, "G": 1e9, "M": 1e6}
 METRIC_TITLES = {
@@ -50,3 +52,18 @@ def format_metrics(metrics: Mapping[str, float]) -> str:
 
 def format_statuses(statuses: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in Counter(statuses).most_common())
+
+
+def format_commit(commit: str | None, dirty: bool | None) -> str:
+    if not commit:
+        return ""
+    if dirty:
+        return f"{commit[:_COMMIT_DIGITS]}-dirty"
+    return commit[:_COMMIT_DIGITS]
+
+
+def format_files(names: Sequence[str]) -> str:
+    text = ", ".join(names[:_MOST_FILES])
+    if len(names) > _MOST_FILES:
+        text += f" and {len(names) - _MOST_FILES:,} more"
+    return text

@@ -1,43 +1,65 @@
-"""The winners that stand for every workload in a store, as one table."""
+"""The winners that stand, for every version of every workload in a store."""
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
-
-import pyarrow as pa
 
 from tunefleet.core.errors import InputError
 from tunefleet.storage.jobs import JobRecord, read_jobs
 from tunefleet.storage.named_workloads import as_it_is_now, latest_of_each_file
 from tunefleet.storage.origins import IsHere
-from tunefleet.storage.schemas import SCHEMAS
-from tunefleet.storage.standing import Standing
-from tunefleet.storage.store import Row, Store
+from tunefleet.storage.provenance import Provenances
+from tunefleet.storage.standing import Standing, Won
+from tunefleet.storage.store import Store
+from tunefleet.storage.versions import Versions
 
-SCHEMA = SCHEMAS["winners"].append(pa.field("cache", pa.string()))
-
-
-def current_winners(store: Store, is_here: Callable[[str], IsHere]) -> Any:
-    """Return what lookups give as exact, for each workload file as it is now. One that cannot be read has none.
-
-    `is_here` gets a language, and returns the test for this machine's device classes in it.
-    """
-    by_study: dict[str, Row] = {}
-    for record in _latest_jobs(store):
-        with contextlib.suppress(InputError):
-            workload = as_it_is_now(store, record)
-            for cache in ("warm", "cold"):
-                standing = Standing(store, workload, is_here(workload.kernel.language), cache)
-                for won in standing.winners():
-                    by_study[won.row["study"]] = won.row | {"device_class": won.device_class, "cache": cache}
-                standing.require_intact()
-    return pa.Table.from_pylist(list(by_study.values()), SCHEMA)
+IsHereIn = Callable[[str], IsHere]
+"""Gets a language, and returns the test for this machine's device classes in it."""
 
 
-def _latest_jobs(store: Store) -> Iterator[JobRecord]:
-    """Yield one job for each workload file."""
+def current_winners(store: Store, is_here: IsHereIn, provenances: Provenances) -> Iterator[tuple[Won, bool]]:
+    """Yield what lookups give as exact, and whether that is for a workload file as it is now."""
     by_name: dict[str, list[JobRecord]] = {}
     for record in read_jobs(store):
         by_name.setdefault(record.workload, []).append(record)
-    for jobs in by_name.values():
-        yield from latest_of_each_file(jobs)
+    for name, jobs in by_name.items():
+        present = list(_rules_of_present_files(store, jobs, is_here))
+        winners = {won.row["study"]: won for standing in present for won in _winners(standing)}
+        yield from ((won, True) for won in winners.values())
+        earlier = _earlier_versions(jobs, present, provenances)
+        if not earlier:
+            continue
+        versions = Versions(store, name, provenances)
+        for source_hash, cache in earlier:
+            if standing := versions.standing(source_hash, cache):
+                yield from ((won, False) for won in _winners(standing))
+
+
+def _rules_of_present_files(store: Store, jobs: list[JobRecord], is_here: IsHereIn) -> Iterator[Standing]:
+    """Yield one for each workload file and cache mode. A file that cannot be read has none."""
+    for record in latest_of_each_file(jobs):
+        with contextlib.suppress(InputError):
+            workload = as_it_is_now(store, record)
+            for cache in ("warm", "cold"):
+                yield Standing(store, workload, is_here(workload.kernel.language), cache)
+
+
+def _winners(standing: Standing) -> list[Won]:
+    winners = standing.winners()
+    standing.require_intact()
+    return winners
+
+
+def _earlier_versions(
+    jobs: list[JobRecord], present: list[Standing], provenances: Provenances
+) -> list[tuple[str, str]]:
+    """Return each other version's hash, with each cache mode in which it was tuned."""
+    present_hashes = {standing.workload.source_hash for standing in present}
+    # Other versions of tunefleet may have hashed the present files otherwise.
+    for standing in present:
+        present_hashes.update(won.row["source_hash"] for won in standing.all_winners if standing.is_current(won))
+    earlier = {}
+    for record in jobs:
+        source_hash = provenances[record.job].source_hash
+        if source_hash and source_hash not in present_hashes:
+            earlier[source_hash, record.settings["cache"].lower()] = None
+    return list(earlier)

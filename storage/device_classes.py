@@ -29,6 +29,11 @@ def driver_of(device_class: str) -> str:
     return parts[1]
 
 
+def compiler_of(device_class: str) -> str:
+    """PoCL, CUDA and HIP name their compiler after themselves. Any other driver is its own compiler, as C's is."""
+    return re.sub(r"^(PoCL|NVIDIA|HIP) [^,]*, ", "", driver_of(device_class))
+
+
 def cores_of(device_class: str) -> int:
     found = re.search(r" \| (\d+) cores? \| \w+$", device_class)
     return int(found[1]) if found else 1

@@ -110,7 +110,20 @@ class StudyRecord(StoredModel):
         return self.model_dump(include={"job", "study", "workload", "fingerprint", "device", "device_class", "problem"})
 
 
-class JobExtra(Sources):
+class Tags(StoredModel):
+    """The fields of `JobExtra` by which a job is known, also to a cluster that lists it."""
+
+    labels: dict[str, str] = {}
+    commit: str | None = None
+    """With `branch` and `dirty`, what git said of the workload's folder when the job was submitted."""
+    branch: str | None = None
+    dirty: bool | None = None
+
+    def tags(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Tags.model_fields))
+
+
+class JobExtra(Tags, Sources):
     """Assign a field a new value, and never change its value in place: only assigned fields are sure to be stored."""
 
     entry: str = ""

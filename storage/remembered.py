@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from tunefleet.storage.cache_folder import recall, remember
+from tunefleet.storage.excerpt import Excerpt
 from tunefleet.storage.store import Row, Store, rows_of
 
 _MOST_ROWS = 5000
@@ -18,6 +19,8 @@ class _Note(NamedTuple):
 
 def remembered_rows(store: Store, table: str, columns: list[str], /, **wanted: str | list[str]) -> list[Row]:
     """Return what `store.rows` would. The columns may hold text, numbers, and moments that are never null."""
+    if isinstance(store, Excerpt):
+        return store.rows(table, columns, **wanted)
     question = [store.volume.url, table, columns, wanted]
     moments = [name for name in columns if name.endswith("_at")]
     with store.reading():

@@ -8,12 +8,12 @@ import duckdb
 import pyarrow as pa
 
 from tunefleet.core.errors import InputError
-from tunefleet.storage.current_winners import SCHEMA, current_winners
 from tunefleet.storage.origins import IsHere
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.store import Store
+from tunefleet.storage.views import VIEWS, current_winners_view, history_view
 
-_SCHEMAS = SCHEMAS | {"current_winners": SCHEMA}
+_SCHEMAS = SCHEMAS | VIEWS
 _TABLES = ", ".join(_SCHEMAS)
 
 
@@ -44,7 +44,9 @@ def _table_for(text: str, table: str, store: Store, is_here: Callable[[str], IsH
     if not re.search(rf"(?i)\b{table}\b", text):
         return _SCHEMAS[table].empty_table()
     if table == "current_winners":
-        return current_winners(store, is_here)
+        return current_winners_view(store, is_here)
+    if table == "history":
+        return history_view(store)
     return store.read(table)
 
 

@@ -36,6 +36,8 @@ class Listed(NamedTuple):
     started_at: str
     elapsed_s: float
     shared_store: str = ""
+    tags: str = "{}"
+    """Its labels and commit, as JSON."""
 
 
 def user_name() -> str:
@@ -117,6 +119,7 @@ def _as_listed(submission: Submission) -> Listed:
         started_at=began.isoformat(),
         elapsed_s=(ended - began).total_seconds(),
         shared_store=submission.shared_store,
+        tags=submission.tags,
     )
 
 

@@ -13,7 +13,7 @@ from tunefleet.cluster.detached.turns import turn_to_start
 from tunefleet.core.errors import InputError, StoreError
 from tunefleet.storage.jobs import JobRecord, read_job
 from tunefleet.storage.kept_workloads import take_files
-from tunefleet.storage.schemas import SCHEMAS
+from tunefleet.storage.schemas import SCHEMAS, to_json
 from tunefleet.storage.store import Store
 
 _NOTHING_OUTLASTS = """\
@@ -135,4 +135,5 @@ def _as_listed(record: JobRecord) -> dict[str, Any]:
         "state": record.state,
         "started_at": record.started_at.isoformat(),
         "elapsed_s": record.elapsed_s,
+        "tags": to_json(record.extra.tags()),
     }

@@ -37,6 +37,7 @@ class Submission(BaseModel):
     owner: str = Field("", validation_alias=AliasPath("metadata", "owner"))
     shared_store: str = Field("", validation_alias=AliasPath("metadata", "store"))
     """The URL of the store to which the head writes. It is empty if the rows are mirrored."""
+    tags: str = Field("{}", validation_alias=AliasPath("metadata", "tags"))
     run: str = Field(validation_alias="submission_id")
     status: str
     """In Ray's words, such as RUNNING or SUCCEEDED."""
@@ -142,7 +143,7 @@ class JobsApi:
         return submission.ending
 
     def tail(self, submission: Submission, lines: int) -> str:
-        """Return at least the last lines of a log. Only Ray's State API can cut it, and a proxy may not pass that on."""
+        """Return at least a log's last lines. Only Ray's State API can cut it, and a proxy may not pass that on."""
         wanted = {"submission_id": submission.run, "node_id": submission.node, "lines": lines}
         content = None
         with suppress(TuneError):

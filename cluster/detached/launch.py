@@ -14,6 +14,7 @@ from tunefleet.cluster.detached.log_feed import encode
 from tunefleet.cluster.detached.package import pack
 from tunefleet.core.errors import TuneError
 from tunefleet.storage.jobs import JobRecord, job_table
+from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Store
 
 
@@ -85,6 +86,7 @@ def _submit(api: JobsApi, record: JobRecord, arguments: list[str], package: str,
         "workload": record.workload,
         "owner": record.extra.owner,
         "store": shared_store,
+        "tags": to_json(record.extra.tags()),
     }
     try:
         api.submit(record.run, [*arguments, "job"], package, metadata)

@@ -17,6 +17,7 @@ from tunefleet.reports.export.selection import Selection
 from tunefleet.reports.export.wide_table import typed_columns, wide_table
 from tunefleet.reports.metrics import Details
 from tunefleet.storage.device_classes import plain_class
+from tunefleet.storage.provenance import Provenance
 from tunefleet.storage.standing import Won
 from tunefleet.storage.store import Row
 
@@ -32,6 +33,8 @@ _INVALIDITY = {
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 _WINNER_COLUMNS = [
     "job",
+    "study",
+    "source_hash",
     "workload",
     "device",
     "device_class",
@@ -81,7 +84,7 @@ def _parquet(selection: Selection) -> bytes:
 
 
 def _json(selection: Selection) -> bytes:
-    winners = [_winner_as_json(won, stands) for won, stands in selection.winners()]
+    winners = [_winner_as_json(won, stands, selection.jobs[won.row["job"]]) for won, stands in selection.winners()]
     trials = [_trial_as_json(row) for row in selection.trials().to_pylist()]
     report = {"winners": winners, "trials": trials}
     return json.dumps(report, indent=1, default=lambda moment: moment.isoformat()).encode() + b"\n"
@@ -89,15 +92,15 @@ def _json(selection: Selection) -> bytes:
 
 def _trial_as_json(row: Row) -> dict[str, Any]:
     details = Details.of(row.pop("extra"))
-    return row | _parsed(row, "problem", "config") | details.as_json()
+    return row | _parsed(row, "problem", "config", "labels") | details.as_json()
 
 
-def _winner_as_json(won: Won, stands: bool) -> dict[str, Any]:
+def _winner_as_json(won: Won, stands: bool, job: Provenance) -> dict[str, Any]:
     return (
         {name: won.row[name] for name in _WINNER_COLUMNS}
         | _parsed(won.row, "problem", "config", "launches", "ties")
-        | {name: won.extra[name] for name in ("defines", "flags")}
-        | {"stale": not stands}
+        | {name: won.extra[name] for name in ("defines", "flags", "cache")}
+        | {"commit": job.commit, "labels": job.labels, "stale": not stands}
     )
 
 

@@ -14,6 +14,7 @@ from tunefleet.reports.metrics import detail_columns
 
 MEASURED = ["status", "time_ms", "compile_ms", "wall_ms", "flops_per_s", "bytes_per_s", "elements_per_s", "message"]
 PLACED = ["workload", "device", "device_class", "job", "study", "trial", "worker", "finished_at", "samples_ms"]
+CONTEXT = ["phase", "cache", "source_hash", "commit", "labels"]
 
 
 def typed_columns(objects: Any) -> dict[str, Any]:
@@ -49,7 +50,8 @@ def _text_or_null(value: Value | None) -> str | None:
 def wide_table(trials: Any) -> Any:
     """Return parameters, results, metrics, problem values and origin.
 
-    A name that is taken gets `config_`, `problem_` or `metric_`. Metrics give way, since not all rows have them.
+    A name that is taken gets `config_`, `problem_` or `metric_`. Metrics give way, since not all rows have them. So
+    does the context, with `job_`, so that a workload's own names stay as they are.
     """
     measured = {name: trials[name] for name in MEASURED}
     placed = {name: trials[name] for name in PLACED}
@@ -57,7 +59,9 @@ def wide_table(trials: Any) -> Any:
     parameters = _with_free_names(typed_columns(trials["config"]), "config", taken)
     problem = _with_free_names(typed_columns(trials["problem"]), "problem", taken | parameters.keys())
     metrics = _with_free_names(detail_columns(trials), "metric", {*taken, *parameters, *problem})
-    return pa.table(parameters | measured | metrics | problem | placed)
+    columns = parameters | measured | metrics | problem | placed
+    context = _with_free_names({name: trials[name] for name in CONTEXT}, "job", set(columns))
+    return pa.table(columns | context)
 
 
 def _with_free_names(columns: dict[str, Any], prefix: str, taken: set[str]) -> dict[str, Any]:

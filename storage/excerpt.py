@@ -1,0 +1,27 @@
+"""Some of a store's rows, held in memory."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tunefleet.storage.store import Store
+
+
+class Excerpt(Store):
+    """Answers `read` and `rows` from the given Arrow tables, by their names. Kept files still come from the store.
+
+    A rule that is asked about thousands of small parts of a store would otherwise go through its files for each.
+    """
+
+    def __init__(self, store: Store, tables: Mapping[str, Any]) -> None:
+        vars(self).update(vars(store))
+        self._tables = tables
+
+    def read(self, table: str, columns: Sequence[str] | None = None, /, **wanted: str | Sequence[str]) -> Any:
+        rows = self._tables[table]
+        for name, value in wanted.items():
+            values = [value] if isinstance(value, str) else list(value)
+            rows = rows.filter(pc.is_in(rows[name], pa.array(values, pa.string())))
+        return rows.select(list(columns or rows.column_names))
