@@ -119,7 +119,7 @@ def trend(axes: Any, moments: Array, times_ms: Array, changes: Mapping[int, str]
         axes.plot(moments[own], times_ms[own], "o", color=BLUE, fillstyle="none", markersize=10, label="this job")
     for number, (at, label) in enumerate(changes.items()):
         axes.axvline(moments[at], color=ORANGE, linestyle="--", label=None if number else "sure change")
-        place = {"xycoords": axes.get_xaxis_transform(), "xytext": (3, 4), "textcoords": "offset points"}
+        place = {"xytext": (3, 4), "textcoords": "offset points"}
         axes.annotate(label, (moments[at], 0), rotation=90, color=ORANGE, fontsize=8, va="bottom", **place)
     # From zero, so that noise looks as small as it is.
     axes.set_ylim(0, 1.15 * times_ms.max())

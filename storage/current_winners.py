@@ -57,9 +57,9 @@ def _earlier_versions(
     # Other versions of tunefleet may have hashed the present files otherwise.
     for standing in present:
         present_hashes.update(won.row["source_hash"] for won in standing.all_winners if standing.is_current(won))
-    earlier = {}
+    earlier = []
     for record in jobs:
         source_hash = provenances[record.job].source_hash
         if source_hash and source_hash not in present_hashes:
-            earlier[source_hash, record.settings["cache"].lower()] = None
-    return list(earlier)
+            earlier.append((source_hash, record.settings["cache"].lower()))
+    return list(dict.fromkeys(earlier))

@@ -120,7 +120,7 @@ def _later_failures(store: Store, winners: list[Won], jobs: Provenances, wanted:
         source_hash = jobs[won.row["job"]].source_hash
         if (won.row["workload"], source_hash, won.row["config"]) in failed:
             suspects[won.row["workload"]][source_hash].append(won)
-    statuses = {}
+    statuses: dict[str, str] = {}
     for name, by_hash in suspects.items():
         versions = Versions(store, name, jobs)
         for source_hash, alike in by_hash.items():

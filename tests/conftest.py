@@ -18,9 +18,8 @@ def _private_machine(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
     with pytest.MonkeyPatch.context() as patch:
-        for name in [
-            name for name in os.environ if name.startswith(("AWS_", "TUNE_STORE", "TUNE_ADDRESS", "RAY_ADDRESS"))
-        ]:
+        users_own = ("AWS_", "TUNE_STORE", "TUNE_ADDRESS", "TUNE_LABELS", "RAY_ADDRESS")
+        for name in [name for name in os.environ if name.startswith(users_own)]:
             patch.delenv(name)
         patch.setenv("TUNE_CACHE_DIR", str(shared / "cache"))
         patch.setenv("TUNE_STATE_DIR", str(base / "state"))

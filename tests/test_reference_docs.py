@@ -7,6 +7,7 @@ import os
 import re
 import typing
 from collections import abc
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pyarrow
@@ -53,6 +54,7 @@ def as_documented(name):
     """Run the page's definition of a name, with the real classes in its annotations."""
     scope = vars(abc) | REAL | {"Any": typing.Any, "Literal": typing.Literal}
     scope |= {"os": os, "Path": Path, "pyarrow": pyarrow, "Status": Status}
+    scope |= {"datetime": datetime, "timedelta": timedelta}
     aliases = [node for node in STUBS if isinstance(node, ast.Assign)]
     exec(compile(ast.Module(aliases, []), PAGE, "exec"), scope)
     defined = {}

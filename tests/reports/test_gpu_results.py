@@ -16,7 +16,7 @@ from stores import by_size, pretend, pretend_machine, write_tiled
 import tunefleet
 from tunefleet.core.results import Result, Status
 from tunefleet.devices.device import Device
-from tunefleet.reports.export.wide_table import MEASURED, PLACED
+from tunefleet.reports.export.wide_table import CONTEXT, MEASURED, PLACED
 from tunefleet.workloads.model import DeviceFacts
 
 GPU = Device("cuda", "pci-1", "driver", DeviceFacts(kind="gpu", name="alpha", arch="sm_80", warp_size=32))
@@ -108,7 +108,7 @@ def test_a_parameter_keeps_its_name_beside_a_metric_of_that_name():
 
 def test_trials_without_metrics_gain_no_columns(tmp_path):
     job = pretend(write_tiled(tmp_path), by_size)
-    assert tunefleet.results(job).column_names == ["STYLE", "TILE", *MEASURED, "n", *PLACED]
+    assert tunefleet.results(job).column_names == ["STYLE", "TILE", *MEASURED, "n", *PLACED, *CONTEXT]
     assert not {"extra", "metrics", "twin_of"} & json.loads(tunefleet.export(job))["trials"][0].keys()
 
 

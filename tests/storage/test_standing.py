@@ -155,7 +155,7 @@ def assert_readers_agree(world):
             assert choice.config["V"] in set(world.values) - world.shown_wrong(n)
             exact |= {n: choice.config["V"]} if choice.exact else {}
         assert header.get(n, (False, None))[1] not in world.shown_wrong(n)
-    rows = query(Store(), "FROM current_winners WHERE cache = 'warm'", lambda _: lambda _: True).to_pylist()
+    rows = query(Store(), "FROM current_winners WHERE latest AND cache = 'warm'", lambda _: lambda _: True).to_pylist()
     assert {json.loads(row["problem"])["n"]: json.loads(row["config"])["V"] for row in rows} == exact
     if all(json.loads(row["settings"])["cache"] == "cold" for row in Store().rows("jobs")):
         return

@@ -90,7 +90,7 @@ def test_new_heads_serve_and_resume_what_a_killed_head_had_measured(new_cluster,
 
     cluster = new_head()
     cluster.add()
-    job = tune_here("submit", write_gated(tmp_path), *OPTIONS, "--detach").stdout.strip()
+    job = tune_here("submit", write_gated(tmp_path), *OPTIONS, "--detach", "--label=run=nightly").stdout.strip()
     shutil.copytree("tune-results", "stale")
     wait_for(lambda: searched(on_head(job).location))
     cluster.close()
@@ -108,6 +108,8 @@ def test_new_heads_serve_and_resume_what_a_killed_head_had_measured(new_cluster,
     assert not Store().rows("winners")
 
     new_head()
+    for store in ("tune-results", "elsewhere"):
+        assert [each["job"] for each in tune_here_json("jobs", "--label=run=nightly", "--store", store)] == [job]
     assert [(each["state"], each["trials"], each["winners"]) for each in tune_here_json("jobs")] == [
         ("finished", 12, 1)
     ]
@@ -140,11 +142,14 @@ def test_a_job_behind_a_tunnel_that_drops_runs_once_and_is_cancelled_later(new_c
 
         wait_for(a_look_costs_far_less_than_the_log)
 
-        theirs = tunefleet.submit(workload, address=cluster.url, store="theirs", detach=True, timeout_s=600).job
+        theirs = tunefleet.submit(
+            workload, address=cluster.url, store="theirs", detach=True, timeout_s=600, labels={"by": "them"}
+        ).job
         monkeypatch.setenv("TUNE_ADDRESS", cluster.url)
         assert (tunefleet.cancel().job, tunefleet.status(store="theirs").state) == (job, "running")
         assert tunefleet.cancel(store="theirs").state == "cancelled"
         assert [each["job"] for each in tune_here_json("jobs")] == [job, theirs]
+        assert [each["job"] for each in tune_here_json("jobs", "--label=by=them")] == [theirs]
         assert {row["job"] for table in ("jobs", "trials") for row in Store().rows(table)} == {job}
         monkeypatch.delenv("TUNE_ADDRESS")
 
