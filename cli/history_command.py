@@ -12,7 +12,7 @@ from tunefleet.cli.output import say, say_json, say_table
 from tunefleet.cli.values import parse_seconds
 from tunefleet.core.errors import InputError
 from tunefleet.core.labels import format_labels, parse_labels
-from tunefleet.reports.units import format_commit, format_files, format_ms
+from tunefleet.reports.units import format_change, format_commit, format_files, format_ms
 
 if TYPE_CHECKING:
     from tunefleet.storage.history import HistoryEntry, Shift
@@ -95,7 +95,7 @@ def _mark(entry: "HistoryEntry") -> str:
     if entry.status != "ok":
         return f"since found: {entry.status}"
     if entry.change:
-        return f"{entry.change.ratio - 1:+.0%} {entry.change.verdict}"
+        return format_change(entry.change.ratio)
     return ""
 
 

@@ -62,6 +62,13 @@ def format_commit(commit: str | None, dirty: bool | None) -> str:
     return commit[:_COMMIT_DIGITS]
 
 
+def format_change(ratio: float) -> str:
+    """`ratio` is the time after over the time before."""
+    if ratio > 1:
+        return f"{ratio:.2f}x slower"
+    return f"{1 / ratio:.2f}x faster"
+
+
 def format_files(names: Sequence[str]) -> str:
     text = ", ".join(names[:_MOST_FILES])
     if len(names) > _MOST_FILES:
