@@ -14,6 +14,7 @@ from tunefleet.cli import (
     check_command,
     compare_command,
     data_commands,
+    history_command,
     job_commands,
     lookup_command,
     machine_commands,
@@ -43,6 +44,7 @@ for module in (
     data_commands,
     compare_command,
     store_commands,
+    history_command,
     replay_command,
     machine_commands,
 ):

@@ -51,7 +51,7 @@ class Outlines:
         # A store that is made anew in the same place may use the same names again.
         (self._birth,) = volume.stamps([f"{table}/schema.parquet"]).values()
         self._stamps: dict[str, str] = {}
-        self._rows = _outline(table, {})
+        self._rows = outline_of(table, {})
         self._unsaved = 0
         self._load()
 
@@ -87,7 +87,7 @@ class Outlines:
         read = self._read_files(names)
         for name, parts in read.items():
             self._stamps[name] = _SETTLED if self._is_settled(name, parts) else stamps[name]
-        self._rows = pa.concat_tables([self._rows, _outline(self._table, read)])
+        self._rows = pa.concat_tables([self._rows, outline_of(self._table, read)])
         self._unsaved += len(read)
 
     def _is_settled(self, name: str, parts: list[Any]) -> bool:
@@ -117,7 +117,7 @@ class Outlines:
             replace_file(note_file(self._question(), ".bin"), memoryview(sink.getvalue()))
 
 
-def _outline(table: str, files: Mapping[str, list[Any]]) -> Any:
+def outline_of(table: str, files: Mapping[str, list[Any]]) -> Any:
     parts = [pa.Table.from_batches([], SCHEMAS[table]).select(COLUMNS[table])]
     names = []
     for name, parts_of_file in files.items():

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from tunefleet.storage.cache_folder import recall, remember
+from tunefleet.storage.excerpt import Excerpt
 from tunefleet.storage.store import Row, Store, Wanted, rows_of
 
 _MOST_ROWS = 5000
@@ -21,6 +22,8 @@ def remembered_rows(store: Store, table: str, columns: list[str], /, **wanted: s
 
     The columns may hold text, numbers, and moments that are never null.
     """
+    if isinstance(store, Excerpt):
+        return store.rows(table, columns, **wanted)
     return store.steadily(table, lambda: _rows(store, table, columns, wanted))
 
 

@@ -37,6 +37,7 @@ class Submission(BaseModel):
     owner: str = Field("", validation_alias=AliasPath("metadata", "owner"))
     shared_store: str = Field("", validation_alias=AliasPath("metadata", "store"))
     """The URL of the store to which the head writes. It is empty if the rows are mirrored."""
+    tags: str = Field("{}", validation_alias=AliasPath("metadata", "tags"))
     run: str = Field(validation_alias="submission_id")
     status: str
     """In Ray's words, such as RUNNING or SUCCEEDED."""
