@@ -41,7 +41,7 @@ D = "range(20)"
 E = ["x", "y"]
 F = [false, true]
 """
-FILES = {"simulated.toml": WORKLOAD, "k.cl": b"__kernel void k(__global float *y) { y[get_global_id(0)] = 1; }"}
+KERNEL = b"__kernel void k(__global float *y) { y[get_global_id(0)] = 1; }"
 
 
 class ChargedPool(SimulatedPool):
@@ -80,28 +80,38 @@ class MadeUpKernel:
         return Result(Status.OK, samples_ms=samples, compile_ms=wall_s * 800, wall_ms=wall_s * 1e3)
 
 
-def simulate(store, strategy, trials, workers, mean_s):
-    """Return the trials per second of real time, and the share of the time that workers were busy."""
-    workload = restore_workload(FILES, "simulated.toml", "simulated.toml")
-    settings = Settings([dict(workload.problem)], budget=trials, strategy=strategy)
-    job = f"{strategy}-{trials}"
+def open_study(store, workload_text, strategy, budget, thread=None):
+    """Return a study that writes to the store, and a function that ends its job."""
+    workload = restore_workload({"simulated.toml": workload_text, "k.cl": KERNEL}, "simulated.toml", "simulated.toml")
+    settings = Settings([dict(workload.problem)], budget=budget, strategy=strategy)
+    job = f"{strategy}-{budget}"
     setup = StudySetup(job, workload, settings, settings.problems[0], Device("opencl", "", "", DeviceFacts()))
     extra = JobExtra(origin=workload.origin, **source_fields(workload))
     record = JobRecord(job, workload.name, asdict(settings), [], {}, extra=extra)
     writer = JobWriter(Store(store), record)
-    started = time.perf_counter()
     journal = StoreJournal(setup, writer, lambda text: None)
     chooser = STRATEGIES[strategy](setup.space, 0)
-    study = Study(setup.id, DEVICE_CLASS, chooser, setup.default, trials, journal, controls=True)
+    study = Study(setup.id, DEVICE_CLASS, chooser, setup.default, budget, journal, controls=True, thread=thread)
+
+    def close():
+        record.extra.studies = [describe(study, setup)]
+        writer.close("finished")
+
+    return study, close
+
+
+def simulate(store, strategy, trials, workers, mean_s):
+    """Return the trials per second of real time, and the share of the time that workers were busy."""
+    study, close = open_study(store, WORKLOAD, strategy, trials)
+    started = time.perf_counter()
     kernel = MadeUpKernel(mean_s)
     pool = ChargedPool(workers, kernel.evaluate, appetite=min(64, round(6 / mean_s)))
     coordinator = Coordinator(pool, [study])
     while not coordinator.finished:
         coordinator.step()
-    record.extra.studies = [describe(study, setup)]
-    writer.close("finished")
+    close()
     seconds = time.perf_counter() - started
-    assert Store(store).read("trials", ["trial"], job=job, phase="search").num_rows == trials
+    assert Store(store).read("trials", ["trial"], phase="search").num_rows == trials
     return trials / seconds, kernel.busy_s / workers / pool.now()
 
 

@@ -10,6 +10,8 @@ from tunefleet.search.scheduling.stopping import why_more_will_not_pay
 from tunefleet.search.strategies.base import Cost, Strategy
 
 _SAFETY = 2
+_BATCH_S_PER_WORKER = 0.001
+_USUAL_LARGE_BATCH_S = 0.1
 _PEAK_DECAY = 0.9
 _NEWEST_TRIALS_SHARE = 0.05
 
@@ -46,9 +48,11 @@ class Proposer:
 
     def lead(self, team: int) -> int:
         """Return how many configs the team gets through while a batch is made, with a margin."""
-        if not self._usual_trial_s:
+        if not self._thread or not self._usual_trial_s:
             return 0
-        return int(_SAFETY * team * self._slowest_batch_s / self._usual_trial_s)
+        # The first batches are drawn at random, and say nothing of how long the model will take.
+        batch_s = max(self._slowest_batch_s, min(team * _BATCH_S_PER_WORKER, _USUAL_LARGE_BATCH_S))
+        return int(_SAFETY * team * batch_s / self._usual_trial_s)
 
     def claim(self, config: Config) -> bool:
         """Note that a config is being tried, and return whether it is new."""
@@ -107,8 +111,7 @@ class Proposer:
             return None
         self.requested = 0
         batch = self._batch.result()
-        if self._thread:
-            self._slowest_batch_s = max(batch.took_s, _PEAK_DECAY * self._slowest_batch_s)
+        self._slowest_batch_s = max(batch.took_s, _PEAK_DECAY * self._slowest_batch_s)
         self.objection = batch.objection
         self._pass_on()
         return batch

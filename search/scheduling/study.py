@@ -26,6 +26,7 @@ from tunefleet.search.strategies.hints import MOST_RESULTS, Hint
 # A strategy that is not adaptive is asked for a whole stretch of configs at once.
 _STRETCH_PER_WORKER = 64
 _LONGEST_STRETCH = 8192
+_LONGEST_FIRST_LEAD = 4
 _UNSUPPORTED_IN_A_ROW = 10_000
 _FEWEST_TO_COMPARE = 2
 
@@ -213,7 +214,10 @@ class Study:
             return size
         # What is in flight teaches nothing yet, so a worker holds little more than keeps its building cores busy.
         known_results = self.spent + self.reused
-        most_held = builders + known_results // (4 * team)
+        slack = known_results // (4 * team)
+        if builders > 1:  # It is topped up after every result, and so needs no long lease.
+            slack = min(slack, builders - 1 + slack // 8)
+        most_held = builders + slack
         share_of_first_design: int = ceil_div(self.strategy.first_design - known_results - self.in_flight, team)
         return min(size, max(most_held - held, share_of_first_design))
 
@@ -240,7 +244,7 @@ class Study:
     def _lead(self) -> int:
         """Return how many proposals should lie ready. They go stale, so they are few while results are."""
         team = self.shards.team
-        return min(self._proposer.lead(team), team + (self.spent + self.reused) // 4)
+        return min(self._proposer.lead(team), _LONGEST_FIRST_LEAD * team + (self.spent + self.reused) // 4)
 
     def _propose_ahead(self, lease_size: int) -> None:
         if len(self.shards) < self._lead() and self._may_ask() and not self.is_proposing:

@@ -129,3 +129,42 @@ def test_a_class_can_be_given_from_python():
 def test_the_optuna_example_covers_a_space():
     pytest.importorskip("optuna")
     assert tunefleet.replay("s.parquet", f"{EXAMPLE}:Tpe", budget=None, seeds=1, in_flight=3).mean_fraction == 1
+
+
+def write_builds(times_ms, compile_ms):
+    table = {"V": range(len(times_ms)), "time_ms": times_ms, "compile_ms": compile_ms}
+    pq.write_table(pa.table(table), "builds.parquet")
+
+
+def test_an_auto_budget_says_how_long_the_searches_were():
+    pq.write_table(pa.table({"V": range(200), "time_ms": [1.0] * 200}), "flat.parquet")
+    report = tune_here_json("replay", "flat.parquet", "--budget", "auto", "--seeds", 2)
+    assert (report["budget"], report["evaluations"], len(report["curve"])) == ("auto", [24, 24], 24)
+    assert "after 24 to 24 evaluations" in tune_here("replay", "flat.parquet", "--budget", "auto", "--seeds", 1).stdout
+
+
+def test_the_wall_clock_charges_builds_and_launches():
+    # The first config is timed thoroughly, in 8 launches. The second fails. The third is hopeless, and gets one.
+    write_builds([100.0, None, 2000.0], [1000.0, 500.0, 3000.0])
+    options = ["replay", "builds.parquet", "--strategy", "exhaustive", "--seeds", 1, "--wall-clock"]
+    report = tune_here_json(*options)
+    assert report["timeline"][0] == pytest.approx([1 + 0.8, 1])
+    assert report["mean_seconds"] == pytest.approx(1.8 + 0.5 + 3 + 2)
+    assert tune_here_json(*options, "--compile-cores", 2)["mean_seconds"] == pytest.approx(1.8 + 3 + 2)
+    assert "7.3 simulated seconds" in tune_here(*options).stdout
+
+
+@pytest.mark.parametrize(
+    ("file", "options", "cause"),
+    [
+        ("s.parquet", {"wall_clock": True}, "needs a column compile_ms"),
+        ("builds.parquet", {"wall_clock": True}, "compile_ms cannot be -1"),
+        ("s.parquet", {"compile_cores": 2}, "only with --wall-clock"),
+        ("s.parquet", {"wall_clock": True, "compile_cores": 0}, "from 1 to"),
+        ("s.parquet", {"budget": "some"}, "not 'some'"),
+    ],
+)
+def test_what_cannot_be_replayed_is_refused(file, options, cause):
+    write_builds([1.0, 2.0], [5.0, -1.0])
+    with pytest.raises(tunefleet.InputError, match=cause):
+        tunefleet.replay(file, **options)

@@ -1,6 +1,7 @@
 """Predicts what a trial of each candidate would cost, from the builds so far."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,71 +14,94 @@ MOST_COSTS = 256
 """Later trials would say little that is new."""
 
 _FEWEST_BUILDS = 6
+_REFIT_GROWTH = 1.2
 _SHRINKAGE = 1.0
 _AS_GOOD_AS_FREE = 0.1
 """A build that takes this share of the usual time was found in the cache."""
-_MOST_SAVED = 8.0
+_MOST_SAVED = 5.0
 """No config counts as cheaper than the usual one by more than this, or the search would dwell on hopeless ones."""
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """The logarithm of a build's milliseconds is `offset` plus the features times `weights`, within `limits`."""
+
+    trials: int
+    weights: Array
+    offset: float
+    limits: tuple[float, float]
+    reaches_the_build: Array
+    """A mask of the axes."""
+    run_ms: float
+    least_ms: float
 
 
 class CostModel:
     """A build's time follows from the config's features, unless an earlier config has made the same build.
 
     A parameter is taken to leave the build as it is if changing it alone has cost next to nothing. `costs` is the
-    strategy's own, in the order in which they came.
+    strategy's own, oldest first.
     """
 
     def __init__(self, space: Space, candidates: Candidates, costs: dict[Point, Cost]) -> None:
         self._space = space
         self._candidates = candidates
         self._costs = costs
-        self._points = np.empty((0, len(space.axes)), np.int32)
-        self._builds_after_a_change = defaultdict[int, list[float]](list)
-        """By axis, the builds of the configs that differ from an earlier one in only that."""
+        self._fit: _Fit | None = None
 
     def log_costs(self) -> Array | float:
         """Return the logarithm of each candidate's cost, or 0 if there is nothing to tell them apart by."""
-        builds_ms = np.array([cost.build_ms for cost in self._costs.values()])
-        if np.count_nonzero(builds_ms) < _FEWEST_BUILDS:
+        if self._fit is None or len(self._costs) >= _REFIT_GROWTH * self._fit.trials:
+            self._fit = self._fitted()
+        fit = self._fit
+        if fit is None:
             return 0.0
-        self._catch_up(builds_ms)
-        usual_build_ms = np.percentile(builds_ms[builds_ms > 0], 75)
-        free_below_ms = _AS_GOOD_AS_FREE * usual_build_ms
-        was_built = builds_ms > free_below_ms
-        predicted_ms = self._predict_builds(self._points[was_built], builds_ms[was_built])
-        predicted_ms[self._shares_a_build(free_below_ms)] = 0
-        run_ms = np.median([cost.run_ms for cost in self._costs.values()])
-        least_ms = (usual_build_ms + run_ms) / _MOST_SAVED
-        return np.asarray(np.log(np.maximum(predicted_ms + run_ms, least_ms)))
+        builds_ms = np.exp(np.clip(self._candidates.encoded @ fit.weights + fit.offset, *fit.limits))
+        if not fit.reaches_the_build.all():
+            builds_ms[self._shares_a_build(fit.reaches_the_build)] = 0
+        return np.asarray(np.log(np.maximum(builds_ms + fit.run_ms, fit.least_ms)))
 
-    def _catch_up(self, builds_ms: Array) -> None:
-        points = np.array(list(self._costs), np.int32)
-        for number in range(len(self._points), len(points)):
-            differs = points[:number] != points[number]
-            differs_in_one = differs[differs.sum(axis=1) == 1]
-            for axis in np.flatnonzero(differs_in_one.any(axis=0)).tolist():
-                self._builds_after_a_change[axis].append(builds_ms[number])
-        self._points = points
-
-    def _predict_builds(self, points: Array, builds_ms: Array) -> Array:
-        """Return each candidate's build time, by a ridge regression on the logarithms of these."""
-        features = self._candidates.features.encode(self._space.columns(points), len(points))
-        centre = features.mean(axis=0)
-        centred = features - centre
-        logarithms = np.log(builds_ms)
-        gram = centred.T @ centred + _SHRINKAGE * np.eye(len(centre))
-        weights = np.linalg.solve(gram, centred.T @ logarithms).astype(np.float32)
-        predicted = logarithms.mean() + self._candidates.encoded @ weights - centre @ weights
-        return np.asarray(np.exp(np.clip(predicted, logarithms.min(), logarithms.max())))
-
-    def _shares_a_build(self, free_below_ms: float) -> Array:
+    def _shares_a_build(self, reaches_the_build: Array) -> Array:
         """Return a mask of the candidates."""
         candidates = self._candidates
-        reaches_the_build = np.ones(len(self._space.axes), np.int32)
-        for axis, builds_ms in self._builds_after_a_change.items():
-            if np.median(builds_ms) <= free_below_ms:
-                reaches_the_build[axis] = 0
-        if reaches_the_build.all():
-            return np.zeros(len(candidates.points), np.bool_)
-        built = candidates.hashes(self._points * reaches_the_build)
+        built = candidates.hashes(np.array(list(self._costs)) * reaches_the_build)
         return np.isin(candidates.hashes(candidates.points * reaches_the_build), built)
+
+    def _fitted(self) -> _Fit | None:
+        """Fit a ridge regression to the builds that were really made."""
+        builds_ms = np.array([cost.build_ms for cost in self._costs.values()])
+        if np.count_nonzero(builds_ms) < _FEWEST_BUILDS:
+            return None
+        points = np.array(list(self._costs), np.int32)
+        usual_build_ms = float(np.percentile(builds_ms[builds_ms > 0], 75))
+        was_built = builds_ms > _AS_GOOD_AS_FREE * usual_build_ms
+        logarithms = np.log(builds_ms[was_built])
+        features = self._candidates.features.encode(self._space.columns(points[was_built]), len(logarithms))
+        centre = features.mean(axis=0)
+        centred = features - centre
+        gram = centred.T @ centred + _SHRINKAGE * np.eye(len(centre))
+        weights = np.linalg.solve(gram, centred.T @ (logarithms - logarithms.mean()))
+        run_ms = float(np.median([cost.run_ms for cost in self._costs.values()]))
+        return _Fit(
+            trials=len(points),
+            weights=weights.astype(np.float32),
+            offset=float(logarithms.mean() - centre @ weights),
+            limits=(float(logarithms.min()), float(logarithms.max())),
+            reaches_the_build=_reaches_the_build(points, was_built),
+            run_ms=run_ms,
+            least_ms=(usual_build_ms + run_ms) / _MOST_SAVED,
+        )
+
+
+def _reaches_the_build(points: Array, was_built: Array) -> Array:
+    """Return a mask of the axes, going by the configs that differ from an earlier one in a single axis."""
+    builds_after_a_change = defaultdict[int, list[bool]](list)
+    for number, point in enumerate(points):
+        differs = points[:number] != point
+        differs_in_one = differs[differs.sum(axis=1) == 1]
+        for axis in np.flatnonzero(differs_in_one.any(axis=0)).tolist():
+            builds_after_a_change[axis].append(bool(was_built[number]))
+    reaches = np.ones(points.shape[1], np.bool_)
+    for axis, builds in builds_after_a_change.items():
+        reaches[axis] = any(builds)
+    return reaches

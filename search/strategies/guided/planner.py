@@ -22,10 +22,10 @@ from tunefleet.search.strategies.guided.priors import trust
 
 STARTS = 8
 _FEWEST_TO_MODEL = 4
-_MOST_PICKED_SINGLY = 16
+_MOST_PICKED_SINGLY = 17
 _LARGEST_BATCH = 4096
 _REMEMBERED = 12_000
-_THRIFT = 1.0
+_THRIFT = 2.0
 """The power of its cost by which a candidate's expected improvement is divided."""
 _MOST_A_RANK_IS_WORTH = 0.3
 
@@ -132,14 +132,14 @@ class Planner:
         if batch > 1:
             draws = mean + deviation * self._random.standard_normal(len(mean), np.float32)
             best_first = np.argsort(np.where(self._untried, draws, np.inf))
-            picks += best_first[: batch - 1].tolist()
+            picks += best_first[:batch].tolist()
         if not self._candidates.whole:
             self._hopefuls = self._candidates.points[np.argsort(-gain)[:_HOPEFULS]]
-        return [pick for pick in dict.fromkeys(picks) if self._untried[pick]]
+        return [pick for pick in dict.fromkeys(picks) if self._untried[pick]][:batch]
 
     def _batch_size(self, wanted: int) -> int:
         size = 1
-        if len(self._pending) + wanted > _MOST_PICKED_SINGLY + 1:
+        if len(self._pending) + wanted > _MOST_PICKED_SINGLY:
             size = max(wanted, len(self._pending) // 4)
         if len(self._times) > 512:
             all_results = len(self._times) + len(self._forgotten)

@@ -183,3 +183,37 @@ def test_it_finds_the_narrow_optimum_of_a_rugged_recorded_space():
 @pytest.mark.skipif(not GPU_SPACE.exists(), reason=f"an extra check, which needs ../shared/spaces/{GPU_SPACE.name}")
 def test_it_finds_the_narrow_optimum_of_a_recorded_gpu_space():
     assert share_of_the_optimum(read_recording(GPU_SPACE), "guided") > 0.9
+
+
+def build_time_of_a_search(build_ms, is_told):
+    """`build_ms` gets a config and those before it."""
+    total_ms = 0
+    for seed in range(3):
+        tried = []
+
+        def evaluate(config, tried=tried):
+            compile_ms = build_ms(config, tried)
+            tried.append(config)
+            wall_ms = compile_ms + 10 if is_told else None
+            return Result(Status.OK, samples_ms=(bowl(config),), compile_ms=compile_ms, wall_ms=wall_ms)
+
+        study = make_study(MIXED, 60, "guided", seed=seed)
+        run([study], evaluate)
+        assert bowl(study.winner.config) < 1.1
+        total_ms += sum(trial.result.compile_ms for trial in searched(study))
+    return total_ms
+
+
+def test_it_prefers_configs_that_are_cheap_to_build():
+    def build_ms(config, earlier):
+        return 1000 if config["MODE"] in "xy" else 100
+
+    assert build_time_of_a_search(build_ms, is_told=True) < 0.85 * build_time_of_a_search(build_ms, is_told=False)
+
+
+def test_it_prefers_configs_that_share_a_build():
+    def build_ms(config, earlier):
+        is_built = any(other | {"A": 0} == config | {"A": 0} for other in earlier)
+        return 0 if is_built else 1000
+
+    assert build_time_of_a_search(build_ms, is_told=True) < 0.85 * build_time_of_a_search(build_ms, is_told=False)
