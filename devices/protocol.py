@@ -70,6 +70,7 @@ class Attached:
     survives_fault: bool = False
     joins_builds: bool = False
     finds_twins: bool = False
+    may_hide_spoiling: bool = False
 
 
 @dataclass(frozen=True)
@@ -160,3 +161,4 @@ class TimeFinalists(Request[list[Finalist | None] | Failure]):
     baseline: int | None
     warm_up_launches: int
     heat_s: float = 0
+    usual_ms: float | None = None

@@ -1,5 +1,6 @@
 """Fills stores through the real job, with pretend workers whose times are known."""
 
+import contextlib
 from contextlib import contextmanager
 from dataclasses import replace
 from queue import SimpleQueue
@@ -41,7 +42,7 @@ class PretendTransport:
         self.news.put(Surveyed())
 
     def start(self, spec):
-        self.news.put(Ready(spec.name, (0,)))
+        self.news.put(Ready(spec.name, (0,), gpu=""))
 
     def _result(self, study, config, with_edges=False):
         instance = self._instances[study]
@@ -60,12 +61,20 @@ class PretendTransport:
     def stop(self, worker):
         pass
 
+    def ask(self, demand):
+        pass
+
     def close(self):
         pass
 
 
+@contextlib.contextmanager
 def pretend_cluster(devices, outcome):
-    return mock.patch.object(Job, "_connect", lambda self: PretendTransport(devices, outcome))
+    with (
+        mock.patch.object(Job, "_connect", lambda self: PretendTransport(devices, outcome)),
+        mock.patch("tunefleet.tuning._head_start", lambda *_: contextlib.nullcontext()),
+    ):
+        yield
 
 
 def pretend(workload, outcome, problem=None, devices=("alpha",), **options):

@@ -28,6 +28,7 @@ class Server:
         self._language = language
         self._context = context
         self._backend: Backend | None = None
+        self._attached = ("", "")
         self._evaluator: Evaluator | None = None
         self._reported: set[str] = set()
         with contextlib.suppress(ImportError):  # A spare child loads it while it waits. A request reports a failure.
@@ -75,13 +76,18 @@ class Server:
     def _attach(self, request: protocol.Attach) -> protocol.Attached:
         self._context.watch.begin_build()
         try:
-            self._backend = self._backend_class()(request.device, self._context)
+            wanted = (request.device.uid, request.device.target)
+            if self._backend is None or wanted != self._attached:
+                self._backend = self._backend_class()(request.device, self._context)
+                self._attached = wanted
             if request.prove:
                 self._backend.prove()
         except TrialError as failure:
             return protocol.Attached(fault=failure.result.message)
         backend = self._backend
-        return protocol.Attached("", backend.survives_fault, backend.joins_builds, backend.finds_twins)
+        return protocol.Attached(
+            "", backend.survives_fault, backend.joins_builds, backend.finds_twins, backend.may_hide_spoiling
+        )
 
     def _newly_read(self) -> OutsideFiles:
         if not self._backend:

@@ -3,7 +3,7 @@
 import math
 from typing import Final, Literal
 
-from tunefleet.search.ranking.winner import SMALLEST_GAIN
+from tunefleet.search.ranking.estimates import SMALLEST_GAIN
 from tunefleet.search.strategies.base import Outlook
 
 Budget = int | Literal["auto"] | None

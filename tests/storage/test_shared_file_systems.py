@@ -38,7 +38,9 @@ def record():
     return JobRecord("job-a", "workload", {}, [], {})
 
 
-def test_a_job_runs(tmp_path):
+def test_a_job_runs(tmp_path, monkeypatch):
+    # The host's own locks lie on a local disk.
+    monkeypatch.setattr("tunefleet.devices.host.locks._lock", lambda descriptor, wait: True)
     assert pretend(write_tiled(tmp_path), by_size).studies[0].best.config["TILE"] == 64
 
 
