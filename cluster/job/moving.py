@@ -30,7 +30,9 @@ class Mover:
     def tend(self, running: Sequence[Study], time_left_s: float | None) -> None:
         searching = [study for study in running if study.stage is Stage.SEARCH]
         if self._transport.failure:
-            self._notice(f"warning: the job goes on with local workers, since Ray did not start: {self._transport.failure}")
+            self._notice(
+                f"warning: the job goes on with local workers, since Ray did not start: {self._transport.failure}"
+            )
         elif self._transport.is_up:
             self._move(still_pays=bool(searching))
         elif not self._transport.is_started and self._is_worth_ray(searching, time_left_s):

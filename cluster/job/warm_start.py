@@ -77,11 +77,11 @@ class WarmStart:
         return hints
 
     def _near(self, own: _Offer) -> Iterable[_Offer]:
+        """A model's thread calls this, perhaps while another study enrols."""
         if len(self._offers) <= 3 * _NEIGHBOURS:
-            return self._offers.values()
-        if not self._in_order:
-            self._in_order = sorted(self._offers.values(), key=_sort_key)
-        offers = self._in_order
+            return list(self._offers.values())
+        offers = self._in_order or sorted(self._offers.values(), key=_sort_key)
+        self._in_order = offers
         position = bisect_left(offers, _sort_key(own), key=_sort_key)
         neighbours = offers[max(0, position - _NEIGHBOURS) : position + _NEIGHBOURS]
         sample = offers[:: len(offers) // _NEIGHBOURS]

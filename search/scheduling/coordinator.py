@@ -200,7 +200,13 @@ class Coordinator:
 
     def _top_up(self, load: WorkerLoad) -> None:
         study = load.study
-        if load.tasks and study and study.stage is Stage.SEARCH and not load.is_leaving and not self._finals.needs(load):
+        if (
+            load.tasks
+            and study
+            and study.stage is Stage.SEARCH
+            and not load.is_leaving
+            and not self._finals.needs(load)
+        ):
             self._lease(load, study)
 
     def _abandon(self, load: WorkerLoad, study: Study, reason: str) -> None:

@@ -9,25 +9,20 @@ from typing import NamedTuple, Protocol
 from tunefleet.core.errors import InputError
 from tunefleet.core.results import Phase, Result, Status, Trial
 from tunefleet.core.values import Config
-from tunefleet.search.expressions.operators import ceil_div
 from tunefleet.search.messages import Finalist, FinalOrder
 from tunefleet.search.ranking.dissent import Dissent
 from tunefleet.search.ranking.drift import DriftWatch
-from tunefleet.search.ranking.estimates import SMALLEST_GAIN
 from tunefleet.search.ranking.leaders import Leaders
 from tunefleet.search.ranking.twins import Twins
 from tunefleet.search.ranking.winner import Winner, decide
 from tunefleet.search.scheduling.broken_source import BrokenSourceWatch
+from tunefleet.search.scheduling.portions import Portions
 from tunefleet.search.scheduling.proposer import Proposer
 from tunefleet.search.scheduling.shards import Shards
 from tunefleet.search.scheduling.stopping import AUTO, Budget, Gains, likely_auto_trials, most_trials
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.strategies.hints import MOST_RESULTS, Hint
 
-# A strategy that is not adaptive is asked for a whole stretch of configs at once.
-_STRETCH_PER_WORKER = 64
-_LONGEST_STRETCH = 8192
-_LONGEST_FIRST_LEAD = 4
 _UNSUPPORTED_IN_A_ROW = 10_000
 _FEWEST_TO_COMPARE = 2
 
@@ -174,20 +169,20 @@ class Study:
             self._default_had_its_turn = True
             if self._start_default(self.default):
                 return [self.default]
-        most = self._lease_size(appetite, builders, held)
-        if most < 1:
-            return []
+        portions = self._portions()
+        most = portions.lease(appetite, builders, held)
         self._waiting[worker] = most
-        while not self.shards and self._may_ask() and not self.is_proposing:
-            self._request(self._batch_size(most))
+        while most and not self.shards and self._may_ask() and not self.is_proposing:
+            self._request(most)
         configs = self.shards.lease(worker, most)
         # Proposals go stale, and a worker builds a longer lease for less, so it fills up from the others' shards.
-        while self._order_matters and self.shards and len(configs) < most:
+        while portions.order_matters and self.shards and len(configs) < most:
             configs += self.shards.lease(worker, most - len(configs))
         self.in_flight += len(configs)
         if configs or not self.is_proposing:
             del self._waiting[worker]
-        self._propose_ahead(most)
+        if len(self.shards) < portions.lead and self._may_ask() and not self.is_proposing:
+            self._request(most)
         return configs
 
     def _start_default(self, default: Config) -> bool:
@@ -200,27 +195,17 @@ class Study:
         self.in_flight += 1
         return True
 
-    @property
-    def _order_matters(self) -> bool:
-        """Whether results steer the search. They do not if every config will be tried anyway."""
-        may_leave_some_untried = self.is_auto or self._patience or self.planned + self.reused < self.space.size
-        return self.strategy.adaptive and bool(may_leave_some_untried)
-
-    def _lease_size(self, appetite: int, builders: int, held: int) -> int:
-        team = self.shards.team
-        # Leases shrink towards the end, so that workers finish together.
-        fair_share: int = ceil_div(self.planned - self.spent - self.in_flight, team)
-        size = max(1, min(appetite, fair_share))
-        if not self._order_matters:
-            return size
-        # What is in flight teaches nothing yet, so a worker holds little more than keeps its building cores busy.
-        known_results = self.spent + self.reused
-        slack = known_results // (4 * team)
-        if builders > 1:  # It is topped up after every result, and so needs no long lease.
-            slack = min(slack, builders - 1 + slack // 8)
-        most_held = builders + slack
-        share_of_first_design: int = ceil_div(self.strategy.first_design - known_results - self.in_flight, team)
-        return min(size, max(most_held - held, share_of_first_design))
+    def _portions(self) -> Portions:
+        planned = self.planned
+        return Portions(
+            self.strategy,
+            team=self.shards.team,
+            known=self.spent + self.reused,
+            in_flight=self.in_flight,
+            unbegun=planned - self.spent - self.in_flight,
+            may_leave_some_untried=bool(self.is_auto or self._patience or planned + self.reused < self.space.size),
+            wanted_lead=self._proposer.lead(self.shards.team),
+        )
 
     def _affordable(self, wanted: int) -> int:
         """Return how many of the wanted configs the budget still has room for."""
@@ -233,25 +218,8 @@ class Study:
             return False
         return self._affordable(1) > 0
 
-    def _batch_size(self, lease_size: int) -> int:
-        team = self.shards.team
-        if not self.strategy.adaptive:
-            return min(_STRETCH_PER_WORKER * team, _LONGEST_STRETCH)  # Workers wait while it is drawn.
-        if not self._order_matters:
-            return min(lease_size * team, _LONGEST_STRETCH)
-        rest_of_first_design = self.strategy.first_design - self._charged - self.reused
-        return max(rest_of_first_design, sum(self._waiting.values()) + self._lead())
-
-    def _lead(self) -> int:
-        """Return how many proposals should lie ready. They go stale, so they are few while results are."""
-        team = self.shards.team
-        return min(self._proposer.lead(team), _LONGEST_FIRST_LEAD * team + (self.spent + self.reused) // 4)
-
-    def _propose_ahead(self, lease_size: int) -> None:
-        if len(self.shards) < self._lead() and self._may_ask() and not self.is_proposing:
-            self._request(self._batch_size(lease_size))
-
-    def _request(self, wanted: int) -> None:
+    def _request(self, lease_size: int) -> None:
+        wanted = self._portions().batch(lease_size, awaited=sum(self._waiting.values()))
         self._proposer.request(self._affordable(wanted))
         self.collect_proposals()
 

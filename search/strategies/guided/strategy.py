@@ -35,6 +35,7 @@ class Guided(Strategy):
 
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)
+        _thread_pools()  # Its look through the loaded libraries, in another thread, could deadlock with an import.
         self._shuffled = shuffled(space, seed)
         self._times: dict[Point, float] = {}
         self._pending: dict[Point, None] = {}

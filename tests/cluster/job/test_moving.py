@@ -88,7 +88,7 @@ def test_a_long_job_moves_to_an_actor_and_neither_loses_nor_repeats_a_trial(long
 @pytest.mark.slow
 def test_a_ray_that_does_not_start_costs_the_job_nothing(long_job, tmp_path, monkeypatch):
     Path("packages/ray").mkdir(parents=True)
-    Path("packages/ray/__init__.py").write_text('1 / 0')
+    Path("packages/ray/__init__.py").write_text("1 / 0")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "packages"))
     with Running(*long_job) as run:
         run.until(lambda: "Ray did not start: ZeroDivisionError" in str(Store(None).rows("jobs", ["extra"])))
