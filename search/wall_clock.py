@@ -33,6 +33,7 @@ class BuildingPool(SimulatedPool):
         self._cores_free_at = defaultdict[str, list[float]](lambda: [0.0] * clock.compile_cores)
         """A heap for each worker."""
         self._device_free_at = defaultdict[str, float](float)
+        self._own_best_ms: dict[str, float] = {}
 
     def send(self, worker: str, order: Order) -> None:
         match order:
@@ -51,7 +52,9 @@ class BuildingPool(SimulatedPool):
         heapq.heapreplace(cores, built_at)
         run_ms = 0.0
         if result.time_ms:
-            run_ms = result.time_ms * self._launches(result.time_ms, lease.best_ms)
+            best_ms = min(filter(None, [lease.best_ms, self._own_best_ms.get(worker)]), default=None)
+            run_ms = result.time_ms * self._launches(result.time_ms, best_ms)
+            self._own_best_ms[worker] = min(result.time_ms, best_ms or result.time_ms)
         done_at = max(built_at, self._device_free_at[worker]) + run_ms / 1e3
         self._device_free_at[worker] = done_at
         builders = len(cores) + 1  # A real worker counts the core that drives the device.

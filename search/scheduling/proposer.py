@@ -1,5 +1,6 @@
 """Asks a study's strategy for batches of configs. A model works in another thread, so that leases never wait for it."""
 
+import math
 import time
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
@@ -45,6 +46,8 @@ class Proposer:
         self._untold: list[tuple[Config, Status, float | None, Cost | None]] = []
         self._slowest_batch_s = 0.0
         self._usual_trial_s = 0.0
+        self._total_build_ms = 0.0
+        self._total_run_ms = 0.0
 
     def lead(self, team: int) -> int:
         """Return how many configs the team gets through while a batch is made, with a margin."""
@@ -53,6 +56,13 @@ class Proposer:
         # The first batches are drawn at random, and say nothing of how long the model will take.
         batch_s = max(self._slowest_batch_s, min(team * _BATCH_S_PER_WORKER, _USUAL_LARGE_BATCH_S))
         return int(_SAFETY * team * batch_s / self._usual_trial_s)
+
+    @property
+    def useful_builders(self) -> int:
+        """How many of a worker's builders it takes to keep its device busy, with one config to measure meanwhile."""
+        if not self._total_run_ms or not self._total_build_ms:
+            return self.builders
+        return min(self.builders, 1 + math.ceil(self._total_build_ms / self._total_run_ms))
 
     def claim(self, config: Config) -> bool:
         """Note that a config is being tried, and return whether it is new."""
@@ -63,6 +73,8 @@ class Proposer:
         cost = None
         if result.wall_ms:
             cost = self._cost(result.wall_ms, result.compile_ms or 0)
+            self._total_build_ms += result.compile_ms or 0
+            self._total_run_ms += cost.run_ms
             self._note_pace((cost.build_ms + cost.run_ms) / 1e3)
         self._untold.append((config, result.status, time_ms, cost))
         if not self.requested:

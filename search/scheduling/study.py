@@ -170,7 +170,7 @@ class Study:
             if self._start_default(self.default):
                 return [self.default]
         portions = self._portions()
-        most = portions.lease(appetite, builders, held)
+        most = portions.lease(appetite, self._proposer.useful_builders, held)
         self._waiting[worker] = most
         while most and not self.shards and self._may_ask() and not self.is_proposing:
             self._request(most)
