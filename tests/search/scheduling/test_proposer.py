@@ -2,6 +2,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from simulated import line, make_study, run, searched, timed
@@ -9,6 +10,7 @@ from simulated import line, make_study, run, searched, timed
 from tunefleet.search.scheduling.balance import balance211
 from tunefleet.search.scheduling.coordinator import Coordinator
 from tunefleet.search.simulation import SimulatedPool
+from tunefleet.search.wall_clock import BuildingPool, WallClock
 
 
 class HeldThread(Executor):
@@ -100,3 +102,18 @@ assert len(replay_once(recording, STRATEGIES["guided"], 0, 30, hints=[recording.
 assert "scipy" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(("compile_ms", "fewest", "most"), [(1000, 9, 19), (5, 2, 4)])
+def test_a_worker_that_builds_on_the_side_holds_what_keeps_it_busy(compile_ms, fewest, most):
+    def evaluate(study, config):
+        return replace(quick(config), samples_ms=(10 + config["V"] / 1000,), compile_ms=compile_ms)
+
+    study = make_study(line(500), 80, "guided")
+    coordinator = Coordinator(BuildingPool(1, evaluate, WallClock(8, lambda time_ms, best_ms: 1)), [study])
+    held = []
+    while not study.searched:
+        coordinator.step()
+        if 10 < study.spent < 60:
+            held.append(study.in_flight)
+    assert fewest <= min(held) <= max(held) <= most
