@@ -109,6 +109,7 @@ class Audit:
         if not on_cores:
             self._check(self._supervisor, case, partial(protocol.Verify, repeats_s=_REPEATS_S), "")
             return
+        self._supervisor.close_large_case()
         case = replace(case, instance=Instance(case.instance.workload, case.instance.problem, on_cores.facts))
         context = f"on {on_cores.facts.compute_units} cores at once, where a race shows"
         self._check(on_cores, case, partial(protocol.Verify, repeats_s=self._race_s()), context)
