@@ -1,5 +1,6 @@
 """Asks a study's strategy for batches of configs. A model works in another thread, so that leases never wait for it."""
 
+import math
 import time
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from tunefleet.search.scheduling.stopping import why_more_will_not_pay
 from tunefleet.search.strategies.base import Cost, Strategy
 
 _SAFETY = 2
+_BATCH_S_PER_WORKER = 0.001
+_USUAL_LARGE_BATCH_S = 0.1
 _PEAK_DECAY = 0.9
 _NEWEST_TRIALS_SHARE = 0.05
 
@@ -43,12 +46,23 @@ class Proposer:
         self._untold: list[tuple[Config, Status, float | None, Cost | None]] = []
         self._slowest_batch_s = 0.0
         self._usual_trial_s = 0.0
+        self._total_build_ms = 0.0
+        self._total_run_ms = 0.0
 
     def lead(self, team: int) -> int:
         """Return how many configs the team gets through while a batch is made, with a margin."""
-        if not self._usual_trial_s:
+        if not self._thread or not self._usual_trial_s:
             return 0
-        return int(_SAFETY * team * self._slowest_batch_s / self._usual_trial_s)
+        # The first batches are drawn at random, and say nothing of how long the model will take.
+        batch_s = max(self._slowest_batch_s, min(team * _BATCH_S_PER_WORKER, _USUAL_LARGE_BATCH_S))
+        return int(_SAFETY * team * batch_s / self._usual_trial_s)
+
+    @property
+    def useful_builders(self) -> int:
+        """How many of a worker's builders it takes to keep its device busy, with one config to measure meanwhile."""
+        if not self._total_run_ms or not self._total_build_ms:
+            return self.builders
+        return min(self.builders, 1 + math.ceil(self._total_build_ms / self._total_run_ms))
 
     def claim(self, config: Config) -> bool:
         """Note that a config is being tried, and return whether it is new."""
@@ -59,6 +73,8 @@ class Proposer:
         cost = None
         if result.wall_ms:
             cost = self._cost(result.wall_ms, result.compile_ms or 0)
+            self._total_build_ms += result.compile_ms or 0
+            self._total_run_ms += cost.run_ms
             self._note_pace((cost.build_ms + cost.run_ms) / 1e3)
         self._untold.append((config, result.status, time_ms, cost))
         if not self.requested:
@@ -107,8 +123,7 @@ class Proposer:
             return None
         self.requested = 0
         batch = self._batch.result()
-        if self._thread:
-            self._slowest_batch_s = max(batch.took_s, _PEAK_DECAY * self._slowest_batch_s)
+        self._slowest_batch_s = max(batch.took_s, _PEAK_DECAY * self._slowest_batch_s)
         self.objection = batch.objection
         self._pass_on()
         return batch
