@@ -12,6 +12,7 @@ from tunefleet.core.errors import InputError, StoreError
 from tunefleet.core.values import Array
 from tunefleet.storage.access import EVERYONE, Readers, readers_of
 from tunefleet.storage.file_names import LIVE, job_of, stem_of
+from tunefleet.storage.job_locks import lock_job
 from tunefleet.storage.jobs import job_states, read_job
 from tunefleet.storage.live_rows import show_left_rows
 from tunefleet.storage.packs import PACK_ROWS, packing, write_pack
@@ -42,7 +43,7 @@ def compact(store: Store) -> Compacted:
         under_way = {job for job, state in states.items() if state == "running"}
         hidden = {stem_of(name) for table in SCHEMAS for name in store.names(table) if name.startswith(LIVE)}
         for job in {stem.rsplit("-", 2)[0] for stem in hidden} - under_way:
-            show_left_rows(store, job)
+            _show_unless_running(store, job)
         repeats = 0
         for table in SCHEMAS:
             # A job that can be resumed keeps a file of its own for its row.
@@ -51,6 +52,15 @@ def compact(store: Store) -> Compacted:
             for (_, readers), names in _groups(store, table, left_alone, set(states)).items():
                 repeats += _Group(store, table, readers, names).rewrite()
         return Compacted(files_before, _count_files(store), repeats, dict(store.damaged))
+
+
+def _show_unless_running(store: Store, job: str) -> None:
+    """It may have begun just now. It would then write its hidden file again, and later replace the shown one."""
+    if lock := lock_job(store, job, may_wait=False):
+        try:
+            show_left_rows(store, job)
+        finally:
+            lock.release()
 
 
 def _count_files(store: Store) -> int:

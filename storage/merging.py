@@ -46,6 +46,7 @@ def merge(sources: Sequence[Store], target: Store) -> Merged:
             for table in ("jobs", "trials", "winners"):
                 counts[table] += copier.copy_rows(table)
             skipped |= {f"{source.location}/{name}": why for name, why in (source.damaged | copier.skipped).items()}
+    skipped |= {f"{target.location}/{name}": why for name, why in target.damaged.items()}
     return Merged(counts["jobs"], counts["trials"], counts["winners"], counts["files"], skipped)
 
 

@@ -60,7 +60,8 @@ class Store:
         self._foreign: dict[str, str] = {}
         """The same for the files of other programs, on which no answer depends."""
         self._outlines: dict[str, Outlines] = {}
-        self._outlining = threading.Lock()
+        self._turn = threading.RLock()
+        """One thread reads at a time, since each takes what is new in `damaged` for its own."""
         self._job_files: dict[str, str] = {}
 
     def warnings(self) -> list[str]:
@@ -152,15 +153,16 @@ class Store:
 
     def steadily(self, table: str, read: Callable[[], _Outcome]) -> _Outcome:
         """Read again if a file has gone since it was listed. Its rows then lie in another."""
-        while True:
-            known = set(self.damaged)
-            outcome = read()
-            unread = self.damaged.keys() - known
-            gone = unread - set(self.names(table)) if unread else set()
-            if not gone:
-                return outcome
-            for name in gone:
-                del self.damaged[name]
+        with self._turn:
+            while True:
+                known = set(self.damaged)
+                outcome = read()
+                unread = self.damaged.keys() - known
+                gone = unread - set(self.names(table)) if unread else set()
+                if not gone:
+                    return outcome
+                for name in gone:
+                    del self.damaged[name]
 
     def names(self, table: str) -> list[str]:
         """Return a dataset's files, with those that only tunefleet sees yet."""
@@ -189,7 +191,7 @@ class Store:
         return self.steadily(table, read)
 
     def _outline(self, table: str, names: list[str], everything: list[str], wanted: Wanted) -> Any:
-        with self._outlining, self.reading():
+        with self._turn, self.reading():
             if table not in self._outlines:
                 read = partial(self.read_files, table, columns=OUTLINED[table], wanted={})
                 self._outlines[table] = Outlines(self.volume, table, read)
@@ -209,7 +211,7 @@ class Store:
                     self.damaged[name] = "it is gone"
                     return None
             try:
-                with fetched or self.volume.open(name) as file:
+                with fetched or self._open(name) as file:
                     return read_rows(file, SCHEMAS[table], columns, choices)
             except ForeignFileError as error:
                 self._foreign[name] = str(error)
@@ -220,6 +222,15 @@ class Store:
         with self.reading():
             results = self.each(read_one, names)
         return {name: parts for name, parts in zip(names, results, strict=True) if parts is not None}
+
+    def _open(self, name: str) -> Any:
+        """A running job shows its hidden file every few seconds. A longer read that began anew would never end."""
+        try:
+            return self.volume.open(name)
+        except FileNotFoundError:
+            if not name.startswith(LIVE):
+                raise
+            return self.volume.open(name.removeprefix(LIVE))
 
     def each(self, use: Callable[[str], _Outcome], names: list[str]) -> list[_Outcome]:
         """Do something with each of many files, several at a time if they are far away."""

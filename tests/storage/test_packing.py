@@ -6,18 +6,21 @@ import shutil
 import stat
 import subprocess
 import sys
+import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pandas
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from commands import tune, tune_json
 
 import tunefleet
-from tunefleet.storage import packs
+from tunefleet.storage import compacting, packs
 from tunefleet.storage.access import OWNER
 from tunefleet.storage.jobs import JobRecord, find_job, job_table
+from tunefleet.storage.live_rows import LiveRows
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.store import Store
 from tunefleet.storage.volume import LocalVolume
@@ -174,6 +177,67 @@ def test_a_reader_whose_files_go_meanwhile_still_gets_every_row(month, monkeypat
 
     monkeypatch.setattr(store.volume, "open", open_after_compaction)
     assert (len(store.rows("trials")), store.warnings()) == (30, [])
+
+
+def add_hidden_row(live, job, trial):
+    row = {"job": job, "study": job, "workload": "k", "trial": trial, "finished_at": datetime.now(UTC)}
+    live.add("trials", pa.Table.from_pylist([row], SCHEMAS["trials"]))
+    live.flush()
+
+
+def test_a_read_ends_although_a_running_job_shows_its_rows_during_each_pass(month, monkeypatch):
+    job = "20260108-000000-aaaaaa"
+    live = LiveRows(Store("source"), f"{job}-abcdef")
+    add_hidden_row(live, job, 0)
+    store = Store("source")
+    real_read = store.read_files
+    passes = []
+
+    def slow_read(*arguments):
+        passes.append(arguments)
+        assert len(passes) < 3
+        live.show()
+        add_hidden_row(live, job, len(passes))
+        return real_read(*arguments)
+
+    monkeypatch.setattr(store, "read_files", slow_read)
+    assert (len(store.rows("trials")), store.warnings()) == (31, [])
+    live.close()
+
+
+def test_the_hidden_file_of_a_job_that_begins_during_a_compaction_is_left_alone(month, monkeypatch):
+    store = Store("source")
+    job = "20260108-000000-aaaaaa"
+    monkeypatch.setattr(compacting, "job_states", lambda _, states=compacting.job_states(store): states)
+    running = JobWriter(store, JobRecord(job, "k", {}, [], {}))
+    live = LiveRows(store, f"{job}-abcdef")
+    add_hidden_row(live, job, 0)
+    tunefleet.compact(store="source")
+    assert not list(Path("source/trials").glob(f"{job}-*"))
+    live.close()
+    running.close("finished")
+
+
+def test_damage_that_one_thread_meets_is_not_forgotten_by_another(month):
+    next(Path("source/trials").glob("20260101*")).write_bytes(b"torn")
+    store = Store("source")
+    other = threading.Thread(target=store.rows, args=["trials"])
+
+    def read_meanwhile():
+        if not other.ident:
+            other.start()
+            other.join(0.3)
+
+    store.steadily("jobs", read_meanwhile)
+    other.join()
+    assert len(store.damaged) == 1
+
+
+def test_a_merge_names_a_damaged_file_of_the_store_that_it_adds_to(month):
+    shutil.copytree("source", "store")
+    damaged = next(Path("store/trials").glob("20260101*"))
+    damaged.write_bytes(b"torn")
+    assert list(tunefleet.merge("source", store="store").skipped) == [str(damaged)]
 
 
 def test_a_damaged_file_is_named_and_kept_and_a_private_one_stays_private(month):
