@@ -14,6 +14,7 @@ _OF = ".of-"
 _ENDING = ".parquet"
 _JOB_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}(?=[-.])")
 _TAGGED = re.compile(r"\.of-[\w-]*\.parquet$", re.ASCII)
+_DATED = re.compile(r"([a-z]+-)?\d{8}-")
 _LONGEST_TAG = 64
 
 
@@ -37,6 +38,11 @@ def untagged_name(table: str, stem: str) -> str:
 
 def is_tagged(name: str) -> bool:
     return _TAGGED.search(name) is not None
+
+
+def is_unique(name: str) -> bool:
+    """Whether no other file will get this name. Earlier versions, whose names have no workload, use theirs again."""
+    return is_tagged(name) and _DATED.match(stem_of(name)) is not None
 
 
 def stem_of(name: str) -> str:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from tunefleet.core.errors import TuneError
 from tunefleet.storage.cache_folder import note_file
-from tunefleet.storage.file_names import LIVE, is_tagged
+from tunefleet.storage.file_names import LIVE, is_unique
 from tunefleet.storage.parquet_files import Choices, strings
 from tunefleet.storage.replacing import replace_file
 from tunefleet.storage.schemas import SCHEMAS
@@ -30,7 +30,7 @@ That of trials has the number of `rows` for each set of values, and a `config` o
 That of winners has `is_cold` in place of `extra`.
 """
 
-_VERSION = 1
+_VERSION = 2
 _FILES_AT_ONCE = 2000
 _MOST_UNSAVED = 16
 _SETTLED = ""
@@ -91,8 +91,7 @@ class Outlines:
         self._unsaved += len(read)
 
     def _is_settled(self, name: str, parts: list[Any]) -> bool:
-        """Earlier versions, whose names have no workload, replace a file as it grows."""
-        if name.startswith(LIVE) or not is_tagged(name):
+        if name.startswith(LIVE) or not is_unique(name):
             return False
         return self._table != "jobs" or all(set(part["state"].to_pylist()) == {"finished"} for part in parts)
 

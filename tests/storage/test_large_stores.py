@@ -77,3 +77,11 @@ def test_rows_that_are_copied_in_or_taken_out_by_hand_count_at_once(workload, ou
     assert tunefleet.best(workload).config != winner
     shutil.rmtree(Path("tune-results/trials/from them"))
     assert tunefleet.best(workload).config == winner
+
+
+def test_a_file_that_a_head_gets_anew_for_each_run_is_outlined_anew(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNE_CACHE_DIR", str(tmp_path / "cache"))
+    Store().create()
+    for status in ("ok", "wrong_result"):
+        Store().write_rows("trials", "earlier", [{"job": "other", "workload": "k", "status": status}])
+        assert Store().outline("trials", workload="k")["status"].to_pylist() == [status]
