@@ -59,8 +59,14 @@ class Merger:
             if parts[table]:
                 rows = pa.concat_tables(parts[table]).filter(pc.field("job") == self._job)
                 stored = self._store.steadily(table, partial(self._stored_keys, table))
-                self._rows.add(table, rows_not_in(table, rows, stored))
+                self._write(table, rows_not_in(table, rows, stored))
         self._rows.flush()
+
+    def _write(self, table: str, rows: Any) -> None:
+        if not self._store.volume.remote:
+            self._rows.add(table, rows)
+        elif rows.num_rows:  # A merge can bring a job that still runs into a bucket, which has no hidden files.
+            self._store.write(table, f"{new_prefix(self._job)}-00000", rows)
 
     def show(self) -> None:
         """Let other programs see the rows now, and not in some seconds."""

@@ -87,6 +87,19 @@ def test_rows_are_added_once_whoever_brings_them_and_those_of_other_jobs_never(j
     assert Store("copy").read("trials").sort_by("trial").equals(own.sort_by("trial"))
 
 
+@pytest.mark.slow
+def test_rows_for_a_bucket_go_into_the_bucket(job, minio):
+    bucket = Store("s3://results/team")
+    bucket.create()
+    own = Store().read("trials", job=job)
+    merger = Merger(bucket, job)
+    for part in (own[:2], own, own):
+        merger.add({"trials": [part], "winners": []})
+    merger.show()
+    assert bucket.read("trials").sort_by("trial").equals(own.sort_by("trial"))
+    assert not Path("s3:").exists()
+
+
 def test_a_head_sends_the_later_rows_only_to_a_store_that_has_all_earlier_ones(job):
     rows = Store().read("trials", job=job).sort_by("finished_at")
     for name, held, sent in [("empty", rows[:0], rows), ("behind", rows[:3], rows[3:]), ("gap", rows[1:3], rows)]:
