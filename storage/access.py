@@ -1,5 +1,6 @@
 """Who may read a file, so that a copy of it can be kept from all others."""
 
+import contextlib
 import os
 import stat
 from dataclasses import dataclass
@@ -16,6 +17,14 @@ class Readers:
 
 EVERYONE = Readers(0o666)
 OWNER = Readers(0o600)
+
+
+def open_to(file: Path, readers: Readers) -> None:
+    """Give back the rights to read that the umask has taken from a new file."""
+    status = file.stat()
+    if readers.group in (None, status.st_gid):
+        with contextlib.suppress(PermissionError):  # Some file systems have no modes.
+            file.chmod(stat.S_IMODE(status.st_mode) | readers.mode & (stat.S_IRGRP | stat.S_IROTH))
 
 
 def readers_of(file: Path, copy_in: Path) -> Readers:

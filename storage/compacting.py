@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tunefleet.core.errors import InputError, StoreError
 from tunefleet.core.values import Array
-from tunefleet.storage.access import EVERYONE, Readers, readers_of
+from tunefleet.storage.access import EVERYONE, Readers, open_to, readers_of
 from tunefleet.storage.file_names import LIVE, job_of, stem_of
 from tunefleet.storage.job_locks import lock_job
 from tunefleet.storage.jobs import job_states, read_job
@@ -89,15 +89,15 @@ def _groups(
             barred.add(name)
     groups = defaultdict(list)
     for name in sorted(workloads.keys() - barred):
-        groups[frozenset(workloads[name]), _readers(store, name)].append(name)
+        groups[frozenset(workloads[name]), _readers(store, table, name)].append(name)
     return groups
 
 
-def _readers(store: Store, name: str) -> Readers:
+def _readers(store: Store, table: str, name: str) -> Readers:
     if store.volume.remote:
         return EVERYONE
     with store.reading():
-        return readers_of(Path(store.volume.url, name), Path(store.volume.url, name))
+        return readers_of(Path(store.volume.url, name), Path(store.volume.url, table))
 
 
 class _Group:
@@ -155,12 +155,19 @@ class _Group:
 
     def _flush(self) -> None:
         if self._count:
-            write_pack(self._store, self._table, pa.concat_tables(self._rows), self._readers)
+            self._write_pack()
         with self._store.writing():
             self._store.each(self._store.volume.delete, self._sources)
         self._rows = []
         self._count = 0
         self._sources = []
+
+    def _write_pack(self) -> None:
+        """All who could read the rows still can."""
+        name = write_pack(self._store, self._table, pa.concat_tables(self._rows), self._readers)
+        if not self._store.volume.remote:
+            with self._store.writing():
+                open_to(Path(self._store.volume.url, name), self._readers)
 
 
 def _is_pack(name: str) -> bool:

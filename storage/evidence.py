@@ -203,7 +203,8 @@ class Evidence:
     def _disputes_in(self, wrong: list[Row]) -> list[Row]:
         disputes = []
         uncounted_by_study: dict[str, list[Row]] = defaultdict(list)
-        for row in wrong:
+        once_each = {(row["study"], row["config"], row["phase"]): row for row in wrong}  # A row can lie in two files.
+        for row in once_each.values():
             if '"outvoted"' in row["extra"]:
                 disputes.append(row)
             elif row["phase"] == Phase.SEARCH and '"sketches"' not in row["extra"] and sketches_of(row):
@@ -217,10 +218,10 @@ class Evidence:
 
     def _count_votes(self, against: list[Row]) -> str | None:
         """Return any objection to a study's default config. A job that stored no sketches has counted no votes."""
-        study = {name: against[0][name] for name in ("job", "study")}
+        study = {name: against[0][name] for name in ("job", "study")} | {"workload": self._workload.name}
         passed = remembered_rows(self._store, "trials", ["config"], **study, phase="search", status="ok")
         dissent = Dissent()
-        for _ in passed[1:]:  # One of them is the default config.
+        for _ in range(len({row["config"] for row in passed}) - 1):  # One of them is the default config.
             dissent.add(Status.OK, None)
         for row in against:
             dissent.add(Status.WRONG_RESULT, sketches_of(row))

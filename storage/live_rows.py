@@ -7,7 +7,7 @@ import contextlib
 import secrets
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -34,7 +34,7 @@ class LiveRows:
 
     def __init__(self, store: Store, prefix: str) -> None:
         self._store = store
-        self._volume = LocalVolume(store.volume.url)
+        self._volume = cast(LocalVolume, store.volume)
         self._prefix = prefix
         self._unwritten: dict[str, list[Any]] = {table: [] for table in TABLES}
         self._hidden: dict[str, tuple[str, Any]] = {}

@@ -18,10 +18,12 @@ _RENEW_S = 4.0
 _LAST_TIME = {"trials": "finished_at", "winners": "finished_at", "jobs": "started_at"}
 
 
-def write_pack(store: Store, table: str, rows: Any, readers: Readers = EVERYONE) -> None:
-    """The rows are sorted by job, so that a reader can pass over most row groups."""
+def write_pack(store: Store, table: str, rows: Any, readers: Readers = EVERYONE) -> str:
+    """Return its name. The rows are sorted by job, so that a reader can pass over most row groups."""
     rows = rows.sort_by([("job", "ascending"), (_LAST_TIME[table], "ascending")])
-    store.write(table, f"pack-{now():%Y%m%d}-{secrets.token_hex(6)}", rows, readers)
+    stem = f"pack-{now():%Y%m%d}-{secrets.token_hex(6)}"
+    store.write(table, stem, rows, readers)
+    return store.name_for(table, stem, rows)
 
 
 @contextlib.contextmanager

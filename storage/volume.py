@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -21,6 +21,8 @@ from tunefleet.storage.replacing import replace_file
 _CANNOT_SYNC_FOLDERS = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP)
 _LISTING_ATTEMPTS = 5
 _COARSEST_CLOCK_S = 2.0
+_LISTING_LASTS_S = 5.0
+"""On some file systems, such as a mounted bucket, a folder's time never changes."""
 
 
 class Lock(Protocol):
@@ -99,6 +101,12 @@ def _has_rested(path: str) -> bool:
         return False
 
 
+class _KnownListing(NamedTuple):
+    stamp: str
+    expires_at: float
+    listing: tuple[list[str], list[str]]
+
+
 class _FileLock:
     def __init__(self, file: IO[str]) -> None:
         self._file = file
@@ -117,7 +125,7 @@ class LocalVolume:
         self.root = Path(os.path.expanduser(location.removeprefix("file://"))).absolute()
         self.url = str(self.root)
         self.place = os.path.realpath(self.root)
-        self._listings: dict[str, tuple[str, tuple[list[str], list[str]]]] = {}
+        self._listings: dict[str, _KnownListing] = {}
 
     @property
     def has_flock(self) -> bool:
@@ -138,14 +146,14 @@ class LocalVolume:
         for _ in range(_LISTING_ATTEMPTS):
             stamp = stamp_of(path)
             known = self._listings.get(folder)
-            if known and known[0] == stamp:
-                return known[1]
+            if known and known.stamp == stamp and time.monotonic() < known.expires_at:
+                return known.listing
             is_at_rest = _has_rested(path)
             listing = _list(path, folder)
             # A folder that changes meanwhile can hide both a new file and the one that it replaces.
             if stamp_of(path) == stamp:
                 if is_at_rest:
-                    self._listings[folder] = (stamp, listing)
+                    self._listings[folder] = _KnownListing(stamp, time.monotonic() + _LISTING_LASTS_S, listing)
                 break
         return listing
 
@@ -172,13 +180,19 @@ class LocalVolume:
         path = self.root / name
         # Temporary files lie outside the datasets, where no reader can meet them.
         replace_file(path, data, readers=readers, staging=self.root / ".tmp", durable=True)
+        self._forget_listing(name)
         self._sync_folder(path.parent)
 
     def move(self, name: str, new_name: str) -> None:
         path = self.root / new_name
         path.parent.mkdir(exist_ok=True)
         (self.root / name).replace(path)
+        self._forget_listing(name)
+        self._forget_listing(new_name)
         self._sync_folder(path.parent)
+
+    def _forget_listing(self, name: str) -> None:
+        self._listings.pop(name.rpartition("/")[0], None)
 
     def _sync_folder(self, folder: Path) -> None:
         """A new name outlasts a power cut only once its folder is on the disk too."""
@@ -193,6 +207,7 @@ class LocalVolume:
 
     def delete(self, name: str) -> None:
         (self.root / name).unlink()
+        self._forget_listing(name)
 
     def lock(self, name: str) -> Lock | None:
         path = self.root / ".locks" / name

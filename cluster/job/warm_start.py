@@ -2,6 +2,7 @@
 
 import json
 import math
+import threading
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -56,20 +57,24 @@ class WarmStart:
         self._enrolled = 0
         self._in_order: list[_Offer] = []
         """The offers by `_sort_key`, or none if they have not been sorted since the last one came."""
+        self._mutex = threading.Lock()
+        """A model asks for hints in its own thread, while the studies of a node that has joined enrol."""
 
     def enrol(self, setup: StudySetup, results: Hint) -> Hints:
         """Offer a study's results to the others as they come, and return its own hints."""
         problem = setup.instance.problem
         results.label = f"{_label(problem, setup.device_class)}, in this job"
         own = _Offer(problem, setup.device_class, _ENOUGH_TRIALS, lambda: results)
-        self._offers[setup.fingerprint, setup.device_class] = own
-        self._enrolled += 1
-        self._in_order = []
+        with self._mutex:
+            self._offers[setup.fingerprint, setup.device_class] = own
+            self._enrolled += 1
+            self._in_order = []
 
         @lru_cache(1)
         def by_relevance(enrolled: int) -> list[_Offer]:
             """The argument only makes the cache miss once another study has enrolled."""
-            others = [offer for offer in self._near(own) if offer is not own]
+            with self._mutex:
+                others = [offer for offer in self._near(own) if offer is not own]
             return sorted(others, key=partial(_remoteness, own))
 
         def hints() -> Sequence[Hint]:

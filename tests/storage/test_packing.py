@@ -1,12 +1,14 @@
 """`merge` and `compact` lose no row and leave none twice, wherever they are killed."""
 
 import itertools
+import os
 import random
 import shutil
 import stat
 import subprocess
 import sys
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -17,7 +19,7 @@ import pytest
 from commands import tune, tune_json
 
 import tunefleet
-from tunefleet.storage import compacting, packs
+from tunefleet.storage import compacting, packs, volume
 from tunefleet.storage.access import OWNER
 from tunefleet.storage.jobs import JobRecord, find_job, job_table
 from tunefleet.storage.live_rows import LiveRows
@@ -231,6 +233,36 @@ def test_damage_that_one_thread_meets_is_not_forgotten_by_another(month):
     store.steadily("jobs", read_meanwhile)
     other.join()
     assert len(store.damaged) == 1
+
+
+@pytest.mark.parametrize("umask", [0o022, 0o077])
+def test_compacted_rows_keep_their_readers(month, umask):
+    for path in Path("source").rglob("*.parquet"):
+        path.chmod(0o644)
+    Path("source/winners/mine").mkdir(0o700)
+    private = next(Path("source/winners").glob("20260102*"))
+    private.rename(f"source/winners/mine/{private.name}")
+    usual = os.umask(umask)
+    try:
+        tunefleet.compact(store="source")
+    finally:
+        os.umask(usual)
+    found = [(pq.read_metadata(path).num_rows, path.stat().st_mode & 0o777) for path in Path("source").glob("w*/pack*")]
+    assert sorted(found) == [(1, 0o600), (1, 0o644), (3, 0o644)]
+
+
+def test_new_files_show_where_a_folders_time_never_changes(month, monkeypatch):
+    monkeypatch.setattr(volume, "stamp_of", lambda path: "always the same")
+    monkeypatch.setattr(volume, "_has_rested", lambda path: True)
+    own, other = Store("source"), Store("source")
+    assert len(own.rows("trials")) == len(other.rows("trials")) == 30
+    live = LiveRows(own, "20260108-000000-aaaaaa-abcdef")
+    add_hidden_row(live, "20260108-000000-aaaaaa", 0)
+    assert len(own.rows("trials")) == 31
+    live.close()
+    assert len(own.rows("trials")) == 31
+    monkeypatch.setattr("time.monotonic", lambda now=time.monotonic: now() + 6)
+    assert len(other.rows("trials")) == 31
 
 
 def test_a_merge_names_a_damaged_file_of_the_store_that_it_adds_to(month):

@@ -353,6 +353,12 @@ def test_a_default_that_was_outvoted_in_rows_with_no_sketches_is_not_served():
     assert pretend(path, faster_upwards).studies[0].best is None
 
 
+def test_a_row_that_lies_in_two_files_has_one_vote():
+    pretend(path := write(values=[1, 2]), lambda device, problem, config: 1 if config["V"] == 1 else WRONG)
+    Store().write("trials", "again", Store().read("trials", status="wrong_result"))
+    assert tunefleet.best(path).config == {"V": 1}
+
+
 def test_a_config_that_once_timed_out_in_a_lookup_gets_the_last_turn():
     path = write(values=[1])
     Store().create()

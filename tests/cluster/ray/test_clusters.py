@@ -139,6 +139,25 @@ def test_nodes_join_die_and_freeze_and_then_the_head_is_lost(new_cluster, tmp_pa
     assert_whole(len(searched()))
 
 
+@pytest.mark.parametrize("ray", ["private", "cluster"])
+def test_large_arguments_reach_an_actor_and_leave_no_files(new_cluster, tmp_path, monkeypatch, ray):
+    options = []
+    if ray == "cluster":
+        cluster = new_cluster(jobs=False)
+        cluster.add()
+        options = ["--address", cluster.address]
+    shorten_waits(monkeypatch, only_actors=True)
+    bodies = {"GOOD": kernels.GOOD, "ONE_IS_OFF": f"{kernels.GOOD} y[n - 2] += 0.01f;"}
+    path = kernels.write_workload(tmp_path, bodies, "c")
+    path.write_text(path.read_text().replace("n = 1000", "n = 2_200_001"))
+    temporary = tmp_path / "temporary"
+    temporary.mkdir()
+    tune("submit", path, "--workers=1", *options, env=os.environ | {"TMPDIR": str(temporary)})
+    assert sorted(row["status"] for row in searched()) == ["ok", "wrong_result"]
+    assert len(Store(None).rows("winners")) == 1
+    wait_for(lambda: not list(temporary.rglob("*.npy")))
+
+
 def test_each_actor_takes_the_gpu_that_ray_granted_and_two_jobs_never_share_one(new_cluster, tmp_path, monkeypatch):
     shorten_waits(monkeypatch, usual_start_s=5)
     cluster = new_cluster(jobs=False)
