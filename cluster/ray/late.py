@@ -32,7 +32,10 @@ class LateRay:
         return [worker for worker, route in self._routes.items() if route is self._local]
 
     def start_ray(self) -> None:
-        self._ray = RayTransport((), tell=self._hear_from_ray)
+        try:
+            self._ray = RayTransport((), tell=self._hear_from_ray)
+        except OSError as error:
+            self.failure = str(error)
 
     def _hear_from_ray(self, news: News) -> None:
         if isinstance(news, Surveyed):

@@ -210,7 +210,8 @@ def test_a_read_ends_although_a_running_job_shows_its_rows_during_each_pass(mont
 def test_the_hidden_file_of_a_job_that_begins_during_a_compaction_is_left_alone(month, monkeypatch):
     store = Store("source")
     job = "20260108-000000-aaaaaa"
-    monkeypatch.setattr(compacting, "job_states", lambda _, states=compacting.job_states(store): states)
+    states = compacting.job_states(store)
+    monkeypatch.setattr(compacting, "job_states", lambda _: states)
     running = JobWriter(store, JobRecord(job, "k", {}, [], {}))
     live = LiveRows(store, f"{job}-abcdef")
     add_hidden_row(live, job, 0)

@@ -4,11 +4,13 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from clusters import ACTOR, shorten_waits
 from commands import Running, searched, write_workload
 
+from tunefleet.cluster.ray.late import LateRay
 from tunefleet.storage.store import Store
 
 FIRST_LEASE = """
@@ -55,6 +57,14 @@ def test_a_short_job_measures_in_the_child_that_probed_and_loads_nothing_heavy_f
     arguments = ["submit", write_workload(tmp_path, 2), "--workers=1", "--device=cpu"]
     subprocess.run([sys.executable, "-c", FIRST_LEASE, *arguments], check=True)
     assert json.loads(Path("first.json").read_text()) == {"children": 1, "modules": []}
+
+
+def test_a_ray_whose_process_cannot_be_made_does_not_end_the_job(monkeypatch):
+    shorten_waits(monkeypatch, only_actors=False)
+    monkeypatch.setattr("sys.executable", "/no/such/python")
+    transport = LateRay(SimpleNamespace(news=None))
+    transport.start_ray()
+    assert "/no/such/python" in transport.failure and not transport.is_up
 
 
 @pytest.fixture
