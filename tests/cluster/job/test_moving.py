@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from clusters import ACTOR, shorten_waits
@@ -59,12 +60,12 @@ def test_a_short_job_measures_in_the_child_that_probed_and_loads_nothing_heavy_f
     assert json.loads(Path("first.json").read_text()) == {"children": 1, "modules": []}
 
 
-def test_a_ray_whose_process_cannot_be_made_does_not_end_the_job(monkeypatch):
+def test_a_ray_whose_folder_cannot_be_made_does_not_end_the_job(monkeypatch):
     shorten_waits(monkeypatch, only_actors=False)
-    monkeypatch.setattr("sys.executable", "/no/such/python")
+    monkeypatch.setattr("tunefleet.cluster.ray.transport._new_ray_folder", Mock(side_effect=OSError("disk full")))
     transport = LateRay(SimpleNamespace(news=None))
     transport.start_ray()
-    assert "/no/such/python" in transport.failure and not transport.is_up
+    assert transport.failure == "disk full" and not transport.is_up
 
 
 @pytest.fixture
