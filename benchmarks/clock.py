@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ import numpy as np
 KERNELS = Path(__file__).parent / "kernels"
 SIZES = {"stencil": 1024, "smooth": 262144, "scale": 65536}
 BURST = 9
+ROUND_S = 0.04
+"""Rounds are added until they have taken this long for each that was asked for."""
 TIMED_LOOP = """
 #include <time.h>
 double timed(int n, float *x, float *y) {
@@ -95,15 +98,19 @@ def c_launchers(kernel, configs):
 
 
 def times_ms(launchers, rounds):
-    """Each round gives each config, in a new order, a burst of launches. Its time is the median of its bursts'."""
+    """Each round gives each config, in a new order, a burst of launches, of which the median counts.
+
+    A config's time is the lower decile of those, since a shared machine is slow for seconds on end.
+    """
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     for thread in os.listdir("/proc/self/task"):
         os.sched_setaffinity(int(thread), os.sched_getaffinity(0))
     bursts = {launch: [] for launch in launchers}
-    for _ in range(rounds):
+    until = time.monotonic() + rounds * ROUND_S
+    while len(bursts[launchers[0]]) < rounds or time.monotonic() < until:
         for launch in random.sample(launchers, len(launchers)):
             bursts[launch].append(statistics.median(launch() for _ in range(BURST)))
-    return [statistics.median(bursts[launch]) for launch in launchers]
+    return [sorted(bursts[launch])[len(bursts[launch]) // 10] for launch in launchers]
 
 
 def read_clock(kernel, configs, rounds, environment=None):

@@ -59,7 +59,7 @@ class FinalOrder:
     baseline: int | None
     heat_s: float = 0
     usual_ms: float | None = None
-    """The finalists' best time in the search. While none comes near it, the machine is in a slow spell."""
+    """The best time of the search. While no finalist comes near it, the machine is in a slow spell."""
 
 
 @dataclass(frozen=True, slots=True)

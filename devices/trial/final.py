@@ -15,18 +15,19 @@ from tunefleet.devices.trial.rounds import (
     samples_of,
 )
 from tunefleet.devices.trial.sampling import LOSER
-from tunefleet.search.ranking.estimates import SMALLEST_GAIN, Estimate, ratio_interval, time_interval
+from tunefleet.search.ranking.estimates import SLOW_SPELL, Estimate, ratio_interval, time_interval
 
-_PICKING_S = 0.5
-_MEASURING_S = 1.0
-_IN_A_SPELL_S = 2.5
+_PICKING_S = 0.25
+_MEASURING_S = 0.5
+_IN_A_SPELL_S = 4.0
 """A final waits this long for a slow spell to end."""
 _IN_DOUBT_S = 5.0
 """And this long for noise to let a gain show."""
-_SPELL = 1.15
 _CLEAR_GAIN = 1.10
 _DOUBTFUL_GAIN = 1.045
 _TIME_WITHIN = 0.03
+_REGRET = 1.03
+"""A rival that is at most this much faster than the pick is not worth more rounds."""
 _FEWEST_TO_JUDGE = 15
 _MOST_ROUNDS = 600
 _LONG_LAUNCH_MS = 100.0
@@ -57,7 +58,7 @@ class _Final:
         def is_over(samples: Samples, spent_s: float) -> bool:
             if self._awaits_quiet(samples):
                 return False
-            return spent_s > _PICKING_S or _is_clear(samples, _fastest(samples))
+            return spent_s > _PICKING_S or self._is_clear(samples, _fastest(samples))
 
         return _sample_until(series, is_over)
 
@@ -69,19 +70,28 @@ class _Final:
                 return False
             if spent_s > _MEASURING_S:
                 return spent_s > _IN_DOUBT_S or not self._gain_is_in_doubt(samples, picked)
-            return _is_clear(samples, picked) and time_interval(samples[picked]).is_within(_TIME_WITHIN)
+            return self._is_clear(samples, picked) and time_interval(samples[picked]).is_within(_TIME_WITHIN)
 
         return _sample_until(series, is_over)
+
+    def _is_clear(self, samples: Samples, leader: Series) -> bool:
+        """Whether more rounds would change nothing that matters."""
+        if len(samples[leader]) < _FEWEST_TO_JUDGE:
+            return False
+        leads = {each: ratio_interval(samples[each], samples[leader]) for each in samples if each is not leader}
+        if self._baseline in leads and not _is_gain_known(leads[self._baseline]):
+            return False
+        return all(lead.low > _CLEAR_GAIN or (lead.low * _REGRET > 1 and not lead.is_noisy) for lead in leads.values())
 
     def _awaits_quiet(self, samples: Samples) -> bool:
         if not self._usual_ms or time.monotonic() > self._spell_ends_at:
             return False
-        return min(medians_of(samples).values()) > _SPELL * self._usual_ms
+        return min(medians_of(samples).values()) > SLOW_SPELL * self._usual_ms
 
     def _gain_is_in_doubt(self, samples: Samples, picked: Series) -> bool:
         """Whether one may well be faster than the default or the pick, while noise still denies it the win."""
-        fastest_ms = samples[_fastest(samples)]
-        gains = [ratio_interval(samples[each], fastest_ms) for each in samples if each in (self._baseline, picked)]
+        holders = [each for each in samples if each in (self._baseline, picked)]
+        gains = [ratio_interval(samples[holder], samples[rival]) for holder in holders for rival in samples]
         unproven = [gain for gain in gains if not gain.is_real_gain]
         return any(gain.value > _DOUBTFUL_GAIN or gain.high > _CLEAR_GAIN for gain in unproven)
 
@@ -90,15 +100,11 @@ def _fastest(samples: Samples) -> Series:
     return min(samples, key=lambda each: statistics.median(samples[each]))
 
 
-def _is_clear(samples: Samples, leader: Series) -> bool:
-    if len(samples[leader]) < _FEWEST_TO_JUDGE:
-        return False
-    return all(_is_told(ratio_interval(samples[each], samples[leader])) for each in samples if each is not leader)
-
-
-def _is_told(lead: Estimate) -> bool:
-    """Whether more rounds would say nothing new of a lead: it is plain, or known closely enough."""
-    return lead.low > _CLEAR_GAIN or lead.is_within(SMALLEST_GAIN / 2) or (lead.is_real_gain and lead.is_within(0.03))
+def _is_gain_known(gain: Estimate) -> bool:
+    """Whether a gain over the default is plain, or too small to count, or real and known closely."""
+    if gain.low > _CLEAR_GAIN or gain.high < _DOUBTFUL_GAIN:
+        return True
+    return gain.is_real_gain and gain.is_within(_TIME_WITHIN)
 
 
 def _sample_until(series: Sequence[Series], is_over: Callable[[Samples, float], bool]) -> Samples:

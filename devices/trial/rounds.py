@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tunefleet.core.results import rankable
+from tunefleet.search.ranking.estimates import SLOW_SPELL
 
 _RUN_UP_LAUNCHES = 8
 _RUN_UP_MS = 4.0
 BLOCK_ROUNDS = 5
-_SLOW_SPELL = 1.10
 
 
 @dataclass(eq=False)
@@ -69,7 +69,7 @@ def quiet_samples(rounds: Sequence[Round]) -> Samples:
     if not timed:
         return samples
     levels = [level_of(medians_of(block), usual_ms) for block in timed]
-    bar = min(levels) * (_SLOW_SPELL + 2 * statistics.median(map(_jitter, timed)))
+    bar = min(levels) * (SLOW_SPELL + 2 * statistics.median(map(_jitter, timed)))
     quiet: Samples = {}
     for block, level in zip(timed, levels, strict=True):
         if level <= bar:

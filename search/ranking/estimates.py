@@ -9,6 +9,8 @@ CONFIDENCE = 0.99
 SMALLEST_GAIN = 0.02
 """Two builds of the same code can differ by this much through the placement of code and data alone."""
 NOISY_INTERVAL = 0.10
+SLOW_SPELL = 1.10
+"""Where configs take this many times as long as they once did, the machine is in a slow spell."""
 _RESAMPLES = 1000
 _TAILS = [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]
 

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field, replace
 from tunefleet.core.values import Config, Key
 from tunefleet.search.messages import Finalist, FinalOrder
 from tunefleet.search.ranking.drift import DriftWatch
+from tunefleet.search.ranking.estimates import SLOW_SPELL
 from tunefleet.search.space.space import Space
 
 _KEPT = 2000
 _FINALISTS = 6
 _FINALIST_WITHIN = 1.25
-_FEW_FINALISTS = 3
+_FEW_HOPEFULS = 3
+_FEW_FINALISTS = 2
 _WITHIN_AFTER_A_HEAT = 1.08
 _LONG_SEARCH_S = 120.0
 """After less work than this, each finalist's build and audit is a share of the job that counts."""
@@ -97,7 +99,7 @@ class Leaders:
             return None
         # A busy neighbour can double a time, so many more configs than finalists get a second look if that is cheap.
         hopefuls = [leader.config for leader in _within(_HEAT_WITHIN, leaders)]
-        if len(hopefuls) > _FEW_FINALISTS and self._may_heat and self._work_s > _WORTH_A_HEAT_S:
+        if len(hopefuls) > _FEW_HOPEFULS and self._may_heat and self._work_s > _WORTH_A_HEAT_S:
             heat_s = min(max(_HEAT_SHARE * self._work_s, _SHORTEST_HEAT_S), _LONGEST_HEAT_S)
             return FinalOrder(study, tuple(hopefuls), baseline=None, heat_s=heat_s)
         finalists = self._finalists(leaders)
@@ -109,13 +111,19 @@ class Leaders:
                 configs.append(self._default)
             if self._default in configs:
                 baseline = configs.index(self._default)
-        usual_ms = min((leader.time_ms for leader in finalists), default=None)
+        usual_ms = min((leader.time_ms for leader in leaders), default=None)
         return FinalOrder(study, tuple(configs), baseline, usual_ms=usual_ms)
 
     def _finalists(self, leaders: Sequence[Leader]) -> list[Leader]:
-        if self._had_heat and self._work_s < _LONG_SEARCH_S:
-            return _within(_WITHIN_AFTER_A_HEAT, leaders[:_FEW_FINALISTS])
-        return _within(_FINALIST_WITHIN, leaders[:_FINALISTS])
+        if not self._had_heat or self._work_s > _LONG_SEARCH_S or not leaders:
+            return _within(_FINALIST_WITHIN, leaders[:_FINALISTS])
+        finalists = _within(_WITHIN_AFTER_A_HEAT, leaders[:_FEW_FINALISTS])
+        # A heat that ran in a slow spell may have ranked otherwise than a quiet machine would.
+        best_in_search = min(leaders, key=lambda leader: leader.time_ms)
+        is_chosen = any(finalist is best_in_search for finalist in finalists)
+        if not is_chosen and leaders[0].rank_ms > SLOW_SPELL * best_in_search.time_ms:
+            finalists.append(best_in_search)
+        return finalists
 
     def _fastest(self) -> list[Leader]:
         """Return as many as a heat takes. Workers that have always been slow are allowed for in hindsight."""
