@@ -52,16 +52,18 @@ def column(kernel, runs, peer_runs):
     workload = KERNELS / f"{kernel}.toml"
     instance, _ = instance_here(workload)
     configs = list(build_space(instance))
-    jobs, peers, scripts, stated = [], [], [], []
+    jobs, peers, scripts, clocks_ms = [], [], [], []
     for seed in range(runs):
         scripts.append(script_seconds(kernel, configs[0]))
         jobs.append(run_job(workload, "--budget=auto", f"--seed={seed}"))
-        (clock_ms,) = read_clock(kernel, [jobs[-1].best["config"]], 100)
-        stated.append(jobs[-1].best["time_ms"] / clock_ms - 1)
+        clocks_ms += read_clock(kernel, [jobs[-1].best["config"]], 50)
         if seed < peer_runs:
             peers.append(run_peer(instance, configs, "adaptive_tabu_greywolf", seed, threads=1, evaluations=100))
     winners = [job.best["config"] for job in jobs]
     true_ms, best_ms = clock_of(kernel, configs, [*winners, *map(fastest, peers)])
+    # Either of a winner's two readings may have fallen into a slow spell.
+    clocks_ms = [min(clock_ms, true_ms(winner)) for clock_ms, winner in zip(clocks_ms, winners, strict=True)]
+    stated = [job.best["time_ms"] / clock_ms - 1 for job, clock_ms in zip(jobs, clocks_ms, strict=True)]
     seconds = statistics.median(job.seconds for job in jobs)
     peer_seconds = statistics.median(peer.seconds for peer in peers)
     peer_ms = statistics.median(true_ms(fastest(peer)) for peer in peers)

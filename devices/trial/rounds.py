@@ -1,5 +1,6 @@
 """Times several configs in rounds, each in a new order, so that drift and disturbances fall on all alike."""
 
+import math
 import random
 import statistics
 from collections.abc import Callable, Sequence
@@ -20,16 +21,19 @@ class Series:
     sample: Callable[[], float]
     samples_ms: list[float] = field(default_factory=list)
     picking: int = 0
+    _least_ms: float = math.inf
 
     def settled_sample(self, launches: int = _RUN_UP_LAUNCHES) -> float | None:
-        """Caches take several launches to settle after another kernel has run, so short launches get a run-up."""
-        times: list[float] = []
-        for _ in range(launches):
-            if rankable(latest := self.sample()):
-                times.append(latest)
-            if sum(times) > _RUN_UP_MS:
-                break
-        return times[-1] if times else None
+        """Caches take several launches to settle after another kernel has run, so short launches get a run-up.
+
+        Its length is fixed beforehand. If it ended once its time was up, a slow launch would more often be the last.
+        """
+        count = min(launches, 1 + int(_RUN_UP_MS / self._least_ms))
+        times_ms = list(filter(rankable, (self.sample() for _ in range(count))))
+        if not times_ms:
+            return None
+        self._least_ms = min(self._least_ms, *times_ms)
+        return times_ms[-1]
 
 
 Round = dict[Series, float]

@@ -77,6 +77,12 @@ def test_a_planted_gain_is_found(machine, gain, noise):
     assert {machine(seed, noise).winner(2, 2, 2 / gain, 2).config["V"] for seed in range(10)} == {2}
 
 
+def test_a_run_up_does_not_favour_slow_launches(machine):
+    series = machine(noise=0.2).series(1.75)
+    samples_ms = [series.settled_sample() for _ in range(2000)]
+    assert statistics.median(samples_ms) == pytest.approx(1.75 * (1 + 0.2 * math.log(2)), rel=0.015)
+
+
 @pytest.mark.parametrize("spell_s", [(0, 1.5), (0.2, 1.7)])
 def test_a_slow_spell_does_not_raise_the_stated_time(machine, spell_s):
     busy = machine(slowness=lambda now_s: 1.6 if spell_s[0] <= now_s < spell_s[1] else 1)
