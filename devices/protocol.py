@@ -9,7 +9,7 @@ from tunefleet.core.results import Result
 from tunefleet.core.values import Config
 from tunefleet.devices.backend import Reuse
 from tunefleet.devices.device import Device
-from tunefleet.search.messages import Finalist
+from tunefleet.search.messages import NO_PATIENCE, Finalist, Patience
 from tunefleet.workloads.dataset import expected_file, input_file
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.outside_files import OutsideFiles
@@ -167,4 +167,4 @@ class TimeFinalists(Request[list[Finalist | None] | Failure]):
     baseline: int | None
     warm_up_launches: int
     heat_s: float = 0
-    usual_ms: float | None = None
+    patience: Patience = NO_PATIENCE

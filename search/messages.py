@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tunefleet.core.results import Result
 from tunefleet.core.values import Config
@@ -46,6 +46,19 @@ class Lease:
     """Those that this worker has not been told of."""
 
 
+class Patience(NamedTuple):
+    """How long a final waits for a slow spell or for noise to pass.
+
+    `usual_ms` is the best time of the search. While no finalist comes near it, the machine is in a slow spell.
+    """
+
+    seconds: float = 0
+    usual_ms: float | None = None
+
+
+NO_PATIENCE = Patience()
+
+
 @dataclass(frozen=True, slots=True)
 class FinalOrder:
     """Configs to build afresh, check on new inputs and time side by side. `baseline` is the default's position.
@@ -58,8 +71,7 @@ class FinalOrder:
     configs: tuple[Config, ...]
     baseline: int | None
     heat_s: float = 0
-    usual_ms: float | None = None
-    """The best time of the search. While no finalist comes near it, the machine is in a slow spell."""
+    patience: Patience = NO_PATIENCE
 
 
 @dataclass(frozen=True, slots=True)

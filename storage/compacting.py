@@ -1,6 +1,7 @@
 """Rewrites the files of jobs that have ended into few large ones. A file goes only once its rows lie in another."""
 
 import contextlib
+import os
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -89,7 +90,10 @@ def _groups(
             barred.add(name)
     groups = defaultdict(list)
     for name in sorted(workloads.keys() - barred):
-        groups[frozenset(workloads[name]), _readers(store, table, name)].append(name)
+        readers = _readers(store, table, name)
+        # A pack is its writer's, and would lock out the owner of a private file.
+        if readers == EVERYONE or Path(store.volume.url, name).stat().st_uid == os.getuid():
+            groups[frozenset(workloads[name]), readers].append(name)
     return groups
 
 

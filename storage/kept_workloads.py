@@ -30,17 +30,20 @@ def _keep_file(store: Store, bundle: Bundle, name: str) -> Row:
     readers = _readers(store, bundle.on_disk(name))
     if readers == EVERYONE and len(content) <= _INLINE_BYTES:
         return {"name": name, "sha256": sha256, "content": content}
-    _put(store, sha256, content, readers)
+    put_file(store, sha256, content, readers)
     return {"name": name, "sha256": sha256, "content": None}
 
 
-def _put(store: Store, sha256: str, content: bytes, readers: Readers) -> None:
+def put_file(store: Store, sha256: str, content: bytes, readers: Readers) -> bool:
+    """Return whether the store lacked it."""
     place = _place(sha256, readers)
-    if _intact_file(store, place, sha256) is None:
-        store.volume.write(place, content, readers)
+    if _intact_file(store, place, sha256) is not None:
+        return False
+    store.volume.write(place, content, readers)
+    return True
 
 
-def keep_beside_row(store: Store, record: JobRecord) -> dict[str, Any]:
+def keep_beside_row(store: Store, record: JobRecord, readers: Readers = EVERYONE) -> dict[str, Any]:
     """Store the files that lie in a job's row beside it too. Return the fields of a row that leaves them out."""
     files = list(record.files)
     settings = dict(record.settings)
@@ -49,7 +52,7 @@ def keep_beside_row(store: Store, record: JobRecord) -> dict[str, Any]:
         settings["strategy_source"] = ""
     inlined = {file["sha256"]: file["content"] for file in files if file["content"] is not None}
     with store.writing():
-        store.each(lambda sha256: _put(store, sha256, inlined[sha256], EVERYONE), list(inlined))
+        store.each(lambda sha256: put_file(store, sha256, inlined[sha256], readers), list(inlined))
     return {"files": [file | {"content": None} for file in files], "settings": settings}
 
 

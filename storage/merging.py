@@ -7,14 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tunefleet.core.errors import InputError
 from tunefleet.storage.access import EVERYONE, Readers, readers_of
 from tunefleet.storage.job_locks import lock_job
+from tunefleet.storage.jobs import job_record
+from tunefleet.storage.kept_workloads import keep_beside_row, put_file
 from tunefleet.storage.packs import PACK_ROWS, packing, write_pack
 from tunefleet.storage.repeats import TELLING, rows_not_in
-from tunefleet.storage.store import Store
+from tunefleet.storage.schemas import to_json
+from tunefleet.storage.store import Store, rows_of
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,8 @@ class _Copier:
                 return False
             readers = self._readers(name)
         with self._target.writing():
+            if "." not in name:  # It was open to all who can reach its store, and here those may be more.
+                return put_file(self._target, name.removeprefix("files/"), content, readers)
             self._target.volume.write(name, content, readers)
         return True
 
@@ -89,11 +95,34 @@ class _Copier:
             present = self._target.read(table, TELLING[table], workload=workload, job=jobs)
             new = rows_not_in(table, rows, present)
             if table == "jobs":
-                copied += self._write_jobs(new, set(present["job"].to_pylist()))
-            elif new.num_rows:
+                copied += self._write_jobs(self._as_private(new), set(present["job"].to_pylist()))
+                continue
+            if table == "trials":
+                new = self._without_known_imports(new)
+            if new.num_rows:
                 write_pack(self._target, table, new)
                 copied += new.num_rows
         return copied
+
+    def _as_private(self, jobs: Any) -> Any:
+        """The files in jobs' rows must stay as private as the folder around their store has made them."""
+        with self._source.reading():
+            readers = self._readers("jobs") if jobs.num_rows else EVERYONE
+        if readers == EVERYONE:
+            return jobs
+        rows = []
+        for row in rows_of(jobs):
+            fields = keep_beside_row(self._target, job_record(row), readers)
+            rows.append(row | {"files": fields["files"], "settings": to_json(fields["settings"])})
+        return pa.Table.from_pylist(rows, jobs.schema)
+
+    def _without_known_imports(self, trials: Any) -> Any:
+        """Stores that have each imported a file hold the same trials, but with different times of storing."""
+        for job in trials["job"].unique().to_pylist():
+            if job.startswith("import-"):
+                known = self._target.read("trials", ["config"], job=job)["config"].combine_chunks()
+                trials = trials.filter(~((pc.field("job") == job) & pc.field("config").isin(known)))
+        return trials
 
     def _batches(self, table: str) -> Iterator[tuple[str, list[str]]]:
         """Yield a workload with some of its jobs, whose rows fill about one pack."""

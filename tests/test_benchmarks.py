@@ -42,6 +42,7 @@ def test_what_a_script_imports_from_the_package_exists(script):
     assert missing == []
 
 
+@pytest.mark.slow
 def test_the_scripts_that_drive_a_coordinator_or_a_worker_themselves_run(tmp_path):
     subprocess.run([sys.executable, "-c", SMALL_RUNS, tmp_path / "store"], cwd=BENCHMARKS, check=True)
 

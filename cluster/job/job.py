@@ -103,8 +103,12 @@ class Job:
         message = "a bug in tunefleet"
         try:
             with ExitStack() as stack:
-                self._start(stack)
-                self._search()
+                try:
+                    self._start(stack)
+                    self._search()
+                except KeyboardInterrupt:
+                    self._store.volume.hurry()  # The model's thread, which is awaited, may be reading the store.
+                    raise
             message = self._failure()
             if not message:
                 state = "finished"

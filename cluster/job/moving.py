@@ -31,8 +31,9 @@ class Mover:
         searching = [study for study in running if study.stage is Stage.SEARCH]
         if self._transport.failure:
             self._notice(
-                f"warning: the job goes on with local workers, since Ray did not start: {self._transport.failure}"
+                f"warning: the job goes on with local workers, since Ray has failed: {self._transport.failure}"
             )
+            self._move(still_pays=False)
         elif self._transport.is_up:
             self._move(still_pays=bool(searching))
         elif not self._transport.is_started and self._is_worth_ray(searching, time_left_s):

@@ -2,20 +2,21 @@
 
 from tunefleet.cluster.pool.demand import Demand
 from tunefleet.cluster.pool.local import LocalTransport
-from tunefleet.cluster.pool.transport import Broken, News, Surveyed, Transport
+from tunefleet.cluster.pool.transport import Broken, Died, News, Surveyed, Transport
 from tunefleet.cluster.ray.transport import RayTransport, require_ray
 from tunefleet.cluster.ray.waits import read_waits
 from tunefleet.devices.worker.messages import Message, WorkerSpec
 
 
 class LateRay:
-    """Once Ray `is_up`, each worker that is started is an actor. `failure` says why it did not come up, if so."""
+    """Once Ray `is_up`, each worker that is started is an actor. After a `failure`, they are local again."""
 
     def __init__(self, local: LocalTransport) -> None:
         require_ray()
         self.news = local.news
         self.is_up = False
         self.failure = ""
+        self._has_had_an_actor = False
         self._local = local
         self._ray: RayTransport | None = None
         self._routes: dict[str, Transport] = {}
@@ -40,17 +41,29 @@ class LateRay:
     def _hear_from_ray(self, news: News) -> None:
         if isinstance(news, Surveyed):
             self.is_up = True
-        elif isinstance(news, Broken) and not self.is_up:
-            self.failure = self.failure or str(news.error).splitlines()[-1]
+        elif isinstance(news, Broken):
+            self._give_up(str(news.error))
+        elif isinstance(news, Died) and not self._has_had_an_actor:
+            self._give_up(news.reason)
         else:
+            self._has_had_an_actor = True
             self.news.put(news)
+
+    def _give_up(self, cause: str) -> None:
+        """The pool starts the actors' successors."""
+        self.failure = self.failure or cause.splitlines()[-1]
+        for worker, route in list(self._routes.items()):
+            if route is not self._local:
+                self.news.put(Died(worker, "Ray has failed", silent=True))
 
     def start(self, spec: WorkerSpec) -> None:
         route: Transport = self._local
-        if self._ray and self.is_up:
+        if self._ray and self.is_up and not self.failure:
             route = self._ray
         self._routes[spec.name] = route
         route.start(spec)
+        if self.failure and route is not self._local:  # It has come just now.
+            self._give_up(self.failure)
 
     def post(self, worker: str, message: Message) -> None:
         self._routes[worker].post(worker, message)

@@ -15,14 +15,13 @@ from tunefleet.devices.trial.rounds import (
     samples_of,
 )
 from tunefleet.devices.trial.sampling import LOSER
+from tunefleet.search.messages import Patience
 from tunefleet.search.ranking.estimates import SLOW_SPELL, Estimate, ratio_interval, time_interval
 
 _PICKING_S = 0.25
 _MEASURING_S = 0.5
-_IN_A_SPELL_S = 4.0
-"""A final waits this long for a slow spell to end."""
 _IN_DOUBT_S = 5.0
-"""And this long for noise to let a gain show."""
+"""A final goes on this long for noise to let a likely gain show."""
 _CLEAR_GAIN = 1.10
 _DOUBTFUL_GAIN = 1.045
 _TIME_WITHIN = 0.03
@@ -33,9 +32,9 @@ _MOST_ROUNDS = 600
 _LONG_LAUNCH_MS = 100.0
 
 
-def run_final(series: Sequence[Series], baseline: Series | None, usual_ms: float | None = None) -> None:
-    """Leave each one's samples in it. `usual_ms` is the time that the best of them has had in the search."""
-    final = _Final(baseline, usual_ms)
+def run_final(series: Sequence[Series], baseline: Series | None, patience: Patience) -> None:
+    """Leave each one's samples in it."""
+    final = _Final(baseline, patience)
     early = final.pick(series)
     if not early:
         return
@@ -49,10 +48,10 @@ def run_final(series: Sequence[Series], baseline: Series | None, usual_ms: float
 
 
 class _Final:
-    def __init__(self, baseline: Series | None, usual_ms: float | None) -> None:
+    def __init__(self, baseline: Series | None, patience: Patience) -> None:
         self._baseline = baseline
-        self._usual_ms = usual_ms
-        self._spell_ends_at = time.monotonic() + _IN_A_SPELL_S
+        self._usual_ms = patience.usual_ms
+        self._patient_until = time.monotonic() + patience.seconds
 
     def pick(self, series: Sequence[Series]) -> Samples:
         def is_over(samples: Samples, spent_s: float) -> bool:
@@ -84,7 +83,7 @@ class _Final:
         return all(lead.low > _CLEAR_GAIN or (lead.low * _REGRET > 1 and not lead.is_noisy) for lead in leads.values())
 
     def _awaits_quiet(self, samples: Samples) -> bool:
-        if not self._usual_ms or time.monotonic() > self._spell_ends_at:
+        if not self._usual_ms or time.monotonic() > self._patient_until:
             return False
         return min(medians_of(samples).values()) > SLOW_SPELL * self._usual_ms
 
@@ -93,7 +92,9 @@ class _Final:
         holders = [each for each in samples if each in (self._baseline, picked)]
         gains = [ratio_interval(samples[holder], samples[rival]) for holder in holders for rival in samples]
         unproven = [gain for gain in gains if not gain.is_real_gain]
-        return any(gain.value > _DOUBTFUL_GAIN or gain.high > _CLEAR_GAIN for gain in unproven)
+        if time.monotonic() < self._patient_until and any(gain.high > _CLEAR_GAIN for gain in unproven):
+            return True
+        return any(gain.value > _DOUBTFUL_GAIN for gain in unproven)
 
 
 def _fastest(samples: Samples) -> Series:

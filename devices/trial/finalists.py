@@ -25,9 +25,9 @@ def time_finalists(launcher: Launcher, request: TimeFinalists) -> list[Finalist 
         if request.heat_s:
             run_heat(series, min(request.heat_s, _LONGEST_HEAT_S))
         elif request.baseline is None:
-            run_final(series, None, request.usual_ms)
+            run_final(series, None, request.patience)
         else:
-            run_final(series, series[request.baseline], request.usual_ms)
+            run_final(series, series[request.baseline], request.patience)
         finalists: list[Finalist | None] = [None] * len(request.configs)
         for item, entrant in enumerate(entrants):
             finalists[item] = _finish(launcher, item, entrant, series[item])

@@ -202,7 +202,7 @@ class StudyState:
         failures = {text: Finalist(result) for text, result in results.items() if not result.ok}
         if failures:
             return [failures.get(format_config(config)) for config in final.configs]
-        request = protocol.TimeFinalists(final.configs, final.baseline, warm_up_launches, usual_ms=final.usual_ms)
+        request = protocol.TimeFinalists(final.configs, final.baseline, warm_up_launches, patience=final.patience)
         return self._supervisor.run_final(self._new_case, request)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tunefleet.core.values import Config, Key
-from tunefleet.search.messages import Finalist, FinalOrder
+from tunefleet.search.messages import Finalist, FinalOrder, Patience
 from tunefleet.search.ranking.drift import DriftWatch
 from tunefleet.search.ranking.estimates import SLOW_SPELL
 from tunefleet.search.space.space import Space
@@ -25,6 +25,8 @@ _HEAT_SHARE = 0.04
 _WORTH_A_HEAT_S = 2.0
 _SHORTEST_HEAT_S = 0.4
 _LONGEST_HEAT_S = 10.0
+_PATIENCE_SHARE = 0.5
+_LONGEST_PATIENCE_S = 4.0
 
 
 @dataclass(frozen=True, order=True)
@@ -112,7 +114,8 @@ class Leaders:
             if self._default in configs:
                 baseline = configs.index(self._default)
         usual_ms = min((leader.time_ms for leader in leaders), default=None)
-        return FinalOrder(study, tuple(configs), baseline, usual_ms=usual_ms)
+        patience = Patience(min(_PATIENCE_SHARE * self._work_s, _LONGEST_PATIENCE_S), usual_ms)
+        return FinalOrder(study, tuple(configs), baseline, patience=patience)
 
     def _finalists(self, leaders: Sequence[Leader]) -> list[Leader]:
         if not self._had_heat or self._work_s > _LONG_SEARCH_S or not leaders:

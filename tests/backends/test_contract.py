@@ -169,6 +169,7 @@ Launcher.build = faulty_build
 """
 
 
+@pytest.mark.slow
 def test_a_device_that_breaks_is_restarted_or_retired_and_no_config_is_blamed(new_rig, language, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(FAULTY_DEVICE)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)

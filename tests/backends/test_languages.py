@@ -37,6 +37,7 @@ def plug_in(tmp_path, monkeypatch):
     Path("double.toml").write_text(WORKLOAD)
 
 
+@pytest.mark.slow
 def test_a_plugged_in_language_is_tuned_checked_and_looked_up(plug_in):
     job = tune_json("submit", "double.toml", "--no-ray", "--workers", "1", "--strategy", "exhaustive")
     statuses = [row["status"] for row in searched(None, job["job"]).values()]

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -17,11 +18,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from commands import tune, tune_json
+from stores import by_size, pretend, write_tiled
 
 import tunefleet
 from tunefleet.storage import compacting, packs, volume
 from tunefleet.storage.access import OWNER
 from tunefleet.storage.jobs import JobRecord, find_job, job_table
+from tunefleet.storage.kept_workloads import workload_of
 from tunefleet.storage.live_rows import LiveRows
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.store import Store
@@ -320,3 +323,24 @@ def test_to_s3_and_back(month, minio):
     assert done.files_after < done.files_before
     assert tunefleet.merge(url, store="source").jobs == 1
     assert as_we_see("source") == as_we_see(url)
+
+
+def test_sources_that_a_private_folder_has_protected_stay_private_in_a_merged_store(tmp_path):
+    Path("home").mkdir(mode=0o700)
+    job = pretend(write_tiled(tmp_path / "home"), by_size, store="home/results").job
+    assert all(file["content"] for file in find_job(Store("home/results"), job).files)
+    tunefleet.merge("home/results", store="store")
+    merged = find_job(Store("store"), job)
+    assert not any(file["content"] for file in merged.files)
+    assert {stat.S_IMODE(path.stat().st_mode) for path in Path("store/files").iterdir()} == {0o600}
+    assert workload_of(Store("store"), merged).name == "tiled"
+    assert not any(asdict(tunefleet.merge("home/results", store="store")).values())
+
+
+def test_a_file_that_two_stores_have_imported_is_merged_once(tmp_path):
+    pretend(workload := write_tiled(tmp_path), by_size)
+    tunefleet.export(workload, "tiled.t4.json")
+    for store in ("one", "two"):
+        trials = tunefleet.import_results("tiled.t4.json", workload="theirs", store=store).trials
+    tunefleet.merge("two", store="one")
+    assert [len(pandas.read_parquet(f"one/{table}")) for table in ("jobs", "trials")] == [1, trials]

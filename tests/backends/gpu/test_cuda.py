@@ -225,6 +225,7 @@ def test_a_loop_unroll_factor_of_zero_leaves_the_loop_to_the_compiler(tmp_path):
         assert (checked["status"], checked["log"]) == ("built", "")
 
 
+@pytest.mark.slow
 def test_a_target_needs_no_driver(monkeypatch, driver_calls):
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
     built = tune_json("check", write_sum(), "--target", "sm_90", "--config", "V=128")

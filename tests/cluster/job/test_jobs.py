@@ -26,12 +26,14 @@ def test_budget_is_exact_with_more_workers_than_cores(tmp_path):
     assert len(searched()) == len({row["config"] for row in searched()}) == 5
 
 
+@pytest.mark.slow
 def test_each_problem_is_a_study_and_a_small_space_ends_the_search(tmp_path):
     job = tune_json("submit", write_workload(tmp_path, 2), "--problem", "n=32,64", "--no-ray")
     assert [(study["problem"]["n"], study["trials"]) for study in job["studies"]] == [(32, 2), (64, 2)]
     assert len(Store().rows("winners")) == 2
 
 
+@pytest.mark.slow
 def test_time_ends_the_search(tmp_path):
     job = tunefleet.submit(write_workload(tmp_path, cold=True), budget=None, time_s=1, workers=1, ray=False)
     assert job.state == "finished"

@@ -82,13 +82,15 @@ def long_job(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_long_job_moves_to_an_actor_and_neither_loses_nor_repeats_a_trial(long_job):
+def test_a_long_job_moves_to_an_actor_with_no_trial_lost_or_repeated_and_back_if_ray_dies(long_job):
     with Running(*long_job) as run:
         run.until(lambda: len({row["worker"] for row in searched()}) == 2)
         assert run.descendants(ACTOR)
         launched = Path("launched").read_text().split()
+        (raylet,) = run.descendants("raylet/raylet")
+        raylet.parent().kill()
         Path("slow").unlink()
-        assert "warning" not in run.finish().stderr.replace("warning: the speed of worker", "")
+        assert "goes on with local workers" in run.finish().stderr
     assert sorted(json.loads(row["config"])["V"] for row in searched()) == list(range(120))
     repeated = {value for value in launched if launched.count(value) > 1}
     assert repeated <= {"0"} | {
@@ -102,7 +104,7 @@ def test_a_ray_that_does_not_start_costs_the_job_nothing(long_job, tmp_path, mon
     Path("packages/ray/__init__.py").write_text("1 / 0")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "packages"))
     with Running(*long_job) as run:
-        run.until(lambda: "Ray did not start: ZeroDivisionError" in str(Store(None).rows("jobs", ["extra"])))
+        run.until(lambda: "Ray has failed: ZeroDivisionError" in str(Store(None).rows("jobs", ["extra"])))
         Path("slow").unlink()
         run.finish()
     assert len(searched()) == 120

@@ -102,6 +102,7 @@ def test_a_source_that_cannot_be_joined_falls_back_to_single_builds(new_rig, lan
 
 
 @joining
+@pytest.mark.slow
 def test_the_same_code_is_built_once_for_all_sizes_workers_and_unused_parameters(language, tmp_path, builds):
     path = write_workload(tmp_path, ["GOOD"], language)
     path.write_text(path.read_text().replace("parameters = {", "parameters = { UNUSED = [1, 2, 3],"))

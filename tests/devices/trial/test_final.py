@@ -12,7 +12,7 @@ from tunefleet.core.results import Result, Status
 from tunefleet.devices.trial.final import run_final
 from tunefleet.devices.trial.heat import run_heat
 from tunefleet.devices.trial.rounds import Series
-from tunefleet.search.messages import Finalist
+from tunefleet.search.messages import Finalist, Patience
 from tunefleet.search.ranking.winner import decide
 
 
@@ -37,7 +37,7 @@ class Machine:
     def winner(self, *true_ms, usual_ms=None):
         """The first config is the default."""
         series = list(map(self.series, true_ms))
-        run_final(series, series[0], usual_ms)
+        run_final(series, series[0], Patience(4, usual_ms))
         finalists = [Finalist(Result(Status.OK, samples_ms=tuple(each.samples_ms)), each.picking) for each in series]
         return decide([{"V": number} for number in range(len(series))], finalists, baseline=0)
 
@@ -55,7 +55,7 @@ def machine(monkeypatch):
 @pytest.mark.parametrize("bad", [0.0, -1.0, math.nan, math.inf])
 def test_a_timer_that_fails_now_and_then_costs_no_finalist_its_place(bad):
     flaky, dead = Series(itertools.cycle([0.1, bad]).__next__), Series(lambda: bad)
-    run_final([flaky, dead], None)
+    run_final([flaky, dead], None, Patience())
     assert (set(flaky.samples_ms), dead.samples_ms) == ({0.1}, [])
 
 

@@ -61,6 +61,7 @@ def test_only_a_timeout_is_tried_again_and_only_under_a_higher_limit(job):
     assert list(kernels.searched(store, submit(job.path, timeout_s=0.6).job)) == ["ENDLESS"]
 
 
+@pytest.mark.slow
 def test_the_same_syntax_error_everywhere_stops_the_job_early(language, tmp_path):
     path = kernels.write_workload(tmp_path, {f"V{number}": "" for number in range(60)}, language)
     (source,) = tmp_path.glob("kernel.*")
