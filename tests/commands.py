@@ -157,7 +157,7 @@ class Running:
     def finish(self, code=0):
         stdout, stderr = self.process.communicate(timeout=PATIENCE_S)
         assert self.process.returncode == code, stdout + stderr
-        assert "Traceback" not in stderr
+        assert "Traceback" not in stderr, stderr
         return subprocess.CompletedProcess(self.process.args, code, stdout, stderr)
 
     def survivors(self):

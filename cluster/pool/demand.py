@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tunefleet.cluster.pool.left_out import NOT_OFFERED
 from tunefleet.cluster.settings import Settings
 from tunefleet.devices.device import Node
 from tunefleet.workloads.languages import find_language
@@ -23,7 +24,7 @@ class Need:
         if not set(self.labels) <= node.labels.items():
             return False
         if self.gpu:
-            return any(not device.on_cores for device in node.devices)
+            return any(not device.on_cores and device.fault != NOT_OFFERED for device in node.devices)
         return node.cores >= self.cores
 
 

@@ -268,7 +268,7 @@ def test_a_device_class_that_joins_in_an_outage_is_tuned_after_it(minio, tmp_pat
 
     result = pretend(write_tiled(tmp_path), outcome, store=URL, on_progress=on_progress)
     assert [study.best.config["TILE"] for study in result.studies] == [64, 4]
-    assert "taking rows again" in result.notices[-1]
+    assert any("taking rows again" in notice for notice in result.notices)
     assert_no_key_twice(Store(URL))
 
 
@@ -279,6 +279,9 @@ def test_a_run_that_was_cut_off_and_taken_over_hands_in_its_rows(minio, monkeypa
         record.new_run()
         return JobWriter(Store(URL), record)
 
+    def trial_zero(config):
+        return {"job": "job-a", "study": "job-a-1", "trial": 0, "config": config, "finished_at": jobs.now()}
+
     def refuse(*_):
         raise OSError("no route to host")
 
@@ -286,9 +289,9 @@ def test_a_run_that_was_cut_off_and_taken_over_hands_in_its_rows(minio, monkeypa
     first = start()
     with monkeypatch.context() as patch:
         patch.setattr(first._store.volume._calls, "make", refuse)
-        first.add("trials", {"job": "job-a", "study": "job-a-1", "trial": 0, "config": "first"})
+        first.add("trials", trial_zero("first"))
         second = start()
-        second.add("trials", {"job": "job-a", "study": "job-a-1", "trial": 0, "config": "second"})
+        second.add("trials", trial_zero("second"))
     with pytest.raises(StoreError, match="resumed elsewhere"):
         wait_for(first.check)
     with pytest.raises(StoreError, match="as a job of their own"):

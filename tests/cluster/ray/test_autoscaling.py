@@ -25,7 +25,8 @@ def autoscaler_config(address):
         resources["object_store_memory"] = 100 << 20
         return {"resources": resources, "node_config": {}, "min_workers": 0, "max_workers": most}
 
-    provider = {"type": "fake_multinode", "gcs_address": address, "head_node_id": HEAD_ID, "launch_multiple": True}
+    provider = {"type": "external", "module": "fake_cloud.Provider"}
+    provider |= {"gcs_address": address, "head_node_id": HEAD_ID, "launch_multiple": True}
     provider |= dict.fromkeys(["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True)
     commands = ["initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"]
     return {
@@ -54,6 +55,7 @@ class GrowingCluster:
         environment |= {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
         environment |= {"RAY_CLOUD_INSTANCE_ID": HEAD_ID, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": HEAD_ID}
         environment |= {"TUNE_LOGICAL_GPUS": "1", "RAY_TMPDIR": str(folder), "PYTHONUNBUFFERED": "1"}
+        environment |= {"PYTHONPATH": str(Path(__file__).parent)}
         command = [Path(sys.executable).with_name("ray"), "start", "--block", "--head", f"--port={port}"]
         command += ["--num-cpus=0", "--num-gpus=0", '--resources={"TPU": 0}', "--object-store-memory=100000000"]
         command += ["--include-dashboard=false", "--dashboard-agent-listen-port=0"]

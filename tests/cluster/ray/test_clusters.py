@@ -180,7 +180,8 @@ def test_each_actor_takes_the_gpu_that_ray_granted_and_two_jobs_never_share_one(
     wait_for(lambda: not node.members(ACTOR))
 
 
-def test_a_config_that_takes_down_its_actor_is_blamed_and_its_neighbours_are_not(tmp_path):
+def test_a_config_that_takes_down_its_actor_is_blamed_and_its_neighbours_are_not(monkeypatch):
+    shorten_waits(monkeypatch, only_actors=True)
     Path("killer.c").write_text("""
         #include <signal.h>
         #include <stdio.h>
