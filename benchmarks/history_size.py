@@ -12,6 +12,8 @@ from common import cold, print_table
 
 from tunefleet.storage.store import Store
 
+PAUSE_S = 0.08
+"""A job shows new files only every few seconds, so the live reads are spread out to meet many of them."""
 KERNEL = "void twice(int n, const float *x, float *y) { for (int i = 0; i < n; i++) y[i] = 2 * x[i] + 0 * V; }"
 WORKLOAD = """
 kernel = { source = "twice.c", function = "twice" }
@@ -104,6 +106,7 @@ def live_reads(reads):
                 time.sleep(0.1)
             errors = dict.fromkeys(engines, 0)
             for _ in range(reads):
+                time.sleep(PAUSE_S)
                 for name, read in engines.items():
                     try:
                         rows = read()
