@@ -50,16 +50,23 @@ def require_devices(nodes: Sequence[Node], language: str, wishes: Sequence[str])
         return chosen
     devices = [device for node in nodes for device in node.devices if device.language == language]
     usable = [f"{device.facts.name} ({device.facts.kind})" for device in devices if not device.fault]
+    faults = "".join(dict.fromkeys(_fault_line(device) for device in devices if device.fault))
+    is_here = nodes[0].id == "local"
     if usable:
         labels = {f"{key}={value}" for node in nodes for key, value in node.labels.items() if "node-id" not in key}
         there = ", ".join([*dict.fromkeys(usable), *sorted(labels)[:20]])
+        if faults and is_here:  # A cluster's are named node by node.
+            there += f"\nThese do not work:{faults}"
         raise InputError(f"--device {', '.join(wishes)}: no device matches. There is: {there}")
-    faults = "".join(dict.fromkeys(f"\n  {device.facts.name} ({device.driver}): {device.fault}" for device in devices))
-    where = "here" if nodes[0].id == "local" else "on any node"
+    where = "here" if is_here else "on any node"
     if NO_EXEC in faults:
         raise TuneError(f"no kernel can run {where}.{faults}")
     wanted = find_language(language)
     raise TuneError(f"no {wanted.title} device works {where}.{faults}\n{wanted.install_hint}")
+
+
+def _fault_line(device: Device) -> str:
+    return f"\n  {device.facts.name} ({device.driver}): {device.fault}"
 
 
 def plan_workers(

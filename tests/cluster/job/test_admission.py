@@ -9,6 +9,7 @@ import pytest
 from tunefleet.cluster.job.admission import Admission
 from tunefleet.cluster.pool.demand import Need, needs_of
 from tunefleet.cluster.pool.left_out import why_left_out_by_language
+from tunefleet.cluster.pool.placement import require_devices
 from tunefleet.cluster.pool.pool import WorkerPool
 from tunefleet.cluster.pool.transport import Gone, Unusable
 from tunefleet.cluster.ray.nodes import _as_offered, _Offer
@@ -169,6 +170,15 @@ def test_a_job_waits_for_a_gpu_only_where_one_may_come():
     for there in (node("a", CPU), node("a", BAD_GPU, CPU, **GROUP)):
         with pytest.raises(InputError, match="no device matches"):
             Rig(there, devices=["gpu"])
+
+
+def test_a_gpu_that_ray_withholds_does_not_stand_for_the_one_that_may_come():
+    assert Rig(node("a", GPU, CPU, gpus=0, **GROUP), devices=["gpu"]).asks(100) == {A_GPU: 1}
+
+
+def test_a_wish_for_a_device_that_does_not_work_is_told_why():
+    with pytest.raises(InputError, match=r"(?s)no device matches.*A100 \(NVIDIA\): the test kernel failed"):
+        require_devices([node("local", BAD_GPU, CPU)], "opencl", ["a100"])
 
 
 def test_a_worker_that_waits_for_another_job_gives_way_to_one_on_a_new_node():
