@@ -1,6 +1,5 @@
 """The rounds of a final. Some pick the winner and later ones measure it, each until their answer is clear."""
 
-import statistics
 import time
 from collections.abc import Callable, Sequence
 
@@ -17,6 +16,7 @@ from tunefleet.devices.trial.rounds import (
 from tunefleet.devices.trial.sampling import LOSER
 from tunefleet.search.messages import Patience
 from tunefleet.search.ranking.estimates import SLOW_SPELL, Estimate, ratio_interval, time_interval
+from tunefleet.search.ranking.winner import pick_fastest
 
 _PICKING_S = 0.25
 _MEASURING_S = 0.5
@@ -39,7 +39,7 @@ def run_final(series: Sequence[Series], baseline: Series | None, patience: Patie
     if not early:
         return
     early_ms = medians_of(early)
-    picked = _fastest(early)
+    picked = pick_fastest(early)
     left = [each for each in early if each is baseline or min(early[each]) <= LOSER * early_ms[picked]]
     late = final.measure(left, picked)
     for each, samples_ms in early.items():
@@ -57,7 +57,7 @@ class _Final:
         def is_over(samples: Samples, spent_s: float) -> bool:
             if self._awaits_quiet(samples):
                 return False
-            return spent_s > _PICKING_S or self._is_clear(samples, _fastest(samples))
+            return spent_s > _PICKING_S or self._is_clear(samples, pick_fastest(samples))
 
         return _sample_until(series, is_over)
 
@@ -95,10 +95,6 @@ class _Final:
         if time.monotonic() < self._patient_until and any(gain.high > _CLEAR_GAIN for gain in unproven):
             return True
         return any(gain.value > _DOUBTFUL_GAIN for gain in unproven)
-
-
-def _fastest(samples: Samples) -> Series:
-    return min(samples, key=lambda each: statistics.median(samples[each]))
 
 
 def _is_gain_known(gain: Estimate) -> bool:

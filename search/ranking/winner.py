@@ -7,10 +7,13 @@ gain come from later rounds, which took no part in the picking.
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tunefleet.core.values import Config
 from tunefleet.search.messages import Finalist
 from tunefleet.search.ranking.estimates import ratio_interval, time_interval
+
+_Entrant = TypeVar("_Entrant")
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,8 @@ class Winner:
     samples_ms: tuple[float, ...]
 
 
-def pick_fastest(series: Mapping[int, Sequence[float]]) -> int:
-    return min(series, key=lambda number: statistics.median(series[number]))
+def pick_fastest(series: Mapping[_Entrant, Sequence[float]]) -> _Entrant:
+    return min(series, key=lambda each: statistics.median(series[each]))
 
 
 def decide(configs: Sequence[Config], finalists: Sequence[Finalist], baseline: int | None) -> Winner | None:
