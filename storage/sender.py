@@ -256,7 +256,7 @@ class Sender:
             if time.monotonic() > deadline and not is_worth_waiting:
                 return
             self._thread.join(_POLL_S)
-            if not self._is_all_sent:
+            if not self._is_all_sent or self._has_told:
                 self._tell()
 
     def _leave(self) -> None:

@@ -263,7 +263,8 @@ def test_a_device_class_that_joins_in_an_outage_is_tuned_after_it(minio, tmp_pat
 
     def on_progress(now):
         is_idle = all(study.stage == "done" for study in now.studies)
-        if is_idle and now.notices and minio.server.process.poll() is not None:
+        is_outage_known = any("Unsent rows" in notice for notice in now.notices)
+        if is_idle and is_outage_known and minio.server.process.poll() is not None:
             minio.start()
 
     result = pretend(write_tiled(tmp_path), outcome, store=URL, on_progress=on_progress)
