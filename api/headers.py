@@ -5,10 +5,12 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from itertools import chain, islice
 
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.values import Config, format_config
+from tunefleet.devices.user_code.caller import generated_sources
 from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.reports.choices import next_best
 from tunefleet.reports.export.c_header import Offer, c_header
@@ -16,7 +18,7 @@ from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
 from tunefleet.verifying import Verifier
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Problem
+from tunefleet.workloads.model import Problem, Workload
 from tunefleet.workloads.problems import problem_distance
 from tunefleet.workloads.spread import spread_of
 
@@ -53,7 +55,14 @@ def header_text(standing: Standing, machine: ThisMachine, wanted: Callable[[Won]
                 offers += checks.offers(won)
             else:
                 offers.append(Offer(won, won.config, frozenset()))
-    return c_header(standing.workload, offers)
+    return c_header(standing.workload, _with_sources(standing.workload, offers))
+
+
+def _with_sources(workload: Workload, offers: list[Offer]) -> list[Offer]:
+    if not workload.kernel.generator:
+        return offers
+    plans = [Instance(workload, offer.won.problem, offer.won.facts).plan(offer.config) for offer in offers]
+    return [replace(offer, generated=text) for offer, text in zip(offers, generated_sources(plans), strict=True)]
 
 
 def _far_apart(winners: list[Won]) -> Iterator[Won]:

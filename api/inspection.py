@@ -20,9 +20,10 @@ from tunefleet.devices.worker.single import SingleWorker
 from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.search.messages import Effort
 from tunefleet.storage.cache_folder import cache_folder
-from tunefleet.workloads.instance import Instance, Plan
+from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import DeviceFacts, Problem, Workload, expressions_in
 from tunefleet.workloads.named_config import dictated_config
+from tunefleet.workloads.plan import Plan
 from tunefleet.workloads.spaces import build_space, default_config
 
 
@@ -53,8 +54,8 @@ class SweepResult:
 
 def local_device(workload: Workload, wishes: Sequence[str], cores: int) -> Device:
     workload.require_kernel()
-    node = probe([workload.kernel.language])
-    device = require_devices([node], workload.kernel.language, wishes)[0]
+    node = probe([workload.device_language])
+    device = require_devices([node], workload.device_language, wishes)[0]
     if device.on_cores and not 1 <= cores <= node.cores:
         raise InputError(f"--cores-per-worker {cores}: this machine has {node.cores} core(s) to use")
     return device.with_cores(cores)
@@ -98,7 +99,7 @@ def instance_here(workload: Workload, problem: Problem, wishes: Sequence[str]) -
     if wishes:
         return Instance(workload, problem, local_device(workload, wishes, 1).facts)
     if _space_depends_on_device(workload):
-        language = workload.kernel.language
+        language = workload.device_language
         devices = choose_devices(probe([language]), language, ())
         if devices:
             return Instance(workload, problem, devices[0].with_cores(1).facts)

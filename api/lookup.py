@@ -63,7 +63,7 @@ def best(
     opened = Store(store)
     loaded = _find_workload(workload, opened)
     loaded.require_kernel()
-    machine = ThisMachine(loaded.kernel.language)
+    machine = ThisMachine(loaded.device_language)
     cache_mode = "cold" if is_cold(cache) else "warm"
     standing = Standing(opened, loaded, machine.has, cache_mode)
     if portable:
@@ -74,8 +74,13 @@ def best(
     else:
         values = one_problem(loaded, problem or {})
         target = find_target(standing, machine, device, values)
-        choices = _candidates(standing, target, values)
+        choices = _candidates(standing, target, values, unchecked_too=verify is False)
     choice = _first_correct(standing, target, choices, verify)
+    if loaded.kernel.generator:
+        from tunefleet.devices.user_code.caller import generated_sources
+
+        (text,) = generated_sources([Instance(loaded, choice.problem, target.facts).plan(choice.config)])
+        choice = replace(choice, generated=text)
     notes = [choice.note, *opened.warnings(), target.note]
     if not choice.exact:
         notes += _notes_on_unfetched_jobs(opened, loaded)
@@ -89,14 +94,14 @@ def _notes_on_unfetched_jobs(store: Store, workload: Workload) -> list[str]:
     return [f"`tune status {job}` fetches newer results from its cluster" for job in waiting]
 
 
-def _candidates(standing: Standing, target: Target, problem: Problem) -> Iterator[Choice]:
+def _candidates(standing: Standing, target: Target, problem: Problem, unchecked_too: bool = False) -> Iterator[Choice]:
     """Yield the configs to consider, the most promising first. The last is the default config."""
     store = standing.store
     instance = Instance(standing.workload, problem, target.facts)
     for won in standing.winners(lambda won: won.device_class == target.device_class, to_json(problem)):
         yield exact_choice(store, instance, won)
     if target.tuned_on and target.device_class:
-        yield from stored_choices(standing, instance, target.device_class, target.tuned_on)
+        yield from stored_choices(standing, instance, target.device_class, target.tuned_on, unchecked_too)
         cause = "no stored config suits this problem"
     elif store.exists():
         cause = f"the store {store.location} has no winner of {standing.workload.name}{target.on_wish}"

@@ -114,7 +114,7 @@ def _workload_of_job(store: Store, record: JobRecord) -> _Found:
 def _select(found: _Found, store: Store, wishes: Wishes) -> Selection:
     standing = None
     if found.workload:
-        machine = ThisMachine(found.workload.kernel.language)
+        machine = ThisMachine(found.workload.device_language)
         standing = Standing(store, found.workload, machine.has, wishes.cache or _cache_mode(found, store))
     job_id = found.job.job if found.job else None
     return Selection(store, found.name, standing, job_id, wishes)
@@ -203,7 +203,7 @@ def _header(selection: Selection, is_readable: bool) -> bytes:
     if not standing or not is_readable:
         place = selection.store.location
         raise InputError(f"the store {place} has no winner of {selection.workload}, or its file cannot be read")
-    machine = ThisMachine(standing.workload.kernel.language)
+    machine = ThisMachine(standing.workload.device_language)
     return header_text(standing, machine, selection.has_study_of).encode()
 
 

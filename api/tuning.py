@@ -1,6 +1,7 @@
 """Submitting and resuming jobs. What is slow to import lies in `runs`, so that a job's first child starts early."""
 
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
@@ -13,14 +14,16 @@ from tunefleet.cluster.settings import Settings
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
 from tunefleet.core.labels import labels_for_new_job
+from tunefleet.core.values import Value
 from tunefleet.search.scheduling.stopping import AUTO, Budget
 from tunefleet.search.strategies import describe_strategy
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.workloads.checkout import read_checkout
-from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Workload
-from tunefleet.workloads.problems import Wanted, expand_problems
+from tunefleet.workloads.instance import Instance, take_in_files
+from tunefleet.workloads.model import Problem, Workload
+from tunefleet.workloads.problems import Wanted, listed_problems, rows_of
 from tunefleet.workloads.readers.load import as_workload
+from tunefleet.workloads.readers.problem_list import read_problem_list
 from tunefleet.workloads.spaces import build_space
 
 if TYPE_CHECKING:
@@ -31,6 +34,7 @@ def submit(
     workload: Workload | Location,
     problem: Wanted | None = None,
     *,
+    problems: Iterable[Mapping[str, Value]] | Location | None = None,
     budget: int | Literal["auto", "all", "default"] | None = "default",
     time_s: float | None = None,
     timeout_s: float = Settings.timeout_s,
@@ -44,6 +48,7 @@ def submit(
     cores_per_worker: int = 1,
     store: Location | None = None,
     fresh: bool = False,
+    check: bool = True,
     labels: Mapping[str, str] | None = None,
     ray: bool = True,
     address: str | None = None,
@@ -53,7 +58,8 @@ def submit(
     """Tune a workload, as `tune submit` does.
 
     A `budget` of `auto` ends when more search is unlikely to pay, and `all` or None tries the whole space.
-    Every combination of the problem's values is a study. Ctrl-C ends the job with the state `interrupted`.
+    Each of the `problems`, which may be a file's, is a study for every combination of the values in `problem`.
+    Without `check`, no output is compared. Ctrl-C ends the job with the state `interrupted`.
     With `detach`, this returns as soon as the job runs, and `status` follows it.
     """
     loaded = as_workload(workload)
@@ -61,13 +67,16 @@ def submit(
     all_labels = labels_for_new_job(labels)
     budget, time_s = _limits(loaded, budget, time_s)
     strategy_name, strategy_source = describe_strategy(strategy)
-    problems = expand_problems(loaded, problem or {})
+    studied = listed_problems(loaded, _rows(loaded, problems), problem or {})
+    take_in_files(loaded, studied)
+    if not check:
+        loaded = loaded.unchecked()
     devices = [device] if isinstance(device, str) else list(device)
     cluster = None
     if ray or address:  # TUNE_ADDRESS does not count without Ray.
         cluster = read_address(address)
     settings = Settings(
-        problems=problems,
+        problems=studied,
         budget=budget,
         time_s=time_s,
         timeout_s=timeout_s,
@@ -81,6 +90,7 @@ def submit(
         workers=workers,
         cores_per_worker=cores_per_worker,
         fresh=fresh,
+        no_check=not check,
         ray=ray,
         address=cluster,
     )
@@ -93,11 +103,23 @@ def submit(
         return run_new_job(request, store, detach, on_progress, head_start)
 
 
+def _rows(workload: Workload, problems: Iterable[Mapping[str, Value]] | Location | None) -> list[Problem]:
+    """A list that the caller gives takes the place of the workload's own."""
+    if problems is None:
+        return rows_of(workload, workload.problems, f"{workload.origin}: problems")
+    if isinstance(problems, str | os.PathLike):
+        return read_problem_list(problems, workload)
+    rows = rows_of(workload, problems, "problems")
+    if not rows:
+        raise InputError("problems: the list is empty")
+    return rows
+
+
 def _head_start(workload: Workload, settings: Settings, detach: bool) -> AbstractContextManager[LocalTransport | None]:
     """Have the first child load its driver and compiler, while this process imports the rest of a job."""
     if settings.address or detach:
         return nullcontext()
-    return closing(LocalTransport(workload.kernel.language))
+    return closing(LocalTransport(workload.device_language))
 
 
 def _file_of(strategy: str | type[Strategy]) -> Path | None:

@@ -37,6 +37,7 @@ def check(
     cores_per_worker: options.Cores = 1,
     timeout: options.Timeout = "10",
     build_timeout: options.BuildTimeout = "120",
+    no_check: options.NoCheck = False,
     as_json: options.Json = False,
 ) -> None:
     """Build, check and time one config, and show everything about it."""
@@ -53,7 +54,7 @@ def check(
 
     given = _config_or_index(config, index)
     limits = TimeLimits(parse_seconds(timeout, "--timeout"), parse_seconds(build_timeout, "--build-timeout"))
-    loaded = load_workload(workload)
+    loaded = load_workload(workload).unchecked() if no_check else load_workload(workload)
     values = one_problem(loaded, parse_problems(problem or []))
     swept = expand_problems(loaded, parse_problems(sweep or [], "--sweep"), values, "--sweep")
     if target is not None:
@@ -142,6 +143,7 @@ def _describe_check(checked: "CheckResult", device_class: str) -> dict[str, Any]
         "config": checked.config,
         "defines": plan.defines,
         "flags": plan.flags,
+        "compiler": plan.compiler,
         "launches": [launch.as_json() for launch in plan.launches],
         "status": str(result.status),
         "message": result.message,
@@ -168,6 +170,7 @@ def _show_check(report: dict[str, Any]) -> None:
         "device": report["device_class"],
         "config": format_config(report["config"]),
         "defines": shlex.join(f"-D{name}={value}" for name, value in report["defines"].items()),
+        "compiler": report["compiler"],
         "flags": shlex.join(report["flags"]),
         "launch": "\n".join(map(format_launch, report["launches"])),
     }
@@ -184,6 +187,8 @@ def _show_check(report: dict[str, Any]) -> None:
     if samples := report["samples_ms"]:
         extremes = f"from {format_ms(min(samples))} to {format_ms(max(samples))}"
         fields["time"] = f"{format_ms(report['time_ms'])}, the median of {len(samples)} {extremes}"
+    if report["verified"] == "none" and report["status"] == "ok":
+        fields["verified"] = "none: no output was compared"
     fields["rate"] = format_rates(report["rates"])
     fields["status"] = f"{report['status']}\n{report['message']}".strip()
     say_fields(fields)

@@ -1,5 +1,6 @@
 """Commands that run jobs and follow them."""
 
+import math
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -24,6 +25,9 @@ def submit(
     problem: Annotated[
         list[str] | None, Option(metavar="NAME=V[,V...]", help="Problem values. Each combination is a study.")
     ] = None,
+    problems: Annotated[
+        str | None, Option(metavar="FILE", help="A study for each row of a CSV file with a header, or of JSON lines.")
+    ] = None,
     budget: Annotated[
         str | None,
         Option(
@@ -43,6 +47,7 @@ def submit(
     cores_per_worker: options.Cores = 1,
     store: options.StoreName = None,
     fresh: Annotated[bool, Option("--fresh", help="Neither reuse nor learn from other trials.")] = False,
+    no_check: options.NoCheck = False,
     label: options.NewLabels = None,
     address: options.Address = None,
     detach: options.Detach = False,
@@ -51,12 +56,13 @@ def submit(
 ) -> None:
     """Tune a workload."""
     import tunefleet
-    from tunefleet.workloads.problems import parse_problems
+    from tunefleet.workloads.problems import looks_like_a_list, parse_problems
 
     job = partial(
         tunefleet.submit,
         workload,
         parse_problems(problem or []),
+        problems=problems,
         budget="default" if budget is None else parse_budget(budget),
         time_s=None if time is None else parse_seconds(time, "--time"),
         timeout_s=parse_seconds(timeout, "--timeout"),
@@ -70,11 +76,18 @@ def submit(
         cores_per_worker=cores_per_worker,
         store=store,
         fresh=fresh,
+        check=not no_check,
         labels=parse_labels(label or []),
         ray=not no_ray,
         address=address,
         detach=detach,
     )
+    if looks_like_a_list(problem or []):
+        combinations = math.prod(len(set(values)) for values in parse_problems(problem or []).values())
+        note(
+            f"The --problem options add up, and each of the {combinations:,} combinations of their values is a study. "
+            "For a list of shapes, give --problems FILE, with a header and a row for each."
+        )
     if not no_ray:
         _announce(store, address)
     _run(job, store, as_json, detach)

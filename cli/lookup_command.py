@@ -22,6 +22,7 @@ def best(
     portable: Annotated[bool, Option("--portable", help="Best worst case over the stored devices and sizes.")] = False,
     cache: options.Cache = "warm",
     only_options: Annotated[bool, Option("--options", help="Print only the compiler's options.")] = False,
+    only_source: Annotated[bool, Option("--source", help="Print only the source that it is built from.")] = False,
     store: options.StoreName = None,
     as_json: options.Json = False,
 ) -> None:
@@ -34,15 +35,27 @@ def best(
         choice = tunefleet.best(
             workload, values, device=device, store=store, verify=verify, portable=portable, cache=cache
         )
-    if not (as_json or only_options):
+    if not (as_json or only_options or only_source):
         _show(choice)
         return
     if choice.note:
         note(choice.note)
     if as_json:
         say_json(choice.as_json())
+    elif only_source:
+        say(_source_text(choice))
     else:
         say(choice.as_json()["options"])
+
+
+def _source_text(choice: "Choice") -> str:
+    from pathlib import Path
+
+    from tunefleet.core import limits
+    from tunefleet.core.files import read_file, text_of
+
+    texts = [text_of(read_file(Path(path), limits.SOURCE_FILE_BYTES), path) for path in choice.sources]
+    return (choice.generated or "\n".join(texts)).removesuffix("\n")
 
 
 def _show(choice: "Choice") -> None:
@@ -54,6 +67,10 @@ def _show(choice: "Choice") -> None:
             "workload": f"{choice.workload} {format_config(choice.problem)}",
             "device": choice.device_class or choice.device,
             "config": format_config(choice.config),
+            "compiler": choice.compiler,
+            "source": "generated; --source prints it"
+            if choice.generated
+            else " ".join([*choice.sources, *choice.link]),
             "options": choice.as_json()["options"],
             "launch": "\n".join(map(format_launch, choice.launches)),
             "time": _time_text(choice),
@@ -85,6 +102,8 @@ def _exact_text(choice: "Choice") -> str:
 
 
 def _verified_text(choice: "Choice") -> str:
+    if choice.unchecked:
+        return "none"
     if choice.verified:
         return "it is correct here"
     if choice.exact:  # Its job has checked it, so a "no" would mislead.

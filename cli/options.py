@@ -78,6 +78,7 @@ NewLabels = Annotated[
 WantedLabels = Annotated[
     list[str] | None, Option("--label", metavar="K=V", help="Only jobs that have this label. Repeatable.")
 ]
+NoCheck = Annotated[bool, Option("--no-check", help="Compare no output, so that a wrong config may win.")]
 Detach = Annotated[bool, Option("--detach", help="Print the job's id once it runs, and leave it running.")]
 NoRay = Annotated[bool, Option("--no-ray", help="Use local processes in place of Ray actors.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value on stdout, and nothing else there.")]

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import reprlib
 import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -77,6 +78,14 @@ def say_fields(fields: Mapping[str, str]) -> None:
 
 
 def format_launch(launch: Mapping[str, Any]) -> str:
+    further = [f"{name} {launch[name]}" for name in ("repeat", "swap", "defines") if name in launch]
+    further += [f"{name} = {reprlib.repr(values)}" for name, values in launch.get("values", {}).items()]
+    if "timed" in launch:
+        further.append("not timed")
+    return "; ".join([_format_sizes(launch), *further])
+
+
+def _format_sizes(launch: Mapping[str, Any]) -> str:
     """A launch that is a plain call has no sizes."""
     if not launch["global"]:
         return str(launch["function"])

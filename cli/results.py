@@ -89,6 +89,8 @@ def _show_best(best: Best, default: Config) -> None:
         say("  Warning: the machine was too noisy to tell these apart. Run again when it is quiet.")
     if best.throttle_reasons:
         say(f"  While it was timed, the GPU's clock was held down by: {', '.join(best.throttle_reasons)}.")
+    if best.verified == "none":
+        say("  Verified: none. With --no-check no output was compared, so this config may be wrong.")
     if best.verified == "default":
         say("  Checked only against the default config's output, since the workload has no reference.")
 
@@ -135,6 +137,8 @@ def _reproducing_command(job: JobResult, study: StudyResult, failure: Failure) -
     if job.settings["cores_per_worker"] != 1:
         words += ["--cores-per-worker", str(job.settings["cores_per_worker"])]
     words += _cache_option(job)
+    if job.settings.get("no_check"):
+        words.append("--no-check")
     if failure.seed:
         words += ["--seed", str(failure.seed)]
     if failure.config:
@@ -169,5 +173,7 @@ def _next_command(job: JobResult) -> list[str]:
             words = ["best", job.origin, *_problem_option(study.problem)]
             if any(other.device_class != study.device_class for other in job.studies):
                 words += ["--device", study.device_class]
+            if job.settings.get("no_check"):
+                words.append("--no-verify")
             return words + _cache_option(job)
     return []

@@ -35,6 +35,7 @@ class Settings:
     workers: int | None = None
     cores_per_worker: int = 1
     fresh: bool = False
+    no_check: bool = False
     ray: bool = True
     address: str | None = None
 

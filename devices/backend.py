@@ -16,8 +16,8 @@ from tunefleet.core.results import Result, Status
 from tunefleet.core.values import Array
 from tunefleet.devices.deadline import Deadline, StepWatch
 from tunefleet.devices.device import Device
-from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.outside_files import OutsideFiles
+from tunefleet.workloads.plan import Plan
 
 _MESSAGE_CHARACTERS = 8000
 _GUARD_ROWS = 16
@@ -52,13 +52,14 @@ class BusyError(TuneError):
 class Context:
     """What a back end gets from its process.
 
-    It may keep files in `cache`, and run a kernel on `threads` of the host's threads. It tells `watch` of every step
-    that could hang, and the worker kills the process if that step takes too long.
+    It serves `language`, may keep files in `cache`, and runs a kernel on `threads` of the host's threads. It tells
+    `watch` of every step that could hang, and the worker kills the process if that step takes too long.
     """
 
     cache: Path
     watch: StepWatch
     threads: int
+    language: str
 
 
 class Reuse(Enum):

@@ -6,9 +6,10 @@ from typing import Generic, TypeVar
 
 from tunefleet.core.errors import TuneError
 from tunefleet.core.results import Result
-from tunefleet.core.values import Config
+from tunefleet.core.values import Array, Config
 from tunefleet.devices.backend import Reuse
 from tunefleet.devices.device import Device
+from tunefleet.devices.host.array_files import map_array
 from tunefleet.search.messages import NO_PATIENCE, Finalist, Patience
 from tunefleet.workloads.dataset import expected_file, input_file
 from tunefleet.workloads.instance import Instance
@@ -42,6 +43,12 @@ class Case:
 
     def expected_file(self, name: str) -> Path:
         return expected_file(self.folder, name)
+
+    def input(self, name: str) -> Array:
+        return map_array(self.input_file(name), self.instance.dtypes[name])
+
+    def expected(self, name: str) -> Array:
+        return map_array(self.expected_file(name), self.instance.dtypes[name])
 
 
 class Request(Generic[Reply]):
@@ -120,7 +127,9 @@ class TakeAnswer(Request[Result]):
 
 @dataclass(frozen=True)
 class VetCheck(Request[Result]):
-    """The result is a failure if wrong work could pass the case's check."""
+    """The result is a failure if wrong work could pass the case's check. `config` is one whose data the case has."""
+
+    config: Config
 
 
 @dataclass(frozen=True)
@@ -161,9 +170,10 @@ class Failure:
 
 @dataclass(frozen=True)
 class TimeFinalists(Request[list[Finalist | None] | Failure]):
-    """Check configs and time them side by side. A finalist is None if the heat had no room for it."""
+    """Check configs and time them side by side, each on its case. A finalist is None if the heat had no room for it."""
 
     configs: tuple[Config, ...]
+    cases: tuple[Case, ...]
     baseline: int | None
     warm_up_launches: int
     heat_s: float = 0

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from itertools import islice
 from typing import Any
@@ -30,7 +30,11 @@ class Choice:
     `source` is winner, nearest, portable, ranked or default. It is `exact` only if it won for this very problem and
     these very files, and only then has a `time_ms` and `metrics`. A `stale` one won before the workload was last
     edited. A `verified` one has passed a lookup's check on this device, now or earlier. `job`, `study` and
-    `source_hash` are those of the study that it comes from, if it comes from one.
+    `source_hash` are those of the study that it comes from, if it comes from one. One that is `unchecked` is from a
+    job with `--no-check`.
+
+    `sources` and `link` are the files to compile, unless a generator has made the `generated` text. `compiler` is empty
+    unless the workload names one. `arrays` has the `type` and the `shape` of each array.
     """
 
     workload: str
@@ -56,6 +60,12 @@ class Choice:
     job: str | None = field(default=None, kw_only=True)
     study: str | None = field(default=None, kw_only=True)
     source_hash: str | None = field(default=None, kw_only=True)
+    unchecked: bool = field(default=False, kw_only=True)
+    compiler: str = field(default="", kw_only=True)
+    sources: list[str] = field(default_factory=list, kw_only=True)
+    link: list[str] = field(default_factory=list, kw_only=True)
+    generated: str = field(default="", kw_only=True)
+    arrays: dict[str, dict[str, Any]] = field(default_factory=dict, kw_only=True)
 
     @property
     def options(self) -> list[str]:
@@ -68,7 +78,10 @@ class Choice:
 
     def as_json(self) -> dict[str, Any]:
         words = map(find_language(self.language).quote_for_command, self._words())
-        return asdict(self) | {"options": shlex.join(words)}
+        described = asdict(self) | {"options": shlex.join(words)}
+        if self.unchecked:
+            described["verified"] = "none"
+        return described
 
 
 def choice_of(instance: Instance, device_class: str | None, config: Config, source: str, **fields: Any) -> Choice:
@@ -86,27 +99,38 @@ def choice_of(instance: Instance, device_class: str | None, config: Config, sour
         launches=[launch.as_json() for launch in plan.launches],
         source=source,
         language=workload.kernel.language,
+        compiler=plan.compiler,
+        sources=_paths(workload, plan.sources),
+        link=_paths(workload, workload.kernel.link),
+        arrays=plan.arrays(),
         **fields,
     )
+
+
+def _paths(workload: Workload, names: Iterable[str]) -> list[str]:
+    return [str(workload.bundle.on_disk(name) or name) for name in names]
 
 
 def _include_flags(workload: Workload) -> list[str]:
     """Say where the kernel's own headers lie, if it has any."""
     kernel = workload.kernel
-    headers = set(kernel.files).difference(kernel.sources, kernel.libraries)
+    headers = set(kernel.files).difference(kernel.sources, kernel.family, kernel.link, kernel.libraries)
     if not headers:
         return []
     folders = map(workload.bundle.on_disk, kernel.include_dirs)
     return [f"-I{folder}" for folder in folders if folder]
 
 
-def stored_choices(standing: Standing, instance: Instance, device_class: str, tuned_on: str) -> Iterator[Choice]:
+def stored_choices(
+    standing: Standing, instance: Instance, device_class: str, tuned_on: str, unchecked_too: bool
+) -> Iterator[Choice]:
     """Yield what may serve a problem that has no winner: configs of the nearest size first, the stale last.
 
-    They are for `device_class`, and come from the studies on `tuned_on`.
+    They are for `device_class`, and come from the studies on `tuned_on`. Those of jobs with `--no-check` serve only
+    with `unchecked_too`.
     """
     is_same_device = tuned_on == device_class
-    for won, stale in _nearest_winners(standing, instance.problem, tuned_on):
+    for won, stale in _nearest_winners(standing, instance.problem, tuned_on, unchecked_too):
         is_same_problem = won.row["problem"] == to_json(instance.problem)
         if is_same_device:
             note = _why_inexact(standing, won, stale, is_same_problem)
@@ -122,14 +146,18 @@ def stored_choices(standing: Standing, instance: Instance, device_class: str, tu
 
 def _taken_from(won: Won) -> dict[str, Any]:
     """Return the fields of a `Choice` that name its study."""
-    return {"tuned_for": won.problem} | {name: won.row[name] for name in ("job", "study", "source_hash")}
+    return {"tuned_for": won.problem, "unchecked": won.row["verified"] == "none"} | {
+        name: won.row[name] for name in ("job", "study", "source_hash")
+    }
 
 
-def _nearest_winners(standing: Standing, problem: Problem, device_class: str) -> Iterator[tuple[Won, bool]]:
+def _nearest_winners(
+    standing: Standing, problem: Problem, device_class: str, unchecked_too: bool
+) -> Iterator[tuple[Won, bool]]:
     """Yield a current winner of each problem, nearest first, and then a stale one of each. Say if it is stale."""
 
     def is_of_class(won: Won) -> bool:
-        return won.device_class == device_class
+        return won.device_class == device_class and (unchecked_too or won.row["verified"] != "none")
 
     texts = standing.problems()
     distances = [problem_distance(problem, each) for each in json.loads(f"[{','.join(texts)}]")]
@@ -163,6 +191,8 @@ def _metrics_of(store: Store, won: Won) -> dict[str, float]:
 def _why_inexact(standing: Standing, won: Won, stale: bool, is_same_problem: bool) -> str:
     if standing.origins.is_of_a_namesake(won.row):
         return "this was tuned for another workload of the same name"
+    if won.row["verified"] == "none":
+        return "this was tuned with --no-check, so its outputs were never compared"
     if stale:
         if changed := standing.origins.changed(won.row):
             return f"this was tuned before {changed[0]} changed"

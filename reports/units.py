@@ -47,7 +47,13 @@ def _format_rate(rate: float, unit: str) -> str:
 
 
 def format_metrics(metrics: Mapping[str, float]) -> str:
-    return ", ".join(f"{value:,} {METRIC_TITLES.get(name, name)}" for name, value in metrics.items())
+    return ", ".join(_format_metric(name, value) for name, value in metrics.items())
+
+
+def _format_metric(name: str, value: float) -> str:
+    if name in METRIC_TITLES:
+        return f"{value:,} {METRIC_TITLES[name]}"
+    return f"{name} {value:.4g}"
 
 
 def format_statuses(statuses: Mapping[str, int]) -> str:

@@ -40,7 +40,7 @@ def _rules_of_present_files(store: Store, jobs: list[JobRecord], is_here: IsHere
         with contextlib.suppress(InputError):
             workload = as_it_is_now(store, record)
             for cache in ("warm", "cold"):
-                yield Standing(store, workload, is_here(workload.kernel.language), cache)
+                yield Standing(store, workload, is_here(workload.device_language), cache)
 
 
 def _winners(standing: Standing) -> list[Won]:

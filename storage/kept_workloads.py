@@ -101,7 +101,8 @@ def settings_of(store: Store, record: JobRecord) -> Row:
 def workload_of(store: Store, record: JobRecord) -> Workload:
     own = [file for file in record.files if file["name"] != _STRATEGY]
     contents = {file["name"]: kept_content(store, record.job, file) for file in own}
-    return restore_workload(contents, record.extra.entry, record.extra.origin)
+    workload = restore_workload(contents, record.extra.entry, record.extra.origin)
+    return workload.unchecked() if record.settings.get("no_check") else workload
 
 
 def kept_content(store: Store, job: str, file: Row) -> bytes:

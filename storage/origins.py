@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -50,6 +51,7 @@ class Origin:
     defaults: dict[str, Config]
     cache: str
     sure: bool = True
+    is_unchecked: bool = False
 
     @classmethod
     def of(cls, sources: Sources, defaults: dict[str, Config], cache: str) -> "Origin":
@@ -109,6 +111,8 @@ class Origins:
             return self._has_the_fingerprint(row)
         if origin.source_hash != self._workload.source_hash or self.changed(row):
             return False
+        if self._workload.common_files and not self._has_the_fingerprint(row):  # It covers the problem's own files.
+            return False
         return self._has_the_same_answers(origin, row)
 
     def is_sure(self, row: Row) -> bool:
@@ -132,6 +136,11 @@ class Origins:
         if origin is None or not origin.path:
             return False
         return os.path.isfile(origin.path) and not self.is_kin(row)
+
+    def is_unchecked(self, row: Row) -> bool:
+        """Whether its outputs were not compared although the workload's are, so that it serves for nothing."""
+        origin = self.of(row)
+        return bool(origin and origin.is_unchecked) and not self._workload.check.is_off
 
     def changed(self, row: Row) -> list[str]:
         """Return the outside files that are no longer as they were for this row."""
@@ -172,7 +181,7 @@ class Origins:
     def _has_the_same_answers(self, origin: Origin, row: Row) -> bool:
         """With no reference they are the default config's, and a change of the lists can change that."""
         workload = self._workload
-        if not workload.unreferenced or origin.entry_hash == workload.file_hashes[workload.entry]:
+        if not workload.needs_default or origin.entry_hash == workload.file_hashes[workload.entry]:
             return True
         facts = self.facts.get(plain_class(row["device_class"]))
         if facts is None or row["study"] not in origin.defaults:
@@ -190,13 +199,14 @@ class Origins:
         driver = driver_of(row["device_class"])
         for default in self._possible_defaults():
             for cold in (False, True):
-                if row["fingerprint"] == fingerprint_of(self._workload, problem, driver, default, cold):
-                    return True
+                with suppress(InputError):  # A file that the problem names may be gone.
+                    if row["fingerprint"] == fingerprint_of(self._workload, problem, driver, default, cold):
+                        return True
         return False
 
     def _possible_defaults(self) -> list[Config | None]:
         """A fingerprint covers the default config where that gives the answers. It may be that of any stored study."""
-        if not self._workload.unreferenced:
+        if not self._workload.needs_default:
             return [None]
         self._read_all_records()
         distinct: dict[str, Config | None] = {}
@@ -234,7 +244,7 @@ class Origins:
         defaults = {study.study: study.default for study in record.extra.studies}
         origin = Origin.of(record.extra, defaults, record.settings["cache"].lower())
         if origin.source_hash:
-            return origin
+            return replace(origin, is_unchecked=bool(record.settings.get("no_check")))
         rows = self._store.rows("jobs", ["files"], job=job)
         if not rows or not rows[0]["files"]:
             return None

@@ -10,7 +10,8 @@ from tunefleet.core.values import Key
 from tunefleet.search.space.space import Space
 from tunefleet.storage.faults import is_the_machines
 from tunefleet.storage.store import Row
-from tunefleet.workloads.instance import Instance, c_text
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.templates import c_text
 
 _SAME_CUTOFF = 1.5
 """A pruning cutoff that is at most this many times an earlier one counts as the same."""

@@ -15,8 +15,8 @@ from tunefleet.storage.store import Store
 from tunefleet.workloads.dataset import Draw
 from tunefleet.workloads.languages import BUILT_IN
 
-LANGUAGES = [name for name in BUILT_IN if name != "hip"]
-"""HIP shares its back end with CUDA, so only the contract and its own tests run for it too."""
+LANGUAGES = ["opencl", "c", "cuda"]
+"""One for each back end. The other languages run only the contract and their own tests."""
 
 EACH = "for (int i = 0; i < n; i++)"
 GOOD = f"{EACH} y[i] = 2 * x[i];"
@@ -37,7 +37,10 @@ BODIES = {
 
 _FILES = {name: f"kernel{language.suffixes[0]}" for name, language in BUILT_IN.items()}
 _GPU_HEAD = "#define GLOBAL\n__global__"
-_HEADS = {"opencl": "#define GLOBAL __global\n__kernel", "c": "#include <stddef.h>\n#define GLOBAL\n"}
+_HEADS = {
+    "opencl": "#define GLOBAL __global\n__kernel",
+    **dict.fromkeys(["c", "c++"], "#include <stddef.h>\n#define GLOBAL\n"),
+}
 _ONE_THREAD = "[launch]\nglobal = [1]\nlocal = [1]"
 
 

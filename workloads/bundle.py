@@ -1,8 +1,11 @@
 """A workload's files, held in memory so that they can travel to other nodes and into the store."""
 
 import ast
+import glob
+import hashlib
 import os
 import posixpath
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +13,8 @@ from typing import NamedTuple
 from tunefleet.core import limits
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.files import read_file, text_of
+from tunefleet.workloads.npy_files import header_of
+from tunefleet.workloads.templates import PLACEHOLDER
 
 
 class Bundle:
@@ -18,6 +23,9 @@ class Bundle:
     def __init__(self, files: Mapping[str, bytes] | None = None, folder: Path | None = None) -> None:
         self.files = dict(files or {})
         self.folder = folder
+        self.asked: set[str] = set()
+        """The files that have been asked for."""
+        self._hashes: dict[str, str] = {}
         self._read_bytes = 0
 
     def name(self, path: str) -> str:
@@ -43,6 +51,7 @@ class Bundle:
         """Make sure that the file is in the bundle and return its name, or None if there is no such file."""
         name = self.name(path)
         if name in self.files:
+            self.asked.add(name)
             return name
         if not self.folder:
             return None
@@ -54,6 +63,7 @@ class Bundle:
             limit = f"the limit of {limits.BUNDLE_BYTES >> 20:,} MiB"
             raise InputError(f"with {source}, the workload's files together hold more than {limit}")
         self.files[name] = read_file(source, most_bytes)
+        self.asked.add(name)
         self._read_bytes += size
         return name
 
@@ -78,11 +88,24 @@ class Bundle:
             return []
         return [posixpath.join(parent, name) for name in names if name.lower().endswith(suffix)]
 
+    def matching(self, template: str) -> list[str]:
+        """Return the paths of the files that a path with `{NAME}` in it could name. None is taken in."""
+        parts = PLACEHOLDER.split(template.replace("\\", "/"))[::2]
+        if self.folder:
+            return sorted(glob.glob("*".join(map(glob.escape, parts)), root_dir=self.folder))
+        pattern = re.compile("[^/]*".join(map(re.escape, self.name("\0".join(parts)).split("\0"))))
+        return sorted(filter(pattern.fullmatch, self.files))
+
     def only(self, names: Iterable[str]) -> "Bundle":
-        """Return a bundle in which all other files are empty."""
-        emptied = dict.fromkeys(self.files, b"")
+        """Return a bundle in which all other files are empty, but for the headers of arrays."""
+        emptied = {name: header_of(data) if name.lower().endswith(".npy") else b"" for name, data in self.files.items()}
         kept = {name: self.files[name] for name in names}
         return Bundle(emptied | kept)
+
+    def sha256(self, name: str) -> str:
+        if name not in self._hashes:
+            self._hashes[name] = hashlib.sha256(self.files[name]).hexdigest()
+        return self._hashes[name]
 
     def text(self, name: str) -> str:
         return text_of(self.files[name], name)
@@ -91,6 +114,7 @@ class Bundle:
         """Replace a file's bytes with what every compiler reads, and return its text."""
         text = self.text(name)
         self.files[name] = text.encode()
+        self._hashes.pop(name, None)
         return text
 
     def unpack(self, folder: Path, names: Iterable[str]) -> Path:

@@ -1,9 +1,8 @@
 """A workload bound to one problem and one device: every expression has a value, given a config."""
 
 import math
-import shlex
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,84 +10,77 @@ import numpy as np
 from tunefleet.core import limits
 from tunefleet.core.errors import InputError
 from tunefleet.core.values import Config, Key, Value, format_config
-from tunefleet.search.expressions.operators import round_up
 from tunefleet.search.expressions.parse import Expression, Scope, whole_number
-from tunefleet.workloads.dtypes import parse_dtype, to_scalar
-from tunefleet.workloads.model import PLACEHOLDER, Argument, DeviceFacts, Launch, Problem, Workload, digest
+from tunefleet.workloads.data_files import file_facts, files_of_problem, shape_in_file
+from tunefleet.workloads.dtypes import fields_of, parse_dtype, to_scalar
+from tunefleet.workloads.model import Argument, Check, DeviceFacts, Problem, Workload, digest, expressions_in
+from tunefleet.workloads.plan import Plan, make_plan
 from tunefleet.workloads.problems import Wanted, expand_problems
-
-
-@dataclass(frozen=True)
-class SizedLaunch:
-    """With no `local_size`, the driver chooses."""
-
-    function: str
-    arguments: tuple[str, ...]
-    global_size: tuple[int, ...]
-    local_size: tuple[int, ...]
-    shared_bytes: int = 0
-    counts_blocks: bool = False
-    """Whether its language's users think of it as a grid of blocks."""
-
-    @property
-    def grid(self) -> tuple[int, ...]:
-        return tuple(threads // block for threads, block in zip(self.global_size, self.local_size, strict=True))
-
-    def as_json(self) -> dict[str, Any]:
-        described = {"function": self.function, "global": list(self.global_size), "local": list(self.local_size)}
-        if not self.counts_blocks:
-            return described
-        return described | {"grid": list(self.grid), "block": list(self.local_size), "shared_bytes": self.shared_bytes}
-
-
-@dataclass(frozen=True)
-class Plan:
-    """All that it takes to build and launch one config. `elements` has the size of each array argument."""
-
-    instance: "Instance"
-    defines: dict[str, str]
-    flags: tuple[str, ...]
-    launches: tuple[SizedLaunch, ...]
-    scalars: dict[str, Any]
-    elements: dict[str, int]
-
-
-def c_text(value: Value) -> str:
-    """Return a value as it appears in source code."""
-    if isinstance(value, bool):
-        return str(int(value))
-    return str(value)
+from tunefleet.workloads.templates import fill_placeholders
 
 
 class Instance:
-    """Raises InputError if the workload refuses the problem. With `cold`, launches are timed on evicted data."""
+    """Raises InputError if the workload refuses the problem. With `cold`, launches are timed on evicted data.
+
+    Where the arguments depend on parameters, their types and shapes are known only in a `variant`, which has the values
+    of those.
+    """
 
     def __init__(
-        self, workload: Workload, problem: Problem, facts: DeviceFacts | None = None, cold: bool = False
+        self,
+        workload: Workload,
+        problem: Problem,
+        facts: DeviceFacts | None = None,
+        cold: bool = False,
+        variant: Config | None = None,
     ) -> None:
         self.workload = workload
         self.problem = problem
         self.cold = cold
+        self.variant = variant or {}
         self.facts = facts or DeviceFacts(**workload.language.usual_facts)
-        self.scope = Scope({**problem, **self.facts.names()}, workload.derived)
+        self.arguments = {argument.name: argument for argument in workload.arguments}
+        self.constants = [argument.name for argument in workload.arguments if argument.is_constant]
+        known = Scope({**problem, **self.facts.names(), **self.variant}, workload.derived)
+        self.scope = known.bind(file_facts(workload, known))
         for constraint in workload.problem_constraints:
             if not constraint.evaluate(self.scope):
                 raise constraint.error(f"this does not hold for the problem {format_config(problem)}")
-        for tolerance in (workload.check.rtol, workload.check.atol):
-            if tolerance:
-                self.number(tolerance)  # This refuses a bad one before anything is built.
         self._last_work: dict[Key, dict[str, float]] = {}
         self._work_depends_on = _parameters_of_work(workload)
-        self.arguments = {argument.name: argument for argument in workload.arguments}
-        self.constants = [argument.name for argument in workload.arguments if argument.is_constant]
-        self.dtypes = {name: self._dtype(argument) for name, argument in self.arguments.items()}
-        self.alignments = {name: self._alignment(argument) for name, argument in self.arguments.items()}
-        self.overreads = {name: self._overread(argument) for name, argument in self.arguments.items()}
-        self.shapes = {
-            name: self._shape(argument, self.scope)
-            for name, argument in self.arguments.items()
-            if argument.shape and not argument.is_workspace
-        }
+        self._last_variant: Instance | None = None
+        self.dtypes: dict[str, np.dtype[Any]] = {}
+        self.alignments: dict[str, int] = {}
+        self.overreads: dict[str, int] = {}
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        if variant or not workload.data_parameters:
+            self._bind_arguments()
+
+    def _bind_arguments(self) -> None:
+        for name, argument in self.arguments.items():
+            self.dtypes[name] = self._dtype(argument)
+            self.alignments[name] = self._alignment(argument)
+            self.overreads[name] = self._overread(argument)
+            if argument.is_array and not argument.is_workspace:
+                self.shapes[name] = self.shape_of(argument, self.scope)
+        holders: list[Check | Argument] = [self.workload.check, *self.workload.arguments]
+        for holder in holders:
+            for tolerance in expressions_in([holder.rtol, holder.atol]):
+                self.number(tolerance)  # This refuses a bad one before anything is built.
+
+    def for_config(self, config: Config) -> "Instance":
+        """Return the variant that has this config's arguments."""
+        variant = {name: config[name] for name in self.workload.data_parameters}
+        if repr(variant) == repr(self.variant):
+            return self
+        found = self._last_variant
+        if not found or repr(found.variant) != repr(variant):
+            found = self._last_variant = Instance(self.workload, self.problem, self.facts, self.cold, variant)
+        return found
+
+    def of(self, workload: Workload, facts: DeviceFacts | None = None) -> "Instance":
+        """Return the same problem and variant of another workload, or on another device."""
+        return Instance(workload, self.problem, facts or self.facts, self.cold, self.variant)
 
     @property
     def data_bytes(self) -> int:
@@ -98,6 +90,7 @@ class Instance:
     def resized(self, problem: Problem) -> "Instance | None":
         """Return the instance for another problem, or None if the workload refuses that."""
         scope = Scope(problem, self.workload.derived)
+        scope = scope.bind(file_facts(self.workload, scope))
         if not all(constraint.evaluate(scope) for constraint in self.workload.problem_constraints):
             return None
         return Instance(self.workload, problem, self.facts, self.cold)
@@ -110,9 +103,14 @@ class Instance:
 
     def for_workers(self) -> "Instance":
         """Return the instance without the files that only the making of data needs."""
-        bundle = self.workload.bundle.only(self.workload.kernel.files)
-        workload = replace(self.workload, bundle=bundle)
-        return Instance(workload, self.problem, self.facts, self.cold)
+        workload = self.workload
+        take_in_files(workload, [self.problem])
+        needed = set(workload.kernel.files)
+        if workload.check.kernel:
+            needed.update(workload.check.kernel.kernel.files)
+        if workload.check.verify or workload.kernel.generator:
+            needed.update(workload.file_hashes.keys() - workload.file_fills.values())
+        return self.of(replace(workload, bundle=workload.bundle.only(needed)))
 
     def admits(self, config: Config) -> bool:
         """Whether the config passes the constraints and the mandatory checks. Its values need not be listed ones."""
@@ -140,9 +138,11 @@ class Instance:
 
     def _dtype(self, argument: Argument) -> np.dtype[Any]:
         where = f"{self.workload.origin}: arguments.{argument.name}.type"
-        return parse_dtype(fill_placeholders(argument.type, self.scope), where)
+        return parse_dtype(fill_placeholders(argument.type, self.scope), where, self.workload.structs)
 
-    def _shape(self, argument: Argument, scope: Scope) -> tuple[int, ...]:
+    def shape_of(self, argument: Argument, scope: Scope) -> tuple[int, ...]:
+        if not argument.shape:
+            return shape_in_file(self.workload, argument.name, scope)
         minimum = 0 if argument.is_workspace else 1
         shape = tuple(whole_number(extent, scope, minimum) for extent in argument.shape)
         size = math.prod(shape) * self.dtypes[argument.name].itemsize
@@ -160,71 +160,29 @@ class Instance:
             raise expression.error(str(error)) from None
 
     def constant_fill(self, argument: Argument) -> Any:
-        """Return the number that fills an argument, or None if it is filled otherwise."""
-        if isinstance(argument.fill, Expression):
-            return self.scalar(argument.name, argument.fill, self.scope)
-        return None
+        """Return the number that fills an argument, or every field of its structs. It is None for any other fill."""
+        if not isinstance(argument.fill, Expression):
+            return None
+        value = argument.fill.evaluate(self.scope)
+        element = np.zeros((), self.dtypes[argument.name])
+        try:
+            for field in fields_of(element).values():
+                field[...] = to_scalar(value, field.dtype)
+        except ValueError as error:
+            raise argument.fill.error(str(error)) from None
+        return element
 
     def plan(self, config: Config) -> Plan:
         """Raises InputError if an expression has no usable value for this config."""
+        return make_plan(self.for_config(config), config)
+
+    def sources(self, config: Config) -> tuple[str, ...]:
+        """Return the names of the files that this config is built from. There may be no such files."""
+        workload = self.workload
+        if not workload.kernel.family:
+            return workload.kernel.sources
         scope = self.scope.bind(config)
-        defines = self._defines(config, scope)
-        launches = [launch for launch in self.workload.launches if not launch.when or launch.when.evaluate(scope)]
-        if not launches:
-            raise InputError(f"{self.workload.origin}: launch.when: no launch applies to {format_config(config)}")
-        return Plan(
-            instance=self,
-            defines=defines,
-            flags=self._flags(scope),
-            launches=tuple(_sized(launch, scope, self.workload.language.counts_blocks) for launch in launches),
-            scalars=self._scalars(scope),
-            elements=self._elements(scope),
-        )
-
-    def _defines(self, config: Config, scope: Scope) -> dict[str, str]:
-        defines = {name: c_text(value) for name, value in config.items()}
-        for name, expression in self.workload.kernel.defines.items():
-            value = expression.evaluate(scope)
-            if isinstance(value, list):
-                defines[name] = ", ".join(map(c_text, value))
-            else:
-                defines[name] = c_text(value)
-        for name, text in defines.items():
-            if "\n" in text or text.endswith("\\"):
-                raise InputError(f"{self.workload.origin}: the value of {name} does not fit on one #define line")
-        return defines
-
-    def _scalars(self, scope: Scope) -> dict[str, Any]:
-        scalars = {}
-        for name, argument in self.arguments.items():
-            if argument.value:
-                scalars[name] = self.scalar(name, argument.value, scope)
-        return scalars
-
-    def _elements(self, scope: Scope) -> dict[str, int]:
-        elements = {}
-        for name, argument in self.arguments.items():
-            if not argument.value:
-                shape = self.shapes.get(name) or self._shape(argument, scope)
-                elements[name] = max(1, math.prod(shape))
-        return elements
-
-    def _flags(self, scope: Scope) -> tuple[str, ...]:
-        flags = []
-        for flag in self.workload.kernel.flags:
-            flags += self._flag_words(flag, scope)
-        language = self.workload.language
-        flags = [flag for flag in flags if flag not in language.idle_flags]
-        return (*language.default_flags(flags), *flags)
-
-    def _flag_words(self, flag: str, scope: Scope) -> list[str]:
-        """A parameter may hold several flags, or none."""
-        if not PLACEHOLDER.search(flag):
-            return [flag]
-        try:
-            return shlex.split(fill_placeholders(flag, scope))
-        except ValueError as error:
-            raise InputError(f"{self.workload.origin}: kernel.flags: {flag}: {error}") from None
+        return tuple(workload.bundle.name(fill_placeholders(path, scope)) for path in workload.kernel.sources)
 
     def lacks(self, config: Config) -> str | None:
         """Return why the device cannot run this config, if it cannot."""
@@ -237,6 +195,10 @@ class Instance:
             if used:
                 reason += f" with {format_config(used)}"
             return reason
+        kernel = self.workload.kernel
+        missing = [name for name in self.sources(config) if kernel.family and name not in kernel.files]
+        if missing:
+            return f"there is no source {missing[0]}"
         return None
 
     def rates(self, config: Config, time_ms: float | None) -> dict[str, float]:
@@ -266,10 +228,12 @@ def fingerprint_of(
 ) -> str:
     """Return a digest of all in a workload, and of a job's choices, that could change a result."""
     # The default config counts only where its output is the answer.
-    answering_config = default if workload.unreferenced else None
-    parts = [workload.source_hash, problem, compiler, answering_config]
+    answering_config = default if workload.needs_default else None
+    parts: list[Any] = [workload.source_hash, problem, compiler, answering_config]
     if cold:
         parts.append("cold")
+    if workload.common_files:
+        parts.append({name: workload.bundle.sha256(name) for name in files_of_problem(workload, problem)})
     return digest(parts)
 
 
@@ -283,25 +247,17 @@ def edge_problems(workload: Workload, problem: Problem, sizes: Iterable[Wanted] 
     return problems
 
 
+def take_in_files(workload: Workload, problems: Iterable[Problem]) -> None:
+    """Complete the bundle with the files that these problems and their edge sizes name."""
+    if not workload.common_files:
+        return
+    for problem in problems:
+        for each in [problem, *edge_problems(workload, problem)]:
+            files_of_problem(workload, each)
+
+
 def _parameters_of_work(workload: Workload) -> set[str]:
     inputs: set[str] = set()
     for amount in workload.work.values():
         inputs |= workload.inputs_of(amount)
     return inputs.intersection(workload.space.names)
-
-
-def fill_placeholders(text: str, scope: Scope) -> str:
-    return PLACEHOLDER.sub(lambda match: c_text(scope[match[1]]), text)
-
-
-def _sized(launch: Launch, scope: Scope, counts_blocks: bool) -> SizedLaunch:
-    global_size = tuple(whole_number(extent, scope) for extent in launch.global_size)
-    local_size = tuple(whole_number(extent, scope) for extent in launch.local_size)
-    if launch.grid:
-        grid = [whole_number(extent, scope) for extent in launch.grid]
-        global_size = tuple(blocks * threads for blocks, threads in zip(grid, local_size, strict=True))
-    elif local_size:
-        global_size = tuple(map(round_up, global_size, local_size))
-    shared_bytes = whole_number(launch.shared_bytes, scope, 0) if launch.shared_bytes else 0
-    function = fill_placeholders(launch.function, scope)
-    return SizedLaunch(function, launch.arguments, global_size, local_size, shared_bytes, counts_blocks)

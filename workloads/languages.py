@@ -3,9 +3,10 @@
 It imports no driver: a back end is only named here, and the child process loads it.
 """
 
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Literal
@@ -14,6 +15,10 @@ from tunefleet.core.errors import InputError, suggest
 
 PLUG_IN_GROUP = "tunefleet.backends"
 """An entry point of this group has a language's name, and points to its `Language`."""
+
+
+ANY_COMPILER = "any compiler"
+"""Stands for a language where devices are sought for host code that names its own compiler."""
 
 
 def _no_flags(*_: object) -> list[str]:
@@ -49,7 +54,12 @@ class Language:
     install_hint: str
     """What to do where no device works."""
     options: tuple[str, ...] = ()
-    """Which it takes of `libraries`, `local` and `constant` arguments, `shared_bytes`, and `templates` as functions."""
+    """Which it takes of `libraries`, `link`, `compiler`, `shared_bytes`, and `local` and `constant` arguments.
+
+    With `templates`, a function may be a template's instance or lie in a namespace, and with `modules` in a module.
+    """
+    include_pattern: str = ""
+    """Matches a statement of its own that includes a file, whose name is the first group."""
     counts_blocks: bool = False
     """Whether its users launch a grid of blocks, and must choose the block's size."""
     header_flags: Mapping[str, str] = field(default_factory=dict, compare=False)
@@ -99,7 +109,7 @@ def _escape_commas(option: str) -> str:
 
 
 def _openmp_flag(code: str, flags: str) -> list[str]:
-    uses_openmp = re.search(r"#\s*pragma\s+omp\b|<omp\.h>", code)
+    uses_openmp = re.search(r"#\s*pragma\s+omp\b|<omp\.h>|(?im:^\s*[!c*]\$omp\b|^\s*use\s+omp_lib)", code)
     if uses_openmp and "openmp" not in flags:
         return ["-fopenmp"]
     return []
@@ -160,13 +170,36 @@ _C = Language(
     launch="call",
     backend="tunefleet.backends.native.backend:NativeBackend",
     install_hint="Install gcc or clang, as with `sudo apt-get install gcc`, or set CC to one.",
-    options=("libraries",),
+    options=("libraries", "link", "compiler"),
     implied_flags=_openmp_flag,
     default_flags=_optimising_flags,
     driver_traces=DriverTraces(variables=("CC", "TUNE_C_EMULATOR"), programs=("$CC", "cc", "gcc", "clang")),
     is_host_code=True,
     keeps_state=True,
 )
+
+_CPP = replace(
+    _C,
+    name="c++",
+    title="C++",
+    suffixes=(".cpp", ".cc", ".cxx"),
+    install_hint="Install g++ or clang++, as with `sudo apt-get install g++`, or set CXX to one.",
+    options=(*_C.options, "templates"),
+    driver_traces=DriverTraces(("CC", "CXX", "TUNE_C_EMULATOR"), programs=("$CXX", "c++", "g++", "clang++")),
+)
+
+_FORTRAN = replace(
+    _C,
+    name="fortran",
+    title="Fortran",
+    suffixes=(".f90", ".f", ".f95", ".f03", ".f08", ".for"),
+    install_hint="Install gfortran, as with `sudo apt-get install gfortran`, or set FC to a Fortran compiler.",
+    options=(*_C.options, "modules"),
+    include_pattern=r"""(?im)^\s*include\s+["']([^"'\n]+)["']""",
+    driver_traces=DriverTraces(("CC", "FC", "TUNE_C_EMULATOR"), programs=("$FC", "gfortran", "flang")),
+)
+
+_BARE_PROCESSOR = replace(_C, name=ANY_COMPILER, title="host code")
 
 _CUDA = Language(
     name="cuda",
@@ -231,13 +264,15 @@ _HIP = Language(
     target_pattern=r"gfx[0-9a-f]{3,4}(:(sramecc|xnack)[+-])*",
 )
 
-BUILT_IN = {language.name: language for language in (_OPENCL, _C, _CUDA, _HIP)}
+BUILT_IN = {language.name: language for language in (_OPENCL, _C, _CPP, _FORTRAN, _CUDA, _HIP)}
 
 
 def find_language(name: str) -> Language:
     """Installed plug-ins are looked at only for a name that is not built in."""
     if name in BUILT_IN:
         return BUILT_IN[name]
+    if name == ANY_COMPILER:
+        return _BARE_PROCESSOR
     if name in _plug_ins():
         return _load_plug_in(name)
     raise InputError(f"there is no language {name!r}. {suggest(name, [*BUILT_IN, *_plug_ins()])}")
@@ -249,6 +284,14 @@ def language_of_suffix(suffix: str) -> Language | None:
         if suffix.lower() in language.suffixes:
             return language
     return None
+
+
+def linked_language(path: str) -> Language | None:
+    """Return the language whose compiler builds a file in `kernel.link`, if any can."""
+    suffix = posixpath.splitext(path)[1].lower()
+    if suffix == ".s":
+        return _C
+    return next((each for each in BUILT_IN.values() if "link" in each.options and suffix in each.suffixes), None)
 
 
 def usual_language(has_grid: bool) -> Language:

@@ -2,8 +2,9 @@
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.values import Config, Value
-from tunefleet.workloads.instance import Instance, c_text
+from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.spaces import parameter_values
+from tunefleet.workloads.templates import c_text
 
 
 def is_listed(instance: Instance, config: Config) -> bool:

@@ -13,12 +13,12 @@ from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression, Scope
 from tunefleet.workloads.blockings import BlockingRules
 from tunefleet.workloads.bundle import Bundle
-from tunefleet.workloads.languages import Language, find_language
+from tunefleet.workloads.dtypes import Structs
+from tunefleet.workloads.languages import ANY_COMPILER, Language, find_language
+from tunefleet.workloads.templates import placeholders_in
 
 Access = Literal["in", "out", "inout", "scratch", "local"]
 Problem = dict[str, Value]
-
-PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Function:
 
 @dataclass(frozen=True)
 class ArrayFile:
-    """A `.npy` file in the bundle."""
+    """A `.npy` file in the bundle. Its name may hold `{NAME}`."""
 
     file: str
 
@@ -103,7 +103,8 @@ class Argument:
     """A scalar has a `value`; an array has a `shape`. With no `fill`, an input is random.
 
     The kernel may write to an `unchecked` array, but what it leaves there is no result. An input that `is_constant` is
-    copied into the kernel's variable of the same name, and is passed only if a launch lists it.
+    copied into the kernel's variable of the same name, and is passed only if a launch lists it. One that `is_null` has
+    neither a value nor a shape. `valid` says how much of an output counts: an expression, or another output's name.
     """
 
     name: str
@@ -116,10 +117,24 @@ class Argument:
     overread: Expression | None = None
     unchecked: bool = False
     is_constant: bool = False
+    is_null: bool = False
+    is_column_major: bool = False
+    is_unordered: bool = False
+    valid: Expression | str | None = None
+    rtol: Expression | None = None
+    atol: Expression | None = None
+
+    @property
+    def is_array(self) -> bool:
+        return bool(self.shape) or isinstance(self.fill, ArrayFile)
+
+    @property
+    def order(self) -> Literal["C", "F"]:
+        return "F" if self.is_column_major else "C"
 
     @property
     def is_input(self) -> bool:
-        return self.value is None and self.access in ("in", "inout")
+        return self.is_array and self.access in ("in", "inout")
 
     @property
     def is_output(self) -> bool:
@@ -133,7 +148,10 @@ class Argument:
 
 @dataclass(frozen=True)
 class Launch:
-    """Unless it is a call, it has a `global_size` in threads or a `grid` of blocks. `function` may hold `{NAME}`."""
+    """Unless it is a call, it has a `global_size` in threads or a `grid` of blocks. `function` may hold `{NAME}`.
+
+    `values` are those of scalar arguments, and may read `i`, the number of the repeat.
+    """
 
     function: str
     arguments: tuple[str, ...]
@@ -142,11 +160,21 @@ class Launch:
     when: Expression | None = None
     shared_bytes: Expression | None = None
     grid: tuple[Expression, ...] = ()
+    is_untimed: bool = False
+    repeat: Expression | None = None
+    values: Mapping[str, Expression] = field(default_factory=dict)
+    swap: tuple[str, ...] = ()
+    defines: Mapping[str, Expression] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """`sources` are compiled, joined in order. `files` are those, all that they include, and library files."""
+    """`sources` are compiled, joined in order. `files` are those, all that they include, and library files.
+
+    `sources`, `flags` and `compiler` may hold `{NAME}`. `family` has all the files that such sources can name. A
+    `generator` gives the text in place of sources. The files in `link` are compiled apart. The parameters in
+    `not_macros` are declared by the source, as those of a template.
+    """
 
     language: str
     sources: tuple[str, ...]
@@ -155,19 +183,41 @@ class Kernel:
     include_dirs: tuple[str, ...] = ()
     libraries: tuple[str, ...] = ()
     defines: Mapping[str, Expression] = field(default_factory=dict)
+    family: tuple[str, ...] = ()
+    generator: Function | None = None
+    compiler: str = ""
+    link: tuple[str, ...] = ()
+    not_macros: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ReferenceKernel:
+    """A plain kernel that takes the workload's arguments, and gives the answers."""
+
+    kernel: Kernel
+    launch: Launch
 
 
 @dataclass(frozen=True)
 class Check:
+    """`verify` judges the outputs in place of a comparison. If it `is_off`, nothing does."""
+
     reference: Function | Mapping[str, Recipe] | None = None
     rtol: Expression | None = None
     atol: Expression | None = None
     tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
+    verify: Function | None = None
+    kernel: ReferenceKernel | None = None
+    is_off: bool = False
 
     @property
     def verified(self) -> str:
         """What outputs are compared with, in the store's words."""
-        return "reference" if self.reference else "default"
+        if self.is_off:
+            return "none"
+        if self.verify:
+            return "verify"
+        return "reference" if self.reference or self.kernel else "default"
 
 
 @dataclass(frozen=True)
@@ -198,6 +248,7 @@ class SpaceRules:
 class Workload:
     """`origin` is what the user named it by, and `entry` is the workload file's name in the bundle.
 
+    `takes` has the names that each of its Python functions asks for. `problems` are the rows of its list of problems.
     If `unrunnable` gives a reason, it has only a space.
     """
 
@@ -218,10 +269,20 @@ class Workload:
     work: Mapping[str, Expression] = field(default_factory=dict)
     budget: Budget | None = None
     unrunnable: str = ""
+    structs: Structs = field(default_factory=dict)
+    takes: Mapping[Function, frozenset[str]] = field(default_factory=dict)
+    problems: tuple[Mapping[str, Value], ...] = ()
+    common_files: frozenset[str] | None = None
+    """If a problem names further files, these are the ones that every problem has."""
 
     @property
     def language(self) -> Language:
         return find_language(self.kernel.language)
+
+    @property
+    def device_language(self) -> str:
+        """The language whose devices run it. With a compiler of its own, those are the bare processors."""
+        return ANY_COMPILER if self.kernel.compiler else self.kernel.language
 
     @property
     def path(self) -> str | None:
@@ -231,13 +292,58 @@ class Workload:
         return str(self.bundle.folder.absolute() / self.entry)
 
     @property
-    def unreferenced(self) -> list[str]:
-        """The outputs that have no reference, and so are compared with the default config's."""
-        reference = self.check.reference
-        if isinstance(reference, Function):
+    def answered(self) -> list[str]:
+        """The outputs that need an answer: to be compared with, or because `verify` asks for it."""
+        check = self.check
+        if check.is_off or (check.verify and "expected" not in self.takes[check.verify]):
             return []
-        recipes = reference or {}
-        return [argument.name for argument in self.arguments if argument.is_output and argument.name not in recipes]
+        return [argument.name for argument in self.arguments if argument.is_output]
+
+    @property
+    def unreferenced(self) -> list[str]:
+        """The outputs that have no reference, and so take the default config's as their answer."""
+        reference = self.check.reference
+        if isinstance(reference, Function) or self.check.kernel:
+            return []
+        return [name for name in self.answered if name not in (reference or {})]
+
+    @property
+    def needs_default(self) -> bool:
+        """Whether the answers depend on the default config. A reference kernel is built with its macros."""
+        return bool(self.unreferenced or self.check.kernel)
+
+    @property
+    def file_fills(self) -> dict[str, str]:
+        """The file of each argument that is filled from one."""
+        return {each.name: each.fill.file for each in self.arguments if isinstance(each.fill, ArrayFile)}
+
+    @cached_property
+    def data_parameters(self) -> tuple[str, ...]:
+        """The parameters on which the arguments and the answers depend. Configs that agree in them share their data."""
+        names = set(placeholders_in([*(each.type for each in self.arguments), *self.file_fills.values()]))
+        parts: list[Any] = [self.check.rtol, self.check.atol]
+        functions: list[Any] = [self.check.reference]
+        for each in self.arguments:
+            parts += [each.fill, each.align, each.overread, each.valid, each.rtol, each.atol]
+            parts.append(() if each.is_workspace else each.shape)
+            functions.append(each.fill)
+        values = {each.name: each.value for each in self.arguments}
+        for function in functions:
+            taken = self.takes[function] if isinstance(function, Function) else frozenset()
+            parts += [values[name] for name in taken & values.keys()]
+            names |= taken - values.keys()
+        names.update(*(expression.names for expression in expressions_in(parts)))
+        inputs = Scope(derived=self.derived).inputs(frozenset(names))
+        return tuple(name for name in self.space.names if name in inputs)
+
+    def unchecked(self) -> "Workload":
+        """Return the workload with no comparison of its outputs. It has another hash."""
+        return replace(self, check=Check(is_off=True))
+
+    def as_reference(self) -> "Workload":
+        """Return the workload whose kernel is this one's `check.kernel`."""
+        assert self.check.kernel
+        return replace(self, kernel=self.check.kernel.kernel, launches=(self.check.kernel.launch,))
 
     @property
     def has_code(self) -> bool:
@@ -253,7 +359,9 @@ class Workload:
     @cached_property
     def source_hash(self) -> str:
         """A digest of all in the workload's files that could change a result. Lists of values are left out."""
-        parts = [self.kernel, self.launches, self.arguments, self.check]
+        parts: list[Any] = [self.kernel, self.launches, self.arguments, self.check]
+        if self.structs:
+            parts.append([[name, list(fields.items())] for name, fields in self.structs.items()])
         files = {name: sha256 for name, sha256 in self.file_hashes.items() if name != self.entry}
         # With no reference, the default config's output is the answer.
         default = None if self.check.reference else self.space.default
@@ -274,15 +382,17 @@ class Workload:
 
     @cached_property
     def file_hashes(self) -> dict[str, str]:
-        return {name: hashlib.sha256(data).hexdigest() for name, data in self.bundle.files.items()}
+        """The files that only some problems name are left out. They count in those problems' fingerprints."""
+        return {name: self.bundle.sha256(name) for name in self.common_files or self.bundle.files}
 
     def _names_outside_expressions(self) -> set[str]:
         """A value may be named by a placeholder, or by a parameter of a Python function."""
         types = [argument.type for argument in self.arguments]
         functions = [launch.function for launch in self.launches]
-        templates = " ".join([*self.kernel.flags, *types, *functions])
+        templates = [*self.kernel.flags, *self.kernel.sources, self.kernel.compiler, *types, *functions]
+        templates += self.file_fills.values()
         code = " ".join(self.bundle.text(name) for name in self.bundle.files if name.endswith(".py"))
-        return {*PLACEHOLDER.findall(templates), *re.findall(r"\w+", code)}
+        return {*placeholders_in(templates), *re.findall(r"\w+", code)}
 
     def inputs_of(self, expression: Expression) -> frozenset[str]:
         """Return the problem values, parameters and device facts that an expression rests on."""

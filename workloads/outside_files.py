@@ -2,12 +2,21 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NotRequired, TypedDict
 
 from tunefleet.core.files import stamp_of
 
-_SEARCH_PATHS = ("PYTHONPATH", "CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH")
+_SEARCH_PATHS = (
+    "PYTHONPATH",
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "LIBRARY_PATH",
+    "LD_LIBRARY_PATH",
+    "PATH",
+)
 
 
 class Seen(TypedDict):
@@ -19,7 +28,7 @@ class Seen(TypedDict):
 
 
 OutsideFiles = dict[str, Seen]
-"""By absolute path."""
+"""By absolute path. `$NAME` stands for an environment variable."""
 
 
 @lru_cache(4096)
@@ -49,6 +58,15 @@ def as_seen_now(paths: list[str]) -> OutsideFiles:
     return files
 
 
+def variables_as_seen_now(names: Iterable[str]) -> OutsideFiles:
+    """Only a hash of each value is kept, since it may be a secret."""
+    return {f"${name}": {"sha256": _hash_of_variable(name), "stamp": ""} for name in names}
+
+
+def _hash_of_variable(name: str) -> str:
+    return hashlib.sha256(ascii(os.environ.get(name)).encode()).hexdigest()
+
+
 def _found_via(path: str, searched: dict[str, list[str]]) -> list[str] | None:
     for variable, folders in searched.items():
         for folder in folders:
@@ -61,6 +79,10 @@ def changed_files(files: OutsideFiles, absent_too: bool) -> list[str]:
     """Return those that now have other content on this machine."""
     changed = []
     for path, seen in files.items():
+        if path.startswith("$"):
+            if _hash_of_variable(path[1:]) != seen["sha256"]:
+                changed.append(path)
+            continue
         place = _place_now(path, seen)
         stamp = stamp_of(place)
         if stamp == seen["stamp"]:

@@ -69,6 +69,12 @@ def parse_problems(texts: Iterable[str], option: str = "--problem") -> dict[str,
     return values
 
 
+def looks_like_a_list(texts: Sequence[str]) -> bool:
+    """Whether `--problem` options may be meant as a problem each: several set two or more of the same names."""
+    groups = [frozenset(name for name, _ in split_assignments(text, "--problem")) for text in texts]
+    return any(len(first & second) > 1 for first, second in itertools.pairwise(groups))
+
+
 def expand_problems(
     workload: Workload,
     given: Wanted,
@@ -89,6 +95,35 @@ def expand_problems(
     if not 0 < count <= limits.STUDIES_PER_JOB:
         raise InputError(f"{option}: {count:,} combinations; the limit is 1 to {limits.STUDIES_PER_JOB:,}")
     return [dict(zip(workload.problem, values, strict=True)) for values in itertools.product(*lists)]
+
+
+def rows_of(workload: Workload, rows: Iterable[Mapping[str, Value]], where: str) -> list[Problem]:
+    """Return each row of a list of problems with the names and the types that the workload has."""
+    problems = []
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, Mapping):
+            raise InputError(f"{where}: each problem maps names to values, unlike {reprlib.repr(row)}")
+        place = f"{where}, row {number}"
+        problem: Problem = {}
+        for typed, given in row.items():
+            name = known_name(str(typed), workload.problem, place)
+            value = given.item() if isinstance(given, np.generic) else given
+            if name in problem or not isinstance(value, bool | int | float | str):
+                raise InputError(f"{place}: {name} must have one value, a number or a string")
+            problem[name] = like(value, workload.problem[name], f"{place}: {name}")
+        problems.append(problem)
+    return problems
+
+
+def listed_problems(workload: Workload, rows: Sequence[Problem], given: Wanted) -> list[Problem]:
+    """Return each row with every combination of the given values. A problem that comes twice counts once."""
+    problems = {}
+    for row in rows or [{}]:
+        for problem in expand_problems(workload, given, row):
+            problems[repr(problem)] = problem
+        if len(problems) > limits.STUDIES_PER_JOB:
+            raise InputError(f"a job may have at most {limits.STUDIES_PER_JOB:,} problems")
+    return list(problems.values())
 
 
 def one_problem(workload: Workload, given: Wanted) -> Problem:

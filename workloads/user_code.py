@@ -6,6 +6,7 @@ import runpy
 import sys
 import traceback
 from collections.abc import Callable, Mapping
+from itertools import dropwhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,6 +21,20 @@ OnDemand = Mapping[str, Callable[[], Any]]
 """Values that are calculated only if a function names them."""
 
 _PACKAGE = "tunefleet_workload"
+
+
+class RaisedError(InputError):
+    """A workload's function has raised an exception."""
+
+    is_assertion = False
+    traceback = ""
+
+
+def for_user_code(scalar: Any) -> Any:
+    """Return a value that is passed to a kernel as a function gets it. Arithmetic on NumPy's integers would wrap."""
+    if isinstance(scalar, np.integer):
+        return int(scalar)
+    return scalar
 
 
 def call_by_name(
@@ -54,8 +69,10 @@ class WorkloadCode:
         self._globals: dict[str, dict[str, Any]] = {}
         sys.path.insert(0, str(self._root))
 
-    def call(self, function: Function, where: str, offered: Mapping[str, Any], on_demand: OnDemand) -> Any:
-        """Whatever the function raises becomes an InputError that names its line."""
+    def call(
+        self, function: Function, where: str, offered: Mapping[str, Any], on_demand: OnDemand | None = None
+    ) -> Any:
+        """Whatever the function raises becomes a `RaisedError` that names its line."""
         where = f"{where}: {function.file}:{function.name}"
         self._announce(where)
         os.chdir(self._root)
@@ -64,7 +81,16 @@ class WorkloadCode:
         except (InputError, MemoryError):
             raise
         except BaseException as error:
-            raise InputError(self._describe(error, function, where)) from None
+            raised = RaisedError(self._describe(error, function, where))
+            raised.is_assertion = isinstance(error, AssertionError)
+            raised.traceback = self._traceback(error)
+            raise raised from None
+
+    def _traceback(self, error: BaseException) -> str:
+        """It starts at the user's own code."""
+        whole = traceback.TracebackException.from_exception(error)
+        whole.stack[:] = dropwhile(lambda frame: not frame.filename.startswith(str(self._folder)), whole.stack)
+        return "".join(whole.format()).replace(f"{self._root}/", "")
 
     def _describe(self, error: BaseException, function: Function, where: str) -> str:
         file_name = Path(function.file).name

@@ -20,7 +20,7 @@ from tunefleet.devices.compile.cache import BuildCache, Built
 from tunefleet.devices.compile.signatures import check_real_types, check_variable, mismatch
 from tunefleet.devices.compile.sources import sources_of
 from tunefleet.devices.device import Device
-from tunefleet.workloads.instance import Plan
+from tunefleet.workloads.plan import Plan
 
 _BUSY_S = 20.0
 _TOO_MUCH_SHARED = re.compile(r"uses too much shared data|local memory \(\d+\) exceeds limit")
@@ -74,16 +74,23 @@ class GpuBackend(Backend):
 
     def build(self, plan: Plan, reuse: Reuse) -> GpuProgram:
         started = time.perf_counter()
-        built, binary = self._built(plan, reuse)
+        parts, positions = plan.builds()
+        built = [self._built(part, reuse) for part in parts]
         compile_ms = (time.perf_counter() - started) * 1e3
-        code = sources_of(plan.instance.workload, self._cache.root).code
+        for part, (_, binary) in zip(parts, built, strict=True):
+            self._check_types(part, binary)
+        log = "\n".join(each.log for each, _ in built).strip()
+        binaries = [built[position][1] for position in positions]
+        return GpuProgram(self._open_stream, self._watch, plan, binaries, log, compile_ms)
+
+    def _check_types(self, plan: Plan, binary: Binary) -> None:
+        code = sources_of(plan, self._cache.root).code
         for launch in plan.launches:
             symbol = binary.symbols[signature.question(launch.function)]
             check_real_types(plan.instance, launch, signature.formals(symbol, launch.function, code))
         for name in plan.instance.constants:
             (variable,) = signature.formals(binary.symbols[signature.variable_question(name)], name, "")
             check_variable(plan.instance, name, variable)
-        return GpuProgram(self._open_stream, self._watch, plan, binary, built.log, compile_ms)
 
     def _built(self, plan: Plan, reuse: Reuse) -> tuple[Built, Binary]:
         for way in (reuse, Reuse.NONE):

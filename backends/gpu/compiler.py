@@ -10,9 +10,9 @@ from tunefleet.backends.gpu.runtime_compiler import Binary, RuntimeCompiler
 from tunefleet.devices.compile.cache import BuildCache
 from tunefleet.devices.compile.compiler import Compiled
 from tunefleet.devices.compile.sources import Sources
-from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.model import digest
 from tunefleet.workloads.outside_files import as_seen_now
+from tunefleet.workloads.plan import Plan
 
 _NAME = "--tunefleet-name="
 """The names whose symbols are wanted travel among the options, since they too decide what is built."""
@@ -40,7 +40,7 @@ class GpuCompiler:
         folders = [f"-I{folder}" for folder in sources.include_folders]
         return (*folders, *plan.flags, *(_NAME + name for name in names))
 
-    def tail(self, plan: Plan, suffix: str) -> str:
+    def tail(self, sources: Sources, plan: Plan, suffix: str) -> str:
         return signature.DECLARATIONS
 
     def compile(self, artifact: str, text: str, options: Sequence[str]) -> Compiled:

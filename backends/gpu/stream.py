@@ -28,6 +28,7 @@ class KernelCall:
         self, function: Any, grid: Sequence[int], block: Sequence[int], values: Sequence[Any], shared_bytes: int = 0
     ) -> None:
         self.function = function
+        self.axes = len(grid)
         self.grid = (*grid, 1, 1)[:3]
         self.block = (*block, 1, 1)[:3]
         self.shared_bytes = shared_bytes

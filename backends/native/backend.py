@@ -1,44 +1,72 @@
-"""The back end for C: it builds a kernel as a shared library, and runs that in a process of its own."""
+"""The back end for C, C++ and Fortran: it builds a shared library, and runs that in a process of its own."""
 
 import re
+import shlex
+import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from tunefleet.backends.native.call_stub import CALL_FILE, LOOP, is_plain, read_signature
-from tunefleet.backends.native.compiler import LIBRARY_FLAGS, NativeCompiler
-from tunefleet.backends.native.devices import c_device
+from tunefleet.backends.native.c import CCompiler
+from tunefleet.backends.native.compiler import CALL_FILE, LIBRARY_FLAGS, LOOP, HostCompiler, Packer, missing_compiler
+from tunefleet.backends.native.cpp import CppCompiler
+from tunefleet.backends.native.devices import host_device
+from tunefleet.backends.native.fortran import FortranCompiler
 from tunefleet.backends.native.memory import AGAINST_END, AGAINST_START, LEAST_ALIGNED, SharedMemory
 from tunefleet.backends.native.runner import Command, Runner, Turns
-from tunefleet.backends.native.toolchain import emulator
-from tunefleet.backends.native.typedefs import compiled_signature
+from tunefleet.backends.native.toolchain import emulator, programs_of, usual_compiler, version_of
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import Backend, Context, Memory, MemorySpec, Program, Reuse, TrialError
 from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache
-from tunefleet.devices.compile.signatures import Formal, HiddenTypes, check_signature, mismatch
-from tunefleet.devices.compile.sources import Sources, sources_of
+from tunefleet.devices.compile.signatures import mismatch
+from tunefleet.devices.compile.sources import sources_of
 from tunefleet.devices.deadline import Deadline, Step
 from tunefleet.devices.device import Device
-from tunefleet.workloads.instance import Plan
+from tunefleet.workloads.languages import ANY_COMPILER
 from tunefleet.workloads.model import digest
+from tunefleet.workloads.outside_files import OutsideFiles
+from tunefleet.workloads.plan import Call, Plan
 
-_PROOF = '__attribute__((visibility("default"))) void prove(void **x, long count) { *(int *)*x = 42 * count; }'
+_COMPILERS: dict[str, type[HostCompiler]] = {"c": CCompiler, "c++": CppCompiler, "fortran": FortranCompiler}
 _PROOF_S = 120
 
 
-class NativeProgram(Program):
-    """The runner loads the library when it is first given arguments, which has the deadline `loading`."""
+class _Loop(NamedTuple):
+    """The function that calls one launch's kernel."""
 
-    def __init__(self, runner: Runner, plan: Plan, loading: Deadline, log: str, compile_ms: float) -> None:
+    library: Path
+    name: str
+    pack: Packer
+
+
+class _Part(NamedTuple):
+    """One build of a config, with a loop for each of its launches."""
+
+    loops: list[_Loop]
+    log: str
+    compile_ms: float
+
+
+class NativeProgram(Program):
+    """The runner loads the library when it is first given arguments, which has the deadline `loading`.
+
+    `calls` have their arguments as the loops expect them.
+    """
+
+    def __init__(
+        self, runner: Runner, calls: list[Call], cold: bool, loading: Deadline, log: str, compile_ms: float
+    ) -> None:
         self.log = log
         self.compile_ms = compile_ms
         self.pid = runner.pid
         self._runner = runner
-        self._plan = plan
+        self._calls = calls
+        self._cold = cold
         self._loading = loading
         self._bound: Mapping[str, Memory] | None = None
 
@@ -48,7 +76,7 @@ class NativeProgram(Program):
 
     def sample(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
         self._bind(memory)
-        if self._plan.instance.cold:
+        if self._cold:
             return self._runner.run(Command.SAMPLE_COLD, deadline)
         return self._runner.run(Command.SAMPLE_WARM, deadline)
 
@@ -58,9 +86,7 @@ class NativeProgram(Program):
     def _bind(self, memory: Mapping[str, Memory]) -> None:
         if memory is self._bound:
             return
-        values = {**self._plan.scalars, **memory}
-        (call,) = self._plan.launches
-        self._runner.bind({name: values[name] for name in call.arguments}, self._loading)
+        self._runner.bind(memory, self._calls, self._loading)
         self._bound = memory
 
 
@@ -70,26 +96,27 @@ class NativeBackend(Backend):
     survives_fault = True  # Each kernel runs in a process of its own.
 
     def __init__(self, device: Device, context: Context) -> None:
+        self._device = device
         self._watch = context.watch
         self._cache = BuildCache(context.cache)
-        self._compiler = NativeCompiler(device, self._cache)
-        self._builder = Builder(self._compiler, self._cache, context.watch)
+        self._builders: dict[tuple[str, str], tuple[HostCompiler, Builder]] = {}
+        """By the language, and the command that a workload has named."""
         self._turns = Turns()
-        self._hidden_types = HiddenTypes()
-        self.built_from = self._builder.built_from
-        runner = self._tool(Path(__file__).with_name("runner.c").read_text(), ["-O2", "-lm", "-ldl"])
+        self.built_from: OutsideFiles = {}
+        runner = self._tool("c", Path(__file__).with_name("runner.c").read_text(), ["-O2", "-lm", "-ldl"])
         self._runner_command = [*emulator(), str(runner)]
 
     @classmethod
     def devices(cls, context: Context) -> list[Device]:
-        return [c_device()]
+        return [host_device(context.language)]
 
     def prove(self) -> None:
-        library = self._tool(_PROOF, LIBRARY_FLAGS)
+        language = self._device.language if self._device.language in _COMPILERS else "c"
+        library = self._tool(language, _COMPILERS[language].proof, LIBRARY_FLAGS)
         memory = SharedMemory(MemorySpec(4, AGAINST_START))
         deadline = Deadline(Step.LAUNCH, _PROOF_S)
-        with closing(Runner(self._runner_command, library, "prove", self._turns)) as runner:
-            runner.bind({"x": memory}, deadline)
+        with closing(Runner(self._runner_command, [(library, "prove")], self._turns)) as runner:
+            runner.bind({"x": memory}, [Call(0, "timed", ("x",))], deadline)
             runner.run(Command.LAUNCH, deadline)
         with memory.view(write=False) as view:
             if view[:4].view(np.int32)[0] != 42:
@@ -103,49 +130,72 @@ class NativeBackend(Backend):
         return memory.placed(spec)
 
     def prepare(self, plans: Sequence[Plan], limit_s: float) -> None:
-        self._builder.prepare(plans, limit_s)
+        for named in dict.fromkeys(plan.compiler for plan in plans):
+            _, builder = self._builder(plans[0].instance.workload.kernel.language, named)
+            builder.prepare([plan for plan in plans if plan.compiler == named], limit_s)
 
     def build(self, plan: Plan, reuse: Reuse) -> NativeProgram:
-        sources = sources_of(plan.instance.workload, self._cache.root)
-        (call,) = plan.launches
-        formals = read_signature(sources.code, call.function)
-        if formals is not None:
-            check_signature(plan.instance, call, formals)
+        parts, positions = plan.builds()
+        built = [self._build_part(part, reuse) for part in parts]
+        loops = [built[position].loops.pop(0) for position in positions]
+        runner = Runner(self._runner_command, [(loop.library, loop.name) for loop in loops], self._turns)
+        calls = [call._replace(arguments=tuple(loops[call.launch].pack(call.arguments))) for call in plan.calls]
+        log = "\n".join(each.log for each in built).strip()
+        compile_ms = sum(each.compile_ms for each in built)
+        return NativeProgram(runner, calls, plan.instance.cold, self._watch.build, log, compile_ms)
+
+    def _build_part(self, plan: Plan, reuse: Reuse) -> _Part:
+        compiler, builder = self._builder(plan.instance.workload.kernel.language, plan.compiler)
+        sources = sources_of(plan, self._cache.root)
+        compiler.check_text(sources, plan)
         self._turns.give(None)
         started = time.perf_counter()
         try:
-            built = self._builder.build(plan, reuse)
+            built = builder.build(plan, reuse)
         except TrialError as failure:
             raise _call_fault(plan, failure.result.message) or failure from None
         compile_ms = (time.perf_counter() - started) * 1e3
-        if reuse.is_own_build and not is_plain(formals, sources.code):
-            self._hidden_types.check(plan, call, lambda: self._ask_types(plan, sources))
-        runner = Runner(self._runner_command, self._cache.folder / built.artifact, LOOP + built.suffix, self._turns)
-        return NativeProgram(runner, plan, self._watch.build, built.log, compile_ms)
 
-    def _tool(self, text: str, options: Sequence[str]) -> Path:
+        library = self._cache.folder / built.artifact
+        self._watch.begin_build()
+        packers = compiler.check_types(sources, plan, library, reuse.is_own_build)
+        self._watch.end()
+        loops = [_Loop(library, f"{LOOP}{number}{built.suffix}", pack) for number, pack in enumerate(packers)]
+        return _Part(loops, built.log, compile_ms)
+
+    def _builder(self, language: str, named: str = "") -> tuple[HostCompiler, Builder]:
+        if (language, named) not in self._builders:
+            compiler = self._compiler(language, named)
+            builder = Builder(compiler, self._cache, self._watch)
+            builder.built_from = self.built_from
+            self._builders[language, named] = compiler, builder
+        return self._builders[language, named]
+
+    def _compiler(self, language: str, named: str) -> HostCompiler:
+        kind = _COMPILERS[language]
+        if not named and language == self._device.language:
+            return kind(usual_compiler(language), digest([self._device.target, language]), self._cache.folder)
+        try:
+            command = shlex.split(named) or usual_compiler(language)
+            target = digest([self._device.target, language, command, version_of(command)])
+        except (OSError, ValueError, subprocess.SubprocessError):
+            raise missing_compiler(named or usual_compiler(language)[0]) from None
+        programs = programs_of(command) if self._device.language == ANY_COMPILER else []
+        return kind(command, target, self._cache.folder, programs)
+
+    def _tool(self, language: str, text: str, options: Sequence[str]) -> Path:
         """Build a program of our own. It lies where the cache is not trimmed, since it is needed all the time."""
-        key = digest([text, options, self._compiler.target])
+        key = digest([text, options, self._device.target, usual_compiler(language)])
         path = self._cache.root / f"tool-{key}"
         with self._cache.lock(key, _PROOF_S):
             if not path.exists():
-                compiled = self._compiler.compile(key, text, options)
+                compiled = _COMPILERS[language](usual_compiler(language), "", self._cache.folder).compile(
+                    key, text, options
+                )
                 if not compiled.worked:
                     raise TrialError(Status.COMPILE_ERROR, compiled.log)
                 (self._cache.folder / key).replace(path)
         return path
-
-    def _ask_types(self, plan: Plan, sources: Sources) -> list[Formal]:
-        source = sources.text(sources.joint_source.used(plan.defines, plan.flags))
-        options = self._compiler.options(sources, plan)
-
-        def diagnose(calls: str) -> str:
-            return self._compiler.diagnose(source + calls, options)
-
-        self._watch.begin_build()
-        formals = compiled_signature(plan.instance, plan.launches[0], diagnose)
-        self._watch.end()
-        return formals
 
 
 def _call_fault(plan: Plan, log: str) -> TrialError | None:
@@ -154,6 +204,5 @@ def _call_fault(plan: Plan, log: str) -> TrialError | None:
     if not errors or not all(line.startswith(CALL_FILE) for line in errors):
         return None
     cause = re.sub(r"tunefleet_(\d+|kernel)", r"\1", errors[0].partition("error: ")[2])
-    (call,) = plan.launches
-    called = f"{call.function}({', '.join(call.arguments)})"
+    called = " or ".join(f"{launch.function}({', '.join(launch.arguments)})" for launch in plan.launches)
     return mismatch(plan.instance, f"arguments: the source cannot be called as {called}: {cause}")

@@ -1,35 +1,94 @@
-"""Runs the C compiler."""
+"""Runs a host compiler. What differs between C, C++ and Fortran is left to a subclass."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, ClassVar
 
-from tunefleet.backends.native.call_stub import LOOP, call_loop
-from tunefleet.backends.native.toolchain import c_compiler
+from tunefleet.backends.native.toolchain import usual_compiler
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
-from tunefleet.devices.compile.cache import BuildCache
 from tunefleet.devices.compile.compiler import Compiled
 from tunefleet.devices.compile.sources import Sources
-from tunefleet.devices.device import Device
-from tunefleet.workloads.instance import Plan
+from tunefleet.workloads.languages import linked_language
 from tunefleet.workloads.outside_files import as_seen_now
+from tunefleet.workloads.plan import Plan
 
+CALL_FILE = "<call>"
+"""The name under which the log speaks of our call of the kernel."""
+LOOP = "tunefleet_loop"
+"""A library has a function `void (void **arguments, long count)` for each launch: this name, then its position."""
 _NO_UNDEFINED_SYMBOLS = "-Wl,-z,defs"
 # Symbols bind inside the library, so that a kernel may share a name with a function of libc.
-LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", _NO_UNDEFINED_SYMBOLS, "-lm")
+LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-Bsymbolic", _NO_UNDEFINED_SYMBOLS, "-lm")
+# These travel among the options, since they too decide what is built.
+_LINK = "--tunefleet-link="
+_DEFINE = "--tunefleet-define="
+_RUNTIME_LIBRARIES = {"c++": "-lstdc++", "fortran": "-lgfortran"}
+_GFORTRAN_COMPLAINT = re.compile(
+    r"(?m)^(?P<place>\S.*:\d+:[\d-]+:)\n(?P<quoted>(?:[ \t].*\n|\n)*)(?P<level>(Fatal )?Error|Warning): (?P<text>.*)"
+)
+_OF_ANY_LANGUAGE = re.compile(r"-(O|m|g|I|D|U|f(no-)?(openmp|fast-math|unroll|fp-|lto|sanitize))")
 
 
-class NativeCompiler:
-    reads_as_c = True
+Packer = Callable[[Sequence[Any]], list[Any]]
+"""From a call's arguments, to what its loop expects."""
 
-    def __init__(self, device: Device, cache: BuildCache) -> None:
-        self.target = device.target
-        self._folder = cache.folder
+
+class Workshop:
+    """A folder in which one build's commands run. `read` has the files that they have read."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.log = ""
+        self.printed = ""
+        self.read: list[str] = []
+
+    def run(self, command: Sequence[str], text: str = "") -> bool:
+        """Return whether it worked."""
+        rule = self.folder / "rule"
+        rule.unlink(missing_ok=True)
+        done = run_compiler([*command, "-MD", "-MF", str(rule), "-MT", "built"], text, self.folder)
+        self.log += done.stderr.decode(errors="replace")
+        self.printed = os.fsdecode(done.stdout)
+        self.read += _headers(rule)
+        return done.returncode == 0
+
+    def link(self, command: Sequence[str], text: str = "") -> bool:
+        worked = self.run([*command, "-o", "built", "-Wl,--trace"], text)
+        self.read += re.findall(r"/[^\n()]+", self.printed)
+        return worked and (self.folder / "built").exists()
+
+
+class HostCompiler(ABC):
+    """`programs` are the compiler's own files, where no device class speaks for its version."""
+
+    language: ClassVar[str]
+    proof: ClassVar[str]
+    """The text of a function `prove`, called as a loop is, that writes 42 to its first argument."""
+    reads_as_c = False
+
+    def __init__(self, command: list[str], target: str, folder: Path, programs: Sequence[str] = ()) -> None:
+        self.command = command
+        self.target = target
+        self._folder = folder
+        self._programs = programs
+
+    @abstractmethod
+    def tail(self, sources: Sources, plan: Plan, suffix: str) -> str: ...
+
+    def check_text(self, sources: Sources, plan: Plan) -> None:  # noqa: B027
+        """Before a build, raise TrialError if the source shows that the arguments do not fit."""
+
+    def check_types(self, sources: Sources, plan: Plan, library: Path, is_own_build: bool) -> list[Packer]:
+        """After a build, raise TrialError if they do not fit. Return a `Packer` for each launch."""
+        return [as_they_are] * len(plan.launches)
 
     def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]:
         options = [*(f"-I{folder}" for folder in sources.include_folders), *plan.flags]
@@ -42,42 +101,86 @@ class NativeCompiler:
         library_flags = list(LIBRARY_FLAGS)
         if "-fsanitize" in "".join(options):  # Its run-time library has symbols that only the program could define.
             library_flags.remove(_NO_UNDEFINED_SYMBOLS)
+        if sources.linked:
+            options += [f"{_LINK}{path}" for path in sources.linked]
+            options += [f"{_DEFINE}{name}={value}" for name, value in plan.defines.items()]
         return (*options, *library_flags)
-
-    def tail(self, plan: Plan, suffix: str) -> str:
-        return call_loop(plan.instance, plan.launches[0], LOOP + suffix)
 
     def compile(self, artifact: str, text: str, options: Sequence[str]) -> Compiled:
         with tempfile.TemporaryDirectory(dir=self._folder) as folder:
-            output = Path(folder, "built")
-            rule = Path(folder, "rule")
-            tracing = ["-MD", "-MF", str(rule), "-MT", "built", "-Wl,--trace"]
-            done = _run(_command(["-o", str(output), *options, *tracing]), text)
-            read = [*_headers(rule), *re.findall(r"/[^\n()]+", os.fsdecode(done.stdout))]
-            worked = done.returncode == 0 and output.exists()
+            workshop = Workshop(Path(folder))
+            objects = self._compile_linked(workshop, options)
+            worked = objects is not None and self._build(workshop, text, [*objects, *plain_options(options)])
             if worked:
-                read += _loaded_with(output, options)
-                output.replace(self._folder / artifact)
+                workshop.read += _loaded_with(Path(folder, "built"), options)
+                Path(folder, "built").replace(self._folder / artifact)
         ours = (f"{self._folder.parent}/", f"{tempfile.gettempdir()}/")
-        outside = [path for path in dict.fromkeys(map(os.path.normpath, read)) if not path.startswith(ours)]
-        return Compiled(worked, done.stderr.decode(errors="replace"), as_seen_now(outside))
+        outside = [path for path in dict.fromkeys(map(os.path.normpath, workshop.read)) if not path.startswith(ours)]
+        return Compiled(worked, _one_line_a_complaint(workshop.log), as_seen_now([*outside, *self._programs]))
 
-    def diagnose(self, text: str, options: Sequence[str]) -> str:
-        """Return the warnings about a text, without building it."""
-        command = _command([*options, "-fsyntax-only", "-fdiagnostics-color=never"])
-        audible = [each for each in command if each != "-w" and not each.startswith(("-Werror", "-Wfatal"))]
-        return _run(audible, text).stderr.decode(errors="replace")
+    def _build(self, workshop: Workshop, text: str, options: Sequence[str]) -> bool:
+        """Leave the library in the file `built`."""
+        return workshop.link([*self.command, "-x", self.language, "-", "-x", "none", *options], text)
+
+    def _compile_linked(self, workshop: Workshop, options: Sequence[str]) -> list[str] | None:
+        """Return the objects of `kernel.link` and the libraries that they need, or None if one does not compile."""
+        defines = [f"-D{each.removeprefix(_DEFINE)}" for each in options if each.startswith(_DEFINE)]
+        paths = [each.removeprefix(_LINK) for each in options if each.startswith(_LINK)]
+        objects = []
+        runtimes: list[str] = []
+        for number, path in enumerate(paths):
+            found = linked_language(path)
+            assert found
+            command = [*self.command, *compiling_options(plain_options(options))]
+            if found.name != self.language:
+                command = [*usual_compiler(found.name), *filter(_OF_ANY_LANGUAGE.match, options), "-fPIC"]
+                runtimes += filter(None, [_RUNTIME_LIBRARIES.get(found.name)])
+            if found.name == "fortran":
+                command.append("-cpp")
+            objects.append(f"linked{number}.o")
+            if not workshop.run([*command, *defines, "-c", path, "-o", objects[-1]]):
+                return None
+        return [*objects, *runtimes]
 
 
-def _command(options: Sequence[str]) -> list[str]:
-    return [*c_compiler(), "-x", "c", "-", "-x", "none", *options]
+def as_they_are(arguments: Sequence[Any]) -> list[Any]:
+    return list(arguments)
 
 
-def _run(command: list[str], text: str) -> subprocess.CompletedProcess[bytes]:
-    done = subprocess.run(command, input=text.encode(), capture_output=True)
+def plain_options(options: Sequence[str]) -> list[str]:
+    return [each for each in options if not each.startswith((_LINK, _DEFINE))]
+
+
+def compiling_options(options: Sequence[str]) -> list[str]:
+    """Leave out what only the linker takes."""
+    is_for_linker = re.compile(r"-(l|L|Wl,|shared$)|[^-].*\.(a|o|so[.\d]*)$").match
+    return [each for each in options if not is_for_linker(each)]
+
+
+def run_compiler(command: Sequence[str], text: str, folder: Path | None = None) -> subprocess.CompletedProcess[bytes]:
+    try:
+        done = subprocess.run(command, input=text.encode(), capture_output=True, cwd=folder)
+    except (FileNotFoundError, PermissionError):
+        raise missing_compiler(command[0]) from None
     if done.returncode < 0:
         raise TrialError(Status.CRASHED, f"the compiler was ended by signal {-done.returncode}")
     return done
+
+
+def missing_compiler(name: str) -> TrialError:
+    """It is the machine's lack, so no later job takes it for the config's."""
+    return TrialError(
+        Status.UNSUPPORTED, f"the compiler {name} is not installed on {platform.node()}, or cannot be run"
+    )
+
+
+def _one_line_a_complaint(log: str) -> str:
+    """gfortran gives the place, the source's line and the complaint, in that order. Spell it as C compilers do."""
+
+    def respell(found: re.Match[str]) -> str:
+        return f"{found['place']} {found['level'].lower()}: {found['text']}\n{found['quoted'].strip(chr(10))}"
+
+    return _GFORTRAN_COMPLAINT.sub(respell, log)
 
 
 def _headers(rule: Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""The host's processor, as the C compiler of this node sees it."""
+"""The host's processor, as a language's compiler on this node sees it."""
 
 import contextlib
 import itertools
@@ -7,32 +7,37 @@ import platform
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
-from tunefleet.backends.native.toolchain import c_compiler
+from tunefleet.backends.native.toolchain import ask, usual_compiler, version_of
 from tunefleet.devices.device import Device
 from tunefleet.devices.host.cpu import cpu_features, cpu_name, cpu_vendor
 from tunefleet.storage.device_classes import plain_driver
+from tunefleet.workloads.languages import ANY_COMPILER
 from tunefleet.workloads.model import DeviceFacts, digest
 
 _LIST_MACROS = ("-v", "-dM", "-E", "-x", "c", os.devnull)
 _EMULATED_FEATURES = {"aarch64": ("asimd", "neon"), "x86_64": ("sse", "sse2")}
 
 
-def c_device() -> Device:
-    compiler = c_compiler()
+def host_device(language: str) -> Device:
+    """A workload that names its compiler gets the bare processor, on which C must work for our own tools."""
+    if language == ANY_COMPILER:
+        return replace(host_device("c"), language=language, driver=ANY_COMPILER)
+    compiler = usual_compiler(language)
     name = cpu_name()
     features = cpu_features()
     try:
-        version = _ask(compiler, "--version").stdout.partition("\n")[0].strip()
-        architecture = _ask(compiler, "-dumpmachine").stdout.partition("-")[0]
+        version = version_of(compiler)
+        architecture = ask(compiler, "-dumpmachine").stdout.partition("-")[0]
     except (OSError, subprocess.SubprocessError) as error:
-        return Device("c", "host", compiler[0], DeviceFacts(name=name), f"{compiler[0]} cannot be run: {error}")
+        return Device(language, "host", compiler[0], DeviceFacts(name=name), f"{compiler[0]} cannot be run: {error}")
     if architecture in _EMULATED_FEATURES and architecture != platform.machine():
         name = f"emulated {architecture}"
         features = _EMULATED_FEATURES[architecture]
     facts = DeviceFacts("cpu", name, cpu_vendor(), vector_width=_vector_width(features), features=features)
     driver = plain_driver(" ".join([version, *compiler[1:]]))
-    return Device("c", "host", driver + _hidden_options(compiler), facts)
+    return Device(language, "host", driver + _hidden_options(compiler), facts)
 
 
 def _vector_width(features: tuple[str, ...]) -> int:
@@ -49,20 +54,14 @@ def _hidden_options(compiler: list[str]) -> str:
         with open(shutil.which(compiler[0]) or compiler[0], "rb") as file:
             if file.read(2) != b"#!":
                 return ""
-        through_script = _ask(compiler, *_LIST_MACROS)
+        through_script = ask(compiler, *_LIST_MACROS)
         found = re.search(r"^COLLECT_GCC=(.+)|^InstalledDir: (.+)", through_script.stderr, re.MULTILINE)
         if not found:
             return ""
         real_compiler = found[1] or f"{found[2]}/clang"
         options = itertools.dropwhile(lambda word: not word.startswith("-"), compiler[1:])
-        direct = _ask([real_compiler, *options], *_LIST_MACROS)
+        direct = ask([real_compiler, *options], *_LIST_MACROS)
         macros = sorted(through_script.stdout.splitlines())
         if macros != sorted(direct.stdout.splitlines()):
             return f" with the macros {digest(macros)[:6]}"
     return ""
-
-
-def _ask(compiler: list[str], *options: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        [*compiler, *options], capture_output=True, text=True, errors="replace", timeout=30, check=True
-    )

@@ -75,4 +75,4 @@ class SharedMemory:
         """Return it as runner.c reads an argument."""
         restore_file = self._restore_file.number if self._restore_file else -1
         fields = (self._file.number, self._total, self.lead, self.size, restore_file, self._restore_offset)
-        return struct.pack("6q16x", *fields)
+        return struct.pack("6q", *fields)

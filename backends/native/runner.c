@@ -1,8 +1,8 @@
-/* Runs one built C kernel in a process of its own, so that nothing it does to that process reaches another trial.
+/* Runs one built config in a process of its own, so that nothing it does to that process reaches another trial.
  *
- *     runner LIBRARY FUNCTION COMMAND_FD REPLY_FD
+ *     runner COMMAND_FD REPLY_FD LIBRARY FUNCTION [LIBRARY FUNCTION ...]
  *
- * Commands and replies are arrays of int64. c_runner.py is the other end.
+ * Commands and replies are arrays of int64. runner.py is the other end.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -24,19 +24,21 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { BIND, LAUNCH, SAMPLE_WARM, SAMPLE_COLD };
+enum { BIND, LAUNCH, SAMPLE_WARM, SAMPLE_COLD, SET_CALLS };
+enum { BEFORE, TIMED, AFTER, STAGES };
 enum { DONE, GUARD_TOUCHED, ENDED, REFUSED };
 
 #define MOST_ARGUMENTS 256
+#define NULL_ARGUMENT (-1)
 #define GUARD_BYTES ((size_t)64 << 20)
 #define SAMPLE_NS 100000 /* Long enough that reading the clock does not count. */
 #define CACHE_LINE 64
 
 typedef void Loop(void **arguments, long count);
 
-/* A scalar has only `value`. An array lies at `offset` in a shared file, and may have another to be restored from. */
+/* An array lies at `offset` in a shared file, and may have another to be restored from. */
 typedef struct {
-    int64_t file, file_size, offset, size, restore_file, restore_offset, value[2];
+    int64_t file, file_size, offset, size, restore_file, restore_offset;
 } Description;
 
 typedef struct {
@@ -45,7 +47,18 @@ typedef struct {
 } Argument;
 
 static Argument arguments[MOST_ARGUMENTS];
-static void *pointers[MOST_ARGUMENTS];
+
+/* A source is an array's position, NULL_ARGUMENT, or minus the offset of a value in the table. */
+typedef struct {
+    Loop *loop;
+    int64_t count, *sources;
+    void **pointers;
+} Call;
+
+static Loop **loops;
+static char *table;
+static Call *calls;
+static long stage_starts[STAGES + 1];
 static int count, replies;
 static pid_t owner;
 
@@ -114,13 +127,10 @@ static void bind_arguments(int commands, int wanted)
         const Argument before = arguments[i];
         Argument *each = memset(&arguments[i], 0, sizeof *each);
         receive(commands, &each->is, sizeof each->is);
-        pointers[i] = each->is.value;
-        if (each->is.file < 0)
-            continue;
         if (before.mapping && before.is.file == each->is.file) { /* Another placement in the same memory. */
             each->mapping = before.mapping;
             each->initial = before.initial;
-            pointers[i] = each->data = each->mapping + each->is.offset;
+            each->data = each->mapping + each->is.offset;
             continue;
         }
         const size_t reserved = each->is.file_size + 2 * GUARD_BYTES;
@@ -128,12 +138,58 @@ static void bind_arguments(int commands, int wanted)
         if (region == MAP_FAILED)
             refuse("guard pages cannot be mapped", strerror(errno));
         each->mapping = map_shared(region + GUARD_BYTES, each->is.file, each->is.file_size);
-        pointers[i] = each->data = each->mapping + each->is.offset;
+        each->data = each->mapping + each->is.offset;
         if (each->is.restore_file >= 0) {
             const int64_t skipped = each->is.restore_offset;
             each->initial = map_shared(NULL, each->is.restore_file, skipped + each->is.size) + skipped;
         }
     }
+}
+
+static void *allocate(size_t size)
+{
+    void *memory = NULL;
+    if (posix_memalign(&memory, CACHE_LINE, size + 1))
+        refuse("the calls cannot be kept", "out of memory");
+    return memory;
+}
+
+/* The table has the number of calls, and for each its loop, its stage, its number of arguments and their sources. */
+static void set_calls(int commands, size_t size)
+{
+    table = allocate(size);
+    receive(commands, table, size);
+    int64_t *word = (int64_t *)table;
+    const int64_t total = *word++;
+    calls = allocate(total * sizeof *calls);
+    for (int64_t i = 0; i < total; i++) {
+        calls[i] = (Call){loops[word[0]], word[2], word + 3, allocate(word[2] * sizeof(void *))};
+        for (int later = word[1] + 1; later <= STAGES; later++)
+            stage_starts[later] = i + 1;
+        word += 3 + word[2];
+    }
+}
+
+static void point_to_arguments(void)
+{
+    for (Call *call = calls; call < calls + stage_starts[STAGES]; call++) {
+        for (int i = 0; i < call->count; i++) {
+            const int64_t source = call->sources[i];
+            call->pointers[i] = source >= 0 ? arguments[source].data : source == NULL_ARGUMENT ? NULL : table - source;
+        }
+    }
+}
+
+static void run_stage(int stage, long times)
+{
+    const Call *first = calls + stage_starts[stage], *end = calls + stage_starts[stage + 1];
+    if (end - first == 1) {
+        first->loop(first->pointers, times);
+        return;
+    }
+    while (times-- > 0)
+        for (const Call *call = first; call < end; call++)
+            call->loop(call->pointers, 1);
 }
 
 static int64_t now_ns(void)
@@ -143,11 +199,11 @@ static int64_t now_ns(void)
     return time.tv_sec * (int64_t)1000000000 + time.tv_nsec;
 }
 
-static int64_t time_ns(Loop *loop, long calls)
+static int64_t time_ns(long times)
 {
     __sync_synchronize();
     const int64_t start = now_ns();
-    loop(pointers, calls);
+    run_stage(TIMED, times);
     return now_ns() - start;
 }
 
@@ -185,47 +241,57 @@ static void evict(const char *data, size_t size)
 }
 
 /* Times calls one by one, for when each needs preparing. A loop of no calls gives the cost of the timing itself. */
-static double sample_singly(Loop *loop, int cold, const fenv_t *environment)
+static double sample_singly(int cold, const fenv_t *environment)
 {
     const int64_t began = now_ns();
-    int64_t total = 0, calls = 0;
+    int64_t total = 0, times = 0;
     do {
-        for (Argument *each = arguments; each < arguments + count; each++) {
+        for (Argument *each = arguments; each < arguments + count; each++)
             if (each->initial)
                 memcpy(each->data, each->initial, each->is.size);
-            if (cold && each->data)
-                evict(each->data, each->is.size);
-        }
-        time_ns(loop, 0);
-        total -= time_ns(loop, 0);
-        total += time_ns(loop, 1);
-        calls++;
+        run_stage(BEFORE, 1);
+        for (Argument *each = arguments; cold && each < arguments + count; each++)
+            evict(each->data, each->is.size);
+        time_ns(0);
+        total -= time_ns(0);
+        total += time_ns(1);
+        times++;
+        run_stage(AFTER, 1);
         fesetenv(environment);
     } while (now_ns() - began < SAMPLE_NS);
-    return total > calls ? (double)total / calls : 1;
+    return total > times ? (double)total / times : 1;
 }
 
-static double sample_in_loop(Loop *loop)
+static double sample_in_loop(void)
 {
-    static long calls = 1;
+    static long times = 1;
     for (;;) {
-        const int64_t elapsed = time_ns(loop, calls);
+        const int64_t elapsed = time_ns(times);
         if (elapsed >= SAMPLE_NS / 2)
-            return (double)elapsed / calls;
-        calls = calls * SAMPLE_NS / (elapsed + 1) + 1;
+            return (double)elapsed / times;
+        times = times * SAMPLE_NS / (elapsed + 1) + 1;
     }
 }
 
-static void serve(const char *library, const char *function, int commands)
+/* `names` has a library and a function for each loop. */
+static void load(char **names, int loop_count)
+{
+    loops = allocate(loop_count * sizeof *loops);
+    for (int i = 0; i < loop_count; i++) {
+        void *handle = dlopen(names[2 * i], RTLD_NOW);
+        loops[i] = handle ? (Loop *)dlsym(handle, names[2 * i + 1]) : NULL;
+        if (!loops[i])
+            refuse("the kernel cannot be loaded", dlerror());
+    }
+}
+
+static void serve(char **names, int loop_count, int commands)
 {
     static char fault_stack[1 << 16];
     sigaltstack(&(stack_t){.ss_sp = fault_stack, .ss_size = sizeof fault_stack}, NULL);
     sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK}, NULL);
 
-    void *handle = dlopen(library, RTLD_NOW);
-    Loop *loop = handle ? (Loop *)dlsym(handle, function) : NULL;
-    if (!loop)
-        refuse("the kernel cannot be loaded", dlerror());
+    load(names, loop_count);
     fenv_t environment;
     fegetenv(&environment);
     const uint64_t mode = floating_point_mode();
@@ -238,13 +304,20 @@ static void serve(const char *library, const char *function, int commands)
             bind_arguments(commands, command[1]);
             for (int i = 0; i < count; i++)
                 singly |= arguments[i].initial != NULL;
+            point_to_arguments();
+        } else if (command[0] == SET_CALLS) {
+            set_calls(commands, command[1]);
+            singly |= stage_starts[TIMED] > 0 || stage_starts[AFTER] < stage_starts[STAGES];
+            point_to_arguments();
         } else if (command[0] == LAUNCH) {
-            ns = time_ns(loop, 1);
+            run_stage(BEFORE, 1);
+            ns = time_ns(1);
+            run_stage(AFTER, 1);
             singly |= floating_point_mode() != mode;
         } else if (singly || command[0] == SAMPLE_COLD) {
-            ns = sample_singly(loop, command[0] == SAMPLE_COLD, &environment);
+            ns = sample_singly(command[0] == SAMPLE_COLD, &environment);
         } else {
-            ns = sample_in_loop(loop);
+            ns = sample_in_loop();
         }
         fesetenv(&environment);
         fflush(NULL);
@@ -278,10 +351,10 @@ static void end_group(int number)
 /* This process only watches. It says how the kernel's process ended, and takes whatever that forked with it. */
 int main(int argc, char **argv)
 {
-    if (argc != 5)
+    if (argc < 5)
         return 2;
     owner = getppid();
-    replies = atoi(argv[4]);
+    replies = atoi(argv[2]);
     setpgid(0, 0);
     signal(SIGTERM, end_group);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
@@ -296,7 +369,7 @@ int main(int argc, char **argv)
             signal(number, SIG_DFL);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         keep_in_group();
-        serve(argv[1], argv[2], atoi(argv[3]));
+        serve(argv + 3, (argc - 3) / 2, atoi(argv[1]));
     }
     int status = 0;
     while (waitpid(kernel, &status, 0) < 0 && errno == EINTR) {

@@ -9,18 +9,22 @@ import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from tunefleet.backends.native.memory import SharedMemory
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
 from tunefleet.devices.deadline import Deadline
 from tunefleet.devices.host.cleanup import describe_exit
+from tunefleet.search.expressions.operators import round_up
+from tunefleet.workloads.plan import STAGES, Call
 
 _OWN_SIGNALS = (signal.SIGSEGV, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGBUS, signal.SIGTRAP)
 _POLL_S = 0.25
 _REPLY = struct.Struct("3q")
+_NULL = -1
+_VALUE_ALIGNMENT = 64
 
 
 class Command(IntEnum):
@@ -28,6 +32,7 @@ class Command(IntEnum):
     LAUNCH = 1
     SAMPLE_WARM = 2
     SAMPLE_COLD = 3
+    SET_CALLS = 4
 
 
 class Reply(IntEnum):
@@ -55,13 +60,14 @@ class Turns:
 class Runner:
     """Its methods raise TrialError."""
 
-    def __init__(self, program: Sequence[str], library: Path, function: str, turns: Turns) -> None:
+    def __init__(self, program: Sequence[str], loops: Sequence[tuple[Path, str]], turns: Turns) -> None:
+        """`loops` has the library and the function for each launch."""
         self._turns = turns
         their_commands, self._commands = os.pipe()
         self._replies, their_replies = os.pipe()
         theirs = (their_commands, their_replies)
         try:
-            command = [*program, str(library), function, *map(str, theirs)]
+            command = [*program, *map(str, [*theirs, *chain.from_iterable(loops)])]
             self._process = subprocess.Popen(command, pass_fds=theirs, process_group=0)
         finally:
             for descriptor in theirs:
@@ -73,21 +79,26 @@ class Runner:
         self._mapped: list[Any] = []
         """The runner knows memory by its descriptor, which must not be closed and given to another."""
 
-    def bind(self, arguments: Mapping[str, Any], deadline: Deadline) -> None:
-        """Each argument is shared memory or a NumPy scalar."""
-        self._bound = list(arguments.items())
-        self._mapped += arguments.values()
-        described = b"".join(map(_description, arguments.values()))
-        self._exchange(struct.pack("2q", Command.BIND, len(arguments)) + described, deadline)
+    def bind(self, memory: Mapping[str, Any], calls: Sequence[Call], deadline: Deadline) -> None:
+        """`memory` has shared memory, under the same names and in the same order each time."""
+        is_first = not self._bound
+        self._bound = list(memory.items())
+        self._mapped += memory.values()
+        described = b"".join(each.description() for each in memory.values())
+        self._exchange(struct.pack("2q", Command.BIND, len(memory)) + described, deadline)
+        if is_first:
+            table = _call_table(calls, list(memory))
+            self._exchange(struct.pack("2q", Command.SET_CALLS, len(table)) + table, deadline)
 
     def run(self, command: Command, deadline: Deadline) -> float:
-        """Return the milliseconds of one call."""
+        """Return the milliseconds that the timed calls take together."""
         return self._exchange(struct.pack("2q", command, 0), deadline) / 1e9
 
     def _exchange(self, message: bytes, deadline: Deadline) -> int:
         self._turns.give(self)
         with contextlib.suppress(BrokenPipeError):  # The reply says why.
-            os.write(self._commands, message)
+            while message:
+                message = message[os.write(self._commands, message) :]
         self._wait(deadline)
         data = os.read(self._replies, _REPLY.size)
         if len(data) != _REPLY.size:
@@ -139,7 +150,23 @@ class Runner:
         self._mapped = []
 
 
-def _description(argument: Any) -> bytes:
-    if isinstance(argument, SharedMemory):
-        return argument.description()
-    return struct.pack("q40x16s", -1, argument.tobytes())
+def _call_table(calls: Sequence[Call], arrays: list[str]) -> bytes:
+    """Return the calls as runner.c reads them: a list of numbers, and then the values that are passed."""
+    word_count = 1 + sum(3 + len(call.arguments) for call in calls)
+    start = round_up(8 * word_count, _VALUE_ALIGNMENT)
+    words = [len(calls)]
+    values = bytearray()
+    offsets: dict[int, int] = {}
+    for call in calls:
+        words += [call.launch, STAGES.index(call.stage), len(call.arguments)]
+        for argument in call.arguments:
+            if argument is None:
+                words.append(_NULL)
+            elif isinstance(argument, str):
+                words.append(arrays.index(argument))
+            else:
+                if id(argument) not in offsets:
+                    offsets[id(argument)] = start + len(values)
+                    values += argument.tobytes().ljust(round_up(argument.nbytes, _VALUE_ALIGNMENT), b"\0")
+                words.append(-offsets[id(argument)])
+    return struct.pack(f"{word_count}q", *words).ljust(start, b"\0") + values

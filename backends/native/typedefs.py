@@ -1,13 +1,22 @@
 """Asks the C compiler what a kernel's parameters are, where typedefs or macros hide that from a reader of the text."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from tunefleet.backends.native.call_stub import C_SCALARS
 from tunefleet.devices.compile.signatures import Formal
-from tunefleet.workloads.instance import Instance, SizedLaunch
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.plan import SizedLaunch
 
+C_SCALARS = {
+    **{f"{sign}int{bits}": f"__{sign.upper()}INT{bits}_TYPE__" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "bool": "_Bool",
+    "float16": "_Float16",
+    "float32": "float",
+    "float64": "double",
+    "complex64": "float _Complex",
+    "complex128": "double _Complex",
+}
 _FILE = "<types>"
 _INTEGERS = ("short", "int", "long", "long long")
 _VECTORS = {f"{kind}{lanes}": (kind, lanes) for kind in ("float", "double") for lanes in (2, 4, 8, 16)}
@@ -44,13 +53,16 @@ class _Call:
     text: str
 
 
-def compiled_signature(instance: Instance, launch: SizedLaunch, diagnose: Callable[[str], str]) -> list[Formal]:
+def compiled_signature(
+    instance: Instance, launch: SizedLaunch, opaque_types: Mapping[str, str], diagnose: Callable[[str], str]
+) -> list[Formal]:
     """`diagnose` returns the compiler's log for the kernel's source followed by some text.
 
     That text calls the kernel once a line, with one argument of some type. The lines that draw a warning tell what
-    the parameter is not. A parameter that takes all of the types, or none, is left unknown.
+    the parameter is not. A parameter that takes all of the types, or none, is left unknown. So is a value
+    that has one of the `opaque_types`, whose size the build has checked.
     """
-    calls = list(_calls(instance, launch))
+    calls = list(_calls(instance, launch, opaque_types))
     log = diagnose(_START + "\n".join(call.text for call in calls) + "\n}\n")
     warned_lines = set(map(int, _WARNING.findall(log)))
     accepted = [call for line, call in enumerate(calls, 1) if line not in warned_lines]
@@ -60,7 +72,11 @@ def compiled_signature(instance: Instance, launch: SizedLaunch, diagnose: Callab
         if instance.arguments[name].value is None:
             element = kinds[0] if len(kinds) == 1 else ""
             formals.append(Formal(name, "array", element))
-        elif warned_lines and C_SCALARS[instance.dtypes[name].name] not in ("_Float16", "_Bool"):
+        elif (
+            warned_lines
+            and name not in opaque_types
+            and C_SCALARS[instance.dtypes[name].name] not in ("_Float16", "_Bool")
+        ):
             widest = kinds[-1] if kinds else "long"  # What takes no float without a warning is an integer.
             formals.append(Formal(name, "scalar", widest, converts=True))
         else:
@@ -68,15 +84,18 @@ def compiled_signature(instance: Instance, launch: SizedLaunch, diagnose: Callab
     return formals
 
 
-def _calls(instance: Instance, launch: SizedLaunch) -> Iterator[_Call]:
+def _calls(instance: Instance, launch: SizedLaunch, opaque_types: Mapping[str, str]) -> Iterator[_Call]:
     arrays = {kind: f"({_OWN_NAMES.get(kind, kind)} *)tunefleet_array" for kind in _ELEMENTS}
     scalars = {"float": "tunefleet_1", "double": "tunefleet_2"}
     harmless = []
-    candidates = []
+    candidates: list[dict[str, str]] = []
     for name in launch.arguments:
         if instance.arguments[name].value is None:
             harmless.append("tunefleet_array")
             candidates.append(arrays)
+        elif name in opaque_types:
+            harmless.append(f"*({opaque_types[name]} *)tunefleet_array")
+            candidates.append({})
         else:
             harmless.append("tunefleet_0")
             candidates.append(scalars)

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
@@ -23,7 +23,8 @@ from tunefleet.devices.compile.cache import BuildCache
 from tunefleet.devices.compile.signatures import Formal, HiddenTypes, Kind, check_signature, mismatch
 from tunefleet.devices.compile.sources import sources_of
 from tunefleet.devices.device import Device
-from tunefleet.workloads.instance import Instance, Plan, SizedLaunch
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.plan import Plan, SizedLaunch
 
 _LEAST_EVICTED_BYTES = 128 << 20
 _LEAST_EVICTED_ON_A_GPU = 512 << 20
@@ -32,6 +33,14 @@ _EVICT = "__kernel void evict(__global uint4 *x) { x[get_global_id(0)] += 1; }"
 _BUILD_WHOLE_KERNELS = ("NVIDIA", "AMD Accelerated", "Intel(R)", "Oclgrind")
 """The drivers that leave no code to be generated at the first launch."""
 _BUSY = (cl.status_code.INVALID_DEVICE, cl.status_code.DEVICE_NOT_AVAILABLE)
+
+
+class _Part(NamedTuple):
+    """One build of a config, with a kernel for each of its launches."""
+
+    kernels: list[Any]
+    log: str
+    compile_ms: float
 
 
 class OpenCLBackend(Backend):
@@ -86,8 +95,15 @@ class OpenCLBackend(Backend):
         self._builder.prepare(plans, limit_s)
 
     def build(self, plan: Plan, reuse: Reuse) -> OpenCLProgram:
+        parts, positions = plan.builds()
+        built = [self._build_part(part, reuse) for part in parts]
+        kernels = [built[position].kernels.pop(0) for position in positions]
+        log = "\n".join(each.log for each in built).strip()
+        return OpenCLProgram(self._runtime, plan, kernels, log, sum(each.compile_ms for each in built))
+
+    def _build_part(self, plan: Plan, reuse: Reuse) -> _Part:
         started = time.perf_counter()
-        options = self._compiler.options(sources_of(plan.instance.workload, self._cache.root), plan)
+        options = self._compiler.options(sources_of(plan, self._cache.root), plan)
         for way in (reuse, Reuse.NONE):  # What the cache had may be gone or damaged.
             built = self._builder.build(plan, way)
             self._watch.begin_build()
@@ -95,6 +111,7 @@ class OpenCLBackend(Backend):
             if program is not None:
                 break
         compile_ms = (time.perf_counter() - started) * 1e3
+
         kernels = [_kernel(plan.instance, program, launch, built.suffix) for launch in plan.launches]
         for kernel, launch in zip(kernels, plan.launches, strict=True):
             with contextlib.suppress(cl.Error):  # A program that was loaded from a binary need not know its arguments.
@@ -103,7 +120,7 @@ class OpenCLBackend(Backend):
                 if reuse.is_own_build:
                     ask = partial(self._compiler.with_real_types, built.artifact, options, formals)
                     self._hidden_types.check(plan, launch, ask)
-        return OpenCLProgram(self._runtime, plan, kernels, built.log, compile_ms)
+        return _Part(kernels, built.log, compile_ms)
 
     def _evict_caches(self) -> None:
         """OpenCL cannot flush a cache, so this overwrites it."""

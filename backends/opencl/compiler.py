@@ -18,8 +18,8 @@ from tunefleet.devices.compile.sources import Sources
 from tunefleet.devices.device import Device
 from tunefleet.devices.host.locks import file_lock
 from tunefleet.workloads.dtypes import C_TYPES
-from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.languages import quote_spaces
+from tunefleet.workloads.plan import Plan
 
 _PROGRAMS_KEPT = 64
 _DEVICE_FAULTS = (cl.status_code.OUT_OF_RESOURCES, cl.status_code.OUT_OF_HOST_MEMORY, cl.status_code.INVALID_DEVICE)
@@ -45,7 +45,7 @@ class OpenCLCompiler:
         folders = (f"-I{folder.relative_to(self._cache.root)}" for folder in sources.include_folders)
         return (*folders, *map(quote_spaces, plan.flags))
 
-    def tail(self, plan: Plan, suffix: str) -> str:
+    def tail(self, sources: Sources, plan: Plan, suffix: str) -> str:
         return ""
 
     def compile(self, artifact: str, text: str, options: Sequence[str]) -> Compiled:
@@ -83,7 +83,9 @@ class OpenCLCompiler:
 
     def with_real_types(self, artifact: str, options: Sequence[str], formals: list[Formal]) -> list[Formal]:
         """Return a built kernel's parameters with the types that their typedefs stand for, if the compiler tells."""
-        names = sorted({formal.type for formal in formals if formal.type.rstrip("0123456789") not in C_TYPES})
+        names = sorted(
+            {formal.type for formal in formals if formal.type.rstrip("0123456789") not in [*C_TYPES, "void"]}
+        )
         if not names:
             return formals
         device = self._queue.device
@@ -91,7 +93,7 @@ class OpenCLCompiler:
         if program is None:
             return formals
         real = answered_types(names, program, device)
-        return [replace(formal, type=real.get(formal.type, formal.type)) for formal in formals]
+        return [replace(formal, **real.get(formal.type, {})) for formal in formals]
 
     def _keep(self, artifact: str, program: Any) -> None:
         self._programs[artifact] = program

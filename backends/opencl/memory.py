@@ -42,4 +42,4 @@ class OpenCLMemory:
 
     def restore(self) -> None:
         if self._initial is not None:
-            cl.enqueue_copy(self._queue, self.buffer, self._initial)
+            cl.enqueue_copy(self._queue, self.buffer, self._initial.view(np.uint8))

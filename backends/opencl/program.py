@@ -5,8 +5,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
 from tunefleet.backends.opencl.driver import refusals
@@ -15,7 +17,10 @@ from tunefleet.core.results import Status
 from tunefleet.devices.backend import Memory, Program, TrialError
 from tunefleet.devices.compile.signatures import mismatch
 from tunefleet.devices.deadline import Deadline, StepWatch
-from tunefleet.workloads.instance import Plan, SizedLaunch
+from tunefleet.workloads.plan import STAGES, Call, Plan, Stage
+
+_MOST_HELD = 256
+"""A driver may make the host wait once its queue holds many more launches."""
 
 
 @dataclass(frozen=True)
@@ -42,77 +47,134 @@ class OpenCLProgram(Program):
         self.times_every_launch = not runtime.may_build_in_launch
         self._runtime = runtime
         self._plan = plan
-        self._launches = list(zip(kernels, plan.launches, strict=True))
-        self._bound: Mapping[str, Memory] | None = None
+        self._kernels = kernels
+        self._calls = {stage: [call for call in plan.calls if call.stage == stage] for stage in STAGES}
+        self._has_repeats = len(plan.calls) > len(plan.launches)
+        self._local_bytes: dict[int, int] = {}
+        self._bound: Mapping[str, Memory] = {}
+        self._last_arguments: dict[int, tuple[Any, ...]] = {}
+        """What each launch's kernel has been given."""
 
     def launch(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
         self._bind(memory)
         total_ms = 0.0
-        for kernel, launch in self._launches:
-            self._runtime.watch.begin_build()
-            started = time.perf_counter()
-            event = self._enqueue(kernel, launch)
-            with refusals(f"{launch.function} failed"), self._deadline_from_start(event, deadline):
-                event.wait()
-                launch_ms = (event.profile.end - event.profile.start) / 1e6
-            if self._runtime.generates_at_launch:
-                wall_ms = (time.perf_counter() - started) * 1e3
-                self.compile_ms += max(0.0, wall_ms - launch_ms)
-            total_ms += launch_ms
+        for _, repeats in groupby(self._plan.calls, key=lambda call: call.launch):
+            first, *rest = repeats
+            launch_ms = self._run_first(first, deadline)
+            if rest:
+                with refusals(f"{self._plan.launches[first.launch].function} failed"):
+                    self._runtime.watch.begin(deadline)
+                    launch_ms += self._run(rest)
+            if first.stage == "timed":
+                total_ms += launch_ms
         return total_ms
 
     def sample(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
-        if memory is not self._bound:
-            self._bind(memory)
+        self._bind(memory)
         with refusals("a timed launch failed"):
             self._runtime.watch.end()
             for array in memory.values():
                 assert isinstance(array, OpenCLMemory)
                 array.restore()
+            self._run_untimed("before")
             if self._plan.instance.cold:
                 self._runtime.evict_caches()
             self._runtime.watch.begin(deadline)
-            events = [self._enqueue(kernel, launch) for kernel, launch in self._launches]
-            cl.wait_for_events(events)
-            return float(events[-1].profile.end - events[0].profile.start) / 1e6
+            sample_ms = self._run(self._calls["timed"])
+            self._run_untimed("after")
+            return sample_ms
 
     def close(self) -> None:
-        self._launches = []
-        self._bound = None
+        self._kernels = []
+        self._bound = {}
+
+    def _run_first(self, call: Call, deadline: Deadline) -> float:
+        self._runtime.watch.begin_build()
+        started = time.perf_counter()
+        event = self._enqueue(call)
+        function = self._plan.launches[call.launch].function
+        with refusals(f"{function} failed"), self._deadline_from_start(event, deadline):
+            event.wait()
+            launch_ms = float(event.profile.end - event.profile.start) / 1e6
+        if self._runtime.generates_at_launch:
+            wall_ms = (time.perf_counter() - started) * 1e3
+            self.compile_ms += max(0.0, wall_ms - launch_ms)
+        return launch_ms
+
+    def _run_untimed(self, stage: Stage) -> None:
+        if self._calls[stage]:
+            self._runtime.watch.begin_build()  # They have kept to the time limit before.
+            self._run(self._calls[stage])
+            self._runtime.watch.end()
+
+    def _run(self, calls: list[Call]) -> float:
+        """Return the milliseconds from the start of the first to the end of the last."""
+        if not self._has_repeats:
+            return _span_ms(list(map(self._enqueue, calls)))
+        return sum(self._run_held(calls[start : start + _MOST_HELD]) for start in range(0, len(calls), _MOST_HELD))
+
+    def _run_held(self, calls: list[Call]) -> float:
+        """None starts until all are queued, so that the host's work is not timed."""
+        gate = cl.UserEvent(self._runtime.queue.context)
+        try:
+            events = [self._enqueue(calls[0], [gate]), *map(self._enqueue, calls[1:])]
+        finally:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+        return _span_ms(events)
 
     def _bind(self, memory: Mapping[str, Memory]) -> None:
-        for kernel, launch in self._launches:
-            self._set_arguments(kernel, launch, memory)
-        self._bound = memory
+        if memory is not self._bound:
+            self._bound = memory
+            self._last_arguments = {}
 
-    def _set_arguments(self, kernel: Any, launch: SizedLaunch, memory: Mapping[str, Memory]) -> None:
-        device = self._runtime.queue.device
-        local_bytes = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device)
-        for position, name in enumerate(launch.arguments):
-            value = self._argument(name, memory)
-            if isinstance(value, cl.LocalMemory):
-                local_bytes += value.size
+    def _set_arguments(self, call: Call) -> None:
+        kernel = self._kernels[call.launch]
+        launch = self._plan.launches[call.launch]
+        last = self._last_arguments.get(call.launch)
+        if last is None:
+            self._require_local_memory(call)
+        for position, (name, argument) in enumerate(zip(launch.arguments, call.arguments, strict=True)):
+            if last is not None and argument is last[position]:
+                continue
             try:
-                kernel.set_arg(position, value)
+                kernel.set_arg(position, self._value(argument))
             except cl.Error as error:
-                fault = f"arguments.{name}: {launch.function} refuses it: {error}"
-                raise mismatch(self._plan.instance, fault) from None
-        if local_bytes > device.local_mem_size:  # PoCL would abort.
-            needs = f"{local_bytes:,} bytes of local memory, and the device has {device.local_mem_size:,}"
-            raise TrialError(Status.LAUNCH_ERROR, f"{launch.function} needs {needs}")
+                raise mismatch(
+                    self._plan.instance, f"arguments.{name}: {launch.function} refuses it: {error}"
+                ) from None
+        self._last_arguments[call.launch] = call.arguments
 
-    def _argument(self, name: str, memory: Mapping[str, Memory]) -> Any:
-        if name in self._plan.scalars:
-            return self._plan.scalars[name]
-        array = memory.get(name)
+    def _require_local_memory(self, call: Call) -> None:
+        """PoCL would abort."""
+        device = self._runtime.queue.device
+        if call.launch not in self._local_bytes:
+            # Once its arguments are set, a kernel may count theirs too.
+            own = self._kernels[call.launch].get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device)
+            values = map(self._value, call.arguments)
+            self._local_bytes[call.launch] = own + sum(each.size for each in values if isinstance(each, cl.LocalMemory))
+        if (needed := self._local_bytes[call.launch]) > device.local_mem_size:
+            needs = f"{needed:,} bytes of local memory, and the device has {device.local_mem_size:,}"
+            raise TrialError(Status.LAUNCH_ERROR, f"{self._plan.launches[call.launch].function} needs {needs}")
+
+    def _value(self, argument: Any) -> Any:
+        if argument is None:
+            return None
+        if not isinstance(argument, str):
+            lanes = argument if argument.shape != (3,) else np.append(argument, argument[:1])  # Three take four's room.
+            return lanes.tobytes()
+        array = self._bound.get(argument)
         if isinstance(array, OpenCLMemory):
             return array.buffer
-        return cl.LocalMemory(self._plan.elements[name] * self._plan.instance.dtypes[name].itemsize)
+        return cl.LocalMemory(self._plan.elements[argument] * self._plan.instance.dtypes[argument].itemsize)
 
-    def _enqueue(self, kernel: Any, launch: SizedLaunch) -> Any:
+    def _enqueue(self, call: Call, awaited: list[Any] | None = None) -> Any:
+        if call.arguments is not self._last_arguments.get(call.launch):
+            self._set_arguments(call)
+        launch = self._plan.launches[call.launch]
+        kernel = self._kernels[call.launch]
         try:
             return cl.enqueue_nd_range_kernel(
-                self._runtime.queue, kernel, launch.global_size, launch.local_size or None
+                self._runtime.queue, kernel, launch.global_size, launch.local_size or None, wait_for=awaited
             )
         except cl.Error as error:
             sizes = f"global {list(launch.global_size)}, local {list(launch.local_size)}"
@@ -140,3 +202,8 @@ class OpenCLProgram(Program):
         finally:
             done.set()
             thread.join()
+
+
+def _span_ms(events: list[Any]) -> float:
+    cl.wait_for_events(events)
+    return float(events[-1].profile.end - events[0].profile.start) / 1e6

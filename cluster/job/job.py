@@ -79,7 +79,7 @@ class Job:
         self._tap = tap
         self._status = JobStatus(record, settings.time_s)
         is_stored = StoredClasses(store, workload.name, record).has
-        self._admission = Admission(workload.kernel.language, settings, record.job, is_stored, self._status.notice)
+        self._admission = Admission(workload.device_language, settings, record.job, is_stored, self._status.notice)
         self._dependencies = Dependencies(record, self._store_row_first)
         self._classes_here: set[str] = set()
         """The device classes of this machine's workers."""
@@ -149,7 +149,7 @@ class Job:
         return ""
 
     def _connect(self) -> Transport:
-        language = self._workload.kernel.language
+        language = self._workload.device_language
         if self._settings.address:
             return RayTransport([language], self._settings.address)
         local = self._head_start or LocalTransport(language)
@@ -172,10 +172,13 @@ class Job:
         transport = self._connect()
         stack.enter_context(closing(transport))
         maker = stack.enter_context(closing(DataMaker(workload, settings.build_timeout_s)))
-        first_data = maker.make(Draw(settings.problems[0], SEARCH_SEED), keep=True)
+        first_data = None
+        if not workload.data_parameters:  # Otherwise there is no data before there is a config.
+            first_data = maker.make(Draw(settings.problems[0], SEARCH_SEED), keep=True)
         self._warm_start = WarmStart(self._standing(), settings.fresh)
-        first_data.result()
-        self._try_edges(maker)
+        if first_data:
+            first_data.result()
+            self._try_edges(maker)
         self._status.reached("inputs")
         nodes, unusable = survey(transport)
         self._status.reached("devices")

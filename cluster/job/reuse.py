@@ -102,7 +102,7 @@ class StoredTrials:
         origin = origins.of(row)
         if origin is None or not self._standing.is_in_mode(row):
             return False
-        if setup.instance.workload.unreferenced:
+        if setup.instance.workload.needs_default:
             return to_json(origin.defaults.get(row["study"])) == to_json(setup.default)
         return True
 
@@ -125,6 +125,8 @@ class StoredTrials:
         latest = list(stale.values())[-1]
         if changed := origins.changed(latest):
             cause = f"{changed[0]} has changed since"
+        elif origins.is_unchecked(latest):
+            cause = "their job had --no-check"
         elif origins.is_current(latest) and not origins.is_sure(latest):
             cause = "they may depend on files that were not noted then"
         else:

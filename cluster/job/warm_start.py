@@ -136,7 +136,8 @@ class _StoredHint:
         return self._hint
 
     def _read(self, hint: Hint) -> None:
-        if self.standing.origins.is_of_a_namesake({"job": self.latest_job}):
+        origins = self.standing.origins
+        if origins.is_of_a_namesake({"job": self.latest_job}) or origins.is_unchecked({"job": self.latest_job}):
             return
         rows = self.standing.store.read(
             "trials",

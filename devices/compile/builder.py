@@ -12,9 +12,9 @@ from tunefleet.devices.compile.joint_source import NEEDS_MACRO_STACK
 from tunefleet.devices.compile.signatures import mismatch
 from tunefleet.devices.compile.sources import Sources, sources_of
 from tunefleet.devices.deadline import Deadline, Step, StepWatch
-from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.model import digest
 from tunefleet.workloads.outside_files import OutsideFiles
+from tunefleet.workloads.plan import Plan
 
 _MARK = re.compile(r"@tunefleet(\d+)@")
 """In a joint build, each config's file names start with its number in this form."""
@@ -70,17 +70,21 @@ class Builder:
         self._cache.trim_now_and_then()
 
     def _unit(self, plan: Plan) -> _Unit:
-        sources = sources_of(plan.instance.workload, self._cache.root)
+        sources = sources_of(plan, self._cache.root)
         sources.renew()
         defines = plan.defines
-        if self._compiler.reads_as_c:
+        if self._reads_as_c(plan):
             defines = sources.joint_source.used(defines, plan.flags)
         options = self._compiler.options(sources, plan)
-        key = digest([self._compiler.target, sources.digest, defines, options, self._compiler.tail(plan, "")])
+        key = digest([self._compiler.target, sources.digest, defines, options, self._compiler.tail(sources, plan, "")])
         return _Unit(key, plan, sources, defines, options)
 
+    def _reads_as_c(self, plan: Plan) -> bool:
+        """A linked file may be in any language, and gets the macros too."""
+        return self._compiler.reads_as_c and not plan.instance.workload.kernel.link
+
     def _can_join(self, unit: _Unit) -> bool:
-        if not self._compiler.reads_as_c or unit.key in self._failure_logs:
+        if not self._reads_as_c(unit.plan) or unit.key in self._failure_logs:
             return False
         return unit.sources.joint_source.can_join(unit.defines, unit.plan.flags)
 
@@ -94,7 +98,7 @@ class Builder:
         sources = unit.sources
         if reuse is Reuse.ANY and unit.key in self._failure_logs:
             raise sources.compile_error(self._failure_logs[unit.key])
-        text = sources.text(unit.defines) + self._compiler.tail(unit.plan, "")
+        text = sources.text(unit.defines) + self._compiler.tail(sources, unit.plan, "")
         compiled = self._compile(unit.key, text, unit.options, self._watch.build)
         self.built_from.update(compiled.outside)
         if name := sources.redefined(compiled.log):
@@ -135,7 +139,7 @@ class Builder:
         parts = [NEEDS_MACRO_STACK]
         for number, unit in enumerate(units):
             text = unit.sources.text(unit.defines, mark=f"@tunefleet{number}@")
-            text += self._compiler.tail(unit.plan, _suffix(number))
+            text += self._compiler.tail(unit.sources, unit.plan, _suffix(number))
             parts.append(unit.sources.joint_source.isolated(text, unit.defines, _suffix(number)))
         return "".join(parts)
 

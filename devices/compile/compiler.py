@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from tunefleet.devices.compile.sources import Sources
-from tunefleet.workloads.instance import Plan
 from tunefleet.workloads.outside_files import OutsideFiles
+from tunefleet.workloads.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Compiler(Protocol):
 
     def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]: ...
 
-    def tail(self, plan: Plan, suffix: str) -> str:
+    def tail(self, sources: Sources, plan: Plan, suffix: str) -> str:
         """Return the code that follows a config's own. In a joint build, the names in it must end in `suffix`."""
 
     def compile(self, artifact: str, text: str, options: Sequence[str]) -> Compiled:

@@ -1,5 +1,6 @@
 """Compares a workload's arguments with what a kernel's signature takes."""
 
+import ast
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -11,9 +12,10 @@ import numpy as np
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
 from tunefleet.search.expressions.parse import Expression
-from tunefleet.workloads.dtypes import C_TYPES
-from tunefleet.workloads.instance import Instance, Plan, SizedLaunch
+from tunefleet.workloads.dtypes import C_TYPES, fields_of, is_float, is_narrow
+from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Argument, digest
+from tunefleet.workloads.plan import Plan, SizedLaunch
 
 Kind = Literal["scalar", "array", "local array", "object"]
 
@@ -22,8 +24,8 @@ Kind = Literal["scalar", "array", "local array", "object"]
 class Formal:
     """One parameter of a kernel. `type` is a C type without pointer and qualifiers, or '' if it is not known.
 
-    With `converts`, a scalar of another size is converted on the way in, as in C. A scalar's `size` in bytes
-    is given where the compiler has told it.
+    With `converts`, a scalar of another size is converted on the way in, as in C. The `size` in bytes of a scalar,
+    or of an array's element, is given where the compiler has told it.
     """
 
     name: str
@@ -67,20 +69,33 @@ def _argument_fault(instance: Instance, launch: SizedLaunch, formals: Sequence[F
     if formal.kind == "object":
         return f"{taken}, which tunefleet cannot pass. It passes scalars and buffers."
     kind = _kind_of(argument)
-    is_raw_memory = argument.access in ("scratch", "local")
-    if kind != formal.kind or not (is_raw_memory or _fits(dtype, formal)):
-        fault = f"this is declared as {dtype} {kind}, but {taken} {formal.kind}."
+    is_raw_memory = argument.access in ("scratch", "local") or argument.is_null
+    if kind != formal.kind or not (is_raw_memory or _fits(dtype, formal, lanes_of(argument))):
+        fault = f"this is declared as {_title(argument, dtype)} {kind}, but {taken} {formal.kind}."
         names = [each.name for each in formals]
         if name != formal.name and name in names:
             return f"{fault} The kernel's order is {', '.join(names)}."
         if formal.kind == "local array" and kind != "local array":
             return f'{fault} Give it access = "local".'
         return fault
-    if argument.value and formal.type == "double" and dtype == np.float32:
+    if argument.value and formal.type == "double" and dtype == np.float32 and lanes_of(argument) == 1:
         return _rounding_fault(instance, argument.value, f"{launch.function} takes {formal.name} as a double")
     if formal.read_only and argument.is_output and len(instance.workload.launches) == 1:
         return f"this is an output, but {launch.function} takes {formal.name} as const"
     return ""
+
+
+def _title(argument: Argument, dtype: np.dtype[Any]) -> str:
+    if dtype.names:
+        return f"{argument.type} ({dtype.itemsize} bytes)"
+    return f"{lanes_of(argument)} × {dtype}" if lanes_of(argument) > 1 and dtype.kind != "c" else str(dtype)
+
+
+def lanes_of(argument: Argument) -> int:
+    """Return how many numbers a vector has, as far as the text of its value shows. It is 1 for anything else."""
+    if argument.value and isinstance(argument.value.tree, ast.List | ast.Tuple):
+        return len(argument.value.tree.elts)
+    return 1
 
 
 def _kind_of(argument: Argument) -> Kind:
@@ -101,7 +116,7 @@ class HiddenTypes:
         """`ask` has the compiler tell. A config that has passed is not asked about again for each edge size."""
         instance = plan.instance
         workload = instance.workload
-        values = [plan.defines[name] for name in workload.space.names]
+        values = [plan.config, plan.generated, launch.defines]
         sources = [workload.file_hashes[name] for name in workload.kernel.files]
         scalars = [str(each) for each in plan.scalars.values() if each.dtype.kind == "f"]
         key = digest([sources, values, launch.function, list(map(str, instance.dtypes.values())), scalars])
@@ -131,7 +146,7 @@ def _unless_bits(instance: Instance, name: str, formal: Formal) -> Formal:
         return formal
     dtype = instance.dtypes[name]
     element = formal.type.rstrip("0123456789")
-    if dtype.kind == "f" and C_TYPES.get(element) == f"uint{8 * dtype.itemsize}":
+    if is_float(dtype) and dtype.kind != "c" and C_TYPES.get(element) == f"uint{8 * dtype.itemsize}":
         return replace(formal, type="")
     return formal
 
@@ -148,22 +163,39 @@ def _rounding_fault(instance: Instance, expression: Expression, taken: str) -> s
     return f"{cause}. Declare it as float64, or pass np.float64({value})."
 
 
-def _fits(dtype: np.dtype[Any], formal: Formal) -> bool:
+def _fits(dtype: np.dtype[Any], formal: Formal, given_lanes: int = 1) -> bool:
     element = formal.type
     lanes = 1
     if vector := re.fullmatch(r"([a-z]+)(2|3|4|8|16)", formal.type):
         element = vector[1]
         lanes = int(vector[2])
+    if dtype.names or dtype.kind == "c":
+        given_lanes = 1
     if element not in C_TYPES:
-        return formal.size in (None, dtype.itemsize)
+        return _has_the_size(dtype, formal, given_lanes)
     taken = np.dtype(C_TYPES[element])
+    if taken.itemsize == 1 and formal.kind != "scalar":
+        return True  # Bytes are how C reaches raw memory.
+    if dtype.names:
+        is_uniform = all(field.dtype == taken for field in fields_of(np.zeros(0, dtype)).values())
+        return is_uniform and (formal.kind != "scalar" or taken.itemsize * lanes == dtype.itemsize)
+    if is_narrow(dtype):  # Only an integer of its size can hold its bits.
+        return (
+            taken.itemsize == dtype.itemsize and taken.kind != "f" and (formal.kind != "scalar" or lanes == given_lanes)
+        )
     if formal.kind == "scalar" and formal.converts:
-        return (taken.kind == "f") == (dtype.kind in "fc")
-    if formal.kind == "scalar" and taken.itemsize * lanes != dtype.itemsize:
+        return (taken.kind == "f") == (dtype.kind in "fc") and lanes == given_lanes
+    if formal.kind == "scalar" and taken.itemsize * lanes != dtype.itemsize * given_lanes:
         return False
     if dtype.kind == "c":
         return bool(taken == np.finfo(dtype).dtype)
-    # Bytes are how C reaches raw memory, and 16-bit integers how it holds float16.
-    if (taken.itemsize == 1 and formal.kind != "scalar") or (dtype == np.float16 and taken.itemsize == 2):
-        return True
+    if dtype == np.float16 and taken.itemsize == 2:
+        return True  # C holds float16 in 16-bit integers.
     return taken.itemsize == dtype.itemsize and (taken.kind == "f") == (dtype.kind == "f")
+
+
+def _has_the_size(dtype: np.dtype[Any], formal: Formal, lanes: int) -> bool:
+    """Only the size of an unknown type can tell. An array of numbers may hold structs or vectors of any size."""
+    if formal.kind != "scalar" and not dtype.names:
+        return True
+    return formal.size in (None, dtype.itemsize * lanes)

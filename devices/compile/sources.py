@@ -1,6 +1,5 @@
 """The text that the compiler gets, and its log in the user's terms."""
 
-import hashlib
 import os
 import re
 import tempfile
@@ -16,27 +15,42 @@ from tunefleet.devices.compile.joint_source import JointSource
 from tunefleet.devices.host.locks import file_lock
 from tunefleet.workloads.includes import directives, without_comments, without_strings
 from tunefleet.workloads.model import Workload, digest
+from tunefleet.workloads.plan import Plan
+from tunefleet.workloads.templates import fill_placeholders
+
+_GENERATED = "<generated>"
 
 
 class Sources:
     """A workload's kernel files, unpacked in the cache under a name that follows from their content."""
 
-    def __init__(self, workload: Workload, cache: Path) -> None:
+    def __init__(
+        self, workload: Workload, cache: Path, names: tuple[str, ...], generated: str, functions: frozenset[str]
+    ) -> None:
+        """`names` are the files to compile, unless there is `generated` text."""
         kernel = workload.kernel
         bundle = workload.bundle
-        contents = {name: hashlib.sha256(bundle.files[name]).hexdigest() for name in kernel.files}
-        self.digest = digest([contents, kernel.sources, kernel.include_dirs, bundle.depth])
+        contents = {name: bundle.sha256(name) for name in kernel.files}
+        files_digest = digest([contents, kernel.sources, kernel.include_dirs, bundle.depth])
+        self.digest = digest([files_digest, names, generated])
         self._workload = workload
+        self._functions = functions
         self._cache = cache
-        self._folder = cache / "sources" / self.digest
+        self._folder = cache / "sources" / files_digest
         self._root = bundle.root_in(self._folder / "files")
         # Some drivers split their options at spaces, so the include folders are reached through links with plain names.
         self._links = {self._folder / f"include{number}": name for number, name in enumerate(kernel.include_dirs)}
         self._unpack()
         self.include_folders = list(self._links)
         self.libraries = list(map(self._library, kernel.libraries))
-        self._texts = {name: bundle.text(name) for name in kernel.files if name not in kernel.libraries}
-        self._parameters = set(workload.space.names)
+        self.linked = [self._root / name for name in kernel.link]
+        unused = {*kernel.libraries, *kernel.family}.difference(names)
+        self._texts = {name: bundle.text(name) for name in kernel.files if name not in unused}
+        self._compiled = names
+        if generated:
+            self._texts[_GENERATED] = generated
+            self._compiled = (_GENERATED,)
+        self._parameters = set(workload.space.names).difference(kernel.not_macros)
         self._overridden = [name for text in self._texts.values() for name in _defined_between_undefs(text)]
 
     def renew(self) -> None:
@@ -66,7 +80,7 @@ class Sources:
 
     @cached_property
     def joint_source(self) -> JointSource:
-        return JointSource(self._texts, {launch.function for launch in self._workload.launches})
+        return JointSource(self._texts, self._functions)
 
     @cached_property
     def code(self) -> str:
@@ -77,7 +91,7 @@ class Sources:
         """The compiler's log names each file with `mark` in front."""
         before = "\n".join(f"#define {name} {value}" for name, value in defines.items())
         after = "".join(_assert_unchanged(name, value) for name, value in defines.items() if name in self._parameters)
-        sources = [(name, self._texts[name]) for name in self._workload.kernel.sources]
+        sources = [(name, self._texts[name]) for name in self._compiled]
         parts = [("<parameters>", before), *sources, ("<parameters again>", after)]
         return "".join(f'#line 1 "{mark}{_escaped(name)}"\n{text}\n\n' for name, text in parts)
 
@@ -93,6 +107,7 @@ class Sources:
             own_spelling = "" if name == "." else f"{name}/"
             for spelling in (link, link.relative_to(self._cache)):
                 log = log.replace(f"{spelling}/", own_spelling)
+        log = log.replace(f"{self._root}/", "")
         return re.sub(r" <Spelling=[^ ]*>", "", log).strip()
 
     def compile_error(self, log: str) -> Exception:
@@ -125,4 +140,11 @@ def _escaped(name: str) -> str:
     return name.replace("\\", "\\\\").replace('"', '\\"')
 
 
-sources_of = lru_cache(1)(Sources)
+_recent_sources = lru_cache(64)(Sources)
+
+
+def sources_of(plan: Plan, cache: Path) -> Sources:
+    workload = plan.instance.workload
+    scope = plan.instance.scope.bind(plan.config)
+    functions = frozenset(fill_placeholders(launch.function, scope) for launch in workload.launches)
+    return _recent_sources(workload, cache, plan.sources, plan.generated, functions)

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -14,8 +15,12 @@ from tunefleet.core.values import Array
 _FOR_LARGE_FILES = "/var/tmp"
 
 
-def map_array(path: Path) -> Array:
-    return np.asarray(np.load(path, mmap_mode="r"))
+def map_array(path: Path, dtype: np.dtype[Any] | None = None) -> Array:
+    """`dtype` is needed for narrow floats, which the file has as plain bytes."""
+    mapped = np.load(path, mmap_mode="r")
+    if dtype is not None and dtype != mapped.dtype:
+        mapped = np.memmap(path, dtype, "r", mapped.offset, mapped.shape)
+    return np.asarray(mapped)
 
 
 def place_of(values: Array) -> tuple[str, int] | None:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from tunefleet.core.values import Array
-from tunefleet.devices.trial.comparison import Answer
-from tunefleet.devices.trial.elements import pieces
+from tunefleet.devices.trial.elements import numbers_of, pieces
+from tunefleet.devices.trial.expectation import Expectation
 from tunefleet.workloads.instance import Instance
 
 _FEW_ELEMENTS = 16
@@ -14,29 +14,35 @@ _STATE_A_FILL = "Give the inputs a `fill` that the kernel is meant for, such as 
 
 
 def why_useless(
-    instance: Instance, answers: Mapping[str, Answer], inputs: Mapping[str, Array], is_random: bool
+    instance: Instance, expectations: Mapping[str, Expectation], inputs: Mapping[str, Array], is_random: bool
 ) -> str | None:
     """Return the cause and the mend, if there is one."""
-    untouched = [name for name in answers if name in inputs and answers[name].accepts(inputs[name])]
-    for name, answer in answers.items():
+    untouched = [name for name in expectations if name in inputs and expectations[name].accepts(inputs[name])]
+    for name, expectation in expectations.items():
         key = f"{instance.workload.origin}: arguments.{name}"
-        expected = answer.expected
-        is_many = expected.size >= _FEW_ELEMENTS
-        if _is_all_nan(expected) and not any(map(_has_nan, inputs.values())):
+        answers = expectation.answers
+        if not answers:
+            return f"{key}: `valid` is 0, so none of it would be checked. {_STATE_A_FILL}"
+        expected = [answer.expected for answer in answers.values()]
+        initial = list(expectation.arranged(inputs[name]).values()) if name in inputs else []
+        is_many = expected[0].size >= _FEW_ELEMENTS
+        if all(map(_is_all_nan, expected)) and not any(map(_has_nan, inputs.values())):
             return f"{key}: every expected value is NaN, so nothing would be checked. {_STATE_A_FILL}"
-        if name in untouched and not _are_equal(expected, inputs[name]):
+        if name in untouched and not all(map(_are_equal, expected, initial)):
+            tolerance = next(iter(answers.values())).tolerance
             return (
-                f"{key}: it changes so little that it would pass untouched ({answer.tolerance}). "
+                f"{key}: it changes so little that it would pass untouched ({tolerance}). "
                 "Tighten any tolerance that you set, make the change larger, or start it from smaller values."
             )
-        may_be_chance = is_random and not is_many and len(answers) == 1
-        if len(untouched) == len(answers) and not may_be_chance:
+        may_be_chance = is_random and not is_many and len(expectations) == 1
+        if len(untouched) == len(expectations) and not may_be_chance:
             return f"{key}: it is expected to be unchanged, so a kernel that does nothing would pass. {_STATE_A_FILL}"
         # Beside other outputs, an `inout` array may be one that the kernel only reads, or one that it clears.
-        is_a_result = name not in inputs or len(answers) == 1 or (name not in untouched and _is_constant(inputs[name]))
-        if is_random and is_many and is_a_result and _is_constant(expected):
+        is_filled_in = name not in untouched and all(map(_is_constant, initial))
+        is_a_result = len(expectations) == 1 or is_filled_in
+        if is_random and is_many and is_a_result and all(map(_is_constant, expected)):
             return (
-                f"{key}: the answer is the constant {expected[0]} although the inputs are random, so a kernel that "
+                f"{key}: the answer is the constant {expected[0][0]} although the inputs are random, so a kernel that "
                 f'ignores them would pass. {_STATE_A_FILL} If it is meant to be constant, give it access = "scratch".'
             )
     return None
@@ -47,7 +53,8 @@ def _are_equal(a: Array, b: Array) -> bool:
 
 
 def _has_nan(values: Array) -> bool:
-    return values.dtype.kind in "fc" and any(np.isnan(values[part]).any() for part in pieces(values))
+    floats = [field for field in numbers_of(values).values() if field.dtype.kind in "fc"]
+    return any(np.isnan(field[part]).any() for field in floats for part in pieces(field))
 
 
 def _is_all_nan(values: Array) -> bool:

@@ -1,27 +1,34 @@
 """A case's arrays on the device: filled, poisoned, guarded and inspected."""
 
 import math
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from tunefleet.core.errors import InputError
 from tunefleet.core.results import Status
-from tunefleet.core.values import Array
 from tunefleet.devices.backend import Backend, Memory, MemorySpec, TrialError
-from tunefleet.devices.host.array_files import let_go, map_array
+from tunefleet.devices.host.array_files import let_go
 from tunefleet.devices.protocol import Case
 from tunefleet.devices.trial.adequacy import why_useless
-from tunefleet.devices.trial.comparison import Answer, Change
-from tunefleet.devices.trial.elements import reals, write_poison
+from tunefleet.devices.trial.elements import write_poison
+from tunefleet.devices.trial.expectation import Expectation
 from tunefleet.devices.trial.guarded import Contents, GuardedArray, Initial, Layout
-from tunefleet.workloads.dataset import LARGE_BYTES, spread_sample, typical_size
-from tunefleet.workloads.instance import Instance, Plan
+from tunefleet.devices.trial.own_check import arrays_asked_for, run_verify
+from tunefleet.devices.user_code.caller import Caller
+from tunefleet.workloads.dataset import LARGE_BYTES
+from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Argument
+from tunefleet.workloads.plan import Plan
 
 _AMPLE_COPIES = 2.5
-_GROSS_FACTOR = 100
-_GROSS_RTOL = 0.05
+
+
+class Verified(NamedTuple):
+    metrics: dict[str, float]
+    lines: list[str]
 
 
 class Buffers:
@@ -30,26 +37,37 @@ class Buffers:
     The placements of large arguments may share their memory, so only the layout that was reset last can be launched.
     """
 
-    def __init__(self, backend: Backend, case: Case) -> None:
+    def __init__(self, backend: Backend, case: Case, caller: Caller) -> None:
         self._backend = backend
         self._case = case
+        self._caller = caller
         self._arrays: dict[tuple[str, str], GuardedArray] = {}
-        arguments = case.instance.arguments.items()
-        self._inputs = {name: map_array(case.input_file(name)) for name, each in arguments if each.is_input}
-        answered = [name for name, each in arguments if each.is_output and case.expected_file(name).exists()]
-        self.answers = {name: _answer(case, name, self._inputs.get(name)) for name in answered}
-        self._is_sparing = _is_crowded(case.instance, len(backend.placements))
-        for answer in self.answers.values():
+        instance = case.instance
+        self._inputs = {name: case.input(name) for name, each in instance.arguments.items() if each.is_input}
+        self.expectations = _expectations(case)
+        self._is_sparing = _is_crowded(instance, len(backend.placements))
+        self._mapped_answers = [each.answers[""] for each in self.expectations.values() if each.is_plain]
+        for answer in self._mapped_answers:
             answer.is_sparing = self._is_sparing
 
-    def why_useless(self) -> str | None:
+    def why_useless(self, plan: Plan) -> str | None:
         """Return why wrong work could pass the check, if it could."""
-        return why_useless(self._case.instance, self.answers, self._inputs, self._case.is_random)
+        instance = self._case.instance
+        if not instance.workload.check.verify:
+            return why_useless(instance, self.expectations, self._inputs, self._case.is_random)
+        layout = self.layout(plan, self._backend.placements[-1])
+        layout.reset()
+        try:
+            self.verify(replace(plan, launches=()), layout)
+        except TrialError:
+            return None
+        cause = "it passes outputs that no kernel has written, so it would pass a kernel that does nothing"
+        return f"{instance.workload.origin}: check.verify: {cause}"
 
     def make_room(self) -> None:
         """Give up the pages of large inputs and answers, while another case's are in use."""
         if self._case.instance.data_bytes >= LARGE_BYTES:
-            for values in [*self._inputs.values(), *(answer.expected for answer in self.answers.values())]:
+            for values in [*self._inputs.values(), *(answer.expected for answer in self._mapped_answers)]:
                 let_go(values)
 
     def layout(self, plan: Plan, placement: str) -> Layout:
@@ -71,7 +89,9 @@ class Buffers:
         dtype = instance.dtypes[name]
         size = count * dtype.itemsize
         shape = instance.shapes.get(name, ())
-        row = max(math.prod(shape[1:]), math.isqrt(count))  # A flat array may hold a matrix: take it for a square one.
+        row = max(
+            math.prod(shape[:-1] if argument.is_column_major else shape[1:]), math.isqrt(count)
+        )  # A flat array may hold a matrix: take it for a square one.
         spec = MemorySpec(size, placement, row * dtype.itemsize, instance.alignments[name], instance.overreads[name])
         if other := self._to_share(argument, size, placement):
             memory = self._backend.place_again(other.memory, spec)
@@ -108,34 +128,46 @@ class Buffers:
         name = argument.name
         if argument.is_input:
             return self._inputs[name]
-        if name in self.answers:
-            return self.answers[name].write_poison
+        if name in self.expectations:
+            return self.expectations[name].write_poison
         if (fill := self._case.instance.constant_fill(argument)) is not None:
             return partial(np.copyto, src=fill)
         return write_poison
 
-    def verify(self, layout: Layout, explain: bool = False) -> list[str]:
-        """Raise if a launch left anything wrong. With `explain`, return a line on each output."""
-        instance = self._case.instance
-        faults = []
+    def verify(self, plan: Plan, layout: Layout, measure: bool = False, explain: bool = False) -> Verified:
+        """Raise if a launch left anything wrong. `measure` asks for metrics, and `explain` for lines to show."""
+        if plan.instance.workload.check.verify:
+            wanted = arrays_asked_for(plan)
+            arrays = {name: values.copy() for name, values in layout.contents(plan, wanted)}
+            return Verified(run_verify(self._caller, self._case, plan, arrays), [])
+        judgements = {}
         lines = []
-        sketches = {}
-        for array, values in layout.outputs():
-            name = array.argument.name
-            answer = self.answers[name]
-            if fault := answer.fault(values, instance.shapes[name], poisoned=array.argument.access == "out"):
-                faults.append(fault)
-                if name in instance.workload.unreferenced and "never written" not in fault:
-                    sketches[name] = answer.sketch(values)
-            elif explain:
-                lines.append(answer.summary(values))
-        if not faults:
-            return lines
-        message = "\n".join(faults)
-        if len(sketches) == len(faults):
+        for name, values in layout.contents(plan, self.expectations):
+            judgements[name] = self.expectations[name].judge(values, measure)
+            if explain and not judgements[name].faults:
+                lines += self.expectations[name].summary(values)
+        errors = [each.max_error for each in judgements.values() if each.max_error is not None]
+        metrics = {"max_error": max(errors)} if errors else {}
+        wrong = {name: each for name, each in judgements.items() if each.faults}
+        if not wrong:
+            return Verified(metrics, lines)
+        message = "\n".join(fault for each in wrong.values() for fault in each.faults)
+        if all(each.sketch for each in wrong.values()):
             # Only the default config's word stands against this one, so others may side with this one.
-            raise TrialError(Status.WRONG_RESULT, message, sketches=sketches)
-        raise TrialError(Status.WRONG_RESULT, message)
+            sketches = {name: each.sketch for name, each in wrong.items()}
+            raise TrialError(Status.WRONG_RESULT, message, metrics=metrics, sketches=sketches)
+        raise TrialError(Status.WRONG_RESULT, message, metrics=metrics)
+
+
+def _expectations(case: Case) -> dict[str, Expectation]:
+    """Until the default config has given its answers, only the outputs that have a reference have one."""
+    workload = case.instance.workload
+    if workload.check.verify:
+        return {}
+    try:
+        return {name: Expectation(case, name) for name in workload.answered if case.expected_file(name).exists()}
+    except InputError as error:
+        raise TrialError(Status.WRONG_RESULT, str(error), bad_workload=True) from None
 
 
 def _is_crowded(instance: Instance, placements: int) -> bool:
@@ -145,43 +177,3 @@ def _is_crowded(instance: Instance, placements: int) -> bool:
     for name, shape in instance.shapes.items():
         held += math.prod(shape) * instance.dtypes[name].itemsize * copies.get(instance.arguments[name].access, 2)
     return instance.data_bytes >= LARGE_BYTES and held > _AMPLE_COPIES * instance.data_bytes
-
-
-def _answer(case: Case, name: str, initial: Array | None) -> Answer:
-    instance = case.instance
-    check = instance.workload.check
-    expected = map_array(case.expected_file(name))
-    scale = case.scales.get(name)
-    if scale is None:
-        scale = typical_size(map_array(case.expected_file(name)))  # The pages that this reads go with it.
-    if case.usual:
-        return _gross_answer(_answer(case.usual, name, None), expected, scale)
-    if own := check.tolerances.get(name):
-        return Answer(name, expected, scale, own.rtol, own.atol, own.in_sum)
-    if check.rtol or check.atol:
-        rtol = instance.number(check.rtol) if check.rtol else None
-        atol = instance.number(check.atol) if check.atol else None
-        return Answer(name, expected, scale, rtol, atol)
-    if initial is None or expected.dtype.kind not in "fc":
-        return Answer(name, expected, scale, None, None)
-    with np.errstate(all="ignore"):
-        changes = _some_reals(case.expected_file(name)) - _some_reals(case.input_file(name))
-    return Answer(name, expected, scale, None, None, change=Change(initial, typical_size(changes)))
-
-
-def _some_reals(file: Path) -> Array:
-    """The file is mapped only for this, since a sample touches all its pages."""
-    return spread_sample(reals(map_array(file))).copy()
-
-
-def _gross_answer(usual: Answer, expected: Array, scale: float) -> Answer:
-    """Large inputs magnify rounding, which must not count against a kernel that is right."""
-    rtol = min(_GROSS_FACTOR * usual.rtol, max(usual.rtol, _GROSS_RTOL))
-    atol = usual.atol
-    if usual.scale:
-        atol *= max(1, scale / usual.scale)
-    if usual.rtol:
-        atol *= rtol / usual.rtol
-    else:
-        atol *= _GROSS_FACTOR
-    return Answer(usual.name, expected, scale, rtol, max(atol, rtol * scale), gross=True)

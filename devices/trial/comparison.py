@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -11,9 +12,15 @@ from tunefleet.core.values import Array
 from tunefleet.devices.trial.elements import PIECE, bits, poison_bits, reals, same_bytes, stretches, write_poison
 from tunefleet.workloads.dataset import LARGE_BYTES
 
-DEFAULT_RTOL = {2: 5e-3, 4: 1e-4, 8: 1e-10}
-"""By the size of a float in bytes. Each leaves room for the rounding of a long sum in another order."""
-
+DEFAULT_RTOL = {
+    "float16": 5e-3,
+    "float32": 1e-4,
+    "float64": 1e-10,
+    "bfloat16": 2e-2,
+    "float8_e4m3fn": 0.13,
+    "float8_e5m2": 0.26,
+}
+"""Each leaves room for the rounding of a long sum in another order. A float of one byte may be off by one step."""
 _ROUNDINGS = 4
 _HUGE = 1e100
 _SURELY_WITHIN = 0.999
@@ -32,7 +39,8 @@ class Change:
 class Answer:
     """One output's expected values. An element passes if |got - expected| <= atol + rtol * |expected|.
 
-    `atol` defaults to `rtol` times `scale`, the typical size of the values. Integers compare exactly.
+    `atol` defaults to `rtol` times `scale`, the typical size of the values. Integers compare exactly, unless
+    `atol` is given.
     With `in_sum`, the sum of all errors must be within `atol` too. If a kernel makes a `change` to the array, the
     tolerance also stays well below that. Where a `gross` answer is not finite, anything passes.
 
@@ -64,8 +72,10 @@ class Answer:
         self._parts = reals(expected).size // expected.size
         self.rtol = self.atol = 0.0
         if expected.dtype.kind in "fc":
-            self.rtol = DEFAULT_RTOL[reals(expected).itemsize] if rtol is None else rtol
+            self.rtol = DEFAULT_RTOL[self._reals.dtype.name] if rtol is None else rtol
             self.atol = self.rtol * scale if atol is None else atol
+        elif atol:
+            self.atol = atol
         self._is_exact = not (self.rtol or self.atol)
 
     def _pieces(self, stretch: slice | None = None) -> Iterator[slice]:
@@ -84,7 +94,7 @@ class Answer:
     @cached_property
     def _workspace(self) -> Array:
         """New memory for each piece would cost more than the arithmetic."""
-        return np.empty(PIECE, self._working)
+        return np.empty(min(PIECE, self._reals.size), self._working)
 
     def _slack(self, part: slice) -> Array:
         sizes = np.abs(self._reals[part].view(self.expected.dtype)).astype(self._working, copy=False)
@@ -128,6 +138,8 @@ class Answer:
         passes: Array
         if self._is_exact:
             passes = got == expected
+        elif got.dtype.kind != "f":
+            passes = _distance(got, expected) <= self.atol
         else:
             low, high = self._bounds(part)
             passes = (got >= low) & (got <= high)
@@ -139,7 +151,7 @@ class Answer:
 
     def _plainly_passes(self, got: Array, part: slice) -> bool:
         """Most pieces are far within the least tolerance, which shows at about the speed of reading them."""
-        if self._is_exact or self.expected.nbytes < LARGE_BYTES:
+        if got.dtype.kind != "f" or self._is_exact or self.expected.nbytes < LARGE_BYTES:
             return False
         with np.errstate(all="ignore"):
             errors = np.subtract(got, self._reals[part], dtype=self._working, out=self._workspace[: got.size])
@@ -190,7 +202,8 @@ class Answer:
     def _where_poison_passes(self, part: slice) -> Array:
         expected = self._reals[part]
         if expected.dtype.kind != "f":
-            return np.asarray(bits(expected) == poison_bits(expected.dtype))
+            poison = np.array(poison_bits(expected.dtype), bits(expected).dtype).view(expected.dtype)
+            return np.asarray(_distance(poison, expected) <= self.atol) if self.atol else np.asarray(expected == poison)
         if self._gross:
             return np.asarray(~np.isfinite(expected))
         return np.asarray(np.isnan(expected))
@@ -211,7 +224,7 @@ class Answer:
             projections += [errors @ np.sin(step * places**2.0) for step in (1, 2**0.5)]
         return [squares**0.5, *projections.tolist()]
 
-    def fault(self, got: Array, shape: tuple[int, ...], poisoned: bool) -> str | None:
+    def fault(self, got: Array, shape: tuple[int, ...], poisoned: bool, order: Literal["C", "F"] = "C") -> str | None:
         """Return what is wrong with an output, if anything is."""
         if self.accepts(got):
             return None
@@ -226,7 +239,7 @@ class Answer:
             unwritten += int(np.count_nonzero(wrong & self._by_element(self._is_poison(got, part))))
         if first is None:
             return f"{self.name}: the errors sum to {self._error_sum(got):.4g}, over the limit of {self.atol:.4g}"
-        index = ", ".join(map(str, np.unravel_index(first, shape)))
+        index = ", ".join(map(str, np.unravel_index(first, shape, order)))
         text = (
             f"{self.name}: {count:,} of {got.size:,} elements differ; "
             f"first at [{index}]: got {got[first]!s}, expected {self.expected[first]!s} ({self.tolerance})"
@@ -261,6 +274,33 @@ class Answer:
                 errors = np.abs(reals(got)[part].astype(np.float64) - self._reals[part])
             yield errors[np.isfinite(errors)]
 
+    def max_error(self, got: Array) -> float:
+        """Return the largest difference of two numbers that are both finite."""
+        values = reals(got)
+        largest = 0.0
+        for stretch in stretches(self.expected, self.is_sparing):
+            if not same_bytes(got[stretch], self.expected[stretch]):
+                largest = max(largest, *(self._max_error_in(values[part], part) for part in self._pieces(stretch)))
+        return largest
+
+    def _max_error_in(self, got: Array, part: slice) -> float:
+        if got.dtype.kind != "f":
+            return float(_distance(got, self._reals[part]).max())
+        with np.errstate(all="ignore"):
+            errors = np.subtract(got, self._reals[part], dtype=self._working, out=self._workspace[: got.size])
+        largest = max(float(errors.max()), -float(errors.min()))
+        if self._parts == 1 and math.isfinite(largest):
+            return largest
+        sizes = np.hypot(errors[::2], errors[1::2]) if self._parts > 1 else np.abs(errors)
+        return float(sizes[np.isfinite(sizes)].max(initial=0))
+
     def summary(self, got: Array) -> str:
-        largest = max(float(each.max(initial=0)) for each in self._errors(got))
-        return f"{self.name}: all {got.size:,} elements match; largest error {largest:.3g} ({self.tolerance})"
+        return (
+            f"{self.name}: all {got.size:,} elements match; largest error {self.max_error(got):.3g} ({self.tolerance})"
+        )
+
+
+def _distance(a: Array, b: Array) -> Array:
+    """Of integers. It is unsigned, so that it cannot overflow."""
+    with np.errstate(over="ignore"):
+        return np.asarray(bits(np.maximum(a, b)) - bits(np.minimum(a, b)))

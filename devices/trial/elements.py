@@ -8,6 +8,7 @@ import numpy as np
 
 from tunefleet.core.values import Array
 from tunefleet.devices.host.array_files import let_go
+from tunefleet.workloads.dtypes import fields_of, is_narrow, is_native, widened
 
 PIECE = 1 << 17
 """Large arrays are worked on in pieces of this many elements, which stay in cache."""
@@ -16,6 +17,7 @@ _STRETCH = 32 * PIECE
 
 # A NaN with a payload that arithmetic does not make up, and a number for where the answer is NaN itself.
 _FLOAT_POISON = {2: (0x7EA5, 0x6A5A), 4: (0x7FE5A5A5, 0x6A5A5A5A), 8: (0x7FFDA5A5A5A5A5A5, 0x6A5A5A5A5A5A5A5A)}
+_NARROW_POISON = {"bfloat16": (0x7FA5, 0x6A5A), "float8_e4m3fn": (0xFF, 0x7A), "float8_e5m2": (0xFD, 0x7A)}
 _INTEGER_POISON = (b"\xa5", b"\x5a")
 
 _FEW_BYTES = 1 << 14
@@ -69,6 +71,8 @@ def first_difference(a: Array, b: Array) -> int:
 
 def poison_bits(dtype: np.dtype[Any], second: bool = False) -> int:
     """Return the `bits` of one of two fillings that differ in every element."""
+    if dtype.name in _NARROW_POISON:
+        return _NARROW_POISON[dtype.name][second]
     if dtype.kind == "c":
         return _FLOAT_POISON[dtype.itemsize // 2][second]
     if dtype.kind == "f":
@@ -77,4 +81,26 @@ def poison_bits(dtype: np.dtype[Any], second: bool = False) -> int:
 
 
 def write_poison(values: Array, second: bool = False) -> None:
-    bits(values).fill(poison_bits(values.dtype, second))
+    if not values.dtype.names:
+        bits(values).fill(poison_bits(values.dtype, second))
+        return
+    for field in fields_of(values).values():
+        element = np.empty(1, field.dtype)
+        write_poison(element, second)
+        field[...] = element[0]
+
+
+def numbers_of(values: Array) -> dict[str, Array]:
+    """Return each field as a flat array of one of NumPy's own types. Poison stays poison."""
+    if is_native(values.dtype):
+        return {"": values}
+    return {name: _as_native(np.ravel(field)) for name, field in fields_of(values).items()}
+
+
+def _as_native(values: Array) -> Array:
+    if not is_narrow(values.dtype):
+        return values
+    with np.errstate(invalid="ignore"):
+        wide = widened(values)
+    bits(wide)[bits(values) == poison_bits(values.dtype)] = poison_bits(wide.dtype)
+    return wide

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tunefleet.core.errors import InputError
 from tunefleet.core.results import Result, Status, pruning_cutoff_s
 from tunefleet.devices import protocol
 from tunefleet.devices.backend import Backend, Reuse, TrialError
@@ -14,8 +13,9 @@ from tunefleet.devices.deadline import Deadline, Step, StepWatch
 from tunefleet.devices.trial.buffers import Buffers
 from tunefleet.devices.trial.default_answer import take_answer
 from tunefleet.devices.trial.finalists import time_finalists
-from tunefleet.devices.trial.launcher import Checked, Launcher, noting
+from tunefleet.devices.trial.launcher import Checked, Launcher, noting, with_details
 from tunefleet.devices.trial.sampling import LOSER, race
+from tunefleet.devices.user_code.caller import Caller
 
 _CHEAP_TO_CHECK_BYTES = 16 << 20
 _FEWEST_REPEATS = 3
@@ -25,11 +25,11 @@ _RESTART_S = 2.0
 
 
 class Evaluator:
-    def __init__(self, backend: Backend, case: protocol.Case, watch: StepWatch) -> None:
+    def __init__(self, backend: Backend, case: protocol.Case, watch: StepWatch, caller: Caller) -> None:
         self._backend = backend
         self._case = case
         self._watch = watch
-        self._launcher = Launcher(backend, case, watch)
+        self._launcher = Launcher(backend, case, watch, caller)
         watch.build = Deadline(Step.BUILD, case.limits.build_s)
 
     def reply(self, request: protocol.Request[object]) -> object:
@@ -58,7 +58,7 @@ class Evaluator:
                 case protocol.TakeAnswer():
                     take_answer(self._launcher, request.config)
                 case protocol.VetCheck():
-                    if cause := self._launcher.buffers.why_useless():
+                    if cause := self._launcher.buffers.why_useless(self._launcher.plan(request.config)):
                         raise TrialError(Status.WRONG_RESULT, cause, bad_workload=True)
                 case _:
                     raise TypeError(f"unknown request: {request}")
@@ -71,7 +71,7 @@ class Evaluator:
         if not self._launcher.programs:
             return failure
         program = self._launcher.programs[-1]
-        failure.extra.update(program.details())
+        failure = replace(failure, extra=with_details(failure.extra, program))
         if program.identity:
             failure.extra["identity"] = program.identity
         if explain:
@@ -82,10 +82,10 @@ class Evaluator:
         """Whatever fails here fails again in the config's own trial, which explains it."""
         plans = []
         for config in request.configs:
-            with suppress(InputError):
-                plans.append(self._case.instance.plan(config))
+            with suppress(TrialError):
+                plans.append(self._launcher.plan(config))
         with suppress(TrialError):
-            self._backend.prepare(plans, request.limit_s)
+            self._backend.prepare([build for plan in plans for build in plan.builds()[0]], request.limit_s)
         if request.singles:
             for plan in plans:
                 with suppress(TrialError):
@@ -113,21 +113,21 @@ class Evaluator:
                 return
             with noting("in a repeated launch"):
                 self._launcher.launch(checked.program, checked.layout)
-                self._launcher.buffers.verify(checked.layout)
+                self._launcher.buffers.verify(checked.plan, checked.layout)
 
     def _check_on_other_inputs(self, checked: Checked, other: protocol.Case) -> None:
         self._launcher.buffers.make_room()
-        buffers = Buffers(self._backend, other)
+        buffers = Buffers(self._backend, other, self._launcher.caller)
         layout = buffers.over(checked.layout)
         with noting("on new inputs, in the process that had run it on others"):
             self._launcher.launch(checked.program, layout)
-            buffers.verify(layout)
+            buffers.verify(checked.plan, layout)
 
     def _check_placed(self, checked: Checked, placement: str) -> None:
         layout = self._launcher.buffers.layout(checked.plan, placement)
         with noting(placement):
             self._launcher.launch(checked.program, layout)
-            self._launcher.buffers.verify(layout)
+            self._launcher.buffers.verify(checked.plan, layout)
 
     def _measure(self, request: protocol.Measure) -> Result:
         best_ms = request.best_ms
@@ -150,7 +150,7 @@ class Evaluator:
             extra["identity"] = checked.program.identity
         if request.explain:
             extra["log"] = checked.program.log
-            extra["comparison"] = checked.comparison
+            extra["comparison"] = checked.verified.lines
         return self._launcher.timed_result(checked, samples_ms, extra)
 
     def _deadline(self, best_ms: float | None) -> Deadline:

@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from typing import NamedTuple
 
 from tunefleet.devices.backend import Reuse, TrialError
 from tunefleet.devices.protocol import Failure, TimeFinalists
@@ -17,11 +18,19 @@ _FEWEST_ENTRANTS = 6
 _LONGEST_HEAT_S = 2.0
 
 
+class _Entrant(NamedTuple):
+    """`launcher` is that of the config's own case."""
+
+    launcher: Launcher
+    item: int
+    checked: Checked
+
+
 def time_finalists(launcher: Launcher, request: TimeFinalists) -> list[Finalist | None] | Failure:
     """The watch always names the config that runs, so that a crash or a failure is laid to the right one."""
     try:
         entrants = _enter(launcher, request)
-        series = [Series(partial(_sample, launcher, item, entrant)) for item, entrant in enumerate(entrants)]
+        series = [Series(partial(_sample, entrant)) for entrant in entrants]
         if request.heat_s:
             run_heat(series, min(request.heat_s, _LONGEST_HEAT_S))
         elif request.baseline is None:
@@ -30,44 +39,47 @@ def time_finalists(launcher: Launcher, request: TimeFinalists) -> list[Finalist 
             run_final(series, series[request.baseline], request.patience)
         finalists: list[Finalist | None] = [None] * len(request.configs)
         for item, entrant in enumerate(entrants):
-            finalists[item] = _finish(launcher, item, entrant, series[item])
+            finalists[item] = _finish(entrant, series[item])
     except TrialError as failure:
         return Failure(launcher.watch.item, failure.result)
     return finalists
 
 
-def _enter(launcher: Launcher, request: TimeFinalists) -> list[Checked]:
+def _enter(launcher: Launcher, request: TimeFinalists) -> list[_Entrant]:
     """Check the configs and warm them up, as many as a heat has time for."""
     reuse = Reuse.ANY if request.heat_s else Reuse.ALONE
-    entrants: list[Checked] = []
+    launchers = {case.folder: launcher.for_case(case) for case in request.cases}
+    entrants: list[_Entrant] = []
     began = time.monotonic()
-    for item, config in enumerate(request.configs):
-        round_s = sum(entrant.first_ms for entrant in entrants) / 1e3
+    for item, (config, case) in enumerate(zip(request.configs, request.cases, strict=True)):
+        round_s = sum(entrant.checked.first_ms for entrant in entrants) / 1e3
         needed_s = time.monotonic() - began + _HEAT_LAUNCHES * round_s
         if request.heat_s and item >= _FEWEST_ENTRANTS and needed_s > request.heat_s:
             break
         launcher.watch.item = item
-        entrant = launcher.check(config, reuse)
-        entrants.append(entrant)
+        own = launchers[case.folder]
+        checked = own.check(config, reuse)
+        entrants.append(_Entrant(own, item, checked))
         for _ in range(request.warm_up_launches - 1):
-            launcher.sample(entrant)
+            own.sample(checked)
     return entrants
 
 
-def _sample(launcher: Launcher, item: int, entrant: Checked) -> float:
-    _turn_to(launcher, item, entrant)
-    return launcher.sample(entrant)
+def _sample(entrant: _Entrant) -> float:
+    _turn_to(entrant)
+    return entrant.launcher.sample(entrant.checked)
 
 
-def _finish(launcher: Launcher, item: int, entrant: Checked, series: Series) -> Finalist:
+def _finish(entrant: _Entrant, series: Series) -> Finalist:
     """Check the config once more, after all its timed launches."""
-    _turn_to(launcher, item, entrant)
-    launcher.launch(entrant.program, entrant.layout)
-    launcher.recheck(entrant)
-    result = launcher.timed_result(entrant, series.samples_ms, {"picking": series.picking})
+    launcher, _, checked = entrant
+    _turn_to(entrant)
+    launcher.launch(checked.program, checked.layout)
+    launcher.recheck(checked)
+    result = launcher.timed_result(checked, series.samples_ms, {"picking": series.picking})
     return Finalist(result, series.picking)
 
 
-def _turn_to(launcher: Launcher, item: int, entrant: Checked) -> None:
-    launcher.watch.item = item
-    launcher.watch.joined = entrant.joined
+def _turn_to(entrant: _Entrant) -> None:
+    entrant.launcher.watch.item = entrant.item
+    entrant.launcher.watch.joined = entrant.checked.joined

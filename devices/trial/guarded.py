@@ -1,7 +1,7 @@
 """Arrays on the device, between guards: filled before a launch and inspected after it."""
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -12,7 +12,9 @@ from tunefleet.core.results import Status
 from tunefleet.core.values import Array
 from tunefleet.devices.backend import Memory, TrialError
 from tunefleet.devices.trial.elements import first_difference, same_bytes, stretches
+from tunefleet.workloads.dtypes import is_float
 from tunefleet.workloads.model import Argument
+from tunefleet.workloads.plan import Plan
 
 Initial = Array | Callable[[Array], None]
 """What an array holds before a checked launch: an input's values, or else a function that writes them."""
@@ -22,9 +24,9 @@ Initial = Array | Callable[[Array], None]
 def _guard(name: str, dtype: np.dtype[Any], size: int) -> Array:
     """Guards differ between arguments and hold ordinary numbers, so that a stray `y[i] += x[i]` changes them."""
     random = np.random.default_rng(zlib.crc32(name.encode()))
-    if dtype.kind not in "fc":
+    if not is_float(dtype):
         return random.integers(1, 256, size, np.uint8)
-    real = np.finfo(dtype).dtype
+    real = np.zeros(0, dtype).real.dtype
     count = size // real.itemsize + 1
     values = random.uniform(64, 128, count) * random.choice([-1, 1], count)
     return np.asarray(values.astype(real).view(np.uint8)[:size])
@@ -122,11 +124,16 @@ class Layout:
         for array in self.arrays:
             array.distrust()
 
-    def outputs(self) -> Iterator[tuple[GuardedArray, Array]]:
-        """Yield each output's values, which are valid until the next is asked for. Raises for a memory error."""
+    def contents(self, plan: Plan, wanted: Collection[str]) -> Iterator[tuple[str, Array]]:
+        """Inspect all the arrays, and yield those that have the `wanted` names once the plan's launches have run.
+
+        The values are valid until the next are asked for. Raises for a memory error.
+        """
         self.distrust()
+        names = {buffer: name for name, buffer in plan.last_buffers.items()}
         inputs_first = sorted(self.arrays, key=lambda array: array.argument.is_output)
         for array in inputs_first:
+            name = names[array.argument.name]
             for values in array.inspect():
-                if array.argument.is_output:
-                    yield array, values
+                if name in wanted:
+                    yield name, values

@@ -14,10 +14,11 @@ from tunefleet.devices.backend import Backend, Program, Reuse, TrialError
 from tunefleet.devices.deadline import Deadline, Step, StepWatch
 from tunefleet.devices.host.cpu import cpu_mhz
 from tunefleet.devices.protocol import Case
-from tunefleet.devices.trial.buffers import Buffers
+from tunefleet.devices.trial.buffers import Buffers, Verified
 from tunefleet.devices.trial.guarded import Layout
 from tunefleet.devices.trial.preemption import undisturbed_sample
-from tunefleet.workloads.instance import Plan
+from tunefleet.devices.user_code.caller import Caller
+from tunefleet.workloads.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Checked:
     program: Program
     layout: Layout
     first_ms: float
-    comparison: list[str]
+    verified: Verified
     joined: bool
 
 
@@ -41,11 +42,21 @@ def noting(circumstance: str) -> Iterator[None]:
         raise failure.with_circumstance(circumstance) from None
 
 
+def with_details(extra: dict[str, Any], program: Program) -> dict[str, Any]:
+    """Return a result's `extra` with what the program says of itself."""
+    details = program.details()
+    merged = extra | details | {"metrics": extra.get("metrics", {}) | details.get("metrics", {})}
+    if not merged["metrics"]:
+        del merged["metrics"]
+    return merged
+
+
 class Launcher:
     """Its methods raise TrialError. `programs` are those that were built since they were last closed."""
 
-    def __init__(self, backend: Backend, case: Case, watch: StepWatch) -> None:
+    def __init__(self, backend: Backend, case: Case, watch: StepWatch, caller: Caller) -> None:
         self.backend = backend
+        self.caller = caller
         self.case = case
         self.watch = watch
         self.time_limit = Deadline(Step.LAUNCH, case.limits.launch_s)
@@ -55,13 +66,24 @@ class Launcher:
 
     @cached_property
     def buffers(self) -> Buffers:
-        return Buffers(self.backend, self.case)
+        return Buffers(self.backend, self.case, self.caller)
 
-    def build(self, config: Config, reuse: Reuse) -> tuple[Plan, Program]:
+    def for_case(self, case: Case) -> "Launcher":
+        """Return a launcher whose programs are closed with this one's."""
+        if case.folder == self.case.folder:
+            return self
+        other = Launcher(self.backend, case, self.watch, self.caller)
+        other.programs = self.programs
+        return other
+
+    def plan(self, config: Config) -> Plan:
         try:
-            plan = self.case.instance.plan(config)
+            return self.caller.with_source(self.case.instance.plan(config), self.case.limits.build_s)
         except InputError as error:
             raise TrialError(Status.LAUNCH_ERROR, str(error), bad_workload=True) from None
+
+    def build(self, config: Config, reuse: Reuse) -> tuple[Plan, Program]:
+        plan = self.plan(config)
         program = self.backend.build(plan, reuse)
         self.programs.append(program)
         return plan, program
@@ -91,14 +113,15 @@ class Launcher:
             self.watch.end()
             layout = self.buffers.layout(plan, placement)
             first_ms = self.launch(program, layout, deadline)
-            comparison = self.buffers.verify(layout, explain)
-        return Checked(plan, program, layout, first_ms, comparison, self.watch.joined)
+            is_last = placement == self.backend.placements[-1]
+            verified = self.buffers.verify(plan, layout, measure=is_last, explain=explain)
+        return Checked(plan, program, layout, first_ms, verified, self.watch.joined)
 
     def recheck(self, checked: Checked) -> None:
         """Check what the latest launch has left. A kernel with a race or with state can be right only at first."""
         self.watch.end()
         with noting("in a repeated launch"):
-            self.buffers.verify(checked.layout)
+            self.buffers.verify(checked.plan, checked.layout)
 
     def sample(self, checked: Checked, deadline: Deadline | None = None) -> float:
         checked.layout.distrust()  # Configs share their buffers, and none may inherit another's damage.
@@ -113,5 +136,5 @@ class Launcher:
         mhz = None
         if self.case.instance.facts.kind == "cpu":
             mhz = cpu_mhz(min(os.sched_getaffinity(0)))
-        extra = extra | checked.program.details()
+        extra = with_details(extra | {"metrics": checked.verified.metrics}, checked.program)
         return Result(Status.OK, "", tuple(samples_ms), checked.program.compile_ms, cpu_mhz=mhz, extra=extra)

@@ -15,6 +15,7 @@ from tunefleet.devices.deadline import StepWatch
 from tunefleet.devices.device import Device, no_driver
 from tunefleet.devices.host.helper_process import connect
 from tunefleet.devices.trial.evaluator import Evaluator
+from tunefleet.devices.user_code.caller import Caller
 from tunefleet.workloads.languages import Language, find_language
 from tunefleet.workloads.outside_files import OutsideFiles
 
@@ -30,6 +31,7 @@ class Server:
         self._backend: Backend | None = None
         self._attached = ("", "")
         self._evaluator: Evaluator | None = None
+        self._caller = Caller()
         self._reported: set[str] = set()
         with contextlib.suppress(ImportError):  # A spare child loads it while it waits. A request reports a failure.
             self._backend_class()
@@ -57,7 +59,7 @@ class Server:
                 return self._attach(request)
             case protocol.Open():
                 assert self._backend
-                self._evaluator = Evaluator(self._backend, request.case, self._context.watch)
+                self._evaluator = Evaluator(self._backend, request.case, self._context.watch, self._caller)
                 return None
             case protocol.Close():
                 self._evaluator = None
@@ -95,7 +97,8 @@ class Server:
     def _newly_read(self) -> OutsideFiles:
         if not self._backend:
             return {}
-        new = {path: seen for path, seen in self._backend.built_from.items() if path not in self._reported}
+        read = self._backend.built_from | self._caller.outside
+        new = {path: seen for path, seen in read.items() if path not in self._reported}
         self._reported |= new.keys()
         return new
 
@@ -106,7 +109,7 @@ def main() -> None:
     os.set_inheritable(int(watch), False)
     with contextlib.suppress(OSError):  # If memory runs out, this is the process to kill.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    context = Context(Path(cache), StepWatch(int(watch)), int(threads))
+    context = Context(Path(cache), StepWatch(int(watch)), int(threads), language)
     server = Server(find_language(language), context)
     while True:
         try:

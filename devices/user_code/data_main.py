@@ -24,7 +24,7 @@ def main() -> None:
         except EOFError:
             return
         try:
-            dataset = make_dataset(Instance(workload, draw.problem), draw.seed, draw.reach, code)
+            dataset = make_dataset(Instance(workload, draw.problem, variant=draw.variant), draw.seed, draw.reach, code)
             read = reads.news()
             connection.send((SavedDataset.of(dataset, save_in) if save_in else dataset, read))
             del dataset

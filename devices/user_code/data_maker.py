@@ -17,6 +17,9 @@ from tunefleet.workloads.model import Workload
 from tunefleet.workloads.outside_files import OutsideFiles
 
 _KEPT = 4
+_KEPT_BYTES = 256 << 20
+"""Of the data of variants, this much is kept in memory, and `_CHEAPER_ON_DISK` times as much in files."""
+_CHEAPER_ON_DISK = 16
 
 
 class DataMaker:
@@ -36,15 +39,16 @@ class DataMaker:
         self._thread.start()
 
     def make(self, draw: Draw, keep: bool = False) -> Future[Dataset]:
-        """The last few that were asked for with `keep` are made only once."""
+        """The last few that were asked for with `keep` are made only once, and so are as many variants as fit."""
         key = repr(draw)
         if key in self._kept:
+            self._kept[key] = self._kept.pop(key)
             return self._kept[key]
         made = Future[Dataset]()
         self._orders.put((draw, made))
-        if keep:
+        if keep or draw.variant:
             self._kept[key] = made
-        if len(self._kept) > _KEPT:
+        while len(self._kept) > _KEPT and (not draw.variant or sum(map(_cost, self._kept.values())) > _KEPT_BYTES):
             oldest = next(iter(self._kept))
             del self._kept[oldest]
         return made
@@ -67,10 +71,10 @@ class DataMaker:
             self._saved.remove()
 
     def _make(self, draw: Draw) -> Dataset:
-        instance = Instance(self._workload, draw.problem)
+        instance = Instance(self._workload, draw.problem, variant=draw.variant)
         save_in = self._folder_for(instance)
         made: Dataset | SavedDataset
-        if self._workload.has_code:
+        if self._workload.has_code or draw.variant:
             made = self._make_in_child(instance, draw, save_in)
         else:
             made = make_dataset(instance, draw.seed, draw.reach)
@@ -116,3 +120,11 @@ class DataMaker:
             self._child.close()
             self._scratch.remove()
         self._child = None
+
+
+def _cost(made: Future[Dataset]) -> int:
+    if not made.done() or made.exception():
+        return 0
+    dataset = made.result()
+    size = sum(array.nbytes for array in [*dataset.inputs.values(), *dataset.expected.values()])
+    return size // _CHEAPER_ON_DISK if dataset.folder else size

@@ -26,13 +26,22 @@ class CodeProcess:
 
     The child answers a request with a tuple or a `TuneError`. Before that, it sends the name of each of the user's
     functions as it calls it, and that call then has `limit_s`. `name` stands for the child's own work.
+    With a `hash_seed`, sets have the same order in every run.
     """
 
-    def __init__(self, module: str, name: str, limit_s: float, closing: threading.Event | None = None) -> None:
+    def __init__(
+        self,
+        module: str,
+        name: str,
+        limit_s: float,
+        closing: threading.Event | None = None,
+        hash_seed: int | None = None,
+    ) -> None:
         self._name = name
         self._limit_s = limit_s
         self._closing = closing or threading.Event()
-        self._helper = helper_process.HelperProcess(module)
+        environment = None if hash_seed is None else os.environ | {"PYTHONHASHSEED": str(hash_seed)}
+        self._helper = helper_process.HelperProcess(module, environment=environment)
         self.memory = MemoryWatch(self._helper.process.pid)
         self.send(list(map(os.path.abspath, sys.path)))
 

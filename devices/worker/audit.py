@@ -4,7 +4,7 @@ import filecmp
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ from tunefleet.devices.backend import Reuse
 from tunefleet.devices.protocol import Case
 from tunefleet.devices.worker.cases import Cases, UnanswerableError
 from tunefleet.devices.worker.supervisor import Supervisor
-from tunefleet.workloads.dataset import Draw, has_default_floats
+from tunefleet.workloads.dataset import has_default_floats
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import ArrayFile, Function
 
@@ -29,7 +29,7 @@ _REPEATS_S = 0.01
 _ALL_RACES_S = 0.5
 _SHORTEST_RACE_S = 0.15
 """The time in which races may show: for all the configs together, and at least for each."""
-_SIGNS_OF_THREADS = ("openmp", "omp ", "omp.h", "pthread", "threads.h")
+_SIGNS_OF_THREADS = ("openmp", "omp ", "omp.h", "pthread", "threads.h", "<thread>", "<future>", "<execution>")
 
 
 class Audit:
@@ -47,7 +47,7 @@ class Audit:
         self._seed = seed
 
     def run(self, usual: Case, new: Case, reuse: Reuse, edges: Iterable[Instance]) -> None:
-        """`usual` has the inputs that the configs have met before, and `new` has others."""
+        """`usual` has the inputs that the configs have met before, and `new` has others. All are of one variant."""
         instance = usual.instance
         threaded = _is_threaded(instance)
         needs_cores = threaded and instance.facts.compute_units == 1 and instance.facts.kind != "gpu"
@@ -62,11 +62,12 @@ class Audit:
         with borrowing as on_cores:
             with _starting(on_cores):
                 self._check(self._supervisor, usual, first_check, "", list(self._left))
-                if instance.workload.language.keeps_state and (fixed := _fixed_inputs(usual, new)):
+                is_checked = not instance.workload.check.is_off
+                if is_checked and instance.workload.language.keeps_state and (fixed := _fixed_inputs(usual, new)):
                     self._check_state(usual, fixed)
             if self._left and needs_cores:
                 self._check_races(usual, on_cores)
-        if self._left and has_default_floats(instance):
+        if self._left and has_default_floats(instance) and not instance.workload.check.is_off:
             self._check_wide(usual)
         for edge in edges:
             if any(_suits(edge, config) for config in self._left):
@@ -110,31 +111,38 @@ class Audit:
             self._check(self._supervisor, case, partial(protocol.Verify, repeats_s=_REPEATS_S), "")
             return
         self._supervisor.close_large_case()
-        case = replace(case, instance=Instance(case.instance.workload, case.instance.problem, on_cores.facts))
+        case = replace(case, instance=case.instance.of(case.instance.workload, on_cores.facts))
         context = f"on {on_cores.facts.compute_units} cores at once, where a race shows"
         self._check(on_cores, case, partial(protocol.Verify, repeats_s=self._race_s()), context)
 
     def _check_wide(self, usual: Case) -> None:
+        others = [each for each in self._left if each != self._cases.default]
         for reach in _REACHES:
-            try:
-                case = self._cases.open(usual.instance, Draw(usual.instance.problem, self._seed, reach), usual)
-            except UnanswerableError:
-                continue
-            default_is_right = self._supervisor.run(case, protocol.Verify(self._cases.default)).ok
-            if default_is_right:
-                mend = "a `fill` such as { low = -1, high = 1 } rules out"
-                context = f"on inputs far outside [-1, 1), which the default config gets right and {mend}"
-                others = [each for each in self._left if each != self._cases.default]
-                self._check(self._supervisor, case, protocol.Verify, context, others, reach=reach)
-            shutil.rmtree(case.folder)
-            if default_is_right:
-                return
+            with suppress(UnanswerableError), ExitStack() as stack:
+                case = self._open(stack, usual.instance, reach, usual)
+                if self._default_is_right(stack, case, reach):
+                    mend = "a `fill` such as { low = -1, high = 1 } rules out"
+                    context = f"on inputs far outside [-1, 1), which the default config gets right and {mend}"
+                    self._check(self._supervisor, case, protocol.Verify, context, others, reach=reach)
+                    return
+
+    def _default_is_right(self, stack: ExitStack, case: Case, reach: float) -> bool:
+        default = self._cases.default
+        instance = case.instance.for_config(default)
+        if instance is not case.instance:
+            case = self._open(stack, instance, reach, self._cases.get(instance, self._seed))
+        return self._supervisor.run(case, protocol.Verify(default)).ok
+
+    def _open(self, stack: ExitStack, instance: Instance, reach: float = 1, usual: Case | None = None) -> Case:
+        case = self._cases.open(instance, self._seed, reach, usual)
+        stack.callback(shutil.rmtree, case.folder)
+        return case
 
     def _check_edge(self, instance: Instance) -> None:
-        case = self._cases.open(instance, Draw(instance.problem, self._seed))
-        context = f"with {format_config(instance.problem)}"
-        self._check(self._supervisor, case, protocol.Verify, context, edge_problem=instance.problem)
-        shutil.rmtree(case.folder)
+        with ExitStack() as stack:
+            case = self._open(stack, instance.for_config(self._left[0]))
+            context = f"with {format_config(instance.problem)}"
+            self._check(self._supervisor, case, protocol.Verify, context, edge_problem=instance.problem)
 
 
 @contextmanager
@@ -162,5 +170,7 @@ def _is_threaded(instance: Instance) -> bool:
     if not workload.language.is_host_code:
         return instance.facts.kind != "other"  # A simulator runs its work-groups as it likes, and slowly.
     sources = [name for name in workload.kernel.files if name not in workload.kernel.libraries]
+    if workload.kernel.generator:
+        sources.append(workload.kernel.generator.file)
     texts = [*workload.kernel.flags, *map(workload.bundle.text, sources)]
     return any(sign in text for text in texts for sign in _SIGNS_OF_THREADS)

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +12,22 @@ from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.results import Result
 from tunefleet.core.values import Config, format_config
 from tunefleet.devices import protocol
-from tunefleet.devices.host.array_files import folder_on_disk, link_or_copy, map_array
+from tunefleet.devices.host.array_files import folder_on_disk, link_or_copy
 from tunefleet.devices.protocol import Case, TimeLimits
 from tunefleet.devices.user_code.data_files import why_not_saved
 from tunefleet.devices.worker.failure_hints import with_hints
 from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.workloads.dataset import Dataset, Draw
+from tunefleet.workloads.dtypes import is_float, widened
 from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.npy_files import save_array
 
 Fetch = Callable[[Draw], Dataset]
 """Raises InputError if the data cannot be made."""
+
+
+_KEPT_BYTES = 2 << 30
+"""Of the cases that are kept on disk for later configs."""
 
 
 class UnanswerableError(Exception):
@@ -38,23 +45,78 @@ class Cases:
         self._fetch = fetch
         self._limits = limits
         self._folder = folder
+        self._kept: dict[str, Case | UnanswerableError] = {}
 
-    def open(self, instance: Instance, draw: Draw, usual: Case | None = None, must_tell: bool = False) -> Case:
-        """Return a case that has all its answers. With `must_tell`, it is refused unless wrong work would show."""
+    def get(self, instance: Instance, seed: int, must_tell: bool = False) -> Case:
+        """As `open`, but the case is kept, or the reason why there is none."""
+        key = repr([instance.variant, seed])
+        found = self._kept.pop(key, None)
+        if found is None:
+            try:
+                found = self.open(instance, seed, must_tell=must_tell)
+            except UnanswerableError as error:
+                found = error
+        self._kept[key] = found
+        if isinstance(found, UnanswerableError):
+            raise found.with_traceback(None)
+        return found
+
+    def trim(self) -> None:
+        """Delete the cases that were used longest ago, while there are too many. None may be in use."""
+        cases = {key: case for key, case in self._kept.items() if isinstance(case, Case)}
+        excess = sum(case.instance.data_bytes for case in cases.values()) - _KEPT_BYTES
+        for key, case in list(cases.items())[:-2]:
+            if excess <= 0:
+                return
+            excess -= case.instance.data_bytes
+            shutil.rmtree(case.folder)
+            del self._kept[key]
+
+    def open(
+        self, instance: Instance, seed: int, reach: float = 1, usual: Case | None = None, must_tell: bool = False
+    ) -> Case:
+        """Return a case with all its answers. With `must_tell`, it is refused unless wrong work would show."""
         self._supervisor.close_large_case()
         try:
-            case = self._keep(instance, self._fetch(draw), usual)
+            case = self._keep(instance, self._fetch(Draw(instance.problem, seed, reach, instance.variant)), usual)
         except InputError as error:
             raise UnanswerableError(str(error)) from None
         try:
-            if instance.workload.unreferenced:
-                self._take_answer(case)
-            if must_tell:
+            self._complete_answers(case, seed, reach)
+            if must_tell and not instance.workload.check.is_off:
                 self._vet(case)
         except UnanswerableError:
             shutil.rmtree(case.folder)
             raise
         return case
+
+    def _complete_answers(self, case: Case, seed: int, reach: float) -> None:
+        instance = case.instance
+        workload = instance.workload
+        if workload.check.kernel and workload.answered:
+            self._run_reference_kernel(case)
+        elif workload.unreferenced and instance.for_config(self.default) is instance:
+            self._take_answer(case)
+        elif workload.unreferenced:
+            of_default = self.open(instance.for_config(self.default), seed, reach)
+            for name in workload.unreferenced:
+                with np.errstate(all="ignore"):
+                    save_array(
+                        case.expected_file(name), widened(of_default.expected(name)).astype(instance.dtypes[name])
+                    )
+            shutil.rmtree(of_default.folder)
+
+    def _run_reference_kernel(self, case: Case) -> None:
+        workload = case.instance.workload.as_reference()
+        request = protocol.TakeAnswer(self.default | case.instance.variant)
+        try:
+            with self._supervisor.for_language(workload.device_language) as supervisor:
+                result = supervisor.run(replace(case, instance=case.instance.of(workload, supervisor.facts)), request)
+                self._supervisor.built_from |= supervisor.built_from
+        except InputError as error:
+            raise UnanswerableError(f"{workload.origin}: check.kernel: {error}") from None
+        if not result.ok:
+            raise UnanswerableError(f"{workload.origin}: check.kernel ends in {result.status}: {result.message}")
 
     def altered(self, usual: Case, names: list[str], judge: Config) -> Case | None:
         """Return a case with other values in these inputs, and a config's outputs as its answers, if it gives any.
@@ -65,15 +127,19 @@ class Cases:
         case = self._keep_altered(usual, names)
         if not case:
             return None
-        if self._supervisor.run(case, protocol.TakeAnswer(judge)).ok:
+        workload = usual.instance.workload
+        requests: list[protocol.Request[Result]] = [protocol.TakeAnswer(judge)]
+        if workload.check.verify:  # It may not hold for such inputs.
+            requests.append(protocol.Verify(judge, is_brief=True))
+        if all(self._supervisor.run(case, request).ok for request in requests):
             return case
         shutil.rmtree(case.folder)
         return None
 
     def _keep_altered(self, usual: Case, names: list[str]) -> Case | None:
         instance = usual.instance
-        inputs = {name: map_array(usual.input_file(name)) for name, each in instance.arguments.items() if each.is_input}
-        floats = {name: inputs[name] / 2 for name in names if inputs[name].dtype.kind in "fc"}
+        inputs = {name: usual.input(name) for name, each in instance.arguments.items() if each.is_input}
+        floats = {name: (inputs[name] / 2).astype(inputs[name].dtype) for name in names if is_float(inputs[name].dtype)}
         moved = {name: np.roll(inputs[name], 1) for name in names if inputs[name].itemsize == 1}
         if not (floats or moved):
             return None
@@ -93,7 +159,7 @@ class Cases:
         return case
 
     def _vet(self, case: Case) -> None:
-        result = self._supervisor.run(case, protocol.VetCheck())
+        result = self._supervisor.run(case, protocol.VetCheck(self.default | case.instance.variant))
         if not result.ok:
             raise UnanswerableError(result.message)
 

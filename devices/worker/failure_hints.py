@@ -35,7 +35,9 @@ def _on_building(result: Result, instance: Instance, code: str) -> Iterator[str]
         if name in instance.workload.space.names and name in result.message:
             yield f"gcc expands no macro in `#pragma GCC unroll`. Add `enum {{ steps = {name} }};` and name `steps`."
     for name in instance.workload.space.names:
-        if re.search(rf"\b(int|unsigned|bool|float|class|typename|size_t)\s+\**{name}\s*[,>)=;]", code):
+        if name not in instance.workload.kernel.not_macros and re.search(
+            rf"\b(int|unsigned|bool|float|class|typename|size_t)\s+\**{name}\s*[,>)=;]", code
+        ):
             yield f"{name} is a parameter, and so a macro, but the source also declares it. Rename one of them."
 
 
@@ -44,7 +46,7 @@ def _on_running(result: Result, instance: Instance, code: str) -> Iterator[str]:
         taken = _parameter_names(launch, code)
         if sorted(taken) == sorted(launch.arguments) and taken != list(launch.arguments):
             yield f"{launch.function} takes ({', '.join(taken)}), and is given ({', '.join(launch.arguments)})."
-    arrays = [each for each in instance.arguments.values() if each.shape]
+    arrays = [each for each in instance.arguments.values() if each.is_array]
     if instance.workload.language.is_host_code and not any(each.align or each.overread for each in arrays):
         if "SIGSEGV" in result.message and "`align`" not in result.message:
             yield "Arrays are aligned only as their elements are. If the kernel needs more, state that with `align`."

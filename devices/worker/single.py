@@ -46,7 +46,7 @@ class SingleWorker:
         if reason := instance.lacks(config):
             return Result(Status.UNSUPPORTED, reason)
         maker = self._maker(instance.workload)
-        maker.make(Draw(instance.problem, seed), keep=True).result()
+        maker.make(Draw(instance.problem, seed, variant=instance.for_config(config).variant), keep=True).result()
         self._count += 1
         study = f"check-{self._count}"
         # A job's final has the inputs of seed 0 and of its own, so its failures come again under that seed.

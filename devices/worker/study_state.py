@@ -1,24 +1,24 @@
 """What a worker keeps for one study: its data on disk, and what it has learnt about timing it."""
 
 import tempfile
-from collections import deque
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 
-from tunefleet.core.results import Result
+from tunefleet.core.errors import InputError
+from tunefleet.core.results import Result, Status
 from tunefleet.core.values import Config, format_config
 from tunefleet.devices import protocol
 from tunefleet.devices.backend import Reuse
 from tunefleet.devices.protocol import Case, TimeLimits
 from tunefleet.devices.trial.sampling import WARM_UP
 from tunefleet.devices.worker.audit import Audit, BorrowCores
-from tunefleet.devices.worker.cases import Cases, Fetch
+from tunefleet.devices.worker.cases import Cases, Fetch, UnanswerableError
 from tunefleet.devices.worker.failure_hints import with_hints
-from tunefleet.devices.worker.supervisor import Supervisor, is_plainly_the_configs
+from tunefleet.devices.worker.supervisor import Supervisor, Witness, is_plainly_the_configs
 from tunefleet.search.messages import Effort, Finalist, FinalOrder, Lease, Original, Task
-from tunefleet.workloads.dataset import Draw
 from tunefleet.workloads.instance import Instance
 
 SEARCH_SEED = 0
@@ -27,6 +27,7 @@ SEARCH_SEED = 0
 _WELL_SAMPLED = 2
 _FINAL_ATTEMPTS = 2
 _WITNESSES = 4
+_HEAT_BYTES = 256 << 20
 _BUILD_SLACK_S = 10.0
 
 
@@ -71,14 +72,25 @@ class StudyState:
         self._warm_ups = deque[int](maxlen=3)
         """How many slow launches the latest well-sampled configs began with."""
 
-    @cached_property
+    @property
     def case(self) -> Case:
-        draw = Draw(self._instance.problem, self._assignment.seed)
-        return self._cases.open(self._instance, draw, must_tell=self._assignment.must_tell)
+        """The default config's. Any config can be built on it."""
+        return self._case_of(self.default)
 
-    @cached_property
-    def _new_case(self) -> Case:
-        return self._cases.open(self._instance, Draw(self._instance.problem, self._assignment.new_seed))
+    def _case_of(self, config: Config) -> Case:
+        return self._cases.get(self._variant_of(config), self._assignment.seed, self._assignment.must_tell)
+
+    def _new_case_of(self, config: Config) -> Case:
+        return self._cases.get(self._variant_of(config), self._assignment.new_seed)
+
+    def _variant_of(self, config: Config) -> Instance:
+        try:
+            return self._instance.for_config(config)
+        except InputError as error:
+            raise UnanswerableError(str(error)) from None
+
+    def _as_witnesses(self, configs: Iterable[Config]) -> list[Witness]:
+        return [Witness(config, partial(self._case_of, config)) for config in configs]
 
     def preparation(self, configs: Sequence[Config], singles: bool) -> tuple[Case, protocol.Prepare]:
         """A joint build that takes far longer than its parts should is given up, since one config may never end."""
@@ -89,8 +101,15 @@ class StudyState:
         """`built` is the result of building the config, if a spare core has done that."""
         for original in lease.originals:
             self._originals.setdefault(original.identity, original)
+        self._cases.trim()
+        try:
+            case = self._case_of(task.config)
+        except UnanswerableError as error:
+            if all(task.config[name] == self.default[name] for name in self._instance.workload.data_parameters):
+                raise
+            return Result(Status.LAUNCH_ERROR, str(error), bad_workload=True)
         if task.effort is Effort.VERIFY:
-            result = self._supervisor.run(self.case, protocol.Verify(task.config, explain=self._explain))
+            result = self._supervisor.run(case, protocol.Verify(task.config, explain=self._explain))
         elif task.effort is Effort.AUDIT:
             result = self._audit_one(task.config, with_edges=True)
         else:
@@ -99,9 +118,12 @@ class StudyState:
                 audited = self._audit_one(task.config, with_edges=False)
                 if not audited.ok:
                     result = replace(audited, extra={"log": result.extra["log"]})
-        if task.config == self.default:
-            return with_hints(result, self._instance)
-        return result
+        traceback = result.extra.pop("traceback", None)
+        if task.config != self.default:
+            return result
+        if traceback:
+            raise UnanswerableError(f"check.verify fails on the outputs of the default config:\n{traceback.rstrip()}")
+        return with_hints(result, case.instance)
 
     def _measure(self, lease: Lease, task: Task, built: Result | None) -> Result:
         is_race = task.effort is Effort.RACE
@@ -113,21 +135,21 @@ class StudyState:
         warm_up_launches = max(self._warm_ups, default=0)
         request = protocol.Measure(task.config, best_ms, thorough, warm_up_launches, self._explain, self._reuse(task))
         good = (self._fastest, lease.leader, self._first_good)
-        witnesses = [config for config in good if config is not None and config != task.config]
+        witnesses = self._as_witnesses(config for config in good if config is not None and config != task.config)
         if is_race and self._supervisor.traits.finds_twins:
             return self._measure_unless_twin(request, witnesses, built)
-        result = self._supervisor.run(self.case, request, witnesses)
+        result = self._supervisor.run(self._case_of(request.config), request, witnesses)
         self._learn(task.config, result, thorough)
         return result
 
-    def _measure_unless_twin(self, request: protocol.Measure, witnesses: list[Config], built: Result | None) -> Result:
+    def _measure_unless_twin(self, request: protocol.Measure, witnesses: list[Witness], built: Result | None) -> Result:
         if built is None or not (built.ok or is_plainly_the_configs(built)):
             built = self._supervisor.run(self.case, protocol.Build(request.config), witnesses)
         if not built.ok:
             return built
         if original := self._originals.get(built.extra["identity"]):
             return _twin_result(built, original)
-        result = self._supervisor.run(self.case, request, witnesses)
+        result = self._supervisor.run(self._case_of(request.config), request, witnesses)
         wall_ms = (built.wall_ms or 0) + (result.wall_ms or 0)
         result = replace(result, compile_ms=built.compile_ms, wall_ms=wall_ms)
         self._learn(request.config, result, request.thorough)
@@ -161,10 +183,16 @@ class StudyState:
 
     def _audit(self, configs: Sequence[Config], reuse: Reuse, with_edges: bool) -> dict[str, Result]:
         seed = max(self._assignment.seed, self._assignment.new_seed)
-        audit = Audit(self._supervisor, self._borrow_cores, self._cases, configs, seed)
-        edges = self._instance.edges() if with_edges else ()
-        audit.run(self.case, self._new_case, reuse, edges)
-        return audit.results
+        by_variant = defaultdict(list)
+        for config in configs:
+            by_variant[repr(self._variant_of(config).variant)].append(config)
+        results: dict[str, Result] = {}
+        for alike in by_variant.values():
+            audit = Audit(self._supervisor, self._borrow_cores, self._cases, alike, seed)
+            edges = self._instance.edges() if with_edges else ()
+            audit.run(self._case_of(alike[0]), self._new_case_of(alike[0]), reuse, edges)
+            results |= audit.results
+        return results
 
     def unaudited(self, configs: Sequence[Config]) -> list[Config]:
         return [config for config in configs if config not in self._audited]
@@ -179,7 +207,7 @@ class StudyState:
             finalists = self._run_final(final, reuse)
             pairs = zip(final.configs, finalists, strict=True)
             failed = [config for config, finalist in pairs if finalist and not finalist.result.ok]
-            if not failed or self._supervisor.is_sound(self.case, self._witnesses(final, failed)):
+            if not failed or self._supervisor.is_sound(self._as_witnesses(self._witnesses(final, failed))):
                 break
         return finalists
 
@@ -194,16 +222,30 @@ class StudyState:
         """If some configs fail the audit, return only those, so that others can take their places."""
         warm_up_launches = max(self._warm_ups, default=0)
         if final.heat_s:
-            heat = protocol.TimeFinalists(final.configs, None, warm_up_launches, final.heat_s)
-            return self._supervisor.run_final(self.case, heat)
+            cases = self._cases_for_heat(final.configs)
+            heat = protocol.TimeFinalists(final.configs[: len(cases)], cases, None, warm_up_launches, final.heat_s)
+            return self._supervisor.run_final(heat) + [None] * (len(final.configs) - len(cases))
         unchecked = self.unaudited(final.configs)
         results = self._audit(unchecked, reuse, with_edges=True)
         self._audited += [config for config in unchecked if results[format_config(config)].ok]
         failures = {text: Finalist(result) for text, result in results.items() if not result.ok}
         if failures:
             return [failures.get(format_config(config)) for config in final.configs]
-        request = protocol.TimeFinalists(final.configs, final.baseline, warm_up_launches, patience=final.patience)
-        return self._supervisor.run_final(self._new_case, request)
+        cases = tuple(map(self._new_case_of, final.configs))
+        request = protocol.TimeFinalists(
+            final.configs, cases, final.baseline, warm_up_launches, patience=final.patience
+        )
+        return self._supervisor.run_final(request)
+
+    def _cases_for_heat(self, configs: Sequence[Config]) -> tuple[Case, ...]:
+        """Return those of the first configs, as many as may have their data in memory together."""
+        cases: list[Case] = []
+        for config in configs:
+            cases.append(self._case_of(config))
+            sizes = {case.folder: case.instance.data_bytes for case in cases}
+            if len(sizes) > 2 and sum(sizes.values()) > _HEAT_BYTES:
+                return tuple(cases[:-1])
+        return tuple(cases)
 
 
 def _twin_result(built: Result, original: Original) -> Result:

@@ -2,15 +2,17 @@
 
 import contextlib
 import os
+import platform
 import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from tunefleet.core.errors import TuneError
+from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.results import Result, Status
 from tunefleet.core.values import Config
 from tunefleet.devices import protocol
@@ -19,8 +21,10 @@ from tunefleet.devices.deadline import Step
 from tunefleet.devices.device import Device
 from tunefleet.devices.protocol import Case, Failure, Reply, Request
 from tunefleet.devices.worker.child_process import ChildLostError, ChildProcess
+from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.search.messages import Finalist
 from tunefleet.workloads.dataset import LARGE_BYTES
+from tunefleet.workloads.languages import find_language
 from tunefleet.workloads.outside_files import OutsideFiles
 
 _ATTEMPTS = 3
@@ -30,6 +34,13 @@ _JOINED_REPEATS = 3
 _TRUSTED_IF_JOINED = (Status.OK, Status.PRUNED, Status.TIMEOUT)
 _PLACE_IN_SOURCE = re.compile(r":\d+:(\d+:| error| catastrophic error)")
 _NEVER_RAN = (Status.COMPILE_ERROR, Status.UNSUPPORTED)
+
+
+class Witness(NamedTuple):
+    """A config that is known to be good. Its case is fetched only if it has to run."""
+
+    config: Config
+    case: Callable[[], Case]
 
 
 class Supervisor:
@@ -73,6 +84,21 @@ class Supervisor:
         self._must_prove = self._device.untried
         self._patience_s = _BUSY_S
         self._make_room = make_room
+
+    @contextlib.contextmanager
+    def for_language(self, language: str) -> Iterator["Supervisor"]:
+        """Lend one that runs a language: this one, or else a new one on the first device that is no other GPU."""
+        if language == self._device.language:
+            yield self
+            return
+        devices = [each for each in ThisMachine(language).devices if each.on_cores or each.uid == self._device.uid]
+        if not devices:
+            known = find_language(language)
+            raise InputError(f"no {known.title} device works on {platform.node()}. {known.install_hint}")
+        with contextlib.closing(
+            Supervisor(devices[0].with_cores(1), self._cache, self._scratch, self._cancelled)
+        ) as other:
+            yield other
 
     def adopt(self, child: ChildProcess) -> None:
         """Take a child that another has started as the first one."""
@@ -119,7 +145,7 @@ class Supervisor:
         self._ask(case, request)
         return (time.perf_counter() - started) * 1e3 / len(request.configs)
 
-    def run(self, case: Case, request: Request[Result], known_good: Sequence[Config] = ()) -> Result:
+    def run(self, case: Case, request: Request[Result], known_good: Sequence[Witness] = ()) -> Result:
         """Return the result of a request about one config. A failure that may not be its own is tried again."""
         started = time.perf_counter()
         for attempt in range(_ATTEMPTS):
@@ -131,28 +157,32 @@ class Supervisor:
             if self._was_joined and isinstance(request, protocol.Measure) and result.status not in _TRUSTED_IF_JOINED:
                 result = self._judge_alone(case, request, result, known_good)
                 break
-            if self._is_settled(case, result, known_good, was_clean, is_repeat=attempt > 0):
+            if self._is_settled(result, known_good, was_clean, is_repeat=attempt > 0):
                 break
         return replace(result, wall_ms=(time.perf_counter() - started) * 1e3)
 
-    def is_sound(self, case: Case, known_good: Sequence[Config], reuse: Reuse = Reuse.ANY) -> bool:
+    def is_sound(self, known_good: Sequence[Witness], reuse: Reuse = Reuse.ANY) -> bool:
         """Return whether a known-good config still works. If not, leave a new child in which one does."""
-        if not known_good or self._attempt(case, protocol.Verify(known_good[0], reuse, is_brief=True)).ok:
+
+        def run(witness: Witness) -> Result:
+            return self._attempt(witness.case(), protocol.Verify(witness.config, reuse, is_brief=True))
+
+        if not known_good or run(known_good[0]).ok:
             return True
-        for config in [*known_good, *known_good]:
+        for witness in [*known_good, *known_good]:
             self.stop()
-            result = self._attempt(case, protocol.Verify(config, reuse, is_brief=True))
+            result = run(witness)
             if result.ok:
                 return False
         raise TuneError(f"the device is retired, since configs that were good now fail: {result.message}")
 
-    def run_final(self, case: Case, request: protocol.TimeFinalists) -> list[Finalist | None]:
+    def run_final(self, request: protocol.TimeFinalists) -> list[Finalist | None]:
         """Run a final. A config that fails leaves it, and the others start again in a new child."""
         finalists: list[Finalist | None] = [None] * len(request.configs)
         entrants = list(range(len(request.configs)))
         failures = Counter[int]()
         while entrants:
-            reply = self._ask(case, _narrowed(request, entrants))
+            reply = self._ask(request.cases[entrants[0]], _narrowed(request, entrants))
             self._is_clean = False
             if not isinstance(reply, Failure):
                 for number, finalist in zip(entrants, reply, strict=True):
@@ -166,7 +196,7 @@ class Supervisor:
             if is_doubtful and failures[number] < _ATTEMPTS:
                 continue
             if self._was_joined:
-                result = self._judge_alone(case, protocol.Measure(request.configs[number]), result, ())
+                result = self._judge_alone(request.cases[number], protocol.Measure(request.configs[number]), result, ())
             if not result.ok:
                 finalists[number] = Finalist(result)
             entrants.remove(number)
@@ -248,14 +278,12 @@ class Supervisor:
             self.stop()
         return result
 
-    def _is_settled(
-        self, case: Case, result: Result, known_good: Sequence[Config], was_clean: bool, is_repeat: bool
-    ) -> bool:
+    def _is_settled(self, result: Result, known_good: Sequence[Witness], was_clean: bool, is_repeat: bool) -> bool:
         """Return whether a result is the config's own. `was_clean` is said of the child in which it came about."""
         if result.extra.get("refused"):
             return True
         if result.status is Status.COMPILE_ERROR:
-            return self._compiler_is_sound(case, result, known_good)
+            return self._compiler_is_sound(result, known_good)
         if result.ok or result.status in _NEVER_RAN or result.bad_workload:
             return True
         # An earlier kernel may have damaged the process, or something outside may have killed it.
@@ -265,27 +293,29 @@ class Supervisor:
         if is_launch_error and self.traits.may_hide_spoiling and not known_good:
             self.stop()  # Its context may be dead, and no config can tell.
         has_lost_the_device = is_launch_error and not self._child
-        device_is_sound = self.is_sound(case, known_good) and not has_lost_the_device
+        device_is_sound = self.is_sound(known_good) and not has_lost_the_device
         return (device_is_sound or was_clean) and not is_doubtful
 
-    def _compiler_is_sound(self, case: Case, result: Result, known_good: Sequence[Config]) -> bool:
+    def _compiler_is_sound(self, result: Result, known_good: Sequence[Witness]) -> bool:
         """An error that points into no source, and has not been seen before, may be the node's fault."""
         error = result.extra.get("first_error", "")
         if error in self._confirmed_errors or _PLACE_IN_SOURCE.search(error):
             return True
-        if not self.is_sound(case, known_good, Reuse.NONE):
+        if not self.is_sound(known_good, Reuse.NONE):
             return False
         if known_good:
             self._confirmed_errors.add(error)
         return True
 
-    def _judge_alone(self, case: Case, request: protocol.Measure, seen: Result, known_good: Sequence[Config]) -> Result:
+    def _judge_alone(
+        self, case: Case, request: protocol.Measure, seen: Result, known_good: Sequence[Witness]
+    ) -> Result:
         """Return the result of a config that has failed in a joint build.
 
         The fault is that build's only if it comes every time there, and not in the config's own. One that comes now
         and then is a race.
         """
-        is_evidence = seen.is_misdeed and self.is_sound(case, known_good)
+        is_evidence = seen.is_misdeed and self.is_sound(known_good)
         alone = self.run(case, replace(request, reuse=Reuse.ALONE), known_good)
         if not (alone.ok and is_evidence):
             return alone
@@ -307,7 +337,10 @@ def _narrowed(request: protocol.TimeFinalists, entrants: list[int]) -> protocol.
     baseline = None
     if request.baseline in entrants:
         baseline = entrants.index(request.baseline)
-    return replace(request, configs=tuple(request.configs[number] for number in entrants), baseline=baseline)
+    configs = tuple(request.configs[number] for number in entrants)
+    return replace(
+        request, configs=configs, cases=tuple(request.cases[number] for number in entrants), baseline=baseline
+    )
 
 
 def _is_unexplained_crash(result: Result) -> bool:

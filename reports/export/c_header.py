@@ -10,9 +10,11 @@ from tunefleet.reports.export.c_expressions import Code, Translator, Untranslata
 from tunefleet.reports.templating import render
 from tunefleet.search.expressions.parse import Expression, Scope
 from tunefleet.storage.standing import Won
-from tunefleet.workloads.instance import Instance, Plan, c_text, fill_placeholders
+from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.languages import quote_spaces
-from tunefleet.workloads.model import PLACEHOLDER, Launch, Workload, expressions_in
+from tunefleet.workloads.model import Launch, Workload, expressions_in
+from tunefleet.workloads.plan import Plan, macros_of
+from tunefleet.workloads.templates import c_text, fill_placeholders, placeholders_in
 
 _KEYWORDS = re.compile(
     "auto|bool|break|case|char|class|const|continue|default|delete|do|double|else|enum|extern|false|float|for|goto|if"
@@ -29,11 +31,15 @@ _INTEGER_CHARACTERS = 24
 
 @dataclass(frozen=True)
 class Offer:
-    """A config for a winner's problem and, where `open_sizes` has names, for other values of those."""
+    """A config for a winner's problem and, where `open_sizes` has names, for other values of those.
+
+    `generated` is its source, where a generator gives that.
+    """
 
     won: Won
     config: Config
     open_sizes: frozenset[str]
+    generated: str = ""
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,8 @@ class _Entry:
 
     It serves the devices that have one of its `names`, and the problems for which all of `holds` is true. The product
     of `distance` says how far a problem is from its own. `options` is a printf format for `option_values`,
-    and `option_list` has the same options one by one.
+    and `option_list` has the same options one by one. `texts` and `elements` have what only some workloads need: the
+    compiler and the source, and the sizes of the arrays that depend on the config.
     """
 
     names: list[str]
@@ -81,6 +88,8 @@ class _Entry:
     option_values: list[str]
     option_list: list[_Option]
     launches: list[dict[str, Any]]
+    texts: dict[str, str]
+    elements: dict[str, str]
 
 
 def c_header(workload: Workload, offers: Sequence[Offer]) -> str:
@@ -103,6 +112,7 @@ def c_header(workload: Workload, offers: Sequence[Offer]) -> str:
         fields={_member(name): c_type for name, c_type in types.parameters.items()},
         entries=entries,
         counts_blocks=workload.language.counts_blocks,
+        has_schedule=any(each.is_untimed or each.repeat or each.defines for each in workload.launches),
         most_options=max(1, *(len(entry.option_list) for entry in entries)),
         option_size=max((option.room for option in options), default=1),
         most_launches=max(len(entry.launches) for entry in entries),
@@ -148,7 +158,7 @@ def _entry(workload: Workload, offer: Offer, types: _Types) -> _Entry:
     config = {name: offer.config[name] for name in types.parameters}
     instance = Instance(workload, won.problem, won.facts)
     scope = instance.scope.bind(config)
-    open_names = offer.open_sizes - _names_that_must_match(workload, scope)
+    open_names = offer.open_sizes - names_that_must_match(workload)
 
     variables = {}
     distance = []
@@ -168,7 +178,9 @@ def _entry(workload: Workload, offer: Offer, types: _Types) -> _Entry:
     conditions = [*workload.problem_constraints, *workload.space.conditions, *workload.space.requires]
     holds += [translator.code(rule.tree).text for rule in conditions if not translator.is_fixed(rule.tree)]
     launches = _Launches(instance, scope, translator)
-    options = _options(workload, instance.plan(config), translator)
+    plan = instance.plan(config)
+    options = _options(workload, plan, translator)
+    elements = _elements(workload, translator)
     device_names = dict.fromkeys([won.row["device"], won.device_class, won.row["device_class"]])
     return _Entry(
         names=list(map(c_string, device_names)),
@@ -179,17 +191,44 @@ def _entry(workload: Workload, offer: Offer, types: _Types) -> _Entry:
         option_values=[option.value for option in options if option.value],
         option_list=options,
         launches=launches.active,
+        texts=_texts(plan, offer.generated),
+        elements=elements,
     )
 
 
-def _names_that_must_match(workload: Workload, scope: Scope) -> set[str]:
-    """Return what flags, functions' names and lists of values depend on. The header cannot work those out again."""
-    functions = [launch.function for launch in workload.launches]
-    placeholders = PLACEHOLDER.findall(" ".join([*workload.kernel.flags, *functions]))
-    names = set(scope.inputs(frozenset(placeholders)))
-    for expression in expressions_in(workload.space.parameters):
-        names.update(workload.inputs_of(expression))
-    return names
+def _texts(plan: Plan, generated: str) -> dict[str, str]:
+    kernel = plan.instance.workload.kernel
+    texts = {}
+    if kernel.compiler:
+        texts["compiler"] = plan.compiler
+    if kernel.family:
+        texts["source_files"] = " ".join(plan.sources)
+    if kernel.generator:
+        texts["source_text"] = generated
+    return {name: c_string(text) for name, text in texts.items()}
+
+
+def _elements(workload: Workload, translator: Translator) -> dict[str, str]:
+    elements = {}
+    for argument in workload.arguments:
+        inputs = {name for extent in argument.shape for name in workload.inputs_of(extent)}
+        if inputs.intersection(workload.space.names):
+            extents = [f"(size_t){translator.code(extent.tree).text}" for extent in argument.shape]
+            elements[_member(argument.name)] = " * ".join(extents)
+    return elements
+
+
+def names_that_must_match(workload: Workload) -> set[str]:
+    """Return what texts and lists of values depend on. A header cannot work those out again."""
+    kernel = workload.kernel
+    texts = [*kernel.flags, *kernel.sources, kernel.compiler, *workload.file_fills.values()]
+    names = set(placeholders_in([*texts, *(launch.function for launch in workload.launches)]))
+    if kernel.generator:
+        taken = workload.takes[kernel.generator]
+        names.update(workload.problem if "**" in taken or not taken else taken)
+    for expression in expressions_in([workload.space.parameters, [launch.defines for launch in workload.launches]]):
+        names.update(expression.names)
+    return set(Scope(derived=workload.derived).inputs(frozenset(names)))
 
 
 class _Launches:
@@ -219,6 +258,11 @@ class _Launches:
             "global": global_size,
             "local": local_size,
             "shared_bytes": self._shared_bytes(launch.shared_bytes),
+            "timed": int(not launch.is_untimed),
+            "repeat": self._size(launch.repeat, least=0) if launch.repeat else "1",
+            "options": c_string(
+                " ".join(quote_spaces(f"-D{name}={text}") for name, text in macros_of(launch.defines, scope).items())
+            ),
         }
 
     def _is_active(self, when: Expression, scope: Scope) -> bool:

@@ -47,9 +47,22 @@ typedef struct {
 {% else %}
     char options[{{ options_size }}]; /* for the compiler, as in clBuildProgram */
 {% endif %}
+{% for name in entries[0].texts %}
+    const char *{{ name }};
+{% endfor %}
+{% if entries[0].elements %}
+    struct {
+        size_t {{ entries[0].elements | join(", ") }};
+    } elements; /* of the arrays whose size depends on the config */
+{% endif %}
     int launch_count;
     struct {
         const char *function;
+{% if has_schedule %}
+        int timed;           /* 0 for set-up */
+        size_t repeat;       /* how often it runs, which may be 0 */
+        const char *options; /* further ones, for a build of its own */
+{% endif %}
         unsigned dimensions;
 {% if counts_blocks %}
         size_t global[3], local[3]; /* in threads */
@@ -87,10 +100,21 @@ static inline int {{ prefix }}_choose(const char *device, {% for name, kind in p
         snprintf(choice->option[{{ loop.index0 }}], sizeof choice->option[0], {{ option.printf_arguments }});
 {% endfor %}
 {% endif %}
+{% for name, text in entry.texts.items() %}
+        choice->{{ name }} = {{ text }};
+{% endfor %}
+{% for name, count in entry.elements.items() %}
+        choice->elements.{{ name }} = {{ count }};
+{% endfor %}
         choice->launch_count = {{ entry.launches | length }};
 {% for launch in entry.launches %}
 {% set it = "choice->launches[%d]" % loop.index0 %}
         {{ it }}.function = {{ launch.function }};
+{% if has_schedule %}
+        {{ it }}.timed = {{ launch.timed }};
+        {{ it }}.repeat = {{ launch.repeat }};
+        {{ it }}.options = {{ launch.options }};
+{% endif %}
         {{ it }}.dimensions = {{ launch.global | length }};
 {% for size in launch.local %}
         {{ it }}.local[{{ loop.index0 }}] = {{ size }};

@@ -100,8 +100,8 @@ class Expression:
                 raise self.error(f"an integer may have at most {limits.INTEGER_BITS} bits")
             case ast.BinOp(left=ast.Constant(value=2 | 10 as base), op=ast.BitXor()):
                 raise self.error(f"^ is exclusive or. Write a power as {base} ** n, or swap the operands.")
-            case ast.Attribute(value=owner) if not (isinstance(owner, ast.Name) and owner.id == "device"):
-                raise self.error("only `device` has attributes")
+            case ast.Attribute() if not _is_known_attribute(node):
+                raise self.error("only `device` has attributes, and an array from a file its `shape` and `size`")
             case ast.Call(func=function) if not isinstance(function, ast.Name):
                 raise self.error(f"only these functions can be called: {', '.join(FUNCTIONS)}")
             case ast.Call(func=ast.Name(id=name)) if name not in FUNCTIONS:
@@ -112,6 +112,10 @@ class Expression:
                 raise self.error(f"Python's {type(node).__name__} syntax is not allowed here")
         for child in ast.iter_child_nodes(node):
             self._validate(child, depth + 1)
+
+
+def _is_known_attribute(node: ast.Attribute) -> bool:
+    return isinstance(node.value, ast.Name) and (node.value.id == "device" or node.attr in ("shape", "size"))
 
 
 def _conjuncts(node: ast.expr) -> list[ast.expr]:
@@ -143,7 +147,7 @@ def _describe_value(names: Names, name: str) -> str:
 class _Normalise(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.Name:
         """`device.kind` becomes one name, so that nothing ever reads a Python attribute."""
-        return ast.Name(f"device.{node.attr}", ast.Load())
+        return ast.Name(ast.unparse(node), ast.Load())
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         match node:

@@ -11,7 +11,7 @@ from kernels import EACH, write_workload
 from stores import PretendTransport, by_size, pretend, write_tiled
 
 import tunefleet
-from tunefleet.backends.native.devices import c_device
+from tunefleet.backends.native.devices import host_device
 from tunefleet.devices.worker.messages import Read
 from tunefleet.storage.device_classes import plain_driver
 
@@ -113,7 +113,7 @@ def test_a_device_class_says_what_the_compiler_is_and_not_what_it_is_called(tmp_
             Path(command).write_text(f'#!/bin/sh\nexec {script} "$@"\n')
             Path(command).chmod(0o755)
         monkeypatch.setenv("CC", command)
-        return c_device().device_class
+        return host_device("c").device_class
 
     Path("other-cc").symlink_to(shutil.which("gcc"))
     assert (

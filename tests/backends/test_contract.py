@@ -15,7 +15,9 @@ from tunefleet.devices.worker.probe import probe
 from tunefleet.search.messages import FinalOrder
 from tunefleet.workloads.languages import BUILT_IN, find_language
 
-LANGUAGES = [pytest.param(name, marks=() if name in kernels.LANGUAGES else pytest.mark.slow) for name in BUILT_IN]
+_LIKE_C = [name for name in BUILT_IN if name != "fortran"]
+"""The bodies are C. Fortran has the same faults in its own tests."""
+LANGUAGES = [pytest.param(name, marks=() if name in kernels.LANGUAGES else pytest.mark.slow) for name in _LIKE_C]
 pytestmark = pytest.mark.parametrize("language", LANGUAGES, indirect=True)
 
 PARTIAL = ["FIRST_HALF", "SECOND_HALF", "NOTHING"]

@@ -1,21 +1,30 @@
 """Turns a workload file's tables into the model."""
 
-import ast
 import posixpath
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tunefleet.core.errors import InputError, suggest
+from tunefleet.core.errors import InputError
 from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.languages import find_language
-from tunefleet.workloads.model import Argument, ArrayFile, Check, Function, Range, SpaceRules, Workload
+from tunefleet.workloads.model import (
+    ArrayFile,
+    Check,
+    Function,
+    Kernel,
+    ReferenceKernel,
+    SpaceRules,
+    Workload,
+)
+from tunefleet.workloads.readers.arguments import read_arguments
 from tunefleet.workloads.readers.blocking import read_blocking
-from tunefleet.workloads.readers.gather import gather_python
+from tunefleet.workloads.readers.functions import Functions
 from tunefleet.workloads.readers.kernel import read_kernel
-from tunefleet.workloads.readers.launches import read_launches
-from tunefleet.workloads.readers.tables import ArgumentTable, RangeTable, validate
+from tunefleet.workloads.readers.launches import read_launches, read_reference_launch
+from tunefleet.workloads.readers.tables import KernelTable, ReferenceKernelTable, validate
+from tunefleet.workloads.templates import PLACEHOLDER
 
 
 def read_document(document: dict[str, Any], bundle: Bundle, entry: str, origin: str) -> Workload:
@@ -29,13 +38,18 @@ class _DocumentReader:
         self._entry = entry
         self._origin = origin
         self._file = validate(document, origin)
+        self._functions = Functions(bundle)
 
     def workload(self) -> Workload:
         file = self._file
         for path in file.files:
             self._bundle.require(path, self._at("files"))
-        kernel = read_kernel(file.kernel, file.space.parameters, self._bundle, self._at("kernel"))
+        kernel = self._kernel(file.kernel, "kernel")
         space = self._space()
+        launches = read_launches(file, find_language(kernel.language), self._origin)
+        arguments = read_arguments(file, self._bundle, self._functions, self._origin)
+        check = self._check()
+        names_files = any(isinstance(each.fill, ArrayFile) and PLACEHOLDER.search(each.fill.file) for each in arguments)
         return Workload(
             name=file.name or posixpath.splitext(self._entry)[0],
             description=file.description,
@@ -43,13 +57,17 @@ class _DocumentReader:
             entry=self._entry,
             bundle=self._bundle,
             kernel=kernel,
-            problem=file.problem,
+            problem=file.problem or next(iter(file.problems), {}),
             problem_constraints=self._expressions(file.problem_constraints, "problem_constraints"),
             derived=self._derived(space),
             space=space,
-            launches=read_launches(file, find_language(kernel.language), self._origin),
-            arguments=tuple(map(self._argument, file.arguments)),
-            check=self._check(),
+            launches=launches,
+            arguments=arguments,
+            check=check,
+            structs=file.types,
+            takes=self._functions.takes,
+            problems=tuple(file.problems),
+            common_files=frozenset(self._bundle.asked) if names_files else None,
             edge_sizes=tuple(file.check.sizes),
             work=self._named(file.work.model_dump(exclude_none=True), "work"),
         )
@@ -95,77 +113,36 @@ class _DocumentReader:
             return Expression(values, self._at(f"space.parameters.{name}"))
         return tuple(values)
 
-    def _argument(self, table: ArgumentTable) -> Argument:
-        key = f"arguments.{table.name}"
-        if (table.value is None) == (table.shape is None):
-            raise InputError(f"{self._at(key)}: give either `value`, for a scalar, or `shape`, for an array")
-        has_keys_of_array = table.access != "in" or any([table.fill, table.align, table.overread])
-        if table.value is not None and has_keys_of_array:
-            raise InputError(f"{self._at(key)}: a scalar takes no `access`, `fill`, `align` or `overread`")
-        if table.fill is not None and table.access in ("out", "local"):
-            advice = "Remove the key."
-            if table.access == "out":
-                advice = 'Use access = "inout" if the kernel reads it.'
-            raise InputError(f"{self._at(key)}.fill: an argument with access {table.access!r} is not filled. {advice}")
-        fill = self._fill(table.fill or "random", f"{key}.fill")
-        if table.access == "scratch" and isinstance(fill, Function | ArrayFile | Range):
-            raise InputError(f"{self._at(key)}.fill: a scratch argument can only be filled with a number")
-        return Argument(
-            name=table.name,
-            type=table.type,
-            value=self._optional(table.value, f"{key}.value"),
-            shape=self._expressions(table.shape or (), f"{key}.shape"),
-            access="in" if table.access == "constant" else table.access,
-            is_constant=table.access == "constant",
-            fill=fill,
-            align=self._optional(table.align, f"{key}.align"),
-            overread=self._optional(table.overread, f"{key}.overread"),
-        )
+    def _kernel(self, table: KernelTable, key: str) -> Kernel:
+        return read_kernel(table, self._file, self._bundle, self._functions, self._at(key))
 
-    def _fill(self, given: str | RangeTable, key: str) -> Expression | Function | ArrayFile | Range | None:
-        if isinstance(given, RangeTable):
-            low = Expression(given.low, self._at(f"{key}.low"))
-            high = Expression(given.high, self._at(f"{key}.high"))
-            return Range(low, high)
-        if given.strip().lower() == "random":
+    def _function(self, text: str | None, key: str) -> Function | None:
+        if text is None:
             return None
-        if given.lower().endswith(".npy"):
-            return ArrayFile(self._bundle.require(given, self._at(key)))
-        if ".py:" in given or given.endswith(".py"):
-            return self._function(given, key)
-        return Expression(given, self._at(key))
+        return self._functions.read(text, self._at(key))
 
     def _check(self) -> Check:
         table = self._file.check
-        reference = None
-        if table.reference is not None:
-            reference = self._function(table.reference, "check.reference")
+        if table.reference and table.kernel:
+            raise InputError(f"{self._at('check')}: give `reference` or [check.kernel], not both")
         return Check(
-            reference=reference,
+            reference=self._function(table.reference, "check.reference"),
+            verify=self._function(table.verify, "check.verify"),
+            kernel=self._reference_kernel(table.kernel) if table.kernel else None,
             rtol=self._optional(table.rtol, "check.rtol"),
             atol=self._optional(table.atol, "check.atol"),
         )
 
-    def _function(self, text: str, key: str) -> Function:
-        path, _, name = map(str.strip, text.rpartition(":"))
-        if not path or not name.isidentifier():
-            raise InputError(f'{self._at(key)}: write {text!r} as "FILE.py:FUNCTION"')
-        file, module = gather_python(self._bundle, path, self._at(key))
-        if not _may_define(module, name):
-            functions = [node.name for node in module.body if isinstance(node, ast.FunctionDef)]
-            raise InputError(f"{self._at(key)}: {file} has no function {name!r}. {suggest(name, functions)}")
-        return Function(file, name)
-
-
-def _may_define(module: ast.Module, name: str) -> bool:
-    """Whether the code has a `def`, an assignment or an import that could bind the name."""
-    bound = set()
-    for node in ast.walk(module):
-        match node:
-            case ast.FunctionDef():
-                bound.add(node.name)
-            case ast.Name(ctx=ast.Store()):
-                bound.add(node.id)
-            case ast.alias():
-                bound.add(node.asname or node.name)
-    return name in bound or "*" in bound
+    def _reference_kernel(self, table: ReferenceKernelTable) -> ReferenceKernel:
+        """It has the macros and the include folders of the tuned kernel, beside its own."""
+        tuned = self._file.kernel
+        inherited: dict[str, Any] = {
+            "defines": tuned.defines | table.defines,
+            "include_dirs": table.include_dirs + tuned.include_dirs,
+        }
+        if not table.source and not table.generator:
+            inherited |= {"source": tuned.source, "language": tuned.language}
+        kernel = self._kernel(table.model_copy(update=inherited), "check.kernel")
+        return ReferenceKernel(
+            kernel, read_reference_launch(table, self._file, find_language(kernel.language), self._origin)
+        )

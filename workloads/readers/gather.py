@@ -32,17 +32,18 @@ class _Module(NamedTuple):
 
 
 def gather_sources(
-    bundle: Bundle, paths: Iterable[str], folders: Sequence[str], macros: Mapping[str, str]
+    bundle: Bundle, paths: Iterable[str], folders: Sequence[str], macros: Mapping[str, str], include_pattern: str = ""
 ) -> list[str]:
     """Take in source files and all that they include. Return their names.
 
     `macros` has, for each that is defined outside the sources, a text that holds all its values.
     """
-    return _SourceGatherer(bundle, folders, macros).gather(paths)
+    return _SourceGatherer(bundle, folders, macros, include_pattern).gather(paths)
 
 
 class _SourceGatherer:
-    def __init__(self, bundle: Bundle, folders: Sequence[str], macros: Mapping[str, str]) -> None:
+    def __init__(self, bundle: Bundle, folders: Sequence[str], macros: Mapping[str, str], include_pattern: str) -> None:
+        self._include_pattern = include_pattern
         self._bundle = bundle
         self._folders = folders
         self._definitions = defaultdict(list, {name: [text] for name, text in macros.items()})
@@ -71,6 +72,9 @@ class _SourceGatherer:
                 self._define(rest)
             elif kind == "include":
                 self._include(rest, path)
+        if self._include_pattern:
+            for included in re.findall(self._include_pattern, text):
+                self._include(f'"{included}"', path)
 
     def _define(self, definition: str) -> None:
         if macro := re.match(r"\w+", definition):

@@ -9,13 +9,18 @@ from typing import NamedTuple
 
 from tunefleet.core import limits
 from tunefleet.core.errors import InputError
+from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.bundle import Bundle
-from tunefleet.workloads.languages import Language, all_languages, find_language, language_of_suffix
-from tunefleet.workloads.model import PLACEHOLDER, Kernel
+from tunefleet.workloads.includes import without_comments
+from tunefleet.workloads.languages import Language, all_languages, find_language, language_of_suffix, linked_language
+from tunefleet.workloads.model import Kernel
+from tunefleet.workloads.readers.functions import Functions
 from tunefleet.workloads.readers.gather import gather_sources
-from tunefleet.workloads.readers.tables import KernelTable
+from tunefleet.workloads.readers.tables import KernelTable, WorkloadFile
+from tunefleet.workloads.templates import PLACEHOLDER, c_text, placeholders_in
 
+_INCLUDE_IN_A_STRING = re.compile(rb'#\s*include\s*\\?["<]([\w./-]+)')
 _LIBRARY_FILE = re.compile(r"/|\.(a|o|so[.\d]*)$")
 
 
@@ -26,33 +31,94 @@ class _Options(NamedTuple):
     include_dirs: list[str]
 
 
-def read_kernel(table: KernelTable, parameters: Mapping[str, object], bundle: Bundle, where: str) -> Kernel:
-    """`parameters` has each one's values, any of which may name a header or be a flag."""
-    sources = tuple(bundle.require(path, f"{where}.source", limits.SOURCE_FILE_BYTES) for path in table.source)
-    language = _language(table.language, sources, where)
-    options = _split_options(table.flags or [], language, f"{where}.flags")
-    source_dirs = [posixpath.dirname(path) or "." for path in table.source]
-    folders = [*table.include_dirs, *options.include_dirs, *source_dirs]
+def read_kernel(table: KernelTable, file: WorkloadFile, bundle: Bundle, functions: Functions, where: str) -> Kernel:
+    """Any value of the file's parameters may name a header or be a flag."""
+    if bool(table.source) == bool(table.generator):
+        raise InputError(f"{where}.source: give this key, or `generator` in its place")
+    parameters = file.space.parameters
+    paths = [path for template in table.source for path in _source_paths(template, parameters, bundle, where)]
+    names = [bundle.require(path, f"{where}.source", limits.SOURCE_FILE_BYTES) for path in paths]
+    language = _language(table.language, names, where)
+    for key in ("compiler", "link"):
+        if getattr(table, key) and key not in language.options:
+            raise InputError(f"{where}.{key}: this key is for C, C++ and Fortran, not {language.title}")
+    linked = [bundle.require(path, f"{where}.link", limits.SOURCE_FILE_BYTES) for path in table.link]
+    _require_compilable(linked, f"{where}.link")
 
+    options = _split_options(table.flags or [], language, f"{where}.flags")
+    source_dirs = [posixpath.dirname(path) or "." for path in [*paths, *table.link]]
+    folders = [*table.include_dirs, *options.include_dirs, *(source_dirs or ["."])]
     macros = {name: str(values) for name, values in parameters.items()} | table.defines
     forced = [header for flag, header in itertools.pairwise(options.flags) if flag == "-include"]
-    forced_headers = [_locate(header, folders, bundle) for header in forced]
-    files = gather_sources(bundle, [*table.source, *forced_headers], folders, macros | _macros_in(options.flags))
+    roots = [*paths, *table.link, *(_locate(header, folders, bundle) for header in forced)]
+    generator = None
+    if table.generator:
+        generator = functions.read(table.generator, f"{where}.generator")
+        roots += _headers_named_by_generator(bundle, folders)
+    files = gather_sources(bundle, roots, folders, macros | _macros_in(options.flags), language.include_pattern)
 
-    code = "\n".join(map(bundle.text, files))
-    possible_flags = " ".join([*options.flags, *macros.values()])
-    implied_flags = language.implied_flags(code, possible_flags)
+    code = "\n".join(map(bundle.text, [*files, generator.file] if generator else files))
+    implied_flags = language.implied_flags(code, " ".join([*options.flags, *macros.values()]))
     libraries = _libraries(table.libraries, language, bundle, f"{where}.libraries")
     library_files = [name for name in libraries if name in bundle.files]
+    has_family = bool(placeholders_in(table.source))
+    named = placeholders_in([table.function or "", *(launch.function or "" for launch in file.launch)])
     return Kernel(
         language=language.name,
-        sources=sources,
+        sources=tuple(table.source if has_family else names),
+        family=tuple(names if has_family else ()),
+        generator=generator,
+        compiler=table.compiler.strip(),
+        link=tuple(linked),
         files=(*files, *library_files),
         libraries=libraries,
         flags=(*options.flags, *implied_flags),
         include_dirs=_folders_within(bundle, folders),
         defines={name: Expression(text, f"{where}.defines.{name}") for name, text in table.defines.items()},
+        not_macros=tuple(name for name in parameters if name in named and _is_template_parameter(name, code)),
     )
+
+
+def _source_paths(template: str, parameters: Mapping[str, list[Value] | str], bundle: Bundle, where: str) -> list[str]:
+    """Return the files that a source's name can stand for. A family need not have one for every config."""
+    if not PLACEHOLDER.search(template):
+        return [template]
+    spellings = []
+    for position, part in enumerate(PLACEHOLDER.split(template)):
+        listed = parameters.get(part)
+        if position % 2 == 0:
+            spellings.append(re.escape(part))
+        elif isinstance(listed, list):
+            spellings.append(f"({'|'.join(re.escape(c_text(value)) for value in listed)})")
+        else:
+            spellings.append(".*")
+    pattern = re.compile("".join(spellings).removeprefix(r"\./"))
+    paths = [path for path in bundle.matching(template) if pattern.fullmatch(path.removeprefix("./"))]
+    if not paths:
+        raise InputError(
+            f"{where}.source: no file has a name like {template!r}. Paths are relative to the workload file."
+        )
+    return paths
+
+
+def _require_compilable(names: Iterable[str], where: str) -> None:
+    for name in names:
+        if not linked_language(name):
+            raise InputError(f"{where}: {name} is not C, C++, Fortran or assembly. List a built file in `libraries`.")
+
+
+def _headers_named_by_generator(bundle: Bundle, folders: list[str]) -> list[str]:
+    """What it generates is not known yet, but a header that it includes is named in its code or its templates."""
+    texts = [bundle.files[name] for name in sorted(bundle.asked)]
+    headers = [header.decode() for text in texts for header in _INCLUDE_IN_A_STRING.findall(text)]
+    return [posixpath.join(folder, header) for header in headers for folder in folders]
+
+
+def _is_template_parameter(name: str, code: str) -> bool:
+    """A macro of the same name would break the declaration, unless the source undefines that first."""
+    code = without_comments(code)
+    is_declared = re.search(rf"\btemplate\s*<[^;{{}}()]*?\w\s+{name}\s*[,>=]", code)
+    return bool(is_declared) and not re.search(rf"#\s*undef\s+{name}\b", code)
 
 
 def _language(named: str | None, sources: Iterable[str], where: str) -> Language:

@@ -1,22 +1,33 @@
 """Turns the `[launch]` tables into the model, and refuses what the kernel's language has no use for."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.languages import Language
 from tunefleet.workloads.model import Launch
-from tunefleet.workloads.readers.tables import LaunchTable, WorkloadFile
+from tunefleet.workloads.readers.tables import LaunchTable, ReferenceKernelTable, SizesTable, WorkloadFile
 
-_PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_PLAIN_NAME = re.compile(r"([A-Za-z_]|\{\w+\})(\w|\{\w+\})*", re.ASCII)
 _QUALIFIED_NAME = re.compile(r"(::)?[A-Za-z_{][\w:{}]*(<[\w:{}<>, *+/%()-]*>)?", re.ASCII)
 
 
 def read_launches(file: WorkloadFile, language: Language, origin: str) -> tuple[Launch, ...]:
     return _LaunchReader(file, language, origin).launches()
+
+
+def read_reference_launch(table: ReferenceKernelTable, file: WorkloadFile, language: Language, origin: str) -> Launch:
+    """If it needs sizes and gives none, it has those of the first timed launch."""
+    own = table.model_dump(include=set(SizesTable.model_fields), exclude_unset=True, by_alias=True)
+    timed = [launch for launch in file.launch if launch.timed]
+    if language.launch == "grid" and timed and not (table.global_ or table.grid):
+        own = timed[0].model_dump(include={"global_", "local", "grid", "block"}, by_alias=True) | own
+    alone = file.model_copy(update={"launch": [LaunchTable.model_validate(own)]})
+    (launch,) = read_launches(alone, language, f"{origin}: check.kernel")
+    return launch
 
 
 class _LaunchReader:
@@ -33,12 +44,14 @@ class _LaunchReader:
                 if argument.access == "local" and "shared_bytes" in language.options:
                     cause += ". Give the size of `extern __shared__` memory as launch.shared_bytes"
                 raise self._error(f"arguments.{argument.name}.access", cause)
-        if language.launch == "call":
-            return (self._call(),)
-        if not self._file.launch:
+        if language.launch == "grid" and not self._file.launch:
             keys = "`grid` and `block`" if language.counts_blocks else "a `global` size"
             raise self._error("launch", f"{language.title} needs a [launch] table with {keys}")
-        return tuple(map(self._launch, self._file.launch))
+        tables = self._file.launch or [LaunchTable()]
+        stages = [is_timed for is_timed, _ in groupby(table.timed for table in tables)]
+        if stages.count(True) != 1:
+            raise self._error("launch.timed", "some launches must be timed, and no untimed one may lie between them")
+        return tuple(map(self._launch, tables))
 
     def _error(self, key: str, cause: str) -> InputError:
         return InputError(f"{self._origin}: {key}: {cause}")
@@ -51,14 +64,8 @@ class _LaunchReader:
     def _expressions(self, texts: Iterable[str], key: str) -> tuple[Expression, ...]:
         return tuple(Expression(text, f"{self._origin}: launch.{key}") for text in texts)
 
-    def _call(self) -> Launch:
-        if self._file.launch:
-            cause = f"this is for kernels that run on a grid; a {self._language.title} function is just called"
-            raise self._error("launch", cause)
-        if self._file.kernel.function is None:
-            raise self._error("kernel.function", "this key is required")
-        function = self._function(self._file.kernel.function, "kernel.function")
-        return Launch(function, self._passed_arguments(None))
+    def _named(self, texts: Mapping[str, str], key: str) -> dict[str, Expression]:
+        return {name: Expression(text, f"{self._origin}: launch.{key}.{name}") for name, text in texts.items()}
 
     def _launch(self, table: LaunchTable) -> Launch:
         if table.function:
@@ -67,6 +74,10 @@ class _LaunchReader:
             function = self._function(self._file.kernel.function, "kernel.function")
         else:
             raise self._error("kernel.function", "this key is required, unless each launch has its own")
+        has_sizes = any([table.global_, table.local, table.grid, table.block, table.shared_bytes])
+        if self._language.launch == "call" and has_sizes:
+            cause = f"sizes are for kernels that run on a grid; a {self._language.title} function is just called"
+            raise self._error("launch", cause)
         if table.shared_bytes is not None and "shared_bytes" not in self._language.options:
             advice = 'Give the kernel an argument with access = "local".'
             raise self._error("launch.shared_bytes", f"{self._language.title} has no such size. {advice}")
@@ -75,7 +86,14 @@ class _LaunchReader:
             arguments=self._passed_arguments(table.arguments),
             when=self._expression(table.when, "when"),
             shared_bytes=self._expression(table.shared_bytes, "shared_bytes"),
+            is_untimed=not table.timed,
+            repeat=self._expression(table.repeat, "repeat"),
+            values=self._named(table.values, "values"),
+            swap=tuple(table.swap),
+            defines=self._named(table.defines, "defines"),
         )
+        if self._language.launch == "call":
+            return launch
         if table.grid or table.block:
             return self._with_grid(launch, table)
         return self._with_global_size(launch, table)
@@ -83,7 +101,8 @@ class _LaunchReader:
     def _function(self, text: str, key: str) -> str:
         text = text.strip()
         if "templates" not in self._language.options:
-            if not _PLAIN_NAME.fullmatch(text):
+            in_module = "modules" in self._language.options
+            if not all(map(_PLAIN_NAME.fullmatch, text.split("::", 1) if in_module else [text])):
                 raise self._error(key, f"{text!r} is not a name: use letters, digits and _")
         elif not _QUALIFIED_NAME.fullmatch(text):
             raise self._error(key, f"{text!r} is not a kernel's name, such as scale or demo::scale<float, {{UNROLL}}>")

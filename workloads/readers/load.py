@@ -38,7 +38,8 @@ def as_workload(workload: Workload | Location) -> Workload:
 
 def restore_workload(files: Mapping[str, bytes], entry: str, origin: str) -> Workload:
     """Read a workload from the files that a job kept."""
-    return _read(Bundle(files), entry, origin)
+    bundle = Bundle(files)
+    return _read(bundle, bundle.find(entry) or entry, origin)
 
 
 def _read(bundle: Bundle, entry: str, origin: str) -> Workload:

@@ -1,7 +1,9 @@
 """Builds a workload from Python values. It becomes ordinary files in memory, so it can travel and be resumed."""
 
+import inspect
 import io
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,8 +12,10 @@ import tomli_w
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.values import Value
+from tunefleet.workloads.dtypes import fields_of, is_narrow, is_native, parse_dtype, widened
 from tunefleet.workloads.languages import Language, find_language, usual_language
 from tunefleet.workloads.model import Workload
+from tunefleet.workloads.npy_files import save_array
 from tunefleet.workloads.readers.function_source import module_with
 from tunefleet.workloads.readers.load import restore_workload
 from tunefleet.workloads.user_code import call_by_name
@@ -27,7 +31,7 @@ def answers():
 
 
 def build_workload(
-    source: str,
+    source: str | Callable[..., str],
     function: str,
     arguments: Mapping[str, Any],
     parameters: Mapping[str, Iterable[Value] | str],
@@ -49,6 +53,9 @@ def build_workload(
     block: Sequence[int | str] | int | str | None = None,
     shared_bytes: int | str | None = None,
     constants: str | Sequence[str] = (),
+    verify: Callable[..., Any] | None = None,
+    tables: Mapping[str, Any] | None = None,
+    files: Mapping[str, str | bytes] | None = None,
 ) -> Workload:
     """Return the workload of a kernel's source text. It is launched if it has a `global_size` or a `grid`, or called.
 
@@ -56,41 +63,94 @@ def build_workload(
     dict with the keys of an `[[arguments]]` table, for one that follows the problem. `outputs` names those that the
     kernel only writes, and `in_place` those that it reads and writes. `constants` names those that are not passed, but
     copied into the kernel's variables of the same names. `reference` gets the inputs and problem values that it names,
-    and returns the output, or a dict of them.
+    and returns the output, or a dict of them. `verify` judges the outputs in its place. A structured array or record
+    is a struct, a tuple is a vector, and None a null pointer. `source` may be a function that generates the text.
+
+    `tables` has further keys of a workload file, such as `launch`, and `files` the files that those name.
     """
     origin = name or function
     sizes = {"global": global_size, "grid": grid, "block": block, "shared_bytes": shared_bytes}
     launch = {key: size for key, size in sizes.items() if size is not None}
-    source_file = f"kernel{_language(language, bool(launch), origin).suffixes[0]}"
-    files = {source_file: source.encode()}
+    further = _plain(tables or {})
+    kernel_language = _language(language, bool(launch), origin)
+    contents = {path: text.encode() if isinstance(text, str) else text for path, text in (files or {}).items()}
+    kernel: dict[str, Any] = {"function": function, "flags": _listed(flags)}
+    if callable(source):
+        kernel |= {"generator": _as_file(source, "generator", contents, origin), "language": kernel_language.name}
+    else:
+        kernel = {"source": f"kernel{kernel_language.suffixes[0]}"} | kernel
+        contents[kernel["source"]] = source.encode()
     access = _access_of_written(arguments, _listed(outputs), _listed(in_place), origin)
     _require_plain_arrays(arguments, access, origin)
-    tables = _argument_tables(arguments, access, _listed(constants), files, origin)
+    argument_tables = _argument_tables(arguments, access, _listed(constants), contents, origin)
     tolerances = {"rtol": rtol, "atol": atol}
     document: dict[str, Any] = {
         "name": origin,
-        "kernel": {"source": source_file, "function": function, "flags": _listed(flags)},
+        "kernel": kernel,
         "problem": problem or {},
         "space": {"parameters": parameters, "constraints": constraints, "default": default or {}},
-        "arguments": tables,
+        "arguments": argument_tables,
         "check": {key: value for key, value in tolerances.items() if value is not None},
     }
     if launch:
         document["launch"] = launch | {"local": local_size}
+    if structs := _structs(arguments, origin):
+        document["types"] = structs
+    if verify:
+        document["check"]["verify"] = _as_file(verify, "verify", contents, origin)
+
     follows_problem = any(isinstance(value, Mapping) for value in arguments.values())
-    if reference and follows_problem:
+    names_parameters = reference and inspect.signature(reference).parameters.keys() & (
+        parameters.keys() - arguments.keys()
+    )
+    if reference and (follows_problem or names_parameters):
         subject = f"{origin}: with arguments that follow the problem, the reference"
-        files["reference.py"] = module_with(reference, subject).encode()
+        contents["reference.py"] = module_with(reference, subject).encode()
         document["check"]["reference"] = f"reference.py:{reference.__name__}"
     elif reference:
         answers = call_by_name(reference, f"{origin}: the reference", {**document["problem"], **arguments})
-        files |= _answer_files(answers, list(access), origin)
+        contents |= _answer_files(answers, list(access), origin)
         document["check"]["reference"] = "reference.py:answers"
+
     try:
-        files["workload.toml"] = tomli_w.dumps(_plain(document)).encode()
+        contents["workload.toml"] = tomli_w.dumps(_merged(_plain(document), further)).encode()
     except TypeError as error:
         raise InputError(f"{origin}: {error}") from None
-    return restore_workload(files, "workload.toml", origin)
+    return restore_workload(contents, "workload.toml", origin)
+
+
+def _as_file(function: Callable[..., Any], role: str, files: dict[str, bytes], origin: str) -> str:
+    """Add a function's source to `files`, and return how a workload file names it."""
+    files[f"{role}.py"] = module_with(function, f"{origin}: {role}").encode()
+    return f"{role}.py:{function.__name__}"
+
+
+def _merged(document: dict[str, Any], further: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(document)
+    for key, value in further.items():
+        are_tables = isinstance(value, dict) and isinstance(document.get(key), dict)
+        merged[key] = _merged(document[key], value) if are_tables else value
+    return merged
+
+
+def _structs(arguments: Mapping[str, Any], origin: str) -> dict[str, dict[str, str]]:
+    """Return a table for each argument that is structured. It is named after the argument."""
+    structs = {}
+    for name, value in arguments.items():
+        dtype = getattr(value, "dtype", None)
+        if dtype is None or not dtype.names:
+            continue
+        struct = f"{name}_type"
+        structs[struct] = {field: _field_type(dtype[field]) for field in dtype.names}
+        if parse_dtype(struct, f"{origin}: the argument {name}", structs) != dtype:
+            raise InputError(f"{origin}: the argument {name} has not C's layout. Make its dtype with align=True.")
+    return structs
+
+
+def _field_type(dtype: np.dtype[Any]) -> str:
+    if dtype.shape:
+        return f"{dtype.base.name}[{math.prod(dtype.shape)}]"
+    return dtype.name
 
 
 def _language(named: str | None, has_launch: bool, origin: str) -> Language:
@@ -134,7 +194,7 @@ def _answer_files(answers: Any, outputs: list[str], origin: str) -> dict[str, by
         answers = dict.fromkeys(outputs[:1], answers)
     files = {}
     for name, answer in answers.items():
-        files[f"expected-{name}.npy"] = _npy(answer, f"{origin}: the answer for {name}")
+        files[f"expected-{name}.npy"] = _npy(widened(np.asarray(answer)), f"{origin}: the answer for {name}")
     files["reference.py"] = _STORED_ANSWERS.format(names=list(answers)).encode()
     return files
 
@@ -186,10 +246,10 @@ def _plain(value: Any) -> Any:
 
 def _npy(values: Any, what: str) -> bytes:
     array = np.asarray(values)
-    if array.dtype.kind not in "biufc":
+    if not all(is_native(field.dtype) or is_narrow(field.dtype) for field in fields_of(array).values()):
         raise InputError(f"{what} is not an array of numbers")
     file = io.BytesIO()
-    np.save(file, array, allow_pickle=False)
+    save_array(file, array)
     return file.getvalue()
 
 
@@ -200,15 +260,22 @@ def _argument(name: str, value: Any, access: str, files: dict[str, bytes]) -> di
         if access != "in":
             table["access"] = access
         return {**table, **value}
+    if value is None:
+        return table | {"type": "uint8", "null": True}
+    type_name = f"{name}_type" if getattr(getattr(value, "dtype", None), "names", None) else None
     if access == "constant" and not np.ndim(value):
         scalar = _argument(name, value, "in", files)
         value = np.array([value], scalar["type"])  # A variable that holds one number is an array of one.
     if isinstance(value, np.ndarray) and value.ndim:
-        table |= {"type": value.dtype.name, "shape": value.shape, "access": access}
+        table |= {"type": type_name or value.dtype.name, "shape": value.shape, "access": access}
         if access != "out":
             files[f"{name}.npy"] = _npy(value, f"the argument {name}")
             table["fill"] = f"{name}.npy"
         return table
+    if type_name:
+        return table | {"type": type_name, "value": {field: value[field].tolist() for field in value.dtype.names}}
+    if isinstance(value, tuple) and value:
+        return _argument(name, value[0], access, files) | {"value": value}
     if isinstance(value, np.ndarray | np.generic):
         return table | {"type": value.dtype.name, "value": value.item(), "access": access}
     if isinstance(value, float):

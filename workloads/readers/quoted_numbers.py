@@ -10,7 +10,8 @@ from tunefleet.core.spelling import parse_number
 from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression, Scope
 from tunefleet.workloads.assignments import BOOLEANS, calculate
-from tunefleet.workloads.model import PLACEHOLDER, Workload, expressions_in
+from tunefleet.workloads.model import Workload, expressions_in
+from tunefleet.workloads.templates import placeholders_in
 
 
 class _Comparison(NamedTuple):
@@ -71,7 +72,7 @@ def _refuse_comments(values: Sequence[Value], where: str) -> None:
 def _used_as_text(workload: Workload, known_text: set[str]) -> set[str]:
     """Return `known_text`, and the names that are indexed, compared with text, or only ever pasted into flags."""
     expressions = list(expressions_in(workload))
-    only_pasted = set(PLACEHOLDER.findall(" ".join(workload.kernel.flags)))
+    only_pasted = set(placeholders_in([*workload.kernel.flags, *workload.file_fills.values()]))
     nodes: list[ast.AST] = []
     for expression in expressions:
         only_pasted -= expression.names

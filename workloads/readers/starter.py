@@ -1,5 +1,6 @@
 """Writes a small workload to start from."""
 
+import re
 from pathlib import Path
 
 from tunefleet.core.errors import InputError, suggest
@@ -33,11 +34,12 @@ def _find(language: str | None) -> Language:
 
 
 def _starter_files(language: Language) -> dict[str, str]:
-    """Languages that launch alike share a starter, whose kernel gets each one's suffix."""
+    """Languages that launch alike share a workload file. CUDA and HIP share the kernel too."""
     template = _kernel_template(language)
     kernel_name = f"saxpy{language.suffixes[0]}"
+    workload = template.with_suffix(".toml").read_text()
     return {
-        "saxpy.toml": template.with_suffix(".toml").read_text().replace(template.name, kernel_name),
+        "saxpy.toml": re.sub(r'(?m)^source = "[^"]*"', f'source = "{kernel_name}"', workload),
         "reference.py": (_FOLDER / "reference.py").read_text(),
         kernel_name: template.read_text(),
     }
@@ -47,5 +49,5 @@ def _kernel_template(language: Language) -> Path:
     if language.counts_blocks:
         return _FOLDER / "blocks.cu"
     if language.launch == "call":
-        return _FOLDER / "call.c"
+        return _FOLDER / f"call{language.suffixes[0]}"
     return _FOLDER / "saxpy.cl"

@@ -87,7 +87,10 @@ class Table(BaseModel):
 
 
 class KernelTable(Table):
-    source: Annotated[Texts, Field(min_length=1)]
+    source: Texts = []
+    generator: str | None = None
+    compiler: str = ""
+    link: Texts = []
     language: Annotated[str, AnyCase] | None = None
     function: str | None = None
     flags: Texts | None = None
@@ -166,7 +169,22 @@ class SpaceTable(Table):
         return given
 
 
-class LaunchTable(Table):
+def _scalar(item: Any) -> str:
+    """A vector is a list, and so is a complex number."""
+    if isinstance(item, list):
+        parts = ", ".join(map(_scalar, item))
+        return f"[{parts}]"
+    return _term(item)
+
+
+def _by_value(item: Any) -> Any:
+    """Return an expression's text or, for a struct, a table of such."""
+    if isinstance(item, dict):
+        return {name: _by_value(value) for name, value in item.items()}
+    return _scalar(item)
+
+
+class SizesTable(Table):
     global_: Annotated[Terms, Field(alias="global", max_length=3)] = []
     local: Terms = []
     grid: Annotated[Terms, Field(max_length=3)] = []
@@ -174,7 +192,19 @@ class LaunchTable(Table):
     shared_bytes: Term | None = None
     function: str | None = None
     arguments: Texts | None = None
+
+
+class LaunchTable(SizesTable):
     when: Term | None = None
+    timed: bool = True
+    repeat: Term | None = None
+    values: dict[Name, Annotated[str, PlainValidator(_scalar)]] = {}
+    swap: Texts = []
+    defines: dict[Name, Term] = {}
+
+
+class ReferenceKernelTable(KernelTable, SizesTable):
+    pass
 
 
 class RangeTable(Table):
@@ -190,27 +220,28 @@ def _fill(item: Any) -> RangeTable | str:
     return RangeTable.model_validate(item)
 
 
-def _scalar(item: Any) -> str:
-    """A complex number is a list of its two parts."""
-    if isinstance(item, list):
-        parts = ", ".join(map(_term, item))
-        return f"[{parts}]"
-    return _term(item)
-
-
 class ArgumentTable(Table):
     name: Name
     type: str
-    value: Annotated[str, PlainValidator(_scalar)] | None = None
+    value: Annotated[Any, PlainValidator(_by_value)] = None
+    null: bool = False
     shape: Annotated[Terms, Field(min_length=1)] | None = None
     access: Annotated[Literal["in", "out", "inout", "scratch", "local", "constant"], AnyCase] = "in"
     fill: Annotated[RangeTable | str, PlainValidator(_fill)] | None = None
     align: Term | None = None
     overread: Term | None = None
+    order: Annotated[Literal["c", "f"], AnyCase] = "c"
+    check: bool = True
+    compare: Annotated[Literal["ordered", "unordered"], AnyCase] = "ordered"
+    valid: Term | None = None
+    rtol: Term | None = None
+    atol: Term | None = None
 
 
 class CheckTable(Table):
     reference: str | None = None
+    verify: str | None = None
+    kernel: ReferenceKernelTable | None = None
     rtol: Term | None = None
     atol: Term | None = None
     sizes: Annotated[list[dict[str, Annotated[list[Constant], OneOrMore]]], OneOrMore] = []
@@ -228,7 +259,9 @@ class WorkloadFile(Table):
     files: Texts = []
     kernel: KernelTable
     problem: dict[Name, Constant] = {}
+    problems: Annotated[list[dict[str, Constant]], OneOrMore] = []
     problem_constraints: Terms = []
+    types: dict[Name, Annotated[dict[Name, str], Field(min_length=1)]] = {}
     derived: dict[Name, Term] = {}
     space: SpaceTable = Field(default_factory=SpaceTable)
     launch: Annotated[list[LaunchTable], OneOrMore] = []

@@ -6,9 +6,11 @@ from typing import Any
 
 from tunefleet.core import limits
 from tunefleet.core.errors import InputError, suggest
+from tunefleet.workloads.data_files import parameters_of_file, sized_by_file
 from tunefleet.workloads.dtypes import parse_dtype
-from tunefleet.workloads.model import PLACEHOLDER, DeviceFacts, Workload, expressions_in
-from tunefleet.workloads.problems import expand_problems
+from tunefleet.workloads.model import DeviceFacts, Range, Workload, expressions_in
+from tunefleet.workloads.problems import expand_problems, rows_of
+from tunefleet.workloads.templates import PLACEHOLDER
 
 
 def validate_workload(workload: Workload) -> None:
@@ -18,23 +20,71 @@ def validate_workload(workload: Workload) -> None:
     _check_distinct_names(workload)
     _check_known_names(workload)
     _check_derived(workload)
+    _check_all_placeholders(workload)
     _check_dependencies(workload)
-    if not any(argument.is_output for argument in workload.arguments):
-        raise InputError(f'{origin}: arguments: none has access = "out" or "inout", so there is no result to check')
+    _check_outputs(workload)
+    _check_launches(workload)
     for name in workload.space.default:
         if name not in parameters:
             raise InputError(f"{origin}: space.default: unknown parameter {name!r}. {suggest(name, parameters)}")
     _check_edge_sizes(workload)
-    values = [*workload.problem, *workload.derived]
-    _check_placeholders(" ".join(workload.kernel.flags), [*values, *parameters], f"{origin}: kernel.flags")
-    for launch in workload.launches:
-        _check_placeholders(launch.function, [*values, *parameters], f"{origin}: function")
+    rows_of(workload, workload.problems, f"{origin}: problems")
+
+
+def _check_outputs(workload: Workload) -> None:
+    origin = workload.origin
+    if not any(argument.access in ("out", "inout") for argument in workload.arguments):
+        raise InputError(f'{origin}: arguments: none has access = "out" or "inout", so there is no result to check')
+    if not any(argument.is_output for argument in workload.arguments) and not workload.check.verify:
+        raise InputError(f"{origin}: arguments: every output has check = false. To check nothing, give --no-check.")
+    by_name = {argument.name: argument for argument in workload.arguments}
     for argument in workload.arguments:
-        where = f"{origin}: arguments.{argument.name}.type"
-        if PLACEHOLDER.search(argument.type):
-            _check_placeholders(argument.type, values, where)
-        else:
-            parse_dtype(argument.type, where)
+        where = f"{origin}: arguments.{argument.name}"
+        if isinstance(argument.valid, str) and not by_name[argument.valid].is_output:
+            raise InputError(f"{where}.valid: {argument.valid} decides what is compared, so it must be checked too")
+        read = [name for extent in argument.shape for name in workload.inputs_of(extent) & {*workload.space.names}]
+        is_random = argument.is_input and (argument.fill is None or isinstance(argument.fill, Range))
+        if read and workload.unreferenced and (is_random or argument.name in workload.unreferenced):
+            cause = f"its shape depends on {read[0]}, so configs cannot be compared with the default config"
+            raise InputError(f"{where}: {cause}. Add a [check] reference.")
+
+
+def _check_launches(workload: Workload) -> None:
+    where = f"{workload.origin}: launch"
+    by_name = {argument.name: argument for argument in workload.arguments}
+    written = [name for name, each in by_name.items() if each.access in ("out", "inout", "scratch")]
+    for launch in workload.launches:
+        scalars = [name for name in launch.arguments if by_name[name].value]
+        for name in launch.values.keys() - scalars:
+            raise InputError(f"{where}.values: {name!r} is no scalar that it is passed. {suggest(name, scalars)}")
+        for name in launch.defines.keys() & workload.space.names:
+            raise InputError(f"{where}.defines: {name!r} is a parameter, and so has one value in all launches")
+        if launch.swap and (len(launch.swap) != 2 or len({*launch.swap} & {*written}) != 2):
+            cause = f"name two of the arrays that are out, inout or scratch: {', '.join(written)}"
+            raise InputError(f"{where}.swap: {cause}")
+
+
+def _check_all_placeholders(workload: Workload) -> None:
+    origin = workload.origin
+    known = [*workload.problem, *workload.derived, *workload.space.names]
+    for each in [workload, workload.as_reference()] if workload.check.kernel else [workload]:
+        _check_placeholders(" ".join(each.kernel.flags), known, f"{origin}: kernel.flags")
+        _check_placeholders(" ".join(each.kernel.sources), known, f"{origin}: kernel.source")
+        _check_placeholders(each.kernel.compiler, known, f"{origin}: kernel.compiler")
+        _check_placeholders(" ".join(launch.function for launch in each.launches), known, f"{origin}: function")
+    for struct in workload.structs:
+        parse_dtype(struct, origin, workload.structs)
+    for argument in workload.arguments:
+        where = f"{origin}: arguments.{argument.name}"
+        _check_placeholders(argument.type, known, f"{where}.type")
+        if not PLACEHOLDER.search(argument.type):
+            parse_dtype(argument.type, f"{where}.type", workload.structs)
+    for name, file in workload.file_fills.items():
+        where = f"{origin}: arguments.{name}.fill"
+        _check_placeholders(file, known, where)
+        for parameter in parameters_of_file(workload, name):
+            if not isinstance(workload.space.parameters.get(parameter), tuple):
+                raise InputError(f"{where}: {parameter} names a file, so its values must be a plain list")
 
 
 def _check_edge_sizes(workload: Workload) -> None:
@@ -66,14 +116,20 @@ def _check_distinct_names(workload: Workload) -> None:
 
 
 def _check_known_names(workload: Workload) -> None:
-    known = {*workload.problem, *DeviceFacts().names(), *workload.space.names, *workload.derived}
+    known = {*_names_of_problem(workload), *DeviceFacts().names(), *workload.space.names, *workload.derived}
     fills = [argument.fill for argument in workload.arguments]
     for fill in expressions_in(fills):
         # A single unknown word, such as "zeros", was hardly meant as an expression.
         if fill.names - known and fill.text.isidentifier():
             raise fill.error('a fill is "random", a number such as 0, a .npy file or "inputs.py:make"')
+    in_repeats = list(expressions_in([launch.values for launch in workload.launches]))
     for expression in expressions_in(workload):
-        expression.require_names(known)
+        expression.require_names(known | {"i"} if expression in in_repeats else known)
+
+
+def _names_of_problem(workload: Workload) -> set[str]:
+    of_files = [f"{name}.{fact}" for name in sized_by_file(workload) for fact in ("shape", "size")]
+    return {*workload.problem, *of_files}
 
 
 def _check_dependencies(workload: Workload) -> None:
@@ -85,13 +141,15 @@ def _check_dependencies(workload: Workload) -> None:
             if forbidden:
                 raise expression.error(cause.format(min(forbidden)))
 
-    problem = set(workload.problem)
+    problem = _names_of_problem(workload)
+    problem_and_config = problem.union(workload.space.names)
     problem_and_device = problem.union(DeviceFacts().names())
     shapes = [argument.shape for argument in workload.arguments if not argument.is_workspace]
-    restrict(shapes, problem, "only scratch and local arguments may have sizes that depend on {}")
-    array_keys = [(argument.fill, argument.align, argument.overread) for argument in workload.arguments]
-    per_problem = [array_keys, workload.problem_constraints, workload.check]
-    restrict(per_problem, problem, "only problem values can be used here, not {}")
+    restrict(shapes, problem_and_config, "only scratch and local arguments may have sizes that depend on {}")
+    of_data = [(each.fill, each.align, each.overread, each.valid, each.rtol, each.atol) for each in workload.arguments]
+    of_check = [workload.check.rtol, workload.check.atol]
+    restrict([of_data, of_check], problem_and_config, "only problem values and parameters can be used here, not {}")
+    restrict(workload.problem_constraints, problem, "only problem values can be used here, not {}")
     restrict(workload.space.parameters, problem_and_device, "a list of values cannot depend on {}; use a constraint")
 
     blocking = workload.space.blocking

@@ -1,0 +1,202 @@
+"""What one output must hold: which part of it counts, in what order, and how closely each field must match."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tunefleet.core.errors import InputError
+from tunefleet.core.values import Array
+from tunefleet.devices.protocol import Case
+from tunefleet.devices.trial.comparison import DEFAULT_RTOL, Answer, Change
+from tunefleet.devices.trial.elements import bits, numbers_of, poison_bits, reals, write_poison
+from tunefleet.devices.trial.unordered import matching_order
+from tunefleet.search.expressions.parse import Expression, whole_number
+from tunefleet.workloads.dataset import spread_sample, typical_size
+from tunefleet.workloads.dtypes import fields_of, is_narrow, is_native
+from tunefleet.workloads.instance import Instance
+
+_GROSS_FACTOR = 100
+_GROSS_RTOL = 0.05
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """`sketch` is that of the errors, unless some elements were never written."""
+
+    faults: list[str]
+    max_error: float | None
+    sketch: list[float] | None = None
+
+
+def row_length(instance: Instance, name: str) -> int:
+    """The elements that stay together in an unordered output. Where it is column-major, they are a column."""
+    argument = instance.arguments[name]
+    shape = instance.shapes[name]
+    if not argument.is_unordered:
+        return 1
+    return math.prod(shape[:-1] if argument.is_column_major else shape[1:])
+
+
+def valid_elements(instance: Instance, name: str, count_in: Callable[[str], Array]) -> int:
+    """Return how many of an output's first elements count. `count_in` gives the values of another output."""
+    valid = instance.arguments[name].valid
+    size = math.prod(instance.shapes[name])
+    where = f"{instance.workload.origin}: arguments.{name}.valid"
+    if valid is None:
+        return size
+    if isinstance(valid, Expression):
+        count = whole_number(valid, instance.scope, 0)
+    else:
+        counter = count_in(valid)
+        if counter.size != 1 or counter.dtype.kind not in "iu":
+            raise InputError(f"{where}: {valid} must be one integer, not {counter.size:,} of {counter.dtype}")
+        count = counter.item()
+    row = row_length(instance, name)
+    if not 0 <= count * row <= size:
+        raise InputError(f"{where}: it is {count:,}, and {name} has room for {size // row:,}")
+    return count * row
+
+
+class Expectation:
+    """`answers` has one for each field. There is none if no element counts. Raises InputError for a bad `valid`."""
+
+    def __init__(self, case: Case, name: str) -> None:
+        self.name = name
+        self._case = case
+        self._instance = case.instance
+        self._argument = case.instance.arguments[name]
+        self._dtype = case.instance.dtypes[name]
+        self._count = valid_elements(case.instance, name, case.expected)
+        self.is_plain = is_native(self._dtype) and not self._argument.valid
+        """Whether the one answer is the file itself, and no copy."""
+        self._usual = Expectation(case.usual, name) if case.usual else None
+        self.answers: dict[str, Answer] = {}
+        if self._count:
+            fields = self._numbers(case.expected(name))
+            self.answers = {field: self._answer(field, expected) for field, expected in fields.items()}
+
+    def _numbers(self, values: Array) -> dict[str, Array]:
+        return numbers_of(values if self.is_plain else values[: self._count])
+
+    def _answer(self, field: str, expected: Array) -> Answer:
+        case = self._case
+        title = self.name + field
+        scale = case.scales.get(title)
+        if scale is None:
+            scale = typical_size(
+                self._numbers(case.expected(self.name))[field]
+            )  # The pages that this reads go with it.
+        if self._usual and field in self._usual.answers:
+            return _gross_answer(self._usual.answers[field], expected, scale)
+        if own := self._instance.workload.check.tolerances.get(self.name):
+            atol = own.atol if expected.dtype.kind in "fc" else None
+            return Answer(title, expected, scale, own.rtol, atol, own.in_sum)
+        rtol, atol = self._stated_tolerances(is_float=expected.dtype.kind in "fc")
+        stored_type = fields_of(np.zeros(0, self._dtype))[field].dtype
+        if rtol is None and is_narrow(stored_type):
+            rtol = DEFAULT_RTOL[stored_type.name]
+        is_update = self._argument.access == "inout" and expected.dtype.kind in "fc" and not self._argument.is_unordered
+        if rtol is not None or atol is not None or not is_update:
+            return Answer(title, expected, scale, rtol, atol)
+        with np.errstate(all="ignore"):
+            changes = self._some_reals(case.expected(self.name), field) - self._some_reals(case.input(self.name), field)
+        initial = self._numbers(case.input(self.name))[field]
+        return Answer(title, expected, scale, None, None, change=Change(initial, typical_size(changes)))
+
+    def _stated_tolerances(self, is_float: bool) -> tuple[float | None, float | None]:
+        """Integers have only an `atol` of their own, so that one meant for floats excuses no wrong index."""
+        check = self._instance.workload.check
+        stated = [self._argument.rtol or check.rtol, self._argument.atol or check.atol]
+        if not is_float:
+            stated = [None, None if self._dtype.names else self._argument.atol]
+        rtol, atol = (self._instance.number(each) if each else None for each in stated)
+        return rtol, atol
+
+    def _some_reals(self, values: Array, field: str) -> Array:
+        """The file is mapped only for this, since a sample touches all its pages."""
+        return spread_sample(reals(self._numbers(values)[field])).copy()
+
+    def arranged(self, values: Array) -> dict[str, Array]:
+        """Return the fields of an output as the answers have them: only what counts, and in their order."""
+        fields = self._numbers(values)
+        if not self._argument.is_unordered or not self.answers:
+            return fields
+        rows = self._count // row_length(self._instance, self.name)
+        order = matching_order(list(fields.values()), list(self.answers.values()), rows)
+        return {field: each.reshape(rows, -1)[order].ravel() for field, each in fields.items()}
+
+    def accepts(self, values: Array) -> bool:
+        fields = self.arranged(values)
+        return all(answer.accepts(fields[field]) for field, answer in self.answers.items())
+
+    def judge(self, values: Array, measure: bool) -> Judgement:
+        """The largest error is found only with `measure`, or if the output is wrong."""
+        fields = self.arranged(values)
+        pairs = [(answer, fields[field]) for field, answer in self.answers.items()]
+        poisoned = self._argument.access == "out"
+        found = (answer.fault(got, self._shape_of(got), poisoned, self._argument.order) for answer, got in pairs)
+        faults = [fault for fault in found if fault]
+        if not faults and not measure:
+            return Judgement([], None)
+        max_error = max((answer.max_error(got) for answer, got in pairs), default=0.0)
+        if self._argument.is_unordered:
+            faults = [f"{fault}; compared in any order" for fault in faults]
+        if not faults or not self._is_sketched or "never written" in "".join(faults):
+            return Judgement(faults, max_error)
+        return Judgement(faults, max_error, np.sum([answer.sketch(got) for answer, got in pairs], axis=0).tolist())
+
+    @cached_property
+    def _is_sketched(self) -> bool:
+        return self.name in self._instance.workload.unreferenced
+
+    def _shape_of(self, field: Array) -> tuple[int, ...]:
+        """A field that is itself an array has one more axis."""
+        shape = self._instance.shapes[self.name]
+        if field.size == self._count:
+            return shape
+        lanes = field.size // self._count
+        return (lanes, *shape) if self._argument.is_column_major else (*shape, lanes)
+
+    def summary(self, values: Array) -> list[str]:
+        fields = self.arranged(values)
+        return [answer.summary(fields[field]) for field, answer in self.answers.items()]
+
+    def write_poison(self, values: Array) -> None:
+        """Whatever the answer is, an element that keeps its poison must fail."""
+        if self.is_plain:
+            self.answers[""].write_poison(values)
+            return
+        write_poison(values)
+        second = np.zeros(1, self._dtype)
+        write_poison(second, second=True)
+        fields = fields_of(values[: self._count])
+        for field, places in self._where_poison_passes.items():
+            fields[field][places.reshape(fields[field].shape)] = fields_of(second)[field].flat[0]
+
+    @cached_property
+    def _where_poison_passes(self) -> dict[str, Array]:
+        places = {}
+        for field, answer in self.answers.items():
+            poison = np.empty_like(answer.expected)
+            answer.write_poison(poison)
+            is_second = bits(poison) != poison_bits(poison.dtype)
+            places[field] = is_second.reshape(poison.size, -1).any(axis=1)
+        return places
+
+
+def _gross_answer(usual: Answer, expected: Array, scale: float) -> Answer:
+    """Large inputs magnify rounding, which must not count against a kernel that is right."""
+    if expected.dtype.kind not in "fc":
+        return Answer(usual.name, expected, scale, None, usual.atol, gross=True)
+    rtol = min(_GROSS_FACTOR * usual.rtol, max(usual.rtol, _GROSS_RTOL))
+    atol = usual.atol
+    if usual.scale:
+        atol *= max(1, scale / usual.scale)
+    if usual.rtol:
+        atol *= rtol / usual.rtol
+    else:
+        atol *= _GROSS_FACTOR
+    return Answer(usual.name, expected, scale, rtol, max(atol, rtol * scale), gross=True)
