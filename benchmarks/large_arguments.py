@@ -145,7 +145,9 @@ def open_case(path, folder):
         for file in dataset.folder.iterdir():
             link_or_copy(file, folder / file.name)
     case = protocol.Case(instance, folder, protocol.TimeLimits(), dataset.scales)
-    server = Server(instance.workload.language, Context(cache_folder(), StepWatch(), 1))
+    server = Server(
+        instance.workload.language, Context(cache_folder(), StepWatch(), 1, instance.workload.device_language)
+    )
     server.respond(protocol.Attach(device, prove=False))
     server.respond(protocol.Open(case))
     if not dataset.expected:

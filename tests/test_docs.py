@@ -1,5 +1,7 @@
 """The docs' commands and programs run as they are shown."""
 
+import ast
+import importlib.util
 import os
 import re
 import subprocess
@@ -64,3 +66,10 @@ def test_completion(typed, offered):
     words = {"COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" ")), "_TUNE_COMPLETE": "complete_bash"}
     printed = subprocess.check_output([sys.executable, "-m", "tunefleet"], env=os.environ | words, text=True)
     assert printed.split() == [offered]
+
+
+def test_every_argument_of_tune_kernel_is_mapped():
+    source = (Path(importlib.util.find_spec("kernel_tuner").origin).parent / "interface.py").read_text()
+    (function,) = [node for node in ast.parse(source).body if getattr(node, "name", "") == "tune_kernel"]
+    cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/other-tuners.md").read_text(), re.MULTILINE)
+    assert {argument.arg for argument in function.args.args} - set(re.findall(r"\w+", " ".join(cells))) == set()

@@ -80,7 +80,7 @@ def _argument_fault(instance: Instance, launch: SizedLaunch, formals: Sequence[F
         return fault
     if argument.value and formal.type == "double" and dtype == np.float32 and lanes_of(argument) == 1:
         return _rounding_fault(instance, argument.value, f"{launch.function} takes {formal.name} as a double")
-    if formal.read_only and argument.is_output and len(instance.workload.launches) == 1:
+    if formal.read_only and argument.is_output and len(instance.workload.launches) == 1 and name not in launch.swap:
         return f"this is an output, but {launch.function} takes {formal.name} as const"
     return ""
 

@@ -6,7 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tunefleet.core.errors import InputError
 from tunefleet.core.results import Result, Status, pruning_cutoff_s
+from tunefleet.core.values import Config
 from tunefleet.devices import protocol
 from tunefleet.devices.backend import Backend, Reuse, TrialError
 from tunefleet.devices.deadline import Deadline, Step, StepWatch
@@ -58,8 +60,7 @@ class Evaluator:
                 case protocol.TakeAnswer():
                     take_answer(self._launcher, request.config)
                 case protocol.VetCheck():
-                    if cause := self._launcher.buffers.why_useless(self._launcher.plan(request.config)):
-                        raise TrialError(Status.WRONG_RESULT, cause, bad_workload=True)
+                    self._vet(request.config)
                 case _:
                     raise TypeError(f"unknown request: {request}")
         except TrialError as failure:
@@ -77,6 +78,11 @@ class Evaluator:
         if explain:
             failure.extra["log"] = program.log
         return replace(failure, compile_ms=program.compile_ms)
+
+    def _vet(self, config: Config) -> None:
+        with suppress(InputError):  # If there is no plan, the config's own trial says why.
+            if cause := self._launcher.buffers.why_useless(self._case.instance.plan(config)):
+                raise TrialError(Status.WRONG_RESULT, cause, bad_workload=True)
 
     def _prepare(self, request: protocol.Prepare) -> None:
         """Whatever fails here fails again in the config's own trial, which explains it."""

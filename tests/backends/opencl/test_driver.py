@@ -7,7 +7,7 @@ START = """
 import os, pathlib, sys
 from tunefleet.backends.opencl import driver
 from tunefleet.devices.backend import Context
-driver.set_up_drivers(Context(pathlib.Path.cwd(), None, 1))
+driver.set_up_drivers(Context(pathlib.Path.cwd(), None, 1, "opencl"))
 """
 BEFORE_AND_AFTER = """
 import pyopencl as cl

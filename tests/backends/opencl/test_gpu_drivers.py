@@ -232,7 +232,7 @@ import pathlib
 from tunefleet.backends.opencl.backend import OpenCLBackend
 from tunefleet.devices.backend import Context
 from tunefleet.devices.deadline import StepWatch
-context = Context(pathlib.Path({str(cache_folder())!r}), StepWatch(), 1)
+context = Context(pathlib.Path({str(cache_folder())!r}), StepWatch(), 1, "opencl")
 OpenCLBackend(OpenCLBackend.devices(context)[0], context)._evict_caches()
 """
     subprocess.run([sys.executable, "-c", code], check=True)

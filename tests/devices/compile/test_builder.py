@@ -179,7 +179,7 @@ class Recorder:
     def options(self, sources, plan):
         return ()
 
-    def tail(self, plan, suffix):
+    def tail(self, sources, plan, suffix):
         return ""
 
     def compile(self, artifact, text, options):

@@ -75,7 +75,7 @@ def test_a_launch_can_follow_the_architecture_and_the_warp_size():
     [
         (".cu", {"launch": ""}, r"launch: CUDA needs a \[launch\] table with `grid` and `block`"),
         (".cl", {"launch": ""}, r"launch: OpenCL needs a \[launch\] table with a `global` size"),
-        (".c", {}, "launch: this is for kernels that run on a grid"),
+        (".c", {}, "launch: sizes are for kernels that run on a grid"),
         (".cu", {"launch": "shared_bytes = 4"}, "launch: give `global`, or `grid` and `block`"),
         (".cu", {"launch": "global = 4"}, "launch: CUDA chooses no block size"),
         (".cu", {"launch": "grid = 4"}, "launch: give `grid` together with `block`"),
