@@ -18,6 +18,7 @@ from tunefleet.core.values import Value
 from tunefleet.search.scheduling.stopping import AUTO, Budget
 from tunefleet.search.strategies import describe_strategy
 from tunefleet.search.strategies.base import Strategy
+from tunefleet.workloads.checkable import require_checkable
 from tunefleet.workloads.checkout import read_checkout
 from tunefleet.workloads.instance import Instance, take_in_files
 from tunefleet.workloads.model import Problem, Workload
@@ -71,6 +72,7 @@ def submit(
     take_in_files(loaded, studied)
     if not check:
         loaded = loaded.unchecked()
+    require_checkable(loaded)
     devices = [device] if isinstance(device, str) else list(device)
     cluster = None
     if ray or address:  # TUNE_ADDRESS does not count without Ray.

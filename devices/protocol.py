@@ -1,8 +1,11 @@
 """What a worker can ask of its child process, and the child's replies."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+import numpy as np
 
 from tunefleet.core.errors import TuneError
 from tunefleet.core.results import Result
@@ -37,6 +40,8 @@ class Case:
     scales: dict[str, float] = field(default_factory=dict)
     is_random: bool = False
     usual: "Case | None" = None
+    answered_in: Mapping[str, np.dtype[Any]] = field(default_factory=dict)
+    """The types of the default config's outputs, where those are the answers for other variants."""
 
     def input_file(self, name: str) -> Path:
         return input_file(self.folder, name)
@@ -127,9 +132,13 @@ class TakeAnswer(Request[Result]):
 
 @dataclass(frozen=True)
 class VetCheck(Request[Result]):
-    """The result is a failure if wrong work could pass the case's check. `config` is one whose data the case has."""
+    """The result is a failure if wrong work could pass the case's check. `config` is one whose data the case has.
+
+    If that `is_right`, it is launched, and `verify` is also shown its outputs with one of them still poison.
+    """
 
     config: Config
+    is_right: bool = False
 
 
 @dataclass(frozen=True)

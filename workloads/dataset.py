@@ -14,9 +14,10 @@ from tunefleet.core.errors import InputError
 from tunefleet.core.quotas import memory_bytes
 from tunefleet.core.values import Array, Config
 from tunefleet.search.expressions.parse import Expression
+from tunefleet.workloads.checkable import require_checkable
 from tunefleet.workloads.data_files import file_of
 from tunefleet.workloads.dtypes import has_floats, is_float, widened
-from tunefleet.workloads.given_arrays import conform, padded, require_fit
+from tunefleet.workloads.given_arrays import conform, require_fit
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Argument, ArrayFile, Function, Problem, Range, Recipe
 from tunefleet.workloads.npy_files import read_array, save_array
@@ -24,12 +25,14 @@ from tunefleet.workloads.random_arrays import drawn, random_array, random_within
 from tunefleet.workloads.t1_arrays import follow_recipe
 from tunefleet.workloads.templates import placeholders_in
 from tunefleet.workloads.user_code import WorkloadCode, for_user_code
+from tunefleet.workloads.valid_part import padded, require_valid_part
 
 LARGE_BYTES = 16 << 20
 """From this size on, arguments travel as files, and nothing of their size is kept only to save time."""
 
 _REFERENCE = "check.reference"
 _FEW_OUTPUTS = 16
+_IN_EVERY_INTEGER_TYPE = 127
 _EXTRA_DRAWS = 4
 """An output with few elements gets its typical size from this many more sets of inputs."""
 
@@ -114,6 +117,7 @@ def require_room(instance: Instance) -> None:
 
 def make_dataset(instance: Instance, seed: int, reach: float = 1.0, code: WorkloadCode | None = None) -> Dataset:
     """`code` is needed if the workload has any."""
+    require_checkable(instance.workload)
     require_room(instance)
     try:
         return _DatasetMaker(instance, reach, code).dataset(seed)
@@ -200,10 +204,9 @@ class _DatasetMaker:
     def _within(self, bounds: Range, name: str, random: np.random.Generator) -> Array:
         scope = self._instance.scope
         limits = [bounds.low.evaluate(scope), bounds.high.evaluate(scope)]
+        draw = partial(random_within, random, limits, alike_in_all_types=self._has_tuned_type(name))
         try:
-            return drawn(
-                partial(random_within, random, limits), self._instance.shapes[name], self._instance.dtypes[name]
-            )
+            return drawn(draw, self._instance.shapes[name], self._instance.dtypes[name])
         except ValueError as error:
             raise bounds.high.error(str(error)) from None
 
@@ -211,10 +214,18 @@ class _DatasetMaker:
         """Where the type is a parameter, all types get the same numbers, as nearly as they can hold them."""
         shape = self._instance.shapes[argument.name]
         dtype = self._instance.dtypes[argument.name]
-        is_tuned = placeholders_in([argument.type]) and self._instance.variant
-        if is_tuned and is_float(dtype) and dtype.kind != "c":
+        is_tuned = self._has_tuned_type(argument.name)
+        if is_tuned and dtype.kind in "iu" and self._instance.workload.unreferenced:
+            return random.integers(0, _IN_EVERY_INTEGER_TYPE, shape, endpoint=True).astype(dtype)
+        if is_tuned and dtype.kind == "c":
+            return stretched(random_array(random, shape, np.dtype(np.complex128)).astype(dtype), self._reach)
+        if is_tuned and is_float(dtype):
             return stretched(random_array(random, shape, np.dtype(np.float64)).astype(dtype), self._reach)
         return drawn(lambda *form: stretched(random_array(random, *form), self._reach), shape, dtype)
+
+    def _has_tuned_type(self, name: str) -> bool:
+        names = frozenset(placeholders_in([self._instance.arguments[name].type]))
+        return bool(self._instance.scope.inputs(names) & self._instance.variant.keys())
 
     def _follow(self, recipe: Recipe, name: str, random: np.random.Generator) -> Array:
         instance = self._instance
@@ -232,15 +243,20 @@ class _DatasetMaker:
             answers = self._by_output(self._call(reference, _REFERENCE, inputs), outputs)
         else:
             answers = {name: self._follow(recipe, name, np.random.default_rng(0)) for name, recipe in reference.items()}
+        where = f"{self._origin}: {_REFERENCE}"
         expected = {}
+        given_sizes = {}
         for name in outputs:
             argument = self._instance.arguments[name]
-            where = f"{self._origin}: {_REFERENCE}"
-            answer = padded(answers[name], name, self._instance) if argument.valid else answers[name]
+            answer = answers[name]
+            if argument.valid:
+                answer, given_sizes[name] = padded(answer, name, self._instance)
             conformed = conform(answer, name, self._instance, where)
             if isinstance(reference, Function):
-                require_fit(answer, conformed, name, where, may_overflow=self._reach != 1)
+                require_fit(answer, conformed, name, where, may_overflow=self._reach != 1, order=argument.order)
             expected[name] = conformed.ravel(argument.order)
+        for name, size in given_sizes.items():
+            require_valid_part(size, name, self._instance, expected, where)
         return expected
 
     def _by_output(self, returned: Any, outputs: list[str]) -> Mapping[str, Any]:

@@ -31,8 +31,8 @@ C_TYPES = {
     "double": "float64",
     "bool": "bool",
 }
-NARROW_FLOATS = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
-"""NumPy lacks these. They come from ml_dtypes, and are looked at as float32."""
+NARROW_FLOATS = {"bfloat16": 7, "float8_e4m3fn": 3, "float8_e5m2": 2}
+"""The bits of each one's fraction. NumPy lacks these types. They come from ml_dtypes, and are looked at as float32."""
 Structs = Mapping[str, Mapping[str, str]]
 """For each struct, the type of each field."""
 _LANES = (2, 3, 4, 8, 16)
@@ -126,6 +126,13 @@ def is_native(dtype: np.dtype[Any]) -> bool:
 def is_float(dtype: np.dtype[Any]) -> bool:
     """Complex numbers count."""
     return dtype.kind in "fc" or is_narrow(dtype)
+
+
+def epsilon_of(dtype: np.dtype[Any]) -> float:
+    """Return the step from 1 to the next float of this type."""
+    if is_narrow(dtype):
+        return 2.0 ** -NARROW_FLOATS[dtype.name]
+    return float(np.finfo(dtype).eps)
 
 
 def has_floats(dtype: np.dtype[Any]) -> bool:

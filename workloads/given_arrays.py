@@ -1,6 +1,5 @@
 """Turns what users' code and files give into an argument's type and shape, or says why it cannot be meant for it."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -53,33 +52,17 @@ def _can_reshape(array: Array, shape: tuple[int, ...]) -> bool:
     return len(given) != len(declared) or given == declared
 
 
-def padded(answer: Any, name: str, instance: Instance) -> Any:
-    """Of an output that counts only in part, a reference may give only that part. Zeros follow it."""
-    shape = instance.shapes[name]
-    if isinstance(answer, Mapping):
-        return {field: _padded_to(np.asarray(values), shape[0]) for field, values in answer.items()}
-    array = np.asarray(answer)
-    if array.ndim == 1:
-        return _padded_to(array, math.prod(shape))
-    return _padded_to(array, shape[0]) if array.ndim else array
-
-
-def _padded_to(array: Array, length: int) -> Array:
-    rest = np.zeros((max(0, length - len(array)), *array.shape[1:]), array.dtype)
-    return np.concatenate([array, rest])
-
-
-def require_fit(answer: Any, stored: Array, name: str, where: str, may_overflow: bool) -> None:
+def require_fit(answer: Any, stored: Array, name: str, where: str, may_overflow: bool, order: Any = "C") -> None:
     """An answer that wraps or overflows as the kernel's does would let that kernel pass."""
     dtype = stored.dtype
     if dtype.names:
         for field in dtype.names:
-            require_fit(answer[field], stored[field], f"{name}.{field}", where, may_overflow)
+            require_fit(answer[field], stored[field], f"{name}.{field}", where, may_overflow, order)
         return
     given = np.asarray(answer)
     if given.dtype == dtype or (is_float(dtype) and may_overflow):
         return
-    given = given.reshape(stored.shape, order="F" if np.isfortran(stored) else "C")
+    given = given.reshape(stored.shape, order=order)
     lost = np.isfinite(given) & ~np.isfinite(stored) if is_float(dtype) else given != stored
     if lost.any():
         raise InputError(

@@ -54,14 +54,17 @@ def stretched(values: Array, reach: float) -> Array:
     return values
 
 
-def random_within(random: np.random.Generator, limits: list[Any], shape: Shape, dtype: np.dtype[Any]) -> Array:
+def random_within(
+    random: np.random.Generator, limits: list[Any], shape: Shape, dtype: np.dtype[Any], alike_in_all_types: bool = False
+) -> Array:
     """Integers may equal the upper limit, and floats stay below it. Raises ValueError if the limits are no range."""
     real = np.finfo(dtype).dtype if dtype.kind == "c" else dtype
     low, high = (to_scalar(limit, real).item() for limit in limits)
     if not (low < high and math.isfinite(high - low)):
         raise ValueError(f"a range needs a finite `low` below its `high`, unlike {low} and {high}")
     if not is_float(dtype):
-        return np.asarray(random.integers(low, high, shape, dtype, endpoint=True))
+        drawn_as = np.dtype(np.int64 if low < 0 else np.uint64) if alike_in_all_types else dtype
+        return np.asarray(random.integers(low, high, shape, drawn_as, endpoint=True).astype(dtype, copy=False))
     below_high = np.nextafter(real.type(high), real.type(low))  # Rounding may have reached it.
     values = np.empty(math.prod(shape) * dtype.itemsize // real.itemsize, real)
     for start in range(0, values.size, _DRAWN_AT_ONCE):  # They are drawn as doubles, which take more room.

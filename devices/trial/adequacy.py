@@ -23,6 +23,8 @@ def why_useless(
         answers = expectation.answers
         if not answers:
             return f"{key}: `valid` is 0, so none of it would be checked. {_STATE_A_FILL}"
+        if name not in inputs and expectation.accepts_poison:
+            return f"{key}: its `atol` is so wide that it would pass if it was never written. Tighten it."
         expected = [answer.expected for answer in answers.values()]
         initial = list(expectation.arranged(inputs[name]).values()) if name in inputs else []
         is_many = expected[0].size >= _FEW_ELEMENTS

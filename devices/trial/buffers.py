@@ -1,6 +1,7 @@
 """A case's arrays on the device: filled, poisoned, guarded and inspected."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.results import Status
+from tunefleet.core.values import Array
 from tunefleet.devices.backend import Backend, Memory, MemorySpec, TrialError
 from tunefleet.devices.host.array_files import let_go
 from tunefleet.devices.protocol import Case
@@ -17,7 +19,7 @@ from tunefleet.devices.trial.elements import write_poison
 from tunefleet.devices.trial.expectation import Expectation
 from tunefleet.devices.trial.guarded import Contents, GuardedArray, Initial, Layout
 from tunefleet.devices.trial.own_check import arrays_asked_for, run_verify
-from tunefleet.devices.user_code.caller import Caller
+from tunefleet.devices.user_code.caller import Caller, outputs_named_by_verify
 from tunefleet.workloads.dataset import LARGE_BYTES
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Argument
@@ -61,8 +63,27 @@ class Buffers:
             self.verify(replace(plan, launches=()), layout)
         except TrialError:
             return None
-        cause = "it passes outputs that no kernel has written, so it would pass a kernel that does nothing"
+        cause = "it passes outputs that are still poison or unchanged, so it would pass a kernel that does nothing"
         return f"{instance.workload.origin}: check.verify: {cause}"
+
+    def why_partly_blind(self, plan: Plan, layout: Layout) -> str | None:
+        """The layout holds right outputs. Return why `verify` would miss it if one of them was never written."""
+        workload = plan.instance.workload
+        right = self._arrays_for_verify(plan, layout)
+        for name in outputs_named_by_verify(workload):
+            poison = np.zeros_like(right[name])
+            write_poison(poison)
+            with suppress(TrialError):
+                run_verify(self._caller, self._case, plan, right | {name: poison})
+                return (
+                    f"{workload.origin}: check.verify: it passes {name} when that is still poison, as no kernel has "
+                    f"written it. Poison in floats is NaN, for which `>` is false too. If {name} does not matter, "
+                    "give it check = false."
+                )
+        return None
+
+    def _arrays_for_verify(self, plan: Plan, layout: Layout) -> dict[str, Array]:
+        return {name: values.copy() for name, values in layout.contents(plan, arrays_asked_for(plan))}
 
     def make_room(self) -> None:
         """Give up the pages of large inputs and answers, while another case's are in use."""
@@ -89,9 +110,8 @@ class Buffers:
         dtype = instance.dtypes[name]
         size = count * dtype.itemsize
         shape = instance.shapes.get(name, ())
-        row = max(
-            math.prod(shape[:-1] if argument.is_column_major else shape[1:]), math.isqrt(count)
-        )  # A flat array may hold a matrix: take it for a square one.
+        row = math.prod(shape[:-1] if argument.is_column_major else shape[1:])
+        row = max(row, math.isqrt(count))  # A flat array may hold a matrix: take it for a square one.
         spec = MemorySpec(size, placement, row * dtype.itemsize, instance.alignments[name], instance.overreads[name])
         if other := self._to_share(argument, size, placement):
             memory = self._backend.place_again(other.memory, spec)
@@ -137,8 +157,7 @@ class Buffers:
     def verify(self, plan: Plan, layout: Layout, measure: bool = False, explain: bool = False) -> Verified:
         """Raise if a launch left anything wrong. `measure` asks for metrics, and `explain` for lines to show."""
         if plan.instance.workload.check.verify:
-            wanted = arrays_asked_for(plan)
-            arrays = {name: values.copy() for name, values in layout.contents(plan, wanted)}
+            arrays = self._arrays_for_verify(plan, layout)
             return Verified(run_verify(self._caller, self._case, plan, arrays), [])
         judgements = {}
         lines = []

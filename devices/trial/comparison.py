@@ -30,10 +30,14 @@ _FEW_IN_A_PIECE = PIECE // 64
 
 @dataclass(frozen=True)
 class Change:
-    """An array's `initial` values, and the `typical` size of what a kernel changes them by."""
+    """An array's `initial` values, and the `typical` size of what a kernel changes them by.
+
+    `epsilon` is that of the type that the kernel stores them in.
+    """
 
     initial: Array
     typical: float
+    epsilon: float | None = None
 
 
 class Answer:
@@ -96,6 +100,13 @@ class Answer:
         """New memory for each piece would cost more than the arithmetic."""
         return np.empty(min(PIECE, self._reals.size), self._working)
 
+    def slack(self) -> Array:
+        """Return how far off each of the reals may be."""
+        if self._reals.dtype.kind != "f":
+            return np.full(self._reals.size, self.atol)
+        with np.errstate(all="ignore"):
+            return self._slack(slice(None))
+
     def _slack(self, part: slice) -> Array:
         sizes = np.abs(self._reals[part].view(self.expected.dtype)).astype(self._working, copy=False)
         slack = sizes * self.rtol + self.atol
@@ -108,7 +119,8 @@ class Answer:
         assert self._change
         before = reals(self._change.initial)[part].astype(self._working, copy=False)
         after = self._reals[part].astype(self._working, copy=False)
-        rounding = _ROUNDINGS * np.finfo(self.expected.dtype).eps * np.maximum(np.abs(after), np.abs(before))
+        epsilon = self._change.epsilon or np.finfo(self.expected.dtype).eps
+        rounding = _ROUNDINGS * epsilon * np.maximum(np.abs(after), np.abs(before))
         return np.asarray(self.rtol**0.5 * np.maximum(np.abs(after - before), self._change.typical) + rounding)
 
     @cached_property
@@ -240,9 +252,10 @@ class Answer:
         if first is None:
             return f"{self.name}: the errors sum to {self._error_sum(got):.4g}, over the limit of {self.atol:.4g}"
         index = ", ".join(map(str, np.unravel_index(first, shape, order)))
+        shown = reals(got) if got.dtype.kind == "b" else got  # Any byte but 0 would read as True.
         text = (
             f"{self.name}: {count:,} of {got.size:,} elements differ; "
-            f"first at [{index}]: got {got[first]!s}, expected {self.expected[first]!s} ({self.tolerance})"
+            f"first at [{index}]: got {shown[first]!s}, expected {self.expected[first]!s} ({self.tolerance})"
         )
         if poisoned and unwritten:
             text += f"; {unwritten:,} were never written, or were read before they were written"

@@ -11,12 +11,12 @@ from tunefleet.core.values import Array, Config
 from tunefleet.devices.backend import Program, Reuse, TrialError
 from tunefleet.devices.host.array_files import map_array
 from tunefleet.devices.trial.elements import bits, pieces, poison_bits, write_poison
-from tunefleet.devices.trial.expectation import valid_elements
 from tunefleet.devices.trial.guarded import Layout
 from tunefleet.devices.trial.launcher import Launcher
 from tunefleet.workloads.dtypes import fields_of
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.npy_files import save_array
+from tunefleet.workloads.valid_part import valid_elements
 
 
 def take_answer(launcher: Launcher, config: Config) -> None:

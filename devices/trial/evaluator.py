@@ -8,7 +8,6 @@ from typing import Any
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.results import Result, Status, pruning_cutoff_s
-from tunefleet.core.values import Config
 from tunefleet.devices import protocol
 from tunefleet.devices.backend import Backend, Reuse, TrialError
 from tunefleet.devices.deadline import Deadline, Step, StepWatch
@@ -60,7 +59,7 @@ class Evaluator:
                 case protocol.TakeAnswer():
                     take_answer(self._launcher, request.config)
                 case protocol.VetCheck():
-                    self._vet(request.config)
+                    self._vet(request)
                 case _:
                     raise TypeError(f"unknown request: {request}")
         except TrialError as failure:
@@ -79,11 +78,6 @@ class Evaluator:
             failure.extra["log"] = program.log
         return replace(failure, compile_ms=program.compile_ms)
 
-    def _vet(self, config: Config) -> None:
-        with suppress(InputError):  # If there is no plan, the config's own trial says why.
-            if cause := self._launcher.buffers.why_useless(self._case.instance.plan(config)):
-                raise TrialError(Status.WRONG_RESULT, cause, bad_workload=True)
-
     def _prepare(self, request: protocol.Prepare) -> None:
         """Whatever fails here fails again in the config's own trial, which explains it."""
         plans = []
@@ -96,6 +90,17 @@ class Evaluator:
             for plan in plans:
                 with suppress(TrialError):
                     self._backend.build(plan, Reuse.ANY).close()
+
+    def _vet(self, request: protocol.VetCheck) -> None:
+        buffers = self._launcher.buffers
+        cause = None
+        with suppress(InputError):  # If there is no plan, the config's own trial says why.
+            cause = buffers.why_useless(self._case.instance.plan(request.config))
+        if not cause and request.is_right:
+            checked = self._launcher.check(request.config, Reuse.ANY)
+            cause = buffers.why_partly_blind(checked.plan, checked.layout)
+        if cause:
+            raise TrialError(Status.WRONG_RESULT, cause, bad_workload=True)
 
     def _build(self, request: protocol.Build) -> Result:
         _, program = self._launcher.build(request.config, request.reuse)

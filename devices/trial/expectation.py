@@ -1,22 +1,19 @@
 """What one output must hold: which part of it counts, in what order, and how closely each field must match."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from tunefleet.core.errors import InputError
 from tunefleet.core.values import Array
 from tunefleet.devices.protocol import Case
 from tunefleet.devices.trial.comparison import DEFAULT_RTOL, Answer, Change
 from tunefleet.devices.trial.elements import bits, numbers_of, poison_bits, reals, write_poison
 from tunefleet.devices.trial.unordered import matching_order
-from tunefleet.search.expressions.parse import Expression, whole_number
 from tunefleet.workloads.dataset import spread_sample, typical_size
-from tunefleet.workloads.dtypes import fields_of, is_narrow, is_native
-from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.dtypes import epsilon_of, fields_of, is_float, is_native
+from tunefleet.workloads.valid_part import row_length, valid_elements
 
 _GROSS_FACTOR = 100
 _GROSS_RTOL = 0.05
@@ -29,35 +26,6 @@ class Judgement:
     faults: list[str]
     max_error: float | None
     sketch: list[float] | None = None
-
-
-def row_length(instance: Instance, name: str) -> int:
-    """The elements that stay together in an unordered output. Where it is column-major, they are a column."""
-    argument = instance.arguments[name]
-    shape = instance.shapes[name]
-    if not argument.is_unordered:
-        return 1
-    return math.prod(shape[:-1] if argument.is_column_major else shape[1:])
-
-
-def valid_elements(instance: Instance, name: str, count_in: Callable[[str], Array]) -> int:
-    """Return how many of an output's first elements count. `count_in` gives the values of another output."""
-    valid = instance.arguments[name].valid
-    size = math.prod(instance.shapes[name])
-    where = f"{instance.workload.origin}: arguments.{name}.valid"
-    if valid is None:
-        return size
-    if isinstance(valid, Expression):
-        count = whole_number(valid, instance.scope, 0)
-    else:
-        counter = count_in(valid)
-        if counter.size != 1 or counter.dtype.kind not in "iu":
-            raise InputError(f"{where}: {valid} must be one integer, not {counter.size:,} of {counter.dtype}")
-        count = counter.item()
-    row = row_length(instance, name)
-    if not 0 <= count * row <= size:
-        raise InputError(f"{where}: it is {count:,}, and {name} has room for {size // row:,}")
-    return count * row
 
 
 class Expectation:
@@ -86,31 +54,40 @@ class Expectation:
         title = self.name + field
         scale = case.scales.get(title)
         if scale is None:
-            scale = typical_size(
-                self._numbers(case.expected(self.name))[field]
-            )  # The pages that this reads go with it.
+            # The file is mapped again, so that the pages that this reads go with it.
+            scale = typical_size(self._numbers(case.expected(self.name))[field])
         if self._usual and field in self._usual.answers:
             return _gross_answer(self._usual.answers[field], expected, scale)
         if own := self._instance.workload.check.tolerances.get(self.name):
             atol = own.atol if expected.dtype.kind in "fc" else None
             return Answer(title, expected, scale, own.rtol, atol, own.in_sum)
-        rtol, atol = self._stated_tolerances(is_float=expected.dtype.kind in "fc")
-        stored_type = fields_of(np.zeros(0, self._dtype))[field].dtype
-        if rtol is None and is_narrow(stored_type):
-            rtol = DEFAULT_RTOL[stored_type.name]
-        is_update = self._argument.access == "inout" and expected.dtype.kind in "fc" and not self._argument.is_unordered
-        if rtol is not None or atol is not None or not is_update:
+        rtol, atol = self._stated_tolerances(of_floats=expected.dtype.kind in "fc")
+        if expected.dtype.kind not in "fc":
+            return Answer(title, expected, scale, rtol, atol)
+        is_stated = rtol is not None or atol is not None
+        coarsest = self._coarsest_type(field)
+        if rtol is None:
+            rtol = DEFAULT_RTOL[coarsest.name]
+        if is_stated or self._argument.access != "inout" or self._argument.is_unordered:
             return Answer(title, expected, scale, rtol, atol)
         with np.errstate(all="ignore"):
             changes = self._some_reals(case.expected(self.name), field) - self._some_reals(case.input(self.name), field)
         initial = self._numbers(case.input(self.name))[field]
-        return Answer(title, expected, scale, None, None, change=Change(initial, typical_size(changes)))
+        change = Change(initial, typical_size(changes), epsilon_of(coarsest))
+        return Answer(title, expected, scale, rtol, None, change=change)
 
-    def _stated_tolerances(self, is_float: bool) -> tuple[float | None, float | None]:
+    def _coarsest_type(self, field: str) -> np.dtype[Any]:
+        """An answer that the default config gave in another type is no more exact than that."""
+        dtypes = [self._dtype, self._case.answered_in.get(self.name, self._dtype)]
+        fields = [fields_of(np.zeros(0, dtype)).get(field) for dtype in dtypes]
+        floats = [each.real.dtype for each in fields if each is not None and is_float(each.dtype)]
+        return max(floats, key=epsilon_of)
+
+    def _stated_tolerances(self, of_floats: bool) -> tuple[float | None, float | None]:
         """Integers have only an `atol` of their own, so that one meant for floats excuses no wrong index."""
         check = self._instance.workload.check
         stated = [self._argument.rtol or check.rtol, self._argument.atol or check.atol]
-        if not is_float:
+        if not of_floats:
             stated = [None, None if self._dtype.names else self._argument.atol]
         rtol, atol = (self._instance.number(each) if each else None for each in stated)
         return rtol, atol
@@ -131,6 +108,15 @@ class Expectation:
     def accepts(self, values: Array) -> bool:
         fields = self.arranged(values)
         return all(answer.accepts(fields[field]) for field, answer in self.answers.items())
+
+    @property
+    def accepts_poison(self) -> bool:
+        """Poison for floats never passes, but an integer's `atol` may span both of its fillings."""
+        if is_float(self._dtype) or not self._argument.atol:
+            return False
+        values = np.zeros(self._count, self._dtype)
+        self.write_poison(values)
+        return self.accepts(values)
 
     def judge(self, values: Array, measure: bool) -> Judgement:
         """The largest error is found only with `measure`, or if the output is wrong."""

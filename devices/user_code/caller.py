@@ -87,3 +87,9 @@ class Caller:
 def generated_sources(plans: Iterable[Plan]) -> list[str]:
     with closing(Caller()) as caller:
         return [caller.with_source(plan, TimeLimits.build_s).generated for plan in plans]
+
+
+def outputs_named_by_verify(workload: Workload) -> list[str]:
+    """Return the checked arrays that start as poison, and that the workload's `verify` function asks for."""
+    taken = workload.takes[workload.check.verify] if workload.check.verify else frozenset()
+    return [each.name for each in workload.arguments if each.name in taken and each.is_output and each.access == "out"]

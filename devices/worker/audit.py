@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tunefleet.core.errors import InputError
 from tunefleet.core.results import Result
 from tunefleet.core.values import Config, format_config
 from tunefleet.devices import protocol
@@ -72,6 +73,11 @@ class Audit:
         for edge in edges:
             if any(_suits(edge, config) for config in self._left):
                 self._check_edge(edge)
+
+    def fail_the_rest(self, result: Result) -> None:
+        """Give this result to the configs that have not failed yet."""
+        self.results |= {format_config(config): result for config in self._left}
+        self._left.clear()
 
     def _check(
         self,
@@ -139,9 +145,12 @@ class Audit:
         return case
 
     def _check_edge(self, instance: Instance) -> None:
+        context = f"with {format_config(instance.problem)}"
         with ExitStack() as stack:
-            case = self._open(stack, instance.for_config(self._left[0]))
-            context = f"with {format_config(instance.problem)}"
+            try:
+                case = self._open(stack, instance.for_config(self._left[0]))
+            except InputError as error:
+                raise UnanswerableError(f"{context}: {error}") from None
             self._check(self._supervisor, case, protocol.Verify, context, edge_problem=instance.problem)
 
 

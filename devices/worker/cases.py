@@ -10,15 +10,17 @@ import numpy as np
 
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.results import Result
-from tunefleet.core.values import Config, format_config
+from tunefleet.core.values import Array, Config, format_config
 from tunefleet.devices import protocol
+from tunefleet.devices.backend import Reuse
 from tunefleet.devices.host.array_files import folder_on_disk, link_or_copy
 from tunefleet.devices.protocol import Case, TimeLimits
+from tunefleet.devices.user_code.caller import outputs_named_by_verify
 from tunefleet.devices.user_code.data_files import why_not_saved
 from tunefleet.devices.worker.failure_hints import with_hints
 from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.workloads.dataset import Dataset, Draw
-from tunefleet.workloads.dtypes import is_float, widened
+from tunefleet.workloads.dtypes import fields_of, has_floats, is_float, widened
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.npy_files import save_array
 
@@ -82,6 +84,8 @@ class Cases:
         except InputError as error:
             raise UnanswerableError(str(error)) from None
         try:
+            if instance.variant and instance.workload.unreferenced:
+                case = replace(case, answered_in=instance.for_config(self.default).dtypes)
             self._complete_answers(case, seed, reach)
             if must_tell and not instance.workload.check.is_off:
                 self._vet(case)
@@ -98,13 +102,14 @@ class Cases:
         elif workload.unreferenced and instance.for_config(self.default) is instance:
             self._take_answer(case)
         elif workload.unreferenced:
-            of_default = self.open(instance.for_config(self.default), seed, reach)
-            for name in workload.unreferenced:
-                with np.errstate(all="ignore"):
-                    save_array(
-                        case.expected_file(name), widened(of_default.expected(name)).astype(instance.dtypes[name])
-                    )
-            shutil.rmtree(of_default.folder)
+            self._convert_answers(self.open(instance.for_config(self.default), seed, reach), case)
+
+    def _convert_answers(self, of_default: Case, case: Case) -> None:
+        for name in case.instance.workload.unreferenced:
+            with np.errstate(all="ignore"):
+                answer = widened(of_default.expected(name)).astype(case.instance.dtypes[name])
+            save_array(case.expected_file(name), answer)
+        shutil.rmtree(of_default.folder)
 
     def _run_reference_kernel(self, case: Case) -> None:
         workload = case.instance.workload.as_reference()
@@ -139,7 +144,7 @@ class Cases:
     def _keep_altered(self, usual: Case, names: list[str]) -> Case | None:
         instance = usual.instance
         inputs = {name: usual.input(name) for name, each in instance.arguments.items() if each.is_input}
-        floats = {name: (inputs[name] / 2).astype(inputs[name].dtype) for name in names if is_float(inputs[name].dtype)}
+        floats = {name: _halved(inputs[name]) for name in names if has_floats(inputs[name].dtype)}
         moved = {name: np.roll(inputs[name], 1) for name in names if inputs[name].itemsize == 1}
         if not (floats or moved):
             return None
@@ -159,8 +164,14 @@ class Cases:
         return case
 
     def _vet(self, case: Case) -> None:
-        result = self._supervisor.run(case, protocol.VetCheck(self.default | case.instance.variant))
-        if not result.ok:
+        workload = case.instance.workload
+        config = self.default | case.instance.variant
+        has_several_outputs = sum(argument.is_output for argument in workload.arguments) > 1
+        is_right = False
+        if config == self.default and has_several_outputs and outputs_named_by_verify(workload):
+            is_right = self._supervisor.run(case, protocol.Verify(config, Reuse.ANY, is_brief=True)).ok
+        result = self._supervisor.run(case, protocol.VetCheck(config, is_right))
+        if not result.ok and (result.bad_workload or not is_right):  # A config that fails now and then has its trial.
             raise UnanswerableError(result.message)
 
     def _take_answer(self, case: Case) -> None:
@@ -173,3 +184,12 @@ class Cases:
             "Mend it, name another in [space] default, or add a [check] reference",
             with_hints(result, case.instance),
         )
+
+
+def _halved(values: Array) -> Array:
+    """Of structs, only the fields that are floats change."""
+    halved = values.copy()
+    for field in fields_of(halved).values():
+        if is_float(field.dtype):
+            field[...] = widened(field) / 2
+    return halved

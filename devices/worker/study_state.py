@@ -105,9 +105,7 @@ class StudyState:
         try:
             case = self._case_of(task.config)
         except UnanswerableError as error:
-            if all(task.config[name] == self.default[name] for name in self._instance.workload.data_parameters):
-                raise
-            return Result(Status.LAUNCH_ERROR, str(error), bad_workload=True)
+            return self._without_data(task.config, error)
         if task.effort is Effort.VERIFY:
             result = self._supervisor.run(case, protocol.Verify(task.config, explain=self._explain))
         elif task.effort is Effort.AUDIT:
@@ -124,6 +122,12 @@ class StudyState:
         if traceback:
             raise UnanswerableError(f"check.verify fails on the outputs of the default config:\n{traceback.rstrip()}")
         return with_hints(result, case.instance)
+
+    def _without_data(self, config: Config, error: UnanswerableError) -> Result:
+        """Data that cannot be had for one variant fails only that one's configs, unless it is the default config's."""
+        if all(config[name] == self.default[name] for name in self._instance.workload.data_parameters):
+            raise error
+        return Result(Status.LAUNCH_ERROR, str(error), bad_workload=True)
 
     def _measure(self, lease: Lease, task: Task, built: Result | None) -> Result:
         is_race = task.effort is Effort.RACE
@@ -190,7 +194,10 @@ class StudyState:
         for alike in by_variant.values():
             audit = Audit(self._supervisor, self._borrow_cores, self._cases, alike, seed)
             edges = self._instance.edges() if with_edges else ()
-            audit.run(self._case_of(alike[0]), self._new_case_of(alike[0]), reuse, edges)
+            try:
+                audit.run(self._case_of(alike[0]), self._new_case_of(alike[0]), reuse, edges)
+            except UnanswerableError as error:
+                audit.fail_the_rest(self._without_data(alike[0], error))
             results |= audit.results
         return results
 

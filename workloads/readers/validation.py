@@ -8,7 +8,7 @@ from tunefleet.core import limits
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.workloads.data_files import parameters_of_file, sized_by_file
 from tunefleet.workloads.dtypes import parse_dtype
-from tunefleet.workloads.model import DeviceFacts, Range, Workload, expressions_in
+from tunefleet.workloads.model import DeviceFacts, Workload, expressions_in
 from tunefleet.workloads.problems import expand_problems, rows_of
 from tunefleet.workloads.templates import PLACEHOLDER
 
@@ -35,18 +35,11 @@ def _check_outputs(workload: Workload) -> None:
     origin = workload.origin
     if not any(argument.access in ("out", "inout") for argument in workload.arguments):
         raise InputError(f'{origin}: arguments: none has access = "out" or "inout", so there is no result to check')
-    if not any(argument.is_output for argument in workload.arguments) and not workload.check.verify:
-        raise InputError(f"{origin}: arguments: every output has check = false. To check nothing, give --no-check.")
     by_name = {argument.name: argument for argument in workload.arguments}
     for argument in workload.arguments:
         where = f"{origin}: arguments.{argument.name}"
         if isinstance(argument.valid, str) and not by_name[argument.valid].is_output:
             raise InputError(f"{where}.valid: {argument.valid} decides what is compared, so it must be checked too")
-        read = [name for extent in argument.shape for name in workload.inputs_of(extent) & {*workload.space.names}]
-        is_random = argument.is_input and (argument.fill is None or isinstance(argument.fill, Range))
-        if read and workload.unreferenced and (is_random or argument.name in workload.unreferenced):
-            cause = f"its shape depends on {read[0]}, so configs cannot be compared with the default config"
-            raise InputError(f"{where}: {cause}. Add a [check] reference.")
 
 
 def _check_launches(workload: Workload) -> None:
