@@ -16,6 +16,8 @@ from tunefleet.core.values import format_config
 from tunefleet.reports.units import format_ms, format_seconds, format_statuses
 
 _LINE_EVERY_S = 5.0
+_MOST_LINES = 8
+"""More studies than this share one line."""
 _MOST_STUDIES = 4
 _MOST_WORKERS = 12
 _MOST_CPUS = 8
@@ -63,12 +65,22 @@ class _Lines:
         is_over = all(study.stage == "done" for study in progress.studies)
         if progress.elapsed_s < self._due_s and not is_over:
             return
+        if len(progress.studies) > _MOST_LINES:
+            self._due_s = progress.elapsed_s + _LINE_EVERY_S
+            self._write(f"[{_clock(progress)}] {_tally(progress)}")
+            return
         for number, study in enumerate(progress.studies):
             line = f"{_label(study, progress)} {_count(study)} {_findings(study)}".strip()
             if study.done and line != self._last_lines.get(number):
                 self._last_lines[number] = line
                 self._due_s = progress.elapsed_s + _LINE_EVERY_S
                 self._write(f"[{_clock(progress)}] {line}")
+
+
+def _tally(progress: Progress) -> str:
+    finished = sum(study.stage == "done" for study in progress.studies)
+    trials = sum(study.done for study in progress.studies)
+    return f"{finished:,} of {len(progress.studies):,} studies done, {trials:,} trial(s)"
 
 
 def _count(study: StudyProgress) -> str:
@@ -125,7 +137,7 @@ def _view(progress: Progress) -> RenderableType:
     for study in studies[:_MOST_STUDIES]:
         parts += _study_view(study, progress)
     if len(studies) > _MOST_STUDIES:
-        parts.append(_text(f"and {len(studies) - _MOST_STUDIES} more studies", "dim"))
+        parts.append(_text(f"and {len(studies) - _MOST_STUDIES} more studies; {_tally(progress)}", "dim"))
     for worker in progress.workers[:_MOST_WORKERS]:
         parts.append(_text(_worker_line(worker), "dim"))
     if len(progress.workers) > _MOST_WORKERS:

@@ -2,7 +2,7 @@
 
 import shlex
 import textwrap
-
+from collections.abc import Iterator
 from tunefleet.cli.output import next_step, say, say_table
 from tunefleet.cluster.settings import Settings, is_cold
 from tunefleet.core.values import Config, format_config
@@ -10,6 +10,8 @@ from tunefleet.reports.summary import Best, Failure, JobResult, StudyResult
 from tunefleet.reports.units import format_metrics, format_ms, format_rates, format_seconds, format_statuses
 from tunefleet.workloads.model import Problem
 
+_MOST_STUDIES_IN_FULL = 8
+_MOST_STUDIES_WITH_FAILURES = 2
 _MOST_CAUSES = 8
 _MOST_LOG_LINES = 12
 _UNDER_WAY = ("running", "unreachable")
@@ -17,13 +19,62 @@ _RESUMABLE = ("interrupted", "cancelled", "dead")
 
 
 def show_job(job: JobResult, store_option: str | None) -> None:
-    for study in job.studies:
-        _show_study(job, study)
+    if len(job.studies) > _MOST_STUDIES_IN_FULL:
+        _show_list(job)
+    else:
+        for study in job.studies:
+            _show_study(job, study)
     say(f"Job {job.job}: {job.state} after {format_seconds(job.elapsed_s)}. Results are in {job.store}.")
     if job.message and all(job.message != study.message for study in job.studies):
         say(job.message)
     if words := _next_command(job):
         say(next_step(words, store_option))
+
+def _show_list(job: JobResult) -> None:
+    """Show a line for each study, and then the failures of a few, those with no winner first."""
+    classes = list(dict.fromkeys(study.device_class for study in job.studies))
+    for device_class in classes:
+        studies = [study for study in job.studies if study.device_class == device_class]
+        say(f"{job.workload} on {device_class}: {len(studies):,} studies\n")
+        _show_table(studies)
+        say()
+    failing = sorted((study for study in job.studies if study.failures), key=lambda study: bool(study.best))
+    for study in failing[:_MOST_STUDIES_WITH_FAILURES]:
+        _show_heading(study)
+        _show_failures(job, study)
+        say()
+    if others := failing[_MOST_STUDIES_WITH_FAILURES:]:
+        say(f"Configs have failed in {len(others):,} more of the studies.")
+    bests = [study.best for study in job.studies if study.best]
+    for caveat in dict.fromkeys(caveat for best in bests for caveat in _caveats(best)):
+        say(caveat)
+    say("--json has every study in full.")
+
+
+def _show_table(studies: list[StudyResult]) -> None:
+    """It has only the problem values that differ."""
+    problems = [study.problem for study in studies]
+    names = [name for name in problems[0] if _differ_in(name, problems)] or list(problems[0])
+    rows = []
+    for study in studies:
+        failed = sum(failure.count for failure in study.failures)
+        rows.append([*(study.problem[name] for name in names), study.trials, failed, *_outcome(study)])
+    say_table([*names, "trials", "failed", "time", "gain", "winner"], rows, "  ")
+
+
+def _outcome(study: StudyResult) -> list[str]:
+    """Return the cells for the time, the gain over the default, and the winner."""
+    best = study.best
+    if not best:
+        return ["", "", f"none: {study.message}" if study.message else "none"]
+    winner = format_config(best.config)
+    if not best.final:
+        winner += " (best so far)"
+    if best.noisy:
+        winner += " (too noisy to tell from its ties)"
+    if study.message:
+        winner += f" (stopped: {study.message})"
+    return [format_ms(best.time_ms), f"{best.speedup:.2f}x" if best.speedup else "", winner]
 
 
 def _show_study(job: JobResult, study: StudyResult) -> None:
@@ -87,12 +138,17 @@ def _show_best(best: Best, default: Config) -> None:
         say(f"  Ties with {format_config(differences)}")
     if best.noisy:
         say("  Warning: the machine was too noisy to tell these apart. Run again when it is quiet.")
+    for caveat in _caveats(best):
+        say(f"  {caveat}")
+
+
+def _caveats(best: Best) -> Iterator[str]:
     if best.throttle_reasons:
-        say(f"  While it was timed, the GPU's clock was held down by: {', '.join(best.throttle_reasons)}.")
+        yield f"While it was timed, the GPU's clock was held down by: {', '.join(best.throttle_reasons)}."
     if best.verified == "none":
-        say("  Verified: none. With --no-check no output was compared, so this config may be wrong.")
+        yield "Verified: none. With --no-check no output was compared, so this config may be wrong."
     if best.verified == "default":
-        say("  Checked only against the default config's output, since the workload has no reference.")
+        yield "Checked only against the default config's output, since the workload has no reference."
 
 
 def _show_fastest(study: StudyResult) -> None:

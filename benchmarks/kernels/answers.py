@@ -15,3 +15,7 @@ def heavy(x, taps):
 
 def stencil(x):
     return (x[1:-1, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:] + x[:-2, 1:-1] + x[2:, 1:-1]) * 0.2
+
+
+def product(a, b):
+    return a.astype(np.float64) @ b
