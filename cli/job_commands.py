@@ -1,6 +1,5 @@
 """Commands that run jobs and follow them."""
 
-import math
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -56,7 +55,7 @@ def submit(
 ) -> None:
     """Tune a workload."""
     import tunefleet
-    from tunefleet.workloads.problems import looks_like_a_list, parse_problems
+    from tunefleet.workloads.problems import parse_problems
 
     job = partial(
         tunefleet.submit,
@@ -82,15 +81,20 @@ def submit(
         address=address,
         detach=detach,
     )
-    if looks_like_a_list(problem or []):
-        combinations = math.prod(len(set(values)) for values in parse_problems(problem or []).values())
-        note(
-            f"The --problem options add up, and each of the {combinations:,} combinations of their values is a study. "
-            "For a list of shapes, give --problems FILE, with a header and a row for each."
-        )
+    _warn_of_combinations(problem or [])
     if not no_ray:
         _announce(store, address)
     _run(job, store, as_json, detach)
+
+
+def _warn_of_combinations(texts: list[str]) -> None:
+    from tunefleet.workloads.problems import count_combinations, looks_like_a_list
+
+    if looks_like_a_list(texts) and (count := count_combinations(texts)) > len(texts):
+        note(
+            f"The --problem options add up, and each of the {count:,} combinations of their values is a study. "
+            "For a list of shapes, give --problems FILE, with a header and a row for each."
+        )
 
 
 def _announce(store: str | None, address: str | None) -> None:

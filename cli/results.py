@@ -3,6 +3,7 @@
 import shlex
 import textwrap
 from collections.abc import Iterator
+
 from tunefleet.cli.output import next_step, say, say_table
 from tunefleet.cluster.settings import Settings, is_cold
 from tunefleet.core.values import Config, format_config
@@ -29,6 +30,7 @@ def show_job(job: JobResult, store_option: str | None) -> None:
         say(job.message)
     if words := _next_command(job):
         say(next_step(words, store_option))
+
 
 def _show_list(job: JobResult) -> None:
     """Show a line for each study, and then the failures of a few, those with no winner first."""

@@ -68,11 +68,12 @@ class Reuse(Enum):
     ANY = "a build that is shared with other configs will do"
     JOINED = "the build that it shares with other configs, if there is one"
     ALONE = "the config must have been built by itself"
+    RECENT = "build it again, unless this process has done so for an earlier study"
     NONE = "build it again"
 
     @property
     def is_own_build(self) -> bool:
-        return self in (Reuse.ALONE, Reuse.NONE)
+        return self in (Reuse.ALONE, Reuse.RECENT, Reuse.NONE)
 
 
 @dataclass(frozen=True)

@@ -50,10 +50,12 @@ class Patience(NamedTuple):
     """How long a final waits for a slow spell or for noise to pass.
 
     `usual_ms` is the best time of the search. While no finalist comes near it, the machine is in a slow spell.
+    A final that `is_brief` gives up sooner on telling close configs apart, once it has rounds enough to judge.
     """
 
     seconds: float = 0
     usual_ms: float | None = None
+    is_brief: bool = False
 
 
 NO_PATIENCE = Patience()

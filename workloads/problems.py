@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 import reprlib
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -71,8 +72,17 @@ def parse_problems(texts: Iterable[str], option: str = "--problem") -> dict[str,
 
 def looks_like_a_list(texts: Sequence[str]) -> bool:
     """Whether `--problem` options may be meant as a problem each: several set two or more of the same names."""
-    groups = [frozenset(name for name, _ in split_assignments(text, "--problem")) for text in texts]
-    return any(len(first & second) > 1 for first, second in itertools.pairwise(groups))
+    groups = [frozenset(name.lower() for name, _ in split_assignments(text, "--problem")) for text in texts]
+    return any(len(first & second) > 1 for first, second in itertools.combinations(groups, 2))
+
+
+def count_combinations(texts: Sequence[str]) -> int:
+    """Return how many combinations the values of these `--problem` options have."""
+    values = defaultdict[str, set[str]](set)
+    for name, items in parse_problems(texts).items():
+        for item in items:
+            values[name].update(map(str, _expand_range(item, "--problem")))
+    return math.prod(map(len, values.values()))
 
 
 def expand_problems(
@@ -99,20 +109,20 @@ def expand_problems(
 
 def rows_of(workload: Workload, rows: Iterable[Mapping[str, Value]], where: str) -> list[Problem]:
     """Return each row of a list of problems with the names and the types that the workload has."""
-    problems = []
-    for number, row in enumerate(rows, 1):
-        if not isinstance(row, Mapping):
-            raise InputError(f"{where}: each problem maps names to values, unlike {reprlib.repr(row)}")
-        place = f"{where}, row {number}"
-        problem: Problem = {}
-        for typed, given in row.items():
-            name = known_name(str(typed), workload.problem, place)
-            value = given.item() if isinstance(given, np.generic) else given
-            if name in problem or not isinstance(value, bool | int | float | str):
-                raise InputError(f"{place}: {name} must have one value, a number or a string")
-            problem[name] = like(value, workload.problem[name], f"{place}: {name}")
-        problems.append(problem)
-    return problems
+    return [row_of(workload, row, f"{where}, row {number}") for number, row in enumerate(rows, 1)]
+
+
+def row_of(workload: Workload, row: Mapping[str, Value], where: str) -> Problem:
+    if not isinstance(row, Mapping):
+        raise InputError(f"{where}: each problem maps names to values, unlike {reprlib.repr(row)}")
+    problem: Problem = {}
+    for typed, given in row.items():
+        name = known_name(str(typed), workload.problem, where)
+        value = given.item() if isinstance(given, np.generic) else given
+        if name in problem or not isinstance(value, bool | int | float | str):
+            raise InputError(f"{where}: {name} must have one value, a number or a string")
+        problem[name] = like(value, workload.problem[name], f"{where}: {name}")
+    return problem
 
 
 def listed_problems(workload: Workload, rows: Sequence[Problem], given: Wanted) -> list[Problem]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 
 from tunefleet.cluster.dependencies import Dependencies, OutdatedError
 from tunefleet.cluster.job.admission import Admission
@@ -43,6 +44,7 @@ from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
 
 _PROGRESS_S = 0.25
+_MOST_STUDIES_NAMED = 8
 _MANY_STUDIES = 20
 _TENDING_SHARE = 0.02
 """With many studies, reporting and tidying up may take only this share of the coordinator's time."""
@@ -286,6 +288,8 @@ class Job:
         )
         if not settings.fresh:
             strategy.hints = self._warm_start.enrol(setup, study.results)
+        if study.is_auto and not settings.fresh:
+            strategy.has_neighbours = partial(self._warm_start.has_neighbours, setup)
         return study
 
     def _label(self, study: Study) -> str:
@@ -347,8 +351,7 @@ class Job:
     def _tend(self) -> None:
         """Let go of what is no longer needed, and report."""
         for study in self._running:
-            for hint in study.strategy.learned_from:
-                self._status.notice(f"{self._label(study)}learning from the trials of {hint.label}")
+            self._tell_of_hints(study)
             if study.stage is Stage.DONE:
                 self._pool.release(study.id)
         self._running = [study for study in self._running if study.stage is not Stage.DONE]
@@ -363,6 +366,13 @@ class Job:
         self._pool.ask_for(self._admission.wanted(self._pool, self._running))
         if self._on_progress:
             self._on_progress(progress)
+
+    def _tell_of_hints(self, study: Study) -> None:
+        for hint in study.strategy.learned_from:
+            if len(self._studies) > _MOST_STUDIES_NAMED:
+                self._status.notice("the studies learn from the trials of others; --json says from which")
+            else:
+                self._status.notice(f"{self._label(study)}learning from the trials of {hint.label}")
 
     def _progress(self) -> Progress:
         searched_s = self._coordinator.searched_s

@@ -29,6 +29,10 @@ _NEIGHBOURS = 128
 """Of very many offers, a study compares this many on each side of it in the order of their problems, and a sample."""
 _ENOUGH_TRIALS = 100
 """An offer with more is no better for that."""
+_FEWEST_CLOSE = 3
+_CLOSE_DOUBLINGS = 4
+_FEWEST_CLOSE_RESULTS = 8
+"""A study may follow its neighbours once so many, this close and with so many results, have ended their searches."""
 _TELLING = [str(status) for status in Status if status is not Status.UNSUPPORTED]
 
 
@@ -40,6 +44,7 @@ class _Offer:
     device_class: str
     timed: int
     hint: Callable[[], Hint]
+    in_job: bool = False
 
 
 def _sort_key(offer: _Offer) -> list[tuple[str, bool, Value]]:
@@ -64,7 +69,7 @@ class WarmStart:
         """Offer a study's results to the others as they come, and return its own hints."""
         problem = setup.instance.problem
         results.label = f"{_label(problem, setup.device_class)}, in this job"
-        own = _Offer(problem, setup.device_class, _ENOUGH_TRIALS, lambda: results)
+        own = _Offer(problem, setup.device_class, _ENOUGH_TRIALS, lambda: results, in_job=True)
         with self._mutex:
             self._offers[setup.fingerprint, setup.device_class] = own
             self._enrolled += 1
@@ -83,6 +88,16 @@ class WarmStart:
             return list(islice(useful, MOST_HINTS))
 
         return hints
+
+    def has_neighbours(self, setup: StudySetup) -> bool:
+        """Whether the job has searched enough problems that are close to this study's, on its class of device."""
+        with self._mutex:
+            own = self._offers[setup.fingerprint, setup.device_class]
+            offers = [offer for offer in self._near(own) if offer.in_job and offer.device_class == own.device_class]
+        searched = [offer for offer in offers if offer.hint().is_complete]
+        useful = [offer for offer in searched if len(offer.hint().results) >= _FEWEST_CLOSE_RESULTS]
+        close = [offer for offer in useful if problem_distance(own.problem, offer.problem) <= _CLOSE_DOUBLINGS]
+        return len(close) >= _FEWEST_CLOSE
 
     def _near(self, own: _Offer) -> Iterable[_Offer]:
         """A model's thread calls this, perhaps while another study enrols."""

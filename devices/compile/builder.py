@@ -43,15 +43,22 @@ class Builder:
         self._watch = watch
         self._failure_logs: dict[str, str] = {}
         self._failed_joins = 0
+        self._rebuilt: set[str] = set()
+        """The keys that have been built afresh for `Reuse.RECENT`."""
         cache.trim_now_and_then()
 
     def build(self, plan: Plan, reuse: Reuse) -> Built:
         """Raise TrialError if the config does not compile."""
         unit = self._unit(plan)
+        is_once = reuse is Reuse.RECENT
+        if is_once:
+            reuse = Reuse.ALONE if unit.key in self._rebuilt else Reuse.NONE
         self._watch.joined = False
         self._watch.end()
         with self._cache.lock(unit.key, self._watch.build.limit_s):
             built = self._find(unit.key, reuse) or self._build_alone(unit, reuse)
+        if is_once:
+            self._rebuilt.add(unit.key)
         self._watch.joined = bool(built.suffix)
         self.built_from.update(built.outside)
         return built

@@ -22,6 +22,7 @@ _PICKING_S = 0.25
 _MEASURING_S = 0.5
 _IN_DOUBT_S = 5.0
 """A final goes on this long for noise to let a likely gain show."""
+_BRIEF_SHARE = 0.2
 _CLEAR_GAIN = 1.10
 _DOUBTFUL_GAIN = 1.045
 _TIME_WITHIN = 0.03
@@ -51,13 +52,14 @@ class _Final:
     def __init__(self, baseline: Series | None, patience: Patience) -> None:
         self._baseline = baseline
         self._usual_ms = patience.usual_ms
+        self._is_brief = patience.is_brief
         self._patient_until = time.monotonic() + patience.seconds
 
     def pick(self, series: Sequence[Series]) -> Samples:
         def is_over(samples: Samples, spent_s: float) -> bool:
             if self._awaits_quiet(samples):
                 return False
-            return spent_s > _PICKING_S or self._is_clear(samples, pick_fastest(samples))
+            return self._has_had(_PICKING_S, samples, spent_s) or self._is_clear(samples, pick_fastest(samples))
 
         return _sample_until(series, is_over)
 
@@ -67,11 +69,18 @@ class _Final:
                 return True
             if self._awaits_quiet(samples):
                 return False
-            if spent_s > _MEASURING_S:
-                return spent_s > _IN_DOUBT_S or not self._gain_is_in_doubt(samples, picked)
+            if self._has_had(_MEASURING_S, samples, spent_s):
+                return self._has_had(_IN_DOUBT_S, samples, spent_s) or not self._gain_is_in_doubt(samples, picked)
             return self._is_clear(samples, picked) and time_interval(samples[picked]).is_within(_TIME_WITHIN)
 
         return _sample_until(series, is_over)
+
+    def _has_had(self, usual_s: float, samples: Samples, spent_s: float) -> bool:
+        """Whether a part that usually takes so long has had its time."""
+        rounds = max(map(len, samples.values()), default=0)
+        if self._is_brief and rounds >= _FEWEST_TO_JUDGE:
+            return spent_s > _BRIEF_SHARE * usual_s
+        return spent_s > usual_s
 
     def _is_clear(self, samples: Samples, leader: Series) -> bool:
         """Whether more rounds would change nothing that matters."""

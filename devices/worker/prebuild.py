@@ -61,7 +61,7 @@ class Prebuilder:
         if final.heat_s or not self._background or self._supervisor.traits.joins_builds:
             return study_state.final(final)
         unaudited = study_state.unaudited(final.configs)
-        futures = [self._background.submit(study_state.case, Build(config, Reuse.NONE)) for config in unaudited]
+        futures = [self._background.submit(study_state.case, Build(config, Reuse.RECENT)) for config in unaudited]
         results = [self._background.result(future, self._supervisor).result for future in futures]
         return study_state.final(final, are_rebuilt=all(result and result.ok for result in results))
 

@@ -209,7 +209,7 @@ class StudyState:
 
         They are built afresh, unless they `are_rebuilt` already.
         """
-        reuse = Reuse.ALONE if are_rebuilt else Reuse.NONE
+        reuse = Reuse.ALONE if are_rebuilt else Reuse.RECENT
         for _ in range(_FINAL_ATTEMPTS):
             finalists = self._run_final(final, reuse)
             pairs = zip(final.configs, finalists, strict=True)

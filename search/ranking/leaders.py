@@ -14,6 +14,8 @@ from tunefleet.search.space.space import Space
 _KEPT = 2000
 _FINALISTS = 6
 _FINALIST_WITHIN = 1.25
+_FORESEEN_FINALISTS = 3
+_FORESEEN_WITHIN = 1.15
 _FEW_HOPEFULS = 3
 _FEW_FINALISTS = 2
 _WITHIN_AFTER_A_HEAT = 1.08
@@ -46,6 +48,8 @@ class Leaders:
     def __init__(self, space: Space, default: Config | None, drift: DriftWatch) -> None:
         self.ranked: list[Leader] = []
         self.default_ms: float | None = None
+        self.is_foreseen = False
+        """Whether the leaders are much as similar problems had shown. If so, the final is brief."""
         self._space = space
         self._default = default
         self._drift = drift
@@ -114,10 +118,12 @@ class Leaders:
             if self._default in configs:
                 baseline = configs.index(self._default)
         usual_ms = min((leader.time_ms for leader in leaders), default=None)
-        patience = Patience(min(_PATIENCE_SHARE * self._work_s, _LONGEST_PATIENCE_S), usual_ms)
+        patience = Patience(min(_PATIENCE_SHARE * self._work_s, _LONGEST_PATIENCE_S), usual_ms, self.is_foreseen)
         return FinalOrder(study, tuple(configs), baseline, patience=patience)
 
     def _finalists(self, leaders: Sequence[Leader]) -> list[Leader]:
+        if self.is_foreseen and not self._had_heat:
+            return _within(_FORESEEN_WITHIN, leaders[:_FORESEEN_FINALISTS])
         if not self._had_heat or self._work_s > _LONG_SEARCH_S or not leaders:
             return _within(_FINALIST_WITHIN, leaders[:_FINALISTS])
         finalists = _within(_WITHIN_AFTER_A_HEAT, leaders[:_FEW_FINALISTS])

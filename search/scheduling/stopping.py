@@ -11,7 +11,7 @@ Budget = int | Literal["auto"] | None
 
 AUTO: Final = "auto"
 MOST_AUTO_TRIALS = 1000
-
+NEIGHBOURS_WERE_RIGHT = "similar problems had shown the best configs, and no single change brought a real gain"
 _FEWEST_RESULTS = 24
 _FEWEST_CORRECT = 8
 _MOST_WITH_FEW_CORRECT = 200
@@ -33,6 +33,8 @@ def likely_auto_trials(so_far: int) -> int:
 
 def why_more_will_not_pay(outlook: Outlook) -> str:
     """Return the reason to propose no more, or nothing if the search should go on."""
+    if outlook.is_foreseen:
+        return NEIGHBOURS_WERE_RIGHT
     if outlook.results < _FEWEST_RESULTS:
         return ""
     if outlook.correct < _FEWEST_CORRECT:

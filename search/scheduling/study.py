@@ -19,7 +19,14 @@ from tunefleet.search.scheduling.broken_source import BrokenSourceWatch
 from tunefleet.search.scheduling.portions import Portions
 from tunefleet.search.scheduling.proposer import Proposer
 from tunefleet.search.scheduling.shards import Shards
-from tunefleet.search.scheduling.stopping import AUTO, Budget, Gains, likely_auto_trials, most_trials
+from tunefleet.search.scheduling.stopping import (
+    AUTO,
+    NEIGHBOURS_WERE_RIGHT,
+    Budget,
+    Gains,
+    likely_auto_trials,
+    most_trials,
+)
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.strategies.hints import MOST_RESULTS, Hint
 
@@ -391,6 +398,8 @@ class Study:
         self.stage = Stage.FINAL
         self.strategy.finish()
         self.stop_reason = self.stop_reason or self._why_searched()
+        self.results.is_complete = True
+        self.leaders.is_foreseen = self.stop_reason == NEIGHBOURS_WERE_RIGHT
         if self.default is None or self.failure:
             return
         objection = self.dissent.objection()

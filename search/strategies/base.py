@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tunefleet.core.results import Status
@@ -25,6 +26,8 @@ class Outlook:
     results: int = 0
     correct: int = 0
     gain: float = math.inf
+    is_foreseen: bool = False
+    """Whether its neighbours' advice has held against all the changes that were worth trying."""
 
 
 class Strategy(ABC):
@@ -47,6 +50,8 @@ class Strategy(ABC):
         """The keys of the configs that have been tried or are being tried."""
         self.hints: Hints = tuple
         """Results from other devices, problems and versions of the kernel. A strategy may ignore them."""
+        self.has_neighbours: Callable[[], bool] = bool
+        """Whether the search may be short, since this job has searched several problems much like this one."""
         self.learned_from: dict[Hint, None] = {}
         """The hints that it has used, which the job then names."""
 

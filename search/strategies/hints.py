@@ -17,6 +17,8 @@ class Hint:
 
     label: str
     results: list[tuple[Mapping[str, Value], float | None]] = field(default_factory=list)
+    is_complete: bool = False
+    """Whether it is of a study in this job whose search has ended."""
 
 
 Hints = Callable[[], Sequence[Hint]]

@@ -30,6 +30,9 @@ class Advice:
         self._candidates = candidates
         self._priors: dict[Hint, HintPrior] = {}
         self._opinions: dict[_Source, Array] = {}
+        self.is_followed = strategy.has_neighbours()
+        """If so, the hints choose all the starts, and none is random."""
+        self.advised: list[Config] = []
         self.update()
 
     def matrix(self) -> Array:
@@ -81,7 +84,8 @@ class Advice:
 
     def starts(self, random: np.random.Generator) -> Iterator[Config]:
         """Return the configs to try before there is a model. Call it before the candidates' first draw."""
-        return itertools.chain(self._advised_starts(), self._random_starts(random))
+        self.advised = self._advised_starts()
+        return itertools.chain(self.advised, self._random_starts(random))
 
     def _advised_starts(self) -> list[Config]:
         """Take turns between the best config by all opinions together, and each hint's own."""
@@ -91,6 +95,8 @@ class Advice:
         consensus = np.mean(list(self._opinions.values()), axis=0)
         advisers = [self._best_first(consensus), *(self._favourites(hint) for hint in hints)]
         turns = _HINTED_STARTS if hints else 1
+        if self.is_followed:
+            turns = self._strategy.first_design
         starts: list[Config] = []
         for adviser in itertools.islice(itertools.cycle(advisers), turns):
             for config in adviser:

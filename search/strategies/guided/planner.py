@@ -11,6 +11,7 @@ from tunefleet.search.strategies.base import Cost, Outlook, Strategy
 from tunefleet.search.strategies.guided.advice import Advice
 from tunefleet.search.strategies.guided.candidates import Candidates, Point, find_sorted
 from tunefleet.search.strategies.guided.costs import CostModel
+from tunefleet.search.strategies.guided.following import Following
 from tunefleet.search.strategies.guided.gaussian import (
     GaussianProcess,
     Similarity,
@@ -74,6 +75,9 @@ class Planner:
         self._advice = Advice(strategy, self._candidates)
         self._cost_model = CostModel(self._space, self._candidates, costs)
         self._starts = self._advice.starts(self._random)
+        self._following = None
+        if self._advice.is_followed:
+            self._following = Following(self._space, self._advice.advised, times, pending, self._random)
         self._process: GaussianProcess | None = None
         self._results_seen = 0
         self._results_at_fit = 0
@@ -88,6 +92,8 @@ class Planner:
         """Return the next proposals, which may be more or fewer than are wanted, or none if no candidate is left."""
         if not self._has_enough_to_model:
             return list(itertools.islice(self._starts, 1))
+        if self._following and self._following.holds and (changes := self._following.untried()):
+            return [self._space.at(np.array(changes[0]))]
         picks = self._pick(self._update(), self._batch_size(wanted))
         self._untried[picks] = False
         self._plans_since_build += 1
@@ -98,6 +104,8 @@ class Planner:
         correct = sum(map(math.isfinite, self._times.values()))
         if not self._has_enough_to_model or correct < _FEWEST_TO_MODEL:
             return Outlook(results, correct)
+        if self._following and self._following.holds:
+            return Outlook(results, correct, is_foreseen=not self._following.untried())
         scores = self._update()
         assert self._process
         mean, best = self._predict(scores)

@@ -205,3 +205,20 @@ def test_only_a_compiler_that_reads_as_c_has_its_configs_joined_or_taken_for_the
         for plan in plans:
             builder.build(plan, Reuse.ANY)
     assert len(compiler.texts) == runs
+
+
+def test_a_finalist_is_built_afresh_once_for_all_the_problems_that_share_its_code(tmp_path):
+    arguments = {"y": np.zeros(1, np.float32)}
+    source = "void run(float *y) { *y = A; }"
+    workload = tunefleet.build_workload(source, "run", parameters={"A": [1, 2]}, arguments=arguments, outputs="y")
+    first, second = (Instance(workload, {}).plan({"A": a}) for a in (1, 2))
+    cache = BuildCache(tmp_path)
+    compiler = Recorder(cache, reads_as_c=True)
+    steps = [(first, Reuse.ALONE), (first, Reuse.RECENT), (first, Reuse.RECENT), (second, Reuse.RECENT)]
+    runs = []
+    with closing(StepWatch()) as watch:
+        builder = Builder(compiler, cache, watch)
+        for plan, reuse in [*steps, (first, Reuse.NONE)]:
+            builder.build(plan, reuse)
+            runs.append(len(compiler.texts))
+    assert runs == [1, 2, 2, 3, 4]

@@ -101,3 +101,15 @@ def test_a_heat_puts_the_best_first_although_the_machine_slows_down(machine):
         run_heat(series, 1)
         assert min(series, key=lambda each: statistics.median(each.samples_ms)) is series[-1]
         assert busy.now_s < 0.5
+
+
+def test_a_brief_final_spends_less_on_a_noisy_tie_and_still_knows_the_gain(machine):
+    spent_s = {}
+    for is_brief in (False, True):
+        made = machine(noise=0.3)
+        default, *tied = map(made.series, (1.0, 0.2, 0.2))
+        run_final([default, *tied], default, Patience(is_brief=is_brief))
+        spent_s[is_brief] = made.now_s
+        assert len(tied[0].samples_ms) >= 30
+        assert statistics.median(default.samples_ms) > 3 * statistics.median(tied[0].samples_ms)
+    assert spent_s[True] < spent_s[False] / 2
