@@ -20,7 +20,8 @@ from tunefleet.search.strategies import describe_strategy
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.workloads.checkable import require_checkable
 from tunefleet.workloads.checkout import read_checkout
-from tunefleet.workloads.instance import Instance, take_in_files
+from tunefleet.workloads.data_files import with_only_files_of
+from tunefleet.workloads.instance import Instance, edge_problems
 from tunefleet.workloads.model import Problem, Workload
 from tunefleet.workloads.problems import Wanted, listed_problems, rows_of
 from tunefleet.workloads.readers.load import as_workload
@@ -69,7 +70,7 @@ def submit(
     budget, time_s = _limits(loaded, budget, time_s)
     strategy_name, strategy_source = describe_strategy(strategy)
     studied = listed_problems(loaded, _rows(loaded, problems), problem or {})
-    take_in_files(loaded, studied)
+    loaded = _with_files_of(loaded, studied)
     if not check:
         loaded = loaded.unchecked()
     require_checkable(loaded)
@@ -115,6 +116,14 @@ def _rows(workload: Workload, problems: Iterable[Mapping[str, Value]] | Location
     if not rows:
         raise InputError("problems: the list is empty")
     return rows
+
+
+def _with_files_of(workload: Workload, problems: list[Problem]) -> Workload:
+    """Return it with the arrays that these problems and their edge sizes name, and with no other problem's."""
+    if not workload.common_files:
+        return workload
+    edges = [edge for problem in problems for edge in edge_problems(workload, problem)]
+    return with_only_files_of(workload, problems + edges)
 
 
 def _head_start(workload: Workload, settings: Settings, detach: bool) -> AbstractContextManager[LocalTransport | None]:

@@ -2,10 +2,13 @@
 
 import itertools
 import math
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from tunefleet.core.errors import InputError
 from tunefleet.search.expressions.parse import Scope
+from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.model import Problem, Workload
 from tunefleet.workloads.npy_files import read_shape
 from tunefleet.workloads.templates import fill_placeholders, placeholders_in
@@ -59,3 +62,15 @@ def files_of_problem(workload: Workload, problem: Problem) -> list[str]:
             path = fill_placeholders(template, scope.bind(dict(zip(parameters, values, strict=True))))
             names += filter(None, [workload.bundle.find(path)])
     return names
+
+
+def with_only_files_of(workload: Workload, problems: Iterable[Problem]) -> Workload:
+    """Return a copy with these problems' files. The workload itself may have taken in those of others."""
+    bundle = Bundle(workload.bundle.files, workload.bundle.folder)
+    copy = replace(workload, bundle=bundle)
+    needed = set(workload.common_files or bundle.files)
+    for problem in problems:
+        needed.update(files_of_problem(copy, problem))
+    for name in bundle.files.keys() - needed:
+        del bundle.files[name]
+    return copy

@@ -12,10 +12,14 @@ from stores import pretend, pretend_cluster, pretend_machine
 
 import tunefleet
 from tunefleet.core.errors import InputError
+from tunefleet.devices.device import Device
 from tunefleet.storage.jobs import read_jobs
 from tunefleet.storage.store import Store
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.model import DeviceFacts
 
 WORKLOAD = "spmv/spmv.toml"
+DEVICE = Device("c", "0", "driver", DeviceFacts(name="alpha"))
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +33,8 @@ def more_sums_are_faster(device, problem, config):
 
 
 def tune_on(*matrices, workload=WORKLOAD, **options):
-    return pretend(workload, more_sums_are_faster, problems=[{"matrix": name} for name in matrices], **options)
+    problems = [{"matrix": name} for name in matrices]
+    return pretend(workload, more_sums_are_faster, devices=[DEVICE], problems=problems, **options)
 
 
 def kept_matrices(job):
@@ -53,6 +58,7 @@ def test_a_config_that_drops_the_end_of_each_row_is_caught_for_every_matrix():
 
 def test_a_job_keeps_only_the_matrices_that_its_problems_name():
     workload = tunefleet.load_workload(WORKLOAD)
+    Instance(workload, {"matrix": "band"})
     assert kept_matrices(tune_on("web", workload=workload)) == {"web"}
     assert kept_matrices(tune_on("mesh", workload=workload)) == {"mesh"}
 
@@ -60,9 +66,9 @@ def test_a_job_keeps_only_the_matrices_that_its_problems_name():
 def test_a_changed_matrix_makes_only_its_own_winner_stale_and_a_new_row_none():
     tune_on("band", "mesh")
     np.save("spmv/matrices/band-values.npy", 2 * np.load("spmv/matrices/band-values.npy"))
-    with pretend_machine("alpha"):
-        stale = [tunefleet.best(WORKLOAD, {"matrix": name}).stale for name in ("band", "mesh")]
-    assert stale == [True, False]
+    with pretend_machine(DEVICE):
+        exact = [tunefleet.best(WORKLOAD, {"matrix": name}).exact for name in ("band", "mesh")]
+    assert exact == [False, True]
     studies = tune_on("band", "mesh", "web").studies
     assert [(study.trials, study.reused) for study in studies] == [(4, 0), (0, 4), (4, 0)]
 
@@ -73,7 +79,7 @@ def test_a_job_is_resumed_with_its_files_gone():
 
     assert tune_on("mesh", "web", on_progress=interrupt).state == "interrupted"
     shutil.rmtree("spmv")
-    with pretend_cluster(["alpha"], more_sums_are_faster):
+    with pretend_cluster([DEVICE], more_sums_are_faster):
         job = tunefleet.resume()
     assert [study.best.config for study in job.studies] == [{"SUMS": 8}] * 2
 
