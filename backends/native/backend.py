@@ -204,5 +204,7 @@ def _call_fault(plan: Plan, log: str) -> TrialError | None:
     if not errors or not all(line.startswith(CALL_FILE) for line in errors):
         return None
     cause = re.sub(r"tunefleet_(\d+|kernel)", r"\1", errors[0].partition("error: ")[2])
+    if "tunefleet_call" in cause:
+        cause = "it is overloaded, or lacks template arguments, or is not a plain function. Call it from a wrapper."
     called = " or ".join(f"{launch.function}({', '.join(launch.arguments)})" for launch in plan.launches)
     return mismatch(plan.instance, f"arguments: the source cannot be called as {called}: {cause}")

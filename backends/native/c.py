@@ -7,12 +7,15 @@ from typing import Any
 
 from tunefleet.backends.native.compiler import CALL_FILE, LOOP, HostCompiler, Packer, plain_options, run_compiler
 from tunefleet.backends.native.typedefs import C_SCALARS, compiled_signature
-from tunefleet.devices.compile.signatures import Formal, HiddenTypes, check_signature, parameter_lists
+from tunefleet.devices.compile.signatures import Formal, HiddenTypes, check_ranges, check_signature, parameter_lists
 from tunefleet.devices.compile.sources import Sources
 from tunefleet.workloads.dtypes import C_TYPES, QUALIFIERS, is_native, struct_named
 from tunefleet.workloads.plan import Plan, SizedLaunch
 
 _TYPE_WORDS = {*" ".join(C_TYPES).split(), "complex", "_Complex"}
+_COMPLEX_BYTES = {"complex float": 8, "complex double": 16}
+_STRUCT_CLASS = 12
+"""What __builtin_classify_type says of a struct."""
 
 
 class CCompiler(HostCompiler):
@@ -34,6 +37,7 @@ class CCompiler(HostCompiler):
         for launch in plan.launches:
             if formals := read_signature(sources.code, launch.function):
                 check_signature(plan.instance, launch, formals)
+                check_ranges(plan, launch, formals)
 
     def check_types(self, sources: Sources, plan: Plan, library: Path, is_own_build: bool) -> list[Packer]:
         for launch in plan.launches:
@@ -69,9 +73,10 @@ def _loop(code: str, plan: Plan, launch: SizedLaunch, name: str) -> str:
             lines.append(f"void *tunefleet_{number} = {pointer};")
     for argument, kind in opaque_types.items():
         size = plan.scalars[argument].nbytes if argument in plan.scalars else plan.instance.dtypes[argument].itemsize
-        lines.append(
-            f'__extension__ _Static_assert(sizeof({kind}) == {size}, "{argument} is declared with {size} bytes");'
-        )
+        fits = f"sizeof({kind}) == {size}"
+        if argument not in plan.scalars:  # Structs may be taken as an array of their numbers.
+            fits += f" || __builtin_classify_type(*({kind} *)0) != {_STRUCT_CLASS}"
+        lines.append(f'__extension__ _Static_assert({fits}, "{argument} is declared with {size} bytes");')
     passed = ", ".join(f"tunefleet_{number}" for number in range(len(launch.arguments)))
     return f"""
 #line 1 "{CALL_FILE}"
@@ -98,7 +103,8 @@ def _opaque_types(code: str, plan: Plan, launch: SizedLaunch) -> dict[str, str]:
         dtype = plan.instance.dtypes[name]
         struct = struct_named(plan.instance.arguments[name].type, plan.instance.workload.structs)
         if name not in plan.scalars:
-            if struct and words in ([struct], ["struct", struct]):
+            is_one_name = len(words) == 1 and words[0] not in {*_TYPE_WORDS, "void"}
+            if struct and re.search(r"[*\[]", declaration) and (is_one_name or words[:1] == ["struct"]):
                 types[name] = " ".join(words)
         elif plan.scalars[name].ndim or not is_native(dtype):
             types[name] = " ".join(words) or struct or _guessed_type(plan.scalars[name])
@@ -139,7 +145,8 @@ def _read_parameter(text: str) -> Formal | None:
     type_name = " ".join(type_words or words[:-1])
     if type_name and ("*" in text or "[" in text):
         is_const = "const" in re.findall(r"\w+", text.partition("*")[0])
-        return Formal(words[-1], "array", type_name, read_only=is_const, converts=True)
+        size = _COMPLEX_BYTES.get(" ".join(sorted(type_name.replace("_Complex", "complex").split())))
+        return Formal(words[-1], "array", type_name, read_only=is_const, converts=True, size=size)
     if type_name in C_TYPES:
         return Formal(words[-1], "scalar", type_name, converts=True)
     return None  # A macro or a typedef could stand for anything.

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from tunefleet.backends.native.fortran_text import is_fixed_form, preprocessed_suffix, with_safe_comments
 from tunefleet.backends.native.toolchain import usual_compiler
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
@@ -128,7 +129,8 @@ class HostCompiler(ABC):
         paths = [each.removeprefix(_LINK) for each in options if each.startswith(_LINK)]
         objects = []
         runtimes: list[str] = []
-        for number, path in enumerate(paths):
+        for number, file in enumerate(paths):
+            path = file
             found = linked_language(path)
             assert found
             command = [*self.command, *compiling_options(plain_options(options))]
@@ -136,11 +138,20 @@ class HostCompiler(ABC):
                 command = [*usual_compiler(found.name), *filter(_OF_ANY_LANGUAGE.match, options), "-fPIC"]
                 runtimes += filter(None, [_RUNTIME_LIBRARIES.get(found.name)])
             if found.name == "fortran":
-                command.append("-cpp")
+                path = _for_preprocessor(Path(path), workshop.folder / f"linked{number}")
             objects.append(f"linked{number}.o")
             if not workshop.run([*command, *defines, "-c", path, "-o", objects[-1]]):
                 return None
         return [*objects, *runtimes]
+
+
+def _for_preprocessor(fortran: Path, stem: Path) -> str:
+    """Return the path of a copy that gets the macros."""
+    fixed_form = is_fixed_form(fortran.name)
+    copy = stem.with_suffix(preprocessed_suffix(fixed_form))
+    text = with_safe_comments(fortran.read_text(errors="replace"), fixed_form)
+    copy.write_text(f'#line 1 "{fortran}"\n{text}\n')
+    return str(copy)
 
 
 def as_they_are(arguments: Sequence[Any]) -> list[Any]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tunefleet.backends.native.compiler import CALL_FILE, LOOP, HostCompiler, Packer
 from tunefleet.devices.compile.cpp_types import SCALARS, TypeCodes
-from tunefleet.devices.compile.signatures import Formal, check_real_types
+from tunefleet.devices.compile.signatures import Formal, check_ranges, check_real_types
 from tunefleet.devices.compile.sources import Sources
 from tunefleet.workloads.dtypes import C_TYPES, is_native
 from tunefleet.workloads.plan import Plan
@@ -39,6 +39,8 @@ template <class tunefleet_t> struct tunefleet_value<tunefleet_t &> : tunefleet_v
 template <class tunefleet_t> struct tunefleet_value<tunefleet_t *> {{
     static tunefleet_t *tunefleet_get(void *tunefleet_p) {{ return (tunefleet_t *)tunefleet_p; }}
 }};
+
+template <class tunefleet_t> struct tunefleet_value<tunefleet_t *const> : tunefleet_value<tunefleet_t *> {{}};
 
 template <int... tunefleet_i> struct tunefleet_indices {{}};
 template <int tunefleet_n, int... tunefleet_i>
@@ -80,6 +82,7 @@ class CppCompiler(HostCompiler):
             formals = _CODES.formals(codes[number], launch.function, sources.code)
             formals = [replace(formal, converts=formal.type in C_TYPES) for formal in formals]
             check_real_types(plan.instance, launch, formals)
+            check_ranges(plan, launch, formals)
             packers.append(partial(_converted, formals))
         return packers
 

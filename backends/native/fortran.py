@@ -5,17 +5,35 @@ function that gfortran says it is.
 """
 
 import json
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tunefleet.backends.native.compiler import CALL_FILE, LOOP, HostCompiler, Packer, Workshop, compiling_options
-from tunefleet.backends.native.fortran_loops import Actual, Callee, CallError, loop_by_prototype, loop_in_module
+from tunefleet.backends.native.compiler import (
+    CALL_FILE,
+    LOOP,
+    HostCompiler,
+    Packer,
+    Workshop,
+    compiling_options,
+    run_compiler,
+)
+from tunefleet.backends.native.fortran_dump import Subroutine, find_subroutine
+from tunefleet.backends.native.fortran_loops import (
+    Actual,
+    Callee,
+    CallError,
+    explain,
+    loop_by_prototype,
+    loop_in_module,
+)
+from tunefleet.backends.native.fortran_text import is_fixed_form, preprocessed_suffix, with_safe_comments
 from tunefleet.backends.native.toolchain import version_of
 from tunefleet.devices.compile.sources import Sources
 from tunefleet.workloads.dtypes import is_native, struct_named
@@ -23,8 +41,7 @@ from tunefleet.workloads.plan import Plan, SizedLaunch
 
 _CALLS = "\n!tunefleet calls: "
 """What follows this in a text is not compiled. It says how to call the kernel, as JSON."""
-_FIXED_FORM = (".f", ".for")
-_MODULE = re.compile(r"(?ims)^\s*module\s+(\w+)\s*(?:!.*?)?$(.*?)^\s*end\s*module")
+_ONLY_FOR_THE_KERNEL = re.compile(r"-(std=|ffixed|fdefault|W(?!l,))")
 
 
 class FortranCompiler(HostCompiler):
@@ -40,10 +57,8 @@ end subroutine
 """
 
     def tail(self, sources: Sources, plan: Plan, suffix: str) -> str:
-        text = sources.text({})
-        is_fixed_form = any(name.lower().endswith(_FIXED_FORM) for name in plan.sources)
-        callees = [asdict(_callee(text, plan, launch)) for launch in plan.launches]
-        return _CALLS + json.dumps([is_fixed_form, callees])
+        callees = [asdict(_callee(plan, launch)) for launch in plan.launches]
+        return _CALLS + json.dumps([any(map(is_fixed_form, plan.sources)), callees])
 
     def check_types(self, sources: Sources, plan: Plan, library: Path, is_own_build: bool) -> list[Packer]:
         return [partial(_with_extents, _extents(plan, launch)) for launch in plan.launches]
@@ -54,53 +69,58 @@ end subroutine
 
     def _build(self, workshop: Workshop, text: str, options: Sequence[str]) -> bool:
         source, _, calls = text.partition(_CALLS)
-        is_fixed_form, described = json.loads(calls or "[false, []]")
-        callees = list(map(Callee.from_json, described))
+        fixed_form, described = json.loads(calls or "[false, []]")
         options = [each for each in options if each != "-fvisibility=hidden"]
-        file = workshop.folder / ("kernel.F" if is_fixed_form else "kernel.F90")
-        file.write_text(source)
-        flags = compiling_options(options)
-        if self._is_gnu:
-            flags.insert(0, "-ffree-line-length-none")  # A macro may be longer than its name.
-        if self._is_gnu and not all(callee.module for callee in callees):
-            flags += ["-fc-prototypes", "-fc-prototypes-external"]
-        if not workshop.run([*self.command, *flags, "-c", file.name, "-o", "kernel.o"]):
+        file = f"kernel{preprocessed_suffix(fixed_form)}"
+        (workshop.folder / file).write_text(with_safe_comments(source, fixed_form))
+        long_lines = ["-ffree-line-length-none"] if self._is_gnu else []  # A macro may be longer than its name.
+        command = [*self.command, *long_lines, *compiling_options(options), file]
+        if not workshop.run([*command, "-c", "-o", "kernel.o"]):
             return False
+
+        def ask(*flags: str) -> str:
+            """These reports are for debugging, and a failure to print one must not fail the build."""
+            if not self._is_gnu:
+                return ""
+            return os.fsdecode(run_compiler([*command, "-fsyntax-only", *flags], "", workshop.folder).stdout)
+
+        callees = list(map(Callee.from_json, described))
+        dump = ask("-fdump-fortran-original")
+        prototypes = cache(partial(ask, "-fc-prototypes", "-fc-prototypes-external"))
         try:
-            return self._link_loops(workshop, callees, options)
+            return self._link_loops(workshop, callees, dump, prototypes, options)
         except CallError as error:
-            workshop.log += f"{CALL_FILE}:1:1: error: {error}\n"
+            workshop.log = f"{CALL_FILE}:1:1: error: {error}\n{workshop.log}"
             return False
 
-    def _link_loops(self, workshop: Workshop, callees: list[Callee], options: Sequence[str]) -> bool:
-        """An array of one element may be meant for a scalar that the subroutine sets, which is tried second."""
-        prototypes = workshop.printed
-        log = workshop.log
-        has_singles = any(actual.is_single for callee in callees for actual in callee.actuals)
-        flags = [
-            each
-            for each in options
-            if not each.startswith(("-std=", "-ffixed", "-fdefault", "-W")) or each.startswith("-Wl,")
-        ]
-        for as_scalars in [False, True] if has_singles else [False]:
-            loops = [f'#line 1 "{CALL_FILE}"']
-            for number, callee in enumerate(callees):
-                if callee.module:
-                    loops.append(loop_in_module(callee, f"{LOOP}{number}", as_scalars))
-                else:
-                    loops.append(loop_by_prototype(callee, f"{LOOP}{number}", prototypes))
-            (workshop.folder / "loops.F90").write_text("\n".join(loops) + "\n")
-            workshop.log = log
-            if workshop.link([*self.command, "loops.F90", "kernel.o", *flags]):
-                return True
-        return False
+    def _link_loops(
+        self, workshop: Workshop, callees: list[Callee], dump: str, prototypes: Callable[[], str], flags: Sequence[str]
+    ) -> bool:
+        loops = [f'#line 1 "{CALL_FILE}"']
+        for number, callee in enumerate(callees):
+            found = find_subroutine(dump, callee.module, callee.name)
+            if _is_called_through_module(callee, found):
+                loops.append(loop_in_module(callee, f"{LOOP}{number}", found))
+            else:
+                loops.append(loop_by_prototype(callee, f"{LOOP}{number}", found, prototypes()))
+        (workshop.folder / "loops.F90").write_text("\n".join(loops) + "\n")
+        flags = [each for each in flags if not _ONLY_FOR_THE_KERNEL.match(each)]
+        worked = workshop.link([*self.command, "loops.F90", "kernel.o", *flags])
+        if not worked:
+            explain(workshop.log)
+        return worked
 
 
-def _callee(text: str, plan: Plan, launch: SizedLaunch) -> Callee:
+def _is_called_through_module(callee: Callee, found: Subroutine | None) -> bool:
+    """One that is bound to C may be private, so it is called as C calls it wherever that can be done."""
+    if found is None:
+        return bool(callee.module)
+    is_plain = not any(dummy.needs_interface or dummy.derived for dummy in found.dummies)
+    return bool(found.module) and not (found.binding and is_plain)
+
+
+def _callee(plan: Plan, launch: SizedLaunch) -> Callee:
     module, _, name = launch.function.rpartition("::")
-    for found in _MODULE.finditer(text):
-        if not module and re.search(rf"(?is)\bcontains\b.*\bsubroutine\s+{name}\b", found[2]):
-            module = found[1]
     return Callee(module, name, [_actual(plan, argument) for argument in launch.arguments])
 
 
@@ -112,10 +132,7 @@ def _actual(plan: Plan, name: str) -> Actual:
         element = f"int{8 * dtype.itemsize}"
     struct = struct_named(argument.type, plan.instance.workload.structs)
     rank = plan.scalars[name].ndim if name in plan.scalars else len(plan.shapes.get(name, [0]))
-    is_single = [extent.text for extent in argument.shape] == ["1"]
-    return Actual(
-        name, struct or element, rank, is_value=name in plan.scalars, is_null=argument.is_null, is_single=is_single
-    )
+    return Actual(name, struct or element, dtype.itemsize, rank, name in plan.scalars, argument.is_null)
 
 
 def _extents(plan: Plan, launch: SizedLaunch) -> list[int]:

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from tunefleet.backends.native.compiler import CALL_FILE
+from tunefleet.backends.native.fortran_dump import Dummy, Subroutine
 from tunefleet.workloads.dtypes import C_TYPES
 
 _TYPES = {
@@ -28,14 +30,14 @@ class CallError(Exception):
 
 @dataclass(frozen=True)
 class Actual:
-    """One of the workload's arguments. `type` is NumPy's name or a struct's. One that `is_single` has one element."""
+    """One of the workload's arguments. `type` is NumPy's name or a struct's. `size` is an element's, in bytes."""
 
     name: str
     type: str
+    size: int
     rank: int
     is_value: bool
     is_null: bool
-    is_single: bool
 
 
 @dataclass(frozen=True)
@@ -49,36 +51,72 @@ class Callee:
         return cls(fields["module"], fields["name"], [Actual(**each) for each in fields["actuals"]])
 
 
-def loop_in_module(callee: Callee, loop: str, as_scalars: bool) -> str:
-    """A null pointer is an absent optional argument. With `as_scalars`, a single element is passed as a scalar."""
-    structs = dict.fromkeys(actual.type for actual in callee.actuals if actual.type not in _TYPES)
-    uses = [f"use {callee.module}, only: {name}" for name in [f"tunefleet_kernel => {callee.name}", *structs]]
+def loop_in_module(callee: Callee, loop: str, found: Subroutine | None) -> str:
+    """A null pointer is an absent optional argument. If the subroutine was not `found`, arrays go as declared."""
+    module = found.module if found else callee.module
+    dummies = found.dummies if found else [_as_declared(actual, module) for actual in callee.actuals]
+    if len(dummies) < len(callee.actuals):  # Optional ones may be left out at the end.
+        _require_count(callee, len(dummies))
+    uses = [f"use {module}, only: tunefleet_kernel => {found.name if found else callee.name}"]
     extent_count = sum(actual.rank for actual in callee.actuals)
     declarations = ["integer(c_int64_t), pointer :: tunefleet_extents(:)"]
     steps = [f"call c_f_pointer(tunefleet_arguments({len(callee.actuals) + 1}), tunefleet_extents, [{extent_count}])"]
     passed = []
     first = 1
-    for number, actual in enumerate(callee.actuals, 1):
+    for number, (actual, dummy) in enumerate(zip(callee.actuals, dummies, strict=False), 1):
         name = f"tunefleet_{number}"
-        kind = _TYPES.get(actual.type, f"type({actual.type})")
-        if actual.rank:
-            declarations.append(f"{kind}, pointer, contiguous :: {name}({', '.join(':' * actual.rank)})")
-            extents = f", tunefleet_extents({first}:{first + actual.rank - 1})"
+        kind = _TYPES.get(actual.type, f"type({name}_type)")
+        rank = dummy.rank if actual.is_null or not dummy.rank else actual.rank
+        if rank:
+            declarations.append(f"{kind}, pointer, contiguous :: {name}({', '.join(':' * rank)})")
+            extents = f", tunefleet_extents({first}:{first + rank - 1})"
         else:
             declarations.append(f"{kind}, pointer :: {name}")
             extents = ""
-        steps.append(
-            f"nullify({name})"
-            if actual.is_null
-            else f"call c_f_pointer(tunefleet_arguments({number}), {name}{extents})"
-        )
-        passed.append(f"{name}(1)" if as_scalars and actual.is_single else name)
+        if actual.type not in _TYPES:
+            uses.append(f"use {dummy.derived_module}, only: {name}_type => {dummy.derived or actual.type}")
+            declarations += _size_assertion(name, actual)
+        if actual.is_null:
+            steps.append(f"nullify({name})")
+        else:
+            steps.append(f"call c_f_pointer(tunefleet_arguments({number}), {name}{extents})")
+        passed.append(name)
         first += actual.rank
     return _loop(loop, uses, declarations, steps, passed)
 
 
-def loop_by_prototype(callee: Callee, loop: str, prototypes: str) -> str:
-    symbol, parameters = _prototype(callee, prototypes)
+def _as_declared(actual: Actual, module: str) -> Dummy:
+    return Dummy(actual.name, actual.rank, needs_interface=False, derived="", derived_module=module)
+
+
+def _size_assertion(name: str, actual: Actual) -> list[str]:
+    """If the size differs, they divide by zero, in a file whose name `explain` reads."""
+    return [
+        f'#line 1 "{CALL_FILE}{actual.name} is declared with {actual.size} bytes"',
+        f"integer, parameter :: {name}_fits = 1 / merge(1, 0, storage_size({name}) == {8 * actual.size})",
+        f'#line 1 "{CALL_FILE}"',
+    ]
+
+
+def explain(log: str) -> None:
+    """Raise CallError if the compiler's complaint about a loop has a cause that it does not name."""
+    if found := re.search(r"not found in module \W(\w+)", log):
+        raise CallError(f"the module {found[1]} has no such subroutine, or keeps it or an argument's type private")
+    if found := re.search(rf"{CALL_FILE}(\w+ is declared with \d+ bytes)", log):
+        raise CallError(f"{found[1]}, and its type in the source has another size")
+
+
+def _require_count(callee: Callee, taken: int) -> None:
+    if taken != len(callee.actuals):
+        raise CallError(f"it takes {taken} arguments, not {len(callee.actuals)}")
+
+
+def loop_by_prototype(callee: Callee, loop: str, found: Subroutine | None, prototypes: str) -> str:
+    for dummy in found.dummies if found else []:
+        if dummy.needs_interface:
+            raise CallError(f"{dummy.name} is assumed-shape, a pointer or allocatable. Put it in a module.")
+    symbol, parameters = _prototype(found.symbol if found else callee.name, prototypes)
+    _require_count(callee, len(parameters))
     dummies = []
     declarations = []
     steps = []
@@ -100,17 +138,13 @@ def loop_by_prototype(callee: Callee, loop: str, prototypes: str) -> str:
     return _loop(loop, [], [*interface, *declarations], steps, passed)
 
 
-def _prototype(callee: Callee, prototypes: str) -> tuple[str, list[str]]:
+def _prototype(name: str, prototypes: str) -> tuple[str, list[str]]:
     """Return the subroutine's symbol, and the text of each of its parameters."""
     without_comments = re.sub(r"(?s)/\*.*?\*/", "", prototypes)
-    found = re.search(rf"(?im)^\w[\w ]* ({callee.name}_?) \((.*)\);", without_comments)
+    found = re.search(rf"(?im)^\w[\w ]* ({name}_?) \((.*)\);", without_comments)
     if not found:
-        advice = "Outside a module, only gfortran can call one, and by its binding name if it has one."
-        raise CallError(f"there is no such subroutine. {advice}")
-    parameters = [each.strip() for each in found[2].split(",") if each.strip() not in ("", "void")]
-    if len(parameters) != len(callee.actuals):
-        raise CallError(f"it takes {len(parameters)} arguments, not {len(callee.actuals)}")
-    return found[1], parameters
+        raise CallError("there is no such subroutine. With a compiler other than gfortran, name it as module::name.")
+    return found[1], [each.strip() for each in found[2].split(",") if each.strip() not in ("", "void")]
 
 
 def _require_fit(actual: Actual, parameter: str, function: str) -> None:

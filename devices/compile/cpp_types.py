@@ -55,17 +55,26 @@ template <class tunefleet_t> struct tunefleet_parameter<tunefleet_t *> {{
 template <class tunefleet_t> struct tunefleet_parameter<const tunefleet_t *> {{
     enum {{ tunefleet_code = tunefleet_element<tunefleet_t>::tunefleet_code + {_POINTER + _CONST} }};
 }};
+"""
+_NO_REFERENCES = f"""
 template <class tunefleet_t> struct tunefleet_parameter<tunefleet_t &> {{ enum {{ tunefleet_code = {_UNPASSABLE} }}; }};
 """
-_CONST_REFERENCE = """
-template <class tunefleet_t> struct tunefleet_parameter<const tunefleet_t &> : tunefleet_parameter<tunefleet_t> {};
+_REFERENCES = f"""
+template <class tunefleet_t> struct tunefleet_parameter<tunefleet_t &> {{
+    enum {{ tunefleet_as_array = tunefleet_parameter<tunefleet_t *>::tunefleet_code }};
+    enum {{ tunefleet_code = __is_trivially_copyable(tunefleet_t) ? +tunefleet_as_array : {_UNPASSABLE} }};
+}};
+template <class tunefleet_t> struct tunefleet_parameter<const tunefleet_t &> : tunefleet_parameter<tunefleet_t> {{}};
+template <class tunefleet_t, decltype(sizeof 0) tunefleet_n>
+struct tunefleet_parameter<const tunefleet_t (&)[tunefleet_n]> : tunefleet_parameter<const tunefleet_t *> {{}};
 """
 
 
 class TypeCodes:
     """`types` has C++'s spelling of each type that is known, and ours. They are numbered from 1.
 
-    With `binds_references`, a reference to const counts as the value that it refers to.
+    With `binds_references`, a reference to const counts as the value that it refers to. One to an array, or through
+    which plain data can be changed, counts as a pointer.
     """
 
     def __init__(self, types: Mapping[str, str], binds_references: bool) -> None:
@@ -79,10 +88,8 @@ class TypeCodes:
             f"template <> struct tunefleet_type<{name}> {{ enum {{ tunefleet_code = {number} }}; }};"
             for number, name in enumerate(self._types, 1)
         ]
-        lines = [_TYPE, *known, _PARAMETER]
-        if self._binds_references:
-            lines.append(_CONST_REFERENCE)
-        return "\n".join(lines)
+        references = _REFERENCES if self._binds_references else _NO_REFERENCES
+        return "\n".join([_TYPE, *known, _PARAMETER, references])
 
     def formals(self, codes: Sequence[int], function: str, code: str) -> list[Formal]:
         """`code` is the source, from which only the parameters' names are taken."""

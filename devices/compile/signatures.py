@@ -59,6 +59,20 @@ def check_signature(instance: Instance, launch: SizedLaunch, formals: Sequence[F
             raise mismatch(instance, f"arguments.{name}: {fault}")
 
 
+def check_ranges(plan: Plan, launch: SizedLaunch, formals: Sequence[Formal]) -> None:
+    """Raise TrialError if an integer would lose digits as it is converted to a narrower parameter."""
+    for name, formal in zip(launch.arguments, formals, strict=True):
+        given = plan.instance.dtypes[name]
+        taken = np.dtype(C_TYPES.get(formal.type, given))
+        is_narrowed = given.kind in "iu" and taken.kind in "iu" and taken.itemsize < given.itemsize
+        if formal.kind != "scalar" or not is_narrowed:
+            continue
+        for value in np.ravel(launch.values.get(name, plan.scalars[name])).tolist():
+            if not np.iinfo(taken).min <= value <= np.iinfo(taken).max:
+                cause = f"{value} does not fit {formal.name}, which {launch.function} takes as {formal.type}"
+                raise mismatch(plan.instance, f"arguments.{name}: {cause}")
+
+
 def _argument_fault(instance: Instance, launch: SizedLaunch, formals: Sequence[Formal], position: int) -> str:
     """Return what is wrong with one argument, or ''."""
     name = launch.arguments[position]
@@ -196,6 +210,7 @@ def _fits(dtype: np.dtype[Any], formal: Formal, given_lanes: int = 1) -> bool:
 
 def _has_the_size(dtype: np.dtype[Any], formal: Formal, lanes: int) -> bool:
     """Only the size of an unknown type can tell. An array of numbers may hold structs or vectors of any size."""
-    if formal.kind != "scalar" and not dtype.names:
+    is_other_complex = dtype.kind == "c" and formal.size in (8, 16)
+    if formal.kind != "scalar" and not dtype.names and not is_other_complex:
         return True
     return formal.size in (None, dtype.itemsize * lanes)

@@ -1,0 +1,2 @@
+def gemm(a, b):
+    return {"c": a.astype("float64") @ b}
