@@ -44,12 +44,12 @@ def test_a_winner_depends_on_the_compiler_that_it_names_and_a_missing_one_is_tri
     assert not is_stale(path)
 
     script(tmp_path / "second/cxx3", 'exec g++ "$@"')
-    assert submit(path)["statuses"] == {"ok": 2}
+    assert submit(path)["statuses"] == {"ok": 1}
 
     for name in ("cxx2", "cxx3"):
         script(tmp_path / "second" / name, 'exec g++ -fno-builtin "$@"')
     assert is_stale(path)
-    submit(path)
+    assert submit(path)["statuses"] == {"ok": 2}
     assert not is_stale(path)
 
     for name in ("cxx2", "cxx3"):
