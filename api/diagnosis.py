@@ -61,6 +61,9 @@ def _language(language: Language, devices: Sequence[Device]) -> Iterator[Finding
     if _needs_a_gpu(language) and all(device.uid == NO_DRIVER for device in devices):
         yield _absent(language, devices)
         return
+    if language.is_seldom_installed and all(device.fault for device in devices):
+        yield _absent(language, devices)
+        return
     any_works = any(not device.fault for device in devices)
     for device in devices:
         yield _device(language, device, any_works)
@@ -78,7 +81,7 @@ def _absent(language: Language, devices: Sequence[Device]) -> Finding:
 
 def _device(language: Language, device: Device, another_works: bool) -> Finding:
     subject = f"{device.facts.name} ({device.driver})"
-    if not device.on_cores:  # Several languages may reach one GPU.
+    if language.is_host_code or not device.on_cores:  # Several languages may reach one device.
         subject = f"{language.title} on {subject}"
     if device.untried:
         return Finding(subject, "note", "another process is using it, so no test kernel was launched")

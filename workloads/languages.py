@@ -90,6 +90,8 @@ class Language:
     """The most shared memory of a block, for the architectures that have more than `usual_facts` says."""
     comes_installed: bool = False
     """Whether tunefleet brings a driver along, so that an installation without a working one is broken."""
+    is_seldom_installed: bool = False
+    """Whether most machines do without its compiler."""
 
 
 def quote_spaces(option: str) -> str:
@@ -197,6 +199,7 @@ _FORTRAN = replace(
     options=(*_C.options, "modules"),
     include_pattern=r"""(?im)^\s*include\s+["']([^"'\n]+)["']""",
     driver_traces=DriverTraces(("CC", "FC", "TUNE_C_EMULATOR"), programs=("$FC", "gfortran", "flang")),
+    is_seldom_installed=True,
 )
 
 _BARE_PROCESSOR = replace(_C, name=ANY_COMPILER, title="host code")

@@ -113,3 +113,5 @@ def test_without_a_fortran_compiler_the_mend_is_named(monkeypatch):
     monkeypatch.setenv("FC", "no-such-fortran")
     path = write("k.f90", "subroutine run(n, x, y)\nend\n", rest=REFERENCE)
     assert "apt-get install gfortran" in tune("check", path, code=1).stderr
+    lines = tune("doctor", "--no-ray").stdout.splitlines()
+    assert [line.split()[0] for line in lines if "Fortran" in line or "C++ on" in line] == ["ok", "note"]
