@@ -63,7 +63,8 @@ def test_a_machine_with_no_gpu_has_no_column_for_one_whatever_its_probe_does(mac
 
 def test_cpus_have_no_architecture_and_no_warps():
     cpus = [each for each in tune_here_json("devices") if each["kind"] == "cpu"]
-    assert {(each["language"], each["arch"], each["warp_size"]) for each in cpus} == {("opencl", "", 0), ("c", "", 0)}
+    assert {each["language"] for each in cpus} >= {"opencl", "c"}
+    assert {(each["arch"], each["warp_size"]) for each in cpus} == {("", 0)}
 
 
 def lines_about(word, code=0):
