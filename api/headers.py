@@ -34,6 +34,9 @@ def header_text(standing: Standing, machine: ThisMachine, wanted: Callable[[Won]
         standing.require_intact()
         raise InputError(f"the store {standing.store.location} has no winner of {name}")
 
+    if all(won.row["verified"] == "none" for won in standing.all_winners if wanted(won)):
+        raise InputError(f"{name} was tuned only with --no-check, and a header holds no unchecked config")
+
     # A winner that lacks only a check stands once the store has that check.
     with closing(_Checks(standing, machine)) as checks:
         for won in filter(standing.awaits_check, latest.values()):

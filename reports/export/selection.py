@@ -103,7 +103,7 @@ class Selection:
 
     def _stored_trials(self) -> Any:
         """Finals count only where jobs are picked out, since the trials that they built on may then be left out."""
-        columns = list(dict.fromkeys(["config", *MEASURED, *PLACED, *_STUDY, "phase", "extra"]))
+        columns = list(dict.fromkeys(["config", *MEASURED, *PLACED, *_STUDY, "phase", "verified", "extra"]))
         if not self.job and not self.wishes.labels:
             return self.store.read("trials", columns, phase="search", **self._wanted)
         rows = self.store.read("trials", columns, phase=["search", "final"], **self._wanted)

@@ -43,6 +43,7 @@ _WINNER_COLUMNS = [
     "speedup",
     "speedup_low",
     "speedup_high",
+    "verified",
 ]
 
 

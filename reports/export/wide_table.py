@@ -14,7 +14,7 @@ from tunefleet.reports.metrics import detail_columns
 
 MEASURED = ["status", "time_ms", "compile_ms", "wall_ms", "flops_per_s", "bytes_per_s", "elements_per_s", "message"]
 PLACED = ["workload", "device", "device_class", "job", "study", "trial", "worker", "finished_at", "samples_ms"]
-CONTEXT = ["phase", "cache", "source_hash", "commit", "labels"]
+CONTEXT = ["phase", "verified", "cache", "source_hash", "commit", "labels"]
 
 
 def typed_columns(objects: Any) -> dict[str, Any]:
