@@ -129,7 +129,8 @@ class RayTransport:
                 self._send(Post(worker, replace(message, dataset=replace(message.dataset, inputs={}, expected={}))))
                 return
             message = replace(message, dataset=replace(message.dataset, folder=None))  # Other nodes cannot see it.
-        if isinstance(message, Supply) and message.draw.seed == SEARCH_SEED:
+        # One supply is shared for each study, so data that differs between its configs is sent by itself.
+        if isinstance(message, Supply) and message.draw.seed == SEARCH_SEED and not message.draw.variant:
             self._post_shared(worker, message)
             return
         if isinstance(message, Release):

@@ -12,6 +12,7 @@ from tunefleet.search.messages import Effort, Lease, Task
 
 pytestmark = pytest.mark.parametrize("language", ["c"], indirect=True)
 
+REFERENCE = '[check]\nreference = "code.py:answer"'
 VERIFY = '[check]\nverify = "code.py:ok"'
 Z = '{ name = "z", type = "float", shape = ["n"], access = "out" }'
 
@@ -193,3 +194,14 @@ def test_a_config_that_keeps_structs_from_a_file_between_calls_fails_the_audit(r
     )
     assert evaluate(rig, Effort.AUDIT, V="GOOD").ok
     assert "on new inputs" in evaluate(rig, Effort.AUDIT, V="KEEPS").message
+
+
+def test_a_worker_drops_the_data_that_it_used_longest_ago_and_gets_it_again(rig, monkeypatch):
+    monkeypatch.setattr("tunefleet.devices.worker.cases._KEPT_BYTES", 1)
+    arguments = [X.replace("}", ', fill = { low = 0, high = "HIGH" } }'), Y]
+    path = write_form(
+        {"GOOD": TWICE}, arguments, code="def answer(x): return 2 * x", tables=REFERENCE, space="HIGH = [1, 2, 3, 4]"
+    )
+    rig.open(path)
+    assert all(evaluate(rig, V="GOOD", HIGH=high).ok for high in (1, 2, 3, 4, 1, 2))
+    assert len(list(rig.study_state.folder.iterdir())) <= 3
