@@ -96,13 +96,14 @@ end subroutine
     def _link_loops(
         self, workshop: Workshop, callees: list[Callee], dump: str, prototypes: Callable[[], str], flags: Sequence[str]
     ) -> bool:
+        underscore = "" if "-fno-underscoring" in [*self.command, *flags] else "_"
         loops = [f'#line 1 "{CALL_FILE}"']
         for number, callee in enumerate(callees):
             found = find_subroutine(dump, callee.module, callee.name)
             if _is_called_through_module(callee, found):
                 loops.append(loop_in_module(callee, f"{LOOP}{number}", found))
             else:
-                loops.append(loop_by_prototype(callee, f"{LOOP}{number}", found, prototypes()))
+                loops.append(loop_by_prototype(callee, f"{LOOP}{number}", found, prototypes(), underscore))
         (workshop.folder / "loops.F90").write_text("\n".join(loops) + "\n")
         flags = [each for each in flags if not _ONLY_FOR_THE_KERNEL.match(each)]
         worked = workshop.link([*self.command, "loops.F90", "kernel.o", *flags])
@@ -132,7 +133,8 @@ def _actual(plan: Plan, name: str) -> Actual:
         element = f"int{8 * dtype.itemsize}"
     struct = struct_named(argument.type, plan.instance.workload.structs)
     rank = plan.scalars[name].ndim if name in plan.scalars else len(plan.shapes.get(name, [0]))
-    return Actual(name, struct or element, dtype.itemsize, rank, name in plan.scalars, argument.is_null)
+    is_single = [extent.text for extent in argument.shape] == ["1"]
+    return Actual(name, struct or element, dtype.itemsize, rank, name in plan.scalars, argument.is_null, is_single)
 
 
 def _extents(plan: Plan, launch: SizedLaunch) -> list[int]:

@@ -28,10 +28,7 @@ class Subroutine:
     name: str
     binding: str
     dummies: list[Dummy]
-
-    @property
-    def symbol(self) -> str:
-        return self.binding or f"{self.name}_"
+    is_function: bool
 
 
 def find_subroutine(dump: str, module: str, name: str) -> Subroutine | None:
@@ -70,7 +67,8 @@ def _subroutine(module: str, name: str, entry: str, symbols: dict[str, str]) -> 
         derived = _group(r"type spec : \(DERIVED (\w+)", said)
         home = _group(r"USE-ASSOC\((\w+)\)", symbols.get(derived.capitalize(), ""))
         dummies.append(Dummy(dummy, rank, bool(_HAS_DESCRIPTOR.search(said)), derived, home or module))
-    return Subroutine(module, name, _group(r"binding_label: '(\w+)'", entry), dummies)
+    binding = _group(r"binding_label: '(\w+)'", entry)
+    return Subroutine(module, name, binding, dummies, is_function="FUNCTION" in _group("attributes:(.*)", entry))
 
 
 def _group(pattern: str, text: str) -> str:

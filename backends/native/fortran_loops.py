@@ -30,7 +30,10 @@ class CallError(Exception):
 
 @dataclass(frozen=True)
 class Actual:
-    """One of the workload's arguments. `type` is NumPy's name or a struct's. `size` is an element's, in bytes."""
+    """One of the workload's arguments. `type` is NumPy's name or a struct's.
+
+    `size` is an element's, in bytes. An array that `is_single` has one element, and may stand for a scalar.
+    """
 
     name: str
     type: str
@@ -38,6 +41,7 @@ class Actual:
     rank: int
     is_value: bool
     is_null: bool
+    is_single: bool
 
 
 @dataclass(frozen=True)
@@ -65,11 +69,15 @@ def loop_in_module(callee: Callee, loop: str, found: Subroutine | None) -> str:
     first = 1
     for number, (actual, dummy) in enumerate(zip(callee.actuals, dummies, strict=False), 1):
         name = f"tunefleet_{number}"
+        start, first = first, first + actual.rank
+        if dummy.derived == "c_ptr" and not actual.is_value:
+            passed.append(f"tunefleet_arguments({number})")
+            continue
         kind = _TYPES.get(actual.type, f"type({name}_type)")
-        rank = dummy.rank if actual.is_null or not dummy.rank else actual.rank
+        rank = dummy.rank if actual.is_null or (actual.is_single and not dummy.rank) else actual.rank
         if rank:
             declarations.append(f"{kind}, pointer, contiguous :: {name}({', '.join(':' * rank)})")
-            extents = f", tunefleet_extents({first}:{first + rank - 1})"
+            extents = f", tunefleet_extents({start}:{start + rank - 1})"
         else:
             declarations.append(f"{kind}, pointer :: {name}")
             extents = ""
@@ -81,8 +89,7 @@ def loop_in_module(callee: Callee, loop: str, found: Subroutine | None) -> str:
         else:
             steps.append(f"call c_f_pointer(tunefleet_arguments({number}), {name}{extents})")
         passed.append(name)
-        first += actual.rank
-    return _loop(loop, uses, declarations, steps, passed)
+    return _loop(loop, uses, declarations, steps, passed, is_function=bool(found and found.is_function))
 
 
 def _as_declared(actual: Actual, module: str) -> Dummy:
@@ -111,11 +118,13 @@ def _require_count(callee: Callee, taken: int) -> None:
         raise CallError(f"it takes {taken} arguments, not {len(callee.actuals)}")
 
 
-def loop_by_prototype(callee: Callee, loop: str, found: Subroutine | None, prototypes: str) -> str:
-    for dummy in found.dummies if found else []:
-        if dummy.needs_interface:
-            raise CallError(f"{dummy.name} is assumed-shape, a pointer or allocatable. Put it in a module.")
-    symbol, parameters = _prototype(found.symbol if found else callee.name, prototypes)
+def loop_by_prototype(callee: Callee, loop: str, found: Subroutine | None, prototypes: str, underscore: str) -> str:
+    """`underscore` is what the compiler adds to a name that is not bound to C."""
+    for actual, dummy in zip(callee.actuals, found.dummies if found else [], strict=False):
+        _require_plain(actual, dummy)
+    symbol, parameters = _prototype(found.binding or found.name if found else callee.name, prototypes)
+    if found and not found.binding:
+        symbol = found.name + underscore
     _require_count(callee, len(parameters))
     dummies = []
     declarations = []
@@ -138,12 +147,19 @@ def loop_by_prototype(callee: Callee, loop: str, found: Subroutine | None, proto
     return _loop(loop, [], [*interface, *declarations], steps, passed)
 
 
+def _require_plain(actual: Actual, dummy: Dummy) -> None:
+    if dummy.needs_interface:
+        raise CallError(f"{dummy.name} is assumed-shape, a pointer or allocatable. Put it in a module.")
+    if dummy.rank and not actual.rank:
+        raise CallError(f"{actual.name} is declared as a scalar, but {dummy.name} is an array")
+
+
 def _prototype(name: str, prototypes: str) -> tuple[str, list[str]]:
     """Return the subroutine's symbol, and the text of each of its parameters."""
     without_comments = re.sub(r"(?s)/\*.*?\*/", "", prototypes)
     found = re.search(rf"(?im)^\w[\w ]* ({name}_?) \((.*)\);", without_comments)
     if not found:
-        raise CallError("there is no such subroutine. With a compiler other than gfortran, name it as module::name.")
+        raise CallError("there is no such subroutine. Write module::name for a generic one, or if FC is not gfortran.")
     return found[1], [each.strip() for each in found[2].split(",") if each.strip() not in ("", "void")]
 
 
@@ -158,7 +174,11 @@ def _require_fit(actual: Actual, parameter: str, function: str) -> None:
         raise CallError(f"{function} takes {dummy} by value. Outside a module, only a number can be passed so.")
 
 
-def _loop(name: str, uses: list[str], declarations: list[str], steps: list[str], passed: list[str]) -> str:
+def _loop(
+    name: str, uses: list[str], declarations: list[str], steps: list[str], passed: list[str], is_function: bool = False
+) -> str:
+    called = f"tunefleet_kernel({_continued(passed)})"
+    call = f"associate(tunefleet_result => {called})\nend associate" if is_function else f"call {called}"
     return "\n".join(
         [
             f'subroutine {name}(tunefleet_arguments, tunefleet_count) bind(C, name="{name}")',
@@ -171,7 +191,7 @@ def _loop(name: str, uses: list[str], declarations: list[str], steps: list[str],
             *declarations,
             *steps,
             "do tunefleet_turn = 1, tunefleet_count",
-            f"call tunefleet_kernel({_continued(passed)})",
+            call,
             "end do",
             "end subroutine",
         ]

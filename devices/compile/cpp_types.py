@@ -112,7 +112,7 @@ def _names(code: str, function: str, count: int) -> list[str]:
     """Return the names in the text if they are plain to see, and else the positions."""
     bare_name = function.partition("<")[0].rpartition(":")[2]
     for listed in parameter_lists(code, bare_name):
-        names = re.findall(r"(\w+)\s*(?:\[\w*\]\s*)*(?:,|$)", listed.strip())
+        names = re.findall(r"(\w+)\s*(?:\[\w*\]\s*)*(?:=[^,]*)?(?:,|$)", listed.strip())
         if len(names) == count:
             return names
     return [f"number {position}" for position in range(1, count + 1)]

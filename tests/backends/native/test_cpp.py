@@ -40,6 +40,7 @@ def test_a_reference_to_a_result_takes_an_array():
         ("int n, const real *x, float *y", "arguments.x: this is declared as float32 array, but argument 2 of run (x)"),
         ("real n, const float *x, float *y", "arguments.n: this is declared as int32 scalar"),
         ("int n, float *y", "run(n, y) takes 2 arguments, but the workload gives 3: n, x, y"),
+        ("int n, float *x, float *y, int step = 1", "run(n, x, y, step) takes 4"),
         ("int n, float **x, float *y", "arguments.x: argument 2 of run (x) is a"),
         ("int n, float *x, const float *y", "arguments.y: this is an output"),
     ],

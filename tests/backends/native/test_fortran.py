@@ -29,12 +29,24 @@ def module(text, declarations=""):
         (module(subroutine(BY_VALUE)), "m::run"),
         (module(subroutine(ASSUMED)), "run"),
         (module(subroutine(BY_VALUE, binding="bind(C)"), "private"), "run"),
+        (module(f"function run(n, x, y)\n{EXPLICIT}\nrun = 1\nend function\n"), "run"),
         ("! Built from src/*.f90, and it's in C:\\\n" + subroutine(EXPLICIT), "run"),
     ],
-    ids=["plain", "bind", "binding name", "own name", "value", "assumed shape", "private bind", "comment"],
+    ids=["plain", "bind", "binding name", "own name", "value", "assumed shape", "private bind", "function", "comment"],
 )
 def test_each_kind_of_subroutine_is_called(source, function):
     assert call(write("k.f90", source, function))["y"] == [2, 4, 6, 8]
+
+
+def test_the_users_flags_do_not_upset_the_call():
+    flags = 'flags = "-O1 -std=f95 -Wall -Werror -fimplicit-none -fno-underscoring"'
+    assert call(write("k.f90", subroutine(EXPLICIT), kernel=flags))["y"] == [2, 4, 6, 8]
+
+
+def test_an_array_may_be_taken_as_a_c_pointer():
+    body = "use iso_c_binding\ntype(c_ptr), value :: p\nreal :: y(:)\nreal, pointer :: x(:)\n"
+    body += "call c_f_pointer(p, x, [4])\ny = U * x"
+    assert call(write("k.f90", module(subroutine(body, "p, y")), arguments=[X, Y]))["y"] == [2, 4, 6, 8]
 
 
 def test_fixed_form_with_an_included_file():
@@ -91,11 +103,24 @@ def test_derived_types_from_another_module():
         (subroutine("", "n, x"), "it takes 2 arguments, not 3"),
         (module(subroutine("real :: x(n)", "n, x")), "it takes 2 arguments, not 3"),
         (module(subroutine(EXPLICIT), "private"), "private"),
+        (module(subroutine("real :: x, y(n)")), "Rank mismatch"),
+        (subroutine("real :: x(4), y(4)\ninteger :: n(4)"), "n is declared as a scalar"),
         (subroutine(ASSUMED), "Put it in a module"),
         (subroutine(ASSUMED, binding="bind(C)"), "Put it in a module"),
         (subroutine(EXPLICIT).replace("run", "walk"), "no such subroutine"),
     ],
-    ids=["type", "type in module", "count", "count in module", "private", "assumed shape", "descriptor", "name"],
+    ids=[
+        "type",
+        "type in module",
+        "count",
+        "count in module",
+        "private",
+        "rank in module",
+        "rank",
+        "assumed shape",
+        "descriptor",
+        "name",
+    ],
 )
 def test_a_call_that_cannot_be_made_is_refused(source, told):
     message = refusal(write("k.f90", source))
