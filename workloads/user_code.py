@@ -99,7 +99,10 @@ class WorkloadCode:
         text = f"{where} raised {type(error).__name__}"
         if own_frames:
             text += f" at line {own_frames[-1].lineno}"
-        text = f"{text}: {error}".replace(f"{self._root}/", "")
+        cause = str(error)
+        if not cause and own_frames:  # A bare `assert` has no text.
+            cause = own_frames[-1].line or ""
+        text = f"{text}: {cause}".replace(f"{self._root}/", "")
         if isinstance(error, FileNotFoundError):
             text += "\nA data file must be listed in `files`, by its path from the workload file."
         if isinstance(error, ModuleNotFoundError):

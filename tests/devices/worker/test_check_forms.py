@@ -117,8 +117,8 @@ def test_a_verify_that_hangs_fails_only_its_config(rig):
 
 
 def test_only_an_assertion_makes_the_default_config_wrong(rig):
-    trial = rig.open(write_form({"GOOD": TWICE}, code="def ok(y): assert False, 'too dark'", tables=VERIFY))
-    assert "too dark" in trial("GOOD").message
+    trial = rig.open(write_form({"GOOD": TWICE}, code="def ok(y): assert y.min() > 9", tables=VERIFY))
+    assert trial("GOOD").message.endswith("AssertionError at line 2: def ok(y): assert y.min() > 9")
     trial = rig.open(write_form({"GOOD": TWICE}, code="def ok(y): y.mean(axes=0)", tables=VERIFY))
     with pytest.raises(UnanswerableError, match=r'(?s)Traceback.*"code.py", line 2, in ok.*TypeError'):
         trial("GOOD")
