@@ -6,6 +6,7 @@ from .core.errors import InputError as InputError
 from .core.errors import TuneError as TuneError
 from .following import cancel as cancel
 from .following import status as status
+from .gating import gate as gate
 from .importing import import_results as import_results
 from .lookup import best as best
 from .outputs import compare as compare
@@ -13,8 +14,9 @@ from .outputs import export as export
 from .outputs import report as report
 from .outputs import results as results
 from .replaying import replay as replay
-from .reports.choices import Choice as Choice
+from .reports.choice import Choice as Choice
 from .reports.summary import JobResult as JobResult
+from .running import run as run
 from .search.blocking.generator import Generator as Generator
 from .search.blocking.tiles import Blocking as Blocking
 from .search.blocking.tiles import Candidate as Candidate

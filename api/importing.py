@@ -18,7 +18,7 @@ from tunefleet.storage.jobs import JobRecord, job_table, now, read_job
 from tunefleet.storage.rows import identity_of, trial_row
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store
-from tunefleet.workloads.model import digest
+from tunefleet.workloads.digests import digest
 from tunefleet.workloads.problems import require_mapping
 from tunefleet.workloads.readers.load import load_workload
 

@@ -2,26 +2,32 @@
 
 import itertools
 import re
+import tempfile
 import threading
+from tunefleet.core.values import Array
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
 
 from tunefleet.cluster.pool.placement import choose_devices, require_devices
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.results import Result
-from tunefleet.core.values import Config, format_config
+from tunefleet.core.values import Config, Problem, format_config
 from tunefleet.devices.backend import Reuse
 from tunefleet.devices.device import Device
 from tunefleet.devices.host.cleanup import ScratchFolder
-from tunefleet.devices.protocol import Build, Case, TimeLimits
+from tunefleet.devices.protocol import Build, Case, SaveOutputs, TimeLimits
 from tunefleet.devices.worker.probe import missing_package, probe
 from tunefleet.devices.worker.single import SingleWorker
 from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.search.messages import Effort
 from tunefleet.storage.cache_folder import cache_folder
+from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import DeviceFacts, Problem, Workload, expressions_in
+from tunefleet.workloads.model import Workload, expressions_in
 from tunefleet.workloads.named_config import dictated_config
 from tunefleet.workloads.plan import Plan
 from tunefleet.workloads.spaces import build_space, default_config
@@ -129,6 +135,27 @@ def check_config(worker: SingleWorker, instance: Instance, given: str | int | No
     plan = instance.plan(config)
     result = worker.evaluate(instance, config, default, seed, Effort.THOROUGH)
     return CheckResult(instance, config, plan, result)
+
+
+def outputs_of(worker: SingleWorker, instance: Instance, given: str | int | None, seed: int) -> dict[str, Array]:
+    """Return what one launch leaves in each output, right or wrong. Raises TuneError if it cannot be launched."""
+    config, default = _named_config(instance, given)
+    if reason := instance.lacks(config):
+        raise TuneError(f"{format_config(config)} is unsupported: {reason}")
+    unchecked = Instance(instance.workload.unchecked(), instance.problem, instance.facts)
+    plan = unchecked.plan(config)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        worker.study(unchecked, config, default, seed, Effort.VERIFY) as study,
+    ):
+        if failure := worker.errand([study], SaveOutputs(config, Path(folder))):
+            error = InputError if failure.result.bad_workload else TuneError
+            raise error(f"{format_config(config)} ends in {failure.result.status}: {failure.result.message}")
+        files = {name: Path(folder, f"{name}.npy") for name in plan.shapes}
+        flat = {name: np.load(file).view(plan.instance.dtypes[name]) for name, file in files.items() if file.exists()}
+    return {
+        name: values.reshape(plan.shapes[name], order=instance.arguments[name].order) for name, values in flat.items()
+    }
 
 
 def sweep_config(

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field, replace
 
 from tunefleet.core.errors import InputError, suggest
+from tunefleet.core.values import Problem
 from tunefleet.devices.device import Device
 from tunefleet.devices.worker.this_machine import ThisMachine
-from tunefleet.reports.export.selection import matching_classes
-from tunefleet.storage.device_classes import cores_of, plain_class
+from tunefleet.storage.device_classes import cores_of, matching_classes, plain_class
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
-from tunefleet.workloads.model import DeviceFacts, Problem
+from tunefleet.workloads.facts import DeviceFacts
 
 
 @dataclass(frozen=True)

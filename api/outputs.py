@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tunefleet.cluster.settings import is_cold
 from tunefleet.core.errors import InputError, TuneError, suggest
 from tunefleet.core.files import Location
 from tunefleet.core.labels import checked_labels
+from tunefleet.core.spelling import is_cold
+from tunefleet.core.values import Wanted
 from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.output_files import write_output
 from tunefleet.reports.export.selection import Selection, Wishes
@@ -25,17 +26,20 @@ from tunefleet.storage.named_workloads import as_it_is_now, latest_job_of
 from tunefleet.storage.origins import Origins
 from tunefleet.storage.standing import Standing
 from tunefleet.storage.store import Store
+from tunefleet.workloads.builtin_files import builtin_files
 from tunefleet.workloads.model import Workload
-from tunefleet.workloads.problems import Wanted
-from tunefleet.workloads.readers.load import builtin_files, load_workload
+from tunefleet.workloads.readers.load import load_workload
 
 if TYPE_CHECKING:
     from tunefleet.reports.comparison import Comparison
 
 Subject = JobResult | Workload | Location | None
-FORMATS = ("header", *WRITERS)
-_OF_ONE_VERSION = ("header", "t4", "space")
+_SHIPPED = ("winners", "python", "header")
+FORMATS = (*_SHIPPED, *WRITERS)
+_OF_ONE_VERSION = (*_SHIPPED, "t4", "space")
 _FORMAT_OF_ENDING = {
+    "winners.json": "winners",
+    ".py": "python",
     ".t4.json": "t4",
     ".space.parquet": "space",
     ".h": "header",
@@ -175,7 +179,7 @@ def export(
     opened = _store_of(subject, store)
     found = _find_subject(subject, opened)
     selection = _select(found, opened, _wishes(problem, device, cache, all_versions, labels))
-    content = _header(selection, found.is_readable) if form == "header" else WRITERS[form](selection)
+    content = _shipped(selection, found.is_readable, form, output) if form in _SHIPPED else WRITERS[form](selection)
     _warn(selection)
     if output:
         write_output(output, content, opened, found.workload)
@@ -196,15 +200,22 @@ def _choose_format(asked: str | None, output: Location | None) -> str:
     raise InputError(f"--format: the name {output} does not tell the format. {suggest('', FORMATS)}")
 
 
-def _header(selection: Selection, is_readable: bool) -> bytes:
-    from tunefleet.headers import header_text
+def _shipped(selection: Selection, is_readable: bool, form: str, output: Location | None) -> bytes:
+    from tunefleet.reports.winners.c_header import c_header
+    from tunefleet.reports.winners.python_module import python_module
+    from tunefleet.shipping import shipped_winners, winners_file
 
     standing = selection.standing
     if not standing or not is_readable:
         place = selection.store.location
         raise InputError(f"the store {place} has no winner of {selection.workload}, or its file cannot be read")
     machine = ThisMachine(standing.workload.device_language)
-    return header_text(standing, machine, selection.has_study_of).encode()
+    if standing.workload.check.is_off:
+        raise InputError(f"that job had --no-check, so its winners may be wrong, and go into no {form} export")
+    if form == "winners":
+        return winners_file(standing, machine, selection.has_study_of, output)
+    write = c_header if form == "header" else python_module
+    return write(shipped_winners(standing, machine, selection.has_study_of)).encode()
 
 
 def report(
@@ -248,12 +259,19 @@ def _latest_job(store: Store, workload: Workload) -> JobRecord:
     return jobs[-1]
 
 
-def compare(before: JobResult | str, after: JobResult | str, *, store: Location | None = None) -> "Comparison":
+def compare(
+    before: JobResult | str,
+    after: JobResult | str,
+    *,
+    store: Location | None = None,
+    store_after: Location | None = None,
+) -> "Comparison":
     """Say what became faster or slower from one job to another, as `tune compare` does."""
     from tunefleet.reports.comparison import compare_jobs
 
-    opened = _store_of(after, store)
-    return compare_jobs(opened, find_job(opened, _job_id(before)), find_job(opened, _job_id(after)))
+    first = _store_of(before if isinstance(before, JobResult) else after, store)
+    second = _store_of(after, store_after or store) if store_after or isinstance(after, JobResult) else first
+    return compare_jobs(first, find_job(first, _job_id(before)), second, find_job(second, _job_id(after)))
 
 
 def _warn(selection: Selection) -> None:

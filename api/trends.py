@@ -8,12 +8,14 @@ from datetime import UTC, datetime, timedelta
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.files import Location
 from tunefleet.core.labels import checked_labels
+from tunefleet.core.values import Wanted
 from tunefleet.storage.history import HistoryEntry, in_order_of_time, read_series
 from tunefleet.storage.jobs import now
 from tunefleet.storage.store import Store
+from tunefleet.workloads.builtin_files import builtin_files
 from tunefleet.workloads.model import Workload
-from tunefleet.workloads.problems import Wanted, matches_problem
-from tunefleet.workloads.readers.load import builtin_files, load_workload
+from tunefleet.workloads.problems import matches_problem
+from tunefleet.workloads.readers.load import load_workload
 
 
 def history(

@@ -14,7 +14,7 @@ from tunefleet.cluster.settings import Settings
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
 from tunefleet.core.labels import labels_for_new_job
-from tunefleet.core.values import Value
+from tunefleet.core.values import Problem, Value, Wanted
 from tunefleet.search.scheduling.stopping import AUTO, Budget
 from tunefleet.search.strategies import describe_strategy
 from tunefleet.search.strategies.base import Strategy
@@ -22,8 +22,8 @@ from tunefleet.workloads.checkable import require_checkable
 from tunefleet.workloads.checkout import read_checkout
 from tunefleet.workloads.data_files import with_only_files_of
 from tunefleet.workloads.instance import Instance, edge_problems
-from tunefleet.workloads.model import Problem, Workload
-from tunefleet.workloads.problems import Wanted, listed_problems, rows_of
+from tunefleet.workloads.model import Workload
+from tunefleet.workloads.problems import listed_problems, rows_of
 from tunefleet.workloads.readers.load import as_workload
 from tunefleet.workloads.readers.problem_list import read_problem_list
 from tunefleet.workloads.spaces import build_space

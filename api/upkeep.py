@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
+from tunefleet.reports.winners.file import is_winners_file, winners_bytes
 from tunefleet.storage import compacting, merging
 from tunefleet.storage.compacting import Compacted
 from tunefleet.storage.merging import Merged
+from tunefleet.storage.replacing import replace_file
 from tunefleet.storage.store import Store
 
 
@@ -17,7 +20,27 @@ def merge(sources: Location | Sequence[Location], *, store: Location | None = No
         sources = [sources]
     if not all(sources):
         raise InputError("the name of a store to merge is empty")
+    if store and is_winners_file(store):
+        return _merge_winners(sources, store)
     return merging.merge(list(map(Store, sources)), Store(store))
+
+
+def _merge_winners(sources: Sequence[Location], output: Location) -> Merged:
+    """A later file replaces an earlier one's entries for the same device class and problem."""
+    from tunefleet.reports.winners.merging import merged, read_strictly
+
+    path = Path(output).expanduser()
+    files = [path, *sources] if path.exists() else list(sources)
+    all_winners = list(map(read_strictly, files))
+    together = all_winners[0]
+    for winners in all_winners[1:]:
+        together = merged(together, winners, files[0])
+    had = all_winners[0].entries if path.exists() else []
+    try:
+        replace_file(path.resolve(), winners_bytes(together))
+    except OSError as error:
+        raise InputError(f"{output} cannot be written: {error.strerror}") from None
+    return Merged(jobs=0, trials=0, winners=sum(entry.won and entry not in had for entry in together.entries), files=0)
 
 
 def compact(*, store: Location | None = None) -> Compacted:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from tunefleet.cluster.settings import Settings
 from tunefleet.core.errors import StoreError
 from tunefleet.core.results import Phase, Result, Trial
-from tunefleet.core.values import Config
+from tunefleet.core.values import Config, Problem
 from tunefleet.devices.device import Device
 from tunefleet.devices.protocol import TimeLimits
 from tunefleet.devices.worker.single import SingleWorker
@@ -18,7 +18,6 @@ from tunefleet.storage.rows import identity_of, trial_row
 from tunefleet.storage.standing import Standing, lookup_suffix
 from tunefleet.storage.store import Row
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Problem
 from tunefleet.workloads.spaces import build_space, default_config
 
 _JOBS_FOR_LIMITS = 30

@@ -23,7 +23,7 @@ from tunefleet.storage.extras import JobExtra, source_fields
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.store import Store
 from tunefleet.storage.writer import JobWriter
-from tunefleet.workloads.model import DeviceFacts
+from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.readers.load import restore_workload
 
 WORKLOAD = b"""

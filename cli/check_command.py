@@ -14,6 +14,7 @@ from tunefleet.reports.units import format_metrics, format_ms, format_rates
 
 if TYPE_CHECKING:
     from tunefleet.inspection import CheckResult, SweepResult
+    from tunefleet.workloads.model import Workload
 
 
 def check(
@@ -37,16 +38,17 @@ def check(
     cores_per_worker: options.Cores = 1,
     timeout: options.Timeout = "10",
     build_timeout: options.BuildTimeout = "120",
+    save: Annotated[str | None, Option(metavar="OUT.npz", help="Write its outputs there, right or wrong.")] = None,
     no_check: options.NoCheck = False,
     as_json: options.Json = False,
 ) -> None:
     """Build, check and time one config, and show everything about it."""
     from contextlib import closing
 
-    from tunefleet.cluster.settings import is_cold
+    from tunefleet.core.spelling import is_cold
     from tunefleet.devices.protocol import TimeLimits
     from tunefleet.devices.worker.single import SingleWorker
-    from tunefleet.inspection import build_config, check_config, local_device, sweep_config, target_device
+    from tunefleet.inspection import build_config, check_config, local_device, outputs_of, sweep_config, target_device
     from tunefleet.workloads.dataset import require_room
     from tunefleet.workloads.instance import Instance
     from tunefleet.workloads.problems import expand_problems, one_problem, parse_problems
@@ -57,6 +59,8 @@ def check(
     loaded = load_workload(workload).unchecked() if no_check else load_workload(workload)
     values = one_problem(loaded, parse_problems(problem or []))
     swept = expand_problems(loaded, parse_problems(sweep or [], "--sweep"), values, "--sweep")
+    if save and (sweep or target):
+        raise InputError("--save writes the outputs of one launch, so it cannot go with --sweep or --target")
     if target is not None:
         if sweep or device:
             raise InputError("--target runs nothing, so it cannot go with --sweep or --device")
@@ -71,6 +75,8 @@ def check(
                 report = _describe_sweep(sweep_config(worker, instance, given, swept, seed, repeats), workload)
             else:
                 report = _describe_check(check_config(worker, instance, given, seed), chosen.device_class)
+            if save and report["status"] in ("ok", "wrong_result"):
+                _save(outputs_of(worker, instance, given, seed), save, loaded)
     if as_json:
         say_json(report)
     elif sweep:
@@ -79,6 +85,24 @@ def check(
         _show_check(report)
     if report["status"] not in ("ok", "built"):
         raise Exit(1)
+
+
+def _save(outputs: dict[str, Any], file: str, workload: "Workload") -> None:
+    """The format has no name for a narrow float, so those are widened, which loses nothing."""
+    import io
+    import zipfile
+
+    from tunefleet.output_files import write_output
+    from tunefleet.storage.store import Store
+    from tunefleet.workloads.dtypes import widened
+    from tunefleet.workloads.npy_files import save_array
+
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:  # `np.savez` would refuse an output that is named `file`.
+        for name, values in outputs.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                save_array(member, widened(values))
+    note(f"Wrote {write_output(file, content.getvalue(), Store(None), workload)}")
 
 
 def _config_or_index(configs: list[str] | None, index: int | None) -> str | int | None:

@@ -22,6 +22,7 @@ def compare(
         str | None, Option(metavar="5%", help="Exit with 1 if a winner is surely this much slower.")
     ] = None,
     store: options.StoreName = None,
+    store_b: Annotated[str | None, Option(metavar="PATH|URL", help="JOB_B's store, if it is another.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Say what became faster or slower from one job to another."""
@@ -31,7 +32,7 @@ def compare(
     share = None
     if threshold is not None:
         share = parse_share(threshold, "--threshold")
-    comparison = tunefleet.compare(before, after, store=store)
+    comparison = tunefleet.compare(before, after, store=store, store_after=store_b)
     regressions = []
     if share is not None:
         regressions = comparison.regressions(share)

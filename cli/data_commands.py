@@ -23,7 +23,11 @@ def export(
     output: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Default: stdout.")] = None,
     form: Annotated[
         str | None,
-        Option("--format", metavar="FORM", help="header, json, csv, parquet, t4 or space. Default: by FILE's name."),
+        Option(
+            "--format",
+            metavar="FORM",
+            help="winners, python, header, json, csv, parquet, t4 or space. Default: by FILE.",
+        ),
     ] = None,
     problem: options.Problem = None,
     device: options.StoredDevice = None,
@@ -35,7 +39,7 @@ def export(
     store: options.StoreName = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write winners as a C header, or trials as JSON, CSV, Parquet, T4 or a recorded space."""
+    """Write winners as a file to commit, a Python module or a C header, or trials as a table."""
     import tunefleet
     from tunefleet.workloads.problems import parse_problems
 
@@ -65,7 +69,7 @@ def export(
 def _suits_stdout(form: str, as_json: bool) -> bool:
     """`--json` promises JSON there, and a terminal cannot show Parquet."""
     if as_json:
-        return form.lower() in ("json", "t4")
+        return form.lower() in ("json", "t4", "winners")
     is_binary = form.lower() in ("parquet", "space")
     return not (is_binary and sys.stdout.isatty())
 

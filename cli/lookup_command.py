@@ -2,24 +2,32 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import format_launch, note, say, say_fields, say_json, say_table, stdout_reserved
 from tunefleet.reports.units import format_metrics, format_ms
 
 if TYPE_CHECKING:
-    from tunefleet.reports.choices import Choice
+    from tunefleet.reports.choice import Choice
 
 
 def best(
-    workload: options.WorkloadName,
+    workload: Annotated[
+        str | None,
+        Argument(
+            metavar="[WORKLOAD]",
+            help="A workload's name or file. A winners file as --store needs none.",
+            autocompletion=options.complete_workload,
+        ),
+    ] = None,
     problem: options.Problem = None,
     device: options.StoredDevice = None,
     verify: Annotated[
         bool | None, Option("--verify/--no-verify", help="Run even an exact winner first, or run nothing.")
     ] = None,
     portable: Annotated[bool, Option("--portable", help="Best worst case over the stored devices and sizes.")] = False,
+    exact: Annotated[bool, Option("--exact", help="Exit with 1 unless the winner is exact and fresh.")] = False,
     cache: options.Cache = "warm",
     only_options: Annotated[bool, Option("--options", help="Print only the compiler's options.")] = False,
     only_source: Annotated[bool, Option("--source", help="Print only the source that it is built from.")] = False,
@@ -33,7 +41,7 @@ def best(
     with stdout_reserved():
         values = parse_problems(problem or [])
         choice = tunefleet.best(
-            workload, values, device=device, store=store, verify=verify, portable=portable, cache=cache
+            workload, values, device=device, store=store, verify=verify, portable=portable, cache=cache, exact=exact
         )
     if not (as_json or only_options or only_source):
         _show(choice)

@@ -10,7 +10,7 @@ from typer import Argument, BadParameter, Option
 from tunefleet.cli.values import parse_count
 
 
-def _complete_workload(incomplete: str) -> list[str]:
+def complete_workload(incomplete: str) -> list[str]:
     """Return the built-in names, and then the folders and workload files, that start with what has been typed."""
     from importlib import resources
 
@@ -43,7 +43,7 @@ def count(least: int | None, metavar: str, help: str, *names: str) -> Any:
 WorkloadName = Annotated[
     str,
     Argument(
-        metavar="WORKLOAD", help="A built-in workload's name, or a workload file.", autocompletion=_complete_workload
+        metavar="WORKLOAD", help="A built-in workload's name, or a workload file.", autocompletion=complete_workload
     ),
 ]
 JobId = Annotated[

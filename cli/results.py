@@ -5,11 +5,11 @@ import textwrap
 from collections.abc import Iterator
 
 from tunefleet.cli.output import next_step, say, say_table
-from tunefleet.cluster.settings import Settings, is_cold
-from tunefleet.core.values import Config, format_config
+from tunefleet.cluster.settings import Settings
+from tunefleet.core.spelling import is_cold
+from tunefleet.core.values import Config, Problem, format_config
 from tunefleet.reports.summary import Best, Failure, JobResult, StudyResult
 from tunefleet.reports.units import format_metrics, format_ms, format_rates, format_seconds, format_statuses
-from tunefleet.workloads.model import Problem
 
 _MOST_STUDIES_IN_FULL = 8
 _MOST_STUDIES_WITH_FAILURES = 2

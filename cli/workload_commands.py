@@ -30,7 +30,7 @@ def init(
 def workloads(as_json: options.Json = False) -> None:
     """List the built-in workloads."""
     from tunefleet.core.values import format_config
-    from tunefleet.workloads.readers.load import builtin_files
+    from tunefleet.workloads.builtin_files import builtin_files
 
     listed = [_describe(path) for path in builtin_files().values()]
     if as_json:

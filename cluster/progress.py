@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from tunefleet.core.values import Config
-from tunefleet.workloads.model import Problem
+from tunefleet.core.values import Config, Problem
 
 
 @dataclass(frozen=True)

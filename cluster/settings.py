@@ -4,17 +4,12 @@ import math
 from dataclasses import dataclass, field
 
 from tunefleet.core.errors import InputError
+from tunefleet.core.spelling import is_cold
+from tunefleet.core.values import Problem
 from tunefleet.devices.protocol import TimeLimits
 from tunefleet.search.scheduling.stopping import Budget, most_trials
 from tunefleet.search.strategies import find_strategy
 from tunefleet.search.strategies.plugins import is_foreign
-from tunefleet.workloads.model import Problem
-
-
-def is_cold(cache: str) -> bool:
-    if cache.lower() not in ("warm", "cold"):
-        raise InputError(f"--cache is warm or cold, not {cache!r}")
-    return cache.lower() == "cold"
 
 
 @dataclass(frozen=True)

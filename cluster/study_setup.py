@@ -2,13 +2,16 @@
 
 import zlib
 
-from tunefleet.cluster.settings import Settings, is_cold
+from tunefleet.cluster.settings import Settings
+from tunefleet.core.spelling import is_cold
+from tunefleet.core.values import Problem
 from tunefleet.devices.device import Device
 from tunefleet.devices.worker.study_state import SEARCH_SEED, Assignment
 from tunefleet.storage.extras import StudyRecord
 from tunefleet.storage.rows import identity_of
+from tunefleet.workloads.digests import digest
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Problem, Workload, digest
+from tunefleet.workloads.model import Workload
 from tunefleet.workloads.spaces import build_space, default_config
 
 

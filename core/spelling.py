@@ -5,6 +5,8 @@ import re
 from contextlib import suppress
 from decimal import Decimal
 
+from tunefleet.core.errors import InputError
+
 C_NOT = "+~+"
 """C's `!` binds more tightly than Python's `not`. It is parsed as these unary operators, and then put right."""
 
@@ -73,3 +75,9 @@ def whole_if_equal(number: int | float) -> int | float:
     if number == int(number):
         return int(number)
     return float(number)
+
+
+def is_cold(cache: str) -> bool:
+    if cache.lower() not in ("warm", "cold"):
+        raise InputError(f"--cache is warm or cold, not {cache!r}")
+    return cache.lower() == "cold"

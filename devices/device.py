@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from tunefleet.workloads.digests import digest
+from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.languages import Language
-from tunefleet.workloads.model import DeviceFacts, digest
 
 NO_DRIVER = "none"
 

@@ -178,6 +178,24 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class TimeInTurns(Request[list[list[float]] | Failure]):
+    """Time one config on each of the cases in turns, with new buffers. The reply has each round's times."""
+
+    config: Config
+    seconds: float
+    cases: tuple[Case, ...] = ()
+
+
+@dataclass(frozen=True)
+class SaveOutputs(Request[Failure | None]):
+    """Launch a config once on the first case, and save each output in `folder` under its name."""
+
+    config: Config
+    folder: Path
+    cases: tuple[Case, ...] = ()
+
+
+@dataclass(frozen=True)
 class TimeFinalists(Request[list[Finalist | None] | Failure]):
     """Check configs and time them side by side, each on its case. A finalist is None if the heat had no room for it."""
 

@@ -16,7 +16,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from tunefleet.core.values import Array
 from tunefleet.reports.effects import Effect
-from tunefleet.reports.units import format_ms
+from tunefleet.reports.units import format_ms, format_rates
 
 BLUE = "#1f66b8"
 GREY = "#8a94a0"
@@ -33,6 +33,7 @@ _STYLE: Any = {
 }
 _NO_METADATA = dict.fromkeys(("Date", "Creator", "Format", "Type"))
 _MOST_DOTS = 500
+_MARKERS = "os^Dv*"
 _TIMELINE_STEPS = 300
 _LABEL_CHARACTERS = 44
 """How much text fits side by side under a chart."""
@@ -129,6 +130,28 @@ def trend(axes: Any, moments: Array, times_ms: Array, changes: Mapping[int, str]
     axes.xaxis.set_major_locator(dates)
     axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))  # type: ignore[no-untyped-call]
     axes.figure.legend(loc="outside upper center", ncols=3)
+
+
+@_chart(3.2)
+def across_sizes(
+    axes: Any, sizes: list[float], speeds: list[float], groups: list[int], title: str, rate: str | None
+) -> None:
+    """`speeds` are times, unless `rate` names one. Each point has the marker of its winner, numbered in `groups`."""
+    points = np.array([sizes, speeds]).T
+    shown = np.minimum(groups, len(_MARKERS))
+    for group in np.unique(shown):
+        is_other = group == len(_MARKERS)
+        style = {"marker": ".", "color": GREY} if is_other else {"marker": _MARKERS[group], "color": f"C{group}"}
+        axes.plot(*points[shown == group].T, linestyle="none", label="others" if is_other else f"#{group + 1}", **style)
+    axes.set(xscale="log" if max(sizes) > 8 * min(sizes) else "linear", xlabel=_short(title, 40))
+    if rate:
+        axes.set_ylim(0, 1.1 * max(speeds))
+        axes.yaxis.set_major_locator(MaxNLocator(5))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: format_rates({rate: value}) if value else "0"))
+    else:
+        axes.set_yscale("log")
+        _time_axis(axes.yaxis, *axes.get_ylim())
+    axes.figure.legend(loc="outside upper center", ncols=7, columnspacing=0.6, handletextpad=0)
 
 
 @_chart(3)

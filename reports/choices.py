@@ -1,124 +1,24 @@
 """The config to use for a problem, from what a store holds."""
 
 import json
-import shlex
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from tunefleet.core.values import Config, format_config
+from tunefleet.core.values import Config, Problem, format_config
+from tunefleet.reports.choice import Choice
 from tunefleet.reports.metrics import latest_details
+from tunefleet.reports.planned_choice import choice_of
 from tunefleet.search.strategies.ordered import Ranked
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
 from tunefleet.storage.store import Store
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.languages import find_language
 from tunefleet.workloads.listed import is_listed
-from tunefleet.workloads.model import Problem, Workload
 from tunefleet.workloads.problems import problem_distance
 from tunefleet.workloads.spaces import build_space, default_config
 
 _FROM_ONE_SIZE = 20
-
-
-@dataclass(frozen=True)
-class Choice:
-    """A config, with all that it takes to build and launch it for `problem`.
-
-    `source` is winner, nearest, portable, ranked or default. It is `exact` only if it won for this very problem and
-    these very files, and only then has a `time_ms` and `metrics`. A `stale` one won before the workload was last
-    edited. A `verified` one has passed a lookup's check on this device, now or earlier. `job`, `study` and
-    `source_hash` are those of the study that it comes from, if it comes from one. One that is `unchecked` is from a
-    job with `--no-check`.
-
-    `sources` and `link` are the files to compile, unless a generator has made the `generated` text. `compiler` is empty
-    unless the workload names one. `arrays` has the `type` and the `shape` of each array.
-    """
-
-    workload: str
-    problem: Problem
-    device: str
-    device_class: str | None
-    config: Config
-    defines: dict[str, str]
-    flags: list[str]
-    launches: list[dict[str, Any]]
-    source: str
-    exact: bool = False
-    stale: bool = False
-    time_ms: float | None = None
-    speedup: float | None = None
-    tuned_for: Problem | None = None
-    verified: bool = False
-    rejected: list[dict[str, Any]] = field(default_factory=list)
-    costs: list[dict[str, Any]] = field(default_factory=list)
-    note: str = ""
-    language: str = field(kw_only=True)
-    metrics: dict[str, float] = field(default_factory=dict, kw_only=True)
-    job: str | None = field(default=None, kw_only=True)
-    study: str | None = field(default=None, kw_only=True)
-    source_hash: str | None = field(default=None, kw_only=True)
-    unchecked: bool = field(default=False, kw_only=True)
-    compiler: str = field(default="", kw_only=True)
-    sources: list[str] = field(default_factory=list, kw_only=True)
-    link: list[str] = field(default_factory=list, kw_only=True)
-    generated: str = field(default="", kw_only=True)
-    arrays: dict[str, dict[str, Any]] = field(default_factory=dict, kw_only=True)
-
-    @property
-    def options(self) -> list[str]:
-        """The defines, and then the flags, each quoted as the language's compiler needs it."""
-        return list(map(find_language(self.language).quote, self._words()))
-
-    def _words(self) -> list[str]:
-        defines = [f"-D{name}={value}" for name, value in self.defines.items()]
-        return [*defines, *self.flags]
-
-    def as_json(self) -> dict[str, Any]:
-        words = map(find_language(self.language).quote_for_command, self._words())
-        described = asdict(self) | {"options": shlex.join(words)}
-        if self.unchecked:
-            described["verified"] = "none"
-        return described
-
-
-def choice_of(instance: Instance, device_class: str | None, config: Config, source: str, **fields: Any) -> Choice:
-    workload = instance.workload
-    config = {name: config[name] for name in workload.space.names}
-    plan = instance.plan(config)
-    return Choice(
-        workload=workload.name,
-        problem=instance.problem,
-        device=instance.facts.name,
-        device_class=device_class,
-        config=config,
-        defines=plan.defines,
-        flags=[*_include_flags(workload), *plan.flags],
-        launches=[launch.as_json() for launch in plan.launches],
-        source=source,
-        language=workload.kernel.language,
-        compiler=plan.compiler,
-        sources=_paths(workload, plan.sources),
-        link=_paths(workload, workload.kernel.link),
-        arrays=plan.arrays(),
-        **fields,
-    )
-
-
-def _paths(workload: Workload, names: Iterable[str]) -> list[str]:
-    return [str(workload.bundle.on_disk(name) or name) for name in names]
-
-
-def _include_flags(workload: Workload) -> list[str]:
-    """Say where the kernel's own headers lie, if it has any."""
-    kernel = workload.kernel
-    headers = set(kernel.files).difference(kernel.sources, kernel.family, kernel.link, kernel.libraries)
-    if not headers:
-        return []
-    folders = map(workload.bundle.on_disk, kernel.include_dirs)
-    return [f"-I{folder}" for folder in folders if folder]
 
 
 def stored_choices(

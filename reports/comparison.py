@@ -11,14 +11,13 @@ from scipy import stats
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.results import Status
-from tunefleet.core.values import Array, Config
+from tunefleet.core.values import Array, Config, Problem
 from tunefleet.reports.summary import StudyResult, summarise
 from tunefleet.search.ranking.estimates import CONFIDENCE, NOISY_INTERVAL, SMALLEST_GAIN, ratio_interval
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.provenance import changed_outside_files, changed_own_files, file_hashes
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store
-from tunefleet.workloads.model import Problem
 
 _MOST_MOVERS = 5
 _MOST_FAILING = 1000
@@ -137,22 +136,22 @@ def _has_regressed(study: StudyChange, threshold: float) -> bool:
     return is_lost or is_slower or former_fails
 
 
-def compare_jobs(store: Store, before: JobRecord, after: JobRecord) -> Comparison:
-    old_studies = list(summarise(store, before).studies)
-    new_studies = list(summarise(store, after).studies)
+def compare_jobs(old_store: Store, before: JobRecord, new_store: Store, after: JobRecord) -> Comparison:
+    old_studies = list(summarise(old_store, before).studies)
+    new_studies = list(summarise(new_store, after).studies)
     pairs = _take_pairs(old_studies, new_studies)
     if not pairs and before.workload != after.workload:
         raise InputError(f"the jobs {before.job} and {after.job} have no problem and device in common")
     unmatched = [_unmatched(before, study) for study in old_studies]
     unmatched += [_unmatched(after, study) for study in new_studies]
-    changes = [_study_change(_Side(store, old), _Side(store, new)) for old, new in pairs]
+    changes = [_study_change(_Side(old_store, old), _Side(new_store, new)) for old, new in pairs]
     own_files = changed_own_files(file_hashes(before.files), file_hashes(after.files))
     return Comparison(
         before=before.job,
         after=after.job,
         studies=changes,
         unmatched=unmatched,
-        obstacle=_obstacle(store, before, after),
+        obstacle=_obstacle(old_store, before, after) or _obstacle(new_store, before, after),
         commit_before=before.extra.commit,
         commit_after=after.extra.commit,
         dirty_before=before.extra.dirty,

@@ -14,9 +14,8 @@ from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.files import Location
 from tunefleet.core.results import Status
 from tunefleet.core.spelling import parse_number
-from tunefleet.core.values import Config, Value
+from tunefleet.core.values import Config, Problem, Value
 from tunefleet.reports.foreign_files import read_results_file
-from tunefleet.workloads.model import Problem
 
 _FAILURES = {
     "InvalidConfig": Status.UNSUPPORTED,

@@ -15,6 +15,7 @@ from tunefleet.reports import charts, units
 from tunefleet.reports.effects import best_of_pairs, effects
 from tunefleet.reports.export.wide_table import typed_columns
 from tunefleet.reports.metrics import Details, is_twin, metric_names, without_twins
+from tunefleet.reports.sizes import across_sizes
 from tunefleet.reports.summary import StudyResult, summarise
 from tunefleet.reports.templating import render
 from tunefleet.reports.trend import trend_of
@@ -46,6 +47,7 @@ def report_page(store: Store, record: JobRecord) -> str:
         job=job,
         details=details,
         trend=trend_of(store, record),
+        sizes=across_sizes(store, record, job.studies),
         labels=format_labels(job.labels),
         machine=_machine(trials),
         devices=_devices(store, record, job.studies),

@@ -7,14 +7,15 @@ from typing import Any
 import pyarrow.compute as pc
 
 from tunefleet.core.errors import InputError, TuneError
-from tunefleet.core.values import Config
-from tunefleet.reports.choices import Choice, choice_of
+from tunefleet.core.values import Config, Wanted
+from tunefleet.reports.choice import Choice
+from tunefleet.reports.planned_choice import choice_of
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
 from tunefleet.storage.store import Store, split_by
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.listed import is_listed
-from tunefleet.workloads.problems import Wanted, matches_problem, one_problem
+from tunefleet.workloads.problems import matches_problem, one_problem
 
 
 class _Slowdowns:

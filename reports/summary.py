@@ -9,14 +9,13 @@ from typing import Any
 import pyarrow.compute as pc
 
 from tunefleet.core.results import Phase, Status
-from tunefleet.core.values import Config, format_config
+from tunefleet.core.values import Config, Problem, format_config
 from tunefleet.reports.metrics import latest_details, without_twins
 from tunefleet.storage.extras import StudyRecord
 from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.jobs import JobRecord, read_jobs
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store, split_by
-from tunefleet.workloads.model import Problem
 
 _RATES = ("flops_per_s", "bytes_per_s", "elements_per_s")
 _TOP = 5

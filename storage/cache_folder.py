@@ -11,7 +11,7 @@ from typing import Any
 from tunefleet.core.errors import TuneError
 from tunefleet.storage.flocks import lacks_flock
 from tunefleet.storage.replacing import replace_file
-from tunefleet.workloads.model import digest
+from tunefleet.workloads.digests import digest
 
 _OWN = "tunefleet-cache"
 _MARK = "CACHEDIR.TAG"

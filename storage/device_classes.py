@@ -1,6 +1,7 @@
 """Reads the name of a device class: `model | driver | count of cores or units | digest`."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
 
@@ -42,3 +43,18 @@ def cores_of(device_class: str) -> int:
 def family_of(device_class: str) -> str:
     """The same for classes that differ only in their cores. What is wrong on some cores is wrong on any number."""
     return plain_class(device_class).rsplit(" | ", 2)[0]
+
+
+def matching_classes(kinds: Mapping[str, str], wish: str) -> set[str]:
+    """`kinds` has each device class's kind. A whole name counts before a part of one, and A100 is no part of A1000."""
+    wish = plain_class(wish.strip()).lower()
+    whole_matches = set()
+    for device_class, kind in kinds.items():
+        device_name = device_class.partition(" | ")[0]
+        if wish in ("all", kind, device_class.lower(), device_name.lower()):
+            whole_matches.add(device_class)
+    if whole_matches:
+        return whole_matches
+    not_within_a_number = r"(?!(?<=\d)\d)"
+    part = re.compile(re.escape(wish) + not_within_a_number)
+    return {device_class for device_class in kinds if part.search(device_class.lower())}

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from tunefleet.core.labels import Labels, has_labels
 from tunefleet.core.results import Status
-from tunefleet.core.values import Config
+from tunefleet.core.values import Config, Problem
 from tunefleet.search.ranking.estimates import Estimate
 from tunefleet.search.ranking.steps import Night, Step, find_steps
 from tunefleet.storage.device_classes import compiler_of, driver_of
@@ -23,7 +23,7 @@ from tunefleet.storage.provenance import (
 from tunefleet.storage.standing import Won
 from tunefleet.storage.store import Store, oldest_first
 from tunefleet.storage.versions import Versions
-from tunefleet.workloads.model import Problem, Workload
+from tunefleet.workloads.model import Workload
 
 
 @dataclass(frozen=True)

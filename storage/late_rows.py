@@ -13,7 +13,7 @@ from tunefleet.storage.repeats import KEYS, rows_not_in
 from tunefleet.storage.schemas import SCHEMAS, to_json
 from tunefleet.storage.store import Row, Store, rows_of
 from tunefleet.storage.volume import Lock
-from tunefleet.workloads.model import digest
+from tunefleet.workloads.digests import digest
 
 
 def send_late_rows(store: Store, job: str) -> None:

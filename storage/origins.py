@@ -17,8 +17,9 @@ from tunefleet.storage.kept_workloads import kept_content
 from tunefleet.storage.remembered import remembered_rows
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store
+from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.instance import Instance, fingerprint_of
-from tunefleet.workloads.model import DeviceFacts, Workload
+from tunefleet.workloads.model import Workload
 from tunefleet.workloads.outside_files import OutsideFiles, changed_files, conflicts
 from tunefleet.workloads.readers.load import restore_workload
 from tunefleet.workloads.spaces import build_space, default_config

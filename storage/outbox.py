@@ -13,7 +13,7 @@ from typing import Any
 from tunefleet.storage.access import OWNER
 from tunefleet.storage.parquet_files import encode_rows
 from tunefleet.storage.volume import LocalVolume, Lock, Volume
-from tunefleet.workloads.model import digest
+from tunefleet.workloads.digests import digest
 
 _LOCK = "holder"
 _SPARE_DISK = "/var/tmp"

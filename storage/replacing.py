@@ -3,7 +3,6 @@
 import contextlib
 import os
 import stat
-import uuid
 from pathlib import Path
 
 from tunefleet.storage.access import EVERYONE, Readers
@@ -21,7 +20,7 @@ def replace_file(
 
     The content is first written in the folder `staging`, by default the file's own.
     """
-    temporary = (staging or path.parent) / f".{uuid.uuid4().hex}.tmp"
+    temporary = (staging or path.parent) / f".{os.urandom(16).hex()}.tmp"
     for folder in (path.parent, temporary.parent):
         folder.mkdir(parents=True, exist_ok=True)
     earlier = None

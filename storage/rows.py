@@ -1,12 +1,12 @@
 """Trials and winners as the store's rows."""
 
 from tunefleet.core.results import Status, Trial
+from tunefleet.core.values import Problem
 from tunefleet.search.ranking.winner import Winner
 from tunefleet.storage.jobs import now
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Problem
 
 _COMPARED = (Status.OK, Status.WRONG_RESULT)
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from tunefleet.core.errors import InputError, StoreError
 from tunefleet.core.results import Phase, Status
-from tunefleet.core.values import Config
+from tunefleet.core.values import Config, Problem
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.evidence import Evidence
 from tunefleet.storage.file_names import LIVE, for_workloads, is_tagged, job_of, stem_of
@@ -21,9 +21,11 @@ from tunefleet.storage.parquet_files import strings
 from tunefleet.storage.remembered import remembered_rows
 from tunefleet.storage.schemas import SCHEMAS, to_json
 from tunefleet.storage.store import Row, Store, oldest_first
+from tunefleet.workloads.digests import digest
+from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.listed import is_listed
-from tunefleet.workloads.model import DeviceFacts, Problem, Workload, digest
+from tunefleet.workloads.model import Workload
 
 _CLEARLY = 1.25
 """A search's times are rough, so they overrule a final only by this much."""

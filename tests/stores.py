@@ -15,7 +15,7 @@ from tunefleet.devices.worker.messages import Ready
 from tunefleet.devices.worker.study_state import Assignment
 from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.search.messages import Effort, Evaluated, Finalist, FinalOrder, FinalResults, Lease
-from tunefleet.workloads.model import DeviceFacts
+from tunefleet.workloads.facts import DeviceFacts
 
 
 def named(device):

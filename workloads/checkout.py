@@ -22,7 +22,7 @@ _INHERITED = ("GIT_CONFIG_", "GIT_CEILING_DIRECTORIES", "GIT_EXEC_PATH")
 """Of git's variables, the others may name another repository, as they do in a hook."""
 
 
-class _GitError(Exception):
+class GitError(Exception):
     """git has failed, for this reason."""
 
 
@@ -64,14 +64,14 @@ def read_checkout(workload: Workload) -> Checkout:
     commit = None
     branch = None
     try:
-        commit = _name(_git(top, "rev-parse", "--quiet", "--verify", "HEAD"))
-        branch = _name(_git(top, "symbolic-ref", "--quiet", "HEAD").removeprefix(b"refs/heads/"))
+        commit = _name(git(top, "rev-parse", "--quiet", "--verify", "HEAD"))
+        branch = _name(git(top, "symbolic-ref", "--quiet", "HEAD").removeprefix(b"refs/heads/"))
         own = _own_files(workload, top)
         changed = _changed_files(top, folder, own)
         return Checkout(commit, branch, bool(changed & own), tuple(changed - own))
     except FileNotFoundError:  # git is not installed.
         return Checkout()
-    except (_GitError, OSError) as error:
+    except (GitError, OSError) as error:
         unknown = "whether its files are committed" if commit else "its commit"
         warnings.warn(f"the job does not record {unknown}: {error}", stacklevel=1)
         return Checkout(commit, branch)
@@ -90,26 +90,26 @@ def _changed_files(top: Path, folder: Path, own: set[Path]) -> set[Path]:
     """Of untracked files, only the workload's own count: the folder also gets reports, exports and stores."""
     # git would look into a submodule's files with that one's settings, so only its commit is compared.
     options = ["--porcelain", "-z", "--untracked-files=no", "--no-renames", "--ignore-submodules=dirty"]
-    status = _git(top, "status", *options, "--", folder, *own, settings=_without_filters(top))
+    status = git(top, "status", *options, "--", folder, *own, settings=_without_filters(top))
     names = [line[len("XY ") :] for line in status.split(b"\0")]
     if own:
-        names += _git(top, "ls-files", "-z", "--others", "--exclude-standard", "--", *own).split(b"\0")
+        names += git(top, "ls-files", "-z", "--others", "--exclude-standard", "--", *own).split(b"\0")
     return {top / os.fsdecode(name) for name in names if name}
 
 
 def _without_filters(top: Path) -> list[str]:
     """Return settings that switch off each filter. git has no option for all, and runs them to compare a file."""
-    keys = _git(top, "config", "-z", "--name-only", "--get-regexp", r"^filter\.").split(b"\0")
+    keys = git(top, "config", "-z", "--name-only", "--get-regexp", r"^filter\.").split(b"\0")
     filters = {os.fsdecode(key).rpartition(".")[0] for key in keys if key}
     settings = []
     for name in filters:
         if "=" in name:
-            raise _GitError(f"git's {name} cannot be switched off")
+            raise GitError(f"git's {name} cannot be switched off")
         settings += [f"{name}.clean=", f"{name}.process=", f"{name}.required=false"]
     return settings
 
 
-def _git(top: Path, *words: str | Path, settings: Sequence[str] = ()) -> bytes:
+def git(top: Path, *words: str | Path, settings: Sequence[str] = ()) -> bytes:
     """Return what git prints, which is nothing if what was asked for is not there."""
     command: list[str | Path] = ["git", "-C", top]
     for setting in (*_SETTINGS, *settings):
@@ -119,10 +119,10 @@ def _git(top: Path, *words: str | Path, settings: Sequence[str] = ()) -> bytes:
             [*command, *words], stdin=subprocess.DEVNULL, capture_output=True, env=_environment(), timeout=_PATIENCE_S
         )
     except subprocess.TimeoutExpired:
-        raise _GitError(f"git has not answered in {_PATIENCE_S:g} s") from None
+        raise GitError(f"git has not answered in {_PATIENCE_S:g} s") from None
     if done.returncode not in (0, 1):
         first_line = done.stderr.decode(errors="replace").partition("\n")[0]
-        raise _GitError(f"git says: {first_line}")
+        raise GitError(f"git says: {first_line}")
     return done.stdout
 
 

@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from tunefleet.core.errors import InputError
+from tunefleet.core.values import Problem
 from tunefleet.search.expressions.parse import Scope
 from tunefleet.workloads.bundle import Bundle
-from tunefleet.workloads.model import Problem, Workload
+from tunefleet.workloads.model import Workload
 from tunefleet.workloads.npy_files import read_shape
 from tunefleet.workloads.templates import fill_placeholders, placeholders_in
 

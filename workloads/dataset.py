@@ -12,14 +12,14 @@ import numpy as np
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.quotas import memory_bytes
-from tunefleet.core.values import Array, Config
+from tunefleet.core.values import Array, Config, Problem
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.checkable import require_checkable
 from tunefleet.workloads.data_files import file_of
 from tunefleet.workloads.dtypes import has_floats, is_float, widened
 from tunefleet.workloads.given_arrays import conform, require_fit
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Argument, ArrayFile, Function, Problem, Range, Recipe
+from tunefleet.workloads.model import Argument, ArrayFile, Function, Range, Recipe
 from tunefleet.workloads.npy_files import read_array, save_array
 from tunefleet.workloads.random_arrays import drawn, random_array, random_within, stretched
 from tunefleet.workloads.t1_arrays import follow_recipe

@@ -9,13 +9,15 @@ import numpy as np
 
 from tunefleet.core import limits
 from tunefleet.core.errors import InputError
-from tunefleet.core.values import Config, Key, Value, format_config
+from tunefleet.core.values import Config, Key, Problem, Value, Wanted, format_config
 from tunefleet.search.expressions.parse import Expression, Scope, whole_number
 from tunefleet.workloads.data_files import file_facts, files_of_problem, shape_in_file
+from tunefleet.workloads.digests import digest
 from tunefleet.workloads.dtypes import fields_of, parse_dtype, to_scalar
-from tunefleet.workloads.model import Argument, Check, DeviceFacts, Problem, Workload, digest, expressions_in
+from tunefleet.workloads.facts import DeviceFacts
+from tunefleet.workloads.model import Argument, Check, Workload, expressions_in
 from tunefleet.workloads.plan import Plan, make_plan
-from tunefleet.workloads.problems import Wanted, expand_problems
+from tunefleet.workloads.problems import expand_problems
 from tunefleet.workloads.templates import fill_placeholders
 
 

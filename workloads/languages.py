@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Literal
 
 from tunefleet.core.errors import InputError, suggest
@@ -308,7 +307,9 @@ def all_languages() -> Iterator[Language]:
 
 
 @cache
-def _plug_ins() -> dict[str, EntryPoint]:
+def _plug_ins() -> dict[str, Any]:
+    from importlib.metadata import entry_points  # It is slow to import.
+
     return {point.name: point for point in entry_points(group=PLUG_IN_GROUP) if point.name not in BUILT_IN}
 
 

@@ -1,7 +1,5 @@
 """A workload: a kernel with its parameters, arguments and correct answer."""
 
-import hashlib
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
@@ -13,38 +11,12 @@ from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression, Scope
 from tunefleet.workloads.blockings import BlockingRules
 from tunefleet.workloads.bundle import Bundle
+from tunefleet.workloads.digests import digest
 from tunefleet.workloads.dtypes import Structs
 from tunefleet.workloads.languages import ANY_COMPILER, Language, find_language
 from tunefleet.workloads.templates import placeholders_in
 
 Access = Literal["in", "out", "inout", "scratch", "local"]
-Problem = dict[str, Value]
-
-
-@dataclass(frozen=True)
-class DeviceFacts:
-    """What expressions can read as `device.*`. The defaults stand in where there is no device to ask."""
-
-    kind: str = "cpu"
-    name: str = "generic"
-    vendor: str = "generic"
-    compute_units: int = 1
-    max_work_group_size: int = 1024
-    local_mem_size: int = 48 << 10
-    vector_width: int = 4
-    features: tuple[str, ...] = ()
-    arch: str = ""
-    warp_size: int = 0
-
-    @classmethod
-    def from_json(cls, facts: dict[str, Any]) -> "DeviceFacts":
-        return replace(cls(**facts), features=tuple(facts["features"]))
-
-    def names(self) -> dict[str, Any]:
-        """Return the facts as expressions see them."""
-        names = {f"device.{name}": value for name, value in vars(self).items()}
-        names["device.features"] = list(self.features)
-        return names
 
 
 @dataclass(frozen=True)
@@ -411,16 +383,3 @@ def expressions_in(part: Any) -> Iterator[Expression]:
     elif isinstance(part, list | tuple):
         for item in part:
             yield from expressions_in(item)
-
-
-def digest(value: Any) -> str:
-    """Return a short hash of JSON values and parts of the model. Stores keep it, and the names of fields count."""
-    text = json.dumps(value, sort_keys=True, default=_as_json)
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
-
-
-def _as_json(part: Any) -> Any:
-    if isinstance(part, Expression):
-        return part.text
-    # Unset fields are left out, so that a field that a later version adds makes no stored trial stale.
-    return {name: value for name, value in vars(part).items() if value}

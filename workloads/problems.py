@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 import reprlib
+from tunefleet.core.values import Wanted
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -11,12 +12,9 @@ import numpy as np
 
 from tunefleet.core import limits
 from tunefleet.core.errors import InputError
-from tunefleet.core.values import Value
+from tunefleet.core.values import Problem, Value
 from tunefleet.workloads.assignments import known_name, like, split_assignments
-from tunefleet.workloads.model import Problem, Workload
-
-Wanted = Mapping[str, Value | Sequence[Value]]
-"""One value or several for some of a problem's names, as a user gives them."""
+from tunefleet.workloads.model import Workload
 
 _RANGE = re.compile(r"(?P<first>-?\d{1,18})\s*\.\.\s*(?P<last>-?\d{1,18})(?::(?P<step>\d{1,18}))?")
 _UNLIKE = 8

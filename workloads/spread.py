@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tunefleet.core.errors import InputError
-from tunefleet.core.values import Config, Value
+from tunefleet.core.values import Config, Problem, Value
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.listed import is_listed
-from tunefleet.workloads.model import Problem
 
 _NEAR = 64
 """How far from a wanted value an allowed one is sought one by one. Beyond that, only round numbers are tried."""

@@ -10,7 +10,7 @@ from tunefleet.backends.gpu.runtime_compiler import Binary, RuntimeCompiler
 from tunefleet.devices.compile.cache import BuildCache
 from tunefleet.devices.compile.compiler import Compiled
 from tunefleet.devices.compile.sources import Sources
-from tunefleet.workloads.model import digest
+from tunefleet.workloads.digests import digest
 from tunefleet.workloads.outside_files import as_seen_now
 from tunefleet.workloads.plan import Plan
 

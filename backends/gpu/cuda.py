@@ -12,7 +12,7 @@ from tunefleet.backends.gpu.backend import GpuBackend
 from tunefleet.backends.gpu.driver import Clock, Driver, DriverError
 from tunefleet.backends.gpu.nvrtc import Nvrtc
 from tunefleet.devices.device import Device, pci_uid
-from tunefleet.workloads.model import DeviceFacts
+from tunefleet.workloads.facts import DeviceFacts
 
 _SHARED_WITHOUT_ASKING = 48 << 10
 

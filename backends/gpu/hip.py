@@ -12,7 +12,7 @@ from tunefleet.backends.gpu.backend import GpuBackend
 from tunefleet.backends.gpu.driver import Driver, DriverError
 from tunefleet.backends.gpu.hiprtc import Hiprtc
 from tunefleet.devices.device import Device, pci_uid
-from tunefleet.workloads.model import DeviceFacts
+from tunefleet.workloads.facts import DeviceFacts
 
 ATTRIBUTES = {
     "L2CacheSize": 19,

@@ -17,8 +17,9 @@ from tunefleet.backends.gpu.stream import KernelCall, Stream
 from tunefleet.devices.backend import Memory, Program
 from tunefleet.devices.compile.signatures import mismatch
 from tunefleet.devices.deadline import Deadline, StepWatch
-from tunefleet.workloads.model import digest
-from tunefleet.workloads.plan import STAGES, Plan, SizedLaunch, Stage
+from tunefleet.workloads.digests import digest
+from tunefleet.workloads.plan import Plan
+from tunefleet.workloads.sized_launch import STAGES, SizedLaunch, Stage
 
 _MOST_BLOCKS = 2**31 - 1
 _RETAKES = 3

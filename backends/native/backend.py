@@ -27,8 +27,8 @@ from tunefleet.devices.compile.signatures import mismatch
 from tunefleet.devices.compile.sources import sources_of
 from tunefleet.devices.deadline import Deadline, Step
 from tunefleet.devices.device import Device
+from tunefleet.workloads.digests import digest
 from tunefleet.workloads.languages import ANY_COMPILER
-from tunefleet.workloads.model import digest
 from tunefleet.workloads.outside_files import OutsideFiles
 from tunefleet.workloads.plan import Call, Plan
 

@@ -10,7 +10,8 @@ from tunefleet.backends.native.typedefs import C_SCALARS, compiled_signature
 from tunefleet.devices.compile.signatures import Formal, HiddenTypes, check_ranges, check_signature, parameter_lists
 from tunefleet.devices.compile.sources import Sources
 from tunefleet.workloads.dtypes import C_TYPES, QUALIFIERS, is_native, struct_named
-from tunefleet.workloads.plan import Plan, SizedLaunch
+from tunefleet.workloads.plan import Plan
+from tunefleet.workloads.sized_launch import SizedLaunch
 
 _TYPE_WORDS = {*" ".join(C_TYPES).split(), "complex", "_Complex"}
 _COMPLEX_BYTES = {"complex float": 8, "complex double": 16}

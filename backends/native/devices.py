@@ -13,8 +13,9 @@ from tunefleet.backends.native.toolchain import ask, usual_compiler, version_of
 from tunefleet.devices.device import Device
 from tunefleet.devices.host.cpu import cpu_features, cpu_name, cpu_vendor
 from tunefleet.storage.device_classes import plain_driver
+from tunefleet.workloads.digests import digest
+from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.languages import ANY_COMPILER
-from tunefleet.workloads.model import DeviceFacts, digest
 
 _LIST_MACROS = ("-v", "-dM", "-E", "-x", "c", os.devnull)
 _EMULATED_FEATURES = {"aarch64": ("asimd", "neon"), "x86_64": ("sse", "sse2")}

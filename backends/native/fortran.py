@@ -37,7 +37,8 @@ from tunefleet.backends.native.fortran_text import is_fixed_form, preprocessed_s
 from tunefleet.backends.native.toolchain import version_of
 from tunefleet.devices.compile.sources import Sources
 from tunefleet.workloads.dtypes import is_native, struct_named
-from tunefleet.workloads.plan import Plan, SizedLaunch
+from tunefleet.workloads.plan import Plan
+from tunefleet.workloads.sized_launch import SizedLaunch
 
 _CALLS = "\n!tunefleet calls: "
 """What follows this in a text is not compiled. It says how to call the kernel, as JSON."""

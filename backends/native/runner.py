@@ -18,7 +18,8 @@ from tunefleet.devices.backend import TrialError
 from tunefleet.devices.deadline import Deadline
 from tunefleet.devices.host.cleanup import describe_exit
 from tunefleet.search.expressions.operators import round_up
-from tunefleet.workloads.plan import STAGES, Call
+from tunefleet.workloads.plan import Call
+from tunefleet.workloads.sized_launch import STAGES
 
 _OWN_SIGNALS = (signal.SIGSEGV, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGBUS, signal.SIGTRAP)
 _POLL_S = 0.25

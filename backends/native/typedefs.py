@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tunefleet.devices.compile.signatures import Formal
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.plan import SizedLaunch
+from tunefleet.workloads.sized_launch import SizedLaunch
 
 C_SCALARS = {
     **{f"{sign}int{bits}": f"__{sign.upper()}INT{bits}_TYPE__" for sign in ("", "u") for bits in (8, 16, 32, 64)},

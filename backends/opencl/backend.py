@@ -24,7 +24,8 @@ from tunefleet.devices.compile.signatures import Formal, HiddenTypes, Kind, chec
 from tunefleet.devices.compile.sources import sources_of
 from tunefleet.devices.device import Device
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.plan import Plan, SizedLaunch
+from tunefleet.workloads.plan import Plan
+from tunefleet.workloads.sized_launch import SizedLaunch
 
 _LEAST_EVICTED_BYTES = 128 << 20
 _LEAST_EVICTED_ON_A_GPU = 512 << 20

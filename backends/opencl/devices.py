@@ -12,7 +12,7 @@ from tunefleet.backends.opencl.addresses import addresses, device_uuid
 from tunefleet.devices.device import Device
 from tunefleet.devices.host.cpu import cpu_features
 from tunefleet.devices.host.environment import logical_gpus, visible_gpus
-from tunefleet.workloads.model import DeviceFacts
+from tunefleet.workloads.facts import DeviceFacts
 
 _PYPI_POCL = "PoCL 3.0-rc2"
 """The driver that comes with tunefleet. It is slow and knows few processors."""

@@ -17,7 +17,8 @@ from tunefleet.core.results import Status
 from tunefleet.devices.backend import Memory, Program, TrialError
 from tunefleet.devices.compile.signatures import mismatch
 from tunefleet.devices.deadline import Deadline, StepWatch
-from tunefleet.workloads.plan import STAGES, Call, Plan, Stage
+from tunefleet.workloads.plan import Call, Plan
+from tunefleet.workloads.sized_launch import STAGES, Stage
 
 _MOST_HELD = 256
 """A driver may make the host wait once its queue holds many more launches."""

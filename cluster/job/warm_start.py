@@ -17,12 +17,11 @@ import pyarrow.compute as pc
 from tunefleet.cluster.study_setup import StudySetup
 from tunefleet.core.errors import StoreError
 from tunefleet.core.results import Phase, Status, rankable
-from tunefleet.core.values import Value, format_config
+from tunefleet.core.values import Problem, Value, format_config
 from tunefleet.search.strategies.hints import FEWEST_RESULTS, MOST_HINTS, MOST_RESULTS, Hint, Hints
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.parquet_files import strings
 from tunefleet.storage.standing import Standing
-from tunefleet.workloads.model import Problem
 from tunefleet.workloads.problems import problem_distance
 
 _NEIGHBOURS = 128

@@ -12,7 +12,7 @@ from tunefleet.devices.compile.joint_source import NEEDS_MACRO_STACK
 from tunefleet.devices.compile.signatures import mismatch
 from tunefleet.devices.compile.sources import Sources, sources_of
 from tunefleet.devices.deadline import Deadline, Step, StepWatch
-from tunefleet.workloads.model import digest
+from tunefleet.workloads.digests import digest
 from tunefleet.workloads.outside_files import OutsideFiles
 from tunefleet.workloads.plan import Plan
 

@@ -12,10 +12,12 @@ import numpy as np
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
 from tunefleet.search.expressions.parse import Expression
+from tunefleet.workloads.digests import digest
 from tunefleet.workloads.dtypes import C_TYPES, fields_of, is_float, is_narrow
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Argument, digest
-from tunefleet.workloads.plan import Plan, SizedLaunch
+from tunefleet.workloads.model import Argument
+from tunefleet.workloads.plan import Plan
+from tunefleet.workloads.sized_launch import SizedLaunch
 
 Kind = Literal["scalar", "array", "local array", "object"]
 

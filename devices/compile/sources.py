@@ -13,8 +13,9 @@ from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
 from tunefleet.devices.compile.joint_source import JointSource
 from tunefleet.devices.host.locks import file_lock
+from tunefleet.workloads.digests import digest
 from tunefleet.workloads.includes import directives, without_comments, without_strings
-from tunefleet.workloads.model import Workload, digest
+from tunefleet.workloads.model import Workload
 from tunefleet.workloads.plan import Plan
 from tunefleet.workloads.templates import fill_placeholders
 

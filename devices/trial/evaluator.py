@@ -13,6 +13,7 @@ from tunefleet.devices.backend import Backend, Reuse, TrialError
 from tunefleet.devices.deadline import Deadline, Step, StepWatch
 from tunefleet.devices.trial.buffers import Buffers
 from tunefleet.devices.trial.default_answer import take_answer
+from tunefleet.devices.trial.errands import save_outputs, time_in_turns
 from tunefleet.devices.trial.finalists import time_finalists
 from tunefleet.devices.trial.launcher import Checked, Launcher, noting, with_details
 from tunefleet.devices.trial.sampling import LOSER, race
@@ -40,6 +41,10 @@ class Evaluator:
             match request:
                 case protocol.TimeFinalists():
                     return time_finalists(self._launcher, request)
+                case protocol.TimeInTurns():
+                    return time_in_turns(self._launcher, request)
+                case protocol.SaveOutputs():
+                    return save_outputs(self._launcher, request)
                 case protocol.Prepare():
                     self._prepare(request)
                     return None

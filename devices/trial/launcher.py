@@ -72,6 +72,10 @@ class Launcher:
         """Return a launcher whose programs are closed with this one's."""
         if case.folder == self.case.folder:
             return self
+        return self.anew(case)
+
+    def anew(self, case: Case) -> "Launcher":
+        """As `for_case`, but it has buffers of its own even for this case."""
         other = Launcher(self.backend, case, self.watch, self.caller)
         other.programs = self.programs
         return other

@@ -1,6 +1,6 @@
 """Calls the functions that are needed for each config, `verify` and a source's generator, in a process of their own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -84,9 +84,9 @@ class Caller:
         self._child = None
 
 
-def generated_sources(plans: Iterable[Plan]) -> list[str]:
+def generated_source(plan: Plan) -> str:
     with closing(Caller()) as caller:
-        return [caller.with_source(plan, TimeLimits.build_s).generated for plan in plans]
+        return caller.with_source(plan, TimeLimits.build_s).generated
 
 
 def outputs_named_by_verify(workload: Workload) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.device import Device
+from tunefleet.devices.protocol import SaveOutputs, TimeInTurns
 from tunefleet.devices.worker.study_state import Assignment
 from tunefleet.search.messages import Event, Order
 from tunefleet.workloads.dataset import Dataset, Draw
@@ -87,5 +88,19 @@ class Read:
     files: OutsideFiles
 
 
-Message = Order | Assignment | Supply | Release
-Report = Event | Waiting | Ready | Retired | Wants | Read
+@dataclass(frozen=True)
+class Errand:
+    """A request that is to get a case from each of these studies."""
+
+    studies: tuple[str, ...]
+    request: TimeInTurns | SaveOutputs
+
+
+@dataclass(frozen=True)
+class ErrandDone:
+    worker: str
+    reply: object
+
+
+Message = Errand | Order | Assignment | Supply | Release
+Report = ErrandDone | Event | Waiting | Ready | Retired | Wants | Read

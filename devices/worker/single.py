@@ -1,15 +1,28 @@
 """Tries configs one at a time on a worker of this machine, with no Ray and no store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from queue import SimpleQueue
+from typing import Any
 
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.results import Result, Status
 from tunefleet.core.values import Config
 from tunefleet.devices.device import Device
-from tunefleet.devices.protocol import TimeLimits
+from tunefleet.devices.protocol import SaveOutputs, TimeInTurns, TimeLimits
 from tunefleet.devices.user_code.data_maker import DataMaker
-from tunefleet.devices.worker.messages import Read, Release, Report, Retired, Supply, Waiting, Wants, WorkerSpec
+from tunefleet.devices.worker.messages import (
+    Errand,
+    ErrandDone,
+    Read,
+    Release,
+    Report,
+    Retired,
+    Supply,
+    Waiting,
+    Wants,
+    WorkerSpec,
+)
 from tunefleet.devices.worker.study_state import Assignment
 from tunefleet.devices.worker.worker import Worker
 from tunefleet.search.messages import Abandoned, Effort, Evaluated, Lease, Task
@@ -29,6 +42,8 @@ class SingleWorker:
         self._reports = SimpleQueue[Report]()
         self._worker = Worker(WorkerSpec("check", "check", "local", (device,)), self._reports.put)
         self._makers: dict[Workload, DataMaker] = {}
+        self._instances: dict[str, Instance] = {}
+        """By the studies that the worker has."""
         self._count = 0
 
     def data_from(self, workload: Workload) -> OutsideFiles:
@@ -36,8 +51,10 @@ class SingleWorker:
         return self._maker(workload).outside
 
     def _maker(self, workload: Workload) -> DataMaker:
+        """Those of the last two workloads are kept."""
         if workload not in self._makers:
-            self._close_makers()
+            if len(self._makers) > 1:
+                self._makers.pop(next(iter(self._makers))).close()
             self._makers[workload] = DataMaker(workload, self._limits.build_s)
         return self._makers[workload]
 
@@ -45,8 +62,26 @@ class SingleWorker:
         """Raises TuneError if no config can be judged."""
         if reason := instance.lacks(config):
             return Result(Status.UNSUPPORTED, reason)
-        maker = self._maker(instance.workload)
-        maker.make(Draw(instance.problem, seed, variant=instance.for_config(config).variant), keep=True).result()
+        with self.study(instance, config, default, seed, effort) as study:
+            self._worker.post(Lease(study, (Task(self._count, config, effort),), None, None))
+            report = self._await_outcome()
+        assert isinstance(report, Evaluated)
+        if report.result.bad_workload:
+            raise InputError(report.result.message)
+        return report.result
+
+    def errand(self, studies: Sequence[str], request: TimeInTurns | SaveOutputs) -> Any:
+        """Return the child's reply. Raises TuneError if one of the studies has no data."""
+        self._worker.post(Errand(tuple(studies), request))
+        report = self._await_outcome()
+        assert isinstance(report, ErrandDone)
+        return report.reply
+
+    @contextmanager
+    def study(self, instance: Instance, config: Config, default: Config, seed: int, effort: Effort) -> Iterator[str]:
+        """Give the worker a study for as long as the block lasts. The data for `config` is made first."""
+        draw = Draw(instance.problem, seed, variant=instance.for_config(config).variant)
+        self._maker(instance.workload).make(draw, keep=True).result()
         self._count += 1
         study = f"check-{self._count}"
         # A job's final has the inputs of seed 0 and of its own, so its failures come again under that seed.
@@ -61,26 +96,30 @@ class SingleWorker:
             explain=effort is not Effort.AUDIT,
             must_tell=effort is not Effort.VERIFY,
         )
+        self._instances[study] = instance
         self._worker.post(assignment)
-        self._worker.post(Lease(study, (Task(self._count, config, effort),), None, None))
-        self._worker.post(Release(study))
-        return self._await_result(study, instance, maker)
+        try:
+            yield study
+        finally:
+            self._worker.post(Release(study))
+            del self._instances[study]
 
-    def _await_result(self, study: str, instance: Instance, maker: DataMaker) -> Result:
+    def _await_outcome(self) -> Evaluated | ErrandDone:
         while True:
             match report := self._reports.get():
                 case Waiting():
                     self._notice("the device is in use by another job; waiting for it")
                 case Wants():
-                    made = maker.make(report.draw, keep=report.draw.problem == instance.problem)
+                    instance = self._instances[report.study]
+                    made = self._maker(instance.workload).make(
+                        report.draw, keep=report.draw.problem == instance.problem
+                    )
                     self._worker.post(Supply.of(report, made))
                 case Read():
                     self.built_from = report.files | self.built_from
-                case Evaluated() if report.result.bad_workload:
-                    raise InputError(report.result.message)
-                case Evaluated():
-                    return report.result
-                case Abandoned() if report.study == study:
+                case Evaluated() | ErrandDone():
+                    return report
+                case Abandoned() if report.study in self._instances:
                     raise TuneError(report.reason)
                 case Retired():
                     raise TuneError(report.reason)

@@ -75,9 +75,9 @@ class StudyState:
     @property
     def case(self) -> Case:
         """The default config's. Any config can be built on it."""
-        return self._case_of(self.default)
+        return self.case_of(self.default)
 
-    def _case_of(self, config: Config) -> Case:
+    def case_of(self, config: Config) -> Case:
         return self._cases.get(self._variant_of(config), self._assignment.seed, self._assignment.must_tell)
 
     def _new_case_of(self, config: Config) -> Case:
@@ -90,7 +90,7 @@ class StudyState:
             raise UnanswerableError(str(error)) from None
 
     def _as_witnesses(self, configs: Iterable[Config]) -> list[Witness]:
-        return [Witness(config, partial(self._case_of, config)) for config in configs]
+        return [Witness(config, partial(self.case_of, config)) for config in configs]
 
     def preparation(self, configs: Sequence[Config], singles: bool) -> tuple[Case, protocol.Prepare]:
         """A joint build that takes far longer than its parts should is given up, since one config may never end."""
@@ -103,7 +103,7 @@ class StudyState:
             self._originals.setdefault(original.identity, original)
         self._cases.trim()
         try:
-            case = self._case_of(task.config)
+            case = self.case_of(task.config)
         except UnanswerableError as error:
             return self._without_data(task.config, error)
         if task.effort is Effort.VERIFY:
@@ -142,7 +142,7 @@ class StudyState:
         witnesses = self._as_witnesses(config for config in good if config is not None and config != task.config)
         if is_race and self._supervisor.traits.finds_twins:
             return self._measure_unless_twin(request, witnesses, built)
-        result = self._supervisor.run(self._case_of(request.config), request, witnesses)
+        result = self._supervisor.run(self.case_of(request.config), request, witnesses)
         self._learn(task.config, result, thorough)
         return result
 
@@ -153,7 +153,7 @@ class StudyState:
             return built
         if original := self._originals.get(built.extra["identity"]):
             return _twin_result(built, original)
-        result = self._supervisor.run(self._case_of(request.config), request, witnesses)
+        result = self._supervisor.run(self.case_of(request.config), request, witnesses)
         wall_ms = (built.wall_ms or 0) + (result.wall_ms or 0)
         result = replace(result, compile_ms=built.compile_ms, wall_ms=wall_ms)
         self._learn(request.config, result, request.thorough)
@@ -195,7 +195,7 @@ class StudyState:
             audit = Audit(self._supervisor, self._borrow_cores, self._cases, alike, seed)
             edges = self._instance.edges() if with_edges else ()
             try:
-                audit.run(self._case_of(alike[0]), self._new_case_of(alike[0]), reuse, edges)
+                audit.run(self.case_of(alike[0]), self._new_case_of(alike[0]), reuse, edges)
             except UnanswerableError as error:
                 audit.fail_the_rest(self._without_data(alike[0], error))
             results |= audit.results
@@ -248,7 +248,7 @@ class StudyState:
         """Return those of the first configs, as many as may have their data in memory together."""
         cases: list[Case] = []
         for config in configs:
-            cases.append(self._case_of(config))
+            cases.append(self.case_of(config))
             sizes = {case.folder: case.instance.data_bytes for case in cases}
             if len(sizes) > 2 and sum(sizes.values()) > _HEAT_BYTES:
                 return tuple(cases[:-1])

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.results import Result, Status
@@ -175,6 +175,14 @@ class Supervisor:
             if result.ok:
                 return False
         raise TuneError(f"the device is retired, since configs that were good now fail: {result.message}")
+
+    def run_errand(self, request: protocol.TimeInTurns | protocol.SaveOutputs) -> object:
+        """Return the child's reply, or a `Failure`."""
+        reply = self._ask(request.cases[0], cast(Request[object], request))
+        self._is_clean = False
+        if isinstance(reply, Failure):
+            self.stop()
+        return reply
 
     def run_final(self, request: protocol.TimeFinalists) -> list[Finalist | None]:
         """Run a final. A config that fails leaves it, and the others start again in a new child."""

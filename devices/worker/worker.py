@@ -7,7 +7,7 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tunefleet.core.errors import InputError, TuneError
@@ -20,6 +20,8 @@ from tunefleet.devices.worker.cases import UnanswerableError
 from tunefleet.devices.worker.child_process import ChildProcess, ClosedError
 from tunefleet.devices.worker.holding import Holding, take_device
 from tunefleet.devices.worker.messages import (
+    Errand,
+    ErrandDone,
     Message,
     Read,
     Ready,
@@ -47,7 +49,7 @@ class _LeasedTask:
     task: Task
 
 
-_Work = _LeasedTask | FinalOrder | Assignment | Release
+_Work = _LeasedTask | Errand | FinalOrder | Assignment | Release
 
 
 class Worker:
@@ -148,6 +150,8 @@ class Worker:
                     shutil.rmtree(self._study_states.pop(work.study).folder, ignore_errors=True)
                 case FinalOrder():
                     self._final(work)
+                case Errand():
+                    self._run_errand(work)
                 case _LeasedTask():
                     self._evaluate(work.lease, work.task)
 
@@ -198,6 +202,17 @@ class Worker:
             self._report(FinalResults(self._spec.name, tuple(finalists)))
         except UnanswerableError as failure:
             self._report(Abandoned(self._spec.name, final.study, str(failure)))
+
+    def _run_errand(self, errand: Errand) -> None:
+        cases = []
+        for study in errand.studies:
+            try:
+                cases.append(self._study_states[study].case_of(errand.request.config))
+            except UnanswerableError as failure:
+                self._report(Abandoned(self._spec.name, study, str(failure)))
+                return
+        reply = self._supervisor.run_errand(replace(errand.request, cases=tuple(cases)))
+        self._report(ErrandDone(self._spec.name, reply))
 
     def _report(self, outcome: Report) -> None:
         new = {path: seen for path, seen in self._supervisor.built_from.items() if path not in self._reported}

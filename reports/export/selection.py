@@ -1,9 +1,7 @@
 """Chooses stored rows by job, workload, problem and device."""
 
 import json
-import re
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,9 +11,9 @@ import pyarrow.compute as pc
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.labels import Labels, format_labels, has_labels
-from tunefleet.core.values import format_config
+from tunefleet.core.values import Wanted, format_config
 from tunefleet.reports.export.wide_table import MEASURED, PLACED
-from tunefleet.storage.device_classes import plain_class
+from tunefleet.storage.device_classes import matching_classes, plain_class
 from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.namesakes import paths_of_namesakes
 from tunefleet.storage.provenance import Provenances, read_provenances
@@ -23,26 +21,11 @@ from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
 from tunefleet.storage.store import Row, Store
 from tunefleet.storage.versions import Versions, by_version
-from tunefleet.workloads.problems import Wanted, matches_problem
+from tunefleet.workloads.problems import matches_problem
 
 _STUDY = ["job", "study", "fingerprint", "device_class", "problem"]
 _Place = tuple[str, str]
 """A problem as JSON, and a device class."""
-
-
-def matching_classes(kinds: Mapping[str, str], wish: str) -> set[str]:
-    """`kinds` has each device class's kind. A whole name counts before a part of one, and A100 is no part of A1000."""
-    wish = plain_class(wish.strip()).lower()
-    whole_matches = set()
-    for device_class, kind in kinds.items():
-        device_name = device_class.partition(" | ")[0]
-        if wish in ("all", kind, device_class.lower(), device_name.lower()):
-            whole_matches.add(device_class)
-    if whole_matches:
-        return whole_matches
-    not_within_a_number = r"(?!(?<=\d)\d)"
-    part = re.compile(re.escape(wish) + not_within_a_number)
-    return {device_class for device_class in kinds if part.search(device_class.lower())}
 
 
 def _place_of(won: Won) -> _Place:

@@ -47,9 +47,9 @@ typedef struct {
 {% else %}
     char options[{{ options_size }}]; /* for the compiler, as in clBuildProgram */
 {% endif %}
-{% for name in entries[0].texts %}
-    const char *{{ name }};
-{% endfor %}
+    const char *compiler;     /* empty unless the workload names one */
+    const char *source_files; /* by their paths from the workload file */
+    const char *source_text;  /* empty unless a generator gives it */
 {% if entries[0].elements %}
     struct {
         size_t {{ entries[0].elements | join(", ") }};
@@ -58,11 +58,9 @@ typedef struct {
     int launch_count;
     struct {
         const char *function;
-{% if has_schedule %}
         int timed;           /* 0 for set-up */
         size_t repeat;       /* how often it runs, which may be 0 */
         const char *options; /* further ones, for a build of its own */
-{% endif %}
         unsigned dimensions;
 {% if counts_blocks %}
         size_t global[3], local[3]; /* in threads */
@@ -110,11 +108,9 @@ static inline int {{ prefix }}_choose(const char *device, {% for name, kind in p
 {% for launch in entry.launches %}
 {% set it = "choice->launches[%d]" % loop.index0 %}
         {{ it }}.function = {{ launch.function }};
-{% if has_schedule %}
         {{ it }}.timed = {{ launch.timed }};
         {{ it }}.repeat = {{ launch.repeat }};
         {{ it }}.options = {{ launch.options }};
-{% endif %}
         {{ it }}.dimensions = {{ launch.global | length }};
 {% for size in launch.local %}
         {{ it }}.local[{{ loop.index0 }}] = {{ size }};

@@ -8,8 +8,8 @@ import numpy as np
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import Backend, Program, TrialError
 from tunefleet.devices.device import Device
+from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.languages import Language
-from tunefleet.workloads.model import DeviceFacts
 
 FORMULA = Language("formula", "Formula", (".formula",), "call", "formula:FormulaBackend", "Install NumPy.")
 LACKING = Language("lacking", "Lacking", (".lacking",), "call", "no_such_driver:Backend", "Buy the driver.")

@@ -8,8 +8,8 @@ from commands import tune_here, tune_here_json
 
 import tunefleet
 from tunefleet.devices.device import Device, no_driver
+from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.languages import BUILT_IN
-from tunefleet.workloads.model import DeviceFacts
 
 CPU = Device("opencl", "0", "PoCL", DeviceFacts(name="Xeon"))
 NATIVE = Device("c", "0", "gcc", DeviceFacts(name="Xeon"))

@@ -15,8 +15,8 @@ from tunefleet.core.errors import InputError
 from tunefleet.devices.device import Device
 from tunefleet.storage.jobs import read_jobs
 from tunefleet.storage.store import Store
+from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import DeviceFacts
 
 WORKLOAD = "spmv/spmv.toml"
 DEVICE = Device("c", "0", "driver", DeviceFacts(name="alpha"))

@@ -17,7 +17,7 @@ import tunefleet
 from tunefleet.core.results import Result, Status
 from tunefleet.devices.device import Device
 from tunefleet.reports.export.wide_table import CONTEXT, MEASURED, PLACED
-from tunefleet.workloads.model import DeviceFacts
+from tunefleet.workloads.facts import DeviceFacts
 
 GPU = Device("cuda", "pci-1", "driver", DeviceFacts(kind="gpu", name="alpha", arch="sm_80", warp_size=32))
 METRICS = {"registers": 40, "spill_bytes": 8, "shared_bytes": 1024, "gpu_mhz": 1410}

@@ -20,7 +20,7 @@ from tunefleet.core.results import Result, Status
 from tunefleet.devices.device import Device
 from tunefleet.storage.sql import query
 from tunefleet.storage.store import Store
-from tunefleet.workloads.model import DeviceFacts
+from tunefleet.workloads.facts import DeviceFacts
 
 FILES = ("tiled.toml", "tiled.cl", "tiled.py")
 TEXT = "=1+1,'\"; <script>x</script>"

@@ -14,7 +14,7 @@ from tunefleet.devices.device import Device
 from tunefleet.storage.extras import JobExtra, LookupSources
 from tunefleet.storage.jobs import find_job, job_record, job_table
 from tunefleet.storage.store import Store
-from tunefleet.workloads.model import DeviceFacts
+from tunefleet.workloads.facts import DeviceFacts
 
 HERE = Path(__file__).parent
 DEVICE = Device("c", "host", "cc (Some Linux 12.2.0-1) 12.2.0", DeviceFacts(name="alpha"))

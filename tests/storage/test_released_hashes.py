@@ -13,7 +13,7 @@ from stores import pretend, pretend_machine
 import tunefleet
 from tunefleet.devices.device import Device
 from tunefleet.storage.store import Store
-from tunefleet.workloads.model import DeviceFacts
+from tunefleet.workloads.facts import DeviceFacts
 
 FACTS = DeviceFacts("cpu", "alpha", "Some Vendor", 1, 256, 32768, 8, ("avx2", "fma"))
 OPENCL = Device("opencl", "0", "driver", FACTS)

@@ -13,7 +13,7 @@ import tunefleet
 from tunefleet.core.results import Result, Status
 from tunefleet.devices.device import Device
 from tunefleet.storage.store import Store
-from tunefleet.workloads.model import DeviceFacts
+from tunefleet.workloads.facts import DeviceFacts
 
 DEVICE = Device("c", "host", "cc (Some Linux 12.2.0-1) 12.2.0", DeviceFacts(name="alpha"))
 

@@ -7,18 +7,11 @@ from pathlib import Path
 from tunefleet.core import limits
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.files import Location, require_text
+from tunefleet.workloads.builtin_files import builtin_files
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.languages import BUILT_IN
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.readers.toml import read_toml
-
-_WORKLOADS = Path(__file__).parents[1]
-
-
-def builtin_files() -> dict[str, Path]:
-    """Return each built-in workload's file, in the order of their names."""
-    files = {path.stem: path for path in _WORKLOADS.glob("builtin/*/*.toml")}
-    return dict(sorted(files.items()))
 
 
 def load_workload(name: Location) -> Workload:
@@ -27,7 +20,7 @@ def load_workload(name: Location) -> Workload:
     path = _locate(origin)
     bundle = Bundle(folder=path.parent)
     entry = bundle.require(path.name, origin, limits.WORKLOAD_FILE_BYTES)
-    return _read(bundle, entry, origin)
+    return read_workload(bundle, entry, origin)
 
 
 def as_workload(workload: Workload | Location) -> Workload:
@@ -39,10 +32,10 @@ def as_workload(workload: Workload | Location) -> Workload:
 def restore_workload(files: Mapping[str, bytes], entry: str, origin: str) -> Workload:
     """Read a workload from the files that a job kept."""
     bundle = Bundle(files)
-    return _read(bundle, bundle.find(entry) or entry, origin)
+    return read_workload(bundle, bundle.find(entry) or entry, origin)
 
 
-def _read(bundle: Bundle, entry: str, origin: str) -> Workload:
+def read_workload(bundle: Bundle, entry: str, origin: str) -> Workload:
     require_text(bundle.files[entry], origin)
     is_json = entry.lower().endswith(".json") or bundle.text(entry).lstrip().startswith("{")
     if is_json:

@@ -11,8 +11,9 @@ from typing import Any
 from tunefleet.core import limits
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location, read_file, require_text, text_of
+from tunefleet.core.values import Problem
 from tunefleet.workloads.assignments import known_name
-from tunefleet.workloads.model import Problem, Workload
+from tunefleet.workloads.model import Workload
 from tunefleet.workloads.problems import row_of
 
 _SEPARATORS = ",;\t|"

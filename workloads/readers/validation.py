@@ -8,7 +8,8 @@ from tunefleet.core import limits
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.workloads.data_files import parameters_of_file, sized_by_file
 from tunefleet.workloads.dtypes import parse_dtype
-from tunefleet.workloads.model import DeviceFacts, Workload, expressions_in
+from tunefleet.workloads.facts import DeviceFacts
+from tunefleet.workloads.model import Workload, expressions_in
 from tunefleet.workloads.problems import expand_problems, rows_of
 from tunefleet.workloads.templates import PLACEHOLDER
 

@@ -18,8 +18,8 @@ from tunefleet.core.errors import InputError, TuneError
 from tunefleet.devices.device import Device, Node, no_driver
 from tunefleet.devices.worker.messages import Ready, Waiting
 from tunefleet.search.scheduling.study import Stage
+from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.languages import find_language
-from tunefleet.workloads.model import DeviceFacts
 
 CPU = Device("opencl", "cpu", "PoCL", DeviceFacts(name="Xeon"))
 GPU = Device("opencl", "pci-1", "NVIDIA", DeviceFacts("gpu", "A100", "NVIDIA Corporation"))

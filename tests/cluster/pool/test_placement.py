@@ -10,7 +10,7 @@ from tunefleet.cluster.settings import Settings
 from tunefleet.devices.device import Device, Node
 from tunefleet.devices.worker.messages import Retired
 from tunefleet.devices.worker.probe import pick_granted
-from tunefleet.workloads.model import DeviceFacts
+from tunefleet.workloads.facts import DeviceFacts
 
 CPU = Device("opencl", "cpu", "PoCL", DeviceFacts(name="Xeon"))
 

@@ -6,7 +6,7 @@ import pytest
 from tunefleet.devices.device import Device
 from tunefleet.devices.host.locks import Claim
 from tunefleet.devices.worker.probe import pick_granted, probe
-from tunefleet.workloads.model import DeviceFacts
+from tunefleet.workloads.facts import DeviceFacts
 
 
 @pytest.mark.slow

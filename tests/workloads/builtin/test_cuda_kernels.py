@@ -18,8 +18,8 @@ from tunefleet.inspection import build_config, local_device, target_device
 from tunefleet.search.messages import Effort
 from tunefleet.search.strategies.ordered import Ranked, shuffled
 from tunefleet.workloads.dataset import Draw
+from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import DeviceFacts
 from tunefleet.workloads.spaces import build_space, default_config
 
 H100 = DeviceFacts("gpu", compute_units=132, local_mem_size=232448, arch="sm_90", warp_size=32)

@@ -18,8 +18,8 @@ import tunefleet
 from tunefleet import load_workload
 from tunefleet.devices.host.cpu import cpu_features
 from tunefleet.search.strategies.ordered import shuffled
+from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import DeviceFacts
 from tunefleet.workloads.spaces import build_space
 
 FOLDER = ROOT / "workloads" / "builtin" / "reduce"

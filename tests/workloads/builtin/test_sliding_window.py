@@ -16,8 +16,8 @@ from tunefleet.devices.protocol import TimeLimits
 from tunefleet.devices.worker.single import SingleWorker
 from tunefleet.inspection import local_device
 from tunefleet.search.messages import Effort
+from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import DeviceFacts
 from tunefleet.workloads.spaces import build_space, default_config
 
 pytestmark = pytest.mark.usefixtures("unpinned")

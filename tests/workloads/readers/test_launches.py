@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import tunefleet
+from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import DeviceFacts
 
 GRID = 'grid = "n", block = "B"'
 

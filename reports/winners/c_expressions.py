@@ -1,12 +1,8 @@
-"""Writes a workload's expressions in C, with everything but the problem's sizes worked out."""
+"""Writes an entry's expressions in C."""
 
 import ast
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
-
-from tunefleet.search.expressions.evaluate import FAULTS, evaluate_node, free_names
-from tunefleet.search.expressions.parse import Scope
 
 
 class Code(NamedTuple):
@@ -61,25 +57,17 @@ def c_number(value: object) -> Code:
 
 
 class Translator:
-    """`variables` has the C code of the names that stay open. The others have their values in `scope`."""
+    """`variables` has the C code of the names that expressions may have."""
 
-    def __init__(self, scope: Scope, variables: Mapping[str, Code]) -> None:
-        self._scope = scope
-        self._variables = variables
-
-    def is_fixed(self, node: ast.expr) -> bool:
-        """Whether it depends on none of the variables."""
-        return self._scope.inputs(free_names(node)).isdisjoint(self._variables)
+    def __init__(self, variables: dict[str, Code]) -> None:
+        self.variables = variables
 
     def code(self, node: ast.expr) -> Code:
-        if self.is_fixed(node):
-            try:
-                return c_number(evaluate_node(node, self._scope))
-            except FAULTS:
-                raise UntranslatableError from None
         match node:
-            case ast.Name(id=name):
-                return self._variables.get(name) or self.code(self._scope.derived[name].tree)
+            case ast.Constant():
+                return c_number(node.value)
+            case ast.Name(id=name) if name in self.variables:
+                return self.variables[name]
             case ast.BinOp():
                 return _arithmetic(type(node.op), self.code(node.left), self.code(node.right))
             case ast.UnaryOp(op=ast.Not()):
@@ -109,10 +97,6 @@ class Translator:
 
     def _conditional(self, test: ast.expr, if_true: ast.expr, if_false: ast.expr) -> Code:
         condition = self.code(test).text
-        if self.is_fixed(test):  # The branch that is not taken need not have a C form.
-            if condition in ("0LL", "(0.0)"):
-                return self.code(if_false)
-            return self.code(if_true)
         yes = self.code(if_true)
         no = self.code(if_false)
         return Code(f"({condition} ? {yes.text} : {no.text})", yes.is_double or no.is_double)

@@ -1,24 +1,29 @@
-"""Decides what a C header may answer. It can run nothing, so whatever it offers for other sizes is checked now."""
+"""Decides what a header, a module or a winners file may answer. They run nothing, so other sizes are checked now."""
 
 import math
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain, islice
+from pathlib import Path
 
 from tunefleet.core.errors import InputError, TuneError
-from tunefleet.core.values import Config, format_config
-from tunefleet.devices.user_code.caller import generated_sources
+from tunefleet.core.files import Location
+from tunefleet.core.values import Config, Problem, format_config
+from tunefleet.devices.protocol import TimeLimits
+from tunefleet.devices.user_code.caller import Caller
 from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.reports.choices import next_best
-from tunefleet.reports.export.c_header import Offer, c_header
+from tunefleet.reports.winners.entries import Entry, Winners
+from tunefleet.reports.winners.file import in_file_order, winners_bytes
+from tunefleet.reports.winners.merging import merged, no_winners, read_strictly, still_standing
+from tunefleet.reports.winners.specialising import entry_for
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
 from tunefleet.verifying import Verifier
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Problem, Workload
 from tunefleet.workloads.problems import problem_distance
 from tunefleet.workloads.spread import spread_of
 
@@ -27,12 +32,26 @@ _MOST_SPREAD = 32
 """Of one device class's winners, this many are checked on other sizes and serve those."""
 
 
-def header_text(standing: Standing, machine: ThisMachine, wanted: Callable[[Won], bool]) -> str:
+class NoWinnerError(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A config for a winner's problem and, where `open_sizes` has names, for other values of those."""
+
+    won: Won
+    config: Config
+    open_sizes: frozenset[str]
+
+
+def shipped_winners(standing: Standing, machine: ThisMachine, wanted: Callable[[Won], bool]) -> Winners:
+    """Of several classes of one device, the latest comes first. Raises NoWinnerError if none stands."""
     name = standing.workload.name
     latest = {(won.row["problem"], won.device_class): won for won in standing.all_winners if wanted(won)}
     if not latest:
         standing.require_intact()
-        raise InputError(f"the store {standing.store.location} has no winner of {name}")
+        raise NoWinnerError(f"the store {standing.store.location} has no winner of {name}")
 
     if all(won.row["verified"] == "none" for won in standing.all_winners if wanted(won)):
         raise InputError(f"{name} was tuned only with --no-check, and a header holds no unchecked config")
@@ -49,8 +68,8 @@ def header_text(standing: Standing, machine: ThisMachine, wanted: Callable[[Won]
     if len(winners) < len(latest):
         warnings.warn(f"{len(latest) - len(winners)} winner(s) no longer hold, and are left out", stacklevel=3)
     if not winners:
-        raise InputError(f"{name} has only winners from before its last edit, or wrong ones. Tune it again.")
-    far_apart = {won.row["study"] for won in _far_apart(winners)}
+        raise NoWinnerError(f"{name} has only winners from before its last edit, or wrong ones. Tune it again.")
+    far_apart = {won.row["study"] for won in _far_apart(sorted(winners, key=lambda won: won.row["problem"]))}
     offers = []
     with closing(_Checks(standing, machine)) as checks:
         for won in reversed(winners):
@@ -58,14 +77,44 @@ def header_text(standing: Standing, machine: ThisMachine, wanted: Callable[[Won]
                 offers += checks.offers(won)
             else:
                 offers.append(Offer(won, won.config, frozenset()))
-    return c_header(standing.workload, _with_sources(standing.workload, offers))
+    latest_first = list(dict.fromkeys(offer.won.device_class for offer in offers))
+    entries = sorted(
+        in_file_order(_entries(standing, offers)), key=lambda entry: latest_first.index(entry.device_class)
+    )
+    devices = {won.device_class: won.extra["facts"] for won in winners}
+    return replace(no_winners(standing.workload), devices=devices, entries=entries)
 
 
-def _with_sources(workload: Workload, offers: list[Offer]) -> list[Offer]:
-    if not workload.kernel.generator:
-        return offers
-    plans = [Instance(workload, offer.won.problem, offer.won.facts).plan(offer.config) for offer in offers]
-    return [replace(offer, generated=text) for offer, text in zip(offers, generated_sources(plans), strict=True)]
+def winners_file(
+    standing: Standing, machine: ThisMachine, wanted: Callable[[Won], bool], output: Location | None
+) -> bytes:
+    """Return the file that the store's winners make together with those that `output` has already."""
+    path = Path(output or "").expanduser()
+    if not path.is_file() or not path.stat().st_size:
+        return winners_bytes(shipped_winners(standing, machine, wanted))
+    old = read_strictly(path)
+    try:
+        new = shipped_winners(standing, machine, wanted)
+    except NoWinnerError as error:
+        warnings.warn(str(error), stacklevel=4)
+        new = no_winners(standing.workload)
+    kept = still_standing(old, standing.afresh())
+    if dropped := len(old.entries) - len(kept.entries):
+        warnings.warn(f"{dropped} of the entries in {output} no longer stand, and are removed", stacklevel=4)
+    return winners_bytes(merged(kept, new, path))
+
+
+def _entries(standing: Standing, offers: list[Offer]) -> list[Entry]:
+    workload = standing.workload
+    entries = []
+    with closing(Caller()) as caller:
+        for offer in offers:
+            won = offer.won
+            instance = Instance(workload, won.problem, won.facts, standing.cache == "cold")
+            plan = instance.plan({name: offer.config[name] for name in workload.space.names})
+            plan = caller.with_source(plan, TimeLimits.build_s)
+            entries.append(entry_for(plan, won.device_class, offer.open_sizes, won=offer.config == won.config))
+    return [entry for entry in entries if entry.won or entry.open]
 
 
 def _far_apart(winners: list[Won]) -> Iterator[Won]:

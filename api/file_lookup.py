@@ -1,0 +1,138 @@
+"""Finding the config to use in a winners file. Without a workload, this imports nothing that is slow to load."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tunefleet.core.errors import InputError, TuneError, suggest
+from tunefleet.core.values import Problem, Wanted
+from tunefleet.reports.choice import Choice, Question
+from tunefleet.reports.winners.entries import (
+    Entry,
+    Winners,
+    launches_for,
+    macros_for,
+    nearest_first,
+    no_answer,
+    sizes_of,
+    standing_of,
+)
+from tunefleet.reports.winners.file import DAMAGE, damaged, read_winners
+from tunefleet.storage.device_classes import cores_of, family_of, matching_classes
+from tunefleet.workloads.assignments import known_name, like
+from tunefleet.workloads.builtin_files import builtin_files
+from tunefleet.workloads.languages import find_language
+
+_KINDS = ("all", "cpu", "gpu", "other")
+
+
+def best_in_file(question: Question) -> Choice:
+    assert question.store
+    if question.portable:
+        raise InputError("--portable needs the trials of a store, and a winners file has none")
+    winners = read_winners(question.store)
+    try:
+        entries = _of_device(winners, question)
+        if _names_files(question.workload):
+            from tunefleet.file_checks import best_for_workload
+
+            return best_for_workload(question, winners, entries)
+        _require_own_name(question, winners)
+        if question.verify:
+            raise InputError("--verify runs the kernel, so it needs the workload's file")
+        problem = _problem(winners, question.problem)
+        entry = next(nearest_first(entries, problem), None)
+        if entry is None:
+            raise no_answer(question.store, problem)
+        return _choice(entry, winners, problem)
+    except TuneError:
+        raise
+    except DAMAGE as error:
+        raise damaged(question.store, error) from None
+
+
+def _names_files(workload: object) -> bool:
+    if not isinstance(workload, str | os.PathLike):
+        return workload is not None
+    path = Path(workload).expanduser()
+    return path.is_file() or any(path.glob("*.toml")) or os.fspath(workload).lower() in builtin_files()
+
+
+def _require_own_name(question: Question, winners: Winners) -> None:
+    """The name of a workload file that is not there serves too."""
+    given = Path(str(question.workload))
+    if question.workload is not None and winners.workload not in (
+        str(question.workload),
+        given.stem,
+        Path(given.stem).stem,
+    ):
+        raise InputError(f"{question.store} has the winners of {winners.workload}, and there is no workload {given}")
+
+
+def _problem(winners: Winners, given: Wanted) -> Problem:
+    if not isinstance(given, Mapping):
+        raise InputError(f"problem is one mapping from names to values, unlike {given!r:.60}")
+    problem = winners.in_order(winners.problem)
+    for typed, value in given.items():
+        name = known_name(str(typed), problem, "--problem")
+        values: Any = value if isinstance(value, list | tuple | range) else [value]
+        if len(values) != 1:
+            raise InputError("--problem: this command takes one value for each name")
+        problem[name] = like(values[0], problem[name], f"--problem {name}")
+    return problem
+
+
+def _of_device(winners: Winners, question: Question) -> list[Entry]:
+    """Return the entries of one device class. A device's name needs no probe; a kind, or none, means this machine's."""
+    entries = [entry for entry in winners.entries if entry.cache == question.cache]
+    kinds = {entry.device_class: winners.devices[entry.device_class]["kind"] for entry in entries}
+    if not kinds:
+        raise TuneError(f"{question.store} has no winner that was timed {question.cache}")
+    wish = (question.device or "all").strip()
+    classes = matching_classes(kinds, wish)
+    if not classes:
+        raise TuneError(
+            f"{question.store} has no winner on {wish}. {suggest(wish, {entry.device for entry in entries})}"
+        )
+    is_named = wish.lower() not in _KINDS
+    if not is_named or len(set(map(family_of, classes))) > 1:
+        classes = classes_here(winners, classes)
+    # As a job does, take a GPU before the CPU, and one core before several.
+    chosen = min(classes, key=lambda each: (kinds[each] != "gpu", cores_of(each), each))
+    return [entry for entry in entries if entry.device_class == chosen]
+
+
+def classes_here(winners: Winners, classes: set[str]) -> set[str]:
+    """Raises InputError, with a list of them, if none is this machine's."""
+    from tunefleet.devices.worker.this_machine import ThisMachine
+
+    machine = ThisMachine(winners.device_language)
+    if not any(map(machine.has, classes)):
+        machine.probe_again()
+    if local := set(filter(machine.has, classes)):
+        return local
+    heading = "no device in the winners file is this machine's. Tune here, or name one with --device:"
+    raise InputError("\n  ".join([heading, *sorted(classes)]))
+
+
+def _choice(entry: Entry, winners: Winners, problem: Problem) -> Choice:
+    return Choice(
+        workload=winners.workload,
+        problem=problem,
+        device=entry.device,
+        device_class=entry.device_class,
+        config=winners.in_order(entry.config),
+        defines=macros_for(entry.defines, problem),
+        flags=entry.flags,
+        launches=launches_for(entry, problem, find_language(winners.language).counts_blocks),
+        language=winners.language,
+        compiler=entry.compiler,
+        sources=entry.sources,
+        link=entry.link,
+        generated=entry.generated,
+        arrays={
+            name: {"type": each.type, "shape": sizes_of(each.shape, problem)} for name, each in entry.arrays.items()
+        },
+        **standing_of(entry, winners, problem),
+    )

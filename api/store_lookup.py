@@ -1,0 +1,222 @@
+"""Finding the config to use in a store. This starts no Ray, and runs a config only if the store cannot vouch for it."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from tunefleet.core.errors import InputError, TuneError
+from tunefleet.core.files import Location
+from tunefleet.core.results import Status
+from tunefleet.core.values import Problem, format_config
+from tunefleet.devices.device import Device
+from tunefleet.devices.worker.this_machine import ThisMachine
+from tunefleet.lookup_devices import Target, find_target
+from tunefleet.reports.choice import Choice, Question
+from tunefleet.reports.choices import exact_choice, fallback_choices, stored_choices
+from tunefleet.reports.planned_choice import with_generated_source
+from tunefleet.storage.extras import JobExtra
+from tunefleet.storage.named_workloads import stored_workload
+from tunefleet.storage.schemas import to_json
+from tunefleet.storage.standing import Standing
+from tunefleet.storage.store import Row, Store
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.model import Workload
+from tunefleet.workloads.problems import one_problem
+from tunefleet.workloads.readers.load import as_workload
+
+if TYPE_CHECKING:
+    from tunefleet.verifying import Verifier
+
+_MOST_CHECKS = 50
+_UNCHECKED = "--no-verify gives it unchecked"
+
+
+def _find_workload(workload: Workload | Location, store: Store) -> Workload:
+    """A name that is neither a file nor built in may be that of a workload which the store's jobs have tuned."""
+    try:
+        return as_workload(workload)
+    except InputError:
+        if stored := stored_workload(str(workload), store):
+            return stored
+        raise
+
+
+def best_in_store(question: Question) -> Choice:
+    workload = question.workload
+    if workload is None:
+        raise InputError("name a workload. Only a lookup in a winners file needs none.")
+    opened = Store(question.store)
+    loaded = _find_workload(workload, opened)
+    loaded.require_kernel()
+    machine = ThisMachine(loaded.device_language)
+    standing = Standing(opened, loaded, machine.has, question.cache)
+    if question.portable:
+        from tunefleet.reports.portable import portable_choices
+
+        target = find_target(standing, machine, question.device, None)
+        choices = portable_choices(standing, question.problem, target.wished)
+    else:
+        values = one_problem(loaded, question.problem)
+        target = find_target(standing, machine, question.device, values)
+        choices = _candidates(standing, target, values, unchecked_too=question.verify is False)
+    choice = _first_correct(standing, target, choices, question.verify, question.exact)
+    choice = with_generated_source(choice, loaded, target.facts)
+    notes = [choice.note, *opened.warnings(), target.note]
+    if not choice.exact:
+        notes += _notes_on_unfetched_jobs(opened, loaded)
+    return replace(choice, note="; ".join(filter(None, notes)))
+
+
+def _notes_on_unfetched_jobs(store: Store, workload: Workload) -> list[str]:
+    """A lookup contacts no cluster, so it can only point to the jobs whose results may be waiting on one."""
+    rows = store.rows("jobs", ["job", "extra"], workload=workload.name, state="running")
+    waiting = [row["job"] for row in rows if JobExtra.from_json(row["extra"]).mirrored]
+    return [f"`tune status {job}` fetches newer results from its cluster" for job in waiting]
+
+
+def _candidates(standing: Standing, target: Target, problem: Problem, unchecked_too: bool = False) -> Iterator[Choice]:
+    """Yield the configs to consider, the most promising first. The last is the default config."""
+    store = standing.store
+    instance = Instance(standing.workload, problem, target.facts)
+    for won in standing.winners(lambda won: won.device_class == target.device_class, to_json(problem)):
+        yield exact_choice(store, instance, won)
+    if target.tuned_on and target.device_class:
+        yield from stored_choices(standing, instance, target.device_class, target.tuned_on, unchecked_too)
+        cause = "no stored config suits this problem"
+    elif store.exists():
+        cause = f"the store {store.location} has no winner of {standing.workload.name}{target.on_wish}"
+    else:
+        cause = f"there is no store {store.location}"
+    yield from fallback_choices(instance, target.device_class, cause)
+
+
+def _first_correct(
+    standing: Standing, target: Target, choices: Iterator[Choice], verify: bool | None, exact: bool
+) -> Choice:
+    """Return the first that the store vouches for, or that passes a check here. With `exact`, only a winner is run."""
+    first = next(choices)
+    if first.exact and not verify:
+        standing.require_intact()
+        return first
+    if exact and (first.source != "winner" or first.stale):
+        return first
+    with closing(_Checker(standing, target, verify)) as checker:
+        choice = checker.first_correct(chain([first], choices))
+    if choice is None:
+        problem = format_config(first.problem) or "this workload"
+        raise TuneError(f"none of {len(checker.seen)} config(s) is correct for {problem}. {checker.last_failure}")
+    answer = _exact_if_it_stands(standing, target, choice)
+    return replace(answer, verified=choice.verified, rejected=checker.rejected)
+
+
+class _Checker:
+    """Judges choices by what the store says of them, and runs those of which it says nothing."""
+
+    def __init__(self, standing: Standing, target: Target, verify: bool | None) -> None:
+        self.seen: set[str] = set()
+        self.rejected: list[dict[str, Any]] = []
+        self.last_failure = ""
+        self._standing = standing
+        self._target = target
+        self._verify = verify
+        self._verifier: Verifier | None = None
+
+    def first_correct(self, choices: Iterator[Choice]) -> Choice | None:
+        """A config that has once run out of time may have met a busy machine, so it gets another turn, but the last."""
+        timed_out = []
+        for choice in self._worth_judging(choices):
+            stored = self._stored_outcome(choice)
+            if not stored:
+                if passed := self._check(choice):
+                    return passed
+            elif stored["status"] == Status.OK:
+                return replace(choice, verified=True)
+            elif stored["status"] == Status.TIMEOUT:
+                timed_out.append(choice)
+            else:
+                config = format_config(choice.config)
+                self.last_failure = f"{config} is stored as {stored['status']}: {stored['message']}"
+        for choice in timed_out:
+            if passed := self._check(choice):
+                return passed
+        return None
+
+    def _worth_judging(self, choices: Iterator[Choice]) -> Iterator[Choice]:
+        """Yield each config once. After many have been rejected, yield only the default."""
+        for choice in choices:
+            if len(self.rejected) >= _MOST_CHECKS and choice.source != "default":
+                continue
+            config_json = to_json(choice.config)
+            if config_json not in self.seen:
+                self.seen.add(config_json)
+                yield choice
+
+    def _stored_outcome(self, choice: Choice) -> Row | None:
+        """Return a row that shows the choice to be wrong or else, unless `verify` is set, that of its last check."""
+        row = self._stored_fault(choice)
+        if not row and not self._verify:
+            device_class = self._target.device_class or ""
+            row = self._standing.evidence.last_check(to_json(choice.config), to_json(choice.problem), device_class)
+        self._standing.require_intact()
+        return row
+
+    def _stored_fault(self, choice: Choice) -> Row | None:
+        if choice.exact:  # A winner with a fault does not stand, and so is not exact.
+            return None
+        evidence = self._standing.evidence
+        config_json = to_json(choice.config)
+        problem_json = to_json(choice.problem)
+        for device_class in dict.fromkeys([choice.device_class, self._target.device_class]):
+            if not device_class:
+                continue
+            row = evidence.dispute(device_class) or evidence.fault(config_json, problem_json, device_class)
+            if row:
+                return row
+        return None
+
+    def _check(self, choice: Choice) -> Choice | None:
+        """Run a choice, unless `verify` is False. Return None if it is wrong."""
+        from tunefleet.verifying import Verifier
+
+        if self._verify is False:
+            return choice
+        if not self._verifier:
+            self._verifier = Verifier(self._standing, _device_to_check(self._target, choice))
+        try:
+            result = self._verifier.check(choice.config, choice.problem)
+        except TuneError as error:
+            raise TuneError(f"{_in_doubt(choice)}, and that check cannot run: {error}\n{_UNCHECKED}.") from None
+        if result.ok:
+            return replace(choice, verified=True)
+        self.rejected.append({"config": choice.config, "status": str(result.status), "message": result.message})
+        self.last_failure = f"{format_config(choice.config)} ends in {result.status}: {result.message}"
+        return None
+
+    def close(self) -> None:
+        if self._verifier:
+            self._verifier.close()
+
+
+def _in_doubt(choice: Choice) -> str:
+    text = f"{format_config(choice.config)} must be checked first"
+    if choice.note:
+        text += f" ({choice.note})"
+    return text
+
+
+def _device_to_check(target: Target, choice: Choice) -> Device:
+    if target.here is None:
+        raise TuneError(f"{_in_doubt(choice)}, but {target.why_not_here}. Look it up on such a device; {_UNCHECKED}.")
+    return target.here
+
+
+def _exact_if_it_stands(standing: Standing, target: Target, choice: Choice) -> Choice:
+    """A winner that lacked only a check, such as that of a new edge size, stands again once it has passed."""
+    lacked_only_a_check = choice.source == "winner" and not choice.exact and not choice.stale
+    if lacked_only_a_check and choice.verified:
+        leader = next(_candidates(standing.afresh(), target, choice.problem))
+        if leader.exact and leader.config == choice.config:
+            return leader
+    return choice

@@ -1,0 +1,191 @@
+"""The model of a winners file, and what it answers. It imports nothing that is slow to load.
+
+Everything that a workload's expressions say of a config is worked out when an entry is made, but for its `open` sizes.
+So a size is a number, or the text of an expression in those.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tunefleet.core.errors import TuneError
+from tunefleet.core.values import Config, Problem, Value, format_config
+from tunefleet.search.expressions.operators import round_up
+from tunefleet.search.expressions.parse import Expression
+from tunefleet.workloads.languages import ANY_COMPILER
+from tunefleet.workloads.sized_launch import SizedLaunch
+
+Size = int | str
+UNLIKE = 256
+"""How many times apart two values count if one is not above zero."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Define:
+    """A macro has a `text`, or else an `expression` that gives a whole number."""
+
+    name: str
+    text: str = ""
+    expression: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShippedLaunch:
+    """`threads` is rounded up to a multiple of `local`. `values` are expressions that may read `i` too."""
+
+    function: str
+    threads: list[Size] = field(default_factory=list)
+    local: list[Size] = field(default_factory=list)
+    shared_bytes: Size = 0
+    timed: bool = True
+    repeat: Size = 1
+    values: dict[str, str] = field(default_factory=dict)
+    swap: list[str] = field(default_factory=list)
+    defines: list[Define] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShippedArray:
+    type: str
+    shape: list[Size]
+    depends_on_config: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """A config for `problem`, and for other values of the `open` sizes wherever all of `holds` is true.
+
+    Unless it has `won`, it only stands in on those other sizes. `files_hash` is that of all it was tuned with.
+    """
+
+    device_class: str
+    cache: str
+    problem: Problem
+    config: Config
+    files_hash: str
+    launches: list[ShippedLaunch]
+    won: bool = True
+    open: list[str] = field(default_factory=list)
+    holds: list[str] = field(default_factory=list)
+    defines: list[Define] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
+    compiler: str = ""
+    sources: list[str] = field(default_factory=list)
+    link: list[str] = field(default_factory=list)
+    generated: str = ""
+    arrays: dict[str, ShippedArray] = field(default_factory=dict)
+
+    @property
+    def device(self) -> str:
+        return self.device_class.rsplit(" | ", 3)[0]
+
+    def distance(self, problem: Problem) -> float:
+        """Return the product of the ratios of the open sizes, or infinity if another value differs."""
+        distance = 1.0
+        for name, tuned in sorted(self.problem.items()):
+            if name in self.open:
+                distance *= _ratio(problem[name], tuned)
+            elif problem[name] != tuned:
+                return math.inf
+        return distance
+
+    def suits(self, problem: Problem) -> bool:
+        return all(evaluate(condition, problem) for condition in self.holds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Winners:
+    """`problem` has the workload's own values. `order` lists its names and the parameters as the workload does.
+
+    `devices` has the facts of each device class.
+    """
+
+    workload: str
+    language: str
+    problem: Problem
+    order: list[str]
+    devices: dict[str, dict[str, Any]]
+    entries: list[Entry]
+
+    @property
+    def device_language(self) -> str:
+        return ANY_COMPILER if any(entry.compiler for entry in self.entries) else self.language
+
+    def in_order(self, values: dict[str, Value]) -> dict[str, Value]:
+        return {name: values[name] for name in self.order if name in values}
+
+
+def _ratio(a: Any, b: Any) -> float:
+    if a == b:
+        return 1
+    if min(a, b) <= 0:
+        return UNLIKE
+    return float(max(a, b) / min(a, b))
+
+
+def nearest_first(entries: Iterable[Entry], problem: Problem) -> Iterator[Entry]:
+    """Yield those that serve a problem. Of several that are equally near, the first comes first."""
+    by_distance = sorted(((entry.distance(problem), entry) for entry in entries), key=lambda pair: pair[0])
+    return (entry for distance, entry in by_distance if distance < math.inf and entry.suits(problem))
+
+
+def evaluate(size: Size, values: Problem) -> Any:
+    if isinstance(size, int):
+        return size
+    return Expression(size, "a winners file").evaluate(values)
+
+
+def sizes_of(sizes: Iterable[Size], problem: Problem) -> list[int]:
+    return [int(evaluate(size, problem)) for size in sizes]
+
+
+def macros_for(defines: Iterable[Define], problem: Problem) -> dict[str, str]:
+    return {
+        each.name: str(int(evaluate(each.expression, problem))) if each.expression else each.text for each in defines
+    }
+
+
+def launches_for(entry: Entry, problem: Problem, counts_blocks: bool) -> list[dict[str, Any]]:
+    """Return them as a `Choice` has them."""
+    launches = []
+    for launch in entry.launches:
+        local = sizes_of(launch.local, problem)
+        threads = sizes_of(launch.threads, problem)
+        if local:
+            threads = list(map(round_up, threads, local))
+        shared_bytes, repeat = sizes_of([launch.shared_bytes, launch.repeat], problem)
+        if not repeat:
+            continue
+        values = {
+            name: [evaluate(text, problem | {"i": i}) for i in range(repeat)] for name, text in launch.values.items()
+        }
+        sized = SizedLaunch(
+            function=launch.function,
+            arguments=(),
+            global_size=tuple(threads),
+            local_size=tuple(local),
+            shared_bytes=shared_bytes,
+            counts_blocks=counts_blocks,
+            stage="timed" if launch.timed else "before",
+            repeat=repeat,
+            values=values,
+            swap=tuple(launch.swap),
+            defines=macros_for(launch.defines, problem),
+        )
+        launches.append(sized.as_json())
+    return launches
+
+
+def standing_of(entry: Entry, winners: Winners, problem: Problem) -> dict[str, Any]:
+    """Return the fields of a `Choice` that say where a fresh entry comes from."""
+    tuned_for = winners.in_order(entry.problem)
+    if entry.won and entry.problem == problem:
+        return {"source": "winner", "exact": True, "tuned_for": tuned_for}
+    note = f"this problem has not been tuned, so this is from the nearest that has: {format_config(tuned_for)}"
+    return {"source": "nearest", "tuned_for": tuned_for, "note": note}
+
+
+def no_answer(file: object, problem: Problem) -> TuneError:
+    cause = f"nothing in {file} is known to be right for {format_config(problem) or 'this workload'}"
+    return TuneError(f"{cause}. Tune that problem, and export it onto the file.")
