@@ -4,7 +4,6 @@ import itertools
 import re
 import tempfile
 import threading
-from tunefleet.core.values import Array
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ import numpy as np
 from tunefleet.cluster.pool.placement import choose_devices, require_devices
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.results import Result
-from tunefleet.core.values import Config, Problem, format_config
+from tunefleet.core.values import Array, Config, Problem, format_config
 from tunefleet.devices.backend import Reuse
 from tunefleet.devices.device import Device
 from tunefleet.devices.host.cleanup import ScratchFolder

@@ -210,8 +210,6 @@ def _shipped(selection: Selection, is_readable: bool, form: str, output: Locatio
         place = selection.store.location
         raise InputError(f"the store {place} has no winner of {selection.workload}, or its file cannot be read")
     machine = ThisMachine(standing.workload.device_language)
-    if standing.workload.check.is_off:
-        raise InputError(f"that job had --no-check, so its winners may be wrong, and go into no {form} export")
     if form == "winners":
         return winners_file(standing, machine, selection.has_study_of, output)
     write = c_header if form == "header" else python_module

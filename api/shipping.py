@@ -54,7 +54,7 @@ def shipped_winners(standing: Standing, machine: ThisMachine, wanted: Callable[[
         raise NoWinnerError(f"the store {standing.store.location} has no winner of {name}")
 
     if all(won.row["verified"] == "none" for won in standing.all_winners if wanted(won)):
-        raise InputError(f"{name} was tuned only with --no-check, and a header holds no unchecked config")
+        raise InputError(f"{name} was tuned only with --no-check, and no unchecked config is exported for use")
 
     # A winner that lacks only a check stands once the store has that check.
     with closing(_Checks(standing, machine)) as checks:

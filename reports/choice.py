@@ -1,12 +1,11 @@
 """What a lookup is asked, and what it answers. It imports nothing that is slow to load."""
 
 import shlex
-from tunefleet.core.values import Wanted
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tunefleet.core.files import Location
-from tunefleet.core.values import Config, Problem
+from tunefleet.core.values import Config, Problem, Wanted
 from tunefleet.workloads.languages import find_language
 
 if TYPE_CHECKING:

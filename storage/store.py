@@ -54,6 +54,8 @@ def _volume(location: str) -> Volume:
 class Store:
     def __init__(self, location: Location | None = None) -> None:
         self.location = os.fspath(location or os.environ.get("TUNE_STORE") or "tune-results")
+        if os.path.isfile(self.location) and self.location.lower().endswith(".json"):
+            raise InputError(f"{self.location} is a file. A winners file serves only lookups; this needs a store.")
         self.volume = _volume(self.location)
         self.damaged: dict[str, str] = {}
         """Why each of our files that has been skipped so far cannot be read, by its name in the store."""

@@ -30,7 +30,8 @@ def has_examples_of_its_own(page):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(has_examples_of_its_own, PAGES)), ids=lambda page: page.name)
 def test_a_page_runs_from_top_to_bottom(page):
-    run_page(page)
+    printed = run_page(page)
+    assert page.name != "tutorial.md" or ("the gate has failed, with 1" in printed and "slower" in printed)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

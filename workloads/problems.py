@@ -4,7 +4,6 @@ import itertools
 import math
 import re
 import reprlib
-from tunefleet.core.values import Wanted
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from tunefleet.core import limits
 from tunefleet.core.errors import InputError
-from tunefleet.core.values import Problem, Value
+from tunefleet.core.values import Problem, Value, Wanted
 from tunefleet.workloads.assignments import known_name, like, split_assignments
 from tunefleet.workloads.model import Workload
 

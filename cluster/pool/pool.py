@@ -18,7 +18,18 @@ from tunefleet.cluster.study_setup import StudySetup
 from tunefleet.core.errors import InputError
 from tunefleet.devices.device import Device, Node
 from tunefleet.devices.user_code.data_maker import DataMaker
-from tunefleet.devices.worker.messages import Read, Ready, Release, Report, Retired, Supply, Waiting, Wants, WorkerSpec
+from tunefleet.devices.worker.messages import (
+    ErrandDone,
+    Read,
+    Ready,
+    Release,
+    Report,
+    Retired,
+    Supply,
+    Waiting,
+    Wants,
+    WorkerSpec,
+)
 from tunefleet.devices.worker.study_state import SEARCH_SEED
 from tunefleet.search.messages import Evaluated, Event, Joined, Lost, Order
 from tunefleet.search.scheduling.balance import adjust_team
@@ -278,6 +289,8 @@ class WorkerPool:
                 self._dependencies.note(started.device_class, news.files)
             case Retired() | Died():
                 self._bury(started.slot, news)
+            case ErrandDone():
+                raise AssertionError("a job sends no errand")
             case _:
                 if isinstance(news, Evaluated):
                     started.slot.deaths = 0

@@ -38,7 +38,8 @@ def read_winners(file: Location) -> Winners:
     if (version := document.pop("version", None)) != VERSION:
         raise InputError(f"{file} has version {version} of its format, and this tunefleet reads {VERSION}. Upgrade it.")
     try:
-        return Winners(**document | {"entries": list(map(_entry, document["entries"]))})
+        document["entries"] = list(map(_entry, document["entries"]))
+        return Winners(**document)
     except DAMAGE as error:
         raise damaged(file, error) from None
 
@@ -51,7 +52,7 @@ def damaged(file: Location, error: Exception) -> InputError:
 def _entry(given: dict[str, Any]) -> Entry:
     launches = [ShippedLaunch(**_with_defines(launch)) for launch in given["launches"]]
     arrays = {name: ShippedArray(**array) for name, array in given.get("arrays", {}).items()}
-    return Entry(**_with_defines(given) | {"launches": launches, "arrays": arrays})
+    return replace(Entry(**_with_defines(given)), launches=launches, arrays=arrays)
 
 
 def _with_defines(given: dict[str, Any]) -> dict[str, Any]:

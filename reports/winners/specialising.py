@@ -78,7 +78,7 @@ class _Specialiser:
             files_hash=files_hash(workload, self._instance.problem),
             won=won,
             open=self._open,
-            holds=list(dict.fromkeys(self._holds)),
+            holds=list(dict.fromkeys(ast.unparse(ast.parse(text)) for text in self._holds)),
             launches=launches,
             defines=defines,
             flags=list(plan.flags),

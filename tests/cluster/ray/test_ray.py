@@ -38,8 +38,9 @@ def job(tmp_path_factory):
         Running("submit", workload, "--budget=9", "--workers=2", "--device=cpu", "--json", env=env, cwd=folder) as run,
     ):
         run.until(lambda: len({row["worker"] for row in searched(store)}) == 2)
+        # An audit may have begun, whose further child borrows all the job's cores.
         affinities = [
-            {cpu for child in actor.children() if CHILD in child.cmdline() for cpu in child.cpu_affinity()}
+            min((set(child.cpu_affinity()) for child in actor.children() if CHILD in child.cmdline()), key=len)
             for actor in run.descendants(ACTOR)
         ]
         listeners = listening_addresses(run.descendants())

@@ -93,7 +93,7 @@ def test_a_launch_can_follow_the_architecture_and_the_warp_size():
         (".cl", {"access": "constant"}, "arguments.x.access: OpenCL kernels have no constant arguments"),
         (".c", {"access": "constant", "launch": ""}, "arguments.x.access: C kernels have no constant arguments"),
         (".cl", {"function": "k<float>"}, "kernel.function: 'k<float>' is not a name"),
-        (".c", {"function": "k_{B}", "launch": ""}, "kernel.function: 'k_{B}' is not a name"),
+        (".c", {"function": "k<{B}>", "launch": ""}, "kernel.function: 'k<{B}>' is not a name"),
         (".cu", {"function": "k(); int x"}, "kernel.function: .* is not a kernel's name"),
         (".cu", {"launch": f'{GRID}, function = "k<1"'}, "launch.function: 'k<1' is not a kernel's name"),
         (".cu", {"function": "k<{C}>"}, "function: unknown name {C}"),
