@@ -129,7 +129,7 @@ class Program(Protocol):
         return {}
 
     def launch(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
-        """Run once on the memory as it is, and return the milliseconds that it took."""
+        """Run once on the memory as it is, and return the milliseconds that it took, or 0 if it had to build."""
 
     def sample(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
         """Return the milliseconds of one launch on restored memory."""

@@ -5,6 +5,7 @@ It sees `n`, the input `x` and the output `y`. `GLOBAL` is the address space of 
 """
 
 import json
+import textwrap
 from contextlib import closing
 from pathlib import Path
 
@@ -20,6 +21,8 @@ LANGUAGES = ["opencl", "c", "cuda"]
 
 EACH = "for (int i = 0; i < n; i++)"
 GOOD = f"{EACH} y[i] = 2 * x[i];"
+DOUBLES = f"{EACH} y[i] *= 2;"
+LATE = f"int again = y[0] == 2 * x[0]; {GOOD} if (again) x[3] = 7;"
 BODIES = {
     "GOOD": GOOD,
     "ALSO_GOOD": f"{EACH} y[i] = x[i] + x[i];",
@@ -34,6 +37,23 @@ BODIES = {
     "BEFORE_THE_START": f"{GOOD} y[-1] = 0;",
     "CHANGES_INPUT": f"{GOOD} x[3] = 7;",
 }
+
+PYTHON_BODIES = {
+    GOOD: "y[:] = 2 * x",
+    BODIES["ALSO_GOOD"]: "y[:] = x + x",
+    BODIES["SYNTAX"]: 'raise SyntaxError("y[0] = = 1;")',
+    BODIES["NULL_WRITE"]: "ctypes.memset(0, 1, 4)",
+    BODIES["ENDLESS"]: "y[:] = 2 * x; calls.append(1)\nwhile len(calls) > 1: pass",  # The first call is its build.
+    BODIES["FIRST_HALF"]: "y[: n // 2] = 2 * x[: n // 2]",
+    BODIES["SECOND_HALF"]: "y[n // 2 :] = 2 * x[n // 2 :]",
+    "": "pass",
+    BODIES["PAST_THE_END"]: "y[:] = 2 * x; ctypes.memset(y.ctypes.data + 4 * n, 0, 4)",
+    BODIES["BEFORE_THE_START"]: "y[:] = 2 * x; ctypes.memset(y.ctypes.data - 4, 0, 4)",
+    BODIES["CHANGES_INPUT"]: "y[:] = 2 * x; x[3] = 7",
+    DOUBLES: "y *= 2",
+    LATE: "again = y[0] == 2 * x[0]; y[:] = 2 * x\nif again: x[3] = 7",
+}
+"""The same faults in Python. Any other body is taken to be Python already."""
 
 _FILES = {name: f"kernel{language.suffixes[0]}" for name, language in BUILT_IN.items()}
 _GPU_HEAD = "#define GLOBAL\n__global__"
@@ -54,6 +74,20 @@ def status_of_a_null_write(language):
     return "memory_error" if gpus.needs_a_gpu(language) else "crashed"
 
 
+def _c_source(bodies, language):
+    lines = [f"#define {name} {number}" for number, name in enumerate(bodies, 1)]
+    lines.append(f"{head_of(language)} void run(int n, GLOBAL float *x, GLOBAL float *y) {{")
+    lines += [f"#if V == {name}\n{body}\n#endif" for name, body in bodies.items()]
+    return "\n".join([*lines, "}\n"])
+
+
+def _python_source(bodies):
+    lines = ["import ctypes", "calls = []", "def run(n, x, y, V):"]
+    for name, body in bodies.items():
+        lines += [f"    if V == {name!r}:", textwrap.indent(PYTHON_BODIES.get(body, body), 8 * " ")]
+    return "\n".join([*lines, ""])
+
+
 def write_workload(folder, bodies, language="opencl", *, reference="2 * x", access="out", fill="random", space=""):
     """Write a workload and return its file. The first body is the default config.
 
@@ -63,10 +97,8 @@ def write_workload(folder, bodies, language="opencl", *, reference="2 * x", acce
     bodies = bodies if isinstance(bodies, dict) else {name: BODIES[name] for name in bodies}
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    lines = [f"#define {name} {number}" for number, name in enumerate(bodies, 1)]
-    lines.append(f"{head_of(language)} void run(int n, GLOBAL float *x, GLOBAL float *y) {{")
-    lines += [f"#if V == {name}\n{body}\n#endif" for name, body in bodies.items()]
-    (folder / _FILES[language]).write_text("\n".join([*lines, "}\n"]))
+    text = _python_source(bodies) if language == "python" else _c_source(bodies, language)
+    (folder / _FILES[language]).write_text(text)
     if reference:
         inputs = "x, y" if access == "inout" else "x"
         (folder / "reference.py").write_text(f"import numpy as np\ndef answer({inputs}): return {reference}\n")

@@ -107,7 +107,7 @@ class Instance:
         """Return the instance without the files that only the making of data needs."""
         workload = self.workload
         take_in_files(workload, [self.problem])
-        needed = set(workload.kernel.files)
+        needed = {*workload.kernel.files, *workload.kernel.data}
         if workload.check.kernel:
             needed.update(workload.check.kernel.kernel.files)
         if workload.check.verify or workload.kernel.generator:

@@ -91,6 +91,32 @@ class Language:
     """Whether tunefleet brings a driver along, so that an installation without a working one is broken."""
     is_seldom_installed: bool = False
     """Whether most machines do without its compiler."""
+    variants: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """For each kind of `kernel.arrays`, the usual one first, the language whose devices run such a kernel."""
+    grid_variant: str = ""
+    """If its functions are called, but some can be launched on a grid: the language whose devices run those."""
+    lenders: tuple[str, ...] = ()
+    """The languages whose GPUs it borrows."""
+
+    @property
+    def imports_modules(self) -> bool:
+        """Whether its source is a Python module, which is imported and not compiled."""
+        return bool(self.variants)
+
+    def variant(self, arrays: str, has_grid: bool) -> "Language":
+        """Return the language as it is for one workload. Variants differ in where they can run."""
+        if has_grid and self.grid_variant:
+            return find_language(self.grid_variant)
+        if arrays in self.variants:
+            return find_language(self.variants[arrays])
+        return self
+    array_languages: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """For each value of `kernel.arrays`, the default first, the language whose devices hold such arrays."""
+
+    @property
+    def is_interpreted(self) -> bool:
+        """Whether its source is a module that is imported. Parameters are then keywords, and there are no macros."""
+        return bool(self.array_languages)
 
 
 def quote_spaces(option: str) -> str:
@@ -266,15 +292,60 @@ _HIP = Language(
     target_pattern=r"gfx[0-9a-f]{3,4}(:(sramecc|xnack)[+-])*",
 )
 
-BUILT_IN = {language.name: language for language in (_OPENCL, _C, _CPP, _FORTRAN, _CUDA, _HIP)}
+_PYTHON = Language(
+    name="python",
+    title="Python",
+    suffixes=(".py",),
+    launch="call",
+    backend="tunefleet.backends.python.backend:PythonBackend",
+    install_hint="Python kernels run in tunefleet's own environment. Install there what they import.",
+    options=("grid", "shared_bytes"),
+    counts_blocks=True,
+    driver_traces=DriverTraces(
+        variables=("TRITON_INTERPRET", "NUMBA_ENABLE_CUDASIM", "PYTHONPATH"), paths=("bin/python", "numpy-*")
+    ),
+    is_host_code=True,
+    keeps_state=True,
+    target_pattern=f"{_CUDA.target_pattern}|{_HIP.target_pattern}",
+    array_languages={"numpy": "python", "torch": "python with torch", "cupy": "python with cupy"},
+)
+
+
+def _python_with(library: str, title: str, **changes: Any) -> Language:
+    """Only devices have such a language. A workload's is always plain Python."""
+    assert _PYTHON.driver_traces
+    traces = DriverTraces(
+        variables=(*_PYTHON.driver_traces.variables, "CUDA_", "HIP_", "ROCR_", "LD_"),
+        paths=(*_PYTHON.driver_traces.paths, f"{library}*-info", "/proc/driver/nvidia/version"),
+    )
+    name = _PYTHON.array_languages[library]
+    return replace(_PYTHON, name=name, title=title, launch="grid", driver_traces=traces, **changes)
+
+
+_OF_DEVICES = {
+    language.name: language
+    for language in (
+        _python_with("torch", "PyTorch", install_hint="Run `pip install torch`, and add `triton` for its kernels."),
+        _python_with(
+            "cupy",
+            "CuPy",
+            install_hint="CuPy needs a GPU, and its build for that driver, such as `pip install cupy-cuda13x`.",
+            usual_facts={"kind": "gpu"},
+        ),
+    )
+}
+
+BUILT_IN = {language.name: language for language in (_OPENCL, _C, _CPP, _FORTRAN, _CUDA, _HIP, _PYTHON)}
 
 
 def find_language(name: str) -> Language:
     """Installed plug-ins are looked at only for a name that is not built in."""
     if name in BUILT_IN:
         return BUILT_IN[name]
-    if name == ANY_COMPILER:
-        return _BARE_PROCESSOR
+    if name in _VARIANTS:
+        return _VARIANTS[name]
+    if name in _OF_DEVICES:
+        return _OF_DEVICES[name]
     if name in _plug_ins():
         return _load_plug_in(name)
     raise InputError(f"there is no language {name!r}. {suggest(name, [*BUILT_IN, *_plug_ins()])}")
@@ -294,6 +365,13 @@ def linked_language(path: str) -> Language | None:
     if suffix == ".s":
         return _C
     return next((each for each in BUILT_IN.values() if "link" in each.options and suffix in each.suffixes), None)
+
+
+def language_of_target(language: Language, arch: str) -> Language:
+    """Return the language that knows the facts of an architecture. Python's kernels are built for both vendors."""
+    if not language.is_interpreted:
+        return language
+    return _HIP if re.fullmatch(_HIP.target_pattern, arch) else _CUDA
 
 
 def usual_language(has_grid: bool) -> Language:

@@ -145,7 +145,8 @@ class Kernel:
 
     `sources`, `flags` and `compiler` may hold `{NAME}`. `family` has all the files that such sources can name. A
     `generator` gives the text in place of sources. The files in `link` are compiled apart. The parameters in
-    `not_macros` are declared by the source, as those of a template.
+    `not_macros` are declared by the source, as those of a template. `arrays` names the library whose arrays a Python
+    kernel gets, unless that is NumPy.
     """
 
     language: str
@@ -160,6 +161,9 @@ class Kernel:
     compiler: str = ""
     link: tuple[str, ...] = ()
     not_macros: tuple[str, ...] = ()
+    arrays: str = ""
+    data: tuple[str, ...] = ()
+    arrays: str = ""
 
 
 @dataclass(frozen=True)
@@ -249,12 +253,15 @@ class Workload:
 
     @property
     def language(self) -> Language:
-        return find_language(self.kernel.language)
+        has_grid = any(launch.grid for launch in self.launches)
+        return find_language(self.kernel.language).variant(self.kernel.arrays, has_grid)
 
     @property
     def device_language(self) -> str:
         """The language whose devices run it. With a compiler of its own, those are the bare processors."""
-        return ANY_COMPILER if self.kernel.compiler else self.kernel.language
+        if self.kernel.arrays:
+            return self.language.array_languages[self.kernel.arrays]
+        return ANY_COMPILER if self.kernel.compiler else self.language.name
 
     @property
     def path(self) -> str | None:

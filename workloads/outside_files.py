@@ -1,13 +1,16 @@
 """Files that a result depends on although they are not the workload's own: headers, libraries, modules and data."""
 
+import glob
 import hashlib
 import os
 from collections.abc import Iterable
 from functools import lru_cache
+from importlib.machinery import PathFinder
 from typing import NotRequired, TypedDict
 
 from tunefleet.core.files import stamp_of
 
+_PACKAGE = "package "
 _SEARCH_PATHS = (
     "PYTHONPATH",
     "CPATH",
@@ -28,7 +31,7 @@ class Seen(TypedDict):
 
 
 OutsideFiles = dict[str, Seen]
-"""By absolute path. `$NAME` stands for an environment variable."""
+"""By absolute path. `$NAME` stands for an environment variable, and `package NAME` for a Python package."""
 
 
 @lru_cache(4096)
@@ -66,6 +69,37 @@ def variables_as_seen_now(names: Iterable[str]) -> OutsideFiles:
 def _hash_of_variable(name: str) -> str:
     return hashlib.sha256(ascii(os.environ.get(name)).encode()).hexdigest()
 
+def packages_as_seen_now(names: Iterable[str]) -> OutsideFiles:
+    """A package is known by its version, wherever it is installed."""
+    return {_PACKAGE + name: {"sha256": _version_of(name), "stamp": ""} for name in names}
+
+
+def _version_of(package: str) -> str:
+    """It is empty if the package is not installed."""
+    from importlib.metadata import PackageNotFoundError, version  # It is slow to import.
+
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return ""
+
+
+def packages_as_seen_now(names: Iterable[str]) -> OutsideFiles:
+    """`names` are those under which the packages are imported."""
+    return {_PACKAGE + name: {"sha256": _version_of_package(name), "stamp": ""} for name in names}
+
+
+def _version_of_package(name: str) -> str:
+    """It is empty if there is no such package. The folders that an installer leaves beside one name its version."""
+    spec = PathFinder.find_spec(name)
+    if not spec:
+        return ""
+    place = next(iter(spec.submodule_search_locations or [spec.origin or ""]))
+    folder = os.path.dirname(place)
+    records = glob.glob(f"{name}[-_]*-info", root_dir=folder)
+    exact = [record for record in records if record.startswith(f"{name}-")]
+    return " ".join(sorted(exact or records)) or _sha256(spec.origin or "", stamp_of(spec.origin or ""))
+
 
 def _found_via(path: str, searched: dict[str, list[str]]) -> list[str] | None:
     for variable, folders in searched.items():
@@ -83,14 +117,25 @@ def changed_files(files: OutsideFiles, absent_too: bool) -> list[str]:
             if _hash_of_variable(path[1:]) != seen["sha256"]:
                 changed.append(path)
             continue
-        place = _place_now(path, seen)
-        stamp = stamp_of(place)
-        if stamp == seen["stamp"]:
+        if path.startswith(_PACKAGE):
+            version = _version_of_package(path.removeprefix(_PACKAGE))
+            if version != seen["sha256"] and (version or absent_too):
+                changed.append(path)
             continue
-        sha256 = _sha256(place, stamp)
+        sha256 = _content_now(path, seen)
         if sha256 != seen["sha256"] and (sha256 or absent_too):
             changed.append(path)
     return changed
+
+
+def _content_now(path: str, seen: Seen) -> str:
+    if path.startswith(_PACKAGE):
+        return _version_of(path.removeprefix(_PACKAGE))
+    place = _place_now(path, seen)
+    stamp = stamp_of(place)
+    if stamp == seen["stamp"]:
+        return seen["sha256"]
+    return _sha256(place, stamp)
 
 
 def _place_now(path: str, seen: Seen) -> str:

@@ -32,7 +32,7 @@ class SizedLaunch:
         """What is as in a plain launch is left out."""
         described = {"function": self.function, "global": list(self.global_size), "local": list(self.local_size)}
         further: dict[str, Any] = {}
-        if self.counts_blocks:
+        if self.counts_blocks and self.global_size:
             further |= {"grid": list(self.grid), "block": list(self.local_size), "shared_bytes": self.shared_bytes}
         if self.stage != "timed":
             further["timed"] = False

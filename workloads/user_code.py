@@ -1,4 +1,4 @@
-"""Runs a workload's Python code. No other module does."""
+"""Runs a workload's Python code, but for a kernel. No other module does."""
 
 import inspect
 import os
@@ -113,19 +113,21 @@ class WorkloadCode:
         if name not in self._globals:
             file = Path(os.path.normpath(self._root / name))
             sys.path.insert(0, str(file.parent))
-            package = self._package(file.parent)
+            package = package_for(file.parent, self._folder)
             self._globals[name] = runpy.run_path(str(file), run_name=f"{package}.__workload__")
         return self._globals[name]
 
-    def _package(self, folder: Path) -> str:
-        """Return a package's name for a folder. As part of one, a file can import its neighbours by relative names."""
-        is_top = folder == self._folder
-        if is_top:
-            name = _PACKAGE
-        else:
-            parent = self._package(folder.parent)
-            name = f"{parent}.{folder.name.replace('.', '_')}"
-        if is_top or "." in folder.name:  # Python finds the others by itself.
-            package = sys.modules.setdefault(name, ModuleType(name))
-            package.__path__ = [str(folder)]
-        return name
+
+
+def package_for(folder: Path, top: Path) -> str:
+    """Return a package's name for a folder. As part of one, a file can import its neighbours by relative names."""
+    is_top = folder == top
+    if is_top:
+        name = _PACKAGE
+    else:
+        parent = package_for(folder.parent, top)
+        name = f"{parent}.{folder.name.replace('.', '_')}"
+    if is_top or "." in folder.name:  # Python finds the others by itself.
+        package = sys.modules.setdefault(name, ModuleType(name))
+        package.__path__ = [str(folder)]
+    return name

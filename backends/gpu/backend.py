@@ -7,26 +7,26 @@ from typing import ClassVar
 
 from tunefleet.backends.gpu import signature
 from tunefleet.backends.gpu.compiler import GpuCompiler
-from tunefleet.backends.gpu.driver import Driver, DriverError
-from tunefleet.backends.gpu.memory import GpuMemory
 from tunefleet.backends.gpu.program import GpuProgram
 from tunefleet.backends.gpu.runtime_compiler import Binary, RuntimeCompiler
-from tunefleet.backends.gpu.stream import GATE_SOURCE, Stream
 from tunefleet.core.errors import TuneError
 from tunefleet.core.results import Status
-from tunefleet.devices.backend import Backend, BusyError, Context, MemorySpec, Reuse, TrialError
+from tunefleet.devices.backend import BusyError, Context, MemorySpec, Reuse, TrialError
 from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache, Built
 from tunefleet.devices.compile.signatures import check_real_types, check_variable, mismatch
 from tunefleet.devices.compile.sources import sources_of
 from tunefleet.devices.device import Device
+from tunefleet.devices.gpu.driver import Driver, DriverError
+from tunefleet.devices.gpu.memory import GpuMemory
+from tunefleet.devices.gpu.stream import GATE_SOURCE, Lender, Stream
 from tunefleet.workloads.plan import Plan
 
 _BUSY_S = 20.0
 _TOO_MUCH_SHARED = re.compile(r"uses too much shared data|local memory \(\d+\) exceeds limit")
 
 
-class GpuBackend(Backend):
+class GpuBackend(Lender):
     """It starts the driver only when something is to run, so a child that only builds never touches a GPU."""
 
     driver_class: ClassVar[type[Driver]]
@@ -60,14 +60,14 @@ class GpuBackend(Backend):
         return self._stream is not None and self._stream.is_spoiled
 
     def prove(self) -> None:
-        stream = self._open_stream(patience_s=0)
+        stream = self.open_stream(patience_s=0)
         with stream.failures("a test kernel cannot be launched"):
             values = stream.run_proof().tolist()
         if values != [0, 3, 6, 9]:
             raise TrialError(Status.WRONG_RESULT, f"a test kernel gave {values}, not [0, 3, 6, 9]")
 
     def allocate(self, spec: MemorySpec) -> GpuMemory:
-        return GpuMemory(self._open_stream(), spec)
+        return GpuMemory(self.open_stream(), spec)
 
     def prepare(self, plans: Sequence[Plan], limit_s: float) -> None:
         """Builds are never joined."""
@@ -81,7 +81,7 @@ class GpuBackend(Backend):
             self._check_types(part, binary)
         log = "\n".join(each.log for each, _ in built).strip()
         binaries = [built[position][1] for position in positions]
-        return GpuProgram(self._open_stream, self._watch, plan, binaries, log, compile_ms)
+        return GpuProgram(self.open_stream, self._watch, plan, binaries, log, compile_ms)
 
     def _check_types(self, plan: Plan, binary: Binary) -> None:
         code = sources_of(plan, self._cache.root).code
@@ -102,7 +102,7 @@ class GpuBackend(Backend):
                 return built, binary
         raise TuneError(f"the build cache {self._cache.root} does not keep what is written to it")
 
-    def _open_stream(self, patience_s: float = _BUSY_S) -> Stream:
+    def open_stream(self, patience_s: float = _BUSY_S) -> Stream:
         """A GPU that cannot be opened is no config's fault, so this raises TuneError."""
         if self._stream:
             return self._stream
@@ -115,8 +115,9 @@ class GpuBackend(Backend):
             uids = [device.uid for device in driver.devices(self._runtime_compiler.version)]
             if self._device.uid not in uids:
                 raise TuneError(f"the device {name} is gone")
-            _select(driver, uids.index(self._device.uid), patience_s)
-            self._stream = Stream(driver, own.image)
+            number = uids.index(self._device.uid)
+            _select(driver, number, patience_s)
+            self._stream = Stream(driver, number, own.image)
         except DriverError as error:
             if str(error) in self.driver_class.BUSY:
                 raise BusyError(f"another process holds {name}: {error}") from None

@@ -9,9 +9,9 @@ from cuda.bindings import driver as api
 
 from tunefleet.backends.gpu import nvml
 from tunefleet.backends.gpu.backend import GpuBackend
-from tunefleet.backends.gpu.driver import Clock, Driver, DriverError
 from tunefleet.backends.gpu.nvrtc import Nvrtc
 from tunefleet.devices.device import Device, pci_uid
+from tunefleet.devices.gpu.driver import Clock, Driver, DriverError
 from tunefleet.workloads.facts import DeviceFacts
 
 _SHARED_WITHOUT_ASKING = 48 << 10

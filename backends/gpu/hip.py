@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 
 from tunefleet.backends.gpu import rocm
 from tunefleet.backends.gpu.backend import GpuBackend
-from tunefleet.backends.gpu.driver import Driver, DriverError
 from tunefleet.backends.gpu.hiprtc import Hiprtc
 from tunefleet.devices.device import Device, pci_uid
+from tunefleet.devices.gpu.driver import Driver, DriverError
 from tunefleet.workloads.facts import DeviceFacts
 
 ATTRIBUTES = {

@@ -2,7 +2,7 @@
 
 import pynvml
 
-from tunefleet.backends.gpu.driver import Clock
+from tunefleet.devices.gpu.driver import Clock
 
 _REASONS = {
     0x02: "application clocks",

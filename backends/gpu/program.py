@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -10,22 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from tunefleet.backends.gpu.driver import Clock, DriverError
-from tunefleet.backends.gpu.memory import GpuMemory
 from tunefleet.backends.gpu.runtime_compiler import Binary
-from tunefleet.backends.gpu.stream import KernelCall, Stream
 from tunefleet.devices.backend import Memory, Program
 from tunefleet.devices.compile.signatures import mismatch
 from tunefleet.devices.deadline import Deadline, StepWatch
+from tunefleet.devices.gpu.clocks import ClockWatch
+from tunefleet.devices.gpu.driver import DriverError
+from tunefleet.devices.gpu.memory import GpuMemory
+from tunefleet.devices.gpu.stream import MOST_HELD, KernelCall, Stream
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.plan import Plan
 from tunefleet.workloads.sized_launch import STAGES, SizedLaunch, Stage
 
 _MOST_BLOCKS = 2**31 - 1
-_RETAKES = 3
-_COOLING_S = 0.05
-_MOST_HELD = 256
-"""A held stream takes only so many launches before the host has to wait for it."""
 
 
 class GpuProgram(Program):
@@ -53,22 +49,17 @@ class GpuProgram(Program):
         self._calls: dict[Stage, list[KernelCall]] = {}
         self._variables: list[tuple[str, int]] = []
         """Each constant argument with the address of its variable, in each module."""
-        self._clocks: list[Clock] = []
-        self._retakes_left = _RETAKES
+        self._clocks = ClockWatch()
         self.identity = self._identity()
         self.refusal = "\n".join(filter(None, map(self._refusal, plan.launches, binaries)))
 
     def details(self) -> dict[str, Any]:
-        """Of several launches, each metric is the largest. The clock is the lowest that a sample has met."""
+        """Of several launches, each metric is the largest."""
         metrics: dict[str, int] = {}
         for launch, binary in zip(self._plan.launches, self._binaries, strict=True):
             for name, value in _metrics_of(launch, binary).items():
                 metrics[name] = max(value, metrics.get(name, 0))
-        if not self._clocks:
-            return {"metrics": metrics}
-        metrics["gpu_mhz"] = min(clock.mhz for clock in self._clocks)
-        reasons = {reason for clock in self._clocks for reason in clock.throttle_reasons}
-        return {"metrics": metrics, "throttle_reasons": sorted(reasons)}
+        return self._clocks.with_details(metrics)
 
     def launch(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
         stream = self._bind(memory)
@@ -83,18 +74,8 @@ class GpuProgram(Program):
         return launch_ms
 
     def sample(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
-        """A sample that heat or a power brake has slowed is taken again, a few times for each config."""
         stream = self._bind(memory)
-        while True:
-            sample_ms = self._sample(stream, memory, deadline)
-            clock = stream.driver.clock()
-            if clock is None:
-                return sample_ms
-            if not clock.is_disturbed or not self._retakes_left:
-                self._clocks.append(clock)
-                return sample_ms
-            self._retakes_left -= 1
-            time.sleep(_COOLING_S)
+        return self._clocks.undisturbed(partial(self._sample, stream, memory, deadline), stream.driver)
 
     def close(self) -> None:
         while self._modules:
@@ -112,7 +93,7 @@ class GpuProgram(Program):
             if self._plan.instance.cold:
                 stream.queue_eviction()
             timed = self._calls["timed"]
-            batches = [timed[start : start + _MOST_HELD] for start in range(0, len(timed), _MOST_HELD)]
+            batches = [timed[start : start + MOST_HELD] for start in range(0, len(timed), MOST_HELD)]
             sample_ms = sum(stream.time(partial(_queue, stream, batch), is_held=True) for batch in batches)
             if self._calls["after"]:
                 _queue(stream, self._calls["after"])

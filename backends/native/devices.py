@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from tunefleet.backends.native.toolchain import ask, usual_compiler, version_of
 from tunefleet.devices.device import Device
-from tunefleet.devices.host.cpu import cpu_features, cpu_name, cpu_vendor
+from tunefleet.devices.host.cpu import cpu_features, cpu_name, cpu_vendor, vector_width
 from tunefleet.storage.device_classes import plain_driver
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.facts import DeviceFacts
@@ -36,17 +36,9 @@ def host_device(language: str) -> Device:
     if architecture in _EMULATED_FEATURES and architecture != platform.machine():
         name = f"emulated {architecture}"
         features = _EMULATED_FEATURES[architecture]
-    facts = DeviceFacts("cpu", name, cpu_vendor(), vector_width=_vector_width(features), features=features)
+    facts = DeviceFacts("cpu", name, cpu_vendor(), vector_width=vector_width(features), features=features)
     driver = plain_driver(" ".join([version, *compiler[1:]]))
     return Device(language, "host", driver + _hidden_options(compiler), facts)
-
-
-def _vector_width(features: tuple[str, ...]) -> int:
-    if "avx512f" in features:
-        return 16
-    if "avx" in features:
-        return 8
-    return 4
 
 
 def _hidden_options(compiler: list[str]) -> str:

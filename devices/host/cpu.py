@@ -46,6 +46,17 @@ def cpu_features() -> tuple[str, ...]:
     return tuple(sorted({*flags, *usual_names}))
 
 
+
+
+def vector_width(features: tuple[str, ...]) -> int:
+    """Return how many floats the widest of these instruction sets holds."""
+    if "avx512f" in features:
+        return 16
+    if "avx" in features:
+        return 8
+    return 4
+
+
 def cpu_mhz(cpu: int) -> float | None:
     if khz := _read(f"/sys/devices/system/cpu/cpu{cpu}/cpufreq/scaling_cur_freq"):
         return int(khz) / 1000

@@ -1,6 +1,7 @@
 """Times several configs side by side, in a heat or a final."""
 
 import time
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -59,6 +60,8 @@ def _enter(launcher: Launcher, request: TimeFinalists) -> list[_Entrant]:
         launcher.watch.item = item
         own = launchers[case.folder]
         checked = own.check(config, reuse)
+        if request.heat_s and not checked.first_ms:  # That launch has built the kernel, and has no time.
+            checked = replace(checked, first_ms=own.sample(checked))
         entrants.append(_Entrant(own, item, checked))
         for _ in range(request.warm_up_launches - 1):
             own.sample(checked)

@@ -16,7 +16,7 @@ _RAN_BADLY = (Status.WRONG_RESULT, Status.MEMORY_ERROR, Status.CRASHED)
 def with_hints(result: Result, instance: Instance) -> Result:
     if result.status in _RAN_BADLY:
         hints = _on_running(result, instance, _code(instance))
-    elif result.status is Status.COMPILE_ERROR:
+    elif result.status is Status.COMPILE_ERROR and not instance.workload.language.imports_modules:
         hints = _on_building(result, instance, _code(instance))
     else:
         return result
@@ -47,12 +47,16 @@ def _on_running(result: Result, instance: Instance, code: str) -> Iterator[str]:
         if sorted(taken) == sorted(launch.arguments) and taken != list(launch.arguments):
             yield f"{launch.function} takes ({', '.join(taken)}), and is given ({', '.join(launch.arguments)})."
     arrays = [each for each in instance.arguments.values() if each.is_array]
-    if instance.workload.language.is_host_code and not any(each.align or each.overread for each in arrays):
+    language = instance.workload.language
+    is_compiled_for_host = language.is_host_code and not language.imports_modules
+    if is_compiled_for_host and not any(each.align or each.overread for each in arrays):
         if "SIGSEGV" in result.message and "`align`" not in result.message:
             yield "Arrays are aligned only as their elements are. If the kernel needs more, state that with `align`."
         elif "read or written at byte" in result.message:
             yield "If the kernel is meant to read a little past an array, state how many bytes with `overread`."
     if "never written" in result.message:
+        if language.imports_modules:
+            yield "A function must write into its outputs, as in `y[:] = ...`. What it returns is ignored."
         yield 'If the kernel is meant to read them, or to leave some alone, use access = "inout" and fill = 0.'
         return
     for name, argument in instance.arguments.items():

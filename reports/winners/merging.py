@@ -19,7 +19,7 @@ def no_winners(workload: Workload) -> Winners:
     order = [*workload.problem, *workload.space.names]
     return Winners(
         workload=workload.name,
-        language=workload.kernel.language,
+        language=workload.language.name,
         problem=dict(workload.problem),
         order=order,
         devices={},

@@ -8,11 +8,11 @@ import numpy as np
 from cuda.bindings import driver as api
 
 from tunefleet.backends.gpu.cuda import CudaDriver
-from tunefleet.backends.gpu.driver import DriverError
 from tunefleet.backends.gpu.nvrtc import Nvrtc
 from tunefleet.backends.gpu.runtime_compiler import Resources
-from tunefleet.backends.gpu.stream import GATE_SOURCE, KernelCall, Stream
 from tunefleet.devices.backend import TrialError
+from tunefleet.devices.gpu.driver import DriverError
+from tunefleet.devices.gpu.stream import GATE_SOURCE, KernelCall, Stream
 
 FORK = multiprocessing.get_context("fork")
 """Forking saves each question the imports. It is safe as long as the parent has not started the driver."""

@@ -7,7 +7,7 @@ import pkgutil
 import gpus
 import kernels
 import pytest
-from kernels import EACH, write_workload
+from kernels import write_workload
 
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.worker.cases import UnanswerableError
@@ -15,8 +15,8 @@ from tunefleet.devices.worker.probe import probe
 from tunefleet.search.messages import FinalOrder
 from tunefleet.workloads.languages import BUILT_IN, find_language
 
-_LIKE_C = [name for name in BUILT_IN if name != "fortran"]
-"""The bodies are C. Fortran has the same faults in its own tests."""
+_LIKE_C = [name for name in BUILT_IN if name not in ("fortran", "python")]
+"""The bodies are C, or their like in Python. Fortran has the same faults in its own tests."""
 LANGUAGES = [pytest.param(name, marks=() if name in kernels.LANGUAGES else pytest.mark.slow) for name in _LIKE_C]
 pytestmark = pytest.mark.parametrize("language", LANGUAGES, indirect=True)
 
@@ -113,14 +113,14 @@ def test_a_stray_write_is_blamed_on_its_config_and_not_on_the_next(rig, language
 
 def test_every_launch_of_an_in_place_kernel_sees_the_original_values(rig, language, tmp_path):
     # The output is checked again after the last timed launch, where it would have doubled many times.
-    bodies = {"DOUBLES": f"{EACH} y[i] *= 2;"}
+    bodies = {"DOUBLES": kernels.DOUBLES}
     result = rig.open(write_workload(tmp_path, bodies, language, reference="2 * y", access="inout"))("DOUBLES")
     assert result.ok, result.message
     assert len(result.samples_ms) + len(result.extra["warm_up_ms"]) > 2
 
 
 def test_a_kernel_that_goes_wrong_in_a_repeated_launch_is_caught_and_harms_no_other(rig, language, tmp_path):
-    bodies = {"GOOD": kernels.GOOD, "LATE": f"int again = y[0] == 2 * x[0]; {kernels.GOOD} if (again) x[3] = 7;"}
+    bodies = {"GOOD": kernels.GOOD, "LATE": kernels.LATE}
     trial = rig.open(write_workload(tmp_path, bodies, language))
     result = trial("LATE")
     assert result.status == "memory_error"
@@ -138,7 +138,8 @@ def test_a_launch_far_slower_than_the_best_is_pruned(rig, language, tmp_path):
 
 def test_a_build_that_never_ends_times_out_and_leaves_no_compiler(rig, language, tmp_path):
     os.mkfifo(pipe := tmp_path / "never.h")
-    result = rig.open(write_workload(tmp_path, {"STUCK": f'#include "{pipe}"'}, language), build_s=1)("STUCK")
+    body = f'open("{pipe}")' if language == "python" else f'#include "{pipe}"'
+    result = rig.open(write_workload(tmp_path, {"STUCK": body}, language), build_s=1)("STUCK")
     assert result.status == "timeout"
     assert "--build-timeout" in result.message
     # This would succeed if any process were still waiting to read the header.

@@ -9,9 +9,9 @@ import numpy as np
 import pynvml
 
 from tunefleet.backends.gpu.cuda import CudaDriver
-from tunefleet.backends.gpu.driver import Clock, DriverError
 from tunefleet.backends.gpu.nvrtc import Nvrtc
-from tunefleet.backends.gpu.stream import GATE_SOURCE, KernelCall, Stream
+from tunefleet.devices.gpu.driver import Clock, DriverError
+from tunefleet.devices.gpu.stream import GATE_SOURCE, KernelCall, Stream
 
 
 class Sample(NamedTuple):

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from standin import host
 
-from tunefleet.backends.gpu.driver import DriverError
+from tunefleet.devices.gpu.driver import DriverError
 
 pytestmark = gpus.needs_standin
 

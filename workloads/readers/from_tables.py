@@ -141,7 +141,7 @@ class _DocumentReader:
             "include_dirs": table.include_dirs + tuned.include_dirs,
         }
         if not table.source and not table.generator:
-            inherited |= {"source": tuned.source, "language": tuned.language}
+            inherited |= {"source": tuned.source, "language": tuned.language, "arrays": table.arrays or tuned.arrays}
         kernel = self._kernel(table.model_copy(update=inherited), "check.kernel")
         return ReferenceKernel(
             kernel, read_reference_launch(table, self._file, find_language(kernel.language), self._origin)

@@ -20,7 +20,7 @@ class Functions:
         path, _, name = map(str.strip, text.rpartition(":"))
         if not path or not name.isidentifier():
             raise InputError(f'{where}: write {text!r} as "FILE.py:FUNCTION"')
-        file, module = gather_python(self._bundle, path, where)
+        file, module = next(iter(gather_python(self._bundle, path, where).items()))
         if not _may_define(module, name):
             functions = [node.name for node in module.body if isinstance(node, ast.FunctionDef)]
             raise InputError(f"{where}: {file} has no function {name!r}. {suggest(name, functions)}")

@@ -17,6 +17,7 @@ from tunefleet.workloads.languages import Language, all_languages, find_language
 from tunefleet.workloads.model import Kernel
 from tunefleet.workloads.readers.functions import Functions
 from tunefleet.workloads.readers.gather import gather_sources
+from tunefleet.workloads.readers.python_kernel import read_python_kernel
 from tunefleet.workloads.readers.tables import KernelTable, WorkloadFile
 from tunefleet.workloads.templates import PLACEHOLDER, c_text, placeholders_in
 
@@ -39,9 +40,18 @@ def read_kernel(table: KernelTable, file: WorkloadFile, bundle: Bundle, function
     paths = [path for template in table.source for path in _source_paths(template, parameters, bundle, where)]
     names = [bundle.require(path, f"{where}.source", limits.SOURCE_FILE_BYTES) for path in paths]
     language = _language(table.language, names, where)
+    if language.imports_modules:
+        return read_python_kernel(table, paths, language, file, bundle, functions, where)
+    if table.arrays:
+        raise InputError(f"{where}.arrays: this key is for Python, not {language.title}")
     for key in ("compiler", "link"):
         if getattr(table, key) and key not in language.options:
             raise InputError(f"{where}.{key}: this key is for C, C++ and Fortran, not {language.title}")
+    if language.is_interpreted:
+        generator = functions.read(table.generator, f"{where}.generator") if table.generator else None
+        return read_python_kernel(table, file, bundle, language, paths, generator, where)
+    if table.arrays:
+        raise InputError(f"{where}.arrays: this key is for Python, not {language.title}")
     linked = [bundle.require(path, f"{where}.link", limits.SOURCE_FILE_BYTES) for path in table.link]
     _require_compilable(linked, f"{where}.link")
 

@@ -46,6 +46,10 @@ def _starter_files(language: Language) -> dict[str, str]:
 
 
 def _kernel_template(language: Language) -> Path:
+    if language.is_interpreted:
+        return _FOLDER / "pieces.py"
+    if language.imports_modules:
+        return _FOLDER / "module.py"
     if language.counts_blocks:
         return _FOLDER / "blocks.cu"
     if language.launch == "call":

@@ -91,7 +91,9 @@ class KernelTable(Table):
     generator: str | None = None
     compiler: str = ""
     link: Texts = []
+    arrays: Annotated[str, AnyCase] | None = None
     language: Annotated[str, AnyCase] | None = None
+    arrays: Annotated[str, AnyCase] = ""
     function: str | None = None
     flags: Texts | None = None
     include_dirs: Texts = []

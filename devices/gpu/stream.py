@@ -3,14 +3,14 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from tunefleet.backends.gpu.driver import Driver, DriverError
 from tunefleet.core.results import Status
 from tunefleet.core.values import Array
-from tunefleet.devices.backend import TrialError
+from tunefleet.devices.backend import Backend, TrialError
+from tunefleet.devices.gpu.driver import Driver, DriverError
 
 GATE_SOURCE = """
 extern "C" __global__ void gate(volatile int *is_open) {
@@ -19,8 +19,8 @@ extern "C" __global__ void gate(volatile int *is_open) {
 extern "C" __global__ void prove(int *x) { x[threadIdx.x] = 3 * threadIdx.x; }
 """
 """The gate gives up after a second or two, so that a host that has died cannot hold the card."""
-
-
+MOST_HELD = 256
+"""A held stream takes only so many launches before the host has to wait for it."""
 class KernelCall:
     """A kernel with its sizes and the values of its arguments, ready to be queued again and again."""
 
@@ -37,10 +37,14 @@ class KernelCall:
 
 
 class Stream:
-    """Its methods raise DriverError, which `failures` turns into a trial's. `own_image` is built from GATE_SOURCE."""
+    """Its methods raise DriverError, which `failures` turns into a trial's.
 
-    def __init__(self, driver: Driver, own_image: bytes) -> None:
+    `number` is the GPU's among those that are visible, and `own_image` is built from GATE_SOURCE.
+    """
+
+    def __init__(self, driver: Driver, number: int, own_image: bytes) -> None:
         self.driver = driver
+        self.number = number
         self.is_spoiled = False
         self._stream = driver.new_stream()
         self._start = driver.new_event()
@@ -49,6 +53,11 @@ class Stream:
         self._is_open = driver.allocate_pinned(4).view(np.int32)
         flag = np.uint64(driver.address_on_device(self._is_open))
         self._gate = KernelCall(driver.function(self._own_module, "gate"), [1], [1], [flag])
+
+    @property
+    def handle(self) -> int:
+        """What other libraries know it by."""
+        return int(self._stream)
 
     @contextlib.contextmanager
     def failures(self, doing: str) -> Iterator[None]:
@@ -119,3 +128,10 @@ class Stream:
         self.driver.download(values, address)
         self.driver.free(address)
         return values
+
+
+class Lender(Backend, Protocol):
+    """The back end of a GPU's own language. Another language may run its kernels in this one's stream and memory."""
+
+    def open_stream(self) -> Stream:
+        """Raises TuneError if the GPU cannot be used."""

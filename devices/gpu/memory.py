@@ -4,10 +4,10 @@ import contextlib
 import weakref
 from collections.abc import Callable, Iterator
 
-from tunefleet.backends.gpu.driver import DriverError
-from tunefleet.backends.gpu.stream import Stream
 from tunefleet.core.values import Array
 from tunefleet.devices.backend import MemorySpec
+from tunefleet.devices.gpu.driver import DriverError
+from tunefleet.devices.gpu.stream import Stream
 from tunefleet.search.expressions.operators import round_up
 
 _LARGEST_ALIGN = 4096
