@@ -85,6 +85,7 @@ def target_device(workload: Workload, arch: str) -> Device:
         facts = replace(facts, local_mem_size=shared_kib << 10)
     return Device(workload.device_language, TARGET, "", replace(facts, name=arch, arch=arch))
 
+
 def _vendor_language(language: Language, arch: str) -> Language:
     """Return the language that knows an architecture: this one, or one whose GPUs it borrows."""
     vendors = [each for each in [language, *map(find_language, language.lenders)] if each.target_pattern]

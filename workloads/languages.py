@@ -110,6 +110,7 @@ class Language:
         if arrays in self.variants:
             return find_language(self.variants[arrays])
         return self
+
     array_languages: Mapping[str, str] = field(default_factory=dict, compare=False)
     """For each value of `kernel.arrays`, the default first, the language whose devices hold such arrays."""
 

@@ -69,6 +69,7 @@ def variables_as_seen_now(names: Iterable[str]) -> OutsideFiles:
 def _hash_of_variable(name: str) -> str:
     return hashlib.sha256(ascii(os.environ.get(name)).encode()).hexdigest()
 
+
 def packages_as_seen_now(names: Iterable[str]) -> OutsideFiles:
     """A package is known by its version, wherever it is installed."""
     return {_PACKAGE + name: {"sha256": _version_of(name), "stamp": ""} for name in names}

@@ -118,7 +118,6 @@ class WorkloadCode:
         return self._globals[name]
 
 
-
 def package_for(folder: Path, top: Path) -> str:
     """Return a package's name for a folder. As part of one, a file can import its neighbours by relative names."""
     is_top = folder == top

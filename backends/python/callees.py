@@ -35,6 +35,7 @@ class Callee:
         self.metrics: dict[str, int] = {}
         self.passed_keywords: dict[str, Any] = {}
         """Those that are not compiled into its machine code."""
+
     def bind(self, arguments: Sequence[Any], stream: Stream | None) -> Work:
         """Each argument is a `Loan`, a scalar or None. With no `stream`, it runs on the host."""
         raise NotImplementedError

@@ -21,6 +21,8 @@ extern "C" __global__ void prove(int *x) { x[threadIdx.x] = 3 * threadIdx.x; }
 """The gate gives up after a second or two, so that a host that has died cannot hold the card."""
 MOST_HELD = 256
 """A held stream takes only so many launches before the host has to wait for it."""
+
+
 class KernelCall:
     """A kernel with its sizes and the values of its arguments, ready to be queued again and again."""
 

@@ -46,8 +46,6 @@ def cpu_features() -> tuple[str, ...]:
     return tuple(sorted({*flags, *usual_names}))
 
 
-
-
 def vector_width(features: tuple[str, ...]) -> int:
     """Return how many floats the widest of these instruction sets holds."""
     if "avx512f" in features:
