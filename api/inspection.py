@@ -16,7 +16,7 @@ from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.results import Result
 from tunefleet.core.values import Array, Config, Problem, format_config
 from tunefleet.devices.backend import Reuse
-from tunefleet.devices.device import TARGET, Device
+from tunefleet.devices.device import ONLY_A_TARGET, Device
 from tunefleet.devices.host.cleanup import ScratchFolder
 from tunefleet.devices.protocol import Build, Case, SaveOutputs, TimeLimits
 from tunefleet.devices.worker.probe import missing_package, probe
@@ -26,7 +26,7 @@ from tunefleet.search.messages import Effort
 from tunefleet.storage.cache_folder import cache_folder
 from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.languages import Language, find_language, language_of_target
+from tunefleet.workloads.languages import Language, find_language
 from tunefleet.workloads.model import Workload, expressions_in
 from tunefleet.workloads.named_config import dictated_config
 from tunefleet.workloads.plan import Plan
@@ -71,19 +71,14 @@ def target_device(workload: Workload, arch: str) -> Device:
     """Return a device that is known only by its architecture. Configs can be built for it, but not run."""
     workload.require_kernel()
     language = workload.language
-    if not language.target_pattern:
-        raise InputError(f"--target: {language.title} kernels are built for the device that runs them")
     arch = arch.strip().lower()
-    if not re.fullmatch(language.target_pattern, arch):
-        example = language_of_target(language, "").usual_facts["arch"]
-        raise InputError(f"--target {arch}: name a {language.title} architecture, such as {example}")
+    vendor = _vendor_language(language, arch)
     if package := missing_package(language):
         raise TuneError(f"the package {package} is not installed. {language.install_hint}")
-    language = language_of_target(language, arch)
-    facts = DeviceFacts(**language.usual_facts)
-    if shared_kib := language.target_shared_kib.get(arch.rstrip("af")):  # A letter asks for more instructions.
+    facts = DeviceFacts(**vendor.usual_facts)
+    if shared_kib := vendor.target_shared_kib.get(arch.rstrip("af")):  # A letter asks for more instructions.
         facts = replace(facts, local_mem_size=shared_kib << 10)
-    return Device(workload.device_language, TARGET, "", replace(facts, name=arch, arch=arch))
+    return Device(language.name, ONLY_A_TARGET, "", replace(facts, name=arch, arch=arch))
 
 
 def _vendor_language(language: Language, arch: str) -> Language:

@@ -10,8 +10,6 @@ from tunefleet.workloads.languages import Language
 NO_DRIVER = "none"
 ONLY_A_TARGET = "target"
 """The uid of a device that is known only by its architecture."""
-TARGET = "target"
-"""The uid of a device that is known only by its architecture."""
 
 
 def pci_uid(domain: int, bus: int, device: int, function: int = 0) -> str:

@@ -5,6 +5,8 @@ It imports no driver: a back end is only named here, and the child process loads
 
 import posixpath
 import re
+import shlex
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -110,14 +112,6 @@ class Language:
         if arrays in self.variants:
             return find_language(self.variants[arrays])
         return self
-
-    array_languages: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """For each value of `kernel.arrays`, the default first, the language whose devices hold such arrays."""
-
-    @property
-    def is_interpreted(self) -> bool:
-        """Whether its source is a module that is imported. Parameters are then keywords, and there are no macros."""
-        return bool(self.array_languages)
 
 
 def quote_spaces(option: str) -> str:
@@ -293,50 +287,54 @@ _HIP = Language(
     target_pattern=r"gfx[0-9a-f]{3,4}(:(sramecc|xnack)[+-])*",
 )
 
+_SIMULATORS = ("TRITON_INTERPRET", "NUMBA_ENABLE_CUDASIM", "NUMBA_DISABLE_JIT")
+
 _PYTHON = Language(
     name="python",
     title="Python",
     suffixes=(".py",),
     launch="call",
     backend="tunefleet.backends.python.backend:PythonBackend",
-    install_hint="Python kernels run in tunefleet's own environment. Install there what they import.",
-    options=("grid", "shared_bytes"),
-    counts_blocks=True,
-    driver_traces=DriverTraces(
-        variables=("TRITON_INTERPRET", "NUMBA_ENABLE_CUDASIM", "PYTHONPATH"), paths=("bin/python", "numpy-*")
-    ),
+    install_hint="Python kernels run in the environment that tunefleet is installed in.",
+    options=("shared_bytes",),
+    driver_traces=DriverTraces(variables=_SIMULATORS, programs=(shlex.quote(sys.executable),)),
     is_host_code=True,
     keeps_state=True,
-    target_pattern=f"{_CUDA.target_pattern}|{_HIP.target_pattern}",
-    array_languages={"numpy": "python", "torch": "python with torch", "cupy": "python with cupy"},
+    variants={"numpy": "python", "torch": "python-torch", "cupy": "python-gpu"},
+    grid_variant="python-gpu",
 )
 
+_PYTHON_ON_A_GPU = replace(
+    _PYTHON,
+    name="python-gpu",
+    title="Python GPU",
+    install_hint=(
+        "Python kernels reach an NVIDIA GPU with `pip install 'tunefleet[cuda]'`, and an AMD one with "
+        "`tunefleet[hip]`. With no GPU, `tune check --target sm_90` builds a Triton kernel, and TRITON_INTERPRET=1 or "
+        "NUMBA_ENABLE_CUDASIM=1 runs a kernel on the CPU."
+    ),
+    counts_blocks=True,
+    driver_traces=DriverTraces(
+        variables=(*_SIMULATORS, "CUDA_", "HIP_", "HSA_", "ROCM_", "ROCR_", "GPU_", "LD_"),
+        programs=(shlex.quote(sys.executable),),
+        paths=("/etc/ld.so.cache", "/proc/driver/nvidia/version", "nvidia_cuda_nvrtc*", "cuda_bindings-*", "torch-*"),
+    ),
+    usual_facts=_CUDA.usual_facts,
+    lenders=("cuda", "hip"),
+)
 
-def _python_with(library: str, title: str, **changes: Any) -> Language:
-    """Only devices have such a language. A workload's is always plain Python."""
-    assert _PYTHON.driver_traces
-    traces = DriverTraces(
-        variables=(*_PYTHON.driver_traces.variables, "CUDA_", "HIP_", "ROCR_", "LD_"),
-        paths=(*_PYTHON.driver_traces.paths, f"{library}*-info", "/proc/driver/nvidia/version"),
-    )
-    name = _PYTHON.array_languages[library]
-    return replace(_PYTHON, name=name, title=title, launch="grid", driver_traces=traces, **changes)
-
-
-_OF_DEVICES = {
-    language.name: language
-    for language in (
-        _python_with("torch", "PyTorch", install_hint="Run `pip install torch`, and add `triton` for its kernels."),
-        _python_with(
-            "cupy",
-            "CuPy",
-            install_hint="CuPy needs a GPU, and its build for that driver, such as `pip install cupy-cuda13x`.",
-            usual_facts={"kind": "gpu"},
-        ),
-    )
-}
+_PYTHON_WITH_TORCH = replace(
+    _PYTHON_ON_A_GPU,
+    name="python-torch",
+    title="PyTorch",
+    install_hint="Install it with `pip install torch`. On a GPU it also needs `tunefleet[cuda]` or `tunefleet[hip]`.",
+    packages=("torch",),
+    usual_facts={},
+)
 
 BUILT_IN = {language.name: language for language in (_OPENCL, _C, _CPP, _FORTRAN, _CUDA, _HIP, _PYTHON)}
+_VARIANTS = {language.name: language for language in (_BARE_PROCESSOR, _PYTHON_ON_A_GPU, _PYTHON_WITH_TORCH)}
+"""They have devices of their own, and no workload names them."""
 
 
 def find_language(name: str) -> Language:
@@ -345,8 +343,6 @@ def find_language(name: str) -> Language:
         return BUILT_IN[name]
     if name in _VARIANTS:
         return _VARIANTS[name]
-    if name in _OF_DEVICES:
-        return _OF_DEVICES[name]
     if name in _plug_ins():
         return _load_plug_in(name)
     raise InputError(f"there is no language {name!r}. {suggest(name, [*BUILT_IN, *_plug_ins()])}")
@@ -366,13 +362,6 @@ def linked_language(path: str) -> Language | None:
     if suffix == ".s":
         return _C
     return next((each for each in BUILT_IN.values() if "link" in each.options and suffix in each.suffixes), None)
-
-
-def language_of_target(language: Language, arch: str) -> Language:
-    """Return the language that knows the facts of an architecture. Python's kernels are built for both vendors."""
-    if not language.is_interpreted:
-        return language
-    return _HIP if re.fullmatch(_HIP.target_pattern, arch) else _CUDA
 
 
 def usual_language(has_grid: bool) -> Language:

@@ -146,7 +146,7 @@ class Kernel:
     `sources`, `flags` and `compiler` may hold `{NAME}`. `family` has all the files that such sources can name. A
     `generator` gives the text in place of sources. The files in `link` are compiled apart. The parameters in
     `not_macros` are declared by the source, as those of a template. `arrays` names the library whose arrays a Python
-    kernel gets, unless that is NumPy.
+    kernel gets, unless that is NumPy, and `data` has the files that it may open.
     """
 
     language: str
@@ -163,7 +163,6 @@ class Kernel:
     not_macros: tuple[str, ...] = ()
     arrays: str = ""
     data: tuple[str, ...] = ()
-    arrays: str = ""
 
 
 @dataclass(frozen=True)
@@ -259,8 +258,6 @@ class Workload:
     @property
     def device_language(self) -> str:
         """The language whose devices run it. With a compiler of its own, those are the bare processors."""
-        if self.kernel.arrays:
-            return self.language.array_languages[self.kernel.arrays]
         return ANY_COMPILER if self.kernel.compiler else self.language.name
 
     @property

@@ -1,16 +1,13 @@
 """Files that a result depends on although they are not the workload's own: headers, libraries, modules and data."""
 
-import glob
 import hashlib
 import os
 from collections.abc import Iterable
 from functools import lru_cache
-from importlib.machinery import PathFinder
 from typing import NotRequired, TypedDict
 
 from tunefleet.core.files import stamp_of
 
-_PACKAGE = "package "
 _SEARCH_PATHS = (
     "PYTHONPATH",
     "CPATH",
@@ -32,6 +29,8 @@ class Seen(TypedDict):
 
 OutsideFiles = dict[str, Seen]
 """By absolute path. `$NAME` stands for an environment variable, and `package NAME` for a Python package."""
+
+_PACKAGE = "package "
 
 
 @lru_cache(4096)
@@ -85,23 +84,6 @@ def _version_of(package: str) -> str:
         return ""
 
 
-def packages_as_seen_now(names: Iterable[str]) -> OutsideFiles:
-    """`names` are those under which the packages are imported."""
-    return {_PACKAGE + name: {"sha256": _version_of_package(name), "stamp": ""} for name in names}
-
-
-def _version_of_package(name: str) -> str:
-    """It is empty if there is no such package. The folders that an installer leaves beside one name its version."""
-    spec = PathFinder.find_spec(name)
-    if not spec:
-        return ""
-    place = next(iter(spec.submodule_search_locations or [spec.origin or ""]))
-    folder = os.path.dirname(place)
-    records = glob.glob(f"{name}[-_]*-info", root_dir=folder)
-    exact = [record for record in records if record.startswith(f"{name}-")]
-    return " ".join(sorted(exact or records)) or _sha256(spec.origin or "", stamp_of(spec.origin or ""))
-
-
 def _found_via(path: str, searched: dict[str, list[str]]) -> list[str] | None:
     for variable, folders in searched.items():
         for folder in folders:
@@ -116,11 +98,6 @@ def changed_files(files: OutsideFiles, absent_too: bool) -> list[str]:
     for path, seen in files.items():
         if path.startswith("$"):
             if _hash_of_variable(path[1:]) != seen["sha256"]:
-                changed.append(path)
-            continue
-        if path.startswith(_PACKAGE):
-            version = _version_of_package(path.removeprefix(_PACKAGE))
-            if version != seen["sha256"] and (version or absent_too):
                 changed.append(path)
             continue
         sha256 = _content_now(path, seen)

@@ -107,8 +107,6 @@ def make_plan(instance: "Instance", config: Config) -> Plan:
     scope = instance.scope.bind(config)
     arguments = instance.arguments.items()
     macros = {name: c_text(value) for name, value in config.items() if name not in kernel.not_macros}
-    if workload.language.is_interpreted:
-        macros = {}
     plan = Plan(
         instance=instance,
         config=config,

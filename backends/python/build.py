@@ -86,9 +86,7 @@ class Build:
         if is_tritons:
             return self._triton_kernel(target, launch)
         if self._device.uid == ONLY_A_TARGET:
-            raise self._mismatch(
-                f"--target: only a Triton kernel is built before it runs, and {launch.function} is none"
-            )
+            raise self._mismatch(f"--target: {launch.function} is built only as it runs, unlike a Triton kernel")
         if not is_kernel:
             return Function(target, launch, self.plan)
         self._require_simulator("FakeCUDAKernel" in kinds, launch, "NUMBA_ENABLE_CUDASIM")

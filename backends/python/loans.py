@@ -79,7 +79,7 @@ class Loan:
         return int(self.space), self.device
 
     def as_numpy(self) -> Array:
-        memory = (ctypes.c_uint8 * self.size).from_address(self.address)
+        memory = memoryview((ctypes.c_uint8 * self.size).from_address(self.address))
         return np.frombuffer(memory, self.dtype).reshape(self.shape, order=self.order)
 
     def as_torch(self) -> Any:

@@ -52,9 +52,7 @@ class _Kernel(Callee):
         function = target
         while isinstance(function, triton.KernelInterface):
             if isinstance(function, triton.runtime.Autotuner):
-                cause = (
-                    f"{launch.function} tunes itself. Take @triton.autotune away, and list its values as parameters."
-                )
+                cause = f"{launch.function} tunes itself. Remove @triton.autotune, and list its values as parameters."
                 raise mismatch(plan.instance, f"function: {cause}")
             if isinstance(function, triton.runtime.Heuristics):
                 supplied += function.values
@@ -136,7 +134,7 @@ class CompiledKernel(_Kernel):
         """Return the values that were not compiled into the kernel, in the types that it has for them."""
         bound = inspect.signature(self._function).bind_partial(*arguments, **self._named_keywords(types))
         bound.apply_defaults()
-        values = []
+        values: list[Any] = []
         for name, kind in types.items():
             if kind == "constexpr":
                 continue

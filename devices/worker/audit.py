@@ -32,7 +32,6 @@ _SHORTEST_RACE_S = 0.15
 """The time in which races may show: for all the configs together, and at least for each."""
 _SIGNS_OF_THREADS = ("openmp", "omp ", "omp.h", "pthread", "threads.h", "<thread>", "<future>", "<execution>")
 _SIGNS_OF_THREADS_IN_PYTHON = ("prange", "parallel", "threading", "ThreadPool")
-_SIGNS_OF_PYTHONS_THREADS = ("prange", "parallel", "threading", "ThreadPool")
 
 
 class Audit:
@@ -180,14 +179,9 @@ def _is_threaded(instance: Instance) -> bool:
     workload = instance.workload
     if not workload.language.is_host_code or instance.facts.kind == "gpu":
         return instance.facts.kind != "other"  # A simulator runs its work-groups as it likes, and slowly.
-    if instance.facts.kind == "gpu":
-        return True
     sources = [name for name in workload.kernel.files if name not in workload.kernel.libraries]
-    signs: tuple[str, ...] = _SIGNS_OF_THREADS
-    if workload.language.is_interpreted:
-        sources = [name for name in sources if name.endswith(".py")]
-        signs = _SIGNS_OF_PYTHONS_THREADS
     if workload.kernel.generator:
         sources.append(workload.kernel.generator.file)
     texts = [*workload.kernel.flags, *map(workload.bundle.text, sources)]
+    signs = _SIGNS_OF_THREADS_IN_PYTHON if workload.language.imports_modules else _SIGNS_OF_THREADS
     return any(sign in text for text in texts for sign in signs)

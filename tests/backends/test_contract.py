@@ -15,7 +15,7 @@ from tunefleet.devices.worker.probe import probe
 from tunefleet.search.messages import FinalOrder
 from tunefleet.workloads.languages import BUILT_IN, find_language
 
-_LIKE_C = [name for name in BUILT_IN if name not in ("fortran", "python")]
+_LIKE_C = [name for name in BUILT_IN if name != "fortran"]
 """The bodies are C, or their like in Python. Fortran has the same faults in its own tests."""
 LANGUAGES = [pytest.param(name, marks=() if name in kernels.LANGUAGES else pytest.mark.slow) for name in _LIKE_C]
 pytestmark = pytest.mark.parametrize("language", LANGUAGES, indirect=True)

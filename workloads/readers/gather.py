@@ -4,12 +4,10 @@ All of them are kept as UTF-8 with newlines, so how an editor saved them changes
 """
 
 import ast
-import contextlib
 import posixpath
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -105,31 +103,12 @@ class _SourceGatherer:
 def gather_python(bundle: Bundle, path: str, where: str) -> dict[str, ast.Module]:
     """Take in a Python file and the modules near it that it imports. Return their syntax trees, its own first."""
     first = _Module(bundle.require(path, where, limits.SOURCE_FILE_BYTES), path)
-    return first.name, _follow_imports(bundle, first, partial(_parse, bundle, where=where))[first.name]
-
-
-def gather_kernel_modules(bundle: Bundle, paths: Iterable[str], where: str) -> list[str]:
-    """Take in a Python kernel's files and the modules near them that they import. Return all their names.
-
-    A syntax error is left for the build to report, as in any other language.
-    """
-
-    def parse(name: str) -> ast.Module:
-        with contextlib.suppress(InputError):
-            return _parse(bundle, name, where)
-        return ast.Module([], [])
-
-    firsts = [_Module(bundle.require(path, where, limits.SOURCE_FILE_BYTES), path) for path in paths]
-    return [name for first in firsts for name in _follow_imports(bundle, first, parse)]
-
-
-def _follow_imports(bundle: Bundle, first: _Module, parse: Callable[[str], ast.Module]) -> dict[str, ast.Module]:
     trees: dict[str, ast.Module] = {}
-    search_path = [posixpath.dirname(first.path), ""]
+    search_path = [posixpath.dirname(path), ""]
     pending = [first]
     while pending:
         module = pending.pop()
-        tree = parse(module.name)
+        tree = _parse(bundle, module.name, where)
         trees[module.name] = tree
         folder = posixpath.dirname(module.path)
         for added in _added_to_path(tree):

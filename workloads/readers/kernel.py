@@ -47,11 +47,6 @@ def read_kernel(table: KernelTable, file: WorkloadFile, bundle: Bundle, function
     for key in ("compiler", "link"):
         if getattr(table, key) and key not in language.options:
             raise InputError(f"{where}.{key}: this key is for C, C++ and Fortran, not {language.title}")
-    if language.is_interpreted:
-        generator = functions.read(table.generator, f"{where}.generator") if table.generator else None
-        return read_python_kernel(table, file, bundle, language, paths, generator, where)
-    if table.arrays:
-        raise InputError(f"{where}.arrays: this key is for Python, not {language.title}")
     linked = [bundle.require(path, f"{where}.link", limits.SOURCE_FILE_BYTES) for path in table.link]
     _require_compilable(linked, f"{where}.link")
 

@@ -41,7 +41,7 @@ class _LaunchReader:
         for argument in self._file.arguments:
             if argument.access in ("local", "constant") and argument.access not in language.options:
                 cause = f"{language.title} kernels have no {argument.access} arguments"
-                if argument.access == "local" and "shared_bytes" in language.options and not language.is_interpreted:
+                if argument.access == "local" and "shared_bytes" in language.options and language.launch == "grid":
                     cause += ". Give the size of `extern __shared__` memory as launch.shared_bytes"
                 raise self._error(f"arguments.{argument.name}.access", cause)
         if language.launch == "grid" and not self._file.launch:
@@ -75,9 +75,8 @@ class _LaunchReader:
         else:
             raise self._error("kernel.function", "this key is required, unless each launch has its own")
         has_sizes = any([table.global_, table.local, table.grid, table.block, table.shared_bytes])
-        if "grid" in self._language.options and has_sizes:
-            table = self._with_block(table)
-        elif self._language.launch == "call" and has_sizes:
+        may_have_grid = self._language.launch == "grid" or self._language.grid_variant
+        if has_sizes and not may_have_grid:
             cause = f"sizes are for kernels that run on a grid; a {self._language.title} function is just called"
             raise self._error("launch", cause)
         if table.shared_bytes is not None and "shared_bytes" not in self._language.options:
@@ -94,17 +93,13 @@ class _LaunchReader:
             swap=tuple(table.swap),
             defines=self._named(table.defines, "defines"),
         )
-        if self._language.launch == "call" and not has_sizes:
-            return launch
+        if table.defines and self._language.imports_modules:
+            raise self._error("launch.defines", f"{self._language.title} has no macros. Pass a scalar with `values`.")
+        if self._language.launch == "call":
+            return self._with_optional_block(launch, table) if has_sizes else launch
         if table.grid or table.block:
             return self._with_grid(launch, table)
         return self._with_global_size(launch, table)
-
-    def _with_block(self, table: LaunchTable) -> LaunchTable:
-        """Where a function may also be just called, a grid needs no block."""
-        if table.global_ or table.local or not table.grid:
-            raise self._error("launch", f"a {self._language.title} kernel takes `grid`, and `block` if it needs one")
-        return table.model_copy(update={"block": table.block or ["1"]})
 
     def _function(self, text: str, key: str) -> str:
         text = text.strip()

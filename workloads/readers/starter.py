@@ -46,8 +46,6 @@ def _starter_files(language: Language) -> dict[str, str]:
 
 
 def _kernel_template(language: Language) -> Path:
-    if language.is_interpreted:
-        return _FOLDER / "pieces.py"
     if language.imports_modules:
         return _FOLDER / "module.py"
     if language.counts_blocks:

@@ -93,7 +93,6 @@ class KernelTable(Table):
     link: Texts = []
     arrays: Annotated[str, AnyCase] | None = None
     language: Annotated[str, AnyCase] | None = None
-    arrays: Annotated[str, AnyCase] = ""
     function: str | None = None
     flags: Texts | None = None
     include_dirs: Texts = []
