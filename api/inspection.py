@@ -146,6 +146,8 @@ def check_config(worker: SingleWorker, instance: Instance, given: str | int | No
 
 def outputs_of(worker: SingleWorker, instance: Instance, given: str | int | None, seed: int) -> dict[str, Array]:
     """Return what one launch leaves in each output, right or wrong. Raises TuneError if it cannot be launched."""
+    if instance.workload.command:
+        raise InputError(f"{instance.workload.origin}: a command has no arrays to return or --save")
     config, default = _named_config(instance, given)
     if reason := instance.lacks(config):
         raise TuneError(f"{format_config(config)} is unsupported: {reason}")

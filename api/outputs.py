@@ -209,6 +209,8 @@ def _shipped(selection: Selection, is_readable: bool, form: str, output: Locatio
     if not standing or not is_readable:
         place = selection.store.location
         raise InputError(f"the store {place} has no winner of {selection.workload}, or its file cannot be read")
+    if form == "header" and standing.workload.command:
+        raise InputError("a C header launches a kernel, and this is a command. Export --format winners or python.")
     machine = ThisMachine(standing.workload.device_language)
     if form == "winners":
         return winners_file(standing, machine, selection.has_study_of, output)

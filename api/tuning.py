@@ -14,6 +14,7 @@ from tunefleet.cluster.settings import Settings
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
 from tunefleet.core.labels import labels_for_new_job
+from tunefleet.core.spelling import is_cold
 from tunefleet.core.values import Problem, Value, Wanted
 from tunefleet.search.scheduling.stopping import AUTO, Budget
 from tunefleet.search.strategies import describe_strategy
@@ -74,6 +75,8 @@ def submit(
     if not check:
         loaded = loaded.unchecked()
     require_checkable(loaded)
+    if loaded.command:
+        Instance(loaded, studied[0], cold=is_cold(cache))  # This refuses a cold cache before there is a job.
     devices = [device] if isinstance(device, str) else list(device)
     cluster = None
     if ray or address:  # TUNE_ADDRESS does not count without Ray.

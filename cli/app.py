@@ -19,6 +19,7 @@ from tunefleet.cli import (
     job_commands,
     lookup_command,
     machine_commands,
+    program_command,
     replay_command,
     space_command,
     store_commands,
@@ -38,6 +39,7 @@ app = typer.Typer(
 )
 for module in (
     job_commands,
+    program_command,
     check_command,
     space_command,
     workload_commands,

@@ -1,5 +1,6 @@
 """`tune check`: one config in full, or one config over many sizes."""
 
+import os
 import shlex
 import textwrap
 from typing import TYPE_CHECKING, Annotated, Any
@@ -40,6 +41,7 @@ def check(
     build_timeout: options.BuildTimeout = "120",
     save: Annotated[str | None, Option(metavar="OUT.npz", help="Write its outputs there, right or wrong.")] = None,
     no_check: options.NoCheck = False,
+    store: options.StoreName = None,
     as_json: options.Json = False,
 ) -> None:
     """Build, check and time one config, and show everything about it."""
@@ -52,11 +54,10 @@ def check(
     from tunefleet.workloads.dataset import require_room
     from tunefleet.workloads.instance import Instance
     from tunefleet.workloads.problems import expand_problems, one_problem, parse_problems
-    from tunefleet.workloads.readers.load import load_workload
 
     given = _config_or_index(config, index)
     limits = TimeLimits(parse_seconds(timeout, "--timeout"), parse_seconds(build_timeout, "--build-timeout"))
-    loaded = load_workload(workload).unchecked() if no_check else load_workload(workload)
+    loaded = _load(workload, store).unchecked() if no_check else _load(workload, store)
     values = one_problem(loaded, parse_problems(problem or []))
     swept = expand_problems(loaded, parse_problems(sweep or [], "--sweep"), values, "--sweep")
     if save and (sweep or target):
@@ -85,6 +86,22 @@ def check(
         _show_check(report)
     if report["status"] not in ("ok", "built"):
         raise Exit(1)
+
+
+def _load(name: str, store: str | None) -> "Workload":
+    """What `tune command` has tuned has no file, and is known by its name in the store."""
+    from tunefleet.workloads.readers.load import load_workload
+
+    try:
+        return load_workload(name)
+    except InputError:
+        from tunefleet.storage.named_workloads import stored_workload
+        from tunefleet.storage.store import Store
+
+        stored = None if os.path.exists(name) else stored_workload(name, Store(store))
+        if stored and stored.command:
+            return stored
+        raise
 
 
 def _save(outputs: dict[str, Any], file: str, workload: "Workload") -> None:

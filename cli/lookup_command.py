@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import format_launch, note, say, say_fields, say_json, say_table, stdout_reserved
+from tunefleet.core.errors import InputError
 from tunefleet.reports.units import format_metrics, format_ms
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ def best(
     if not (as_json or only_options or only_source):
         _show(choice)
         return
+    if not as_json and "run" in choice.launches[0]:
+        raise InputError("--options and --source are for kernels. With --json, `launches` has a command's words.")
     if choice.note:
         note(choice.note)
     if as_json:

@@ -78,6 +78,10 @@ def say_fields(fields: Mapping[str, str]) -> None:
 
 
 def format_launch(launch: Mapping[str, Any]) -> str:
+    if "run" in launch:
+        variables = [f"{name}={shlex.quote(value)}" for name, value in launch["env"].items()]
+        run = " ".join([*variables, shlex.join(launch["run"])])
+        return "\n".join(filter(None, [shlex.join(launch["build"]), run]))
     further = [f"{name} {launch[name]}" for name in ("repeat", "swap", "defines") if name in launch]
     further += [f"{name} = {reprlib.repr(values)}" for name, values in launch.get("values", {}).items()]
     if "timed" in launch:

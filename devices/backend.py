@@ -124,6 +124,11 @@ class Program(Protocol):
     pid: int | None = None
     """The process whose further threads and children run it, unless that is this one."""
 
+    untimed_ms: float = 0
+    """How much longer than the time that it returned its latest launch took, as a command's start does."""
+    written: Mapping[str, Path] = {}
+    """The files that its latest launch has written, which must equal the default config's."""
+
     def details(self) -> dict[str, Any]:
         """Return what to store with its trial, such as `metrics`."""
         return {}

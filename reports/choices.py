@@ -77,7 +77,7 @@ def _nearest_winners(
 def exact_choice(store: Store, instance: Instance, won: Won) -> Choice:
     doubt = "the machine was too noisy to tell it from its rivals; tune again" if won.extra["noisy"] else ""
     measured = {"time_ms": won.row["time_ms"], "speedup": won.row["speedup"], **_taken_from(won)}
-    if won.facts.kind == "gpu":  # Only there do trials have metrics, so other lookups need not read any.
+    if won.facts.kind == "gpu" or instance.workload.command:  # Other lookups need not read any trials.
         measured["metrics"] = _metrics_of(store, won)
     return choice_of(instance, won.device_class, won.config, "winner", exact=True, note=doubt, **measured)
 

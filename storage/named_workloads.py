@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+from pathlib import Path
 
 from tunefleet.core.errors import InputError
 from tunefleet.storage.jobs import JobRecord, read_jobs
 from tunefleet.storage.kept_workloads import workload_of
 from tunefleet.storage.store import Store
+from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.model import Workload
-from tunefleet.workloads.readers.load import load_workload
+from tunefleet.workloads.readers.load import load_workload, read_workload
 
 
 def workload_file_of(record: JobRecord) -> str | None:
@@ -20,10 +22,19 @@ def workload_file_of(record: JobRecord) -> str | None:
 
 
 def as_it_is_now(store: Store, record: JobRecord) -> Workload:
-    """Return a job's workload as its file is now or, if that is gone, as the job kept it."""
+    """Return a job's workload as its file is now or, if that is gone, as the job kept it.
+
+    `tune command` has no such file, but its program and other files may have changed.
+    """
     if path := workload_file_of(record):
         return load_workload(path)
-    return workload_of(store, record)
+    kept = workload_of(store, record)
+    folder = Path(record.extra.path).parent if record.extra.path else None
+    if not kept.command or not folder or not any((folder / name).exists() for name in kept.kernel.files):
+        return kept
+    bundle = Bundle({kept.entry: kept.bundle.files[kept.entry]}, folder)
+    current = read_workload(bundle, kept.entry, kept.origin)
+    return current.unchecked() if kept.check.is_off else current
 
 
 def latest_of_each_file(jobs: list[JobRecord]) -> list[JobRecord]:

@@ -9,14 +9,14 @@ import filelock
 import pytest
 from folders import ROOT
 
-from tunefleet.workloads.languages import BUILT_IN
+from tunefleet.workloads.languages import find_language
 
 IS_REAL = bool(os.environ.get("TUNE_TEST_REAL_GPU"))
 needs_standin = pytest.mark.skipif(IS_REAL, reason="this steers the stand-in driver")
 
 
 def needs_a_gpu(language):
-    return BUILT_IN[language].usual_facts.get("kind") == "gpu"
+    return find_language(language).usual_facts.get("kind") == "gpu"
 
 
 @pytest.fixture(scope="session")

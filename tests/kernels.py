@@ -56,10 +56,11 @@ PYTHON_BODIES = {
 """The same faults in Python. Any other body is taken to be Python already."""
 
 _FILES = {name: f"kernel{language.suffixes[0]}" for name, language in BUILT_IN.items()}
+_FILES["command"] = "kernel.c"
 _GPU_HEAD = "#define GLOBAL\n__global__"
 _HEADS = {
     "opencl": "#define GLOBAL __global\n__kernel",
-    **dict.fromkeys(["c", "c++"], "#include <stddef.h>\n#define GLOBAL\n"),
+    **dict.fromkeys(["c", "c++", "command"], "#include <stddef.h>\n#define GLOBAL\n"),
 }
 _ONE_THREAD = "[launch]\nglobal = [1]\nlocal = [1]"
 
@@ -88,6 +89,31 @@ def _python_source(bodies):
     return "\n".join([*lines, ""])
 
 
+def _write_command(folder, bodies):
+    """A program calls the kernel, and says whether it was right."""
+    (folder / "main.c").write_text("""
+        #include <stdio.h>
+        #include "kernel.c"
+        int main(void) {
+            static float x[1000], y[1000];
+            int wrong = 0;
+            for (int i = 0; i < 1000; i++) x[i] = i + 1;
+            run(1000, x, y);
+            for (int i = 0; i < 1000; i++) wrong += y[i] != 2 * x[i];
+            printf("%d wrong", wrong);
+        }""")
+    path = folder / "faulty.toml"
+    path.write_text(f"""
+space.parameters.V = {json.dumps(list(bodies))}
+[command]
+files = ["*.c"]
+build = ["cc", "-DV={{V}}", "main.c", "-o", "run"]
+run = ["./run"]
+expect = "^0 wrong"
+""")
+    return path
+
+
 def write_workload(folder, bodies, language="opencl", *, reference="2 * x", access="out", fill="random", space=""):
     """Write a workload and return its file. The first body is the default config.
 
@@ -99,6 +125,8 @@ def write_workload(folder, bodies, language="opencl", *, reference="2 * x", acce
     folder.mkdir(parents=True, exist_ok=True)
     text = _python_source(bodies) if language == "python" else _c_source(bodies, language)
     (folder / _FILES[language]).write_text(text)
+    if language == "command":
+        return _write_command(folder, bodies)
     if reference:
         inputs = "x, y" if access == "inout" else "x"
         (folder / "reference.py").write_text(f"import numpy as np\ndef answer({inputs}): return {reference}\n")

@@ -96,6 +96,10 @@ class Bundle:
         pattern = re.compile("[^/]*".join(map(re.escape, self.name("\0".join(parts)).split("\0"))))
         return sorted(filter(pattern.fullmatch, self.files))
 
+    def glob(self, pattern: str) -> list[str]:
+        """Return the paths in the folder that match, where `**` stands for any folders. None is taken in."""
+        return sorted(glob.glob(pattern, root_dir=self.folder, recursive=True))
+
     def only(self, names: Iterable[str]) -> "Bundle":
         """Return a bundle in which all other files are empty, but for the headers of arrays."""
         emptied = {name: header_of(data) if name.lower().endswith(".npy") else b"" for name, data in self.files.items()}

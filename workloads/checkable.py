@@ -9,6 +9,11 @@ _OR_NO_CHECK = "To check nothing, give --no-check."
 def require_checkable(workload: Workload) -> None:
     if workload.check.is_off:
         return
+    if workload.command:
+        if not workload.check.expect and not workload.check.files:
+            keys = "`expect`, which its output must match, or the `outputs` that it writes (--expect, --output)"
+            raise InputError(f"{workload.origin}: command: nothing tells a wrong run. Give {keys}. {_OR_NO_CHECK}")
+        return
     if not any(argument.is_output for argument in workload.arguments) and not workload.check.verify:
         raise InputError(f"{workload.origin}: arguments: every output has check = false. {_OR_NO_CHECK}")
     if not workload.unreferenced:

@@ -36,6 +36,8 @@ class Instance:
         cold: bool = False,
         variant: Config | None = None,
     ) -> None:
+        if cold and workload.command:
+            raise InputError("--cache cold: a command has no arrays of ours that could be evicted")
         self.workload = workload
         self.problem = problem
         self.cold = cold
@@ -108,6 +110,8 @@ class Instance:
         workload = self.workload
         take_in_files(workload, [self.problem])
         needed = {*workload.kernel.files, *workload.kernel.data}
+        if workload.command:
+            needed.update(workload.bundle.files)
         if workload.check.kernel:
             needed.update(workload.check.kernel.kernel.files)
         if workload.check.verify or workload.kernel.generator:

@@ -93,6 +93,8 @@ class Language:
     """Whether tunefleet brings a driver along, so that an installation without a working one is broken."""
     is_seldom_installed: bool = False
     """Whether most machines do without its compiler."""
+    gpu_is_optional: bool = False
+    """Whether it runs on the CPU unless `--device` asks for a GPU."""
     variants: Mapping[str, str] = field(default_factory=dict, compare=False)
     """For each kind of `kernel.arrays`, the usual one first, the language whose devices run such a kernel."""
     grid_variant: str = ""
@@ -287,6 +289,21 @@ _HIP = Language(
     target_pattern=r"gfx[0-9a-f]{3,4}(:(sramecc|xnack)[+-])*",
 )
 
+COMMAND = Language(
+    name="command",
+    title="command",
+    suffixes=(),
+    launch="call",
+    backend="tunefleet.backends.command.backend:CommandBackend",
+    install_hint="A command needs only a temporary folder in which programs may run. TMPDIR names that.",
+    driver_traces=DriverTraces(
+        variables=("CUDA_", "HIP_", "HSA_", "ROCM_", "ROCR_", "GPU_", "LD_", "TUNE_LOGICAL"),
+        paths=("/etc/ld.so.cache", "/proc/driver/nvidia/version", "cuda_bindings-*"),
+    ),
+    gpu_is_optional=True,
+)
+"""That of `[command]` workloads. It has no sources and no driver, so it is not among those that are listed."""
+
 _SIMULATORS = ("TRITON_INTERPRET", "NUMBA_ENABLE_CUDASIM", "NUMBA_DISABLE_JIT")
 
 _PYTHON = Language(
@@ -339,6 +356,8 @@ _VARIANTS = {language.name: language for language in (_BARE_PROCESSOR, _PYTHON_O
 
 def find_language(name: str) -> Language:
     """Installed plug-ins are looked at only for a name that is not built in."""
+    if name == COMMAND.name:
+        return COMMAND
     if name in BUILT_IN:
         return BUILT_IN[name]
     if name in _VARIANTS:

@@ -11,6 +11,7 @@ from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression, Scope
 from tunefleet.workloads.blockings import BlockingRules
 from tunefleet.workloads.bundle import Bundle
+from tunefleet.workloads.commands import Command, names_in
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.dtypes import Structs
 from tunefleet.workloads.languages import ANY_COMPILER, Language, find_language
@@ -175,7 +176,10 @@ class ReferenceKernel:
 
 @dataclass(frozen=True)
 class Check:
-    """`verify` judges the outputs in place of a comparison. If it `is_off`, nothing does."""
+    """`verify` judges the outputs in place of a comparison. If it `is_off`, nothing does.
+
+    What a command prints must match `expect`, and the `files` that it writes must equal the default config's.
+    """
 
     reference: Function | Mapping[str, Recipe] | None = None
     rtol: Expression | None = None
@@ -184,6 +188,8 @@ class Check:
     verify: Function | None = None
     kernel: ReferenceKernel | None = None
     is_off: bool = False
+    expect: str = ""
+    files: tuple[str, ...] = ()
 
     @property
     def verified(self) -> str:
@@ -192,6 +198,8 @@ class Check:
             return "none"
         if self.verify:
             return "verify"
+        if self.expect and not self.files:
+            return "expect"
         return "reference" if self.reference or self.kernel else "default"
 
 
@@ -249,6 +257,8 @@ class Workload:
     problems: tuple[Mapping[str, Value], ...] = ()
     common_files: frozenset[str] | None = None
     """If a problem names further files, these are the ones that every problem has."""
+    command: Command | None = None
+    """With one, `kernel` has only the files, and there are no arguments."""
 
     @property
     def language(self) -> Language:
@@ -278,6 +288,8 @@ class Workload:
     @property
     def unreferenced(self) -> list[str]:
         """The outputs that have no reference, and so take the default config's as their answer."""
+        if self.command:
+            return list(self.check.files)
         reference = self.check.reference
         if isinstance(reference, Function) or self.check.kernel:
             return []
@@ -336,11 +348,15 @@ class Workload:
     def source_hash(self) -> str:
         """A digest of all in the workload's files that could change a result. Lists of values are left out."""
         parts: list[Any] = [self.kernel, self.launches, self.arguments, self.check]
+        if self.command:
+            parts.append(self.command)
         if self.structs:
             parts.append([[name, list(fields.items())] for name, fields in self.structs.items()])
         files = {name: sha256 for name, sha256 in self.file_hashes.items() if name != self.entry}
         # With no reference, the default config's output is the answer.
         default = None if self.check.reference else self.space.default
+        if self.command and not self.needs_default:
+            default = None
         return digest([parts, self._derived_used_by(parts), files, default])
 
     def _derived_used_by(self, parts: Any) -> dict[str, Expression]:
@@ -361,8 +377,17 @@ class Workload:
         """The files that only some problems name are left out. They count in those problems' fingerprints."""
         return {name: self.bundle.sha256(name) for name in self.common_files or self.bundle.files}
 
+    @property
+    def named_by_command(self) -> frozenset[str]:
+        """The parameters and other values that are put into a command and its checks."""
+        if not self.command:
+            return frozenset()
+        return names_in([*self.command.templates, self.check.expect, *self.check.files])
+
     def _names_outside_expressions(self) -> set[str]:
         """A value may be named by a placeholder, or by a parameter of a Python function."""
+        if self.command:
+            return set(self.named_by_command)
         types = [argument.type for argument in self.arguments]
         functions = [launch.function for launch in self.launches]
         templates = [*self.kernel.flags, *self.kernel.sources, self.kernel.compiler, *types, *functions]

@@ -105,6 +105,11 @@ def make_plan(instance: "Instance", config: Config) -> Plan:
     workload = instance.workload
     kernel = workload.kernel
     scope = instance.scope.bind(config)
+    if workload.command:
+        bound = workload.command.bound(scope)
+        return Plan(
+            instance, config, (), "", {}, (), (SizedLaunch(bound["run"][0], (), (), (), command=bound),), {}, {}
+        )
     arguments = instance.arguments.items()
     macros = {name: c_text(value) for name, value in config.items() if name not in kernel.not_macros}
     plan = Plan(

@@ -28,7 +28,7 @@ def require_mapping(given: object) -> None:
         )
 
 
-def _expand_range(item: Value, option: str) -> list[Value]:
+def expand_range(item: Value, option: str) -> list[Value]:
     """Return the values that `1..130` or `8..128:8` stands for, both ends included. Anything else stands for itself."""
     if not isinstance(item, str):
         return [item]
@@ -50,7 +50,7 @@ def _values_like(model: Value, given: Value | Sequence[Value], where: str) -> li
         return [str(item) for item in items]
     values = []
     for item in items:
-        values += _expand_range(item, where)
+        values += expand_range(item, where)
     return [like(value, model, where) for value in values]
 
 
@@ -78,7 +78,7 @@ def count_combinations(texts: Sequence[str]) -> int:
     values = defaultdict[str, set[str]](set)
     for name, items in parse_problems(texts).items():
         for item in items:
-            values[name].update(map(str, _expand_range(item, "--problem")))
+            values[name].update(map(str, expand_range(item, "--problem")))
     return math.prod(map(len, values.values()))
 
 

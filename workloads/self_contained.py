@@ -24,7 +24,7 @@ _FLAGS_THAT_NAME_FILES = ("/", "@", "-isystem", "-iquote", "-idirafter", "-imacr
 def is_self_contained(workload: Workload) -> bool:
     if workload.check.reference and workload.unreferenced:
         return False  # Some answers are the default config's.
-    if workload.language.imports_modules or _builds_with_outside_files(workload.kernel):
+    if workload.command or workload.language.imports_modules or _builds_with_outside_files(workload.kernel):
         return False
     if workload.language.is_host_code and not _states_all_it_needs(workload):
         return False

@@ -23,6 +23,8 @@ class SizedLaunch:
     values: dict[str, list[Any]] = field(default_factory=dict)
     swap: tuple[str, ...] = ()
     defines: dict[str, str] = field(default_factory=dict)
+    command: dict[str, Any] = field(default_factory=dict)
+    """Of a command: the words of its `build` and `run`, and its `env`."""
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -39,4 +41,4 @@ class SizedLaunch:
         if self.repeat != 1:
             further["repeat"] = self.repeat
         optional = {"values": self.values, "swap": list(self.swap), "defines": self.defines}
-        return described | further | {name: value for name, value in optional.items() if value}
+        return described | self.command | further | {name: value for name, value in optional.items() if value}

@@ -15,6 +15,8 @@ _NEAR = 64
 def spread_of(instance: Instance, config: Config) -> list[Problem]:
     """Return problems that are small, odd, barely even, and on either side of the tuned one, as constraints allow."""
     spread: list[Problem] = []
+    if instance.workload.command:  # Its words hold the problem's values, so they serve no other.
+        return spread
     for aims in _aims_for(instance.problem):
         problem = _towards(instance, config, aims)
         if problem != instance.problem and problem not in spread:

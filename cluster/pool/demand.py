@@ -50,7 +50,8 @@ def needs_of(language: str, settings: Settings) -> list[Need]:
         words = {part.lower() for part in parts}
         if any(key.lower() == "node" for key, _ in labels):
             continue
-        if runs_on_gpus(language) and "cpu" not in words:
+        asks_for_gpu = find_language(language).gpu_is_optional and not words.isdisjoint(["gpu", "all"])
+        if asks_for_gpu or (runs_on_gpus(language) and "cpu" not in words):
             needs.append(Need(gpu=True, labels=labels))
         if _runs_on_cores(language) and "gpu" not in words:
             needs.append(Need(gpu=False, cores=settings.cores_per_worker, labels=labels))

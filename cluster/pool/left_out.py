@@ -41,6 +41,8 @@ def why_left_out_by_language(nodes: Sequence[Node]) -> list[str]:
 
 def hidden_gpu(node: Node, language: str, wishes: Sequence[str]) -> Device | None:
     """Return a GPU in whose place the node's CPU would be tuned, only because Ray does not offer it."""
+    if find_language(language).gpu_is_optional:
+        return None
     if wishes or not any(device.on_cores for device in choose_devices(node, language, wishes)):
         return None
     withheld = [device for device in node.devices if device.language == language and device.fault == NOT_OFFERED]

@@ -23,6 +23,8 @@ def choose_devices(node: Node, language: str, wishes: Sequence[str]) -> list[Dev
     chosen: list[Device] = []
     for wish in wishes or [""]:
         parts = {part.strip() for part in wish.lower().split(",")} - labels - {""}
+        if not parts and find_language(language).gpu_is_optional:
+            parts = {"cpu"}
         matches = _matching(usable, parts)
         chosen += [device for device in matches if not device.spare] or matches
     return list(dict.fromkeys(chosen))

@@ -13,6 +13,7 @@ from tunefleet.devices.host.array_files import map_array
 from tunefleet.devices.trial.elements import bits, pieces, poison_bits, write_poison
 from tunefleet.devices.trial.guarded import Layout
 from tunefleet.devices.trial.launcher import Launcher
+from tunefleet.devices.trial.written_files import keep_written
 from tunefleet.workloads.dtypes import fields_of
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.npy_files import save_array
@@ -32,6 +33,7 @@ def take_answer(launcher: Launcher, config: Config) -> None:
         return map_array(drafts[name], instance.dtypes[name]) if name in drafts else case.expected(name)
 
     _launch_over_poison(launcher, program, layout, second=False)
+    keep_written(case, program)
     for name, values in layout.contents(plan, drafts):
         save_array(drafts[name], values)
     _launch_over_poison(launcher, program, layout, second=True)

@@ -22,7 +22,10 @@ def time_in_turns(launcher: Launcher, request: TimeInTurns) -> list[list[float]]
     try:
         for watch.item in random.sample(range(len(request.cases)), len(request.cases)):
             own = launcher.anew(request.cases[watch.item])
-            series[watch.item] = Series(partial(_sample, own, watch.item, own.check(request.config, Reuse.ALONE)))
+            checked = own.check(request.config, Reuse.ALONE)
+            series[watch.item] = Series(
+                partial(_sample, own, watch.item, checked), untimed_ms=checked.program.untimed_ms
+            )
         in_order = [series[item] for item in sorted(series)]
         rounds: list[list[float]] = []
         until = time.monotonic() + request.seconds

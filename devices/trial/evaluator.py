@@ -156,7 +156,9 @@ class Evaluator:
         launches_ms = [checked.first_ms]
         if not checked.program.times_every_launch:
             launches_ms.append(sample())
-        warm_up_ms, samples_ms = race(sample, launches_ms, best_ms, request.thorough, request.warm_up_launches)
+        warm_up_ms, samples_ms = race(
+            sample, launches_ms, best_ms, request.thorough, request.warm_up_launches, checked.program.untimed_ms
+        )
         has_lost = best_ms and samples_ms and min(samples_ms) > LOSER * best_ms
         is_worth_checking = not has_lost or checked.layout.size <= _CHEAP_TO_CHECK_BYTES
         if warm_up_ms and is_worth_checking:  # With no warm-up, the checked launch was the only one.
@@ -171,7 +173,8 @@ class Evaluator:
 
     def _deadline(self, best_ms: float | None) -> Deadline:
         time_limit = self._launcher.time_limit
-        if not best_ms:
+        command = self._case.instance.workload.command
+        if not best_ms or (command and command.reports_time):  # The time that it prints says nothing of its length.
             return time_limit
         cutoff_s = pruning_cutoff_s(best_ms)
         if cutoff_s + _RESTART_S < time_limit.limit_s:

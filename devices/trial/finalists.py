@@ -31,7 +31,9 @@ def time_finalists(launcher: Launcher, request: TimeFinalists) -> list[Finalist 
     """The watch always names the config that runs, so that a crash or a failure is laid to the right one."""
     try:
         entrants = _enter(launcher, request)
-        series = [Series(partial(_sample, entrant)) for entrant in entrants]
+        series = [
+            Series(partial(_sample, entrant), untimed_ms=entrant.checked.program.untimed_ms) for entrant in entrants
+        ]
         if request.heat_s:
             run_heat(series, min(request.heat_s, _LONGEST_HEAT_S))
         elif request.baseline is None:
@@ -53,7 +55,7 @@ def _enter(launcher: Launcher, request: TimeFinalists) -> list[_Entrant]:
     entrants: list[_Entrant] = []
     began = time.monotonic()
     for item, (config, case) in enumerate(zip(request.configs, request.cases, strict=True)):
-        round_s = sum(entrant.checked.first_ms for entrant in entrants) / 1e3
+        round_s = sum(entrant.checked.first_ms + entrant.checked.program.untimed_ms for entrant in entrants) / 1e3
         needed_s = time.monotonic() - began + _HEAT_LAUNCHES * round_s
         if request.heat_s and item >= _FEWEST_ENTRANTS and needed_s > request.heat_s:
             break

@@ -17,6 +17,7 @@ from tunefleet.devices.protocol import Case
 from tunefleet.devices.trial.buffers import Buffers, Verified
 from tunefleet.devices.trial.guarded import Layout
 from tunefleet.devices.trial.preemption import undisturbed_sample
+from tunefleet.devices.trial.written_files import compare_written
 from tunefleet.devices.user_code.caller import Caller
 from tunefleet.workloads.plan import Plan
 
@@ -108,6 +109,7 @@ class Launcher:
         layout.reset()
         launch_ms = program.launch(layout.memory, deadline or self.time_limit)
         self.watch.end()
+        compare_written(self.case, program)
         return launch_ms
 
     def check(self, config: Config, reuse: Reuse, deadline: Deadline | None = None, explain: bool = False) -> Checked:
@@ -130,9 +132,9 @@ class Launcher:
     def sample(self, checked: Checked, deadline: Deadline | None = None) -> float:
         checked.layout.distrust()  # Configs share their buffers, and none may inherit another's damage.
         take = partial(checked.program.sample, checked.layout.memory, deadline or self.time_limit)
-        if self._gives_way:
-            return undisturbed_sample(take, checked.program.pid or os.getpid())
-        return take()
+        sample_ms = undisturbed_sample(take, checked.program.pid or os.getpid()) if self._gives_way else take()
+        compare_written(self.case, checked.program)
+        return sample_ms
 
     def timed_result(self, checked: Checked, samples_ms: list[float], extra: dict[str, Any]) -> Result:
         if not samples_ms:

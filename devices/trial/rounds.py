@@ -21,6 +21,7 @@ class Series:
     sample: Callable[[], float]
     samples_ms: list[float] = field(default_factory=list)
     picking: int = 0
+    untimed_ms: float = 0
     _least_ms: float = math.inf
 
     def settled_sample(self, launches: int = _RUN_UP_LAUNCHES) -> float | None:
@@ -28,7 +29,7 @@ class Series:
 
         Its length is fixed beforehand. If it ended once its time was up, a slow launch would more often be the last.
         """
-        count = min(launches, 1 + int(_RUN_UP_MS / self._least_ms))
+        count = min(launches, 1 + int(_RUN_UP_MS / (self._least_ms + self.untimed_ms)))
         times_ms = list(filter(rankable, (self.sample() for _ in range(count))))
         if not times_ms:
             return None

@@ -177,6 +177,8 @@ def _suits(instance: Instance, config: Config) -> bool:
 
 def _is_threaded(instance: Instance) -> bool:
     workload = instance.workload
+    if workload.command:
+        return False  # It may count its cores, so it runs only on those that it was given.
     if not workload.language.is_host_code or instance.facts.kind == "gpu":
         return instance.facts.kind != "other"  # A simulator runs its work-groups as it likes, and slowly.
     sources = [name for name in workload.kernel.files if name not in workload.kernel.libraries]

@@ -178,10 +178,13 @@ class Cases:
         result = self._supervisor.run(case, protocol.TakeAnswer(self.default))
         if result.ok:
             return
+        other_check = (
+            "give `expect` in place of `outputs`" if case.instance.workload.command else "add a [check] reference"
+        )
         raise UnanswerableError(
             f"there is no reference, and the default config ({format_config(self.default)}), whose output would be "
             f"the answer, ends in {result.status}. "
-            "Mend it, name another in [space] default, or add a [check] reference",
+            f"Mend it, name another in [space] default, or {other_check}",
             with_hints(result, case.instance),
         )
 

@@ -14,7 +14,9 @@ _RAN_BADLY = (Status.WRONG_RESULT, Status.MEMORY_ERROR, Status.CRASHED)
 
 
 def with_hints(result: Result, instance: Instance) -> Result:
-    if result.status in _RAN_BADLY:
+    if instance.workload.command:
+        hints = _on_a_command(result)
+    elif result.status in _RAN_BADLY:
         hints = _on_running(result, instance, _code(instance))
     elif result.status is Status.COMPILE_ERROR and not instance.workload.language.imports_modules:
         hints = _on_building(result, instance, _code(instance))
@@ -22,6 +24,11 @@ def with_hints(result: Result, instance: Instance) -> Result:
         return result
     lines = [result.message, *(f"Hint: {hint}" for hint in hints)]
     return replace(result, message="\n".join(lines))
+
+
+def _on_a_command(result: Result) -> Iterator[str]:
+    if re.search("No such file|not found|No rule to make|no makefile|No module named", result.message):
+        yield "It runs in a private folder. List all that it needs there in `files` (--file)."
 
 
 def _code(instance: Instance) -> str:

@@ -352,7 +352,8 @@ def _narrowed(request: protocol.TimeFinalists, entrants: list[int]) -> protocol.
 
 
 def _is_unexplained_crash(result: Result) -> bool:
-    return result.status is Status.CRASHED and not result.is_misdeed
+    """A command that exits with a code has not been killed, and no earlier one can have damaged its process."""
+    return result.status is Status.CRASHED and not result.is_misdeed and "exit_code" not in result.extra
 
 
 def _result_of_loss(lost: ChildLostError) -> Result:

@@ -43,6 +43,7 @@ class ShippedLaunch:
     values: dict[str, str] = field(default_factory=dict)
     swap: list[str] = field(default_factory=list)
     defines: list[Define] = field(default_factory=list)
+    command: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,6 +173,7 @@ def launches_for(entry: Entry, problem: Problem, counts_blocks: bool) -> list[di
             values=values,
             swap=tuple(launch.swap),
             defines=macros_for(launch.defines, problem),
+            command=launch.command,
         )
         launches.append(sized.as_json())
     return launches

@@ -81,4 +81,5 @@ def _launch(launch: ShippedLaunch) -> dict[str, Any]:
         "values": {name: _Code(f"lambda p: {_code(text)}") for name, text in launch.values.items()},
         "swap": launch.swap,
         "defines": _defines(launch.defines),
+        **launch.command,
     }

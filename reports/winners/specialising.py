@@ -100,6 +100,9 @@ class _Specialiser:
         return is_active
 
     def _launch(self, launch: Launch) -> ShippedLaunch:
+        if self._workload.command:
+            (sized,) = self._plan.launches
+            return ShippedLaunch(function=sized.function, command=sized.command)
         threads = list(map(self._size, launch.global_size))
         local = list(map(self._size, launch.local_size))
         if launch.grid:

@@ -18,11 +18,21 @@ from tunefleet.workloads.languages import BUILT_IN, find_language
 _LIKE_C = [name for name in BUILT_IN if name != "fortran"]
 """The bodies are C, or their like in Python. Fortran has the same faults in its own tests."""
 LANGUAGES = [pytest.param(name, marks=() if name in kernels.LANGUAGES else pytest.mark.slow) for name in _LIKE_C]
+LANGUAGES.append(pytest.param("command", marks=pytest.mark.slow))
 pytestmark = pytest.mark.parametrize("language", LANGUAGES, indirect=True)
 
 PARTIAL = ["FIRST_HALF", "SECOND_HALF", "NOTHING"]
 # One source for many tests, so that they share their builds.
 NAMES = ["GOOD", "ALSO_GOOD", *PARTIAL, "PAST_THE_END", "BEFORE_THE_START", "CHANGES_INPUT", "ENDLESS"]
+
+
+@pytest.fixture
+def _with_memory(language):
+    if language == "command":
+        pytest.skip("a command has no arrays")
+
+
+needs_memory = pytest.mark.usefixtures("_with_memory")
 
 
 def test_its_devices_are_proven_and_keep_their_identity(language):
@@ -62,12 +72,13 @@ def test_a_crash_costs_one_trial(rig, language, tmp_path):
 
 def test_a_function_that_is_not_there_is_the_workloads_fault(rig, language, tmp_path):
     path = write_workload(tmp_path, NAMES, language)
-    path.write_text(path.read_text().replace('function = "run"', 'function = "walk"'))
+    path.write_text(path.read_text().replace('function = "run"', 'function = "walk"').replace("./run", "./walk"))
     result = rig.open(path)("GOOD")
     assert result.bad_workload
     assert "walk" in result.message
 
 
+@needs_memory
 def test_the_child_is_replaced_after_a_stray_write_unless_it_survives_faults(rig, language, tmp_path):
     trial = rig.open(write_workload(tmp_path, NAMES, language))
     child = rig.supervisor.start()
@@ -78,6 +89,7 @@ def test_the_child_is_replaced_after_a_stray_write_unless_it_survives_faults(rig
 
 @pytest.mark.parametrize("reference", ["2 * x", None])
 @pytest.mark.parametrize("fill", ["random", "0", "float('nan')"])
+@needs_memory
 def test_unwritten_outputs_are_wrong_whatever_the_answer(rig, language, tmp_path, reference, fill):
     trial = rig.open(write_workload(tmp_path, NAMES, language, reference=reference, fill=fill))
     assert trial("GOOD").ok
@@ -88,6 +100,7 @@ def test_unwritten_outputs_are_wrong_whatever_the_answer(rig, language, tmp_path
         assert f"{count} were never written" in result.message
 
 
+@needs_memory
 def test_a_default_that_leaves_outputs_unwritten_cannot_be_the_answer(rig, language, tmp_path):
     path = write_workload(tmp_path, NAMES, language, reference=None, space='default = { V = "FIRST_HALF" }')
     with pytest.raises(UnanswerableError, match="no reference") as caught:
@@ -103,6 +116,7 @@ def test_a_default_that_leaves_outputs_unwritten_cannot_be_the_answer(rig, langu
         ("CHANGES_INPUT", "x: the input was changed, first at element 3"),
     ],
 )
+@needs_memory
 def test_a_stray_write_is_blamed_on_its_config_and_not_on_the_next(rig, language, tmp_path, name, message):
     trial = rig.open(write_workload(tmp_path, NAMES, language))
     result = trial(name)
@@ -111,6 +125,7 @@ def test_a_stray_write_is_blamed_on_its_config_and_not_on_the_next(rig, language
     assert trial("GOOD").ok
 
 
+@needs_memory
 def test_every_launch_of_an_in_place_kernel_sees_the_original_values(rig, language, tmp_path):
     # The output is checked again after the last timed launch, where it would have doubled many times.
     bodies = {"DOUBLES": kernels.DOUBLES}
@@ -119,6 +134,7 @@ def test_every_launch_of_an_in_place_kernel_sees_the_original_values(rig, langua
     assert len(result.samples_ms) + len(result.extra["warm_up_ms"]) > 2
 
 
+@needs_memory
 def test_a_kernel_that_goes_wrong_in_a_repeated_launch_is_caught_and_harms_no_other(rig, language, tmp_path):
     bodies = {"GOOD": kernels.GOOD, "LATE": kernels.LATE}
     trial = rig.open(write_workload(tmp_path, bodies, language))

@@ -10,16 +10,19 @@ from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.languages import find_language
 from tunefleet.workloads.model import (
+    Argument,
     ArrayFile,
     Check,
     Function,
     Kernel,
+    Launch,
     ReferenceKernel,
     SpaceRules,
     Workload,
 )
 from tunefleet.workloads.readers.arguments import read_arguments
 from tunefleet.workloads.readers.blocking import read_blocking
+from tunefleet.workloads.readers.command import read_command
 from tunefleet.workloads.readers.functions import Functions
 from tunefleet.workloads.readers.kernel import read_kernel
 from tunefleet.workloads.readers.launches import read_launches, read_reference_launch
@@ -44,11 +47,18 @@ class _DocumentReader:
         file = self._file
         for path in file.files:
             self._bundle.require(path, self._at("files"))
-        kernel = self._kernel(file.kernel, "kernel")
+        command = None
+        if file.command:
+            command, kernel, check = read_command(file, self._bundle, self._entry, self._origin)
+            launches: tuple[Launch, ...] = (Launch("run", ()),)
+            arguments: tuple[Argument, ...] = ()
+        else:
+            assert file.kernel
+            kernel = self._kernel(file.kernel, "kernel")
+            launches = read_launches(file, find_language(kernel.language), self._origin)
+            arguments = read_arguments(file, self._bundle, self._functions, self._origin)
+            check = self._check()
         space = self._space()
-        launches = read_launches(file, find_language(kernel.language), self._origin)
-        arguments = read_arguments(file, self._bundle, self._functions, self._origin)
-        check = self._check()
         names_files = any(isinstance(each.fill, ArrayFile) and PLACEHOLDER.search(each.fill.file) for each in arguments)
         return Workload(
             name=file.name or posixpath.splitext(self._entry)[0],
@@ -57,6 +67,7 @@ class _DocumentReader:
             entry=self._entry,
             bundle=self._bundle,
             kernel=kernel,
+            command=command,
             problem=file.problem or next(iter(file.problems), {}),
             problem_constraints=self._expressions(file.problem_constraints, "problem_constraints"),
             derived=self._derived(space),
@@ -136,6 +147,7 @@ class _DocumentReader:
     def _reference_kernel(self, table: ReferenceKernelTable) -> ReferenceKernel:
         """It has the macros and the include folders of the tuned kernel, beside its own."""
         tuned = self._file.kernel
+        assert tuned
         inherited: dict[str, Any] = {
             "defines": tuned.defines | table.defines,
             "include_dirs": table.include_dirs + tuned.include_dirs,

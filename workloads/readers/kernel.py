@@ -13,7 +13,14 @@ from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.includes import without_comments
-from tunefleet.workloads.languages import Language, all_languages, find_language, language_of_suffix, linked_language
+from tunefleet.workloads.languages import (
+    COMMAND,
+    Language,
+    all_languages,
+    find_language,
+    language_of_suffix,
+    linked_language,
+)
 from tunefleet.workloads.model import Kernel
 from tunefleet.workloads.readers.functions import Functions
 from tunefleet.workloads.readers.gather import gather_sources
@@ -127,6 +134,8 @@ def _is_template_parameter(name: str, code: str) -> bool:
 
 
 def _language(named: str | None, sources: Iterable[str], where: str) -> Language:
+    if named == COMMAND.name:
+        raise InputError(f"{where}.language: a command has a [command] table in place of [kernel] and [[arguments]]")
     if named:
         try:
             return find_language(named)

@@ -70,7 +70,7 @@ class _LaunchReader:
     def _launch(self, table: LaunchTable) -> Launch:
         if table.function:
             function = self._function(table.function, "launch.function")
-        elif self._file.kernel.function:
+        elif self._file.kernel and self._file.kernel.function:
             function = self._function(self._file.kernel.function, "kernel.function")
         else:
             raise self._error("kernel.function", "this key is required, unless each launch has its own")

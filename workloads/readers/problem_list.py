@@ -151,3 +151,21 @@ def _one_reading(cell: str, model: object, separator: str, where: str) -> str:
     if _DECIMAL_COMMA.fullmatch(cell):
         return cell.replace(",", ".")
     return cell
+
+
+def first_row(file: Location) -> dict[str, Any]:
+    """Return a list's first problem as it is written, for a workload that has no problem values of its own."""
+    where = f"--problems {file}"
+    data = read_file(Path(file).expanduser(), limits.PROBLEMS_FILE_BYTES)
+    require_text(data, file)
+    lines = [line for line in text_of(data, file).split("\n") if not _REMARK.match(line)]
+    row: Any = None
+    if lines and lines[0].lstrip().startswith(("{", "[")):
+        rows = _json_rows(lines, lines[0].lstrip().startswith("["), where)
+        row = rows[0][1] if rows else None
+    elif len(lines) > 1:
+        names, cells = csv.reader(lines[:2], delimiter=max(_SEPARATORS, key=lines[0].count), skipinitialspace=True)
+        row = {name.strip(): cell.strip() for name, cell in zip(names, cells, strict=False)}
+    if not isinstance(row, dict):
+        raise InputError(f"{where}: there are no problems in it")
+    return {name: value for name, value in row.items() if name.isidentifier()}

@@ -26,7 +26,8 @@ def unquote_numbers(workload: Workload, origin: str) -> Workload:
     unquoted_lists = {}
     for name, values in workload.space.parameters.items():
         if not isinstance(values, Expression):
-            _refuse_comments(values, f"{origin}: space.parameters.{name}")
+            if not workload.command:
+                _refuse_comments(values, f"{origin}: space.parameters.{name}")
             unquoted_lists[name] = tuple(map(_unquote_listed, values))
     unquoted_problem = {name: _unquote_problem_value(value) for name, value in workload.problem.items()}
 
@@ -73,6 +74,7 @@ def _used_as_text(workload: Workload, known_text: set[str]) -> set[str]:
     """Return `known_text`, and the names that are indexed, compared with text, or only ever pasted into flags."""
     expressions = list(expressions_in(workload))
     only_pasted = set(placeholders_in([*workload.kernel.flags, *workload.file_fills.values()]))
+    only_pasted |= workload.named_by_command
     nodes: list[ast.AST] = []
     for expression in expressions:
         only_pasted -= expression.names

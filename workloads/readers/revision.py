@@ -40,6 +40,13 @@ class _RevisionBundle(Bundle):
         untracked = [path for path in super().matching(template) if (self._folder / path).resolve() not in self._now]
         return sorted({*tracked, *untracked})
 
+    def glob(self, pattern: str) -> list[str]:
+        """fnmatch lets `*` match a slash, so this may give more of the tracked files than the folder would."""
+        tracked = [os.path.relpath(place, self._folder) for place in self.then]
+        usual = os.path.normpath(pattern).replace("**/", "*")
+        alike = [path for path in fnmatch.filter(tracked, usual) if path.count("../") == usual.count("../")]
+        return sorted({*alike, *super().glob(pattern)})
+
 
 def _listed(top: Path, *words: str) -> set[Path]:
     return {top / os.fsdecode(name) for name in git(top, *words).split(b"\0") if name}

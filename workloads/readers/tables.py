@@ -100,6 +100,35 @@ class KernelTable(Table):
     defines: dict[Name, Term] = {}
 
 
+def _word(item: Any) -> str:
+    if isinstance(item, bool) or not isinstance(item, int | float | str):
+        raise ValueError("expected a string")
+    if "\0" in str(item):
+        raise ValueError("a program cannot be given a NUL character")
+    return str(item)
+
+
+def _never_a_shell(item: Any) -> Any:
+    if isinstance(item, str):
+        raise ValueError('give a list of words, as in ["./bench", "--size", "{n}"]. No shell reads it')
+    return item
+
+
+Word = Annotated[str, PlainValidator(_word)]
+Words = Annotated[list[Word], BeforeValidator(_never_a_shell)]
+
+
+class CommandTable(Table):
+    run: Annotated[Words, Field(min_length=1)]
+    build: Words = []
+    env: dict[str, Word] = {}
+    files: Annotated[list[Word], OneOrMore] = []
+    metrics: dict[Name, str] = {}
+    expect: str | None = None
+    outputs: Annotated[list[Word], OneOrMore] = []
+    format: Annotated[Literal["google-benchmark"], AnyCase] | None = None
+
+
 def _table_with(key: str) -> BeforeValidator:
     """Let a string stand for a table that has only this key."""
 
@@ -258,7 +287,8 @@ class WorkloadFile(Table):
     name: Annotated[str, Field(min_length=1)] | None = None
     description: str = ""
     files: Texts = []
-    kernel: KernelTable
+    kernel: KernelTable | None = None
+    command: CommandTable | None = None
     problem: dict[Name, Constant] = {}
     problems: Annotated[list[dict[str, Constant]], OneOrMore] = []
     problem_constraints: Terms = []
@@ -266,16 +296,20 @@ class WorkloadFile(Table):
     derived: dict[Name, Term] = {}
     space: SpaceTable = Field(default_factory=SpaceTable)
     launch: Annotated[list[LaunchTable], OneOrMore] = []
-    arguments: Annotated[list[ArgumentTable], OneOrMore]
+    arguments: Annotated[list[ArgumentTable], OneOrMore] = []
     check: CheckTable = Field(default_factory=CheckTable)
     work: WorkTable = Field(default_factory=WorkTable)
 
 
 def validate(document: dict[str, Any], origin: str) -> WorkloadFile:
     try:
-        return WorkloadFile.model_validate(document)
+        file = WorkloadFile.model_validate(document)
     except ValidationError as invalid:
         raise explain(invalid, origin) from None
+    missing = [key for key in ("kernel", "arguments") if key not in file.model_fields_set]
+    if missing and not file.command:
+        raise InputError("\n".join(f"{origin}: {key}: this key is required" for key in missing))
+    return file
 
 
 def explain(invalid: ValidationError, origin: str) -> InputError:

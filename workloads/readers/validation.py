@@ -34,7 +34,7 @@ def validate_workload(workload: Workload) -> None:
 
 def _check_outputs(workload: Workload) -> None:
     origin = workload.origin
-    if not any(argument.access in ("out", "inout") for argument in workload.arguments):
+    if not workload.command and not any(argument.access in ("out", "inout") for argument in workload.arguments):
         raise InputError(f'{origin}: arguments: none has access = "out" or "inout", so there is no result to check')
     by_name = {argument.name: argument for argument in workload.arguments}
     for argument in workload.arguments:
@@ -66,6 +66,9 @@ def _check_all_placeholders(workload: Workload) -> None:
         _check_placeholders(" ".join(each.kernel.sources), known, f"{origin}: kernel.source")
         _check_placeholders(each.kernel.compiler, known, f"{origin}: kernel.compiler")
         _check_placeholders(" ".join(launch.function for launch in each.launches), known, f"{origin}: function")
+    for name in sorted(workload.named_by_command.difference(known)):
+        braces = f"For the braces themselves, write {{{{{name}}}}}."
+        raise InputError(f"{origin}: command: unknown name {{{name}}}. {suggest(name, known)} {braces}")
     for struct in workload.structs:
         parse_dtype(struct, origin, workload.structs)
     for argument in workload.arguments:

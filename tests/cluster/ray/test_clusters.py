@@ -14,6 +14,7 @@ import kernels
 import pytest
 from clusters import ACTOR, CHILD, is_loopback, listening_addresses, shorten_waits
 from commands import Running, searched, tune, tune_json, wait_for, write_workload
+from programs import write_script
 
 import tunefleet
 from tunefleet.storage.store import Store
@@ -226,3 +227,13 @@ def test_a_cuda_job_on_two_gpu_nodes(new_cluster, cuda, tmp_path):
     twins = [(row["node"], json.loads(row["extra"]).get("twin_of")) for row in rows]
     assert any(timers[json.dumps(of, sort_keys=True)] != node for node, of in twins if of), "nodes share their times"
     assert job.studies[0].best.final
+
+
+def test_a_command_travels_to_a_cluster_and_sees_only_the_gpu_that_ray_granted(new_cluster):
+    cluster = new_cluster()
+    cluster.add("--gpus=2", TUNE_LOGICAL_GPUS="2")
+    write_script("bench", "echo gpu $CUDA_VISIBLE_DEVICES took $((900 - 200 * $1))")
+    options = ["-p", "T=1..3", "--expect", "gpu 1 ", "--metric", r"time_ms=took (\S+)", "--device=logical-1", "--json"]
+    job = json.loads(tune("command", *options, f"--address={cluster.url}", "--", "./bench", "{T}").stdout)
+    assert job["studies"][0]["best"]["config"] == {"T": 3}
+    assert_whole(3)

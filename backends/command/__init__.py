@@ -1,0 +1,1 @@
+"""Runs any program in place of a kernel."""

@@ -1,0 +1,69 @@
+"""Finds the files outside its private folder that a command rests on."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tunefleet.backends.command.keeper import Keeper
+from tunefleet.core.files import stamp_of
+from tunefleet.devices.deadline import Deadline, Step
+from tunefleet.workloads.outside_files import OutsideFiles, as_seen_now
+
+_LIBRARY = re.compile(r"=> (/.*) \(0x")
+_LDD_LIMIT = Deadline(Step.BUILD, 30)
+_NO_FILES = ("/proc/", "/sys/", "/dev/")
+
+
+class Dependencies:
+    """`files` has the programs, the libraries that they load, and the files that words name by absolute path."""
+
+    def __init__(self, keeper: Keeper, scratch: Path) -> None:
+        self.files: OutsideFiles = {}
+        self._keeper = keeper
+        self._ignored = (*_NO_FILES, f"{scratch}/", f"{scratch.resolve()}/")
+        self._asked: set[tuple[str, str]] = set()
+        self._written: set[str] = set()
+
+    @contextmanager
+    def noting(self, words: Sequence[str], folder: Path, environment: Mapping[str, str]) -> Iterator[None]:
+        """Surround a run with this. A file that the run changes, such as a log, is no input."""
+        named = [part for word in words for part in (word, word.partition("=")[2]) if os.path.isabs(part)]
+        stamps = {path: stamp_of(path) for path in named}
+        if program := _program(words[0], folder, environment):
+            self._note([program, *self._libraries(program, folder, environment)])
+        try:
+            yield
+        finally:
+            self._written.update(path for path, stamp in stamps.items() if stamp_of(path) != stamp)
+            self._note([path for path in named if path not in self._written])
+
+    def _note(self, paths: list[str]) -> None:
+        new = [path for path in map(os.path.normpath, paths) if path not in self.files]
+        self.files.update(as_seen_now([path for path in new if not path.startswith(self._ignored)]))
+
+    def _libraries(self, program: str, folder: Path, environment: Mapping[str, str]) -> list[str]:
+        question = (program, environment.get("LD_LIBRARY_PATH", ""))
+        if question in self._asked or not _is_binary(program):
+            return []
+        self._asked.add(question)
+        listing = self._keeper.run([shutil.which("ldd") or "ldd", program], folder, environment, _LDD_LIMIT)
+        return [os.path.join(folder, path) for path in _LIBRARY.findall(os.fsdecode(listing.stdout))]
+
+
+def _program(word: str, folder: Path, environment: Mapping[str, str]) -> str | None:
+    if "\0" in word:
+        return None
+    if "/" in word:
+        return os.path.join(folder, word)
+    searched = [os.path.join(folder, each) for each in os.get_exec_path(environment)]
+    return shutil.which(word, path=os.pathsep.join(searched))
+
+
+def _is_binary(program: str) -> bool:
+    if not os.path.isfile(program) or not os.access(program, os.R_OK):
+        return False
+    with open(program, "rb") as file:
+        return file.read(4) == b"\x7fELF"

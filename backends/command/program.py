@@ -1,0 +1,115 @@
+"""One config of a command: its runs, and what each must print and write."""
+
+import re
+import signal
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tunefleet.backends.command.dependencies import Dependencies
+from tunefleet.backends.command.folders import BuildFolder
+from tunefleet.backends.command.keeper import Keeper, Outcome
+from tunefleet.backends.command.readings import read_metrics
+from tunefleet.core.results import Status
+from tunefleet.devices.backend import Memory, Program, TrialError
+from tunefleet.devices.deadline import Deadline
+from tunefleet.devices.host.cleanup import describe_exit
+from tunefleet.workloads.commands import TIME, filled, names_in, stays_inside
+from tunefleet.workloads.plan import Plan
+
+_OWN_SIGNALS = (signal.SIGSEGV, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGBUS, signal.SIGTRAP)
+
+
+class CommandProgram(Program):
+    """Every run is checked, the timed ones too."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        folder: BuildFolder,
+        environment: Mapping[str, str],
+        keeper: Keeper,
+        dependencies: Dependencies,
+        compile_ms: float,
+    ) -> None:
+        workload = plan.instance.workload
+        assert workload.command
+        scope = plan.instance.scope.bind(plan.config)
+        bound = plan.launches[0].command
+        self.log = folder.log
+        self.compile_ms = compile_ms
+        self.pid = keeper.pid
+        self._command = workload.command
+        self._words = bound["run"]
+        self._environment = {**environment, **bound["env"]}
+        self._expect = filled(workload.check.expect, scope, re.escape)
+        self._outputs = [filled(path, scope) for path in workload.check.files]
+        self._folder = folder
+        self._keeper = keeper
+        self._dependencies = dependencies
+        self._has_run = False
+        self._readings = defaultdict[str, list[float]](list)
+
+    def details(self) -> dict[str, Any]:
+        return {"metrics": {name: statistics.median(values) for name, values in self._readings.items()}}
+
+    def launch(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
+        self._folder.reset()
+        self.written = {name: self._cleared(name) for name in self._outputs}
+        outcome = self._run(deadline)
+        self._require_success(outcome, deadline)
+        try:
+            metrics = self._checked_metrics(outcome.stdout.decode(errors="replace"))
+        except ValueError as fault:
+            raise TrialError(Status.WRONG_RESULT, outcome.explain(str(fault))) from None
+        time_ms = metrics.pop(TIME, outcome.wall_ms)
+        self.untimed_ms = max(0, outcome.wall_ms - time_ms)
+        for name, value in metrics.items():
+            self._readings[name].append(value)
+        return time_ms
+
+    def sample(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
+        return self.launch(memory, deadline)
+
+    def close(self) -> None:
+        self._folder.close()
+
+    def _cleared(self, output: str) -> Path:
+        if stays_inside(output) and (path := self._folder.clear(output)):
+            return path
+        raise TrialError(Status.LAUNCH_ERROR, f"outputs: {output} lies outside the folder that the command runs in")
+
+    def _run(self, deadline: Deadline) -> Outcome:
+        call = (self._words, self._folder.root, self._environment)
+        with nullcontext() if self._has_run else self._dependencies.noting(*call):
+            self._has_run = True
+            return self._keeper.run(*call, deadline)
+
+    def _require_success(self, outcome: Outcome, deadline: Deadline) -> None:
+        if outcome.refusal:
+            cause = f"{self._words[0]} could not be started: {outcome.refusal}"
+            is_the_same_for_all = not names_in(self._command.run[:1])
+            is_missing = outcome.refusal.startswith("No such file")
+            raise TrialError(Status.LAUNCH_ERROR, cause, is_missing and is_the_same_for_all, refused=True)
+        if outcome.code is None:
+            overdue = deadline.overdue_result()
+            raise TrialError.of(replace(overdue, message=outcome.explain(overdue.message)))
+        if outcome.code == 0:
+            return
+        message = outcome.explain(f"the command {describe_exit(outcome.code)}")
+        if outcome.code > 0:
+            raise TrialError(Status.CRASHED, message, exit_code=outcome.code)
+        raise TrialError(Status.CRASHED, message, own_process=-outcome.code in _OWN_SIGNALS)
+
+    def _checked_metrics(self, stdout: str) -> dict[str, float]:
+        """Raises ValueError if the run is wrong."""
+        if not re.search(self._expect, stdout, re.MULTILINE):
+            raise ValueError(f"expect: nothing that it printed matches '{self._expect}'")
+        for name, path in self.written.items():
+            if not path.is_file():
+                raise ValueError(f"{name}: it was never written")
+        return read_metrics(self._command, stdout)

@@ -1,0 +1,101 @@
+"""Reads metrics from what a program has printed. Raises ValueError, with the cause, if one is not there."""
+
+import json
+import math
+import re
+import statistics
+from collections import defaultdict, deque
+from typing import Any
+
+from tunefleet.workloads.commands import GOOGLE_BENCHMARK, TIME, Command
+
+_MS_PER_UNIT = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
+_START_OF_REPORT = re.compile(r'\{\s*"context"')
+_NO_COUNTERS = {
+    *("family_index", "per_family_instance_index", "repetitions", "repetition_index"),
+    *("threads", "iterations", "real_time", "cpu_time"),
+}
+_CPU_TIME = "cpu_time_ms"
+
+Run = dict[str, Any]
+"""An entry of Google Benchmark's `benchmarks`."""
+
+
+def read_metrics(command: Command, stdout: str) -> dict[str, float]:
+    metrics = _google_benchmark(stdout) if command.format == GOOGLE_BENCHMARK else {}
+    for name, pattern in command.metrics.items():
+        metrics[name] = _last_match(name, pattern, stdout)
+    return metrics
+
+
+def _last_match(name: str, pattern: str, stdout: str) -> float:
+    last = deque(re.finditer(pattern, stdout, re.MULTILINE), maxlen=1)
+    if not last:
+        raise ValueError(f"metrics.{name}: nothing that it printed matches '{pattern}'")
+    text = last[0][1] or ""
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise ValueError(f"metrics.{name}: {text!r:.60} is not a finite number")
+    if name == TIME and value < 0:
+        raise ValueError(f"metrics.{name}: {text} is below zero")
+    return value
+
+
+def _google_benchmark(stdout: str) -> dict[str, float]:
+    """Of several benchmarks, the times add up and a counter is their mean."""
+    start = _START_OF_REPORT.search(stdout)
+    if not start:
+        raise ValueError("it printed no JSON of Google Benchmark's. Does --benchmark_filter match a benchmark?")
+    try:
+        report, _ = json.JSONDecoder().raw_decode(stdout, start.start())
+        benchmarks = [_medians(runs) for runs in _runs_by_benchmark(report["benchmarks"])]
+    except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise ValueError(f"Google Benchmark's JSON cannot be read ({cause}). Is more printed amid it?") from None
+    if not benchmarks:
+        raise ValueError("Google Benchmark has run no benchmark")
+    return {
+        name: sum(values) if name in (TIME, _CPU_TIME) else statistics.fmean(values)
+        for name, values in _by_name(benchmarks).items()
+    }
+
+
+def _runs_by_benchmark(entries: list[Run]) -> list[list[Run]]:
+    """Return each one's repetitions, or their median if only aggregates were reported."""
+    repetitions = defaultdict(list)
+    medians = {}
+    for entry in entries:
+        name = entry.get("run_name", entry["name"])
+        if entry.get("error_occurred") or entry.get("skipped"):
+            raise ValueError(f"{name} did not run: {entry.get('error_message') or entry.get('skip_message')}")
+        if entry.get("run_type") != "aggregate":
+            repetitions[name].append(entry)
+        elif entry["aggregate_name"] == "median":
+            medians[name] = [entry]
+    return list((medians | repetitions).values())
+
+
+def _medians(runs: list[Run]) -> dict[str, float]:
+    return {name: statistics.median(values) for name, values in _by_name(list(map(_figures, runs))).items()}
+
+
+def _figures(run: Run) -> dict[str, float]:
+    """A counter gets a name that expressions can read."""
+    counters = {
+        re.sub(r"\W+|^(?=\d)", "_", name, flags=re.ASCII): float(value)
+        for name, value in run.items()
+        if name not in _NO_COUNTERS and type(value) in (int, float) and math.isfinite(value)
+    }
+    unit_ms = _MS_PER_UNIT[run["time_unit"]]
+    return counters | {TIME: run["real_time"] * unit_ms, _CPU_TIME: run["cpu_time"] * unit_ms}
+
+
+def _by_name(readings: list[dict[str, float]]) -> dict[str, list[float]]:
+    values = defaultdict(list)
+    for reading in readings:
+        for name, value in reading.items():
+            values[name].append(value)
+    return values

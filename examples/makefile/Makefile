@@ -1,0 +1,5 @@
+CFLAGS = -O1
+SOURCES = src/main.c src/blur.c
+
+bench: $(SOURCES) src/blur.h
+	$(CC) $(CFLAGS) $(SOURCES) -o $@

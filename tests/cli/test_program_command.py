@@ -1,0 +1,115 @@
+"""Whole jobs on commands, and what is done with their winners."""
+
+import inspect
+import json
+import runpy
+import signal
+import subprocess
+from pathlib import Path
+
+import jsonschema
+import pytest
+from commands import Running, searched, tune_here, tune_here_json, wait_for
+from folders import ROOT
+from programs import write_command, write_script
+
+from tunefleet.cli.job_commands import submit
+from tunefleet.cli.program_command import command
+
+LOCAL = ("--no-ray", "--workers", 1)
+TIMED = ("--metric", r"time_ms=took (\S+)")
+
+
+def test_it_has_every_option_of_submit():
+    assert set(inspect.signature(submit).parameters) - set(inspect.signature(command).parameters) == {"workload"}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["-p", "T=1,2"], "nothing tells a wrong run"),
+        (["-p", "T", "--expect", "ok"], "-p: write 'T' as NAME=VALUE"),
+        (["-p", "T=4..1", "--expect", "ok"], "4..1 must ascend"),
+        (["-p", "U=1", "--expect", "ok"], "unknown name {T}"),
+        (["-p", "T=1", "--expect", "ok", "--cache", "cold"], "--cache cold: a command has no arrays"),
+    ],
+)
+def test_bad_input_is_refused_before_there_is_a_job(words, message):
+    assert message in tune_here("command", *words, "--", "echo", "{T}", code=2).stderr
+    assert not Path("tune-results").exists()
+
+
+@pytest.mark.slow
+def test_a_program_is_tuned_for_a_list_of_problems_and_its_winners_go_stale_when_it_is_rebuilt():
+    write_script("bench", '[ "$2" = "a, b" ] && echo "sum $3"; echo took $(($3 * (5 - $1))) size $1')
+    Path("sizes.csv").write_text("n\n100\n200\n")
+    options = ["-p", "T=1..3", "-p", r"S=a\, b,c", "--expect", "sum {n}$", *TIMED, "--metric", r"size=size (\d+)"]
+    words = ["./bench", "{T}", "{S}", "{n}"]
+    job = json.loads(tune_here("command", *options, "--problems", "sizes.csv", *LOCAL, "--json", "--", *words).stdout)
+    assert [study["best"]["time_ms"] for study in job["studies"]] == [200, 400]
+    assert all(study["statuses"] == {"ok": 3, "wrong_result": 3} for study in job["studies"])
+
+    best = tune_here_json("best", "bench-command", "--problem", "n=200")
+    assert (best["exact"], best["metrics"]) == (True, {"size": 3})
+    assert best["launches"][0]["run"] == ["./bench", "3", "a, b", "200"]
+    assert "./bench 3 'a, b' 7" in tune_here("best", "bench-command", "--problem", "n=7").stdout
+    assert tune_here_json("check", "bench-command", "--config", "S=c", code=1)["status"] == "wrong_result"
+    assert "are for kernels" in tune_here("best", "bench-command", "--options", code=2).stderr
+
+    write_script("bench", "echo sum $3; echo took 1 size 1")
+    tune_here("best", "bench-command", "--exact", code=1)
+
+
+@pytest.mark.slow
+def test_a_commands_winner_is_exported_gated_and_reported():
+    keys = {"metrics": {"time_ms": r"took (\S+)"}, "files": ["*.txt"], "env": {"X": "{V}"}}
+    Path("factor.txt").write_text("100")
+    path = write_command("read f < factor.txt; echo ok took $(($1 * f))", [9, 2], {"problem": {"n": 1}}, **keys)
+    for words in (["init", "-q"], ["add", "."], ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "-qm", "a"]):
+        subprocess.run(["git", *words], check=True)
+    tune_here("submit", path, *LOCAL)
+    for output in ("work.winners.json", "choose.py", "trials.csv", "work.t4.json"):
+        tune_here("export", path, "-o", output)
+    schema = json.loads((ROOT / "docs/winners.schema.json").read_text())
+    jsonschema.validate(json.loads(Path("work.winners.json").read_text()), schema)
+    launches = tune_here_json("best", path)["launches"]
+    assert launches[0].items() >= {"run": ["./bench", "2"], "env": {"X": "2"}}.items()
+    assert tune_here_json("best", "--store", "work.winners.json")["launches"] == launches
+    choose = runpy.run_path("choose.py")["choose"]
+    assert (choose().launches, choose(n=2)) == (launches, None)
+    assert "this is a command" in tune_here("export", path, "-o", "work.h", code=2).stderr
+    assert "no arrays" in tune_here("check", path, "--save", "out.npz", code=2).stderr
+    assert "V=2" in Path(tune_here_json("report")["output"]).read_text()
+
+    gate = ["gate", path, "--winners", "work.winners.json", "--against", "HEAD"]
+    tune_here(*gate)
+    Path("factor.txt").write_text("200")
+    (gated,) = tune_here_json(*gate, code=1)["configs"]
+    assert (gated["verdict"], gated["old_ms"], gated["new_ms"]) == ("slower", 200, 400)
+
+
+@pytest.mark.slow
+def test_a_killed_job_is_resumed_from_the_store_alone(tmp_path):
+    write_script("bench", f"[ $1 = 3 ] && [ ! -e {tmp_path}/go ] && sleep 600; echo ok took $((900 - 200 * $1))")
+    options = ["-p", "T=1..4", "--expect", "ok", *TIMED, "--strategy", "exhaustive", "--timeout", 600, *LOCAL]
+    with Running("command", *options, "--", "./bench", "{T}") as job:
+        job.until(lambda: job.descendants("sleep 600"))
+        job.process.send_signal(signal.SIGKILL)
+        job.process.wait()
+        wait_for(lambda: not job.survivors())
+    Path("bench").unlink()
+    Path("go").touch()
+    (study,) = tune_here_json("resume")["studies"]
+    assert study["best"]["config"] == {"T": 4}
+    assert sorted(json.loads(row["config"])["T"] for row in searched()) == [1, 2, 3, 4]
+
+
+@pytest.mark.slow
+def test_a_gpu_is_granted_only_when_it_is_asked_for(cuda):
+    path = write_command(
+        "echo ok took 100 gpu $CUDA_VISIBLE_DEVICES", metrics={"time_ms": r"took (\S+)", "gpu": r"gpu (\S+)"}
+    )
+    on_cpu = tune_here_json("check", path)
+    on_gpu = tune_here_json("check", path, "--device", "gpu")
+    assert (on_cpu["metrics"], on_gpu["metrics"]) == ({"gpu": -1}, {"gpu": 0})
+    assert on_gpu["device"] != on_cpu["device"]

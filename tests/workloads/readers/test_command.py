@@ -1,0 +1,75 @@
+from pathlib import Path
+
+import pytest
+from programs import write_command, write_script
+
+from tunefleet.core.errors import InputError
+from tunefleet.workloads.checkable import require_checkable
+from tunefleet.workloads.commands import executables_in
+from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.readers.load import load_workload, restore_workload
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"run": "./bench {V}"}, "command.run: give a list of words"),
+        ({"run": []}, "command.run"),
+        ({"run": ["./bench", "{W}"]}, "unknown name {W}"),
+        ({"expct": "ok"}, "Did you mean 'expect'"),
+        ({"expect": None}, "nothing tells a wrong run"),
+        ({"expect": "(ok)?"}, "would check nothing"),
+        ({"expect": "ok("}, "command.expect: this is not a regular expression"),
+        ({"metrics": {"size": r"\d+"}}, "metrics.size: put the number in brackets"),
+        ({"metrics": {"time_ms": "(.)"}, "format": "google-benchmark"}, "Give one of the two"),
+        ({"format": "catch2"}, "google-benchmark"),
+        ({"outputs": ["../mine.txt"]}, "must lie in the folder"),
+        ({"outputs": ["/tmp/mine.txt"]}, "must lie in the folder"),
+        ({"outputs": ["bench"], "files": ["bench"]}, "bench is an output"),
+        ({"files": ["src/*.c"]}, "no file has a name like 'src/*.c'"),
+        ({"files": ["bensh"]}, "Did you mean 'bench'"),
+        ({"env": {"A=B": "1"}}, "cannot be the name of a variable"),
+        ({"tables": {"kernel": {"source": "k.c"}}}, "kernel: this is for kernels"),
+        ({"tables": {"check": {"rtol": 0.1}}}, "check.rtol: a command is checked by"),
+    ],
+)
+def test_a_mistake_is_named(keys, message):
+    with pytest.raises(InputError) as caught:
+        require_checkable(load_workload(write_command(**keys)))
+    assert message in str(caught.value)
+
+
+def test_values_reach_the_words_as_they_are_written_and_other_braces_stay():
+    values = ["true", "007", "http://a/b", ""]
+    workload = load_workload(write_command(values=values, run=["x", "{V}", "${HOME}", "{{V}}", "a{2}"]))
+    plans = [Instance(workload, {}).plan({"V": value}) for value in workload.space.parameters["V"]]
+    assert [plan.launches[0].command["run"] for plan in plans] == [["x", v, "${HOME}", "{V}", "a{2}"] for v in values]
+
+
+def test_it_takes_in_what_is_listed_or_named_and_a_stored_copy_is_the_same_workload():
+    Path("src/deep").mkdir(parents=True)
+    for name in ("src/a.c", "src/deep/b.h", "in.txt", "one.dat", "two.dat", "out.bin", "other.txt", "helper.py"):
+        Path(name).write_text("")
+    Path("main.py").write_text("import helper")
+    Path("src/a.c").chmod(0o755)
+    run = ["./bench", "main.py", "--in=in.txt", "{V}.dat", "out.bin"]
+    workload = load_workload(write_command(values=["one"], run=run, files=["src"], outputs=["out.bin"]))
+    named = {"bench", "main.py", "helper.py", "in.txt", "one.dat", "two.dat"}
+    assert set(workload.kernel.files) == named | {"src/a.c", "src/deep/b.h"}
+    restored = restore_workload(workload.bundle.files, workload.entry, "")
+    assert restored.source_hash == workload.source_hash
+    assert executables_in(restored.bundle) == {"bench", "src/a.c"}
+
+
+def test_an_old_copy_of_what_the_build_makes_stays_behind():
+    write_script("build.sh", "")
+    assert load_workload(write_command(build=["./build.sh", "bench"])).kernel.files == ("build.sh",)
+
+
+def test_the_hash_follows_the_program_and_the_command_but_not_the_lists():
+    def hash_of(*arguments, **keys):
+        return load_workload(write_command(*arguments, **keys)).source_hash
+
+    changes = [hash_of("echo ok; :"), hash_of(expect="o"), hash_of(env={"A": "1"}), hash_of(run=["./bench"])]
+    assert len({hash_of(), *changes}) == 5
+    assert hash_of(values=["b", "c"]) == hash_of()
