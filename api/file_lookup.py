@@ -98,9 +98,25 @@ def _of_device(winners: Winners, question: Question) -> list[Entry]:
     is_named = wish.lower() not in _KINDS
     if not is_named or len(set(map(family_of, classes))) > 1:
         classes = classes_here(winners, classes)
-    # As a job does, take a GPU before the CPU, and one core before several.
-    chosen = min(classes, key=lambda each: (kinds[each] != "gpu", cores_of(each), each))
-    return [entry for entry in entries if entry.device_class == chosen]
+    by_class = {name: [entry for entry in entries if entry.device_class == name] for name in classes}
+    # As a store does, take a GPU before the CPU, then a class that has this problem, then the fewest cores.
+    ranks = {
+        name: (kinds[name] != "gpu", _lack(own, winners, question), cores_of(name), name)
+        for name, own in by_class.items()
+    }
+    return by_class[min(ranks, key=ranks.__getitem__)]
+
+
+def _lack(entries: list[Entry], winners: Winners, question: Question) -> int:
+    """Return 0 if one of them has won for the problem, 1 if one only serves it, and else 2."""
+    try:
+        problem = _problem(winners, question.problem)
+    except InputError:  # The workload may have gained that name.
+        return 2
+    nearest = next(nearest_first(entries, problem), None)
+    if nearest is None:
+        return 2
+    return 0 if nearest.won and nearest.problem == problem else 1
 
 
 def classes_here(winners: Winners, classes: set[str]) -> set[str]:

@@ -1,5 +1,6 @@
 """`tune best`: the config to use."""
 
+import os
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -54,18 +55,27 @@ def best(
     if as_json:
         say_json(choice.as_json())
     elif only_source:
-        say(_source_text(choice))
+        say(_source_text(choice, store or os.environ.get("TUNE_STORE")))
     else:
         say(choice.as_json()["options"])
 
 
-def _source_text(choice: "Choice") -> str:
+def _source_text(choice: "Choice", store: str | None) -> str:
+    """A winners file has paths from the workload's folder, which is usually its own."""
     from pathlib import Path
 
     from tunefleet.core import limits
+    from tunefleet.core.errors import InputError
     from tunefleet.core.files import read_file, text_of
+    from tunefleet.reports.winners.file import is_winners_file
 
-    texts = [text_of(read_file(Path(path), limits.SOURCE_FILE_BYTES), path) for path in choice.sources]
+    paths = list(map(Path, choice.sources))
+    if store and is_winners_file(store):
+        paths = [Path(store).expanduser().parent / path for path in paths]
+        for path in paths:
+            if not path.is_file():
+                raise InputError(f"--source: there is no {path}. Name the workload's file too.")
+    texts = [text_of(read_file(path, limits.SOURCE_FILE_BYTES), str(path)) for path in paths]
     return (choice.generated or "\n".join(texts)).removesuffix("\n")
 
 

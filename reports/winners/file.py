@@ -2,16 +2,20 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import MISSING, fields, is_dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from tunefleet.core import limits
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location, read_file
+from tunefleet.core.values import Config, format_config
 from tunefleet.reports.winners.entries import Define, Entry, ShippedArray, ShippedLaunch, Winners
 from tunefleet.storage.device_classes import cores_of
+from tunefleet.workloads.templates import c_text
 
 FORMAT = "tunefleet-winners"
 VERSION = 1
@@ -30,33 +34,82 @@ def is_winners_file(store: Location | None) -> bool:
 def read_winners(file: Location) -> Winners:
     content = read_file(Path(file).expanduser(), limits.RESULTS_FILE_BYTES)
     try:
-        document = json.loads(content)
+        document = json.loads(content, object_pairs_hook=_with_unique_keys)
     except (ValueError, RecursionError) as error:
+        if re.search(rb"^<{7} ", content, re.MULTILINE):
+            mend = "Save each side's version with `git show`, and bring those together with `tune merge`."
+            raise InputError(f"the winners file {file} has a merge conflict. {mend}") from None
         raise damaged(file, error) from None
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
         raise InputError(f"{file} is not a winners file. `tune export WORKLOAD -o NAME.winners.json` writes one.")
-    if (version := document.pop("version", None)) != VERSION:
+    version = document.pop("version", None)
+    if isinstance(version, int) and version > VERSION:
         raise InputError(f"{file} has version {version} of its format, and this tunefleet reads {VERSION}. Upgrade it.")
     try:
+        if version != VERSION:
+            raise ValueError(f"its version is {json.dumps(version)}, and not the number {VERSION}")
         document["entries"] = list(map(_entry, document["entries"]))
-        return Winners(**document)
+        winners: Winners = _record(Winners, document)
+        _require_one_winner_each(winners.entries)
+        return winners
     except DAMAGE as error:
         raise damaged(file, error) from None
 
 
 def damaged(file: Location, error: Exception) -> InputError:
-    cause = str(error).partition("\n")[0]
+    cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
     return InputError(f"the winners file {file} is damaged: {cause}. Put back a copy, or delete it and export again.")
 
 
+def _with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"{max(keys, key=keys.count)!r} is given twice")
+    return values
+
+
+@cache
+def _kinds_of_fields(record: Any) -> dict[str, Any]:
+    """A list or a dict is given without the type of its items, which a lookup has no time to check."""
+    origins = {each.name: get_origin(each.type) for each in fields(record)}
+    return {
+        each.name: origins[each.name] if origins[each.name] in (list, dict) else each.type for each in fields(record)
+    }
+
+
+def _record(record: Any, given: dict[str, Any]) -> Any:
+    kinds = _kinds_of_fields(record)
+    for key, value in given.items():
+        if key not in kinds:
+            raise ValueError(f"it has the unknown key {key!r}")
+        if not isinstance(value, kinds[key]):
+            raise ValueError(f"{key!r} cannot be {json.dumps(value):.40}")
+    return record(**given)
+
+
 def _entry(given: dict[str, Any]) -> Entry:
-    launches = [ShippedLaunch(**_with_defines(launch)) for launch in given["launches"]]
-    arrays = {name: ShippedArray(**array) for name, array in given.get("arrays", {}).items()}
-    return replace(Entry(**_with_defines(given)), launches=launches, arrays=arrays)
+    launches = [_record(ShippedLaunch, _with_defines(launch)) for launch in given["launches"]]
+    arrays = {name: _record(ShippedArray, array) for name, array in given.get("arrays", {}).items()}
+    entry: Entry = _record(Entry, _with_defines(given) | {"launches": launches, "arrays": arrays})
+    for define in entry.defines:
+        # The rest of an entry was worked out and checked for the config that it had.
+        if define.name in entry.config and c_text(entry.config[define.name]) != define.text:
+            edited = format_config({define.name: entry.config[define.name]})
+            raise ValueError(f"a config has {edited}, but its macro is {define.text}")
+    return entry
+
+
+def _require_one_winner_each(entries: list[Entry]) -> None:
+    configs: dict[object, Config] = {}
+    for entry in entries:
+        place = (entry.device_class, entry.cache, entry.won, *sorted(entry.problem.items()))
+        if configs.setdefault(place, entry.config) != entry.config:
+            raise ValueError(f"it has two winners for {format_config(entry.problem)} on {entry.device_class}")
 
 
 def _with_defines(given: dict[str, Any]) -> dict[str, Any]:
-    return given | {"defines": [Define(**define) for define in given.get("defines", [])]}
+    return given | {"defines": [_record(Define, define) for define in given.get("defines", [])]}
 
 
 def in_file_order(entries: Iterable[Entry]) -> list[Entry]:

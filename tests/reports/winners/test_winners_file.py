@@ -114,12 +114,41 @@ print(json.dumps([choice.options, choice.launches, sorted(sys.modules)]))"""
     assert not {"numpy", "pydantic", "ray", "pyarrow", "duckdb", "scipy", "pyopencl"} & set(modules)
 
 
+def test_of_one_devices_classes_a_lookup_takes_the_one_that_has_the_problem():
+    document = json.loads(FIXTURE.read_text())
+    small, large = document["entries"]
+    small["device_class"] = large["device_class"].replace("1 core", "4 cores")
+    document["devices"][small["device_class"]] = document["devices"][large["device_class"]]
+    Path(FILE).write_text(json.dumps(document))
+    for n, entry, exact in [(64, small, True), (100, small, False), (1024, large, True), (300, large, False)]:
+        choice = tunefleet.best(store=FILE, device="alpha", problem={"n": n})
+        assert (choice.device_class, choice.exact) == (entry["device_class"], exact)
+
+
+def test_the_source_is_the_one_beside_the_file_wherever_the_command_is_run():
+    Path("kernels").mkdir()
+    Path("kernels", FILE).write_bytes(FIXTURE.read_bytes())
+    Path("tiled.cl").write_text("another")
+    lookup = ["best", "--store", f"kernels/{FILE}", "--device", "alpha", "--source"]
+    assert "Name the workload's file" in tune_here(*lookup, code=2).stderr
+    Path("kernels/tiled.cl").write_text("its own")
+    assert tune_here(*lookup).stdout == "its own\n"
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
         ('"version": 1', '"version": 2', "version 2 of its format"),
-        ('"entries": [', '"entries": [\n<<<<<<< HEAD', "is damaged: .* line"),
-        ('"launches"', '"lunches"', "is damaged"),
+        ('"entries": [', '"entries": [\n<<<<<<< HEAD', "has a merge conflict"),
+        ('"version": 1', '"version": 1,', "is damaged: .* line"),
+        ('"version": 1', '"version": "1"', 'is damaged: its version is "1"'),
+        ('"TILE": 64', '"TILE": 16', "a config has TILE=16, but its macro is 64"),
+        ('"TILE": 64', '"TILE": 16, "TILE": 64', "'TILE' is given twice"),
+        ('"n": 64', '"n": 1024', "two winners for n=1024 on alpha"),
+        ('"cache"', '"flags": "-O3", "cache"', "'flags' cannot be \"-O3\""),
+        ('"cache"', '"won": "false", "cache"', "'won' cannot be"),
+        ('"cache"', '"note": "mine", "cache"', "unknown key 'note'"),
+        ('"launches"', '"lunches"', "'launches' is missing"),
         ('"format"', '"form"', "is not a winners file"),
         ("n // 2", "__import__('os')", "unknown function"),
     ],
