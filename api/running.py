@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
 from tunefleet.core.values import Value, Wanted
 from tunefleet.devices.protocol import TimeLimits
@@ -31,6 +32,8 @@ def run(
     Parameters that `config` leaves out have their defaults. Raises TuneError if it does not build, or does not run
     within its arrays.
     """
+    if not isinstance(config, Mapping | None):
+        raise InputError(f"config maps names to values, as a choice's `config` does, unlike a {type(config).__name__}")
     loaded = as_workload(workload)
     values = one_problem(loaded, problem or {})
     chosen = local_device(loaded, [device] if device else [], 1)

@@ -11,6 +11,7 @@ from tunefleet.devices.host.array_files import folder_on_disk
 from tunefleet.devices.host.cleanup import ScratchFolder
 from tunefleet.devices.user_code.data_files import SavedDataset
 from tunefleet.devices.user_code.process import CodeLostError, CodeProcess
+from tunefleet.workloads.data_files import files_of_problem
 from tunefleet.workloads.dataset import LARGE_BYTES, Dataset, Draw, make_dataset
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
@@ -30,6 +31,7 @@ class DataMaker:
         self._workload = workload
         self._limit_s = limit_s
         self._child: CodeProcess | None = None
+        self._files_sent = 0
         self._scratch: ScratchFolder | None = None
         self._saved: ScratchFolder | None = None
         self._kept: dict[str, Future[Dataset]] = {}
@@ -93,6 +95,9 @@ class DataMaker:
         return self._saved.path.resolve()
 
     def _make_in_child(self, instance: Instance, draw: Draw, save_in: Path | None) -> Dataset | SavedDataset:
+        files_of_problem(self._workload, draw.problem)
+        if len(self._workload.bundle.files) > self._files_sent:  # The child has only those that were in it then.
+            self._end_child()
         child = self._live_child()
         child.memory.grant(instance.data_bytes)
         try:
@@ -112,6 +117,7 @@ class DataMaker:
             name = f"{self._workload.origin}: the process that makes the data"
             self._scratch = ScratchFolder("tunefleet-code-")
             self._child = CodeProcess("tunefleet.devices.user_code.data_main", name, self._limit_s, self._closing)
+            self._files_sent = len(self._workload.bundle.files)
             self._child.send((self._workload, self._scratch.path.resolve()))
         return self._child
 

@@ -111,3 +111,25 @@ def test_outputs_are_given_right_or_wrong():
     write(kernel=_KERNEL.replace("i < n", "i <= n"))
     with pytest.raises(tunefleet.TuneError, match="memory_error"):
         tunefleet.run(WORKLOAD)
+
+
+def test_a_config_to_run_is_a_mapping():
+    with pytest.raises(tunefleet.InputError, match="unlike a str"):
+        tunefleet.run(WORKLOAD, "V=1")
+
+
+@pytest.mark.slow
+def test_each_problem_is_gated_with_its_own_data_file():
+    write()
+    for name, size in {"a": 50, "b": 70}.items():
+        np.save(f"k/{name}.npy", np.arange(size, dtype=np.float32))
+    text = _WORKLOAD.replace("problem.n = 1000", 'problem.data = "a"').replace('value = "n"', 'value = "x.size"')
+    text = text.replace('shape = ["n"] }', 'fill = "{data}.npy" }').replace('["n"]', '["x.size"]')
+    Path(WORKLOAD).write_text(text)
+    tunefleet.submit(WORKLOAD, {"data": ["a", "b"]}, ray=False, workers=1)
+    tunefleet.export(WORKLOAD, "twice.winners.json")
+    gated = tunefleet.gate(WORKLOAD, "twice.winners.json").configs
+    assert [(each.problem["data"], each.verdict, each.stale) for each in gated] == [
+        ("a", "ok", False),
+        ("b", "ok", False),
+    ]
