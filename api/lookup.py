@@ -1,8 +1,9 @@
 """Finding the config to use. What a store needs is slow to import, so only a lookup in one imports it."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
+from tunefleet.core.aims import Aims
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.files import Location
 from tunefleet.core.spelling import is_cold
@@ -24,20 +25,21 @@ def best(
     portable: bool = False,
     cache: str = "warm",
     exact: bool = False,
+    **objective: Unpack[Aims],
 ) -> Choice:
     """Return the stored winner or else the best stand-in that is correct here, as `tune best` does.
 
     `store` may be a winners file, which needs no `workload`. `device` is a kind, or part of a stored device's name.
     `verify=True` runs even an exact winner first, and `verify=False` runs nothing. `portable` picks the config whose
     worst slowdown over the stored studies is least. Raises TuneError if there is no config to give or, with `exact`,
-    no fresh winner of this very problem.
+    no fresh winner of this very problem. With `minimise`, `maximise` or `require`, it chooses among the configs that
+    have passed a final.
     """
     if device is not None and not isinstance(device, str):
         raise InputError(f"device is a name, such as the `name` of a device object, and not a {type(device).__name__}")
     store = store or os.environ.get("TUNE_STORE")
-    question = Question(
-        workload, problem or {}, device, store, verify, portable, "cold" if is_cold(cache) else "warm", exact
-    )
+    cache = "cold" if is_cold(cache) else "warm"
+    question = Question(workload, problem or {}, device, store, verify, portable, cache, exact, objective)
     if is_winners_file(store):
         from tunefleet.file_lookup import best_in_file
 

@@ -20,6 +20,8 @@ from tunefleet.reports.winners.entries import Entry, Winners
 from tunefleet.reports.winners.file import in_file_order, winners_bytes
 from tunefleet.reports.winners.merging import merged, no_winners, read_strictly, still_standing
 from tunefleet.reports.winners.specialising import entry_for
+from tunefleet.search.objectives import Metrics, measured_in
+from tunefleet.storage.rows import measured_of
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
 from tunefleet.verifying import Verifier
@@ -188,10 +190,14 @@ class _Checks:
         key = (to_json(config), to_json(problem), won.device_class)
         stored = self._standing.evidence.last_check(*key, brief)
         if stored and stored["status"] != "timeout":
-            return bool(stored["status"] == "ok")
+            return stored["status"] == "ok" and self._meets_requirements(won, config, problem, measured_of(stored))
         if not brief or key not in self._passed:
-            self._passed[key] = self._verifier_for(won.device_class).check(config, problem, brief).ok
+            result = self._verifier_for(won.device_class).check(config, problem, brief)
+            self._passed[key] = result.ok and self._meets_requirements(won, config, problem, measured_in(result))
         return self._passed[key]
+
+    def _meets_requirements(self, won: Won, config: Config, problem: Problem, measured: Metrics) -> bool:
+        return not Instance(self._standing.workload, problem, won.facts).judge().unmet_requirement(config, measured)
 
     def _verifier_for(self, device_class: str) -> Verifier:
         if self._verifier and self._verifier_class == device_class:

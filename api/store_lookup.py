@@ -14,13 +14,16 @@ from tunefleet.devices.device import Device
 from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.lookup_devices import Target, find_target
 from tunefleet.reports.choice import Choice, Question
-from tunefleet.reports.choices import exact_choice, fallback_choices, stored_choices
+from tunefleet.reports.choices import exact_choice, fallback_choices, finalist_choices, stored_choices
 from tunefleet.reports.planned_choice import with_generated_source
+from tunefleet.search.objectives import PLAIN, Metrics, measured_in
 from tunefleet.storage.extras import JobExtra
 from tunefleet.storage.named_workloads import stored_workload
+from tunefleet.storage.rows import measured_of
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing
 from tunefleet.storage.store import Row, Store
+from tunefleet.workloads.aims import aimed
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.problems import one_problem
@@ -48,11 +51,13 @@ def best_in_store(question: Question) -> Choice:
     if workload is None:
         raise InputError("name a workload. Only a lookup in a winners file needs none.")
     opened = Store(question.store)
-    loaded = _find_workload(workload, opened)
+    loaded = aimed(_find_workload(workload, opened), question.aims)
     loaded.require_kernel()
     machine = ThisMachine(loaded.device_language)
     standing = Standing(opened, loaded, machine.has, question.cache)
     if question.portable:
+        if not loaded.objective.is_plain:
+            raise InputError(f"--portable compares times alone, so it cannot {loaded.objective}")
         from tunefleet.reports.portable import portable_choices
 
         target = find_target(standing, machine, question.device, None)
@@ -60,7 +65,8 @@ def best_in_store(question: Question) -> Choice:
     else:
         values = one_problem(loaded, question.problem)
         target = find_target(standing, machine, question.device, values)
-        choices = _candidates(standing, target, values, unchecked_too=question.verify is False)
+        any_goals = any(value is not None for value in question.aims.values())
+        choices = _candidates(standing, target, values, question.verify is False, any_goals)
     choice = _first_correct(standing, target, choices, question.verify, question.exact)
     choice = with_generated_source(choice, loaded, target.facts)
     notes = [choice.note, *opened.warnings(), target.note]
@@ -76,15 +82,26 @@ def _notes_on_unfetched_jobs(store: Store, workload: Workload) -> list[str]:
     return [f"`tune status {job}` fetches newer results from its cluster" for job in waiting]
 
 
-def _candidates(standing: Standing, target: Target, problem: Problem, unchecked_too: bool = False) -> Iterator[Choice]:
-    """Yield the configs to consider, the most promising first. The last is the default config."""
+def _candidates(
+    standing: Standing, target: Target, problem: Problem, unchecked_too: bool = False, any_goals: bool = False
+) -> Iterator[Choice]:
+    """Yield the configs to consider, the most promising first. The last is the default config.
+
+    With `any_goals`, the finalists of a search for other goals count too.
+    """
     store = standing.store
     instance = Instance(standing.workload, problem, target.facts)
     for won in standing.winners(lambda won: won.device_class == target.device_class, to_json(problem)):
-        yield exact_choice(store, instance, won)
+        yield exact_choice(instance, won)
     if target.tuned_on and target.device_class:
+        others = {won.objective_key for won in standing.of_any_objective(problem=to_json(problem))}
+        others.discard(standing.workload.objective_key)
+        if others or not standing.workload.objective.is_plain:
+            yield from finalist_choices(standing, instance, target.device_class, any_goals)
         yield from stored_choices(standing, instance, target.device_class, target.tuned_on, unchecked_too)
         cause = "no stored config suits this problem"
+        if others:
+            cause = f"this problem was tuned only to {' and to '.join(sorted(key or str(PLAIN) for key in others))}"
     elif store.exists():
         cause = f"the store {store.location} has no winner of {standing.workload.name}{target.on_wish}"
     else:
@@ -106,7 +123,8 @@ def _first_correct(
         choice = checker.first_correct(chain([first], choices))
     if choice is None:
         problem = format_config(first.problem) or "this workload"
-        raise TuneError(f"none of {len(checker.seen)} config(s) is correct for {problem}. {checker.last_failure}")
+        wanted = "meets the requirements" if standing.workload.objective.requirements else "is correct"
+        raise TuneError(f"none of {len(checker.seen)} config(s) {wanted} for {problem}. {checker.last_failure}")
     answer = _exact_if_it_stands(standing, target, choice)
     return replace(answer, verified=choice.verified, rejected=checker.rejected)
 
@@ -132,7 +150,8 @@ class _Checker:
                 if passed := self._check(choice):
                     return passed
             elif stored["status"] == Status.OK:
-                return replace(choice, verified=True)
+                if self._meets_requirements(choice, measured_of(stored)):
+                    return replace(choice, verified=True)
             elif stored["status"] == Status.TIMEOUT:
                 timed_out.append(choice)
             else:
@@ -189,10 +208,18 @@ class _Checker:
         except TuneError as error:
             raise TuneError(f"{_in_doubt(choice)}, and that check cannot run: {error}\n{_UNCHECKED}.") from None
         if result.ok:
-            return replace(choice, verified=True)
+            return replace(choice, verified=True) if self._meets_requirements(choice, measured_in(result)) else None
         self.rejected.append({"config": choice.config, "status": str(result.status), "message": result.message})
         self.last_failure = f"{format_config(choice.config)} ends in {result.status}: {result.message}"
         return None
+
+    def _meets_requirements(self, choice: Choice, checked: Metrics) -> bool:
+        """A check takes no time, so only a final on this very problem can show that a limit on time is met."""
+        judge = Instance(self._standing.workload, choice.problem, self._target.facts).judge()
+        unmet = judge.unmet_requirement(choice.config, checked | choice.metrics)
+        if unmet:
+            self.last_failure = f"{format_config(choice.config)} is correct, but {unmet}"
+        return not unmet
 
     def close(self) -> None:
         if self._verifier:

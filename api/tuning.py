@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Unpack
 
 from tunefleet.cluster.addresses import read_address
 from tunefleet.cluster.pool.local import LocalTransport
 from tunefleet.cluster.progress import Progress
 from tunefleet.cluster.settings import Settings
+from tunefleet.core.aims import Aims
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
 from tunefleet.core.labels import labels_for_new_job
@@ -19,6 +20,7 @@ from tunefleet.core.values import Problem, Value, Wanted
 from tunefleet.search.scheduling.stopping import AUTO, Budget
 from tunefleet.search.strategies import describe_strategy
 from tunefleet.search.strategies.base import Strategy
+from tunefleet.workloads.aims import aimed
 from tunefleet.workloads.checkable import require_checkable
 from tunefleet.workloads.checkout import read_checkout
 from tunefleet.workloads.data_files import with_only_files_of
@@ -57,6 +59,7 @@ def submit(
     address: str | None = None,
     detach: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
+    **objective: Unpack[Aims],
 ) -> "JobResult":
     """Tune a workload, as `tune submit` does.
 
@@ -64,6 +67,7 @@ def submit(
     Each of the `problems`, which may be a file's, is a study for every combination of the values in `problem`.
     Without `check`, no output is compared. Ctrl-C ends the job with the state `interrupted`.
     With `detach`, this returns as soon as the job runs, and `status` follows it.
+    `minimise`, `maximise` and `require` take the place of the workload's own objective.
     """
     loaded = as_workload(workload)
     loaded.require_kernel()
@@ -74,6 +78,7 @@ def submit(
     loaded = _with_files_of(loaded, studied)
     if not check:
         loaded = loaded.unchecked()
+    loaded = aimed(loaded, objective)
     require_checkable(loaded)
     if loaded.command:
         Instance(loaded, studied[0], cold=is_cold(cache))  # This refuses a cold cache before there is a job.
@@ -97,6 +102,7 @@ def submit(
         cores_per_worker=cores_per_worker,
         fresh=fresh,
         no_check=not check,
+        objective=loaded.objective.as_json() if loaded.objective_key else None,
         ray=ray,
         address=cluster,
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import next_step, note, say, say_json, say_table, stdout_reserved
@@ -20,6 +20,7 @@ _JOB_COLUMNS = ("job", "workload", "state", "studies", "winners", "trials")
 
 
 def submit(
+    context: Context,
     workload: options.WorkloadName,
     problem: Annotated[
         list[str] | None, Option(metavar="NAME=V[,V...]", help="Problem values. Each combination is a study.")
@@ -35,6 +36,9 @@ def submit(
         ),
     ] = None,
     time: Annotated[str | None, Option("--time", metavar="10m", help="End the search after this long.")] = None,
+    minimise: options.Minimise = None,
+    maximise: options.Maximise = None,
+    require: options.Require = None,
     timeout: options.Timeout = "10",
     build_timeout: options.BuildTimeout = "120",
     strategy: options.StrategyName = "guided",
@@ -80,6 +84,7 @@ def submit(
         ray=not no_ray,
         address=address,
         detach=detach,
+        **options.aims_of(context),
     )
     _warn_of_combinations(problem or [])
     if not no_ray:

@@ -13,7 +13,7 @@ from rich.text import Text
 from tunefleet.cli.output import note, plain
 from tunefleet.cluster.progress import Progress, StudyProgress, WorkerProgress
 from tunefleet.core.values import format_config
-from tunefleet.reports.units import format_ms, format_seconds, format_statuses
+from tunefleet.reports.units import format_metrics, format_ms, format_seconds, format_statuses
 
 _LINE_EVERY_S = 5.0
 _MOST_LINES = 8
@@ -114,7 +114,9 @@ def _clock(progress: Progress) -> str:
 
 def _findings(study: StudyProgress) -> str:
     parts = []
-    if study.best_ms:
+    if study.best_metrics:
+        parts.append(f"best {format_metrics(study.best_metrics)}")
+    elif study.best_ms:
         best = f"best {format_ms(study.best_ms)}"
         if study.default_ms:
             best += f" (about {study.default_ms / study.best_ms:,.1f}x default)"

@@ -3,18 +3,19 @@
 import os
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import format_launch, note, say, say_fields, say_json, say_table, stdout_reserved
 from tunefleet.core.errors import InputError
-from tunefleet.reports.units import format_metrics, format_ms
+from tunefleet.reports.units import beside_time, format_metrics, format_ms
 
 if TYPE_CHECKING:
     from tunefleet.reports.choice import Choice
 
 
 def best(
+    context: Context,
     workload: Annotated[
         str | None,
         Argument(
@@ -30,6 +31,9 @@ def best(
     ] = None,
     portable: Annotated[bool, Option("--portable", help="Best worst case over the stored devices and sizes.")] = False,
     exact: Annotated[bool, Option("--exact", help="Exit with 1 unless the winner is exact and fresh.")] = False,
+    minimise: options.Minimise = None,
+    maximise: options.Maximise = None,
+    require: options.Require = None,
     cache: options.Cache = "warm",
     only_options: Annotated[bool, Option("--options", help="Print only the compiler's options.")] = False,
     only_source: Annotated[bool, Option("--source", help="Print only the source that it is built from.")] = False,
@@ -43,7 +47,15 @@ def best(
     with stdout_reserved():
         values = parse_problems(problem or [])
         choice = tunefleet.best(
-            workload, values, device=device, store=store, verify=verify, portable=portable, cache=cache, exact=exact
+            workload,
+            values,
+            device=device,
+            store=store,
+            verify=verify,
+            portable=portable,
+            cache=cache,
+            exact=exact,
+            **options.aims_of(context),
         )
     if not (as_json or only_options or only_source):
         _show(choice)
@@ -95,7 +107,7 @@ def _show(choice: "Choice") -> None:
             "options": choice.as_json()["options"],
             "launch": "\n".join(map(format_launch, choice.launches)),
             "time": _time_text(choice),
-            "metrics": format_metrics(choice.metrics),
+            "metrics": format_metrics(beside_time(choice.metrics)),
             "exact": _exact_text(choice),
             "verified": _verified_text(choice),
             "rejected": "\n".join(rejected),

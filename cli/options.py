@@ -5,9 +5,10 @@ import os
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Context, Option
 
 from tunefleet.cli.values import parse_count
+from tunefleet.core.aims import Aims
 
 
 def complete_workload(incomplete: str) -> list[str]:
@@ -82,3 +83,16 @@ NoCheck = Annotated[bool, Option("--no-check", help="Compare no output, so that 
 Detach = Annotated[bool, Option("--detach", help="Print the job's id once it runs, and leave it running.")]
 NoRay = Annotated[bool, Option("--no-ray", help="Use local processes in place of Ray actors.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value on stdout, and nothing else there.")]
+Minimise = Annotated[
+    list[str] | None,
+    Option("--minimise", "--minimize", metavar="METRIC", help="An objective. Several give a front. Default: time_ms."),
+]
+Maximise = Annotated[list[str] | None, Option("--maximise", "--maximize", metavar="METRIC", help="Likewise.")]
+Require = Annotated[
+    list[str] | None, Option("--require", metavar="CONDITION", help='What a winner must meet: "max_error < 1e-3".')
+]
+
+
+def aims_of(context: Context) -> Any:
+    """Return those three as keywords. The context has them in the order in which they were typed."""
+    return {name: list(given) for name, given in context.params.items() if name in Aims.__annotations__ and given}

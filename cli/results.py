@@ -3,13 +3,23 @@
 import shlex
 import textwrap
 from collections.abc import Iterator
+from typing import Any
 
 from tunefleet.cli.output import next_step, say, say_table
 from tunefleet.cluster.settings import Settings
 from tunefleet.core.spelling import is_cold
 from tunefleet.core.values import Config, Problem, format_config
 from tunefleet.reports.summary import Best, Failure, JobResult, StudyResult
-from tunefleet.reports.units import format_metrics, format_ms, format_rates, format_seconds, format_statuses
+from tunefleet.reports.units import (
+    beside_time,
+    format_metrics,
+    format_ms,
+    format_rates,
+    format_seconds,
+    format_statuses,
+    format_value,
+)
+from tunefleet.search.objectives import TIME, Objective
 
 _MOST_STUDIES_IN_FULL = 8
 _MOST_STUDIES_WITH_FAILURES = 2
@@ -32,13 +42,17 @@ def show_job(job: JobResult, store_option: str | None) -> None:
         say(next_step(words, store_option))
 
 
+def _objective_of(job: JobResult) -> Objective:
+    return Objective.from_json(job.settings.get("objective"))
+
+
 def _show_list(job: JobResult) -> None:
     """Show a line for each study, and then the failures of a few, those with no winner first."""
     classes = list(dict.fromkeys(study.device_class for study in job.studies))
     for device_class in classes:
         studies = [study for study in job.studies if study.device_class == device_class]
         say(f"{job.workload} on {device_class}: {len(studies):,} studies\n")
-        _show_table(studies)
+        _show_table(studies, _objective_of(job))
         say()
     failing = sorted((study for study in job.studies if study.failures), key=lambda study: bool(study.best))
     for study in failing[:_MOST_STUDIES_WITH_FAILURES]:
@@ -53,15 +67,17 @@ def _show_list(job: JobResult) -> None:
     say("--json has every study in full.")
 
 
-def _show_table(studies: list[StudyResult]) -> None:
+def _show_table(studies: list[StudyResult], objective: Objective) -> None:
     """It has only the problem values that differ."""
     problems = [study.problem for study in studies]
     names = [name for name in problems[0] if _differ_in(name, problems)] or list(problems[0])
+    metrics = [goal.metric for goal in objective.goals if goal.metric != TIME]
     rows = []
     for study in studies:
+        values = [format_value(study.best.metrics[name]) if study.best else "" for name in metrics]
         failed = sum(failure.count for failure in study.failures)
-        rows.append([*(study.problem[name] for name in names), study.trials, failed, *_outcome(study)])
-    say_table([*names, "trials", "failed", "time", "gain", "winner"], rows, "  ")
+        rows.append([*(study.problem[name] for name in names), study.trials, failed, *values, *_outcome(study)])
+    say_table([*names, "trials", "failed", *metrics, "time", "gain", "winner"], rows, "  ")
 
 
 def _outcome(study: StudyResult) -> list[str]:
@@ -83,19 +99,26 @@ def _show_study(job: JobResult, study: StudyResult) -> None:
     _show_heading(study)
     if job.settings["budget"] == "auto" and study.stop_reason and not study.message:
         say(f"The search ended because {study.stop_reason}.")
+    objective = _objective_of(job)
+    if not objective.is_plain:
+        say(f"Objective: {objective}")
     say()
     if study.best:
-        _show_best(study.best, study.default)
+        _show_best(study.best, study.default, objective)
     elif job.state in _UNDER_WAY or job.state in _RESUMABLE:
-        say("No config has been correct so far.")
+        say("No config has been correct so far." if objective.is_plain else "No config so far may win.")
     elif study.message or job.state == "failed":
         say("There is no winner.")
     else:
         say("No config is correct.")
     if study.message:
         say(f"Stopped: {study.message.removesuffix('.')}.")
-    if len(study.top) > 1:
+    if len(objective.goals) > 1 and study.front:
+        _show_by_metrics("The front, as the final measured it:", study.front, study.default, objective)
+    elif len(study.top) > 1 and objective.is_plain:
         _show_fastest(study)
+    elif len(study.top) > 1:
+        _show_by_metrics("Best in the search:", study.top, study.default, objective)
     if study.failures:
         _show_failures(job, study)
     say()
@@ -115,7 +138,7 @@ def _show_heading(study: StudyResult) -> None:
         say(f"Learned from {hint['trials']:,} trials of {hint['source']}")
 
 
-def _show_best(best: Best, default: Config) -> None:
+def _show_best(best: Best, default: Config, objective: Objective) -> None:
     title = "Winner" if best.final else "Best so far"
     say(f"{title}: {format_config(best.config)}")
     measured = format_ms(best.time_ms)
@@ -124,17 +147,21 @@ def _show_best(best: Best, default: Config) -> None:
     if rates := format_rates(best.rates):
         measured += f", {rates}"
     say(f"  {measured}")
-    if best.metrics:
-        say(f"  {format_metrics(best.metrics)}")
+    if metrics := beside_time(best.metrics):
+        say(f"  {format_metrics(metrics)}")
     if best.config == default:
-        say("  This is the default config: no other is measurably faster.")
-    elif best.speedup and best.default_time_ms:
+        say(f"  This is the default config: no other is measurably {'faster' if objective.is_plain else 'better'}.")
+    elif best.default_metrics:
+        goals = {goal.metric: best.default_metrics[goal.metric] for goal in objective.goals}
+        say(f"  The default config has {format_metrics(goals)}")
+    elif best.speedup and best.default_time_ms and objective.is_time_alone:
         details = format_ms(best.default_time_ms)
         if best.final:
             details += f"; 99% interval {best.speedup_low:.2f} to {best.speedup_high:.2f}"
         say(f"  {best.speedup:.2f} times as fast as the default ({details})")
     elif best.final:
-        say("  There is no gain to report, since the default config did not pass.")
+        requirements = "" if objective.is_plain else " or cannot win"
+        say(f"  There is no gain to report, since the default config did not pass{requirements}.")
     for config in best.ties:
         differences = {name: value for name, value in config.items() if value != best.config[name]}
         say(f"  Ties with {format_config(differences)}")
@@ -165,6 +192,20 @@ def _show_fastest(study: StudyResult) -> None:
         rows.append([format_ms(trial["time_ms"]), *values, format_rates(trial["rates"])])
     say("\nFastest in the search:")
     say_table(["time", *names, ""], rows, "  ")
+
+
+def _show_by_metrics(title: str, entries: list[dict[str, Any]], default: Config, objective: Objective) -> None:
+    """The table has the objective's metrics, and the parameters in which the configs differ."""
+    configs = [entry["config"] for entry in entries]
+    names = [name for name in configs[0] if _differ_in(name, configs)] or list(configs[0])
+    required = sorted(objective.names & entries[0]["metrics"].keys())
+    metrics = list(dict.fromkeys([*(goal.metric for goal in objective.goals), *required]))
+    rows = []
+    for entry, config in zip(entries, configs, strict=True):
+        values = [format_value(entry["metrics"][name]) for name in metrics]
+        rows.append([*values, *(config[name] for name in names), "default" if config == default else ""])
+    say(f"\n{title}")
+    say_table([*metrics, *names, ""], rows, "  ")
 
 
 def _differ_in(name: str, configs: list[Config]) -> bool:
@@ -233,5 +274,7 @@ def _next_command(job: JobResult) -> list[str]:
                 words += ["--device", study.device_class]
             if job.settings.get("no_check"):
                 words.append("--no-verify")
+            if not _objective_of(job).is_plain:
+                words += _objective_of(job).options()
             return words + _cache_option(job)
     return []

@@ -1,6 +1,6 @@
 """A snapshot of a running job."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tunefleet.core.values import Config, Problem
 
@@ -19,6 +19,8 @@ class StudyProgress:
     best_ms: float | None
     default_ms: float | None
     planned_is_a_guess: bool = False
+    best_metrics: dict[str, float] = field(default_factory=dict)
+    """The best config's objectives, unless time is the only one."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.spelling import is_cold
@@ -31,6 +32,8 @@ class Settings:
     cores_per_worker: int = 1
     fresh: bool = False
     no_check: bool = False
+    objective: dict[str, Any] | None = None
+    """As `Objective.as_json` gives it, unless it is the plain one."""
     ray: bool = True
     address: str | None = None
 

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tunefleet.core.aims import Aims
 from tunefleet.core.files import Location
 from tunefleet.core.values import Config, Problem, Wanted
 from tunefleet.workloads.languages import find_language
@@ -23,14 +24,16 @@ class Question(NamedTuple):
     portable: bool
     cache: str
     exact: bool
+    aims: Aims
 
 
 @dataclass(frozen=True)
 class Choice:
     """A config, with all that it takes to build and launch it for `problem`.
 
-    `source` is winner, nearest, portable, ranked or default. It is `exact` only if it won for this very problem and
-    these very files, and only then has a `time_ms` and `metrics`. A `stale` one won before the workload was last
+    `source` is winner, finalist, nearest, portable, ranked or default. It is `exact` only if it won for this very
+    problem, objective and files, or is on a front that answers the objective. Only then, or as a finalist, has it a
+    `time_ms` and `metrics`. A `stale` one won before the workload was last
     edited. A `verified` one has passed a lookup's check on this device, now or earlier. `job`, `study` and
     `source_hash` are those of the study that it comes from, if it comes from one. One that is `unchecked` is from a
     job with `--no-check`.

@@ -5,14 +5,17 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from tunefleet.core.errors import InputError
 from tunefleet.core.values import Config, Problem, format_config
 from tunefleet.reports.choice import Choice
-from tunefleet.reports.metrics import latest_details
 from tunefleet.reports.planned_choice import choice_of
+from tunefleet.search.objectives import TIME
 from tunefleet.search.strategies.ordered import Ranked
+from tunefleet.storage.finalists import stored_finalists
+from tunefleet.storage.rows import measured_of
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
-from tunefleet.storage.store import Store
+from tunefleet.storage.store import Row, Store
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.listed import is_listed
 from tunefleet.workloads.problems import problem_distance
@@ -74,18 +77,20 @@ def _nearest_winners(
         yield won, True
 
 
-def exact_choice(store: Store, instance: Instance, won: Won) -> Choice:
+def exact_choice(instance: Instance, won: Won) -> Choice:
     doubt = "the machine was too noisy to tell it from its rivals; tune again" if won.extra["noisy"] else ""
-    measured = {"time_ms": won.row["time_ms"], "speedup": won.row["speedup"], **_taken_from(won)}
-    if won.facts.kind == "gpu" or instance.workload.command:  # Other lookups need not read any trials.
-        measured["metrics"] = _metrics_of(store, won)
+    measured = {"time_ms": won.row["time_ms"], "speedup": won.row["speedup"], "metrics": won.metrics}
+    measured |= _taken_from(won)
     return choice_of(instance, won.device_class, won.config, "winner", exact=True, note=doubt, **measured)
 
 
-def _metrics_of(store: Store, won: Won) -> dict[str, float]:
-    wanted = {name: won.row[name] for name in ("job", "workload", "study", "config")}
-    trials = store.read("trials", ["config", "trial", "extra"], **wanted)
-    return latest_details(trials, won.row["config"]).metrics
+def finalist_choices(standing: Standing, instance: Instance, device_class: str, any_goals: bool) -> Iterator[Choice]:
+    """Yield the configs of this problem's finals that suit the objective, the best first."""
+    for each in stored_finalists(standing, instance, device_class, any_goals):
+        fields: dict[str, Any] = {"exact": each.is_exact, "time_ms": each.metrics[TIME], "metrics": each.metrics}
+        if not each.is_exact:
+            fields["note"] = f"this is the best finalist of a search to {each.won.objective}"
+        yield choice_of(instance, device_class, each.config, "finalist", **fields, **_taken_from(each.won))
 
 
 def _why_inexact(standing: Standing, won: Won, stale: bool, is_same_problem: bool) -> str:
@@ -106,16 +111,35 @@ def next_best(store: Store, won: Won, instance: Instance) -> Iterator[list[Confi
     """Yield the winner with its ties, and then the next best. The trials are read only if those will not do."""
     leaders = [won.config, *json.loads(won.row["ties"])]
     yield [config for config in leaders if is_listed(instance, config)]
-    others = (config for config in _fastest_first(store, won) if config not in leaders and is_listed(instance, config))
+    others = (
+        config for config in _best_first(store, won, instance) if config not in leaders and is_listed(instance, config)
+    )
     yield list(islice(others, _FROM_ONE_SIZE))
 
 
-def _fastest_first(store: Store, won: Won) -> Iterator[Config]:
-    """Yield the correct configs of a winner's study."""
+def _best_first(store: Store, won: Won, instance: Instance) -> Iterator[Config]:
+    """Yield the configs of a winner's study that could have won it."""
     study = {name: won.row[name] for name in ("workload", "fingerprint", "device_class")}
+    if won.objective_key:
+        rows = store.rows("trials", ["config", "time_ms", "extra"], status="ok", phase="search", **study)
+        yield from _by_objective(rows, instance, won.problem)
+        return
     trials = store.read("trials", ["config", "time_ms"], status="ok", phase="search", **study)
     for batch in trials.sort_by("time_ms").to_batches(1000):
         yield from map(json.loads, batch["config"].to_pylist())
+
+
+def _by_objective(rows: list[Row], instance: Instance, problem: Problem) -> Iterator[Config]:
+    try:
+        judge = Instance(instance.workload, problem, instance.facts).judge()
+    except InputError:  # The workload no longer takes that problem.
+        return
+    ranked = []
+    for row in rows:
+        config = json.loads(row["config"])
+        if is_listed(instance, config) and (losses := judge.outcome(config, measured_of(row)).standing):
+            ranked.append((losses, config))
+    yield from (config for _, config in sorted(ranked, key=lambda pair: pair[0]))
 
 
 def fallback_choices(instance: Instance, device_class: str | None, cause: str) -> Iterator[Choice]:

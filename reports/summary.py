@@ -15,6 +15,7 @@ from tunefleet.storage.extras import StudyRecord
 from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.jobs import JobRecord, read_jobs
 from tunefleet.storage.schemas import to_json
+from tunefleet.storage.standing import Won
 from tunefleet.storage.store import Row, Store, split_by
 
 _RATES = ("flops_per_s", "bytes_per_s", "elements_per_s")
@@ -41,6 +42,7 @@ class Best:
     throttle_reasons: list[str] = field(default_factory=list)
     time_low_ms: float | None = None
     time_high_ms: float | None = None
+    default_metrics: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,10 @@ class Failure:
 
 @dataclass(frozen=True)
 class StudyResult:
-    """`trials`, `statuses` and `twins` count this job's search trials. `reused` counts stored ones that it built on."""
+    """`trials`, `statuses` and `twins` count this job's search trials. `reused` counts stored ones that it built on.
+
+    Once the final has run, `front` has the `config` and the `metrics` of each that no other beats in all objectives.
+    """
 
     study: str
     workload: str
@@ -77,6 +82,7 @@ class StudyResult:
     message: str
     twins: int = 0
     stop_reason: str = ""
+    front: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -108,10 +114,11 @@ def summarise(store: Store, record: JobRecord) -> JobResult:
     trials = store.read("trials", columns, job=record.job, workload=record.workload)
     winners = {row["study"]: row for row in store.rows("winners", job=record.job, workload=record.workload)}
     by_study = split_by(trials, "study")
+    is_plain = not record.settings.get("objective")
     studies = []
     for stored in record.extra.studies:
         own_trials = by_study.get((stored.study,), trials[:0])
-        studies.append(_study(stored, own_trials, winners.get(stored.study)))
+        studies.append(_study(stored, own_trials, winners.get(stored.study), is_plain))
     if record.has_ended:
         studies = _in_hindsight(store, record, studies)
     notices = dict.fromkeys([*record.extra.notices, *store.warnings()])
@@ -145,7 +152,7 @@ def _in_hindsight(store: Store, record: JobRecord, studies: list[StudyResult]) -
 
 def _named_configs(study: StudyResult) -> list[Config]:
     """Return those that a summary gives as good."""
-    configs = [leader["config"] for leader in study.top]
+    configs = [each["config"] for each in [*study.top, *study.front]]
     if study.best:
         configs += [study.best.config, *study.best.ties]
     return configs
@@ -158,6 +165,7 @@ def _without(study: StudyResult, faults: dict[tuple[str, str], Row]) -> StudyRes
         return faults.get((study.study, to_json(config)))
 
     top = [leader for leader in study.top if not fault_of(leader["config"])]
+    study = replace(study, front=[placed for placed in study.front if not fault_of(placed["config"])])
     best = study.best
     if best is None:
         return replace(study, top=top)
@@ -196,12 +204,13 @@ def list_jobs(store: Store) -> list[Row]:
     ]
 
 
-def _study(stored: StudyRecord, trials: Any, winner: Row | None) -> StudyResult:
+def _study(stored: StudyRecord, trials: Any, winner: Row | None, is_plain: bool) -> StudyResult:
     search = trials.filter(pc.equal(trials["phase"], str(Phase.SEARCH)))
     has_failed = pc.not_equal(trials["status"], str(Status.OK))
     failed = trials.filter(has_failed).select(["status", "phase", "config", "message", "extra"]).to_pylist()
     originals = without_twins(search)
-    top = _top(stored, originals, {row["config"] for row in failed})
+    # Under another objective only the job can tell who leads, so its row is all there is to go by.
+    top = _top(stored, originals if is_plain else originals[:0], {row["config"] for row in failed}, is_plain)
     if winner:
         best = _winner(winner)
     elif any('"outvoted"' in row["extra"] for row in failed):
@@ -210,7 +219,7 @@ def _study(stored: StudyRecord, trials: Any, winner: Row | None) -> StudyResult:
         best = _best_so_far(top, stored.default_time_ms)
     if best:
         details = latest_details(trials, to_json(best.config))
-        best = replace(best, metrics=details.metrics, throttle_reasons=details.throttle_reasons)
+        best = replace(best, metrics=best.metrics or details.metrics, throttle_reasons=details.throttle_reasons)
     result = StudyResult(
         study=stored.study,
         workload=stored.workload,
@@ -229,6 +238,7 @@ def _study(stored: StudyRecord, trials: Any, winner: Row | None) -> StudyResult:
         message=stored.failure,
         twins=search.num_rows - originals.num_rows,
         stop_reason=stored.stop_reason,
+        front=Won(winner).front if winner else [],
     )
     for values in [result.problem, result.default, *_named_configs(result)]:
         _reorder(values, stored.order)
@@ -242,7 +252,7 @@ def _reorder(values: Config, order: list[str]) -> None:
             values[name] = values.pop(name)
 
 
-def _top(stored: StudyRecord, search: Any, failed: set[str]) -> list[Row]:
+def _top(stored: StudyRecord, search: Any, failed: set[str], by_time: bool) -> list[Row]:
     """The job's row lists leaders that it reused, and its trials may be newer than that row."""
     leaders: dict[str, Row] = {}
     for leader in stored.leaders:
@@ -253,7 +263,9 @@ def _top(stored: StudyRecord, search: Any, failed: set[str]) -> list[Row]:
         rates = {name: row[name] for name in _RATES if row[name] is not None}
         leaders[row["config"]] = {"config": json.loads(row["config"]), "time_ms": row["time_ms"], "rates": rates}
     correct = [leader for config, leader in leaders.items() if config not in failed]
-    return sorted(correct, key=lambda leader: leader["time_ms"])[:_TOP]
+    if by_time:
+        correct.sort(key=lambda leader: leader["time_ms"])
+    return correct[:_TOP]
 
 
 def _best_so_far(top: list[Row], default_ms: float | None) -> Best | None:
@@ -268,6 +280,7 @@ def _best_so_far(top: list[Row], default_ms: float | None) -> Best | None:
         default_time_ms=default_ms,
         speedup=speedup,
         rates=first["rates"],
+        metrics=first.get("metrics", {}),
     )
 
 
@@ -288,6 +301,8 @@ def _winner(row: Row) -> Best:
         verified=row["verified"],
         launches=json.loads(row["launches"]),
         rates=extra["rates"],
+        metrics=Won(row).metrics,
+        default_metrics=extra.get("default_metrics") or {},
     )
 
 

@@ -53,7 +53,19 @@ def format_metrics(metrics: Mapping[str, float]) -> str:
 def _format_metric(name: str, value: float) -> str:
     if name in METRIC_TITLES:
         return f"{value:,} {METRIC_TITLES[name]}"
-    return f"{name} {value:.4g}"
+    return f"{name} {format_value(value)}"
+
+
+def format_value(value: float) -> str:
+    """Whole numbers keep all their digits."""
+    if value == int(value) and abs(value) < 1e9:
+        return f"{int(value):,}"
+    return f"{value:.4g}"
+
+
+def beside_time(metrics: Mapping[str, float]) -> dict[str, float]:
+    """Return the metrics but the time and the rates, which are shown on their own."""
+    return {name: value for name, value in metrics.items() if name != "time_ms" and name not in _UNITS}
 
 
 def format_statuses(statuses: Mapping[str, int]) -> str:

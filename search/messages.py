@@ -36,7 +36,10 @@ class Original:
 
 @dataclass(frozen=True, slots=True)
 class Lease:
-    """Configs to evaluate in order. `leader` is the best config so far, which is known to be good."""
+    """Configs to evaluate in order. `leader` is the best config so far, which is known to be good.
+
+    A config that is clearly slower than `best_ms` cannot win.
+    """
 
     study: str
     tasks: tuple[Task, ...]

@@ -59,7 +59,7 @@ class SimulatedPool:
     def _finalist(self, study: str, config: Config) -> Finalist:
         """The samples come twice: once to pick the winner, and once to measure it."""
         result = self._evaluate(study, config)
-        doubled = Result(result.status, result.message, result.samples_ms * 2)
+        doubled = Result(result.status, result.message, result.samples_ms * 2, extra=result.extra)
         return Finalist(doubled, picking=len(result.samples_ms))
 
     def _begin_next(self, worker: str) -> None:

@@ -1,7 +1,7 @@
 """What the JSON in a job's `extra` holds, and the part of it that a lookup's rows have too."""
 
 import json
-from typing import Annotated, Any, Self, TypedDict
+from typing import Annotated, Any, NotRequired, Self, TypedDict
 
 from pydantic import BaseModel, ConfigDict, GetPydanticSchema
 
@@ -66,6 +66,7 @@ class LookupSources(Sources):
 class Leader(TypedDict):
     config: Config
     time_ms: float
+    metrics: NotRequired[dict[str, float]]
 
 
 class LearnedFrom(TypedDict):

@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tunefleet.core.errors import StoreError
+from tunefleet.search.objectives import Objective
 from tunefleet.storage.access import EVERYONE, OWNER, Readers, readers_of
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.store import Row, Store
@@ -102,6 +104,7 @@ def workload_of(store: Store, record: JobRecord) -> Workload:
     own = [file for file in record.files if file["name"] != _STRATEGY]
     contents = {file["name"]: kept_content(store, record.job, file) for file in own}
     workload = restore_workload(contents, record.extra.entry, record.extra.origin)
+    workload = replace(workload, objective=Objective.from_json(record.settings.get("objective")))
     return workload.unchecked() if record.settings.get("no_check") else workload
 
 

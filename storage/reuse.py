@@ -7,10 +7,14 @@ from collections.abc import Iterable, Mapping
 
 from tunefleet.core.results import Phase, Status, pruning_cutoff_s
 from tunefleet.core.values import Key
+from tunefleet.search.objectives import TIME
 from tunefleet.search.space.space import Space
 from tunefleet.storage.faults import is_the_machines
+from tunefleet.storage.rows import measured_of, stored_metrics
 from tunefleet.storage.store import Row
+from tunefleet.workloads.aims import measured_names
 from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.model import Workload
 from tunefleet.workloads.templates import c_text
 
 _SAME_CUTOFF = 1.5
@@ -44,11 +48,33 @@ def still_good(
             continue
         is_unsupported = bool(instance.lacks(space.config(key)))
         others_passed = row["study"] in studies_with_a_pass
-        if _holds(row, is_unsupported, others_passed, limits):
+        if _holds(row, is_unsupported, others_passed, limits) and _has_what_is_needed(row, instance.workload):
             latest[key] = row
-    times_ms = [row["time_ms"] for key, row in latest.items() if row["time_ms"] and key not in barred]
-    cutoff_s = pruning_cutoff_s(min(times_ms, default=math.inf))
+    contenders = {key: row for key, row in latest.items() if key not in barred}
+    cutoff_s = pruning_cutoff_s(_time_to_beat_ms(contenders, instance, space))
     return {key: row for key, row in latest.items() if not _was_pruned_too_soon(row, cutoff_s)}
+
+
+def _has_what_is_needed(row: Row, workload: Workload) -> bool:
+    """A correct config is tried again for a metric that only some trials get. Any other would be missing again."""
+    if row["status"] != Status.OK or workload.objective.is_plain:
+        return True
+    if '"twin_of"' in row["extra"]:
+        return False
+    wanted = workload.needed_metrics & (measured_names(workload) - {TIME})
+    return wanted <= stored_metrics(row).keys()
+
+
+def _time_to_beat_ms(rows: Mapping[Key, Row], instance: Instance, space: Space) -> float:
+    """Return the time against which the new study prunes. It is infinite if that prunes nothing."""
+    objective = instance.workload.objective
+    if not objective.is_time_alone:
+        return math.inf
+    timed = {key: row for key, row in rows.items() if row["time_ms"]}
+    if objective.requirements:
+        judge = instance.judge()
+        timed = {key: row for key, row in timed.items() if not judge.outcome(space.config(key), measured_of(row)).unmet}
+    return min((row["time_ms"] for row in timed.values()), default=math.inf)
 
 
 def _was_pruned_too_soon(row: Row, cutoff_s: float) -> bool:

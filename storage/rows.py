@@ -1,7 +1,10 @@
 """Trials and winners as the store's rows."""
 
+import json
+
 from tunefleet.core.results import Status, Trial
 from tunefleet.core.values import Problem
+from tunefleet.search.objectives import TIME, Metrics
 from tunefleet.search.ranking.winner import Winner
 from tunefleet.storage.jobs import now
 from tunefleet.storage.schemas import to_json
@@ -65,7 +68,12 @@ def winner_row(identity: Row, instance: Instance, winner: Winner, fresh: bool) -
         "time_high_ms": winner.time_high_ms,
         "rates": instance.rates(winner.config, winner.time_ms),
         "facts": vars(instance.facts),
+        "front": [placed._asdict() for placed in winner.front],
     }
+    if key := instance.workload.objective_key:
+        extra["objective"] = key
+        extra["aims"] = instance.workload.objective.as_json()
+        extra["default_metrics"] = winner.default_metrics
     return {
         **identity,
         "config": to_json(winner.config),
@@ -81,3 +89,15 @@ def winner_row(identity: Row, instance: Instance, winner: Winner, fresh: bool) -
         "finished_at": now(),
         "extra": to_json(extra),
     }
+
+
+def stored_metrics(trial: Row) -> Metrics:
+    return dict(json.loads(trial["extra"]).get("metrics", {}))
+
+
+def measured_of(trial: Row) -> Metrics:
+    """Return what a `Judge` needs of a trial's row."""
+    metrics = stored_metrics(trial)
+    if trial["time_ms"]:
+        metrics[TIME] = trial["time_ms"]
+    return metrics

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from tunefleet.core.errors import InputError, StoreError
 from tunefleet.core.results import Phase, Status
 from tunefleet.core.values import Config, Problem
+from tunefleet.search.objectives import TIME, Metrics, Objective
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.evidence import Evidence
 from tunefleet.storage.file_names import LIVE, for_workloads, is_tagged, job_of, stem_of
@@ -58,6 +59,26 @@ class Won:
     def facts(self) -> DeviceFacts:
         return DeviceFacts.from_json(self.extra["facts"])
 
+    @property
+    def objective_key(self) -> str:
+        return str(self.extra.get("objective", ""))
+
+    @property
+    def objective(self) -> Objective:
+        return Objective.from_json(self.extra.get("aims"))
+
+    @property
+    def front(self) -> list[dict[str, Any]]:
+        """The `config` and the `metrics` of each, the winner first."""
+        return list(self.extra.get("front") or [{"config": self.config, "metrics": {TIME: self.row["time_ms"]}}])
+
+    @property
+    def metrics(self) -> Metrics:
+        """Those of its final. With the plain objective, time and rates are left to their own fields."""
+        metrics = self.front[0]["metrics"]
+        left_out = () if self.objective_key else (TIME, *self.extra["rates"])
+        return {name: value for name, value in metrics.items() if name not in left_out}
+
 
 def lookup_suffix(workload: str) -> str:
     """Return how the names of a workload's lookup files end, so that a damaged one concerns no other workload."""
@@ -97,7 +118,7 @@ class Standing:
 
     @cached_property
     def all_winners(self) -> list[Won]:
-        """Those of this name and cache mode, oldest first, whether they stand or not."""
+        """Those of this name, cache mode and objective, oldest first, whether they stand or not."""
         return self._read_winners()
 
     def winners_on(self, problem: str) -> list[Won]:
@@ -116,6 +137,10 @@ class Standing:
         return by_problem
 
     def _read_winners(self, **wanted: str) -> list[Won]:
+        return [won for won in self.of_any_objective(**wanted) if won.objective_key == self.workload.objective_key]
+
+    def of_any_objective(self, **wanted: str) -> list[Won]:
+        """Return the winners of this name and cache mode that have the wanted values, oldest first."""
         for device_class, won in self._latest_in_any_mode.items():
             self.origins.facts.setdefault(device_class, won.facts)
         return [won for won in self._winner_rows(**wanted) if won.extra["cache"] == self.cache]
@@ -208,6 +233,8 @@ class Standing:
 
     def _better(self, earlier: Won, later: Won) -> Won:
         """The latest measurement that has both configs decides. If there is none, the larger gain does."""
+        if not self.workload.objective.is_plain:
+            return self._better_by_objective(earlier, later)
         if decided := self._better_in_one_study(earlier, later):
             return decided
         have_gains = earlier.row["speedup"] and later.row["speedup"]
@@ -217,6 +244,13 @@ class Standing:
         else:
             is_earlier_better = earlier.row["time_ms"] < later.row["time_ms"]
         return earlier if is_earlier_better else later
+
+    def _better_by_objective(self, earlier: Won, later: Won) -> Won:
+        """A later study that has tried the earlier winner has judged it. Otherwise the first goal decides."""
+        if later.row["study"] in self._measured(earlier):
+            return later
+        goal = self.workload.objective.goals[0]
+        return min(later, earlier, key=lambda won: goal.loss(won.metrics[goal.metric]))
 
     def _better_in_one_study(self, earlier: Won, later: Won) -> Won | None:
         """Go by the latest study that timed both configs, and that one of them won or was clearly faster in."""

@@ -11,6 +11,7 @@ from tunefleet.core import limits
 from tunefleet.core.errors import InputError
 from tunefleet.core.values import Config, Key, Problem, Value, Wanted, format_config
 from tunefleet.search.expressions.parse import Expression, Scope, whole_number
+from tunefleet.search.objectives import Judge
 from tunefleet.workloads.data_files import file_facts, files_of_problem, shape_in_file
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.dtypes import fields_of, parse_dtype, to_scalar
@@ -218,6 +219,9 @@ class Instance:
             amounts = {f"{name}_per_s": self.number(work, scope) for name, work in self.workload.work.items()}
             self._last_work = {key: amounts}
         return {name: amount / time_ms * 1e3 for name, amount in self._last_work[key].items()}
+
+    def judge(self) -> Judge:
+        return Judge(self.workload.objective, self.workload.metrics, self.scope, self.rates)
 
     def number(self, expression: Expression, scope: Scope | None = None) -> float:
         value = expression.evaluate(scope or self.scope)

@@ -89,6 +89,8 @@ class Language:
     """Matches the architectures that it can be built for without a device."""
     target_shared_kib: Mapping[str, int] = field(default_factory=dict, compare=False)
     """The most shared memory of a block, for the architectures that have more than `usual_facts` says."""
+    metrics: tuple[str, ...] = ()
+    """Those that its back end gives of every config."""
     comes_installed: bool = False
     """Whether tunefleet brings a driver along, so that an installation without a working one is broken."""
     is_seldom_installed: bool = False
@@ -248,6 +250,7 @@ _CUDA = Language(
     ),
     keeps_state=True,
     usual_facts={"kind": "gpu", "vendor": "NVIDIA", "warp_size": 32, "arch": "sm_80"},
+    metrics=("registers", "spill_bytes", "shared_bytes", "gpu_mhz"),
     target_pattern=r"sm_\d{2,3}[af]?",
     # From NVIDIA's table of compute capabilities.
     target_shared_kib={
@@ -286,6 +289,7 @@ _HIP = Language(
     ),
     keeps_state=True,
     usual_facts={"kind": "gpu", "vendor": "AMD", "local_mem_size": 64 << 10, "warp_size": 64, "arch": "gfx90a"},
+    metrics=("registers", "spill_bytes", "shared_bytes"),
     target_pattern=r"gfx[0-9a-f]{3,4}(:(sramecc|xnack)[+-])*",
 )
 

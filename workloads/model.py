@@ -1,5 +1,6 @@
 """A workload: a kernel with its parameters, arguments and correct answer."""
 
+import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
@@ -9,6 +10,7 @@ from typing import Any, Literal
 from tunefleet.core.errors import InputError
 from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression, Scope
+from tunefleet.search.objectives import PLAIN, Objective
 from tunefleet.workloads.blockings import BlockingRules
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.commands import Command, names_in
@@ -259,6 +261,8 @@ class Workload:
     """If a problem names further files, these are the ones that every problem has."""
     command: Command | None = None
     """With one, `kernel` has only the files, and there are no arguments."""
+    metrics: Mapping[str, Expression] = field(default_factory=dict)
+    objective: Objective = PLAIN
 
     @property
     def language(self) -> Language:
@@ -398,6 +402,39 @@ class Workload:
     def inputs_of(self, expression: Expression) -> frozenset[str]:
         """Return the problem values, parameters and device facts that an expression rests on."""
         return Scope(derived=self.derived).inputs(expression.names)
+
+    @cached_property
+    def _objective_formulas(self) -> dict[str, Expression]:
+        """The definitions on which the objective rests."""
+        rates = {f"{name}_per_s": amount for name, amount in self.work.items()}
+        definitions = {**self.derived, **rates, **self.metrics}
+        used = {}
+        pending = set(self.objective.names)
+        while pending:
+            name = pending.pop()
+            if name in definitions and name not in used:
+                used[name] = definitions[name]
+                pending |= used[name].names
+        return used
+
+    @cached_property
+    def needed_metrics(self) -> frozenset[str]:
+        """What a trial must have measured to be judged by the objective."""
+        formulas = self._objective_formulas
+        names = self.objective.names.union(*(formula.names for formula in formulas.values()))
+        values = {*self.problem, *self.space.names, *formulas}
+        return frozenset(name for name in names - values if "." not in name)
+
+    @cached_property
+    def objective_key(self) -> str:
+        """Says all that the objective means, and is empty for the plain one. A winner answers only under its key."""
+        if self.objective.is_plain:
+            return ""
+        parts = [str(self.objective)]
+        for name, formula in sorted(self._objective_formulas.items()):
+            is_rate = name not in self.metrics and name not in self.derived
+            parts.append(f"where {name} {'counts' if is_rate else '='} {ast.unparse(formula.tree)}")
+        return ", ".join(parts)
 
 
 def expressions_in(part: Any) -> Iterator[Expression]:

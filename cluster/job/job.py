@@ -285,6 +285,7 @@ class Job:
             settings.patience,
             controls=True,
             thread=self._strategies.thread,
+            judge=setup.instance.judge(),
         )
         if not settings.fresh:
             strategy.hints = self._warm_start.enrol(setup, study.results)

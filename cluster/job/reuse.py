@@ -13,6 +13,7 @@ from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.evidence import COLUMNS
 from tunefleet.storage.faults import FAULTS, sketches_of
 from tunefleet.storage.reuse import key_in, still_good, stopped_after_s
+from tunefleet.storage.rows import stored_metrics
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing
 from tunefleet.storage.store import Row
@@ -72,7 +73,8 @@ class StoredTrials:
         study.leaders.bar(map(study.space.config, barred))
         study.dissent.is_upheld = bool(self._standing.evidence.dispute(setup.device_class, problem))
         for key, row in searched.items():
-            study.restore(study.space.config(key), _result(row, key in barred), own=row["job"] == self._job)
+            result = _result(row, key in barred, with_metrics=not study.judge.objective.is_plain)
+            study.restore(study.space.config(key), result, own=row["job"] == self._job)
         if study.id in self._finished_studies:
             study.stage = Stage.DONE
         self._rely_on(current, setup.device_class)
@@ -135,11 +137,13 @@ class StoredTrials:
         return [f"{count:,} stored trial(s) are stale and not reused: {cause}"]
 
 
-def _result(row: Row, is_barred: bool) -> Result:
+def _result(row: Row, is_barred: bool, with_metrics: bool) -> Result:
     """Return as much of a trial's result as a study needs. A barred config gets no time, so that it cannot lead."""
     status = Status(row["status"])
     extra: dict[str, Any] = {}
-    if status is Status.WRONG_RESULT:
+    if status is Status.OK and with_metrics:
+        extra["metrics"] = stored_metrics(row)
+    elif status is Status.WRONG_RESULT:
         extra["sketches"] = sketches_of(row)
     elif status is Status.PRUNED:
         extra["stopped_after_s"] = stopped_after_s(row)

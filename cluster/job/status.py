@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from tunefleet.cluster.pool.pool import StartedWorker
 from tunefleet.cluster.progress import Progress, StudyProgress, WorkerProgress
 from tunefleet.cluster.study_setup import StudySetup
+from tunefleet.search.ranking import base as ranking
 from tunefleet.search.scheduling.loads import WorkerLoad
 from tunefleet.search.scheduling.study import Stage, Study
 from tunefleet.storage.extras import Leader, LearnedFrom, StudyRecord
@@ -118,9 +119,16 @@ def describe(study: Study, setup: StudySetup) -> StudyRecord:
         stage=str(study.stage),
         failure=study.failure,
         stop_reason=study.stop_reason,
-        leaders=[Leader(config=leader.config, time_ms=leader.time_ms) for leader in leaders],
+        leaders=list(map(_stored_leader, leaders)),
         default_time_ms=study.leaders.default_ms,
     )
+
+
+def _stored_leader(leader: ranking.Leader) -> Leader:
+    stored = Leader(config=leader.config, time_ms=leader.time_ms)
+    if leader.metrics:
+        stored["metrics"] = leader.metrics
+    return stored
 
 
 def _shortened(progress: Progress) -> Progress:
@@ -131,12 +139,10 @@ def _shortened(progress: Progress) -> Progress:
 
 
 def _study_progress(study: Study, setup: StudySetup) -> StudyProgress:
-    best_config = None
-    best_ms = None
-    if leaders := study.leaders.ranked[:50]:
-        best = min(leaders, key=lambda leader: leader.time_ms)
-        best_config = best.config
-        best_ms = best.time_ms
+    best = study.leaders.best_so_far()
+    best_metrics = {}
+    if best and not study.judge.objective.is_time_alone:
+        best_metrics = {goal.metric: best.metrics[goal.metric] for goal in study.judge.objective.goals}
     return StudyProgress(
         problem=setup.instance.problem,
         device=setup.instance.facts.name,
@@ -144,8 +150,9 @@ def _study_progress(study: Study, setup: StudySetup) -> StudyProgress:
         done=study.spent,
         planned=study.planned,
         statuses={str(status): count for status, count in study.statuses.items()},
-        best_config=best_config,
-        best_ms=best_ms,
+        best_config=best.config if best else None,
+        best_ms=best.time_ms if best else None,
+        best_metrics=best_metrics,
         default_ms=study.leaders.default_ms,
         planned_is_a_guess=study.is_auto and study.stage is Stage.SEARCH,
     )

@@ -40,6 +40,7 @@ class _Host:
         space = build_space(instance)
         self._announce("")
         strategy = self._factory(space, self._settings.seed)
+        strategy.objective = instance.workload.objective
         strategy.hints = self._hints
         return strategy
 

@@ -15,13 +15,15 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tunefleet.cluster.study_setup import StudySetup
-from tunefleet.core.errors import StoreError
+from tunefleet.core.errors import InputError, StoreError
 from tunefleet.core.results import Phase, Status, rankable
-from tunefleet.core.values import Problem, Value, format_config
+from tunefleet.core.values import Config, Problem, Value, format_config
 from tunefleet.search.strategies.hints import FEWEST_RESULTS, MOST_HINTS, MOST_RESULTS, Hint, Hints
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.parquet_files import strings
+from tunefleet.storage.rows import measured_of
 from tunefleet.storage.standing import Standing
+from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.problems import problem_distance
 
 _NEIGHBOURS = 128
@@ -153,16 +155,21 @@ class _StoredHint:
         origins = self.standing.origins
         if origins.is_of_a_namesake({"job": self.latest_job}) or origins.is_unchecked({"job": self.latest_job}):
             return
+        is_plain = self.standing.workload.objective.is_plain
         rows = self.standing.store.read(
             "trials",
-            ["config", "time_ms"],
+            ["config", "time_ms"] if is_plain else ["config", "time_ms", "extra"],
             workload=self.standing.workload.name,
             fingerprint=self.fingerprint,
             device_class=self.stored_class,
             phase=str(Phase.SEARCH),
             status=_TELLING,
         )
-        _fill(hint, rows)
+        if is_plain:
+            _fill(hint, rows)
+            return
+        with suppress(InputError):  # The workload may no longer take that problem.
+            _fill_by_objective(hint, rows, Instance(self.standing.workload, self.problem))
 
 
 def _remoteness(own: _Offer, offer: _Offer) -> float:
@@ -181,3 +188,21 @@ def _fill(hint: Hint, rows: Any) -> None:
     for config, time_ms in latest.items():
         believable_ms = time_ms if rankable(time_ms) else None
         hint.results.append((json.loads(config), believable_ms))
+
+
+def _fill_by_objective(hint: Hint, rows: Any, instance: Instance) -> None:
+    """A trial that was not asked for one of the metrics says nothing, unlike one that has failed."""
+    judge = instance.judge()
+    latest = {row["config"]: row for row in rows[-4 * MOST_RESULTS :].to_pylist()}
+    results: list[tuple[Config, float | None]] = []
+    for text, row in latest.items():
+        config = json.loads(text)
+        measured = measured_of(row)
+        if not row["time_ms"]:
+            results.append((config, None))
+        elif instance.workload.needed_metrics <= measured.keys() and config.keys() >= set(
+            instance.workload.space.names
+        ):
+            results.append((config, judge.outcome(config, measured).first_loss))
+    if any(loss is not None for _, loss in results):
+        hint.results += results[-MOST_RESULTS:]

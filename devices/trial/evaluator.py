@@ -60,7 +60,7 @@ class Evaluator:
                 case protocol.Build():
                     return self._build(request)
                 case protocol.Verify():
-                    self._verify(request)
+                    return self._verify(request)
                 case protocol.TakeAnswer():
                     take_answer(self._launcher, request.config)
                 case protocol.VetCheck():
@@ -112,7 +112,7 @@ class Evaluator:
         extra = program.details() | {"identity": program.identity, "log": program.log}
         return Result(Status.OK, compile_ms=program.compile_ms, extra=extra)
 
-    def _verify(self, request: protocol.Verify) -> None:
+    def _verify(self, request: protocol.Verify) -> Result:
         checked = self._launcher.check(request.config, request.reuse)
         if request.repeats_s:
             self._check_repeatedly(checked, request.repeats_s)
@@ -121,6 +121,7 @@ class Evaluator:
         if not request.is_brief:
             for placement in self._backend.awkward_placements:
                 self._check_placed(checked, placement)
+        return Result(Status.OK, extra=with_details({"metrics": checked.verified.metrics}, checked.program))
 
     def _check_repeatedly(self, checked: Checked, seconds: float) -> None:
         until = time.monotonic() + seconds

@@ -15,7 +15,7 @@ from tunefleet.devices.trial.rounds import (
 )
 from tunefleet.devices.trial.sampling import LOSER
 from tunefleet.search.messages import Patience
-from tunefleet.search.ranking.estimates import SLOW_SPELL, Estimate, ratio_interval, time_interval
+from tunefleet.search.ranking.estimates import SLOW_SPELL, SMALLEST_GAIN, Estimate, ratio_interval, time_interval
 from tunefleet.search.ranking.winner import pick_fastest
 
 _PICKING_S = 0.25
@@ -30,6 +30,9 @@ _REGRET = 1.03
 """A rival that is at most this much faster than the pick is not worth more rounds."""
 _FEWEST_TO_JUDGE = 15
 _MOST_ROUNDS = 600
+_USUAL_EVEN_S = 0.2
+_LONGEST_EVEN_S = 5.0
+"""For each config of an even final: how long noise is waited out, and how long slow launches may go on."""
 _LONG_LAUNCH_MS = 100.0
 
 
@@ -46,6 +49,25 @@ def run_final(series: Sequence[Series], baseline: Series | None, patience: Patie
     for each, samples_ms in early.items():
         each.samples_ms = samples_ms + late.get(each, [])
         each.picking = len(samples_ms)
+
+
+def run_even_final(series: Sequence[Series]) -> None:
+    """Sample all alike, since being slow rules none out. Leave each one's samples in it."""
+    rounds: list[Round] = []
+    began = time.monotonic()
+    judged_at = 0
+    while len(rounds) < _MOST_ROUNDS:
+        rounds.append(run_round(series))
+        spent_s = (time.monotonic() - began) / len(series)
+        if len(rounds) >= BLOCK_ROUNDS and spent_s > _LONGEST_EVEN_S:
+            break
+        if len(rounds) >= _FEWEST_TO_JUDGE and len(rounds) > 1.2 * judged_at:
+            judged_at = len(rounds)
+            intervals = map(time_interval, quiet_samples(rounds).values())
+            if spent_s > _USUAL_EVEN_S or all(interval.is_within(SMALLEST_GAIN / 2) for interval in intervals):
+                break
+    for each, samples_ms in quiet_samples(rounds).items():
+        each.samples_ms = samples_ms
 
 
 class _Final:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tunefleet.devices.backend import Reuse, TrialError
 from tunefleet.devices.protocol import Failure, TimeFinalists
-from tunefleet.devices.trial.final import run_final
+from tunefleet.devices.trial.final import run_even_final, run_final
 from tunefleet.devices.trial.heat import run_heat
 from tunefleet.devices.trial.launcher import Checked, Launcher
 from tunefleet.devices.trial.rounds import Series
@@ -36,6 +36,8 @@ def time_finalists(launcher: Launcher, request: TimeFinalists) -> list[Finalist 
         ]
         if request.heat_s:
             run_heat(series, min(request.heat_s, _LONGEST_HEAT_S))
+        elif not launcher.case.instance.workload.objective.is_time_alone:
+            run_even_final(series)
         elif request.baseline is None:
             run_final(series, None, request.patience)
         else:

@@ -131,8 +131,9 @@ class StudyState:
 
     def _measure(self, lease: Lease, task: Task, built: Result | None) -> Result:
         is_race = task.effort is Effort.RACE
-        best_ms = None
-        if is_race:
+        is_plain = self._instance.workload.objective.is_plain
+        best_ms = lease.best_ms if is_race else None
+        if is_race and is_plain:  # Under another objective, the fastest may be one that cannot win.
             best_ms = min(filter(None, [lease.best_ms, self._fastest_ms]), default=None)
         # The first config here is timed at length, which shows how many launches this kernel takes to warm up.
         thorough = not is_race or not self._warm_ups
@@ -140,7 +141,7 @@ class StudyState:
         request = protocol.Measure(task.config, best_ms, thorough, warm_up_launches, self._explain, self._reuse(task))
         good = (self._fastest, lease.leader, self._first_good)
         witnesses = self._as_witnesses(config for config in good if config is not None and config != task.config)
-        if is_race and self._supervisor.traits.finds_twins:
+        if is_race and is_plain and self._supervisor.traits.finds_twins:  # A twin has no metrics of its own.
             return self._measure_unless_twin(request, witnesses, built)
         result = self._supervisor.run(self.case_of(request.config), request, witnesses)
         self._learn(task.config, result, thorough)

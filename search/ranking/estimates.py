@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tunefleet.core.values import Array
+
 CONFIDENCE = 0.99
 SMALLEST_GAIN = 0.02
 """Two builds of the same code can differ by this much through the placement of code and data alone."""
@@ -54,3 +56,14 @@ def ratio_interval(slow: Sequence[float], fast: Sequence[float], paired: bool = 
     low, high = np.quantile(slow_medians / fast_medians, _TAILS)
     ratio = float(np.median(slow) / np.median(fast))
     return Estimate(ratio, min(float(low), ratio), max(float(high), ratio))
+
+
+def resampled_medians(samples: Sequence[float]) -> Array:
+    """Return the medians that other runs might have found."""
+    rounds = np.random.default_rng(0).integers(len(samples), size=(_RESAMPLES, len(samples)))
+    return np.asarray(np.median(np.asarray(samples, np.float64)[rounds], axis=1))
+
+
+def tails_of(resampled: Array) -> Array:
+    """Return the low and the high end of each column's confidence interval."""
+    return np.asarray(np.quantile(resampled, _TAILS, axis=0))

@@ -3,12 +3,16 @@
 import heapq
 from bisect import insort
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from tunefleet.core.values import Config, Key
+from tunefleet.core.results import Result, Status
+from tunefleet.core.values import Config
 from tunefleet.search.messages import Finalist, FinalOrder, Patience
+from tunefleet.search.objectives import PLAIN_JUDGE, Judge, measured_in
+from tunefleet.search.ranking.base import Leader, Ranking
 from tunefleet.search.ranking.drift import DriftWatch
 from tunefleet.search.ranking.estimates import SLOW_SPELL
+from tunefleet.search.ranking.winner import Placed, Winner, decide
 from tunefleet.search.space.space import Space
 
 _KEPT = 2000
@@ -31,72 +35,51 @@ _PATIENCE_SHARE = 0.5
 _LONGEST_PATIENCE_S = 4.0
 
 
-@dataclass(frozen=True, order=True)
-class Leader:
-    """Leaders are ordered by `rank_ms`, which allows for slow workers and the heat. `time_ms` is the search's."""
+class Leaders(Ranking):
+    """The ranking where time is the only goal."""
 
-    rank_ms: float
-    time_ms: float = field(compare=False)
-    config: Config = field(compare=False)
-    worker: str = field(compare=False)
-    """Who timed it, unless that worker's speed has been allowed for."""
-
-
-class Leaders:
-    """`ranked` has the fastest first. `default_ms` is None unless the default config is correct."""
-
-    def __init__(self, space: Space, default: Config | None, drift: DriftWatch) -> None:
-        self.ranked: list[Leader] = []
-        self.default_ms: float | None = None
-        self.is_foreseen = False
-        """Whether the leaders are much as similar problems had shown. If so, the final is brief."""
-        self._space = space
-        self._default = default
-        self._drift = drift
-        self._work_s = 0.0
-        self._may_heat = True
+    def __init__(self, space: Space, default: Config | None, drift: DriftWatch, judge: Judge = PLAIN_JUDGE) -> None:
+        super().__init__(space, default, drift, judge)
         self._had_heat = False
-        self._barred: set[Key] = set()
         self._pruned: list[Leader] = []
 
-    def _is_barred(self, config: Config) -> bool:
-        return bool(self._barred) and self._space.key(config) in self._barred
-
-    def add(self, config: Config, time_ms: float, worker: str) -> None:
+    def add(self, config: Config, result: Result, worker: str) -> None:
         if self._is_barred(config):
             return
+        if result.status is Status.PRUNED:
+            self._add_pruned(config, 1e3 * result.extra.get("stopped_after_s", 1))
+        time_ms = result.time_ms
+        if time_ms is None:
+            return
+        metrics = {}
+        if not self._judge.objective.is_plain:
+            outcome = self._judge.outcome(config, measured_in(result))
+            if outcome.unmet:
+                return
+            metrics = outcome.metrics
         rank_ms = time_ms
         slowness = self._drift.slowness.get(worker)
         if slowness:
             rank_ms /= slowness
             worker = ""
-        insort(self.ranked, Leader(rank_ms, time_ms, config, worker))
+        insort(self.ranked, Leader((), rank_ms, time_ms, config, worker, metrics))
         del self.ranked[_KEPT:]
         if config == self._default:
             self.default_ms = time_ms
 
-    def add_pruned(self, config: Config, stopped_after_ms: float) -> None:
+    def _add_pruned(self, config: Config, stopped_after_ms: float) -> None:
         """It is known to take at least this long, so it goes to the final if all that are faster fall."""
-        if len(self._pruned) < _KEPT and not self._is_barred(config):
-            insort(self._pruned, Leader(stopped_after_ms, stopped_after_ms, config, ""))
+        if len(self._pruned) < _KEPT:
+            insort(self._pruned, Leader((), stopped_after_ms, stopped_after_ms, config))
 
     def bar(self, configs: Iterable[Config]) -> None:
-        """These have failed, and cannot win whatever times they have had or will have."""
-        self._barred.update(map(self._space.key, configs))
-        self.ranked = [leader for leader in self.ranked if not self._is_barred(leader.config)]
+        super().bar(configs)
         self._pruned = [leader for leader in self._pruned if not self._is_barred(leader.config)]
-        if self._default is not None and self._is_barred(self._default):
-            self.default_ms = None
 
-    def count_work(self, wall_ms: float) -> None:
-        """The heat may take a share of the time that the search took."""
-        self._work_s += wall_ms / 1e3
-
-    def skip_heat(self) -> None:
-        self._may_heat = False
+    def best_so_far(self) -> Leader | None:
+        return min(self.ranked[:50], key=lambda leader: leader.time_ms, default=None)
 
     def final(self, study: str) -> FinalOrder | None:
-        """Return the heat or the final to run next, or None if no config is left that could win."""
         leaders = self._fastest()
         pruned = self._pruned
         if leaders:
@@ -111,15 +94,10 @@ class Leaders:
         finalists = self._finalists(leaders)
         configs = [leader.config for leader in finalists]
         configs += [leader.config for leader in pruned[:_FINALISTS]]
-        baseline = None
-        if self._default is not None:
-            if self.default_ms is not None and self._default not in configs:
-                configs.append(self._default)
-            if self._default in configs:
-                baseline = configs.index(self._default)
+        entrants, baseline = self._with_default(configs)
         usual_ms = min((leader.time_ms for leader in leaders), default=None)
         patience = Patience(min(_PATIENCE_SHARE * self._work_s, _LONGEST_PATIENCE_S), usual_ms, self.is_foreseen)
-        return FinalOrder(study, tuple(configs), baseline, patience=patience)
+        return FinalOrder(study, entrants, baseline, patience=patience)
 
     def _finalists(self, leaders: Sequence[Leader]) -> list[Leader]:
         if self.is_foreseen and not self._had_heat:
@@ -142,7 +120,23 @@ class Leaders:
         levelled = [replace(leader, rank_ms=leader.rank_ms / handicap.get(leader.worker, 1)) for leader in self.ranked]
         return heapq.nsmallest(_HEAT_SIZE, levelled)
 
-    def rank_by_heat(self, heat: FinalOrder, finalists: Sequence[Finalist | None]) -> None:
+    def review(self, final: FinalOrder, finalists: Sequence[Finalist | None]) -> bool:
+        if final.heat_s:
+            self._rank_by_heat(final, finalists)
+            return True
+        return self._bar_unfit(final, finalists)
+
+    def decide(self, final: FinalOrder, finalists: Sequence[Finalist]) -> Winner | None:
+        entrants = zip(final.configs, finalists, strict=True)
+        fit = [None if self._is_barred(config) else finalist for config, finalist in entrants]
+        winner = decide(final.configs, fit, final.baseline)
+        if winner is None:
+            return None
+        result = finalists[final.configs.index(winner.config)].result
+        metrics = self._judge.metrics(winner.config, measured_in(result, winner.time_ms))
+        return replace(winner, front=(Placed(winner.config, metrics),))
+
+    def _rank_by_heat(self, heat: FinalOrder, finalists: Sequence[Finalist | None]) -> None:
         """Those that did not run in it come after all that did."""
         heat_ms = {}
         for config, finalist in zip(heat.configs, finalists, strict=True):

@@ -5,14 +5,14 @@ from collections import defaultdict, deque
 from tunefleet.core.results import Result
 from tunefleet.core.values import Config, Key
 from tunefleet.search.messages import Original
-from tunefleet.search.ranking.leaders import Leaders
+from tunefleet.search.ranking.base import Ranking
 from tunefleet.search.space.space import Space
 
 
 class Twins:
     """Passes results on to the leaders. A final of twins would only time one kernel against itself."""
 
-    def __init__(self, space: Space, default: Config | None, leaders: Leaders) -> None:
+    def __init__(self, space: Space, default: Config | None, leaders: Ranking) -> None:
         self.originals: list[Original] = []
         self._space = space
         self._default = default
@@ -26,7 +26,7 @@ class Twins:
         """Take in a result of the search, whatever its status."""
         identity = result.extra.get("identity")
         if not identity:
-            self._enter(config, result, worker)
+            self._leaders.add(config, result, worker)
             return
         if result.is_misdeed:
             self._condemn(identity)
@@ -39,7 +39,7 @@ class Twins:
             self._in_reserve[identity].append((config, result, worker))
             return
         self._entered[identity].append(config)
-        self._enter(config, result, worker)
+        self._leaders.add(config, result, worker)
 
     def fail(self, config: Config, result: Result) -> None:
         """Take in a failure in a final. At another size, twins may part ways, so the next one gets its chance."""
@@ -52,15 +52,10 @@ class Twins:
         elif self._in_reserve[identity]:
             twin, its_result, worker = self._in_reserve[identity].popleft()
             self._entered[identity].append(twin)
-            self._enter(twin, its_result, worker)
+            self._leaders.add(twin, its_result, worker)
 
     def _condemn(self, identity: str) -> None:
         """Code that was wrong once must not win under another config's name."""
         self._wrong.add(identity)
         self._in_reserve.pop(identity, None)
         self._leaders.bar(self._entered[identity])
-
-    def _enter(self, config: Config, result: Result, worker: str) -> None:
-        time_ms = result.time_ms
-        if time_ms is not None:
-            self._leaders.add(config, time_ms, worker)

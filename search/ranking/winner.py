@@ -7,18 +7,26 @@ gain come from later rounds, which took no part in the picking.
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tunefleet.core.values import Config
 from tunefleet.search.messages import Finalist
+from tunefleet.search.objectives import Metrics
 from tunefleet.search.ranking.estimates import ratio_interval, time_interval
 
 _Entrant = TypeVar("_Entrant")
 
 
+class Placed(NamedTuple):
+    """A config on a front, as its final has measured it."""
+
+    config: Config
+    metrics: Metrics
+
+
 @dataclass(frozen=True)
 class Winner:
-    """The speed-up and its interval are None if the default config is not correct."""
+    """The speed-up and its interval are None if the default config cannot win. The `front` starts with the winner."""
 
     config: Config
     time_ms: float
@@ -31,21 +39,24 @@ class Winner:
     ties: tuple[Config, ...]
     noisy: bool
     samples_ms: tuple[float, ...]
+    front: tuple[Placed, ...] = ()
+    default_metrics: Metrics | None = None
 
 
 def pick_fastest(series: Mapping[_Entrant, Sequence[float]]) -> _Entrant:
     return min(series, key=lambda each: statistics.median(series[each]))
 
 
-def decide(configs: Sequence[Config], finalists: Sequence[Finalist], baseline: int | None) -> Winner | None:
+def decide(configs: Sequence[Config], finalists: Sequence[Finalist | None], baseline: int | None) -> Winner | None:
     """Return the winner among the finalists that are correct, if any is. The default wins a tie."""
-    if not any(finalist.result.ok for finalist in finalists):
+    correct = {number: finalist for number, finalist in enumerate(finalists) if finalist and finalist.result.ok}
+    if not correct:
         return None
     early = {}
     late = {}
-    for number, finalist in enumerate(finalists):
+    for number, finalist in correct.items():
         samples_ms = finalist.result.samples_ms
-        if finalist.result.ok and len(samples_ms) > finalist.picking:
+        if len(samples_ms) > finalist.picking:
             early[number] = samples_ms[: finalist.picking]
             late[number] = samples_ms[finalist.picking :]
     chosen = pick_fastest(early)

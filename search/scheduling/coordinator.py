@@ -367,7 +367,8 @@ class Coordinator:
         leader = best_ms = None
         if study.leaders.ranked:
             leader = study.leaders.ranked[0].config
-            best_ms = study.leaders.ranked[0].time_ms
+            if study.judge.objective.is_time_alone:
+                best_ms = study.leaders.ranked[0].time_ms
         if may_add_control:
             control = study.drift.take_turn(load.name, self._pool.now(), leader)
             if control is not None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tunefleet.core.results import Result, Status
 from tunefleet.core.values import Config
+from tunefleet.search.objectives import Outcome
 from tunefleet.search.scheduling.stopping import why_more_will_not_pay
 from tunefleet.search.strategies.base import Cost, Strategy
 
@@ -43,7 +44,7 @@ class Proposer:
         self._thread = thread if strategy.has_model else None
         self._weighs_gain = weighs_gain
         self._batch = Future[Batch]()
-        self._untold: list[tuple[Config, Status, float | None, Cost | None]] = []
+        self._untold: list[tuple[Config, Status, float | None, Outcome | None, Cost | None]] = []
         self._slowest_batch_s = 0.0
         self._usual_trial_s = 0.0
         self._total_build_ms = 0.0
@@ -69,14 +70,14 @@ class Proposer:
         assert not self.requested
         return self._strategy.claim(config)
 
-    def tell(self, config: Config, result: Result, time_ms: float | None) -> None:
+    def tell(self, config: Config, result: Result, loss: float | None, outcome: Outcome | None = None) -> None:
         cost = None
         if result.wall_ms:
             cost = self._cost(result.wall_ms, result.compile_ms or 0)
             self._total_build_ms += result.compile_ms or 0
             self._total_run_ms += cost.run_ms
             self._note_pace((cost.build_ms + cost.run_ms) / 1e3)
-        self._untold.append((config, result.status, time_ms, cost))
+        self._untold.append((config, result.status, loss, outcome, cost))
         if not self.requested:
             self._pass_on()
 
@@ -93,8 +94,10 @@ class Proposer:
         self._usual_trial_s = usual_s + share * (trial_s - usual_s)
 
     def _pass_on(self) -> None:
-        for config, status, time_ms, cost in self._untold:
-            self._strategy.tell(config, status, time_ms)
+        for config, status, loss, outcome, cost in self._untold:
+            self._strategy.tell(config, status, loss)
+            if outcome:
+                self._strategy.weigh(config, outcome)
             if cost:
                 self._strategy.charge(config, cost)
             self.objection = ""

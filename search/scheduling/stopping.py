@@ -1,8 +1,9 @@
 """When a search ends before its budget or its space is used up: `--patience`, and `--budget auto`."""
 
-import math
+from collections.abc import Sequence
 from typing import Final, Literal
 
+from tunefleet.search.objectives import dominates
 from tunefleet.search.ranking.estimates import SMALLEST_GAIN
 from tunefleet.search.strategies.base import Outlook
 
@@ -47,19 +48,20 @@ def why_more_will_not_pay(outlook: Outlook) -> str:
 
 
 class Gains:
-    """Counts the trials since the last real gain."""
+    """Counts the trials since the last real gain, which is a step beyond the front of the earlier ones."""
 
     def __init__(self) -> None:
         self.trials_since = 0
         self._trials_until = 0
-        self._to_beat_ms = math.inf
+        self._to_beat: list[list[float]] = []
 
-    def count(self, time_ms: float | None) -> bool:
-        """Take in a trial, and return whether it is a real gain."""
-        if time_ms is None or time_ms >= self._to_beat_ms:
+    def count(self, losses: Sequence[float] | None) -> bool:
+        """Take in a trial's losses, if it may win, and return whether it is a real gain."""
+        if losses is None or any(dominates(bar, losses) for bar in self._to_beat):
             self.trials_since += 1
             return False
-        self._to_beat_ms = time_ms / (1 + SMALLEST_GAIN)
+        bar = [loss - abs(loss) * SMALLEST_GAIN / (1 + SMALLEST_GAIN) for loss in losses]
+        self._to_beat = [bar, *(other for other in self._to_beat if not dominates(bar, other))]
         self._trials_until += self.trials_since + 1
         self.trials_since = 0
         return True
@@ -67,6 +69,6 @@ class Gains:
     @property
     def auto_patience(self) -> int:
         """For a strategy with no model: as many trials again as the last gain took."""
-        if self._to_beat_ms == math.inf:
+        if not self._to_beat:
             return _MOST_WITH_FEW_CORRECT
         return max(_LEAST_PATIENCE, self._trials_until)

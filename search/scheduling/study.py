@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
@@ -10,11 +11,15 @@ from tunefleet.core.errors import InputError
 from tunefleet.core.results import Phase, Result, Status, Trial
 from tunefleet.core.values import Config
 from tunefleet.search.messages import Finalist, FinalOrder
+from tunefleet.search.objectives import PLAIN_JUDGE, Judge, measured_in
+from tunefleet.search.ranking.base import Ranking
 from tunefleet.search.ranking.dissent import Dissent
 from tunefleet.search.ranking.drift import DriftWatch
 from tunefleet.search.ranking.leaders import Leaders
+from tunefleet.search.ranking.pareto import Front
+from tunefleet.search.ranking.shortfall import Shortfall
 from tunefleet.search.ranking.twins import Twins
-from tunefleet.search.ranking.winner import Winner, decide
+from tunefleet.search.ranking.winner import Winner
 from tunefleet.search.scheduling.broken_source import BrokenSourceWatch
 from tunefleet.search.scheduling.portions import Portions
 from tunefleet.search.scheduling.proposer import Proposer
@@ -78,6 +83,7 @@ class Study:
         patience: int | None = None,
         controls: bool = False,
         thread: Executor | None = None,
+        judge: Judge = PLAIN_JUDGE,
     ) -> None:
         self.id = id
         self.device_class = device_class
@@ -90,7 +96,10 @@ class Study:
         self.drift = DriftWatch(enabled=controls)
         self.stage = Stage.SEARCH
         self.statuses = Counter[Status]()
-        self.leaders = Leaders(self.space, default, self.drift)
+        self.judge = judge
+        strategy.objective = judge.objective
+        ranking = Leaders if judge.objective.is_time_alone else Front
+        self.leaders: Ranking = ranking(self.space, default, self.drift, judge)
         self.twins = Twins(self.space, default, self.leaders)
         self.dissent = Dissent()
         self.winner: Winner | None = None
@@ -109,6 +118,7 @@ class Study:
         self._lacks = lacks
         self._patience = patience
         self._gains = Gains()
+        self._shortfall = Shortfall()
         self._proposer = Proposer(strategy, thread, weighs_gain=self.is_auto)
         self._waiting: dict[str, int] = {}
         """How many configs each worker wants that the shards had none for."""
@@ -343,6 +353,8 @@ class Study:
     ) -> None:
         if number is None:
             number = self._take_number()
+        if self.judge.formulas and result.ok:
+            result = replace(result, extra=result.extra | {"metrics": self.judge.with_formulas(config, result)})
         self.journal.trial(Trial(number, phase, config, result, worker, node))
 
     def _take_number(self) -> int:
@@ -352,21 +364,33 @@ class Study:
 
     def _learn(self, config: Config, result: Result, worker: str = "") -> None:
         """Pass a result, new or stored, to all that draw conclusions from results."""
-        time_ms = result.time_ms
         if config != self.default:
             self.dissent.add(result.status, result.extra.get("sketches"))
-        if result.status is Status.PRUNED:
-            self.leaders.add_pruned(config, 1e3 * result.extra.get("stopped_after_s", 1))
-        levelled_ms = None
-        if time_ms is not None:
-            levelled_ms = time_ms / self.drift.slowness.get(worker, 1)
-        self._proposer.tell(config, result, levelled_ms)
+        losses = self._tell_strategy(config, result, worker)
         if result.status is Status.UNSUPPORTED:
             return
-        is_gain = self._gains.count(time_ms)
+        is_gain = self._gains.count(losses)
         if is_gain or len(self.results.results) < MOST_RESULTS:
-            self.results.results.append((config, time_ms))
-        self.twins.add(config, result, worker)
+            self.results.results.append((config, losses[0] if losses else None))
+        if self.judge.objective.is_plain:
+            self.twins.add(config, result, worker)
+        else:  # A metric may tell twins apart.
+            self.leaders.add(config, result, worker)
+
+    def _tell_strategy(self, config: Config, result: Result, worker: str) -> tuple[float, ...] | None:
+        """Return the losses of a config that may win."""
+        time_ms = result.time_ms
+        if time_ms is None:
+            self._proposer.tell(config, result, None)
+            return None
+        levelled_ms = time_ms / self.drift.slowness.get(worker, 1)
+        if self.judge.objective.is_plain:
+            self._proposer.tell(config, result, levelled_ms)
+            return (time_ms,)
+        outcome = self.judge.outcome(config, measured_in(result, levelled_ms))
+        self._proposer.tell(config, result, outcome.first_loss, outcome)
+        self._shortfall.add(config, outcome)
+        return outcome.standing
 
     def _watch_for_broken_source(self, config: Config, result: Result) -> None:
         if self.leaders.ranked or result.status is not Status.COMPILE_ERROR or self.stopped:
@@ -400,6 +424,8 @@ class Study:
         self.stop_reason = self.stop_reason or self._why_searched()
         self.results.is_complete = True
         self.leaders.is_foreseen = self.stop_reason == NEIGHBOURS_WERE_RIGHT
+        if not self.failure and self.final() is None:
+            self.failure = self._shortfall.explanation()
         if self.default is None or self.failure:
             return
         objection = self.dissent.objection()
@@ -429,16 +455,18 @@ class Study:
             if not is_heat or not finalist.result.ok:  # Of a heat, only the failures are kept.
                 self._write(Phase.FINAL, config, finalist.result, worker, node)
         self.leaders.bar(failed)
-        if is_heat:
-            self.leaders.rank_by_heat(final, finalists)
+        was_called_off = len(ran) < len(finalists) and not is_heat
+        if was_called_off:
             return
-        was_called_off = len(ran) < len(finalists)
-        if was_called_off or (failed and self._has_new_finalists(final)):
+        wants_another = self.leaders.review(final, finalists)
+        if is_heat or (wants_another and self.final()) or (failed and self._has_new_finalists(final)):
             return
         self.stage = Stage.DONE
-        self.winner = decide(final.configs, ran, final.baseline)
+        self.winner = self.leaders.decide(final, ran)
         if self.winner:
             self.journal.winner(self.winner, worker, node)
+        elif len(failed) < len(ran):
+            self.failure = "no config met the requirements again when the final measured it"
 
     def _has_new_finalists(self, last: FinalOrder) -> bool:
         following = self.final()

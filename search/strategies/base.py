@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tunefleet.core.results import Status
 from tunefleet.core.values import Config, Key
+from tunefleet.search.objectives import PLAIN, Outcome
 from tunefleet.search.space.space import Space
 from tunefleet.search.strategies.hints import Hint, Hints
 
@@ -48,6 +49,8 @@ class Strategy(ABC):
         self.seed = seed
         self.taken: set[Key] = set()
         """The keys of the configs that have been tried or are being tried."""
+        self.objective = PLAIN
+        """It is set before the first result or proposal."""
         self.hints: Hints = tuple
         """Results from other devices, problems and versions of the kernel. A strategy may ignore them."""
         self.has_neighbours: Callable[[], bool] = bool
@@ -60,7 +63,14 @@ class Strategy(ABC):
         """Return a config of the space, or None when there is no more. One that was tried before is skipped."""
 
     def learn(self, config: Config, status: Status, time_ms: float | None) -> None:  # noqa: B027
-        """Take in a result, which may be a stored one or of a config that was not proposed."""
+        """Take in a result, which may be a stored one or of a config that was not proposed.
+
+        The third argument is what is minimised: by default the time, and else the first objective, negated if that is
+        maximised. It is None for a config that cannot win.
+        """
+
+    def weigh(self, config: Config, outcome: Outcome) -> None:  # noqa: B027
+        """Take in all the numbers of a correct config, after its result. With the plain objective there are none."""
 
     def charge(self, config: Config, cost: Cost) -> None:  # noqa: B027
         """Take in what a trial cost, after its result."""

@@ -13,7 +13,7 @@ MOST_RESULTS = 2000
 
 @dataclass(eq=False)
 class Hint:
-    """Configs with times that can be compared with each other. A failure has no time. A running study's list grows."""
+    """Configs with the losses that a strategy would `learn`. A failure has none. A running study's list grows."""
 
     label: str
     results: list[tuple[Mapping[str, Value], float | None]] = field(default_factory=list)

@@ -7,6 +7,8 @@ from typing import Any
 from tunefleet.core.errors import InputError
 from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression
+from tunefleet.search.objectives import PLAIN
+from tunefleet.workloads.aims import overridden
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.languages import find_language
 from tunefleet.workloads.model import (
@@ -81,6 +83,8 @@ class _DocumentReader:
             common_files=frozenset(self._bundle.asked) if names_files else None,
             edge_sizes=tuple(file.check.sizes),
             work=self._named(file.work.model_dump(exclude_none=True), "work"),
+            metrics=self._named(file.metrics, "metrics"),
+            objective=overridden(PLAIN, file.objective.in_order(), self._at("objective.")),
         )
 
     def _at(self, key: str) -> str:

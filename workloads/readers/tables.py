@@ -3,7 +3,7 @@
 import math
 import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -283,6 +283,26 @@ class WorkTable(Table):
     elements: Term | None = None
 
 
+class ObjectiveTable(Table):
+    minimise: Texts | None = None
+    maximise: Texts | None = None
+    minimize: Texts | None = None
+    maximize: Texts | None = None
+    require: Texts | None = None
+    _order: list[str] = []
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _note_order(cls, given: Any, validate: Callable[[Any], "ObjectiveTable"]) -> "ObjectiveTable":
+        table = validate(given)
+        table._order = [key.lower() for key in given]
+        return table
+
+    def in_order(self) -> dict[str, list[str]]:
+        """Return its keys as the file has them, since the first objective decides the best of a front."""
+        return {key: getattr(self, key) for key in self._order}
+
+
 class WorkloadFile(Table):
     name: Annotated[str, Field(min_length=1)] | None = None
     description: str = ""
@@ -299,6 +319,8 @@ class WorkloadFile(Table):
     arguments: Annotated[list[ArgumentTable], OneOrMore] = []
     check: CheckTable = Field(default_factory=CheckTable)
     work: WorkTable = Field(default_factory=WorkTable)
+    metrics: dict[Name, Term] = {}
+    objective: ObjectiveTable = Field(default_factory=ObjectiveTable)
 
 
 def validate(document: dict[str, Any], origin: str) -> WorkloadFile:

@@ -2,10 +2,13 @@
 
 import graphlib
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from tunefleet.core import limits
 from tunefleet.core.errors import InputError, suggest
+from tunefleet.search.objectives import PLAIN
+from tunefleet.workloads.aims import check_objective
 from tunefleet.workloads.data_files import parameters_of_file, sized_by_file
 from tunefleet.workloads.dtypes import parse_dtype
 from tunefleet.workloads.facts import DeviceFacts
@@ -25,6 +28,7 @@ def validate_workload(workload: Workload) -> None:
     _check_dependencies(workload)
     _check_outputs(workload)
     _check_launches(workload)
+    check_objective(workload, f"{origin}: objective.")
     for name in workload.space.default:
         if name not in parameters:
             raise InputError(f"{origin}: space.default: unknown parameter {name!r}. {suggest(name, parameters)}")
@@ -120,7 +124,7 @@ def _check_known_names(workload: Workload) -> None:
         if fill.names - known and fill.text.isidentifier():
             raise fill.error('a fill is "random", a number such as 0, a .npy file or "inputs.py:make"')
     in_repeats = list(expressions_in([launch.values for launch in workload.launches]))
-    for expression in expressions_in(workload):
+    for expression in expressions_in(replace(workload, metrics={}, objective=PLAIN)):
         expression.require_names(known | {"i"} if expression in in_repeats else known)
 
 

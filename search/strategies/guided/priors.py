@@ -25,11 +25,11 @@ class HintPrior:
         results = list(hint.results)  # Another thread may add to them meanwhile.
         self.size = len(results)
         configs = [config for config, _ in results]
-        times_ms = [time_ms for _, time_ms in results]
-        scores = normal_scores(np.array([time_ms or np.inf for time_ms in times_ms]))
+        losses = np.array([np.inf if loss is None else loss for _, loss in results])
+        scores = normal_scores(losses)
         targets = standardised(scores)
         best_first = np.argsort(targets, kind="stable")
-        self.leaders = [configs[number] for number in best_first[:_LEADERS] if times_ms[number]]
+        self.leaders = [configs[number] for number in best_first[:_LEADERS] if losses[number] < np.inf]
         columns = {}
         for name in features.names:
             if all(name in config for config in configs):

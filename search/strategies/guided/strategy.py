@@ -58,7 +58,7 @@ class Guided(Strategy):
         super().claim(config)
         point = tuple(self.space.point(config))
         self._pending.pop(point, None)
-        self._times[point] = time_ms or math.inf
+        self._times[point] = math.inf if time_ms is None else time_ms
 
     def charge(self, config: Config, cost: Cost) -> None:
         if len(self._costs) < MOST_COSTS:

@@ -1,0 +1,128 @@
+"""Names the front of a final. A config keeps its place only by a lead that noise cannot explain."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunefleet.core.results import Result
+from tunefleet.core.values import Array, Config
+from tunefleet.search.objectives import TIME, Judge, Metrics, measured_in
+from tunefleet.search.ranking.estimates import (
+    NOISY_INTERVAL,
+    SMALLEST_GAIN,
+    ratio_interval,
+    resampled_medians,
+    tails_of,
+    time_interval,
+)
+from tunefleet.search.ranking.winner import Placed, Winner
+
+_MOST_BLOCKS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class _Entrant:
+    """`resampled` has a column for each goal, with the losses that other finals might have found."""
+
+    config: Config
+    result: Result
+    metrics: Metrics
+    losses: tuple[float, ...]
+    resampled: Array
+
+
+def decide_front(fit: Sequence[tuple[Config, Result]], default: Config | None, judge: Judge) -> Winner | None:
+    """`fit` are the finalists that are correct and meet the requirements. The default wins a tie."""
+    entrants = [_entrant(config, result, judge) for config, result in fit]
+    if not entrants:
+        return None
+    entrants.sort(key=lambda each: (each.losses, each.metrics[TIME]))
+    baseline = next((each for each in entrants if each.config == default), None)
+    front = _front(entrants)
+    if baseline and baseline not in front:
+        front = _with_baseline(front, baseline)
+    front.sort(key=lambda each: each.losses)
+    best = front[0]
+    ties = [each for each in entrants if each is not best and _are_tied(each, best)]
+    time_ms = time_interval(best.result.samples_ms)
+    gain = ratio_interval(baseline.result.samples_ms, best.result.samples_ms) if baseline else None
+    return Winner(
+        config=best.config,
+        time_ms=time_ms.value,
+        time_low_ms=time_ms.low,
+        time_high_ms=time_ms.high,
+        default_time_ms=baseline.metrics[TIME] if baseline else None,
+        speedup=gain.value if gain else None,
+        speedup_low=gain.low if gain else None,
+        speedup_high=gain.high if gain else None,
+        ties=tuple(each.config for each in ties),
+        noisy=any(_is_noisy(each, best) for each in ties),
+        samples_ms=best.result.samples_ms,
+        front=tuple(Placed(each.config, each.metrics) for each in front),
+        default_metrics=baseline.metrics if baseline else None,
+    )
+
+
+def _entrant(config: Config, result: Result, judge: Judge) -> _Entrant:
+    measured = measured_in(result)
+    outcome = judge.outcome(config, measured)
+    assert outcome.standing
+    readings = {TIME: result.samples_ms, **result.extra.get("readings", {})}
+    columns = []
+    for goal, loss in zip(judge.objective.goals, outcome.standing, strict=True):
+        if goal.metric in readings:
+            values = readings[goal.metric]
+        else:
+            blocks = [judge.metrics(config, measured | block) for block in _blocks(readings)]
+            values = [metrics[goal.metric] for metrics in blocks if goal.metric in metrics]
+        medians = resampled_medians([goal.loss(value) for value in values] or [loss])
+        columns.append(medians - np.median(medians) + loss)
+    return _Entrant(config, result, outcome.metrics, outcome.standing, np.stack(columns, axis=1))
+
+
+def _blocks(readings: dict[str, Sequence[float]]) -> list[Metrics]:
+    """Cut series of any lengths into equally many stretches of time, so that a formula can be worked out for each."""
+    count = min(_MOST_BLOCKS, *map(len, readings.values()))
+    parts = {name: np.array_split(np.array(values), count) for name, values in readings.items()}
+    return [{name: statistics.median(parts[name][block].tolist()) for name in parts} for block in range(count)]
+
+
+def _leads(one: _Entrant, other: _Entrant) -> Array:
+    """Return a mask of the goals in which the first is surely better. Where nothing varies, any lead is sure."""
+    low, _ = tails_of(other.resampled - one.resampled[::-1])
+    is_steady = (np.ptp(one.resampled, axis=0) == 0) & (np.ptp(other.resampled, axis=0) == 0)
+    least = np.where(is_steady, 0, SMALLEST_GAIN * np.abs(one.losses))
+    return np.asarray(low > least)
+
+
+def _is_noisy(one: _Entrant, other: _Entrant) -> bool:
+    low, high = tails_of(other.resampled - one.resampled[::-1])
+    return bool((high - low > 2 * NOISY_INTERVAL * np.abs(other.losses)).any())
+
+
+def _are_tied(one: _Entrant, other: _Entrant) -> bool:
+    return not _leads(one, other).any() and not _leads(other, one).any()
+
+
+def _front(entrants: list[_Entrant]) -> list[_Entrant]:
+    """Each that stays has a sure lead in some goal over every other that stays."""
+    front: list[_Entrant] = []
+    # One that gives way to a rival may be needed again once that rival has given way in turn, hence two passes.
+    for newcomer in entrants:
+        if all(_leads(newcomer, rival).any() for rival in front):
+            front = [rival for rival in front if _leads(rival, newcomer).any()]
+            front.append(newcomer)
+    for newcomer in entrants:
+        if all(_leads(newcomer, rival).any() and _leads(rival, newcomer).any() for rival in front):
+            front.append(newcomer)
+    return front
+
+
+def _with_baseline(front: list[_Entrant], baseline: _Entrant) -> list[_Entrant]:
+    """The default config takes the place of those that are no better, unless another is surely better than it."""
+    others = [each for each in front if not _are_tied(each, baseline)]
+    if len(others) == len(front) or not all(_leads(baseline, each).any() for each in others):
+        return front
+    return [baseline, *(each for each in others if _leads(each, baseline).any())]

@@ -1,0 +1,33 @@
+"""Says why a study whose configs were correct has none that may win."""
+
+import math
+
+from tunefleet.core.values import Config, format_config
+from tunefleet.search.objectives import Outcome
+
+
+class Shortfall:
+    def __init__(self) -> None:
+        self._count = 0
+        self._metrics: dict[str, None] = {}
+        self._nearest: tuple[tuple[int, float], Config, Outcome] | None = None
+
+    def add(self, config: Config, outcome: Outcome) -> None:
+        if not outcome.unmet:
+            return
+        self._count += 1
+        self._metrics |= dict.fromkeys(outcome.metrics)
+        misses = [math.inf if excess is None else excess for excess in outcome.excesses]
+        misses += [math.inf for loss in outcome.losses if loss is None]
+        distance = (sum(miss > 0 for miss in misses), max(misses))
+        if self._nearest is None or distance < self._nearest[0]:
+            self._nearest = (distance, config, outcome)
+
+    def explanation(self) -> str:
+        if self._nearest is None:
+            return ""
+        (_, worst_miss), config, outcome = self._nearest
+        text = f"none of {self._count:,} correct config(s) may win. Nearest is {format_config(config)}: {outcome.unmet}"
+        if worst_miss == math.inf:
+            text += f". The metrics are {', '.join(self._metrics)}"
+        return text
