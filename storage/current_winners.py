@@ -2,15 +2,19 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from tunefleet.core.errors import InputError
+from tunefleet.search.objectives import Objective
 from tunefleet.storage.jobs import JobRecord, read_jobs
 from tunefleet.storage.named_workloads import as_it_is_now, latest_of_each_file
 from tunefleet.storage.origins import IsHere
 from tunefleet.storage.provenance import Provenances
+from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
 from tunefleet.storage.store import Store
 from tunefleet.storage.versions import Versions
+from tunefleet.workloads.model import Workload
 
 IsHereIn = Callable[[str], IsHere]
 """Gets a language, and returns the test for this machine's device classes in it."""
@@ -31,16 +35,24 @@ def current_winners(store: Store, is_here: IsHereIn, provenances: Provenances) -
         versions = Versions(store, name, provenances)
         for source_hash, cache in earlier:
             if standing := versions.standing(source_hash, cache):
-                yield from ((won, False) for won in _winners(standing))
+                for workload in _by_objective(standing.workload, jobs):
+                    yield from ((won, False) for won in _winners(standing.for_objective_of(workload)))
 
 
 def _rules_of_present_files(store: Store, jobs: list[JobRecord], is_here: IsHereIn) -> Iterator[Standing]:
-    """Yield one for each workload file and cache mode. A file that cannot be read has none."""
+    """Yield one for each workload file, cache mode and objective. A file that cannot be read has none."""
     for record in latest_of_each_file(jobs):
         with contextlib.suppress(InputError):
-            workload = as_it_is_now(store, record)
-            for cache in ("warm", "cold"):
-                yield Standing(store, workload, is_here(workload.device_language), cache)
+            for workload in _by_objective(as_it_is_now(store, record), jobs):
+                for cache in ("warm", "cold"):
+                    yield Standing(store, workload, is_here(workload.device_language), cache)
+
+
+def _by_objective(workload: Workload, jobs: list[JobRecord]) -> list[Workload]:
+    """Return the workload with each objective that one of the jobs had."""
+    stored = {to_json(record.settings.get("objective")): record.settings.get("objective") for record in jobs}
+    aimed = [replace(workload, objective=Objective.from_json(each)) for each in stored.values()]
+    return list({each.objective_key: each for each in aimed}.values())
 
 
 def _winners(standing: Standing) -> list[Won]:

@@ -112,6 +112,7 @@ class Standing:
         self.workload = workload
         self.cache = cache.lower()
         self._is_here = is_here
+        self._as_of = as_of
         self.origins = Origins(store, workload, is_here, as_of)
         self.evidence = Evidence(store, workload, self.origins)
         self._by_problem: dict[str, list[Won]] = {}
@@ -230,6 +231,12 @@ class Standing:
     def afresh(self) -> "Standing":
         """Return the rule on the store as it is now."""
         return Standing(self.store, self.workload, self._is_here, self.cache)
+
+    def for_objective_of(self, workload: Workload) -> "Standing":
+        """Return the rule for the same files, with another objective."""
+        if workload.objective_key == self.workload.objective_key:
+            return self
+        return Standing(self.store, workload, self._is_here, self.cache, self._as_of)
 
     def _better(self, earlier: Won, later: Won) -> Won:
         """The latest measurement that has both configs decides. If there is none, the larger gain does."""

@@ -1,11 +1,10 @@
 """The one estimator of a config's time, which is the median of its samples, and how sure that is."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-
-from tunefleet.core.values import Array
 
 CONFIDENCE = 0.99
 SMALLEST_GAIN = 0.02
@@ -58,12 +57,10 @@ def ratio_interval(slow: Sequence[float], fast: Sequence[float], paired: bool = 
     return Estimate(ratio, min(float(low), ratio), max(float(high), ratio))
 
 
-def resampled_medians(samples: Sequence[float]) -> Array:
-    """Return the medians that other runs might have found."""
+def doubt_of_median(samples: Sequence[float]) -> float:
+    """Return half the width of its bootstrap interval. It is 0 only if the samples are all the same."""
+    if len(set(samples)) < 2:
+        return 0.0
     rounds = np.random.default_rng(0).integers(len(samples), size=(_RESAMPLES, len(samples)))
-    return np.asarray(np.median(np.asarray(samples, np.float64)[rounds], axis=1))
-
-
-def tails_of(resampled: Array) -> Array:
-    """Return the low and the high end of each column's confidence interval."""
-    return np.asarray(np.quantile(resampled, _TAILS, axis=0))
+    low, high = np.quantile(np.median(np.asarray(samples, np.float64)[rounds], axis=1), _TAILS)
+    return max(float(high - low) / 2, math.ulp(0))

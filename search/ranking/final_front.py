@@ -1,5 +1,6 @@
 """Names the front of a final. A config keeps its place only by a lead that noise cannot explain."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,14 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunefleet.core.results import Result
-from tunefleet.core.values import Array, Config
+from tunefleet.core.values import Config
 from tunefleet.search.objectives import TIME, Judge, Metrics, measured_in
 from tunefleet.search.ranking.estimates import (
     NOISY_INTERVAL,
     SMALLEST_GAIN,
+    doubt_of_median,
     ratio_interval,
-    resampled_medians,
-    tails_of,
     time_interval,
 )
 from tunefleet.search.ranking.winner import Placed, Winner
@@ -24,13 +24,13 @@ _MOST_BLOCKS = 60
 
 @dataclass(frozen=True, eq=False)
 class _Entrant:
-    """`resampled` has a column for each goal, with the losses that other finals might have found."""
+    """`doubts` says for each goal how far its loss may be off, either way."""
 
     config: Config
     result: Result
     metrics: Metrics
     losses: tuple[float, ...]
-    resampled: Array
+    doubts: tuple[float, ...]
 
 
 def decide_front(fit: Sequence[tuple[Config, Result]], default: Config | None, judge: Judge) -> Winner | None:
@@ -70,16 +70,15 @@ def _entrant(config: Config, result: Result, judge: Judge) -> _Entrant:
     outcome = judge.outcome(config, measured)
     assert outcome.standing
     readings = {TIME: result.samples_ms, **result.extra.get("readings", {})}
-    columns = []
-    for goal, loss in zip(judge.objective.goals, outcome.standing, strict=True):
+    doubts = []
+    for goal in judge.objective.goals:
         if goal.metric in readings:
             values = readings[goal.metric]
         else:
             blocks = [judge.metrics(config, measured | block) for block in _blocks(readings)]
             values = [metrics[goal.metric] for metrics in blocks if goal.metric in metrics]
-        medians = resampled_medians([goal.loss(value) for value in values] or [loss])
-        columns.append(medians - np.median(medians) + loss)
-    return _Entrant(config, result, outcome.metrics, outcome.standing, np.stack(columns, axis=1))
+        doubts.append(doubt_of_median(values))
+    return _Entrant(config, result, outcome.metrics, outcome.standing, tuple(doubts))
 
 
 def _blocks(readings: dict[str, Sequence[float]]) -> list[Metrics]:
@@ -89,21 +88,26 @@ def _blocks(readings: dict[str, Sequence[float]]) -> list[Metrics]:
     return [{name: statistics.median(parts[name][block].tolist()) for name in parts} for block in range(count)]
 
 
-def _leads(one: _Entrant, other: _Entrant) -> Array:
-    """Return a mask of the goals in which the first is surely better. Where nothing varies, any lead is sure."""
-    low, _ = tails_of(other.resampled - one.resampled[::-1])
-    is_steady = (np.ptp(one.resampled, axis=0) == 0) & (np.ptp(other.resampled, axis=0) == 0)
-    least = np.where(is_steady, 0, SMALLEST_GAIN * np.abs(one.losses))
-    return np.asarray(low > least)
+def _leads(one: _Entrant, other: _Entrant) -> bool:
+    """Whether the first is surely better in some goal. Where nothing varies, any lead is sure."""
+    for loss, other_loss, doubt in zip(one.losses, other.losses, _doubts(one, other), strict=True):
+        least = doubt + SMALLEST_GAIN * abs(loss) if doubt else 0
+        if other_loss - loss > least:
+            return True
+    return False
 
 
-def _is_noisy(one: _Entrant, other: _Entrant) -> bool:
-    low, high = tails_of(other.resampled - one.resampled[::-1])
-    return bool((high - low > 2 * NOISY_INTERVAL * np.abs(other.losses)).any())
+def _doubts(one: _Entrant, other: _Entrant) -> list[float]:
+    """Return how far the difference in each goal may be off."""
+    return list(map(math.hypot, one.doubts, other.doubts))
+
+
+def _is_noisy(one: _Entrant, best: _Entrant) -> bool:
+    return any(doubt > NOISY_INTERVAL * abs(loss) for doubt, loss in zip(_doubts(one, best), best.losses, strict=True))
 
 
 def _are_tied(one: _Entrant, other: _Entrant) -> bool:
-    return not _leads(one, other).any() and not _leads(other, one).any()
+    return not _leads(one, other) and not _leads(other, one)
 
 
 def _front(entrants: list[_Entrant]) -> list[_Entrant]:
@@ -111,11 +115,11 @@ def _front(entrants: list[_Entrant]) -> list[_Entrant]:
     front: list[_Entrant] = []
     # One that gives way to a rival may be needed again once that rival has given way in turn, hence two passes.
     for newcomer in entrants:
-        if all(_leads(newcomer, rival).any() for rival in front):
-            front = [rival for rival in front if _leads(rival, newcomer).any()]
+        if all(_leads(newcomer, rival) for rival in front):
+            front = [rival for rival in front if _leads(rival, newcomer)]
             front.append(newcomer)
     for newcomer in entrants:
-        if all(_leads(newcomer, rival).any() and _leads(rival, newcomer).any() for rival in front):
+        if all(_leads(newcomer, rival) and _leads(rival, newcomer) for rival in front):
             front.append(newcomer)
     return front
 
@@ -123,6 +127,6 @@ def _front(entrants: list[_Entrant]) -> list[_Entrant]:
 def _with_baseline(front: list[_Entrant], baseline: _Entrant) -> list[_Entrant]:
     """The default config takes the place of those that are no better, unless another is surely better than it."""
     others = [each for each in front if not _are_tied(each, baseline)]
-    if len(others) == len(front) or not all(_leads(baseline, each).any() for each in others):
+    if len(others) == len(front) or not all(_leads(baseline, each) for each in others):
         return front
-    return [baseline, *(each for each in others if _leads(each, baseline).any())]
+    return [baseline, *(each for each in others if _leads(each, baseline))]

@@ -1,0 +1,130 @@
+"""Whole jobs and lookups with objectives, on a series for exp whose error falls with each term."""
+
+from pathlib import Path
+
+import pytest
+from commands import tune_here, tune_here_json
+
+import tunefleet
+from tunefleet.core.errors import InputError, TuneError
+from tunefleet.workloads.aims import aimed
+from tunefleet.workloads.readers.load import load_workload
+
+HERE = {"ray": False, "workers": 1}
+KERNEL = """
+void series(int n, const float *x, volatile float *y) {
+    for (int repeat = 0; repeat < REPEATS; repeat++)
+        for (int i = 0; i < n; i++) {
+            float term = 1, sum = 1;
+            for (int k = 1; k <= TERMS; k++) sum += term *= x[i] / k;
+            y[i] = sum;
+        }
+}
+"""
+WORKLOAD = """
+problem = { n = 500 }
+arguments = [
+    { name = "n", type = "int", value = "n" },
+    { name = "x", type = "float", shape = "n", fill = { low = 0, high = 1 } },
+    { name = "y", type = "float", shape = "n", access = "out" },
+]
+check = { reference = "exact.py:exp", atol = 0.3 }
+work = { elements = "n" }
+kernel = { source = "series.c", function = "series", defines.REPEATS = "4 ** TERMS // 16 * WASTE" }
+space.parameters = { TERMS = [4, 2, 6], WASTE = [4, 1] }
+"""
+
+
+def write(more=""):
+    Path("series.c").write_text(KERNEL)
+    Path("exact.py").write_text("import numpy\ndef exp(x):\n    return numpy.exp(x.astype(float))\n")
+    Path("series.toml").write_text(WORKLOAD + more)
+    return "series.toml"
+
+
+@pytest.mark.slow
+def test_one_front_answers_many_questions():
+    path = write('metrics = { thrift = "-TERMS * WASTE" }')
+    printed = tune_here("submit", path, "--no-ray", "--workers", 1, "--minimize", "time_ms,max_error").stdout
+    (study,) = tunefleet.status().studies
+    assert [placed["config"] for placed in study.front] == [{"TERMS": terms, "WASTE": 1} for terms in (2, 4, 6)]
+    assert study.best.config == study.front[0]["config"] and study.best.metrics["thrift"] == -2
+    assert "The front" in printed and "--minimise time_ms --minimise max_error" in printed
+
+    choice = tune_here_json("best", path, "--require", "max_error < 0.05", "--exact")
+    assert choice["config"] == {"TERMS": 4, "WASTE": 1} and 0.005 < choice["metrics"]["max_error"] < 0.01
+    choice = tunefleet.best(path, maximise="thrift", require="TERMS > 4")
+    assert (choice.config, choice.exact, choice.verified) == ({"TERMS": 6, "WASTE": 1}, False, True)
+    refused = tune_here("best", path, "--require", "max_error < 1e-9", "--options", code=1)
+    assert not refused.stdout and "does not meet" in refused.stderr
+
+    # The objective that is typed first decides, and no trial is made again.
+    job = tune_here_json("submit", path, "--no-ray", "--workers", 1, "--maximise", "thrift", "--minimise", "max_error")
+    assert (job["studies"][0]["trials"], job["studies"][0]["best"]["config"]) == (0, {"TERMS": 2, "WASTE": 1})
+
+
+@pytest.mark.slow
+def test_a_winner_answers_only_its_own_objective():
+    path = write('metrics = { size = "TERMS * WASTE" }\nobjective = { maximise = "size" }')
+    largest = {"TERMS": 6, "WASTE": 4}
+    assert tunefleet.submit(path, **HERE).studies[0].best.config == largest
+    assert (tunefleet.best(path).config, tunefleet.best(path).exact) == (largest, True)
+    (winner,) = tune_here_json("sql", "select config from current_winners")
+    assert winner["config"] == '{"TERMS": 6, "WASTE": 4}'
+
+    write('metrics = { size = "TERMS * WASTE" }')
+    for_time = tunefleet.best(path)
+    assert (for_time.source, for_time.exact) == ("default", False) and "only to maximise size" in for_time.note
+    assert tunefleet.best(path, maximise="size", exact=True).config == largest
+
+    write('metrics = { size = "-TERMS * WASTE" }\nobjective = { maximise = "size" }')
+    assert not tunefleet.best(path).exact and tunefleet.best(path).config != largest
+
+
+@pytest.mark.slow
+def test_another_size_gets_only_a_config_that_meets_the_requirements_there():
+    path = write('objective = { require = "max_error * n < 10" }')
+    assert tunefleet.submit(path, **HERE).studies[0].best.config == {"TERMS": 4, "WASTE": 1}
+    assert tunefleet.best(path, {"n": 5000}).config["TERMS"] == 6
+    with pytest.raises(TuneError, match="meets the requirements"):
+        tunefleet.best(path, {"n": 100_000})
+
+
+@pytest.mark.slow
+def test_a_resumed_job_keeps_its_objective():
+    def interrupt(progress):
+        raise KeyboardInterrupt
+
+    stopped = tunefleet.submit(write(), minimise="max_error", on_progress=interrupt, **HERE)
+    assert stopped.state == "interrupted"
+    assert tunefleet.resume(stopped.job).studies[0].best.config["TERMS"] == 6
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ('objective = { minimise = "max_eror" }', "no metric 'max_eror'. Did you mean 'max_error'"),
+        ('objective = { minimise = "registers" }', "no metric 'registers'"),
+        ('objective = { minimise = "TERMS" }', "TERMS is not a metric"),
+        ('objective = { minimise = "time_ms * 2" }', "Name a formula under"),
+        ('objective = { minimise = "time_ms", maximize = "time_ms" }', "time_ms is an objective twice"),
+        ('objective = { require = "eror < 1" }', "unknown name 'eror'"),
+        ('objective = { minimum = "time_ms" }', "objective.minimum: unknown key"),
+        ('objective = "time_ms"', "objective: expected a table"),
+        ('metrics = { a = "b", b = "a" }', "depend on each other"),
+        ('metrics = { time_ms = "1" }', "the name time_ms is taken"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_runs(more, words):
+    with pytest.raises(InputError, match=words):
+        load_workload(write(more))
+
+
+def test_an_objective_makes_no_trial_stale_and_is_known_by_its_meaning():
+    plain = load_workload(write())
+    one = load_workload(write('[objective]\nMaximize = "elements_per_s"\nrequire = "0<max_error<1e-3"'))
+    assert one.source_hash == plain.source_hash and plain.objective_key == ""
+    other = aimed(plain, {"maximise": ["elements_per_s"], "require": ["max_error < 0.001", "0 < max_error"]})
+    assert one.objective_key == other.objective_key != ""
+    assert aimed(one, {"minimise": "time_ms", "require": []}).objective_key == ""
+    assert "require" in aimed(one, {"minimise": "time_ms"}).objective_key
