@@ -82,8 +82,8 @@ def command(
 
 def _with_options_of_submit(signature: inspect.Signature) -> inspect.Signature:
     own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-    _, *shared = inspect.signature(submit).parameters.values()
-    return signature.replace(parameters=[*own, *shared])
+    context, _, *shared = inspect.signature(submit).parameters.values()
+    return signature.replace(parameters=[context, *own, *shared])
 
 
 def _split(text: str) -> list[str]:

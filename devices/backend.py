@@ -128,6 +128,8 @@ class Program(Protocol):
     """How much longer than the time that it returned its latest launch took, as a command's start does."""
     written: Mapping[str, Path] = {}
     """The files that its latest launch has written, which must equal the default config's."""
+    readings: Mapping[str, Sequence[float]] = {}
+    """For each metric that it gives anew with every launch, all the values so far."""
 
     def details(self) -> dict[str, Any]:
         """Return what to store with its trial, such as `metrics`."""

@@ -90,8 +90,10 @@ def measured_names(workload: Workload) -> set[str]:
     names.update(f"{amount}_per_s" for amount in workload.work)
     if workload.answered:
         names.add("max_error")
+    if workload.command:
+        names.update(workload.command.metrics)
     return names
 
 
 def _names_metrics_as_it_runs(workload: Workload) -> bool:
-    return bool(workload.check.verify)
+    return bool(workload.check.verify or (workload.command and workload.command.format))

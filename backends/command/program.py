@@ -2,13 +2,11 @@
 
 import re
 import signal
-import statistics
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tunefleet.backends.command.dependencies import Dependencies
 from tunefleet.backends.command.folders import BuildFolder
@@ -52,10 +50,7 @@ class CommandProgram(Program):
         self._keeper = keeper
         self._dependencies = dependencies
         self._has_run = False
-        self._readings = defaultdict[str, list[float]](list)
-
-    def details(self) -> dict[str, Any]:
-        return {"metrics": {name: statistics.median(values) for name, values in self._readings.items()}}
+        self.readings: dict[str, list[float]] = defaultdict(list)
 
     def launch(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
         self._folder.reset()
@@ -69,7 +64,7 @@ class CommandProgram(Program):
         time_ms = metrics.pop(TIME, outcome.wall_ms)
         self.untimed_ms = max(0, outcome.wall_ms - time_ms)
         for name, value in metrics.items():
-            self._readings[name].append(value)
+            self.readings[name].append(value)
         return time_ms
 
     def sample(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tunefleet.devices.backend import Reuse, TrialError
 from tunefleet.devices.protocol import Failure, TimeFinalists
@@ -16,6 +16,7 @@ from tunefleet.search.messages import Finalist
 _HEAT_LAUNCHES = 4
 """A config enters a heat only if there is time to launch all the entrants this often."""
 _FEWEST_ENTRANTS = 6
+_MOST_READINGS = 1000
 _LONGEST_HEAT_S = 2.0
 
 
@@ -83,7 +84,10 @@ def _finish(entrant: _Entrant, series: Series) -> Finalist:
     _turn_to(entrant)
     launcher.launch(checked.program, checked.layout)
     launcher.recheck(checked)
-    result = launcher.timed_result(checked, series.samples_ms, {"picking": series.picking})
+    extra: dict[str, Any] = {"picking": series.picking}
+    if checked.program.readings and not launcher.case.instance.workload.objective.is_time_alone:
+        extra["readings"] = {name: values[-_MOST_READINGS:] for name, values in checked.program.readings.items()}
+    result = launcher.timed_result(checked, series.samples_ms, extra)
     return Finalist(result, series.picking)
 
 

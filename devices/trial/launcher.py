@@ -1,6 +1,7 @@
 """Builds configs, launches them on one case's data, and checks what they leave."""
 
 import os
+import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -46,7 +47,8 @@ def noting(circumstance: str) -> Iterator[None]:
 def with_details(extra: dict[str, Any], program: Program) -> dict[str, Any]:
     """Return a result's `extra` with what the program says of itself."""
     details = program.details()
-    merged = extra | details | {"metrics": extra.get("metrics", {}) | details.get("metrics", {})}
+    medians = {name: statistics.median(values) for name, values in program.readings.items()}
+    merged = extra | details | {"metrics": extra.get("metrics", {}) | details.get("metrics", {}) | medians}
     if not merged["metrics"]:
         del merged["metrics"]
     return merged
