@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from tunefleet.core.errors import InputError, TuneError
+from tunefleet.core.errors import TuneError
 from tunefleet.core.values import format_config
 from tunefleet.devices.protocol import TimeLimits
 from tunefleet.devices.worker.single import SingleWorker
@@ -15,6 +15,7 @@ from tunefleet.reports.choice import Choice, Question
 from tunefleet.reports.planned_choice import choice_of, with_generated_source
 from tunefleet.reports.winners.entries import Entry, Winners, nearest_first, no_answer, standing_of
 from tunefleet.reports.winners.freshness import facts_of, is_fresh
+from tunefleet.reports.winners.naming import require_own_name
 from tunefleet.search.messages import Effort
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.listed import is_listed
@@ -28,10 +29,9 @@ _STALE = "this was tuned before the workload was last edited"
 
 def best_for_workload(question: Question, winners: Winners, entries: list[Entry]) -> Choice:
     """`entries` are those of one device class."""
-    assert question.workload
+    assert question.workload and question.store
     workload = as_workload(question.workload)
-    if workload.name != winners.workload:
-        raise InputError(f"{question.store} has the winners of {winners.workload}, not of {workload.name}")
+    require_own_name(workload, winners, question.store)
     facts = facts_of(winners, entries[0].device_class)
     instance = Instance(workload, one_problem(workload, question.problem), facts)
     choices = _choices(instance, winners, entries)

@@ -1,8 +1,6 @@
 """Finding the config to use in a winners file. Without a workload, this imports nothing that is slow to load."""
 
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from tunefleet.core.errors import InputError, TuneError, suggest
@@ -19,9 +17,9 @@ from tunefleet.reports.winners.entries import (
     standing_of,
 )
 from tunefleet.reports.winners.file import DAMAGE, damaged, read_winners
+from tunefleet.reports.winners.naming import names_files, require_own_name
 from tunefleet.storage.device_classes import cores_of, family_of, matching_classes
 from tunefleet.workloads.assignments import known_name, like
-from tunefleet.workloads.builtin_files import builtin_files
 from tunefleet.workloads.languages import find_language
 
 _KINDS = ("all", "cpu", "gpu", "other")
@@ -34,11 +32,13 @@ def best_in_file(question: Question) -> Choice:
     winners = read_winners(question.store)
     try:
         entries = _of_device(winners, question)
-        if _names_files(question.workload):
+        if names_files(question.workload, winners):
             from tunefleet.file_checks import best_for_workload
 
             return best_for_workload(question, winners, entries)
-        _require_own_name(question, winners)
+        require_own_name(question.workload, winners, question.store)
+        if question.exact and question.workload not in (None, winners.workload):
+            raise InputError(f"--exact: there is no file {question.workload} to compare the winners with")
         if question.verify:
             raise InputError("--verify runs the kernel, so it needs the workload's file")
         problem = _problem(winners, question.problem)
@@ -50,24 +50,6 @@ def best_in_file(question: Question) -> Choice:
         raise
     except DAMAGE as error:
         raise damaged(question.store, error) from None
-
-
-def _names_files(workload: object) -> bool:
-    if not isinstance(workload, str | os.PathLike):
-        return workload is not None
-    path = Path(workload).expanduser()
-    return path.is_file() or any(path.glob("*.toml")) or os.fspath(workload).lower() in builtin_files()
-
-
-def _require_own_name(question: Question, winners: Winners) -> None:
-    """The name of a workload file that is not there serves too."""
-    given = Path(str(question.workload))
-    if question.workload is not None and winners.workload not in (
-        str(question.workload),
-        given.stem,
-        Path(given.stem).stem,
-    ):
-        raise InputError(f"{question.store} has the winners of {winners.workload}, and there is no workload {given}")
 
 
 def _problem(winners: Winners, given: Wanted) -> Problem:

@@ -14,7 +14,7 @@ from tunefleet.devices.device import Device
 from tunefleet.devices.protocol import Failure, TimeInTurns, TimeLimits
 from tunefleet.devices.worker.single import SingleWorker
 from tunefleet.devices.worker.this_machine import ThisMachine
-from tunefleet.reports.winners.entries import Entry, Winners, nearest_first
+from tunefleet.reports.winners.entries import Entry, Winners, launches_for, macros_for, nearest_first, sizes_of
 from tunefleet.reports.winners.freshness import is_fresh
 from tunefleet.reports.winners.merging import read_strictly
 from tunefleet.search.messages import Effort
@@ -23,7 +23,7 @@ from tunefleet.workloads.builtin_files import builtin_files
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.readers.load import as_workload
-from tunefleet.workloads.readers.revision import workload_at
+from tunefleet.workloads.readers.revision import NotThenError, workload_at
 from tunefleet.workloads.spaces import build_space, default_config
 from tunefleet.workloads.spread import spread_of
 
@@ -79,7 +79,11 @@ def gate(
         raise InputError(f"the threshold is a share from 0 up, not {threshold}")
     new = as_workload(workload)
     new.require_kernel()
-    old = None if against is None else _old_workload(new, against)
+    old: Workload | str | None = None
+    try:
+        old = None if against is None else _old_workload(new, against)
+    except NotThenError as error:
+        old = str(error)
     shipped = read_strictly(winners)
     if shipped.workload != new.name:
         raise InputError(f"{winners} has the winners of {shipped.workload}, not of {new.name}")
@@ -129,8 +133,16 @@ def _by_device(shipped: Winners, workload: Workload, file: Location) -> list[tup
 
 
 class _Judge:
+    """`old` is a text if there is no old workload for a reason."""
+
     def __init__(
-        self, worker: SingleWorker, device: Device, new: Workload, old: Workload | None, threshold: float, time_s: float
+        self,
+        worker: SingleWorker,
+        device: Device,
+        new: Workload,
+        old: Workload | str | None,
+        threshold: float,
+        time_s: float,
     ) -> None:
         self._worker = worker
         self._device = device
@@ -148,6 +160,8 @@ class _Judge:
             return replace(gated, verdict="wrong", message=fault)
         if self._old is None:
             return gated
+        if isinstance(self._old, str):
+            return replace(gated, verdict="new", message=f"it is not timed: {self._old}")
         try:
             old = self._instance(self._old, entry)
             with self._study(old, entry.config) as old_study, self._study(new, entry.config) as new_study:
@@ -178,6 +192,8 @@ class _Judge:
                 return str(error)
             if not result.ok:
                 return f"{result.status} with {format_config(sized.problem)}: {result.message}"
+            if part := _outdated_part(entry, sized):
+                return f"the file has other {part} than the workload gives now. Tune again, and export onto it."
         return ""
 
     def _study(self, instance: Instance, config: Config) -> AbstractContextManager[str]:
@@ -208,6 +224,20 @@ class _Judge:
 
 def _serves(entry: Entry, problem: Problem) -> bool:
     return problem.keys() == entry.problem.keys() and any(nearest_first([entry], problem))
+
+
+def _outdated_part(entry: Entry, instance: Instance) -> str:
+    """A program takes these from the file, so a check with other ones says nothing of what it will run."""
+    plan = instance.plan(entry.config)
+    problem = entry.problem | instance.problem
+    launches = launches_for(entry, problem, instance.workload.language.counts_blocks)
+    if launches != [launch.as_json() for launch in plan.launches]:
+        return "launches"
+    if macros_for(entry.defines, problem) != plan.defines:
+        return "defines"
+    arrays = {name: {"type": each.type, "shape": sizes_of(each.shape, problem)} for name, each in entry.arrays.items()}
+    is_tuned = [name for name, each in entry.arrays.items() if each.depends_on_config]
+    return "arrays" if any(arrays[name] != plan.arrays().get(name) for name in is_tuned) else ""
 
 
 def _default_of(instance: Instance) -> Config:

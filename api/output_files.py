@@ -1,6 +1,8 @@
 """Writes exports and reports, and never over a file that must stay."""
 
+import codecs
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -16,14 +18,52 @@ from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.readers.load import load_workload
 
+_BEGINNINGS = {
+    "winners": rb'\{\s*"(builtin|devices)":',
+    "python": rb'"""Tuned configs, written by `tune export`',
+    "header": rb"/\* Tuned configs, written by `tune export`",
+    "json": rb'\{\s*"winners":',
+    "t4": rb'\{\s*"schema_version":',
+    "other JSON": rb"[\[{]",
+}
 
-def write_output(output: Location, content: bytes, store: Store, workload: Workload | None) -> Path:
-    """A failed write leaves what was there."""
+
+def format_of_file(output: Location) -> str | None:
+    """Return what an existing file is, as far as its beginning tells, or else "other". An empty one is None."""
     path = Path(os.path.expanduser(output))
     try:
-        _spare_store(path, store)
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            beginning = file.read(200).removeprefix(codecs.BOM_UTF8).lstrip()
+    except OSError as error:
+        raise InputError(f"--output: {path} cannot be read: {error.strerror}") from None
+    known = (form for form, pattern in _BEGINNINGS.items() if re.match(pattern, beginning))
+    return next(known, "other" if beginning else None)
+
+
+def _spare_other_kinds(output: Location, form: str) -> None:
+    """A slip of the name must not cost source code, settings or winners. A winners file is merged, and so read."""
+    found = format_of_file(output)
+    if found in (None, form) or form == "winners":
+        return
+    if form in ("python", "header") or found in ("winners", "other JSON"):
+        raise InputError(
+            f"--output: {output} is there, and is another kind of file. Choose another name, or delete it."
+        )
+
+
+def write_output(
+    output: Location, content: bytes, store: Store | None, workload: Workload | None, form: str = ""
+) -> Path:
+    """A failed write leaves what was there. `form` is the format of an export."""
+    path = Path(os.path.expanduser(output))
+    try:
+        if store:
+            _spare_store(path, store)
         if path.is_file():
             _spare_workloads(path, store, workload)
+            _spare_other_kinds(path, form)
         if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
             path.write_bytes(content)
         else:
@@ -40,9 +80,9 @@ def _spare_store(path: Path, store: Store) -> None:
             raise InputError(f"--output: {path} lies among the store's own files. Choose another folder.")
 
 
-def _spare_workloads(path: Path, store: Store, named: Workload | None) -> None:
+def _spare_workloads(path: Path, store: Store | None, named: Workload | None) -> None:
     """Refuse a file of this workload, or of any that the store knows, even one that cannot be read now."""
-    jobs = read_jobs(store)
+    jobs = read_jobs(store) if store else []
     files = [file for record in jobs for file in _files_of(record)]
     if named:
         files += _on_disk(named.bundle, named.bundle.files)

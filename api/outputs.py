@@ -15,11 +15,12 @@ from tunefleet.core.labels import checked_labels
 from tunefleet.core.spelling import is_cold
 from tunefleet.core.values import Wanted
 from tunefleet.devices.worker.this_machine import ThisMachine
-from tunefleet.output_files import write_output
+from tunefleet.output_files import format_of_file, write_output
 from tunefleet.reports.export.selection import Selection, Wishes
 from tunefleet.reports.export.tables import WRITERS
 from tunefleet.reports.export.wide_table import wide_table
 from tunefleet.reports.summary import JobResult
+from tunefleet.reports.winners.file import is_winners_file
 from tunefleet.storage.jobs import JobRecord, find_job, read_jobs
 from tunefleet.storage.kept_workloads import workload_of
 from tunefleet.storage.named_workloads import as_it_is_now, latest_job_of
@@ -54,12 +55,14 @@ class _Found:
     """What a subject names: a workload, and perhaps one `job` of it.
 
     `workload` is None if no files of it are known. If they are not `is_readable` where they lay, it is a job's copy.
+    So is one that `is_kept`, whose file is gone.
     """
 
     name: str
     workload: Workload | None = None
     is_readable: bool = True
     job: JobRecord | None = None
+    is_kept: bool = False
 
 
 def _store_of(subject: Subject, store: Location | None) -> Store:
@@ -107,7 +110,7 @@ def _workload_of_job(store: Store, record: JobRecord) -> _Found:
     with contextlib.suppress(TuneError):
         workload = as_it_is_now(store, record)
         if workload.name == name:
-            return _Found(name, workload)
+            return _Found(name, workload, is_kept=not workload.path)
     with contextlib.suppress(TuneError):
         workload = workload_of(store, record)
         if workload.name == name:
@@ -176,13 +179,19 @@ def export(
     form = _choose_format(format, output)
     if all_versions and form in _OF_ONE_VERSION:
         raise InputError(f"--all-versions: the format {form} holds one version. Use csv, parquet or json.")
+    wishes = _wishes(problem, device, cache, all_versions, labels)
+    if not isinstance(subject, JobResult) and is_winners_file(file := store or os.environ.get("TUNE_STORE")):
+        from tunefleet.file_export import export_from_file
+
+        assert file
+        return export_from_file(file, subject, form, wishes, output)
     opened = _store_of(subject, store)
     found = _find_subject(subject, opened)
-    selection = _select(found, opened, _wishes(problem, device, cache, all_versions, labels))
-    content = _shipped(selection, found.is_readable, form, output) if form in _SHIPPED else WRITERS[form](selection)
+    selection = _select(found, opened, wishes)
+    content = _shipped(selection, found, form, output) if form in _SHIPPED else WRITERS[form](selection)
     _warn(selection)
     if output:
-        write_output(output, content, opened, found.workload)
+        write_output(output, content, opened, found.workload, form)
     return content
 
 
@@ -194,26 +203,28 @@ def _choose_format(asked: str | None, output: Location | None) -> str:
         return form
     if not output:
         return "json"
+    if format_of_file(output) == "winners":
+        return "winners"
     for ending, form in _FORMAT_OF_ENDING.items():
         if os.fspath(output).lower().endswith(ending):
             return form
     raise InputError(f"--format: the name {output} does not tell the format. {suggest('', FORMATS)}")
 
 
-def _shipped(selection: Selection, is_readable: bool, form: str, output: Location | None) -> bytes:
+def _shipped(selection: Selection, found: _Found, form: str, output: Location | None) -> bytes:
     from tunefleet.reports.winners.c_header import c_header
     from tunefleet.reports.winners.python_module import python_module
     from tunefleet.shipping import shipped_winners, winners_file
 
     standing = selection.standing
-    if not standing or not is_readable:
+    if not standing or not found.is_readable:
         place = selection.store.location
         raise InputError(f"the store {place} has no winner of {selection.workload}, or its file cannot be read")
     if form == "header" and standing.workload.command:
         raise InputError("a C header launches a kernel, and this is a command. Export --format winners or python.")
     machine = ThisMachine(standing.workload.device_language)
     if form == "winners":
-        return winners_file(standing, machine, selection.has_study_of, output)
+        return winners_file(standing, machine, selection.has_study_of, output, found.is_kept)
     write = c_header if form == "header" else python_module
     return write(shipped_winners(standing, machine, selection.has_study_of)).encode()
 

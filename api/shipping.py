@@ -18,8 +18,8 @@ from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.reports.choices import next_best
 from tunefleet.reports.winners.entries import Entry, Winners
 from tunefleet.reports.winners.file import in_file_order, winners_bytes
-from tunefleet.reports.winners.merging import merged, no_winners, read_strictly, still_standing
-from tunefleet.reports.winners.specialising import entry_for
+from tunefleet.reports.winners.merging import merged, news, no_winners, read_strictly, still_standing
+from tunefleet.reports.winners.specialising import entry_for, version_of
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
 from tunefleet.verifying import Verifier
@@ -53,8 +53,9 @@ def shipped_winners(standing: Standing, machine: ThisMachine, wanted: Callable[[
         standing.require_intact()
         raise NoWinnerError(f"the store {standing.store.location} has no winner of {name}")
 
-    if all(won.row["verified"] == "none" for won in standing.all_winners if wanted(won)):
-        raise InputError(f"{name} was tuned only with --no-check, and no unchecked config is exported for use")
+    is_unchecked = all(won.row["verified"] == "none" for won in standing.all_winners if wanted(won))
+    if is_unchecked or standing.workload.check.is_off:
+        raise InputError(f"{name} was tuned with --no-check, and no unchecked config is exported for use")
 
     # A winner that lacks only a check stands once the store has that check.
     with closing(_Checks(standing, machine)) as checks:
@@ -86,13 +87,19 @@ def shipped_winners(standing: Standing, machine: ThisMachine, wanted: Callable[[
 
 
 def winners_file(
-    standing: Standing, machine: ThisMachine, wanted: Callable[[Won], bool], output: Location | None
+    standing: Standing, machine: ThisMachine, wanted: Callable[[Won], bool], output: Location | None, is_kept: bool
 ) -> bytes:
-    """Return the file that the store's winners make together with those that `output` has already."""
+    """Return the file that the store's winners make together with those that `output` has already.
+
+    A workload that `is_kept` is a job's copy, which may be older than the file.
+    """
     path = Path(output or "").expanduser()
     if not path.is_file() or not path.stat().st_size:
         return winners_bytes(shipped_winners(standing, machine, wanted))
     old = read_strictly(path)
+    if is_kept and any(entry.version != version_of(standing.workload) for entry in old.entries):
+        cause = f"{output} is for other files than the job's, whose workload file is not there"
+        raise InputError(f"{cause}. Name the workload as it is now.")
     try:
         new = shipped_winners(standing, machine, wanted)
     except NoWinnerError as error:
@@ -101,7 +108,7 @@ def winners_file(
     kept = still_standing(old, standing.afresh())
     if dropped := len(old.entries) - len(kept.entries):
         warnings.warn(f"{dropped} of the entries in {output} no longer stand, and are removed", stacklevel=4)
-    return winners_bytes(merged(kept, new, path))
+    return winners_bytes(merged(kept, news(kept, new), path))
 
 
 def _entries(standing: Standing, offers: list[Offer]) -> list[Entry]:

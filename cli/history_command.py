@@ -62,6 +62,8 @@ def _title(entry: "HistoryEntry") -> str:
     words = [entry.workload, format_config(entry.problem), "on", entry.device_class]
     if entry.cache == "cold":
         words.append("(cold)")
+    if entry.verified == "none":
+        words.append("(verified: none)")
     return " ".join(filter(None, words))
 
 

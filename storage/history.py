@@ -66,6 +66,7 @@ class HistoryEntry:
     default_time_ms: float | None
     status: str
     change: Shift | None
+    verified: str = ""
 
 
 Series = list[HistoryEntry]
@@ -104,7 +105,8 @@ def _comparable(winners: list[Won], jobs: Provenances) -> list[list[Won]]:
         namesakes = Namesakes(jobs[won.row["job"]] for won in own)
         for won in own:
             place = namesakes.workload_of(jobs[won.row["job"]])
-            groups[name, place, won.row["problem"], won.device_class, won.extra["cache"]].append(won)
+            is_checked = won.row["verified"] != "none"  # An unchecked winner may do no work.
+            groups[name, place, won.row["problem"], won.device_class, won.extra["cache"], is_checked].append(won)
     return list(groups.values())
 
 
@@ -212,4 +214,5 @@ def _entry(won: Won, job: Provenance, status: str, change: Shift | None) -> Hist
         default_time_ms=won.row["default_time_ms"],
         status=status,
         change=change,
+        verified=won.row["verified"],
     )

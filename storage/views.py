@@ -24,7 +24,7 @@ _CONTEXT = [
     ("compiler", pa.string()),
 ]
 _OF_THE_STUDY = ["finished_at", "workload", "job", "study", "problem", "device", "device_class", "source_hash"]
-_OF_THE_WINNER = ["config", "time_ms", "default_time_ms"]
+_OF_THE_WINNER = ["config", "time_ms", "default_time_ms", "verified"]
 _JUDGED = [
     ("status", pa.string()),
     ("change", pa.string()),

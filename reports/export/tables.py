@@ -128,7 +128,14 @@ def _space(selection: Selection) -> bytes:
     if not parameters or parameters.keys() & {"time_ms", "status", "compile_ms", "fingerprint"}:
         raise InputError("a recorded space needs parameters, and none named time_ms, status, compile_ms or fingerprint")
     outcomes = {name: trials[name] for name in ("time_ms", "status", "compile_ms")}
+    if any(map(_is_unchecked, trials.select(["status", "verified", "source_hash"]).to_pylist())):
+        outcomes["job_verified" if "verified" in parameters else "verified"] = trials["verified"]
     return _parquet_bytes(pa.table(parameters | outcomes))
+
+
+def _is_unchecked(trial: Row) -> bool:
+    """Whether it passed with --no-check. An imported trial has no files, and keeps its own tuner's word."""
+    return trial["status"] == Status.OK and trial["verified"] == "none" and bool(trial["source_hash"])
 
 
 def _t4(selection: Selection) -> bytes:
@@ -139,6 +146,8 @@ def _t4(selection: Selection) -> bytes:
         "device": rows[0]["device"],
         "problem": json.loads(rows[0]["problem"]),
     }
+    if any(map(_is_unchecked, rows)):
+        metadata["verified"] = "none"
     document = {"schema_version": "1.0.0", "metadata": metadata, "results": [_t4_result(row) for row in rows]}
     return json.dumps(document, indent=1).encode() + b"\n"
 
@@ -156,7 +165,7 @@ def _t4_result(row: Row) -> dict[str, Any]:
         # The schema has one name for the compile time, and Kernel Tuner the other.
         "times": {"compilation_time": compile_ms, "compilation": compile_ms, "runtimes": row["samples_ms"] or []},
         "invalidity": _INVALIDITY.get(row["status"], "runtime"),
-        "correctness": int(row["status"] == Status.OK),
+        "correctness": int(row["status"] == Status.OK and not _is_unchecked(row)),
         "measurements": measurements,
         "objectives": ["time"],
     }

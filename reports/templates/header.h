@@ -86,7 +86,7 @@ static inline int {{ prefix }}_choose(const char *device, {% for name, kind in p
         && {{ each }}{% endfor %}) {
         nearest = distance;
         memset(choice, 0, sizeof *choice);
-        choice->exact = distance == 1;
+        choice->exact = {{ "distance == 1" if entry.won else "0" }};
         choice->device = {{ entry.names[0] }};
 {% for name, value in entry.config.items() %}
         choice->config.{{ name }} = {{ value }};

@@ -59,6 +59,7 @@ class _EntryCode:
         variables = {name: Code(arguments[name], is_double=problem_types[name] == _DOUBLE) for name in entry.open}
         self._translator = Translator(variables)
         self.names = [c_string(entry.device), c_string(entry.device_class)]
+        self.won = entry.won
         self.config = {_member(name): _literal(entry.config[name], c_type) for name, c_type in config_types.items()}
 
         self.distance = []

@@ -81,6 +81,11 @@ class Entry:
     def device(self) -> str:
         return self.device_class.rsplit(" | ", 3)[0]
 
+    @property
+    def version(self) -> str:
+        """The part of `files_hash` that all problems share."""
+        return self.files_hash.partition("+")[0]
+
     def distance(self, problem: Problem) -> float:
         """Return the product of the ratios of the open sizes, or infinity if another value differs."""
         distance = 1.0
@@ -99,7 +104,7 @@ class Entry:
 class Winners:
     """`problem` has the workload's own values. `order` lists its names and the parameters as the workload does.
 
-    `devices` has the facts of each device class.
+    `devices` has the facts of each device class. A workload that is `builtin` comes with tunefleet.
     """
 
     workload: str
@@ -108,6 +113,7 @@ class Winners:
     order: list[str]
     devices: dict[str, dict[str, Any]]
     entries: list[Entry]
+    builtin: bool = False
 
     @property
     def device_language(self) -> str:

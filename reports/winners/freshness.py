@@ -2,11 +2,13 @@
 
 from tunefleet.core.errors import InputError
 from tunefleet.reports.winners.entries import Entry, Winners
-from tunefleet.reports.winners.specialising import files_hash
+from tunefleet.reports.winners.specialising import files_hash, version_of
+from tunefleet.search.expressions.parse import Scope
 from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.listed import is_listed
 from tunefleet.workloads.model import Workload
+from tunefleet.workloads.templates import fill_placeholders
 
 
 def facts_of(winners: Winners, device_class: str) -> DeviceFacts:
@@ -22,3 +24,15 @@ def is_fresh(entry: Entry, winners: Winners, workload: Workload) -> bool:
         return entry.files_hash == files_hash(workload, entry.problem) and is_listed(instance, entry.config)
     except InputError:
         return False
+
+
+def lacks_only_data(entry: Entry, workload: Workload) -> bool:
+    """Whether a data file of its problem is not here, and all that can be compared without it is as it was."""
+    has_same_names = entry.problem.keys() == workload.problem.keys() and entry.config.keys() == {*workload.space.names}
+    if not has_same_names or entry.version != version_of(workload):
+        return False
+    for name, values in workload.space.parameters.items():
+        if isinstance(values, tuple) and entry.config[name] not in values:
+            return False
+    scope = Scope(entry.problem, workload.derived).bind(entry.config)
+    return not all(workload.bundle.find(fill_placeholders(path, scope)) for path in workload.file_fills.values())

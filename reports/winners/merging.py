@@ -9,9 +9,12 @@ from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
 from tunefleet.reports.winners.entries import Entry, Winners
 from tunefleet.reports.winners.file import damaged, read_winners
-from tunefleet.reports.winners.freshness import is_fresh
+from tunefleet.reports.winners.freshness import facts_of, is_fresh, lacks_only_data
+from tunefleet.reports.winners.specialising import entry_for
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing
+from tunefleet.workloads.builtin_files import builtin_files
+from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload
 
 
@@ -24,6 +27,7 @@ def no_winners(workload: Workload) -> Winners:
         order=order,
         devices={},
         entries=[],
+        builtin=workload.path in [str(file) for file in builtin_files().values()],
     )
 
 
@@ -43,9 +47,27 @@ def merged(old: Winners, new: Winners, file: Location) -> Winners:
     """For each device class, cache mode and problem that it has, `new` replaces all of the old entries."""
     if old.workload != new.workload:
         raise InputError(f"{file} has the winners of {old.workload}, not of {new.workload}. Choose another file.")
+    if old.entries and new.entries and _versions(old) != _versions(new):
+        cause = f"{file} and the other winners were tuned with different versions of {old.workload}"
+        raise InputError(f"{cause}. Export onto the older file, which removes what no longer stands.")
     replaced = set(map(_place, new.entries))
     kept = [entry for entry in old.entries if _place(entry) not in replaced]
     return replace(new, devices=old.devices | new.devices, entries=[*kept, *new.entries])
+
+
+def news(standing: Winners, new: Winners) -> Winners:
+    """Leave out the problems that have the same winner as before, and serve other sizes already.
+
+    This export may not have checked those sizes, or may have found another stand-in for them.
+    """
+    winners = {_place(entry): entry.config for entry in new.entries if entry.won}
+    same = {_place(entry) for entry in standing.entries if entry.won and winners.get(_place(entry)) == entry.config}
+    settled = same & {_place(entry) for entry in standing.entries if entry.open}
+    return replace(new, entries=[entry for entry in new.entries if _place(entry) not in settled])
+
+
+def _versions(winners: Winners) -> set[tuple[str, frozenset[str]]]:
+    return {(entry.version, frozenset([*entry.problem, *entry.config])) for entry in winners.entries}
 
 
 def _place(entry: Entry) -> tuple[str, str, str]:
@@ -60,17 +82,31 @@ def still_standing(winners: Winners, standing: Standing) -> Winners:
 
 
 def _standing_entries(winners: Winners, standing: Standing) -> Iterator[Entry]:
+    workload = standing.workload
     for entry in winners.entries:
         config = to_json(entry.config)
-        problem = to_json(entry.problem)
-        if not is_fresh(entry, winners, standing.workload) or _has_fallen(entry, standing):
+        if standing.evidence.fault(config, to_json(entry.problem), entry.device_class):
             continue
-        if standing.evidence.fault(config, problem, entry.device_class):
-            continue
-        if not standing.evidence.fault(config, None, entry.device_class):
-            yield entry
-        elif entry.won:
-            yield closed(entry)
+        serves_others = not standing.evidence.fault(config, None, entry.device_class)
+        if lacks_only_data(entry, workload):
+            if serves_others or not entry.open:
+                yield entry
+        elif is_fresh(entry, winners, workload) and not _has_fallen(entry, standing):
+            narrowed = _narrowed(entry, winners, workload, serves_others)
+            if narrowed.won or narrowed.open:
+                yield narrowed
+
+
+def _narrowed(entry: Entry, winners: Winners, workload: Workload, serves_others: bool) -> Entry:
+    """A constraint that is new binds it too. One that is gone still does, since it was checked only within that."""
+    instance = Instance(workload, entry.problem, facts_of(winners, entry.device_class), entry.cache == "cold")
+    plan = instance.plan({name: entry.config[name] for name in workload.space.names})
+    now = entry_for(
+        replace(plan, generated=entry.generated), entry.device_class, entry.open if serves_others else [], entry.won
+    )
+    if not now.open:
+        return now
+    return replace(now, holds=list(dict.fromkeys([*entry.holds, *now.holds])))
 
 
 def _has_fallen(entry: Entry, standing: Standing) -> bool:
@@ -84,9 +120,3 @@ def _has_fallen(entry: Entry, standing: Standing) -> bool:
         if won.device_class == entry.device_class and won.row["source_hash"] == standing.workload.source_hash
     ]
     return any(won.config == entry.config for won in own) and not any(map(standing.holds, own))
-
-
-def closed(entry: Entry) -> Entry:
-    """Return it for its own problem alone."""
-    own_problem = [f"{name} == {entry.problem[name]!r}" for name in entry.open]
-    return replace(entry, holds=list(dict.fromkeys([*own_problem, *entry.holds])))

@@ -45,6 +45,7 @@ def _entry(entry: Entry, winners: Winners) -> dict[str, str]:
     fields = {
         "devices": (entry.device, entry.device_class),
         "problem": dict(sorted(entry.problem.items())),
+        "won": entry.won,
         "open": entry.open,
         "holds": _Code(f"lambda p: {' and '.join(f'({_code(each)})' for each in entry.holds) or True}"),
         "config": winners.in_order(entry.config),

@@ -16,12 +16,19 @@ from tunefleet.workloads.plan import Plan, macros_of
 from tunefleet.workloads.templates import fill_placeholders, placeholders_in
 
 
-def files_hash(workload: Workload, problem: Problem) -> str:
-    if not workload.common_files:
+def version_of(workload: Workload) -> str:
+    """A winner has passed the sizes that the check lists, so those count too."""
+    if not workload.edge_sizes:
         return workload.source_hash
-    return digest(
-        [workload.source_hash, {name: workload.bundle.sha256(name) for name in files_of_problem(workload, problem)}]
-    )
+    return digest([workload.source_hash, [{name: list(each[name]) for name in each} for each in workload.edge_sizes]])
+
+
+def files_hash(workload: Workload, problem: Problem) -> str:
+    """The data of this one problem has its own part, so that the rest can be compared where that data is absent."""
+    if not workload.common_files:
+        return version_of(workload)
+    data = {name: workload.bundle.sha256(name) for name in files_of_problem(workload, problem)}
+    return f"{version_of(workload)}+{digest(data)}"
 
 
 def entry_for(plan: Plan, device_class: str, open_sizes: Collection[str], won: bool) -> Entry:

@@ -7,7 +7,7 @@ from repositories import commit, git
 
 import tunefleet
 from tunefleet.search.ranking.duel import slowdown_of, verdict_of
-from tunefleet.workloads.readers.revision import workload_at
+from tunefleet.workloads.readers.revision import NotThenError, workload_at
 
 _KERNEL = """#include "../common/rounds.h"
 void twice(int n, const float *x, float *y) {
@@ -51,6 +51,19 @@ def test_a_revision_gives_its_own_files_and_the_untracked_ones_of_today():
             workload_at(now, revision, "")
 
 
+def test_a_moved_workload_is_followed_and_a_new_one_has_no_old_self():
+    write()
+    old_hash = tunefleet.load_workload(WORKLOAD).source_hash
+    commit("common")
+    commit("k/twice.c", WORKLOAD)
+    git("mv", "k", "moved")
+    write(rounds=21)
+    now = tunefleet.load_workload("moved/twice.toml")
+    assert workload_at(now, "HEAD", "").source_hash == old_hash != now.source_hash
+    with pytest.raises(NotThenError):
+        workload_at(now, "HEAD~1", "")
+
+
 @pytest.mark.parametrize(("ratio", "verdict"), [(1.0, "ok"), (1.10, "slower")])
 def test_slow_spells_and_lucky_buffers_fool_it_in_neither_direction(ratio, verdict):
     random = np.random.default_rng(0)
@@ -91,6 +104,10 @@ def test_it_passes_the_same_code_and_fails_wrong_code_and_a_file_for_another_dev
     assert wrong["verdict"] == "wrong" and "with n=1:" in wrong["message"]
     git("checkout", "k")
     assert tunefleet.best(WORKLOAD, store="twice.winners.json").exact
+
+    Path(WORKLOAD).write_text(_WORKLOAD.replace('function = "twice"', 'function = "twice", defines.N = "n"'))
+    (outdated,) = tune_here_json(*gate, code=1)["configs"]
+    assert outdated["verdict"] == "wrong" and "other defines" in outdated["message"]
 
     write(rounds=21)
     checked = tunefleet.best(WORKLOAD, store="twice.winners.json")

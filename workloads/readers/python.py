@@ -72,8 +72,8 @@ def build_workload(
     sizes = {"global": global_size, "grid": grid, "block": block, "shared_bytes": shared_bytes}
     launch = {key: size for key, size in sizes.items() if size is not None}
     further = _plain(tables or {})
-    kernel_language = _language(language, bool(launch), origin)
-    contents = {path: text.encode() if isinstance(text, str) else text for path, text in (files or {}).items()}
+    kernel_language = _language(language, bool(launch) or _has_sizes(further.get("launch", [])), origin)
+    contents: dict[str, bytes] = {}
     kernel: dict[str, Any] = {"function": function, "flags": _listed(flags)}
     if callable(source):
         kernel |= {"generator": _as_file(source, "generator", contents, origin), "language": kernel_language.name}
@@ -92,7 +92,7 @@ def build_workload(
         "arguments": argument_tables,
         "check": {key: value for key, value in tolerances.items() if value is not None},
     }
-    if launch:
+    if launch or _plain(local_size):
         document["launch"] = launch | {"local": local_size}
     if structs := _structs(arguments, origin):
         document["types"] = structs
@@ -116,6 +116,10 @@ def build_workload(
         contents["workload.toml"] = tomli_w.dumps(_merged(_plain(document), further)).encode()
     except TypeError as error:
         raise InputError(f"{origin}: {error}") from None
+    for path, text in (files or {}).items():
+        if path in contents:
+            raise InputError(f"{origin}: files: the name {path} is taken by a file that is made here. Choose another.")
+        contents[path] = text.encode() if isinstance(text, str) else text
     return restore_workload(contents, "workload.toml", origin)
 
 
@@ -160,6 +164,11 @@ def _language(named: str | None, has_launch: bool, origin: str) -> Language:
         return find_language(str(named).strip().lower())
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
+
+
+def _has_sizes(launches: Any) -> bool:
+    tables = launches if isinstance(launches, list) else [launches]
+    return any(isinstance(table, dict) and table.keys() & {"global", "grid"} for table in tables)
 
 
 def _argument_tables(
@@ -275,7 +284,7 @@ def _argument(name: str, value: Any, access: str, files: dict[str, bytes]) -> di
     if type_name:
         return table | {"type": type_name, "value": {field: value[field].tolist() for field in value.dtype.names}}
     if isinstance(value, tuple) and value:
-        return _argument(name, value[0], access, files) | {"value": value}
+        return _argument(name, max(value, key=lambda lane: isinstance(lane, float)), access, files) | {"value": value}
     if isinstance(value, np.ndarray | np.generic):
         return table | {"type": value.dtype.name, "value": value.item(), "access": access}
     if isinstance(value, float):

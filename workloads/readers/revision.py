@@ -14,11 +14,19 @@ from tunefleet.workloads.readers.load import read_workload
 from tunefleet.workloads.templates import PLACEHOLDER
 
 
-class _RevisionBundle(Bundle):
-    """A file that git does not track, such as generated data, is taken from the working tree."""
+class NotThenError(InputError):
+    """The revision is there, but has no such workload that can be read."""
 
-    def __init__(self, folder: Path, top: Path, commit: str) -> None:
-        super().__init__(folder=folder)
+
+class _RevisionBundle(Bundle):
+    """A file that git does not track, such as generated data, is taken from the working tree.
+
+    The workload file lay in `folder` then, and lies in `folder_now`.
+    """
+
+    def __init__(self, folder: Path, folder_now: Path, top: Path, commit: str) -> None:
+        super().__init__(folder=folder_now)
+        self._folder_now = folder_now
         self._folder = folder
         self._top = top
         self._commit = commit
@@ -30,14 +38,16 @@ class _RevisionBundle(Bundle):
         if self.name(path) not in self.files and place in self.then:
             blob = f"{self._commit}:{place.relative_to(self._top)}"
             self.files[self.name(path)] = git(self._top, "cat-file", "blob", blob)
-        elif place in self._now and place not in self.then:
+        elif self.name(path) not in self.files and (self._folder_now / path).resolve() in self._now:
             return None
         return super().find(path, most_bytes)
 
     def matching(self, template: str) -> list[str]:
         pattern = os.path.normpath("*".join(map(glob.escape, PLACEHOLDER.split(template)[::2])))
         tracked = fnmatch.filter([os.path.relpath(place, self._folder) for place in self.then], pattern)
-        untracked = [path for path in super().matching(template) if (self._folder / path).resolve() not in self._now]
+        untracked = [
+            path for path in super().matching(template) if (self._folder_now / path).resolve() not in self._now
+        ]
         return sorted({*tracked, *untracked})
 
     def glob(self, pattern: str) -> list[str]:
@@ -50,6 +60,14 @@ class _RevisionBundle(Bundle):
 
 def _listed(top: Path, *words: str) -> set[Path]:
     return {top / os.fsdecode(name) for name in git(top, *words).split(b"\0") if name}
+
+
+def _former_path(file: Path, top: Path, commit: str) -> Path:
+    """Follow a move that has been committed or staged."""
+    listed = git(top, "diff-index", "--cached", "--find-renames", "--diff-filter=R", "--name-status", "-z", commit)
+    words = list(map(os.fsdecode, listed.split(b"\0")))
+    former = {top / now: top / then for then, now in zip(words[1::3], words[2::3], strict=False)}
+    return former.get(file, file)
 
 
 def workload_at(workload: Workload, revision: str, where: str) -> Workload:
@@ -66,9 +84,13 @@ def workload_at(workload: Workload, revision: str, where: str) -> Workload:
             raise InputError(
                 f"{where}: this is neither a file nor a revision. A shallow clone may have to fetch it first."
             )
-        bundle = _RevisionBundle(folder, top, commit)
-        if (folder / workload.entry).resolve() not in bundle.then:
-            raise InputError(f"{where}: that revision has no {workload.entry}")
-        return read_workload(bundle, bundle.require(workload.entry, where), f"{workload.origin} at {revision}")
+        file = _former_path(folder / workload.entry, top, commit)
+        bundle = _RevisionBundle(file.parent, folder, top, commit)
+        if file.resolve() not in bundle.then:
+            raise NotThenError(f"{revision} has no {workload.entry}")
+        try:
+            return read_workload(bundle, bundle.require(file.name, where), f"{workload.origin} at {revision}")
+        except InputError as error:
+            raise NotThenError(str(error)) from None
     except (GitError, OSError) as error:
         raise InputError(f"{where}: {error}") from None

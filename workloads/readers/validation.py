@@ -24,6 +24,7 @@ def validate_workload(workload: Workload) -> None:
     _check_all_placeholders(workload)
     _check_dependencies(workload)
     _check_outputs(workload)
+    _check_verify(workload)
     _check_launches(workload)
     for name in workload.space.default:
         if name not in parameters:
@@ -41,6 +42,19 @@ def _check_outputs(workload: Workload) -> None:
         where = f"{origin}: arguments.{argument.name}"
         if isinstance(argument.valid, str) and not by_name[argument.valid].is_output:
             raise InputError(f"{where}.valid: {argument.valid} decides what is compared, so it must be checked too")
+
+
+def _check_verify(workload: Workload) -> None:
+    if not workload.check.verify:
+        return
+    given: dict[str, Any] = {"check.rtol": workload.check.rtol, "check.atol": workload.check.atol}
+    for each in workload.arguments:
+        where = f"arguments.{each.name}"
+        given |= {f"{where}.rtol": each.rtol, f"{where}.atol": each.atol}
+        given |= {f"{where}.compare": each.is_unordered}
+    for key in filter(given.get, given):
+        cause = "`verify` takes the place of the comparison, so this would have no effect"
+        raise InputError(f"{workload.origin}: {key}: {cause}. Remove it, and say it in that function.")
 
 
 def _check_launches(workload: Workload) -> None:
