@@ -12,7 +12,7 @@ from markupsafe import Markup
 from matplotlib.colors import LogNorm
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from tunefleet.core.values import Array
 from tunefleet.reports.effects import Effect
@@ -65,7 +65,7 @@ def _short(label: str, length: int = 16) -> str:
     return f"{label[: length // 2 - 1]}…{label[-length // 2 :]}"
 
 
-def _time_ticks(low: float, high: float) -> Any:
+def _log_ticks(low: float, high: float) -> Any:
     """The wider the range, the fewer ticks there are in each decade."""
     if high > 100 * low:
         return LogLocator(subs=(1,), numticks=8)
@@ -77,7 +77,7 @@ def _time_ticks(low: float, high: float) -> Any:
 
 
 def _time_axis(axis: Any, low: float, high: float) -> None:
-    axis.set_major_locator(_time_ticks(low, high))
+    axis.set_major_locator(_log_ticks(low, high))
     axis.set_major_formatter(FuncFormatter(lambda value, _: format_ms(value)))
     axis.set_minor_formatter(NullFormatter())
 
@@ -143,7 +143,12 @@ def across_sizes(
         is_other = group == len(_MARKERS)
         style = {"marker": ".", "color": GREY} if is_other else {"marker": _MARKERS[group], "color": f"C{group}"}
         axes.plot(*points[shown == group].T, linestyle="none", label="others" if is_other else f"#{group + 1}", **style)
-    axes.set(xscale="log" if max(sizes) > 8 * min(sizes) else "linear", xlabel=_short(title, 40))
+    axes.set_xlabel(_short(title, 40))
+    if max(sizes) > 8 * min(sizes):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(_log_ticks(min(sizes), max(sizes)))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))  # The usual one writes TeX, which is not parsed.
     if rate:
         axes.set_ylim(0, 1.1 * max(speeds))
         axes.yaxis.set_major_locator(MaxNLocator(5))

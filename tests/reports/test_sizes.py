@@ -2,6 +2,7 @@ from commands import tune_here_json
 from stores import by_size, pretend, write_tiled
 
 import tunefleet
+from tunefleet.reports import charts
 from tunefleet.reports.sizes import across_sizes
 from tunefleet.storage.jobs import find_job
 from tunefleet.storage.store import Store
@@ -17,6 +18,11 @@ def test_the_report_says_which_config_wins_where_and_what_one_for_all_costs(tmp_
     assert sorted(sizes.for_all.slowdowns) == [1, 1, 2.5]
     page = tunefleet.report(job).read_text()
     assert "Speed against size" in page and "2.50×" in page
+
+
+def test_a_wide_range_of_sizes_has_plain_labels():
+    chart = charts.across_sizes([16, 16384], [1, 2], [0, 0], "n", None)
+    assert ">10k<" in chart and "mathdefault" not in chart
 
 
 def test_jobs_of_two_stores_are_compared(tmp_path):
