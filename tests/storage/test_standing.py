@@ -328,7 +328,7 @@ def test_the_header_offers_for_other_sizes_only_what_has_passed_on_a_spread_of_t
 
 
 def test_of_many_tuned_sizes_a_few_that_lie_far_apart_serve_the_untuned(monkeypatch):
-    monkeypatch.setattr("tunefleet.headers._MOST_SPREAD", 2)
+    monkeypatch.setattr("tunefleet.shipping._MOST_SPREAD", 2)
     pretend(write(), faster_upwards, {"n": [64, 72, 80, 4096]})
     with pretend_machine("alpha") as run:
         answers = header_answers([72, 73, 4000])
