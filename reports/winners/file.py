@@ -44,7 +44,7 @@ def read_winners(file: Location) -> Winners:
         raise InputError(f"{file} is not a winners file. `tune export WORKLOAD -o NAME.winners.json` writes one.")
     version = document.pop("version", None)
     if isinstance(version, int) and version > VERSION:
-        raise InputError(f"{file} has version {version!r} of its format, and this tunefleet reads {VERSION}. Upgrade it.")
+        raise InputError(f"{file} has version {version} of its format, and this tunefleet reads {VERSION}. Upgrade it.")
     try:
         if version != VERSION:
             raise ValueError(f"its version is {json.dumps(version)}, and not the number {VERSION}")
