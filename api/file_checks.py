@@ -13,10 +13,12 @@ from tunefleet.devices.worker.single import SingleWorker
 from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.reports.choice import Choice, Question
 from tunefleet.reports.planned_choice import choice_of, with_generated_source
-from tunefleet.reports.winners.entries import Entry, Winners, nearest_first, no_answer, standing_of
+from tunefleet.reports.winners.entries import Entry, Winners, nearest_first, no_answer, require_objective, standing_of
 from tunefleet.reports.winners.freshness import facts_of, is_fresh
 from tunefleet.reports.winners.naming import require_own_name
 from tunefleet.search.messages import Effort
+from tunefleet.search.objectives import measured_in
+from tunefleet.workloads.aims import aimed
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.listed import is_listed
 from tunefleet.workloads.problems import one_problem
@@ -30,8 +32,9 @@ _STALE = "this was tuned before the workload was last edited"
 def best_for_workload(question: Question, winners: Winners, entries: list[Entry]) -> Choice:
     """`entries` are those of one device class."""
     assert question.workload and question.store
-    workload = as_workload(question.workload)
+    workload = aimed(as_workload(question.workload), question.aims)
     require_own_name(workload, winners, question.store)
+    require_objective(winners, workload.objective_key, question.store)
     facts = facts_of(winners, entries[0].device_class)
     instance = Instance(workload, one_problem(workload, question.problem), facts)
     choices = _choices(instance, winners, entries)
@@ -72,6 +75,8 @@ def _first_correct(instance: Instance, choices: list[Choice]) -> Choice:
         for choice in choices:
             result = worker.evaluate(instance, choice.config, default, 0, Effort.AUDIT)
             if result.ok:
+                result = replace(result, message=instance.judge().unmet_requirement(choice.config, measured_in(result)))
+            if result.ok and not result.message:
                 return replace(choice, verified=True, rejected=rejected)
             rejected.append({"config": choice.config, "status": str(result.status), "message": result.message})
     failure = f"{format_config(choice.config)} ends in {result.status}: {result.message}"

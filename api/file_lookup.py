@@ -13,6 +13,7 @@ from tunefleet.reports.winners.entries import (
     macros_for,
     nearest_first,
     no_answer,
+    require_objective,
     sizes_of,
     standing_of,
 )
@@ -41,6 +42,8 @@ def best_in_file(question: Question) -> Choice:
             raise InputError(f"--exact: there is no file {question.workload} to compare the winners with")
         if question.verify:
             raise InputError("--verify runs the kernel, so it needs the workload's file")
+        if question.aims:
+            _require_same_aims(question, winners)
         problem = _problem(winners, question.problem)
         entry = next(nearest_first(entries, problem), None)
         if entry is None:
@@ -50,6 +53,16 @@ def best_in_file(question: Question) -> Choice:
         raise
     except DAMAGE as error:
         raise damaged(question.store, error) from None
+
+
+def _require_same_aims(question: Question, winners: Winners) -> None:
+    from tunefleet.search.objectives import Objective
+    from tunefleet.workloads.aims import overridden
+
+    own = Objective.from_json(winners.aims)
+    asked = overridden(own, question.aims)
+    if str(asked) != str(own):
+        require_objective(winners, "" if asked.is_plain else str(asked), question.store)
 
 
 def _problem(winners: Winners, given: Wanted) -> Problem:

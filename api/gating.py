@@ -18,6 +18,7 @@ from tunefleet.reports.winners.entries import Entry, Winners, launches_for, macr
 from tunefleet.reports.winners.freshness import is_fresh
 from tunefleet.reports.winners.merging import read_strictly
 from tunefleet.search.messages import Effort
+from tunefleet.search.objectives import Objective, measured_in
 from tunefleet.search.ranking.duel import FEWEST_SESSIONS, Session, slowdown_of, verdict_of
 from tunefleet.workloads.builtin_files import builtin_files
 from tunefleet.workloads.instance import Instance
@@ -87,6 +88,7 @@ def gate(
     shipped = read_strictly(winners)
     if shipped.workload != new.name:
         raise InputError(f"{winners} has the winners of {shipped.workload}, not of {new.name}")
+    new = _with_requirements_of(shipped, new)
     configs = []
     for device, entries in _by_device(shipped, new, winners):
         with closing(SingleWorker(device, TimeLimits(timeout_s, build_timeout_s), lambda text: None)) as worker:
@@ -98,6 +100,12 @@ def gate(
                 if on_progress:
                     on_progress(configs[-1])
     return Gate(not any(each.verdict in _FAILING for each in configs), threshold, configs)
+
+
+def _with_requirements_of(shipped: Winners, workload: Workload) -> Workload:
+    """A shipped config must meet those that it was tuned for, and those that the workload has now."""
+    requirements = Objective.from_json(shipped.aims).requirements + workload.objective.requirements
+    return replace(workload, objective=Objective(requirements=requirements))
 
 
 def _old_workload(new: Workload, against: Workload | Location) -> Workload:
@@ -192,6 +200,8 @@ class _Judge:
                 return str(error)
             if not result.ok:
                 return f"{result.status} with {format_config(sized.problem)}: {result.message}"
+            if missed := sized.judge().missed_requirement(entry.config, measured_in(result)):
+                return f"with {format_config(sized.problem)}, {missed}"
             if part := _outdated_part(entry, sized):
                 return f"the file has other {part} than the workload gives now. Tune again, and export onto it."
         return ""

@@ -1,6 +1,7 @@
 """Decides what a header, a module or a winners file may answer. They run nothing, so other sizes are checked now."""
 
 import math
+import shlex
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from tunefleet.devices.protocol import TimeLimits
 from tunefleet.devices.user_code.caller import Caller
 from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.reports.choices import next_best
-from tunefleet.reports.winners.entries import Entry, Winners
+from tunefleet.reports.winners.entries import Entry, Winners, require_objective
 from tunefleet.reports.winners.file import in_file_order, winners_bytes
 from tunefleet.reports.winners.merging import merged, news, no_winners, read_strictly, still_standing
 from tunefleet.reports.winners.specialising import entry_for, version_of
@@ -53,7 +54,11 @@ def shipped_winners(standing: Standing, machine: ThisMachine, wanted: Callable[[
     latest = {(won.row["problem"], won.device_class): won for won in standing.all_winners if wanted(won)}
     if not latest:
         standing.require_intact()
-        raise NoWinnerError(f"the store {standing.store.location} has no winner of {name}")
+        cause = f"the store {standing.store.location} has no winner of {name}"
+        if others := [won.objective for won in standing.of_any_objective() if wanted(won)]:
+            asked = " or ".join(sorted({shlex.join(objective.options()) for objective in others}))
+            cause += f" for this objective. It has some for {asked}"
+        raise NoWinnerError(cause)
 
     is_unchecked = all(won.row["verified"] == "none" for won in standing.all_winners if wanted(won))
     if is_unchecked or standing.workload.check.is_off:
@@ -99,6 +104,8 @@ def winners_file(
     if not path.is_file() or not path.stat().st_size:
         return winners_bytes(shipped_winners(standing, machine, wanted))
     old = read_strictly(path)
+    if old.workload == standing.workload.name:
+        require_objective(old, standing.workload.objective_key, output)
     if is_kept and any(entry.version != version_of(standing.workload) for entry in old.entries):
         cause = f"{output} is for other files than the job's, whose workload file is not there"
         raise InputError(f"{cause}. Name the workload as it is now.")

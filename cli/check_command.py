@@ -172,10 +172,13 @@ def _describe_build(built: "CheckResult") -> dict[str, Any]:
 
 
 def _describe_check(checked: "CheckResult", device_class: str) -> dict[str, Any]:
+    from tunefleet.search.objectives import measured_in
+
     result = checked.result
     plan = checked.plan
     instance = checked.instance
-    metrics = result.extra.get("metrics", {})
+    judge = instance.judge()
+    metrics = judge.with_formulas(checked.config, result)
     return {
         "workload": instance.workload.name,
         "problem": instance.problem,
@@ -198,6 +201,7 @@ def _describe_check(checked: "CheckResult", device_class: str) -> dict[str, Any]
         "samples_ms": result.samples_ms,
         "rates": instance.rates(checked.config, result.time_ms),
         "metrics": metrics,
+        "unmet": judge.missed_requirement(checked.config, measured_in(result)),
         "throttle_reasons": result.extra.get("throttle_reasons", []),
         **{name: metrics.get(name) for name in ("registers", "spill_bytes", "shared_bytes")},
     }
@@ -220,6 +224,7 @@ def _show_check(report: dict[str, Any]) -> None:
     if report["log"] or report["status"] != "compile_error":
         fields["log"] = report["log"] or "(empty)"
     fields["metrics"] = format_metrics(report["metrics"])
+    fields["cannot win"] = report["unmet"]
     fields["throttled"] = ", ".join(report["throttle_reasons"])
     fields["printed"] = report["output"].strip()
     if report["comparison"]:

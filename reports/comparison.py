@@ -13,6 +13,7 @@ from tunefleet.core.errors import InputError
 from tunefleet.core.results import Status
 from tunefleet.core.values import Array, Config, Problem
 from tunefleet.reports.summary import StudyResult, summarise
+from tunefleet.search.objectives import Objective
 from tunefleet.search.ranking.estimates import CONFIDENCE, NOISY_INTERVAL, SMALLEST_GAIN, ratio_interval
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.provenance import changed_outside_files, changed_own_files, file_hashes
@@ -199,6 +200,11 @@ def _obstacle(store: Store, before: JobRecord, after: JobRecord) -> str:
     new_cache = after.settings["cache"].lower()
     if old_cache != new_cache:
         return f"job {before.job} was timed {old_cache} and {after.job} {new_cache}. Give both the same --cache."
+    old_objective, new_objective = (Objective.from_json(job.settings.get("objective")) for job in (before, after))
+    if str(old_objective) != str(new_objective):
+        return f"job {before.job} was to {old_objective}, and {after.job} to {new_objective}"
+    if not old_objective.is_time_alone:
+        return f"it compares times, and these jobs were to {old_objective}. `tune gate` times the same configs again."
     for name in store.damaged:
         if before.job in name or after.job in name:
             return f"{store.location}/{name} is damaged. Put back a copy, or run that job again."

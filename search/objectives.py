@@ -169,6 +169,11 @@ class Judge:
         metrics = self.metrics(config, measured)
         return self._unmet(self._excesses(config, metrics), metrics)
 
+    def missed_requirement(self, config: Config, measured: Mapping[str, float]) -> str:
+        """Say which requirement the config is known to miss, if any."""
+        metrics = self.metrics(config, measured)
+        return self._unmet([excess or 0 for excess in self._excesses(config, metrics)], metrics)
+
     def _names(self, config: Config, metrics: Metrics) -> Scope:
         return self.scope.bind(metrics | config)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tunefleet.core.errors import TuneError
+from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.values import Config, Problem, Value, format_config
 from tunefleet.search.expressions.operators import round_up
 from tunefleet.search.expressions.parse import Expression
@@ -104,7 +104,8 @@ class Entry:
 class Winners:
     """`problem` has the workload's own values. `order` lists its names and the parameters as the workload does.
 
-    `devices` has the facts of each device class. A workload that is `builtin` comes with tunefleet.
+    `devices` has the facts of each device class. A workload that is `builtin` comes with tunefleet. All entries are for
+    one `objective`, which is empty for the plain one, and which `aims` has in parts.
     """
 
     workload: str
@@ -114,6 +115,8 @@ class Winners:
     devices: dict[str, dict[str, Any]]
     entries: list[Entry]
     builtin: bool = False
+    objective: str = ""
+    aims: dict[str, Any] = field(default_factory=dict)
 
     @property
     def device_language(self) -> str:
@@ -197,3 +200,10 @@ def standing_of(entry: Entry, winners: Winners, problem: Problem) -> dict[str, A
 def no_answer(file: object, problem: Problem) -> TuneError:
     cause = f"nothing in {file} is known to be right for {format_config(problem) or 'this workload'}"
     return TuneError(f"{cause}. Tune that problem, and export it onto the file.")
+
+
+def require_objective(winners: Winners, objective_key: str, file: object) -> None:
+    """A winner answers only for the objective that it was tuned for."""
+    if objective_key != winners.objective:
+        own, asked = (key or "minimise time_ms" for key in (winners.objective, objective_key))
+        raise InputError(f"{file} has winners that {own}, and not that {asked}. Each objective needs its own file.")

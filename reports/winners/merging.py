@@ -7,10 +7,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
-from tunefleet.reports.winners.entries import Entry, Winners
-from tunefleet.reports.winners.file import damaged, read_winners
+from tunefleet.reports.winners.entries import Entry, Winners, require_objective
+from tunefleet.reports.winners.file import DAMAGE, damaged, read_winners
 from tunefleet.reports.winners.freshness import facts_of, is_fresh, lacks_only_data
 from tunefleet.reports.winners.specialising import entry_for
+from tunefleet.search.objectives import Objective
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing
 from tunefleet.workloads.builtin_files import builtin_files
@@ -28,6 +29,8 @@ def no_winners(workload: Workload) -> Winners:
         devices={},
         entries=[],
         builtin=workload.path in [str(file) for file in builtin_files().values()],
+        objective=workload.objective_key,
+        aims=workload.objective.as_json() if workload.objective_key else {},
     )
 
 
@@ -38,7 +41,8 @@ def read_strictly(file: Location) -> Winners:
         TypeAdapter(Winners).validate_python(asdict(winners))
         for entry in winners.entries:
             winners.devices[entry.device_class]
-    except (ValidationError, KeyError) as error:
+        Objective.from_json(winners.aims)
+    except (ValidationError, *DAMAGE) as error:
         raise damaged(file, error) from None
     return winners
 
@@ -47,6 +51,7 @@ def merged(old: Winners, new: Winners, file: Location) -> Winners:
     """For each device class, cache mode and problem that it has, `new` replaces all of the old entries."""
     if old.workload != new.workload:
         raise InputError(f"{file} has the winners of {old.workload}, not of {new.workload}. Choose another file.")
+    require_objective(old, new.objective, file)
     if old.entries and new.entries and _versions(old) != _versions(new):
         cause = f"{file} and the other winners were tuned with different versions of {old.workload}"
         raise InputError(f"{cause}. Export onto the older file, which removes what no longer stands.")

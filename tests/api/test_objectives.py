@@ -89,6 +89,11 @@ def test_another_size_gets_only_a_config_that_meets_the_requirements_there():
     with pytest.raises(TuneError, match="meets the requirements"):
         tunefleet.best(path, {"n": 100_000})
 
+    tunefleet.export(path, "series.winners.json")
+    write('objective = { require = "max_error < 1e-9" }')
+    gated = tunefleet.gate(path, "series.winners.json").configs[0]
+    assert gated.verdict == "wrong" and 'does not meet "max_error < 1e-9"' in gated.message
+
 
 @pytest.mark.slow
 def test_a_resumed_job_keeps_its_objective():

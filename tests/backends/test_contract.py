@@ -158,9 +158,16 @@ def test_a_build_that_never_ends_times_out_and_leaves_no_compiler(rig, language,
     result = rig.open(write_workload(tmp_path, {"STUCK": body}, language), build_s=1)("STUCK")
     assert result.status == "timeout"
     assert "--build-timeout" in result.message
-    # This would succeed if any process were still waiting to read the header.
-    with pytest.raises(OSError, match=os.strerror(errno.ENXIO)):
-        os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
+    try:
+        writer = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
+    except OSError as error:
+        assert error.errno == errno.ENXIO  # No process waits to read the header.
+        return
+    # One that was killed may take a moment to go. One that was not would go on reading.
+    readers_gone = select.poll()
+    readers_gone.register(writer, select.POLLERR)
+    assert readers_gone.poll(60_000)
+    os.close(writer)
 
 
 FAULTY_DEVICE = """

@@ -261,3 +261,22 @@ def test_the_file_the_module_the_header_and_the_workload_agree_on_random_problem
             stand_ins += 1
             assert device == "alpha" and answer.config["A"] != 4
     assert stand_ins > 30
+
+
+def test_a_file_answers_only_for_its_objective(tmp_path):
+    path = write_tiled(tmp_path)
+    tune_and_export(path)
+    plain = json.loads(Path(FILE).read_text())
+    aims = {"goals": [["minimise", "energy_j"]], "require": []}
+    Path(FILE).write_text(json.dumps(plain | {"objective": "minimise energy_j", "aims": aims}))
+    asked = {"problem": {"n": 64}, "store": FILE, "device": "alpha"}
+    assert tunefleet.best(**asked).exact and tunefleet.best(path, minimise="energy_j", **asked).exact
+    for refused in (
+        lambda: tunefleet.best(path, **asked),
+        lambda: tunefleet.best(minimise="time_ms", **asked),
+        lambda: tunefleet.export(path, FILE),
+    ):
+        with pytest.raises(
+            tunefleet.InputError, match="has winners that minimise energy_j, and not that minimise time"
+        ):
+            refused()
