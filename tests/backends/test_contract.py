@@ -2,6 +2,7 @@
 
 import errno
 import os
+import select
 import pkgutil
 
 import gpus
