@@ -9,7 +9,7 @@ from pathlib import Path
 
 from common import on_one_core, print_table, run_job
 
-CONFIGS = 100
+CONFIGS = 60
 HYPERFINE_RUNS = 2000
 
 

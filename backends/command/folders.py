@@ -75,7 +75,9 @@ class BuildFolder:
     def reset(self) -> None:
         """Remove what runs have added, and put back those of the workload's files that they have changed."""
         for folder, names in self._listings.items():
-            os.makedirs(folder, exist_ok=True)
+            if os.path.islink(folder) or not os.path.isdir(folder):  # A link could lead to the user's own files.
+                _remove(Path(folder))
+                os.mkdir(folder)
             for name in set(os.listdir(folder)) - names:
                 _remove(Path(folder, name))
         root = str(self.root)

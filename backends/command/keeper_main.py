@@ -11,7 +11,6 @@ import os
 import pickle
 import select
 import signal
-import subprocess
 import sys
 import time
 from typing import Any
@@ -22,6 +21,7 @@ _PIPE_BYTES = 1 << 20
 _POLL_S = 0.25
 _SET_CHILD_SUBREAPER = 36
 _REQUESTS = 0
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class _Stream:
@@ -68,34 +68,51 @@ def _run(request: dict[str, Any], woken: int) -> dict[str, Any]:
     os.sched_setaffinity(0, request["cpus"])
     stdout = _Stream()
     stderr = _Stream()
+    descriptors = [
+        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+        (os.POSIX_SPAWN_DUP2, stdout.theirs, 1),
+        (os.POSIX_SPAWN_DUP2, stdout.theirs if request["joins_streams"] else stderr.theirs, 2),
+    ]
+    words = request["words"]
+    environment = request["environment"]
     reply: dict[str, Any] = {}
     try:
+        os.chdir(request["folder"])
+        program = _find(words[0], environment)
         began = time.perf_counter()
-        process = subprocess.Popen(
-            request["words"],
-            cwd=request["folder"],
-            env=request["environment"],
-            stdin=subprocess.DEVNULL,
-            stdout=stdout.theirs,
-            stderr=stdout.theirs if request["joins_streams"] else stderr.theirs,
-            start_new_session=True,
+        pid = os.posix_spawn(
+            program, words, environment, file_actions=descriptors, setsid=True, setsigdef=_IGNORED_BY_PYTHON
         )
     except (OSError, ValueError) as error:
         reply["refusal"] = getattr(error, "strerror", None) or str(error)
     else:
-        reply["code"] = _wait(process, [stdout, stderr], request["limit_s"], woken)
+        reply["code"] = _wait(pid, [stdout, stderr], request["limit_s"], woken)
         reply["wall_ms"] = (time.perf_counter() - began) * 1e3
-        process.kill()
-        process.wait()
         _end_descendants()
     return reply | {"stdout": stdout.finish(), "stderr": stderr.finish()}
 
 
-def _wait(process: "subprocess.Popen[bytes]", streams: list[_Stream], limit_s: float, woken: int) -> int | None:
+def _find(word: str, environment: dict[str, str]) -> str:
+    """The search of PATH is no part of the program's time."""
+    if "/" in word:
+        return word
+    for folder in environment.get("PATH", os.defpath).split(os.pathsep):
+        path = os.path.join(folder, word)
+        if os.access(path, os.X_OK) and os.path.isfile(path):
+            return path
+    raise FileNotFoundError("No such file on PATH")
+
+
+def _wait(pid: int, streams: list[_Stream], limit_s: float, woken: int) -> int | None:
     """Return the exit code, or None if the time is up. Time in which the whole machine stood still does not count."""
     by_descriptor = {stream.ours: stream for stream in streams}
     left_s = limit_s
-    while process.poll() is None and left_s > 0:
+    while True:
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            return os.waitstatus_to_exitcode(status)
+        if left_s <= 0:
+            return None
         began = time.monotonic()
         ready, _, _ = select.select([_REQUESTS, woken, *by_descriptor], [], [], min(left_s, _POLL_S))
         for descriptor in ready:
@@ -106,7 +123,6 @@ def _wait(process: "subprocess.Popen[bytes]", streams: list[_Stream], limit_s: f
             else:
                 by_descriptor[descriptor].read()
         left_s -= min(time.monotonic() - began, 2 * _POLL_S)
-    return process.returncode
 
 
 def _end_descendants() -> None:

@@ -10,10 +10,12 @@ import pytest
 from commands import is_alive, wait_for
 from programs import write_command, write_script
 
+from tunefleet.backends.command.folders import BuildFolder, trim
 from tunefleet.backends.command.readings import read_metrics
 from tunefleet.devices.worker.cases import UnanswerableError
 from tunefleet.workloads.commands import Command
 from tunefleet.workloads.outside_files import changed_files
+from tunefleet.workloads.readers.load import load_workload
 
 pytestmark = pytest.mark.parametrize("language", ["command"], indirect=True)
 LONG = "echo took 4000 ms"
@@ -83,6 +85,7 @@ def test_nothing_outlives_a_run(rig, tmp_path, ending, status):
     assert not psutil.pid_exists(int(Path("pid").read_text()))
 
 
+@pytest.mark.slow
 def test_nothing_outlives_a_child_that_is_killed(new_rig, tmp_path):
     script = f"[ -s {tmp_path}/pid ] && exit 1; {spawning(tmp_path)}; kill -9 $(cat {tmp_path}/child); sleep 600"
     with new_rig() as rig:
@@ -140,6 +143,28 @@ def test_an_output_is_never_removed_through_a_link(rig, tmp_path):
     assert Path("mine").read_text() == "precious"
 
 
+def test_a_link_that_a_run_puts_in_place_of_a_folder_is_not_followed(rig, tmp_path):
+    for name in ("data/input", "mine/precious"):
+        Path(name).parent.mkdir()
+        Path(name).write_text("ok\n")
+    script = f"cat data/input; rm -r data; ln -s {tmp_path}/mine data; {LONG}"
+    assert rig.open(write_command(script, files=["data"], metrics=TIMED))("a").ok
+    assert os.listdir("mine") == ["precious"]
+
+
+def test_old_builds_are_removed_but_for_those_in_use(language, tmp_path):
+    workload = load_workload(write_command())
+    folders = [BuildFolder(tmp_path / name, workload) for name in ("used", "idle")]
+    for folder in folders:
+        folder.provide(lambda root: "", afresh=False)
+    folders[1].close()
+    trim(tmp_path, 1 << 20)
+    assert [folder.root.exists() for folder in folders] == [True, True]
+    trim(tmp_path, 0)
+    assert [folder.root.exists() for folder in folders] == [True, False]
+    folders[0].close()
+
+
 def test_it_depends_on_its_program_and_libraries_and_inputs_but_not_on_a_log(rig, tmp_path):
     Path("bin").mkdir()
     Path("lib.c").write_text("int answer(void) { return 0; }")
@@ -157,6 +182,7 @@ def test_it_depends_on_its_program_and_libraries_and_inputs_but_not_on_a_log(rig
     assert changed_files(own, absent_too=True) == [inputs[1]]
 
 
+@pytest.mark.slow
 def test_a_run_has_the_childs_cores_and_no_gpu(new_rig):
     cpu = max(os.sched_getaffinity(0))
     script = f"grep Cpus_allowed_list /proc/self/status; echo gpus $CUDA_VISIBLE_DEVICES; {LONG}"
