@@ -124,7 +124,7 @@ def _choice(entry: Entry, winners: Winners, problem: Problem) -> Choice:
         defines=macros_for(entry.defines, problem),
         flags=entry.flags,
         launches=launches_for(entry, problem, find_language(winners.language).counts_blocks),
-        language=winners.language,
+        language=find_language(winners.language).plain_name,
         compiler=entry.compiler,
         sources=entry.sources,
         link=entry.link,

@@ -222,6 +222,8 @@ def _shipped(selection: Selection, found: _Found, form: str, output: Location | 
         raise InputError(f"the store {place} has no winner of {selection.workload}, or its file cannot be read")
     if form == "header" and standing.workload.command:
         raise InputError("a C header launches a kernel, and this is a command. Export --format winners or python.")
+    if form == "header" and standing.workload.language.imports_modules:
+        raise InputError("a C header cannot call a Python kernel. Export --format winners or python.")
     machine = ThisMachine(standing.workload.device_language)
     if form == "winners":
         return winners_file(standing, machine, selection.has_study_of, output, found.is_kept)

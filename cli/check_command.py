@@ -182,7 +182,7 @@ def _describe_check(checked: "CheckResult", device_class: str) -> dict[str, Any]
         "device": instance.facts.name,
         "device_class": device_class,
         "config": checked.config,
-        "defines": plan.defines,
+        "defines": {} if instance.workload.language.imports_modules else plan.defines,
         "flags": plan.flags,
         "compiler": plan.compiler,
         "launches": [launch.as_json() for launch in plan.launches],

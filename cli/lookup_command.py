@@ -38,6 +38,7 @@ def best(
 ) -> None:
     """Show the stored winner, with its defines and launch sizes."""
     import tunefleet
+    from tunefleet.workloads.languages import find_language
     from tunefleet.workloads.problems import parse_problems
 
     with stdout_reserved():
@@ -50,6 +51,8 @@ def best(
         return
     if not as_json and "run" in choice.launches[0]:
         raise InputError("--options and --source are for kernels. With --json, `launches` has a command's words.")
+    if only_options and not as_json and find_language(choice.language).imports_modules:
+        raise InputError("--options: a Python kernel has no compiler. With --json, `config` has its keywords.")
     if choice.note:
         note(choice.note)
     if as_json:

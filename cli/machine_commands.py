@@ -48,13 +48,16 @@ def _working_devices(node: "Node") -> list[list["Device"]]:
 
 def _describe(node: "Node", views: list["Device"]) -> dict[str, Any]:
     """The facts are the first language's, but for those that only another one knows."""
+    from tunefleet.workloads.languages import borrowers_of
+
     device = views[0]
+    languages = [view.language for view in views]
     described = vars(device.facts) | {
         "arch": max(view.facts.arch for view in views),
         "warp_size": max(view.facts.warp_size for view in views),
         "node": node.name,
         "language": device.language,
-        "languages": [view.language for view in views],
+        "languages": [*languages, *borrowers_of(languages)],
         "driver": device.driver,
         "drivers": {view.language: view.driver for view in views},
         "labels": node.labels,

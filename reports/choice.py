@@ -75,6 +75,8 @@ class Choice:
         return list(map(find_language(self.language).quote, self._words()))
 
     def _words(self) -> list[str]:
+        if find_language(self.language).imports_modules:
+            return []
         defines = [f"-D{name}={value}" for name, value in self.defines.items()]
         return [*defines, *self.flags]
 

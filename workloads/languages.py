@@ -7,7 +7,7 @@ import posixpath
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal
@@ -106,6 +106,11 @@ class Language:
     def imports_modules(self) -> bool:
         """Whether its source is a Python module, which is imported and not compiled."""
         return bool(self.variants)
+
+    @property
+    def plain_name(self) -> str:
+        """What a workload calls it, whichever variant it is."""
+        return next(iter(self.variants.values()), self.name)
 
     def variant(self, arrays: str, has_grid: bool) -> "Language":
         """Return the language as it is for one workload. Variants differ in where they can run."""
@@ -381,6 +386,11 @@ def linked_language(path: str) -> Language | None:
     if suffix == ".s":
         return _C
     return next((each for each in BUILT_IN.values() if "link" in each.options and suffix in each.suffixes), None)
+
+
+def borrowers_of(languages: Collection[str]) -> list[str]:
+    """Return the further languages that can run on a GPU which has these."""
+    return sorted({each.plain_name for each in _VARIANTS.values() if set(each.lenders) & set(languages)})
 
 
 def usual_language(has_grid: bool) -> Language:

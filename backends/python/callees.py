@@ -77,7 +77,7 @@ class Function(Callee):
 
     def bind(self, arguments: Sequence[Any], stream: Stream | None) -> Work:
         if self.library == "torch":
-            values = for_torch(arguments, self.launch, self.plan, stream)
+            values = for_torch(arguments, self.launch, self.plan)
         elif self.library == "cupy":
             values = self._for_cupy(arguments, stream)
         elif stream:
@@ -90,20 +90,27 @@ class Function(Callee):
     def _for_cupy(self, arguments: Sequence[Any], stream: Stream | None) -> list[Any]:
         if not stream:
             raise mismatch(self.plan.instance, "kernel.arrays: CuPy needs a GPU, and runs in no simulator")
+        return [each.as_cupy() if isinstance(each, Loan) else for_user_code(each) for each in arguments]
+
+
+def share_stream(library: str, stream: Stream) -> None:
+    """From now on, an array library makes its arrays on this GPU, and queues its work on this stream."""
+    if library == "torch":
+        import torch
+
+        torch.cuda.set_device(stream.number)
+        torch.cuda.set_stream(torch.cuda.ExternalStream(stream.handle))
+    elif library == "cupy":
         import cupy
 
         cupy.cuda.Device(stream.number).use()
         cupy.cuda.ExternalStream(stream.handle).use()
-        return [each.as_cupy() if isinstance(each, Loan) else for_user_code(each) for each in arguments]
 
 
-def for_torch(arguments: Sequence[Any], launch: SizedLaunch, plan: Plan, stream: Stream | None) -> list[Any]:
-    """Return tensors and Python's own numbers. From now on, PyTorch queues its work on this stream."""
+def for_torch(arguments: Sequence[Any], launch: SizedLaunch, plan: Plan) -> list[Any]:
+    """Return tensors and Python's own numbers."""
     import torch
 
-    if stream:
-        torch.cuda.set_device(stream.number)
-        torch.cuda.set_stream(torch.cuda.ExternalStream(stream.handle))
     values = []
     for name, argument in zip(launch.arguments, arguments, strict=True):
         if not isinstance(argument, Loan):

@@ -77,7 +77,23 @@ def _place_named_by(error: BaseException, text: str, modules: KernelModules) -> 
     """A compiler raises in its own code, and names the user's line in its message."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}:{error.lineno}"
+    if place := _place_in_quoted_function(error, modules):
+        return place
     for name, line in re.findall(r'File "([^"]+)", line (\d+)', text):
         if (modules.root / name).is_relative_to(modules.folder) and (modules.root / name).exists():
             return f"{name}:{line}"
+    return ""
+
+
+def _place_in_quoted_function(error: BaseException, modules: KernelModules) -> str:
+    """Triton gives a function's text, and a line within that."""
+    function = getattr(error, "src", None)
+    line = getattr(getattr(error, "node", None), "lineno", None)
+    if not isinstance(function, str) or not line:
+        return ""
+    for file in sorted(modules.folder.rglob("*.py")):
+        before, found, _ = file.read_text(errors="replace").partition(function.strip())
+        if found:
+            lines_before = before.count("\n")
+            return f"{file}:{lines_before + line}"
     return ""

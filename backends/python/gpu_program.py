@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tunefleet.backends.python.build import Build
-from tunefleet.backends.python.callees import Work
+from tunefleet.backends.python.callees import Work, share_stream
 from tunefleet.backends.python.imports import Imports
 from tunefleet.backends.python.program import PythonProgram
 from tunefleet.devices.backend import Memory, TrialError
@@ -49,6 +49,12 @@ class GpuProgram(PythonProgram):
         if self._waits:
             details["waits_for_device"] = True
         return details
+
+    def _set_up(self) -> None:
+        plan = self._build.plan
+        if not all(launch.global_size for launch in plan.launches):  # Only functions use the array library.
+            with self._using_stream("cannot be loaded") as stream:
+                share_stream(plan.instance.workload.kernel.arrays, stream)
 
     def _bind(self, memory: Mapping[str, Memory]) -> dict[Stage, list[Work]]:
         arrays = _on_gpu(memory)

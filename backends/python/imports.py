@@ -22,6 +22,7 @@ class Imports:
 
     def __init__(self) -> None:
         self.seen: OutsideFiles = packages_as_seen_now(["numpy"])
+        # The temporary folder is this worker's own, and has the workload's unpacked files.
         self._ignored = (sysconfig.get_path("stdlib") + "/", tempfile.gettempdir() + "/")
 
     @contextmanager

@@ -48,6 +48,8 @@ class PythonProgram(Program):
             self._use(memory)
             self._watch.begin(deadline)
             return self._launch(memory)
+        with self._building():
+            self._set_up()
         self.load()
         with self._building():
             self._use(memory)
@@ -69,6 +71,9 @@ class PythonProgram(Program):
         self._works = {}
         self._bound = None
         self._build.close()
+
+    def _set_up(self) -> None:
+        """Do what must come before the first launch imports the module."""
 
     def _bind(self, memory: Mapping[str, Memory]) -> dict[Stage, list[Work]]:
         raise NotImplementedError

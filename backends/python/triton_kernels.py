@@ -66,7 +66,7 @@ class InterpretedKernel(_Kernel):
     """Triton's interpreter takes PyTorch's tensors."""
 
     def bind(self, arguments: Sequence[Any], stream: Stream | None) -> Work:
-        values = for_torch(arguments, self.launch, self.plan, None)
+        values = for_torch(arguments, self.launch, self.plan)
         return partial(self.target[self.launch.grid], *values, **self._keywords)
 
 

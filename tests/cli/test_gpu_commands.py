@@ -46,12 +46,13 @@ def test_a_gpu_is_listed_once_with_its_languages(machine):
     broken = replace(BY_OPENCL, uid="pci-2", fault="no")
     machine(CPU, BY_OPENCL, broken, NATIVE, BY_CUDA, replace(BY_CUDA, uid="pci-2"))
     listed = tune_here_json("devices")
-    assert [each["languages"] for each in listed] == [["opencl"], ["opencl", "cuda"], ["c"], ["cuda"]]
+    languages = [["opencl"], ["opencl", "cuda", "python"], ["c"], ["cuda", "python"]]
+    assert [each["languages"] for each in listed] == languages
     both = listed[1]
     assert (both["language"], both["device_class"]) == ("opencl", BY_OPENCL.device_class)
     assert both["device_classes"] == {"opencl": BY_OPENCL.device_class, "cuda": BY_CUDA.device_class}
     assert (both["arch"], both["warp_size"], both["workers"]) == ("sm_80", 32, 1)
-    assert "here  opencl,cuda  gpu   A100  sm_80  ICD 1; NVRTC 2  1" in tune_here("devices").stdout
+    assert "here  opencl,cuda,python  gpu   A100  sm_80  ICD 1; NVRTC 2  1" in tune_here("devices").stdout
 
 
 def test_a_machine_with_no_gpu_has_no_column_for_one_whatever_its_probe_does(machine):
@@ -112,7 +113,7 @@ def test_init_refuses_an_unknown_language_and_writes_nothing():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["c", "cuda"])  # HIP's has the same text as CUDA's.
+@pytest.mark.parametrize("name", ["c", "cuda", "python"])  # HIP's has the same text as CUDA's.
 def test_a_starter_tunes_and_its_winner_is_shown(name, gpu_driver):
     tune_here("init", "--language", name)
     with gpu_driver(name):
