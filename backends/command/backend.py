@@ -23,9 +23,11 @@ from tunefleet.devices.host.cleanup import describe_exit
 from tunefleet.devices.host.environment import cache_limit_bytes
 from tunefleet.workloads.commands import GOOGLE_BENCHMARK, Command, names_in
 from tunefleet.workloads.digests import digest
+from tunefleet.workloads.model import Workload
 from tunefleet.workloads.plan import Plan
 
 _PROOF = Deadline(Step.LAUNCH, 60)
+_BUILD_FILE = re.compile(r"(?i)(makefile|cmakelists\.txt|\.(mk|cmake|ninja|build|sh))$|(^|/)[^.]*$")
 _ERROR_LINE = re.compile(r"^.*\berror\b.*", re.MULTILINE | re.IGNORECASE)
 
 
@@ -82,6 +84,9 @@ class CommandBackend(Backend):
             folder.close()
             self._failed_builds[key] = failure.result
             raise
+        if words:
+            texts = map(os.fsencode, [*words, *workload.command.build_env.values()])
+            self._dependencies.note_compilers([*texts, *_build_files(workload)], folder.root, self._environment)
         environment = self._environment
         if workload.command.format == GOOGLE_BENCHMARK:
             environment = environment | {"BENCHMARK_FORMAT": "json"}
@@ -110,6 +115,11 @@ class CommandBackend(Backend):
             cause = f"{ending}: {first_error}" if found else ending
             raise TrialError(Status.COMPILE_ERROR, outcome.explain(cause), first_error=first_error)
         return outcome.tail
+
+
+def _build_files(workload: Workload) -> list[bytes]:
+    """Return those that may tell a build which compiler to call."""
+    return [content for name, content in workload.bundle.files.items() if _BUILD_FILE.search(name)]
 
 
 def _gpu_variables(device: Device, context: Context) -> dict[str, str]:

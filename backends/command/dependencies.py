@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +14,11 @@ from tunefleet.workloads.outside_files import OutsideFiles, as_seen_now
 
 _LIBRARY = re.compile(r"=> (/.*) \(0x")
 _LDD_LIMIT = Deadline(Step.BUILD, 30)
+_INTERPRETER = re.compile(rb"#!\s*(?:\S*/env\s+(?:-S\s+)?)?(\S+)")
+_COMPILER = re.compile(
+    rb"(?<![\w.-])(?:[\w-]+-)?(?:gcc|g\+\+|clang\+\+|clang|gfortran|flang|nvcc|hipcc|icp?x|rustc)(?:-\d+)?"
+)
+_USUAL_COMPILERS = {"CC": "cc", "CXX": "c++", "FC": ""}
 _NO_FILES = ("/proc/", "/sys/", "/dev/")
 
 
@@ -34,11 +39,22 @@ class Dependencies:
         stamps = {path: stamp_of(path) for path in named}
         if program := _program(words[0], folder, environment):
             self._note([program, *self._libraries(program, folder, environment)])
+            self._note_programs(_interpreter(program), folder, environment)
         try:
             yield
         finally:
             self._written.update(path for path, stamp in stamps.items() if stamp_of(path) != stamp)
             self._note([path for path in named if path not in self._written])
+
+    def note_compilers(self, texts: Iterable[bytes], folder: Path, environment: Mapping[str, str]) -> None:
+        """What a build calls cannot be seen. So the usual compilers count, and any that its words and files name."""
+        usual = [environment.get(variable, name).partition(" ")[0] for variable, name in _USUAL_COMPILERS.items()]
+        named = {os.fsdecode(name) for text in texts if b"\0" not in text for name in _COMPILER.findall(text)}
+        self._note_programs([*usual, *sorted(named)], folder, environment)
+
+    def _note_programs(self, words: Iterable[str], folder: Path, environment: Mapping[str, str]) -> None:
+        programs = [_program(word, folder, environment) for word in words if word]
+        self._note(list(filter(None, programs)))
 
     def _note(self, paths: list[str]) -> None:
         new = [path for path in map(os.path.normpath, paths) if path not in self.files]
@@ -46,7 +62,7 @@ class Dependencies:
 
     def _libraries(self, program: str, folder: Path, environment: Mapping[str, str]) -> list[str]:
         question = (program, environment.get("LD_LIBRARY_PATH", ""))
-        if question in self._asked or not _is_binary(program):
+        if question in self._asked or not _start_of(program).startswith(b"\x7fELF"):
             return []
         self._asked.add(question)
         listing = self._keeper.run([shutil.which("ldd") or "ldd", program], folder, environment, _LDD_LIMIT)
@@ -62,8 +78,13 @@ def _program(word: str, folder: Path, environment: Mapping[str, str]) -> str | N
     return shutil.which(word, path=os.pathsep.join(searched))
 
 
-def _is_binary(program: str) -> bool:
+def _start_of(program: str) -> bytes:
     if not os.path.isfile(program) or not os.access(program, os.R_OK):
-        return False
+        return b""
     with open(program, "rb") as file:
-        return file.read(4) == b"\x7fELF"
+        return file.readline(256)
+
+
+def _interpreter(program: str) -> list[str]:
+    found = _INTERPRETER.match(_start_of(program))
+    return [os.fsdecode(found[1])] if found else []

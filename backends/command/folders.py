@@ -12,6 +12,8 @@ from tunefleet.core.files import stamp_of
 from tunefleet.workloads.commands import executables_in
 from tunefleet.workloads.model import Workload
 
+_DAY_NS = 86_400 * 10**9
+
 
 class BuildFolder:
     """A worker's children share it. None removes it, or builds in it, while another has it open.
@@ -62,14 +64,18 @@ class BuildFolder:
         draft.replace(note)
 
     def _unpack(self, names: list[str]) -> dict[str, str]:
-        """Return their stamps. They are dated a second back, so that a write shows however coarse the clock is."""
+        """Return their stamps. They are dated a second back, so that a write shows however coarse the clock is.
+
+        Binary files are older still. One may be left from an earlier build, and `make` must not take it for up to date.
+        """
         bundle = self._workload.bundle
         bundle.unpack(self._place / "files", names)
         executables = executables_in(bundle)
         written_ns = min(((self.root / name).stat().st_mtime_ns for name in names), default=0) - 10**9
         for name in names:
             (self.root / name).chmod(0o700 if name in executables else 0o600)
-            os.utime(self.root / name, ns=(written_ns, written_ns))
+            dated_ns = written_ns - _DAY_NS if b"\0" in bundle.files[name][:8192] else written_ns
+            os.utime(self.root / name, ns=(dated_ns, dated_ns))
         return {name: stamp_of(self.root / name) for name in names}
 
     def reset(self) -> None:

@@ -17,6 +17,7 @@ from typing import Any
 
 KEPT_BYTES = 4 << 20
 """Of each stream, this much of the start is kept, and as much of the end."""
+CUT = b"\n[the middle of this output is cut]\n"
 _PIPE_BYTES = 1 << 20
 _POLL_S = 0.25
 _SET_CHILD_SUBREAPER = 36
@@ -61,7 +62,7 @@ class _Stream:
             return bytes(self._kept)
         start = self._kept[:KEPT_BYTES].rpartition(b"\n")[0]
         end = self._kept[KEPT_BYTES:].split(b"\n", 1)[-1]
-        return b"%s\n[cut]\n%s" % (start, end)
+        return start + CUT + end
 
 
 def _run(request: dict[str, Any], woken: int) -> dict[str, Any]:

@@ -112,4 +112,4 @@ class CommandProgram(Program):
         for name, path in self.written.items():
             if not path.is_file():
                 raise ValueError(f"{name}: it was never written")
-        return read_metrics(self._command, stdout)
+        return read_metrics(self._command, stdout, self._words)

@@ -5,8 +5,11 @@ import math
 import re
 import statistics
 from collections import defaultdict, deque
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+from tunefleet.backends.command.keeper_main import CUT, KEPT_BYTES
 from tunefleet.workloads.commands import GOOGLE_BENCHMARK, TIME, Command
 
 _MS_PER_UNIT = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
@@ -21,15 +24,21 @@ Run = dict[str, Any]
 """An entry of Google Benchmark's `benchmarks`."""
 
 
-def read_metrics(command: Command, stdout: str) -> dict[str, float]:
-    metrics = _google_benchmark(stdout) if command.format == GOOGLE_BENCHMARK else {}
+def read_metrics(command: Command, stdout: str, words: Sequence[str] = ()) -> dict[str, float]:
+    """`words` are those of the run, with their values."""
+    metrics = _google_benchmark(stdout, _open_filter(command, words)) if command.format == GOOGLE_BENCHMARK else {}
     for name, pattern in command.metrics.items():
         metrics[name] = _last_match(name, pattern, stdout)
     return metrics
 
 
 def _last_match(name: str, pattern: str, stdout: str) -> float:
-    last = deque(re.finditer(pattern, stdout, re.MULTILINE), maxlen=1)
+    _, cut, end = stdout.rpartition(CUT.decode())  # A match before the cut need not be the last.
+    last = deque(re.finditer(pattern, end, re.MULTILINE), maxlen=1)
+    if not last and cut:
+        raise ValueError(
+            f"metrics.{name}: nothing in the last {KEPT_BYTES >> 20} MiB of its output matches '{pattern}'"
+        )
     if not last:
         raise ValueError(f"metrics.{name}: nothing that it printed matches '{pattern}'")
     text = last[0][1] or ""
@@ -44,7 +53,23 @@ def _last_match(name: str, pattern: str, stdout: str) -> float:
     return value
 
 
-def _google_benchmark(stdout: str) -> dict[str, float]:
+def _open_filter(command: Command, words: Sequence[str]) -> str:
+    """Return the benchmarks' filter if it ends in a value. BM/16 then matches BM/160 too."""
+    for template, word in zip(command.run, words, strict=False):
+        if template.startswith("--benchmark_filter=") and template.endswith("}"):
+            return word.partition("=")[2]
+    return ""
+
+
+def _require_whole_match(name: str, open_filter: str) -> None:
+    with suppress(re.error):  # The library's patterns are not quite Python's.
+        if re.search(open_filter, name) and not re.search(rf"(?:{open_filter})(?![0-9A-Za-z])", name):
+            raise ValueError(
+                f"the filter {open_filter} also matches {name}, whose time would count. End it with $ or /"
+            )
+
+
+def _google_benchmark(stdout: str, open_filter: str) -> dict[str, float]:
     """Of several benchmarks, the times add up and a counter is their mean."""
     start = _START_OF_REPORT.search(stdout)
     if not start:
@@ -52,6 +77,9 @@ def _google_benchmark(stdout: str) -> dict[str, float]:
     try:
         report, _ = json.JSONDecoder().raw_decode(stdout, start.start())
         benchmarks = [_medians(runs) for runs in _runs_by_benchmark(report["benchmarks"])]
+        if open_filter and len(benchmarks) > 1:
+            for entry in report["benchmarks"]:
+                _require_whole_match(entry["name"], open_filter)
     except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
         cause = f"{type(error).__name__}: {error}"
         raise ValueError(f"Google Benchmark's JSON cannot be read ({cause}). Is more printed amid it?") from None

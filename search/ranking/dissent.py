@@ -50,7 +50,8 @@ class Dissent:
             found = "an earlier job found that most configs agree with each other and not with the default"
         else:
             return None
-        return f"{found}, whose output stands in for a reference. So there is no winner: add a [check] reference"
+        mend = "add a [check] reference, or a command's `expect`"
+        return f"{found}, whose output stands in for a reference. So there is no winner: {mend}"
 
 
 def _agree(a: Sketches, b: Sketches) -> bool:

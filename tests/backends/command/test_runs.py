@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -226,3 +227,29 @@ def test_of_googles_aggregates_alone_the_median_counts(language):
     runs = [common | {"aggregate_name": name, "real_time": time} for name, time in times.items()]
     printed = "warming up {\n" + json.dumps({"context": {}, "benchmarks": runs}) + "\ndone"
     assert read_metrics(Command(("x",), format="google-benchmark"), printed) == {"time_ms": 5000, "cpu_time_ms": 1000}
+
+
+def test_a_program_that_was_left_by_an_earlier_build_is_built_again(rig):
+    Path("Makefile").write_text("shown: shown.c\n\tgcc -DN=$(N) -o $@ $<\n")
+    Path("shown.c").write_text('#include <stdio.h>\nint main() { printf("ok, took %d ms", 1000 * N); }')
+    subprocess.run(["make", "-s", "N=7"], check=True)
+    keys = {"files": ["Makefile", "shown*"], "build": ["make", "N={V}"], "run": ["./shown"], "metrics": TIMED}
+    assert rig.open(write_command(values=[4], **keys))(4).time_ms == 4000
+    assert shutil.which("gcc") in rig.supervisor.built_from
+
+
+def test_a_match_before_a_cut_is_not_taken_for_the_last(rig):
+    script = "echo ok took 4000 ms; seq 1000000; echo took 9000 ms; seq 1000000"
+    result = rig.open(write_command(script, metrics=TIMED))("a")
+    assert result.status == "wrong_result" and "nothing in the last 4 MiB" in result.message
+
+
+def test_a_filter_that_catches_a_longer_value_is_named(rig):
+    runs = [
+        {"name": name, "real_time": 1, "cpu_time": 1, "time_unit": "ms"} for name in ("BM/16/a", "BM/16/b", "BM/160")
+    ]
+    command = Command(("./bench", "--benchmark_filter=BM/{N}"), format="google-benchmark")
+    words = ["./bench", "--benchmark_filter=BM/16"]
+    assert read_metrics(command, json.dumps({"context": {}, "benchmarks": runs[:2]}), words)["time_ms"] == 2
+    with pytest.raises(ValueError, match="also matches BM/160"):
+        read_metrics(command, json.dumps({"context": {}, "benchmarks": runs}), words)
