@@ -1,6 +1,8 @@
 # The public names. Type checkers read this file, and so does __init__.py when the package is imported.
 # No module of this folder may have one of these names: importing it would hide the name.
 
+from .autotuning.decorator import Autotuned as Autotuned
+from .autotuning.decorator import autotune as autotune
 from .cluster.progress import Progress as Progress
 from .core.errors import InputError as InputError
 from .core.errors import TuneError as TuneError

@@ -26,11 +26,11 @@ _JOBS_FOR_LIMITS = 30
 class Verifier:
     """`close` writes the outcomes to the store, if there is one and it can be written."""
 
-    def __init__(self, standing: Standing, device: Device) -> None:
+    def __init__(self, standing: Standing, device: Device, limits: TimeLimits | None = None) -> None:
         self._store = standing.store
         self._workload = standing.workload
         self._device = device
-        self._worker = SingleWorker(device, self._limits(), lambda text: None)
+        self._worker = SingleWorker(device, limits or self._limits(), lambda text: None)
         self._name = f"{LOOKUP}{now():%Y%m%d-%H%M%S-%f}{lookup_suffix(self._workload.name)}"
         self._defaults: dict[str, Config] = {}
         self._rows: list[Row] = []

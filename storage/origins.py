@@ -182,7 +182,7 @@ class Origins:
     def _has_the_same_answers(self, origin: Origin, row: Row) -> bool:
         """With no reference they are the default config's, and a change of the lists can change that."""
         workload = self._workload
-        if not workload.needs_default or origin.entry_hash == workload.file_hashes[workload.entry]:
+        if workload.call_of or not workload.needs_default or origin.entry_hash == workload.file_hashes[workload.entry]:
             return True
         facts = self.facts.get(plain_class(row["device_class"]))
         if facts is None or row["study"] not in origin.defaults:

@@ -12,6 +12,8 @@ def is_listed(instance: Instance, config: Config) -> bool:
     space = instance.workload.space
     if config.keys() != set(space.names):
         return False
+    if instance.workload.call_of and instance.problem != instance.workload.problem:
+        return True  # Each call may have its own configs, and the function's digest covers them all.
     try:
         if not all(_has_value(instance, name, config[name]) for name in space.parameters):
             return False

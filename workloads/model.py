@@ -260,6 +260,8 @@ class Workload:
     command: Command | None = None
     """With one, `kernel` has only the files, and there are no arguments."""
 
+    call_of: str = ""
+    """If `autotune` made it for one call, the digest of the function. The workloads of all its calls share that."""
     @property
     def language(self) -> Language:
         has_grid = any(launch.grid for launch in self.launches)
@@ -347,6 +349,8 @@ class Workload:
     @cached_property
     def source_hash(self) -> str:
         """A digest of all in the workload's files that could change a result. Lists of values are left out."""
+        if self.call_of:
+            return self.call_of
         parts: list[Any] = [self.kernel, self.launches, self.arguments, self.check]
         if self.command:
             parts.append(self.command)

@@ -14,6 +14,8 @@ _NEAR = 64
 
 def spread_of(instance: Instance, config: Config) -> list[Problem]:
     """Return problems that are small, odd, barely even, and on either side of the tuned one, as constraints allow."""
+    if instance.workload.call_of:  # It has arrays for one size only.
+        return []
     spread: list[Problem] = []
     if instance.workload.command:  # Its words hold the problem's values, so they serve no other.
         return spread

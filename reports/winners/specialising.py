@@ -77,6 +77,8 @@ class _Specialiser:
         launches = [self._launch(launch) for launch in workload.launches if self._is_active(launch)]
         defines = [self._define(name, text) for name, text in plan.defines.items()]
         arrays = {name: self._array(name, array["type"]) for name, array in plan.arrays().items()}
+        if workload.call_of:  # It knows only its own call's arrays, and a program needs nothing but the config.
+            arrays, defines = {}, []
         return Entry(
             device_class=device_class,
             cache="cold" if self._instance.cold else "warm",

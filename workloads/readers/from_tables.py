@@ -78,6 +78,7 @@ class _DocumentReader:
             structs=file.types,
             takes=self._functions.takes,
             problems=tuple(file.problems),
+            call_of=file.call_of,
             common_files=frozenset(self._bundle.asked) if names_files else None,
             edge_sizes=tuple(file.check.sizes),
             work=self._named(file.work.model_dump(exclude_none=True), "work"),

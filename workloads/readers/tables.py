@@ -292,6 +292,7 @@ class WorkloadFile(Table):
     problem: dict[Name, Constant] = {}
     problems: Annotated[list[dict[str, Constant]], OneOrMore] = []
     problem_constraints: Terms = []
+    call_of: str = ""
     types: dict[Name, Annotated[dict[Name, str], Field(min_length=1)]] = {}
     derived: dict[Name, Term] = {}
     space: SpaceTable = Field(default_factory=SpaceTable)

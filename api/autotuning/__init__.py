@@ -1,0 +1,1 @@
+"""Tuning a function from inside the program that calls it."""
