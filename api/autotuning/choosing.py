@@ -10,6 +10,7 @@ from tunefleet.core.values import Config
 from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.reports.winners.entries import Entry
 from tunefleet.reports.winners.file import DAMAGE, damaged, is_winners_file, read_winners
+from tunefleet.workloads.languages import find_language
 
 _MODES = ("tune", "lookup", "require")
 _USUAL_STORE = "tune-results"
@@ -73,7 +74,8 @@ def _entries_for_here(request: Request, file: Location) -> list[Entry]:
         return []  # TUNE_STORE holds for all of a program's functions.
     try:
         classes = {each for each, facts in winners.devices.items() if request.call.lies_on(facts["kind"], facts["name"])}
-        here = set(filter(ThisMachine(winners.device_language).has, classes))
+        machine = ThisMachine(find_language("python").array_languages[request.call.library])
+        here = set(filter(machine.has, classes))
         return [entry for entry in winners.entries if entry.device_class in here and entry.cache == "warm"]
     except DAMAGE as error:
         raise damaged(file, error) from None

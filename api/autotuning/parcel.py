@@ -22,7 +22,7 @@ from tunefleet.autotuning.definitions import Definition, attributes_used, defini
 from tunefleet.autotuning.wrappers import wrapped_by
 from tunefleet.core.errors import InputError
 from tunefleet.workloads.digests import digest
-
+from tunefleet.workloads.outside_files import packages_as_seen_now
 IN_CHILD = "tunefleet.autotuning.in_child"
 
 _COMPILERS = ("numpy", "torch", "triton", "numba", "cupy")
@@ -218,7 +218,7 @@ class Parcel:
         if package in (*sys.stdlib_module_names, "tunefleet") or name in self._versions:
             return
         if self._is_library(package):
-            self._versions[package] = _version_of(package)
+            self._versions[package] = self._versions.get(package) or str(packages_as_seen_now([package]))
             return
         self.imports_own_code = True
         with suppress(ImportError, OSError, SyntaxError, ValueError):
@@ -262,11 +262,6 @@ def version_of_code(value: Any) -> str:
     return ast.unparse(definition) if definition else type(value).__name__
 
 
-def _version_of(package: str) -> str:
-    """It must not depend on whether the program has imported the package yet."""
-    with suppress(ImportError):
-        return str(getattr(importlib.import_module(package), "__version__", ""))
-    return ""
 
 
 def _modules_named(function: FunctionType, definition: Definition) -> dict[str, Any]:
