@@ -21,6 +21,8 @@ from tunefleet.core.values import Value
 __all__ = ["Autotuner", "autotune"]
 
 _PARAMETER = "CONFIG"
+
+
 def autotune(
     configs: Sequence[Any],
     key: Sequence[str],
@@ -119,7 +121,9 @@ class Autotuner(tritons.Autotuner):  # type: ignore[misc]
 
     def _reset_as_triton_does(self, given: dict[str, Any], config: Any) -> None:
         """After it has tuned one of its keys, it zeroes `reset_to_zero`. A program may have come to rely on that."""
-        types = [str(value.dtype) for name, value in given.items() if name in self.arg_names and hasattr(value, "dtype")]
+        types = [
+            str(value.dtype) for name, value in given.items() if name in self.arg_names and hasattr(value, "dtype")
+        ]
         key = (*[given[name] for name in self.keys if name in given], *types)
         if key not in self.cache:
             self.pre_hook(given | config.all_kwargs(), reset_only=True)
@@ -177,7 +181,9 @@ class Autotuner(tritons.Autotuner):  # type: ignore[misc]
         for config in kept:
             label = next((label for label, each in by_label.items() if each is config or each == config), None)
             if label is None:
-                raise InputError(f"{self._wishes.name}: early_config_prune must choose among the configs, unlike {config}")
+                raise InputError(
+                    f"{self._wishes.name}: early_config_prune must choose among the configs, unlike {config}"
+                )
             try:
                 options[label] = self._keywords(config, self._by_name(args, kwargs), grid)
             except Exception as error:

@@ -43,7 +43,8 @@ def measure(library, rounds):
     tunefleet.export("scale", FILE)
     plain = scale.__wrapped__
     added_us = [
-        1e3 * (median_ms(lambda: scale(1, x, y), 0.1) - median_ms(lambda: plain(1, x, y, 32), 0.1)) for _ in range(rounds)
+        1e3 * (median_ms(lambda: scale(1, x, y), 0.1) - median_ms(lambda: plain(1, x, y, 32), 0.1))
+        for _ in range(rounds)
     ]
     command = [sys.executable, SCRIPT, "--arrays", library, "--first-call"]
     environment = os.environ | {"TUNE_MODE": "require"}

@@ -262,6 +262,7 @@ class Workload:
 
     call_of: str = ""
     """If `autotune` made it for one call, the digest of the function. The workloads of all its calls share that."""
+
     @property
     def language(self) -> Language:
         has_grid = any(launch.grid for launch in self.launches)

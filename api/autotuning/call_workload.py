@@ -90,7 +90,9 @@ class CallWorkloads:
 
     def _answers(self, roles: Roles) -> str:
         written = [buffer for buffer in self.buffers if buffer.has_any(roles.written)]
-        answers = answers_of(self._request, [[name for name in each.views if name in roles.written] for each in written])
+        answers = answers_of(
+            self._request, [[name for name in each.views if name in roles.written] for each in written]
+        )
         codes = {each.name: self._copies.code_for(end_of(each, self._call, roles, answers)) for each in written}
         return "{" + ", ".join(f"{name!r}: {code}" for name, code in codes.items()) + "}"
 
@@ -98,7 +100,11 @@ class CallWorkloads:
         self, options: Options, function: str, arguments: list[dict[str, Any]], data: dict[str, str]
     ) -> Workload:
         wishes = self._wishes
-        check = {"rtol": wishes.rtol, "atol": wishes.atol, "reference": "data.py:answers" if "answers" in data else None}
+        check = {
+            "rtol": wishes.rtol,
+            "atol": wishes.atol,
+            "reference": "data.py:answers" if "answers" in data else None,
+        }
         parameters = {name: list(labels) for name, labels in options.items()}
         document = {
             "name": wishes.name,

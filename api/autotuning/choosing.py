@@ -73,7 +73,9 @@ def _entries_for_here(request: Request, file: Location) -> list[Entry]:
             raise InputError(f"{file} has the winners of {winners.workload}, not of {name}")
         return []  # TUNE_STORE holds for all of a program's functions.
     try:
-        classes = {each for each, facts in winners.devices.items() if request.call.lies_on(facts["kind"], facts["name"])}
+        classes = {
+            each for each, facts in winners.devices.items() if request.call.lies_on(facts["kind"], facts["name"])
+        }
         machine = ThisMachine(find_language("python").array_languages[request.call.library])
         here = set(filter(machine.has, classes))
         return [entry for entry in winners.entries if entry.device_class in here and entry.cache == "warm"]

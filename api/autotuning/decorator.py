@@ -132,18 +132,24 @@ class Autotuned:
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         subject = self._wishes.name
         for name in self._lists.keys() & names_of(self._positional, args, kwargs):
-            raise InputError(f"{subject}: {name} is tuned, so a call cannot give it. Call {subject}.__wrapped__ for that.")
+            raise InputError(
+                f"{subject}: {name} is tuned, so a call cannot give it. Call {subject}.__wrapped__ for that."
+            )
         bound = self._signature.bind(*args, **kwargs, **dict.fromkeys(self._lists))
         bound.apply_defaults()
         values = {**bound.arguments, **kwargs}
         call = Call(subject, self._positional, args, kwargs, {name: values.get(name) for name in self._key}, {})
         for name in [*self._roles.written, *self._wishes.scratch]:
             if name not in call.layouts and values.get(name) is not None:
-                raise InputError(f"{subject}: {name} is written, so it must be an array, not {type(values[name]).__name__}")
+                raise InputError(
+                    f"{subject}: {name} is written, so it must be an array, not {type(values[name]).__name__}"
+                )
         return call
 
     def _options(self) -> Options:
-        return {name: {self._label(name, each): {name: each} for each in values} for name, values in self._lists.items()}
+        return {
+            name: {self._label(name, each): {name: each} for each in values} for name, values in self._lists.items()
+        }
 
     def _label(self, name: str, value: Any) -> Value:
         """Return what a store knows a value by. A workload would read some strings as numbers or booleans."""

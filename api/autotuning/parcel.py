@@ -23,6 +23,7 @@ from tunefleet.autotuning.wrappers import wrapped_by
 from tunefleet.core.errors import InputError
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.outside_files import packages_as_seen_now
+
 IN_CHILD = "tunefleet.autotuning.in_child"
 
 _COMPILERS = ("numpy", "torch", "triton", "numba", "cupy")
@@ -260,8 +261,6 @@ def version_of_code(value: Any) -> str:
         return parcel.digest(parcel.code_for(value, ""))
     definition = definition_of(value) if isinstance(value, FunctionType) else None
     return ast.unparse(definition) if definition else type(value).__name__
-
-
 
 
 def _modules_named(function: FunctionType, definition: Definition) -> dict[str, Any]:

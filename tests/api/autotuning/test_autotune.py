@@ -28,7 +28,7 @@ def update(n, alpha, x, total, y, HOW):
     if HOW == "slow":
         time.sleep(0.02)
     total += alpha * x
-    end = n - 1 if HOW == "short" or n == 7 and HOW == "quick" else n
+    end = n - 1 if HOW == "short" or (n == 7 and HOW == "quick") else n
     y[:end] = x[:end] + 1
     return "returned"
 
@@ -164,7 +164,9 @@ def test_ranks_tune_once_between_them_and_a_winners_file_then_serves_until_an_ed
     assert not Path("tune-results").exists()
 
     Path("helpers.py").write_text("def twice(x):\n    return x + x\n")
-    assert "scale.winners.json has no winner of scale" in outcome(start("scale.winners.json", 1000, TUNE_MODE="require"))
+    assert "scale.winners.json has no winner of scale" in outcome(
+        start("scale.winners.json", 1000, TUNE_MODE="require")
+    )
 
 
 NOTEBOOK = """

@@ -138,5 +138,9 @@ def test_the_digest_follows_a_module_that_the_function_imports_itself(monkeypatc
 
 
 def test_a_value_has_a_short_text():
-    assert [text_of(each, "") for each in [(8, 16), None, np.dtype("int8")]] == ["(8, 16)", "None", "numpy.dtype('int8')"]
+    assert [text_of(each, "") for each in [(8, 16), None, np.dtype("int8")]] == [
+        "(8, 16)",
+        "None",
+        "numpy.dtype('int8')",
+    ]
     assert text_of(adding(1), "") == text_of(adding(1), "") != text_of(adding(2), "")
