@@ -73,7 +73,7 @@ def end_of(buffer: Buffer, call: Call, roles: Roles, answers: Mapping[str, Array
 
 
 def answers_of(request: Request, written: list[list[str]]) -> dict[str, Array]:
-    """Run the reference, in this process and on copies. `written` has the arrays of each buffer that needs an answer."""
+    """Run the reference, in this process and on copies. `written` has the written arrays of each buffer."""
     call = request.call
     reference = request.wishes.reference
     assert reference

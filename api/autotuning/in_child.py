@@ -50,7 +50,7 @@ _VIEWS: dict[str, Callable[..., Any]] = {"numpy": numpy_view, "torch": _torch_vi
 
 
 class Launcher:
-    """Calls a function as the program did, but on views of flat buffers. `values` are the arguments that are no arrays."""
+    """Calls a function as the program did, but on views of flat buffers. `values` are its other arguments."""
 
     def __init__(
         self,

@@ -100,7 +100,7 @@ class _Trial:
 
 
 def _nudged(flat: Any) -> Any:
-    """Return a copy in which each float has its last bit flipped. That harms no kernel, but shows what it overwrites."""
+    """Return a copy with each float's last bit flipped. That harms no kernel, but shows what it overwrites."""
     copy = flat.clone()
     if _has_floats(flat):
         _bytes(copy)[:, 0] ^= 1

@@ -38,9 +38,6 @@ def softmax(x):
     return y
 
 
-if torch.cuda.is_available():
-    x = torch.randn(4096, 1000, device="cuda")
-else:
-    x = torch.randn(4, 1000)
+x = torch.randn(4096, 1000, device="cuda") if torch.cuda.is_available() else torch.randn(4, 1000)
 torch.testing.assert_close(softmax(x), torch.softmax(x, dim=1))
 print(f"The softmax is right, with {softmax_rows.best_config.kwargs}")

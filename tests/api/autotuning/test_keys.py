@@ -126,5 +126,5 @@ def test_an_empty_output_needs_no_tuning_and_a_mode_must_be_known(monkeypatch):
     monkeypatch.setenv("TUNE_MODE", "requir")
     tuned(0, X[:0], Y[:0])
     assert tuned.best_config == {"BLOCK": (4, 4)}
-    with pytest.raises(tunefleet.InputError, match="TUNE_MODE cannot be 'requir'. Did you mean 'require'?"):
+    with pytest.raises(tunefleet.InputError, match=r"TUNE_MODE cannot be 'requir'\. Did you mean 'require'"):
         tuned(8, X, Y)
