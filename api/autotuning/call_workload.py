@@ -58,7 +58,7 @@ class CallWorkloads:
 
     def for_survey(self, options: Options) -> Workload:
         data: dict[str, str] = {}
-        tables = [self._filled_table(buffer, "inout", self._request.roles, data) for buffer in self.buffers]
+        tables = [self._filled_table(buffer, "in", self._request.roles, data) for buffer in self.buffers]
         tables.append({"name": FOUND, "type": "int32", "shape": [len(self.buffers)], "access": "out"})
         return self._workload(options, "survey", tables, data)
 

@@ -76,7 +76,7 @@ def _entries_for_here(request: Request, file: Location) -> list[Entry]:
         classes = {
             each for each, facts in winners.devices.items() if request.call.lies_on(facts["kind"], facts["name"])
         }
-        machine = ThisMachine(find_language("python").array_languages[request.call.library])
+        machine = ThisMachine(find_language("python").variants[request.call.library])
         here = set(filter(machine.has, classes))
         return [entry for entry in winners.entries if entry.device_class in here and entry.cache == "warm"]
     except DAMAGE as error:

@@ -61,7 +61,7 @@ class Launcher:
         by_position: list[str],
         options: list[dict[Value, dict[str, Any]]],
     ) -> None:
-        self.options = options
+        self._options = options
         self._function = function
         self._read = READERS[library]
         self._view = _VIEWS[library]
@@ -85,7 +85,7 @@ class Launcher:
         for flat, views in zip(buffers, self._views, strict=True):
             kwargs |= {name: self._view(flat, *view) for name, view in views.items()}
         args = [kwargs.pop(name) for name in self._by_position]
-        for options, label in zip(self.options, config, strict=True):
+        for options, label in zip(self._options, config, strict=True):
             kwargs |= options[label]
         return args, kwargs
 

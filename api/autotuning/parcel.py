@@ -219,7 +219,7 @@ class Parcel:
         if package in (*sys.stdlib_module_names, "tunefleet") or name in self._versions:
             return
         if self._is_library(package):
-            self._versions[package] = self._versions.get(package) or str(packages_as_seen_now([package]))
+            self._versions[package] = self._versions.get(package) or _version_of(package)
             return
         self.imports_own_code = True
         with suppress(ImportError, OSError, SyntaxError, ValueError):
@@ -261,6 +261,14 @@ def version_of_code(value: Any) -> str:
         return parcel.digest(parcel.code_for(value, ""))
     definition = definition_of(value) if isinstance(value, FunctionType) else None
     return ast.unparse(definition) if definition else type(value).__name__
+
+
+def _version_of(package: str) -> str:
+    """Those that know it themselves are asked, since that is quicker and their installed names vary."""
+    if package in _COMPILERS:
+        with suppress(ImportError):
+            return str(importlib.import_module(package).__version__)
+    return str(packages_as_seen_now([package]))
 
 
 def _modules_named(function: FunctionType, definition: Definition) -> dict[str, Any]:

@@ -5,7 +5,6 @@ what one launch changes.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from enum import IntEnum
 from typing import Any
 
@@ -24,11 +23,10 @@ class Use(IntEnum):
 
 
 def survey(launcher: Launcher, buffers: Sequence[Any], config: Sequence[Value], found: Any) -> None:
-    """Write the `Use` of each buffer into `found`."""
+    """Write the `Use` of each buffer into `found`, and leave the buffers as they were."""
     trial = _Trial(launcher, buffers, config)
     uses = [trial.use_of(place) for place in range(len(buffers))]
-    if not any(uses):
-        trial.require_idle_rivals()
+    trial.restore()
     for place, use in enumerate(uses):
         found[place] = int(use)
 
@@ -61,10 +59,9 @@ class _Trial:
         self._launch_from(nudged)
         self._changes_nudged = self._differ_from(nudged)
 
-    def _launch_from(self, starts: Sequence[Any], config: Sequence[Value] | None = None) -> None:
-        for flat, start in zip(self._buffers, starts, strict=True):
-            flat.copy_(start)
-        self._launcher.launch(self._buffers, config or self._config)
+    def _launch_from(self, starts: Sequence[Any]) -> None:
+        self.restore(starts)
+        self._launcher.launch(self._buffers, self._config)
 
     def _differ_from(self, others: Sequence[Any]) -> list[bool]:
         return [not _same(flat, other).all() for flat, other in zip(self._buffers, others, strict=True)]
@@ -90,13 +87,9 @@ class _Trial:
             return Use.OVER_ZEROS
         return Use.PARTLY_FILLED if still_blank.any() else Use.FILLED
 
-    def require_idle_rivals(self) -> None:
-        """A config that does nothing, while another does something, cannot give the answer."""
-        for label in self._launcher.options[0]:
-            with suppress(Exception):
-                self._launch_from(self._given, (label,))
-            if any(self._differ_from(self._given)):
-                raise AssertionError(f"it changes no array, unlike {label}")
+    def restore(self, starts: Sequence[Any] | None = None) -> None:
+        for flat, start in zip(self._buffers, starts or self._given, strict=True):
+            flat.copy_(start)
 
 
 def _nudged(flat: Any) -> Any:

@@ -109,6 +109,18 @@ def test_an_accumulator_ends_as_it_does_with_tritons_own(monkeypatch):
     assert len(Store("tune-results").rows("jobs", ["job"])) == 1
 
 
+def test_a_first_config_that_forgets_an_output_does_not_win():
+    @drop_in.autotune([triton.Config({"HOW": how}) for how in range(3)], [])
+    @triton.jit
+    def both(x, y, z, HOW: tl.constexpr):
+        tl.store(y, tl.load(x) + 1)
+        if HOW > 0:
+            tl.store(z, tl.load(x) + 2)
+
+    with pytest.raises(tunefleet.TuneError, match=r"(?s)both has no winner.*z: 1 of 1 elements were never written"):
+        both[(1,)](torch.ones(1), torch.tensor([2.0]), torch.tensor([3.0]))
+
+
 def test_tensors_within_a_tuple_are_refused_by_name():
     @drop_in.autotune([triton.Config({"BLOCK": block}) for block in (1, 2)], [])
     @triton.jit
