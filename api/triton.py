@@ -72,7 +72,7 @@ def autotune(
 
 def _beneath_heuristics(kernel: Any) -> tuple[Any, dict[str, Callable[..., Any]]]:
     """Return the kernel itself, and the heuristics above it in the order in which they run."""
-    heuristics = {}
+    heuristics: dict[str, Callable[..., Any]] = {}
     while isinstance(kernel, tritons.Heuristics):
         heuristics |= kernel.values
         kernel = kernel.fn
@@ -173,7 +173,7 @@ class Autotuner(tritons.Autotuner):  # type: ignore[misc]
 
     def _options(self, by_label: dict[Value, Any], args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any) -> Options:
         """The grid, the heuristics and the pruning are worked out here, so they may use anything of the program's."""
-        self.nargs = self._by_name(args, {})
+        self.nargs: dict[str, Any] | None = self._by_name(args, {})
         kept = self.prune_configs(kwargs | {"grid": grid, "warmup": False})
         self.nargs = None
         options = {}

@@ -31,7 +31,7 @@ def definition_of(function: FunctionType) -> Definition | None:
 
 def _is_of(code: CodeType, node: Definition) -> bool:
     if isinstance(node, ast.FunctionDef):
-        first_line = min(each.lineno for each in [node, *node.decorator_list])
+        first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
         return node.name == code.co_name and first_line == code.co_firstlineno
     if code.co_name != "<lambda>" or node.lineno != code.co_firstlineno:
         return False
@@ -45,7 +45,7 @@ def _is_of(code: CodeType, node: Definition) -> bool:
 
 def outside_values(function: FunctionType) -> dict[str, Any]:
     """Return the globals that it reads, and the variables of the functions around it."""
-    names = sorted(set(_global_names(function.__code__)))
+    names = sorted(filter(str.isidentifier, set(_global_names(function.__code__))))  # pytest adds others.
     values = {name: function.__globals__[name] for name in names if name in function.__globals__}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # It has no value yet.

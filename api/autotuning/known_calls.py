@@ -49,7 +49,7 @@ class KnownCalls(Generic[Chosen]):
         if kwargs:
             form = (form, *kwargs)
             args = (*args, *kwargs.values())
-        key = [form]
+        key: list[Any] = [form]
         addresses = []
         for value, is_keyed in zip(args, self._is_keyed[form]):  # noqa: B905
             kind = type(value)

@@ -227,7 +227,7 @@ class Parcel:
             source = Path(spec.origin or "").read_bytes() if spec else b""
             self._versions[name] = hashlib.sha256(source).hexdigest()
             for other in imported_in(ast.parse(source)):
-                self._note(importlib.util.resolve_name(other, spec and spec.parent))
+                self._note(importlib.util.resolve_name(other, spec.parent if spec else None))
 
     def _is_library(self, name: str) -> bool:
         package = name.partition(".")[0]
