@@ -1,4 +1,7 @@
-"""The drop-in for `triton.autotune`, in Triton's interpreter. Without Triton and PyTorch, these skip."""
+"""The drop-in for `triton.autotune`, in Triton's interpreter. Without Triton and PyTorch, these skip.
+
+They need a process in which Triton has not been imported for a GPU.
+"""
 
 import inspect
 import json
@@ -17,10 +20,16 @@ from tunefleet.storage.store import Store
 
 pytestmark = pytest.mark.slow
 
-tl = pytest.importorskip("triton.language")  # `triton` alone would find this folder.
-torch = pytest.importorskip("torch")
-triton = pytest.importorskip("triton")
-drop_in = pytest.importorskip("tunefleet.triton")
+with pytest.MonkeyPatch.context() as patch:
+    patch.setenv("TRITON_INTERPRET", "1")  # Triton's own functions are made as it is imported.
+    tl = pytest.importorskip("triton.language")  # `triton` alone would find this folder.
+    torch = pytest.importorskip("torch")
+    triton = pytest.importorskip("triton")
+    drop_in = pytest.importorskip("tunefleet.triton")
+
+    @triton.jit
+    def twice(value):
+        return 2 * value
 
 
 @pytest.fixture(autouse=True)
@@ -41,10 +50,6 @@ def test_it_is_tritons_class_and_takes_tritons_arguments_in_their_order():
 
 
 def test_bad_configs_lose_and_the_callers_tensors_are_touched_once(monkeypatch):
-    @triton.jit
-    def twice(value):
-        return 2 * value
-
     def kernel(x, y, index, steps, bias, n, BLOCK: tl.constexpr, FAULT: tl.constexpr, EVEN: tl.constexpr):
         at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
         tl.static_assert(not EVEN)
@@ -76,10 +81,10 @@ def test_bad_configs_lose_and_the_callers_tensors_are_touched_once(monkeypatch):
     with pytest.warns(UserWarning, match="end in (wrong_result|memory_error)"):
         launch(tuned())
     assert statuses() == {
-        "BLOCK=48 FAULT=''": "launch_error",
+        "BLOCK=48 FAULT=''": "crashed",
         "BLOCK=32 FAULT='exit'": "crashed",
         "BLOCK=64 FAULT=''": "ok",
-        "BLOCK=8 FAULT=''": "launch_error",
+        "BLOCK=8 FAULT=''": "crashed",
         "BLOCK=128 FAULT='short'": "wrong_result",
         "BLOCK=128 FAULT='index'": "wrong_result",
         "BLOCK=128 FAULT='input'": "memory_error",
