@@ -272,9 +272,11 @@ def _version_of(package: str) -> str:
 
 
 def _modules_named(function: FunctionType, definition: Definition) -> dict[str, Any]:
-    """Triton reads annotations, such as `tl.constexpr`, which Python's code does not mention."""
+    """Triton reads annotations, such as `tl.constexpr`, and its interpreter seeks `tl` even where it is not used."""
     annotations = [node.annotation for node in ast.walk(definition) if isinstance(node, ast.arg | ast.AnnAssign)]
     names = {node.id for each in annotations if each for node in ast.walk(each) if isinstance(node, ast.Name)}
+    if language := sys.modules.get("triton.language"):
+        names |= {name for name, value in function.__globals__.items() if value is language}
     values = {name: function.__globals__.get(name) for name in sorted(names)}
     homes = {name: getattr(value, "__module__", getattr(value, "__name__", "")) for name, value in values.items()}
     return {name: value for name, value in values.items() if str(homes[name]).startswith("triton")}

@@ -50,7 +50,8 @@ def _uses_by_config(workload: Workload, device: Device, limits: TimeLimits) -> d
             except TuneError as error:
                 failures.append(error)
     if not uses:
-        raise TuneError(f"{workload.name}: none of its {len(failures)} config(s) runs. {failures[0]}")
+        heading = f"{workload.name}: none of its {len(failures)} config(s) runs."
+        raise TuneError("\n".join([heading, *map(str, failures[:3])]))
     return uses
 
 
