@@ -151,3 +151,42 @@ def test_the_comparison_with_tritons_own_can_be_rehearsed():
     command = [sys.executable, ROOT / "benchmarks/gpu_autotune.py", "--rehearse"]
     lines = subprocess.check_output(command, text=True).splitlines()
     assert len([line for line in lines if line.endswith(": rehearsed")]) == 10
+
+
+COMPILING = """
+import pathlib, sys
+import triton, triton.language as tl
+from triton.backends.compiler import GPUTarget
+from tunefleet.autotuning.parcel import Parcel
+
+FACTOR = tl.constexpr(3)
+
+@triton.jit
+def scaled(value):
+    return value * FACTOR
+
+@triton.jit(do_not_specialize=["n"])
+def kernel(x, n, BLOCK: tl.constexpr, KIND: tl.constexpr = tl.float16):
+    at = tl.arange(0, BLOCK)
+    tl.store(x + at, scaled(tl.load(x + at, mask=at < n).to(KIND)), mask=at < n)
+
+def instructions(function):
+    types = {"x": "*fp32", "n": "i32", "BLOCK": "constexpr", "KIND": "constexpr"}
+    source = triton.compiler.ASTSource(function, types, {"BLOCK": 128, "KIND": function.params[3].default})
+    ptx = triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"].partition(".file")[0]
+    return [line for line in ptx.splitlines() if line.endswith(";")]
+
+parcel = Parcel()
+code = parcel.code_for(kernel, "kernel")
+for name, text in parcel.files.items():
+    pathlib.Path(name).write_text(text)
+exec(f"{parcel.take_imports()}sent = {code}")
+assert sent.fn is not kernel.fn and sent.params[1].do_not_specialize
+assert instructions(sent) == instructions(kernel) and "f16" in str(instructions(sent))
+"""
+
+
+def test_a_kernel_that_was_sent_compiles_to_the_same_code_for_sm_90(tmp_path):
+    Path("compiling.py").write_text(COMPILING)
+    variables = {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path / "triton")}
+    subprocess.run([sys.executable, "compiling.py"], env=os.environ | variables, check=True)
