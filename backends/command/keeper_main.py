@@ -62,7 +62,7 @@ class _Stream:
             return bytes(self._kept)
         start = self._kept[:KEPT_BYTES].rpartition(b"\n")[0]
         end = self._kept[KEPT_BYTES:].split(b"\n", 1)[-1]
-        return start + CUT + end
+        return bytes(start + CUT + end)
 
 
 def _run(request: dict[str, Any], woken: int) -> dict[str, Any]:
