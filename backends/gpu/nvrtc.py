@@ -9,9 +9,9 @@ from typing import Any
 from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
-from tunefleet.backends.gpu.elf import code_digest
 from tunefleet.backends.gpu.runtime_compiler import Binary, Resources, RuntimeCompiler
 from tunefleet.core.errors import TuneError
+from tunefleet.devices.gpu.elf import code_digest
 from tunefleet.search.expressions.operators import round_up
 
 _STANDARD_HEADERS = Path(__file__).with_name("headers")

@@ -1,7 +1,6 @@
 """A `@triton.jit` kernel. For a GPU it is compiled with no driver, and its binary is launched as any other is."""
 
 import contextlib
-import hashlib
 import inspect
 import math
 import re
@@ -22,6 +21,7 @@ from tunefleet.devices.backend import TrialError
 from tunefleet.devices.compile.signatures import mismatch
 from tunefleet.devices.gpu.driver import DriverError
 from tunefleet.devices.gpu.stream import KernelCall, Stream
+from tunefleet.workloads.digests import digest
 from tunefleet.workloads.dtypes import parse_dtype
 from tunefleet.workloads.plan import Plan
 from tunefleet.workloads.sized_launch import SizedLaunch
@@ -91,7 +91,7 @@ class CompiledKernel(_Kernel):
             self.refusal = self.refusal or self._refusal(kernel.metadata)
             for name, value in _metrics_of(kernel).items():
                 self.metrics[name] = max(value, self.metrics.get(name, 0))
-        self.code_digest = hashlib.sha256(b"".join(kernel.kernel for kernel in distinct)).hexdigest()
+        self.code_digest = _code_digest(distinct)
 
     def _compile(self, arguments: Sequence[Any]) -> Any:
         """Triton works out its hints itself, as at a launch. It keeps what it has compiled, in memory and on disk."""
@@ -224,6 +224,15 @@ def _require_plain_launch(metadata: Any, function: str) -> None:
     if getattr(metadata, "num_ctas", 1) > 1:
         advice = 'Launch it from a function, with arrays = "torch".'
         raise TrialError(Status.UNSUPPORTED, f"{function} needs a cluster of blocks, for num_ctas. {advice}")
+
+
+def _code_digest(kernels: Sequence[Any]) -> str:
+    """It is empty where there is no reader of binaries. That comes with the extras that a launch needs."""
+    try:
+        from tunefleet.devices.gpu.elf import code_digest
+    except ImportError:
+        return ""
+    return digest([[code_digest(each.kernel), each.metadata.num_warps, each.metadata.shared] for each in kernels])
 
 
 def _metrics_of(kernel: Any) -> dict[str, int]:

@@ -66,7 +66,7 @@ def names_a_language(node):
     """Whether code compares something that is called a language with a constant, or spells a name that is unique."""
     if isinstance(node, ast.Compare) and "language" in ast.unparse(node).lower():
         return any(isinstance(part, ast.Constant) and part.value in BUILT_IN for part in ast.walk(node))
-    return isinstance(node, ast.Constant) and node.value in BUILT_IN.keys() - {"c"}
+    return isinstance(node, ast.Constant) and node.value in BUILT_IN.keys() - {"c", "python"}  # That is a format too.
 
 
 def test_only_the_table_and_the_back_ends_name_a_language():

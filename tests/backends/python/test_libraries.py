@@ -127,6 +127,21 @@ def test_a_scalar_that_triton_compiles_in_is_not_passed(cuda):
 
 
 @needs("triton")
+@gpus.needs_standin
+def test_configs_with_the_same_code_are_twins_and_clusters_are_unsupported(cuda, tmp_path_factory):
+    options = (
+        'defines = { factor = 2.0, num_stages = "V % 10", num_ctas = "1 + V // 100", WIDTH = "16 << V // 10 % 10" }'
+    )
+    source = TRITON.replace("V", "WIDTH")
+    path = write_workload(source, [1, 2, 11, 100], kernel=options, launch="grid = [4]")
+    with rig_for("python-gpu", tmp_path_factory.mktemp("rig")) as rig:
+        trial = rig.open(path)
+        first, twin, other = (trial(value).extra["identity"] for value in (1, 2, 11))
+        assert first == twin != other
+        assert trial(100).status == "unsupported"
+
+
+@needs("triton")
 def test_the_example_is_built_with_no_gpu_and_with_the_hints_of_a_launch():
     shutil.copytree(ROOT / "examples/triton", ".", dirs_exist_ok=True)
     aligned, odd = (
