@@ -13,6 +13,7 @@ import gpus
 
 from tunefleet.devices.user_code.data_maker import DataMaker
 from tunefleet.storage.store import Store
+from tunefleet.testing.faulty_workload import write_faulty_workload
 from tunefleet.workloads.dataset import Draw
 from tunefleet.workloads.languages import BUILT_IN
 
@@ -62,7 +63,6 @@ _HEADS = {
     "opencl": "#define GLOBAL __global\n__kernel",
     **dict.fromkeys(["c", "c++", "command"], "#include <stddef.h>\n#define GLOBAL\n"),
 }
-_ONE_THREAD = "[launch]\nglobal = [1]\nlocal = [1]"
 
 
 def head_of(language):
@@ -114,42 +114,18 @@ expect = "^0 wrong"
     return path
 
 
-def write_workload(folder, bodies, language="opencl", *, reference="2 * x", access="out", fill="random", space=""):
+def write_workload(folder, bodies, language="opencl", **options):
     """Write a workload and return its file. The first body is the default config.
 
-    `bodies` has names from BODIES, or maps names to bodies. `reference` is a NumPy expression of `x`, and of `y` if
-    that is `inout`, or None for no reference. `fill` fills `x`, and `space` is added to the [space] table.
+    `bodies` has names from BODIES, or maps names to bodies. `options` are those of `write_faulty_workload`.
     """
     bodies = bodies if isinstance(bodies, dict) else {name: BODIES[name] for name in bodies}
-    folder = Path(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    text = _python_source(bodies) if language == "python" else _c_source(bodies, language)
-    (folder / _FILES[language]).write_text(text)
-    if language == "command":
-        return _write_command(folder, bodies)
-    if reference:
-        inputs = "x, y" if access == "inout" else "x"
-        (folder / "reference.py").write_text(f"import numpy as np\ndef answer({inputs}): return {reference}\n")
-    path = folder / "faulty.toml"
-    path.write_text(f"""
-arguments = [
-    {{ name = "n", type = "int", value = "n" }},
-    {{ name = "x", type = "float", shape = ["n"], fill = "{fill}" }},
-    {{ name = "y", type = "float", shape = ["n"], access = "{access}" }},
-]
-[kernel]
-source = "{_FILES[language]}"
-function = "run"
-[problem]
-n = 1000
-[space]
-parameters = {{ V = {json.dumps(list(bodies))} }}
-{space}
-{_ONE_THREAD if BUILT_IN[language].launch == "grid" else ""}
-[check]
-{'reference = "reference.py:answer"' if reference else ""}
-""")
-    return path
+    source = _python_source(bodies) if language == "python" else _c_source(bodies, language)
+    if language != "command":
+        return write_faulty_workload(Path(folder), language, source, bodies, **options)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    Path(folder, "kernel.c").write_text(source)
+    return _write_command(Path(folder), bodies)
 
 
 def line_of(workload_file, text, language="opencl"):

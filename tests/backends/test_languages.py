@@ -3,62 +3,62 @@
 import ast
 import os
 import shutil
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 from commands import tune, tune_json
 from folders import ROOT
-from kernels import searched
 
 from tunefleet.workloads.languages import BUILT_IN
 
-WORKLOAD = """
-arguments = [
-    { name = "x", type = "float", shape = [1000] },
-    { name = "y", type = "float", shape = [1000], access = "out" },
-]
-kernel = { source = "double.formula", function = "double" }
-space.parameters.V = ["2 * x", "x + x", "3 * x", "x +", "x; x[0] = 1", "x; __import__('os').abort()"]
+EXAMPLE = ROOT / "examples/plugin"
+LACKING = """
+from tunefleet.testing import Language
+LACKING = Language("lacking", "Lacking", (".lacking",), "call", "no_such_driver:Backend", "Buy the driver.")
 """
 
 
 @pytest.fixture
 def plug_in(tmp_path, monkeypatch):
-    """Installs formula.py as a package's entry points would."""
+    """Installs the example, and a language that lacks its driver, as pip would."""
     site = tmp_path / "site"
     (metadata := site / "formula-1.0.dist-info").mkdir(parents=True)
     (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: formula\nVersion: 1.0\n")
-    (metadata / "entry_points.txt").write_text(
-        "[tunefleet.backends]\nformula = formula:FORMULA\nlacking = formula:LACKING\n"
-    )
-    shutil.copy(Path(__file__).with_name("formula.py"), site)
+    ((group, points),) = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]["entry-points"].items()
+    lines = [f"{name} = {point}" for name, point in (points | {"lacking": "lacking:LACKING"}).items()]
+    (metadata / "entry_points.txt").write_text("\n".join([f"[{group}]", *lines]))
+    (site / "lacking.py").write_text(LACKING)
+    shutil.copy(EXAMPLE / "tunefleet_formula.py", site)
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
-    Path("double.formula").write_text("y[:] = {V}")
-    Path("double.toml").write_text(WORKLOAD)
+    for name in ("cube.toml", "cube.formula", "test_contract.py"):
+        shutil.copy(EXAMPLE / name, tmp_path)
 
 
 @pytest.mark.slow
-def test_a_plugged_in_language_is_tuned_checked_and_looked_up(plug_in):
-    job = tune_json("submit", "double.toml", "--no-ray", "--workers", "1", "--strategy", "exhaustive")
-    statuses = [row["status"] for row in searched(None, job["job"]).values()]
-    assert statuses == ["ok", "ok", "wrong_result", "compile_error", "memory_error", "crashed"]
-    choice = tune_json("best", "double.toml")
+def test_the_plug_in_passes_the_contract_and_is_tuned_and_looked_up(plug_in):
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q", "test_contract.py"], capture_output=True, text=True)
+    assert done.returncode == 0 and "16 passed" in done.stdout, done.stdout
+    job = tune_json("submit", "cube.toml", "--no-ray", "--workers", "1")
+    assert job["studies"][0]["statuses"] == {"ok": 3}
+    choice = tune_json("best", "cube.toml")
     assert (choice["language"], choice["device"], choice["exact"]) == ("formula", "Interpreter", True)
-    assert choice["config"]["V"] in ("2 * x", "x + x")
 
 
 def test_a_back_end_that_cannot_be_imported_says_what_to_install(plug_in):
-    Path("double.formula").rename("double.lacking")
-    Path("double.toml").write_text(WORKLOAD.replace(".formula", ".lacking"))
-    message = tune("submit", "double.toml", "--no-ray", code=1).stderr
+    Path("cube.formula").rename("cube.lacking")
+    Path("cube.toml").write_text(Path("cube.toml").read_text().replace(".formula", ".lacking"))
+    message = tune("submit", "cube.toml", "--no-ray", code=1).stderr
     assert "no Lacking device works here" in message
     assert "no_such_driver" in message
     assert "Buy the driver." in message
 
 
 def test_an_unknown_language_is_refused_with_the_nearest(plug_in):
-    Path("double.toml").write_text(WORKLOAD.replace("kernel = {", 'kernel = { language = "Formla",'))
-    message = tune("space", "double.toml", code=2).stderr
+    Path("cube.toml").write_text(Path("cube.toml").read_text().replace("[kernel]", '[kernel]\nlanguage = "Formla"'))
+    message = tune("space", "cube.toml", code=2).stderr
     assert "kernel.language: there is no language 'formla'. Did you mean 'formula'?" in message
 
 

@@ -1,0 +1,14 @@
+from .contract import Contract as Contract
+from .seam import Backend as Backend
+from .seam import Context as Context
+from .seam import Deadline as Deadline
+from .seam import Device as Device
+from .seam import DeviceFacts as DeviceFacts
+from .seam import Language as Language
+from .seam import Memory as Memory
+from .seam import MemorySpec as MemorySpec
+from .seam import Plan as Plan
+from .seam import Program as Program
+from .seam import Reuse as Reuse
+from .seam import Status as Status
+from .seam import TrialError as TrialError
