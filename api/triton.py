@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import triton.runtime.autotuner as tritons
 
+from tunefleet.autotuning.arrays import library_of
 from tunefleet.autotuning.call import Call
 from tunefleet.autotuning.choosing import choose
 from tunefleet.autotuning.decorator import listed
@@ -79,6 +80,11 @@ def _beneath_heuristics(kernel: Any) -> tuple[Any, dict[str, Callable[..., Any]]
     return kernel, heuristics
 
 
+def _cloned(given: dict[str, Any]) -> dict[str, Any]:
+    tensors = [name for name, value in given.items() if library_of(type(value)) == "torch"]
+    return given | {name: given[name].detach().clone() for name in tensors}
+
+
 class _Chosen(NamedTuple):
     config: Any
     keywords: dict[str, Any]
@@ -135,13 +141,25 @@ class Autotuner(tritons.Autotuner):  # type: ignore[misc]
         if type(self._kernel).__name__ == "InterpretedFunction":
             further["interpreted"] = True
         named = {name: given.get(name) for name in self.keys}
-        call = Call(self._wishes.name, self.arg_names, args, kwargs, named, further)
+        call = Call(self._wishes.name, self.arg_names, args, kwargs, named, further, self._after_pre_hook)
         by_label = self._by_label()
         options = functools.partial(self._options, by_label, args, kwargs, grid)
         label = choose(self._request(call, by_label, options)).get(_PARAMETER, "")
         if label not in by_label:
             raise TuneError(f"{call.subject}: its configs do not have the stored winner, {label}")
         return by_label[label]
+
+    def _after_pre_hook(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The user's hooks reset and restore what trials spoil. One turn on clones gives the values for all trials."""
+        if not self.user_defined_pre_hook:
+            return given
+        clones: dict[str, Any] = _cloned(given) | self.configs[0].all_kwargs()
+        self.pre_hook(clones)
+        if not self.user_defined_post_hook:
+            return clones
+        starts = _cloned(clones)
+        self.post_hook(clones, exception=None)
+        return starts
 
     def _by_label(self) -> dict[Value, Any]:
         """Return the configs by what a store knows them as."""
@@ -159,6 +177,8 @@ class Autotuner(tritons.Autotuner):  # type: ignore[misc]
         kernel = parcel.code_for(self._kernel, call.subject)
         hooks = parcel.code_for([config.pre_hook for config in self.configs], f"{call.subject}: a config's pre_hook")
         in_caller = [self._heuristics, self.early_config_prune, self.perf_model, self.configs_top_k]
+        if self.user_defined_pre_hook:
+            in_caller.append(self.pre_hook)
         choices = [list(by_label), list(self.keys), self.reset_to_zero, list(map(version_of_code, in_caller))]
         return Request(
             wishes=self._wishes,

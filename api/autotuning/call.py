@@ -1,7 +1,7 @@
 """One call of a function: its arguments by name, and the problem under which its winner is stored."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -24,7 +24,10 @@ def names_of(positional: Sequence[str], args: tuple[Any, ...], kwargs: Mapping[s
 
 
 class Call:
-    """`named` has the values that the user's `key` names, and `further` any others that belong to the key."""
+    """`named` has the values that the user's `key` names, and `further` any others that belong to the key.
+
+    `prepare` gets the arguments by name, and returns those to tune on. It leaves the caller's arrays alone.
+    """
 
     def __init__(
         self,
@@ -34,7 +37,9 @@ class Call:
         kwargs: Mapping[str, Any],
         named: Mapping[str, Any],
         further: Mapping[str, Any],
+        prepare: Callable[[dict[str, Any]], dict[str, Any]] = dict,
     ) -> None:
+        self._prepare = prepare
         self.subject = subject
         self.values = dict(zip(names_of(positional, args, kwargs), [*args, *kwargs.values()], strict=True))
         self.by_position = list(self.values)[: len(args)]
@@ -65,6 +70,11 @@ class Call:
         if len(by_place) > 1:
             first, second, *_ = by_place.values()
             raise InputError(f"{self.subject}: the arrays {first} and {second} must be of one library, on one device")
+
+    @cached_property
+    def starts(self) -> dict[str, Any]:
+        """The values that the copies start from."""
+        return self._prepare(self.values)
 
     @property
     def _any_array(self) -> Layout:

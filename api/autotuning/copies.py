@@ -18,6 +18,8 @@ from tunefleet.devices.trial.elements import write_poison
 from tunefleet.workloads.dtypes import is_float, is_narrow, parse_dtype, widened
 from tunefleet.workloads.user_code import call_by_name
 
+_ELEMENTS_PER_MARK = 4
+
 
 class Copies:
     """They are files with no name, so they end with this process at the latest, and are never part of a workload."""
@@ -46,13 +48,42 @@ def start_of(buffer: Buffer, call: Call, roles: Roles) -> Array:
     views = {name: numpy_view(flat, *view) for name, view in buffer.views.items()}
     poison = np.empty(1, dtype)
     write_poison(poison)
+    if views.keys() <= set(roles.poisoned):
+        write_poison(flat)
+        return flat
     for name in views.keys() & roles.poisoned:
         views[name][...] = poison.reshape(())
     for name in views.keys() - roles.poisoned:
-        views[name][...] = _as_numpy(call.values[name])
+        views[name][...] = _as_numpy(call.starts[name])
     for name in views.keys() & roles.zeroed:
         views[name][...] = 0
+    if not buffer.is_one_array:
+        _mark_gaps(flat, buffer)
     return flat
+
+
+def _mark_gaps(flat: Array, buffer: Buffer) -> None:
+    """Zeros between an array's elements would hide a config that sums, scales or clears its whole span.
+
+    So some gaps get values beyond the array's own, on either side. They are few, since tolerances follow the median.
+    """
+    is_gap = np.ones(flat.size, bool)
+    for view in buffer.views.values():
+        numpy_view(is_gap, *view)[...] = False
+    own = widened(flat[~is_gap])
+    sizes = np.abs(own[np.isfinite(own) & (own != 0)])
+    gaps = np.flatnonzero(is_gap)
+    count = min(gaps.size, sizes.size // _ELEMENTS_PER_MARK)
+    if not count:
+        return
+    marks = np.empty(2, flat.dtype)
+    if is_float(flat.dtype):
+        with np.errstate(over="ignore"):
+            marks[:] = 2 * sizes.max() * np.array([1, -1])
+    else:
+        write_poison(marks[:1])
+        write_poison(marks[1:], second=True)
+    flat[gaps[np.linspace(0, gaps.size - 1, count).astype(int)]] = np.resize(marks, count)
 
 
 def end_of(buffer: Buffer, call: Call, roles: Roles, answers: Mapping[str, Array]) -> Array:
@@ -93,7 +124,7 @@ class _Copier:
     """Copies an array only if the reference asks for it."""
 
     def __init__(self, call: Call, name: str, is_zeroed: bool) -> None:
-        self._array = call.values[name]
+        self._array = call.starts[name]
         self._library = call.library
         self._is_zeroed = is_zeroed
 

@@ -114,6 +114,30 @@ def test_an_accumulator_ends_as_it_does_with_tritons_own(monkeypatch):
     assert len(Store("tune-results").rows("jobs", ["job"])) == 1
 
 
+def test_the_users_hooks_prepare_the_copies_and_leave_the_callers_tensors_alone():
+    events = []
+
+    def reset(arguments, reset_only=False):
+        events.append(("pre", arguments["total"] is total, reset_only))
+        arguments["total"].zero_()
+
+    def spoil(arguments, exception):
+        events.append(("post", arguments["total"] is total, exception))
+        arguments["total"].fill_(1e30)
+
+    @drop_in.autotune([triton.Config({"BLOCK": block}) for block in (64, 32)], [], pre_hook=reset, post_hook=spoil)
+    @triton.jit
+    def add_up(x, total, BLOCK: tl.constexpr):
+        tl.atomic_add(total, tl.sum(tl.load(x + tl.arange(0, BLOCK))))
+
+    total = torch.tensor([1e30])  # No config could change this.
+    with pytest.warns(UserWarning, match="end in wrong_result"):
+        add_up[(1,)](torch.ones(64), total)
+    assert total.item() == 64
+    assert statuses() == {"BLOCK=64": "ok", "BLOCK=32": "wrong_result"}
+    assert events == [("pre", False, False), ("post", False, None), ("pre", True, True)]
+
+
 def test_a_first_config_that_forgets_an_output_does_not_win():
     @drop_in.autotune([triton.Config({"HOW": how}) for how in range(3)], [])
     @triton.jit

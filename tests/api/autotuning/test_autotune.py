@@ -187,3 +187,26 @@ def test_it_works_in_a_notebook(tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", NOTEBOOK], env=environment, text=True)
     assert printed.splitlines()[-1] == "[3 4 5 6]"
     assert jobs() == 1
+
+
+def test_a_config_that_ignores_strides_loses():
+    def double(x, w, y, HOW):
+        def seen(name, array):
+            whole = np.lib.stride_tricks.as_strided(array, (2 * len(array) - 1,), (array.itemsize,))
+            return whole if name == HOW else array
+
+        if HOW == "right":
+            time.sleep(0.005)
+        seen("scales", x)[:] *= 2
+        seen("clears", y)[:] = 0
+        y += w + seen("sums", w).sum() + seen("searches", w).max()
+
+    parameters = {"HOW": ["right", "scales", "clears", "sums", "searches"]}
+    tuned = tunefleet.autotune(parameters, outputs="y", in_place="x")(double)
+    x, y = np.arange(1.0, 65), np.ones(64)
+    with pytest.warns(UserWarning, match="end in wrong_result"):
+        tuned(x[::2], np.arange(64)[::2], y[::2])
+    trials = Store("tune-results").rows("trials", ["config", "status"], phase="search")
+    assert [json.loads(row["config"])["HOW"] for row in trials if row["status"] == "ok"] == ["right"]
+    assert x[1::2].tolist() == list(range(2, 65, 2))
+    assert y[1::2].tolist() == [1] * 32
