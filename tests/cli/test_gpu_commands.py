@@ -113,7 +113,7 @@ def test_init_refuses_an_unknown_language_and_writes_nothing():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["c", "cuda", "python"])  # HIP's has the same text as CUDA's.
+@pytest.mark.parametrize("name", ["c", "cuda"])  # HIP's has the same text as CUDA's.
 def test_a_starter_tunes_and_its_winner_is_shown(name, gpu_driver):
     tune_here("init", "--language", name)
     with gpu_driver(name):

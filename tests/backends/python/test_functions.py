@@ -171,6 +171,12 @@ def test_a_first_call_that_never_ends_is_a_build_that_times_out(rig):
 
 
 @pytest.mark.slow
+def test_the_starter_is_right():
+    tune_here("init", "--language", "python")
+    assert tune_here_json("check", "saxpy.toml", "--problem", "n=3000")["status"] == "ok"
+
+
+@pytest.mark.slow
 def test_a_job_finds_a_stray_read_and_its_winner_is_shipped():
     code = """
     import ctypes, time

@@ -1,7 +1,7 @@
 """Numba, PyTorch and Triton. `scripts/check-platforms triton` installs the last two."""
 
 import shutil
-from importlib.util import find_spec
+from importlib.metadata import distributions
 from pathlib import Path
 
 import gpus
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 def needs(*libraries):
     """They are sought and not imported, since only the child may do that."""
-    missing = [name for name in libraries if not find_spec(name)]
+    missing = [name for name in libraries if not any(distributions(name=name))]
     return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
 
 
