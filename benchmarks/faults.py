@@ -10,19 +10,30 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 from common import cold, print_table
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from clusters import ACTOR, CHILD, Cluster, Tree, send
-from commands import TUNE, searched, wait_for, write_workload
+from commands import TUNE, searched, wait_for
+from folders import ROOT
 
 # The code depends on V only through KIND, so trials are many and their true statuses are known.
-FAULTS = "if (KIND == 1) y[i] += 1;\nif (KIND == 2) y[get_global_size(0)] = 1;"
-TRUTH = {1: "wrong_result", 2: "memory_error"}
+_BODY = "y[i] = 2 * x[i] + (KIND == 1); if (KIND == 2) y[N] = 1;"
+SOURCES = {
+    "opencl": (
+        ".cl",
+        "__kernel void run(__global const float *x, __global float *y) { int i = get_global_id(0); BODY }",
+    ),
+    "cuda": (".cu", "__global__ void run(const float *x, float *y) { int i = blockIdx.x * 16 + threadIdx.x; BODY }"),
+    "c": (".c", "void run(const float *x, float *y) { for (int i = 0; i < N; i++) { BODY } }"),
+    "python": (".py", "def run(x, y, KIND):\n    y[:] = 2 * x + (KIND == 1)\n    if KIND == 2: x[0] = 7"),
+    "command": (".sh", "[ $1 = 2 ] && kill -SEGV $$; echo kind $1"),
+}
 WEIGHTS = {
     "kill a child": 12,
     "kill an actor": 10,
@@ -34,6 +45,33 @@ WEIGHTS = {
     "freeze an actor for 15 s": 1,
     "freeze a node for 15 s": 2,
 }
+
+
+def write_workload(folder, language):
+    suffix, source = SOURCES[language]
+    Path(folder, f"run{suffix}").write_text(source.replace("BODY", _BODY))
+    Path(folder, "twice.py").write_text("def twice(x):\n    return 2 * x")
+    lines = ['space.parameters.V = "range(100000)"', 'derived.KIND = "V % 17 if V % 17 < 3 else 0"']
+    if language == "command":
+        lines.append('command = { run = ["sh", "run.sh", "{KIND}"], expect = "kind 0" }')
+    else:
+        macros = "" if language == "python" else ', defines = { KIND = "KIND", N = "n" }'
+        lines += [
+            f"problem.n = {1 << 10 if language == 'cuda' else 1 << 20}",
+            f'kernel = {{ source = "run{suffix}", function = "run"{macros} }}',
+            'check.reference = "twice.py:twice"',
+            'arguments = [{ name = "x", type = "float", shape = "n" },',
+            '    { name = "y", type = "float", shape = "n", access = "out" }]',
+        ]
+    if language in ("opencl", "cuda"):
+        lines.append('launch = { global = ["n"], local = [16] }')
+    path = Path(folder, "faulty.toml")
+    path.write_text("\n".join(lines))
+    return path
+
+
+def true_status(value, language):
+    return {1: "wrong_result", 2: "crashed" if language == "command" else "memory_error"}.get(value % 17, "ok")
 
 
 def value_of(row):
@@ -51,11 +89,11 @@ def targets_of(fault, node):
 class FaultyJob:
     """A job on two worker nodes, which can be struck by the faults above."""
 
-    def __init__(self, cluster, workload, store, seed):
-        self._cluster = cluster
+    def __init__(self, cluster, workload, store, seed, node_options):
+        self._add_node = partial(cluster.add, *node_options)
         self._store = store
         self._draw = random.Random(seed)
-        self._nodes = [cluster.add(), cluster.add()]
+        self._nodes = [self._add_node(), self._add_node()]
         self._driver = self._tune(
             "submit", workload, "--budget=all", "--strategy=exhaustive", "--address", cluster.address
         )
@@ -80,7 +118,7 @@ class FaultyJob:
             self._driver = self._tune("resume")
         elif fault == "kill a node":
             node.kill()
-            self._nodes[self._nodes.index(node)] = self._cluster.add()
+            self._nodes[self._nodes.index(node)] = self._add_node()
         elif fault.startswith("kill"):
             send(targets, signal.SIGKILL)
         else:
@@ -97,31 +135,43 @@ class FaultyJob:
         self._driver.process.wait()
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    seed = parser.parse_args().seed
-    faults = list(Counter(WEIGHTS).elements())
-    random.Random(seed).shuffle(faults)
-    os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(16)
-    with cold() as store, tempfile.TemporaryDirectory() as folder, closing(Cluster(jobs=False)) as cluster:
-        workload = write_workload(folder, 100_000, FAULTS)
-        text = workload.read_text().replace("n = 256", "n = 1048576")
-        workload.write_text(text.replace("[problem]", 'defines.KIND = "V % 97 if V % 97 < 3 else 0"\n[problem]'))
-        job = FaultyJob(cluster, workload, store, seed)
-        for fault in faults:
-            job.strike(fault)
-        job.await_progress()
-        last = max(map(value_of, searched(store)))
-        job.end(last)
+def audit(language, count, seed):
+    """Return a row of the table."""
+    faults = random.Random(seed).sample(
+        list(WEIGHTS), count, counts=[each * -(-count // 50) for each in WEIGHTS.values()]
+    )
+    with cold() as store, tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ):
+        node_options = []
+        if language == "cuda":
+            subprocess.run(
+                [ROOT / "scripts/cuda-standin", folder], env=os.environ | {"PYTHON": sys.executable}, check=True
+            )
+            os.environ["LD_LIBRARY_PATH"] = folder
+            node_options = ["--gpus=1"]
+        with closing(Cluster(jobs=False)) as cluster:
+            job = FaultyJob(cluster, write_workload(folder, language), store, seed, node_options)
+            for fault in faults:
+                job.strike(fault)
+            job.await_progress()
+            last = max(map(value_of, searched(store)))
+            job.end(last)
         trials = [(value_of(row), row["status"]) for row in searched(store)]
     tried = {value for value, _ in trials}
     lost = len(set(range(last + 1)) - tried)
-    duplicated = len(trials) - len(tried)
-    misjudged = [(value, status) for value, status in trials if status != TRUTH.get(value % 97, "ok")]
-    header = ["Faults", "Trials", "Lost", "Duplicated", "Misjudged"]
-    print_table(header, [[len(faults), len(trials), lost, duplicated, misjudged or 0]])
-    sys.exit(bool(lost or duplicated or misjudged))
+    misjudged = [(value, status) for value, status in trials if status != true_status(value, language)]
+    return [language, count, len(trials), lost, len(trials) - len(tried), misjudged or 0]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("languages", nargs="*", default=list(SOURCES), help="cuda runs on the stand-in driver")
+    parser.add_argument("--faults", type=int, default=50, help="for each language")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(16)
+    rows = [audit(each, options.faults, options.seed + place) for place, each in enumerate(options.languages)]
+    print_table(["Back end", "Faults", "Trials", "Lost", "Duplicated", "Misjudged"], rows)
+    sys.exit(any(any(row[3:]) for row in rows))
 
 
 if __name__ == "__main__":

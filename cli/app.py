@@ -25,10 +25,12 @@ from tunefleet.cli import (
     store_commands,
     workload_commands,
 )
+from tunefleet.cli.help import Grouped
 from tunefleet.cli.output import note, outlive_terminal
 from tunefleet.core.errors import InputError, TuneError
 
 app = typer.Typer(
+    cls=Grouped,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     no_args_is_help=True,

@@ -20,7 +20,7 @@ _PRELUDE = f'python() {{ {_PYTHON} "$@"; }}\ntune() {{ python -m tunefleet "$@";
 # These jobs are made smaller, and of them only gemm's waits for Ray to start.
 _SHORTCUTS = {
     r"submit gemm": r"\g<0> --budget 3",
-    r"submit (reduce|dot\.toml|histogram\.toml|saxpy\.toml$)": r"\g<0> --budget 3 --no-ray",
+    r"submit (reduce|dot\.toml|histogram\.toml|transpose\.toml|saxpy\.toml$)": r"\g<0> --budget 3 --no-ray",
     r'budget="all"': "budget=2",
 }
 

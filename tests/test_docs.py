@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import typer
+from commands import tune_here
 from folders import ROOT
 from pages import RELEASED, blocks, run_page
 
@@ -74,3 +75,8 @@ def test_every_argument_of_tune_kernel_is_mapped():
     (function,) = [node for node in ast.parse(source).body if getattr(node, "name", "") == "tune_kernel"]
     cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/other-tuners.md").read_text(), re.MULTILINE)
     assert {argument.arg for argument in function.args.args} - set(re.findall(r"\w+", " ".join(cells))) == set()
+
+
+def test_the_help_has_every_command_in_a_group():
+    listed = re.findall(r"^  ([a-z]+)  ", tune_here("--help").stdout.partition("\nStart:\n")[2], re.MULTILINE)
+    assert sorted(listed) == sorted(typer.main.get_command(app).commands)

@@ -11,6 +11,7 @@ import functools
 import hashlib
 import importlib.util
 import math
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -55,6 +56,13 @@ class Parcel:
 
     def digest(self, further: Any) -> str:
         return digest([self.files, self._versions, further])
+
+    def as_the_user_knows_it(self, message: str) -> str:
+        """Name the program's own functions in place of the modules that were made of them."""
+        for function, module in self._sent.items():
+            place = f"{Path(function.__code__.co_filename).name}, in {function.__name__}"
+            message = re.sub(rf"\b{module}\.py(:\d+)*", place.replace("\\", "/"), message)
+        return message
 
     def take_imports(self) -> str:
         lines = [f"import {name} as {_alias(name)}\n" for name in sorted(self._imports)]

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Self
 
 from tunefleet.autotuning.call_workload import CallWorkloads
+from tunefleet.autotuning.parcel import Parcel
 from tunefleet.autotuning.request import Options, Request, Roles
 from tunefleet.autotuning.roles import find_roles
 from tunefleet.autotuning.turns import turn_to_tune
@@ -31,6 +32,11 @@ from tunefleet.workloads.problems import problem_distance
 from tunefleet.workloads.spaces import build_space, default_config
 
 _MOST_STAND_INS = 5
+_MENDS = {
+    "name another in [space] default": "put another first",
+    "add a [check] reference": "give the decorator a `reference`",
+    ", or a command's `expect`": "",
+}
 
 
 class Session:
@@ -104,9 +110,9 @@ class Session:
         if job.state in ("interrupted", "cancelled"):
             raise KeyboardInterrupt
         if winner := self.winner():  # The store is asked, so that this process has the same answer as all others.
-            _warn_of_failures(job)
+            _warn_of_failures(job, self._request.parcel)
             return winner
-        raise TuneError(_why_no_winner(job, self._call.key))
+        raise TuneError(self._request.parcel.as_the_user_knows_it(_why_no_winner(job, self._call.key)))
 
     def _roles_and_options(self) -> tuple[Roles, Options]:
         if self._request.finds_roles:
@@ -168,11 +174,11 @@ class Session:
         return row["status"] if row and row["status"] != Status.TIMEOUT else None
 
 
-def _warn_of_failures(job: JobResult) -> None:
+def _warn_of_failures(job: JobResult, parcel: Parcel) -> None:
     """A config that is wrong is likely a fault in the kernel, and its author would never hear of it."""
     for failure in job.studies[0].failures:
         if failure.status in (Status.WRONG_RESULT, Status.MEMORY_ERROR):
-            example = f"{format_config(failure.config)}: {failure.message}"
+            example = f"{format_config(failure.config)}: {parcel.as_the_user_knows_it(failure.message)}"
             warnings.warn(f"{job.workload}: {failure.count} config(s) end in {failure.status}. {example}", stacklevel=1)
 
 
@@ -181,4 +187,7 @@ def _why_no_winner(job: JobResult, key: str) -> str:
     for study in job.studies:
         lines.append(study.message)
         lines += [f"{format_config(each.config)} ends in {each.status}: {each.message}" for each in study.failures[:3]]
-    return "\n".join(dict.fromkeys(filter(None, lines)))
+    text = "\n".join(dict.fromkeys(filter(None, lines)))
+    for of_a_file, of_a_decorator in _MENDS.items():
+        text = text.replace(of_a_file, of_a_decorator)
+    return text

@@ -288,7 +288,7 @@ class Job:
             judge=setup.instance.judge(),
         )
         if not settings.fresh:
-            strategy.hints = self._warm_start.enrol(setup, study.results)
+            strategy.hints = self._warm_start.enrol(setup, study.findings.results)
         if study.is_auto and not settings.fresh:
             strategy.has_neighbours = partial(self._warm_start.has_neighbours, setup)
         return study

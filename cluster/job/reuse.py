@@ -61,7 +61,7 @@ class StoredTrials:
         limits = {"timeout_s": self._settings.timeout_s, "build_timeout_s": self._settings.build_timeout_s}
         searched = still_good(current, setup.instance, study.space, barred, limits)
         for row in own:
-            study.next_number = max(study.next_number, row["trial"] + 1)
+            study.log.next_number = max(study.log.next_number, row["trial"] + 1)
             key = key_in(study.space, row["config"])
             if key is None:
                 continue
@@ -70,10 +70,10 @@ class StoredTrials:
             elif row["phase"] == Phase.FINAL and row["status"] in FAULTS:
                 barred.add(key)
 
-        study.leaders.bar(map(study.space.config, barred))
-        study.dissent.is_upheld = bool(self._standing.evidence.dispute(setup.device_class, problem))
+        study.findings.leaders.bar(map(study.space.config, barred))
+        study.findings.dissent.is_upheld = bool(self._standing.evidence.dispute(setup.device_class, problem))
         for key, row in searched.items():
-            result = _result(row, key in barred, with_metrics=not study.judge.objective.is_plain)
+            result = _result(row, key in barred, with_metrics=not study.findings.judge.objective.is_plain)
             study.restore(study.space.config(key), result, own=row["job"] == self._job)
         if study.id in self._finished_studies:
             study.stage = Stage.DONE

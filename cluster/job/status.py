@@ -107,7 +107,7 @@ def _updated(stored: list[StudyRecord], studies: Sequence[tuple[Study, StudySetu
 
 def describe(study: Study, setup: StudySetup) -> StudyRecord:
     hints = study.strategy.learned_from
-    leaders = study.leaders.ranked[:_STORED_LEADERS]
+    leaders = study.findings.leaders.ranked[:_STORED_LEADERS]
     return StudyRecord(
         **setup.identity,
         default=setup.default,
@@ -120,7 +120,7 @@ def describe(study: Study, setup: StudySetup) -> StudyRecord:
         failure=study.failure,
         stop_reason=study.stop_reason,
         leaders=list(map(_stored_leader, leaders)),
-        default_time_ms=study.leaders.default_ms,
+        default_time_ms=study.findings.leaders.default_ms,
     )
 
 
@@ -139,10 +139,10 @@ def _shortened(progress: Progress) -> Progress:
 
 
 def _study_progress(study: Study, setup: StudySetup) -> StudyProgress:
-    best = study.leaders.best_so_far()
+    best = study.findings.leaders.best_so_far()
     best_metrics = {}
-    if best and not study.judge.objective.is_time_alone:
-        best_metrics = {goal.metric: best.metrics[goal.metric] for goal in study.judge.objective.goals}
+    if best and not study.findings.judge.objective.is_time_alone:
+        best_metrics = {goal.metric: best.metrics[goal.metric] for goal in study.findings.judge.objective.goals}
     return StudyProgress(
         problem=setup.instance.problem,
         device=setup.instance.facts.name,
@@ -153,7 +153,7 @@ def _study_progress(study: Study, setup: StudySetup) -> StudyProgress:
         best_config=best.config if best else None,
         best_ms=best.time_ms if best else None,
         best_metrics=best_metrics,
-        default_ms=study.leaders.default_ms,
+        default_ms=study.findings.leaders.default_ms,
         planned_is_a_guess=study.is_auto and study.stage is Stage.SEARCH,
     )
 

@@ -241,7 +241,7 @@ class Coordinator:
     def _lose_final(self, study: Study, final: FinalOrder, event: Lost) -> None:
         """A heat that may have taken a worker down is left out. A final is given up once it has taken several."""
         if event.suspicion:
-            study.leaders.skip_heat()
+            study.findings.leaders.skip_heat()
             if not final.heat_s:
                 self._losses[study.id, ()] += event.suspicion
             if self._losses[study.id, ()] >= MOST_WORKERS_LOST_TO_A_CONFIG:
@@ -365,16 +365,16 @@ class Coordinator:
             load.tasks[task.id] = config
             tasks.append(task)
         leader = best_ms = None
-        if study.leaders.ranked:
-            leader = study.leaders.ranked[0].config
-            if study.judge.objective.is_time_alone:
-                best_ms = study.leaders.ranked[0].time_ms
+        if study.findings.leaders.ranked:
+            leader = study.findings.leaders.ranked[0].config
+            if study.findings.judge.objective.is_time_alone:
+                best_ms = study.findings.leaders.ranked[0].time_ms
         if may_add_control:
-            control = study.drift.take_turn(load.name, self._pool.now(), leader)
+            control = study.findings.drift.take_turn(load.name, self._pool.now(), leader)
             if control is not None:
                 task = Task(next(self._task_ids), control, Effort.CONTROL)
                 load.controls.add(task.id)
                 tasks.insert(0, task)
-        originals = tuple(study.twins.originals[load.originals_told[study.id] :])
-        load.originals_told[study.id] = len(study.twins.originals)
+        originals = tuple(study.findings.twins.originals[load.originals_told[study.id] :])
+        load.originals_told[study.id] = len(study.findings.twins.originals)
         self._pool.send(load.name, Lease(study.id, tuple(tasks), leader, best_ms, originals))

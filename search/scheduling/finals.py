@@ -63,7 +63,7 @@ class Finals:
 
     def _choose(self, study: Study, team: list[WorkerLoad], idle: Collection[WorkerLoad]) -> WorkerLoad | None:
         """A slow worker serves only if all are slow. One that has searched the study has its data already."""
-        fit = {load for load in team if load.name not in study.drift.slowness} or set(team)
+        fit = {load for load in team if load.name not in study.findings.drift.slowness} or set(team)
         free = [load for load in idle if load in fit and load not in self.resting]
         return min(free, key=lambda load: load.study is not study, default=None)
 

@@ -3,24 +3,17 @@
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
 from enum import StrEnum
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from tunefleet.core.errors import InputError
-from tunefleet.core.results import Phase, Result, Status, Trial
+from tunefleet.core.results import Phase, Result, Status
 from tunefleet.core.values import Config
 from tunefleet.search.messages import Finalist, FinalOrder
-from tunefleet.search.objectives import PLAIN_JUDGE, Judge, measured_in
-from tunefleet.search.ranking.base import Ranking
-from tunefleet.search.ranking.dissent import Dissent
-from tunefleet.search.ranking.drift import DriftWatch
-from tunefleet.search.ranking.leaders import Leaders
-from tunefleet.search.ranking.pareto import Front
-from tunefleet.search.ranking.shortfall import Shortfall
-from tunefleet.search.ranking.twins import Twins
+from tunefleet.search.objectives import PLAIN_JUDGE, Judge
 from tunefleet.search.ranking.winner import Winner
 from tunefleet.search.scheduling.broken_source import BrokenSourceWatch
+from tunefleet.search.scheduling.findings import Findings
 from tunefleet.search.scheduling.portions import Portions
 from tunefleet.search.scheduling.proposer import Proposer
 from tunefleet.search.scheduling.shards import Shards
@@ -28,12 +21,11 @@ from tunefleet.search.scheduling.stopping import (
     AUTO,
     NEIGHBOURS_WERE_RIGHT,
     Budget,
-    Gains,
     likely_auto_trials,
     most_trials,
 )
+from tunefleet.search.scheduling.trial_log import Journal, TrialLog
 from tunefleet.search.strategies.base import Strategy
-from tunefleet.search.strategies.hints import MOST_RESULTS, Hint
 
 _UNSUPPORTED_IN_A_ROW = 10_000
 _FEWEST_TO_COMPARE = 2
@@ -43,16 +35,6 @@ class Stage(StrEnum):
     SEARCH = "search"
     FINAL = "final"
     DONE = "done"
-
-
-class Journal(Protocol):
-    """Receives a study's results as they come."""
-
-    def trial(self, trial: Trial) -> None: ...
-
-    def winner(self, winner: Winner, worker: str, node: str) -> None: ...
-
-    def notice(self, text: str) -> None: ...
 
 
 class _HeldResult(NamedTuple):
@@ -93,32 +75,23 @@ class Study:
         self.budget = most_trials(budget)
         self.is_auto = budget == AUTO
         self.journal = journal
-        self.drift = DriftWatch(enabled=controls)
+        self.log = TrialLog(journal, judge)
+        self.findings = Findings(id, self.space, default, judge, controls)
         self.stage = Stage.SEARCH
         self.statuses = Counter[Status]()
-        self.judge = judge
         strategy.objective = judge.objective
-        ranking = Leaders if judge.objective.is_time_alone else Front
-        self.leaders: Ranking = ranking(self.space, default, self.drift, judge)
-        self.twins = Twins(self.space, default, self.leaders)
-        self.dissent = Dissent()
         self.winner: Winner | None = None
         self.failure = ""
         self.stop_reason = ""
         """Why the search has ended."""
         self.reused = 0
-        self.next_number = 0
         self.shards = Shards[Config]()
         self.suspects = deque[Config]()
         """Configs that were leased to a worker that died. They run one at a time, to show which is at fault."""
         self.in_flight = 0
         self.stopped = False
-        self.results = Hint(id)
-        """What other studies may learn from."""
         self._lacks = lacks
         self._patience = patience
-        self._gains = Gains()
-        self._shortfall = Shortfall()
         self._proposer = Proposer(strategy, thread, weighs_gain=self.is_auto)
         self._waiting: dict[str, int] = {}
         """How many configs each worker wants that the shards had none for."""
@@ -175,7 +148,7 @@ class Study:
                 self._charged += 1
         else:
             self.reused += 1
-            self._gains.trials_since = 0
+            self.findings.gains.trials_since = 0
 
     def lease(self, worker: str, appetite: int, builders: int = 1, held: int = 0) -> list[Config]:
         """Return the next configs for a worker that has `held` already. If `is_proposing`, it should ask again soon."""
@@ -208,7 +181,7 @@ class Study:
             return False
         if not self._proposer.claim(default) or not self._admit([default]):
             return False
-        self._default_number = self._take_number()
+        self._default_number = self.log.take_number()
         self.in_flight += 1
         return True
 
@@ -303,7 +276,7 @@ class Study:
     def report(self, config: Config, result: Result, worker: str, node: str) -> None:
         """Take in the result of a leased config."""
         self.in_flight -= 1
-        self.drift.count_trial(worker)
+        self.findings.drift.count_trial(worker)
         default_is_awaited = self._default_number is not None
         is_default = default_is_awaited and config == self.default
         if result.bad_workload:
@@ -324,76 +297,35 @@ class Study:
         self._check_patience()
 
     def report_control(self, result: Result, worker: str, node: str) -> None:
-        control = self.drift.control
+        control = self.findings.drift.control
         assert control is not None
-        self._write(Phase.CONTROL, control, result, worker, node)
+        self.log.write(Phase.CONTROL, control, result, worker, node)
         if result.is_misdeed:
-            self.leaders.bar([control])
-        for warning in self.drift.report(worker, result):
+            self.findings.leaders.bar([control])
+        for warning in self.findings.drift.report(worker, result):
             self.journal.notice(warning)
 
     def _check_patience(self) -> None:
         limits = [self._patience]
         if self.is_auto and not self.strategy.has_model:
-            limits.append(self._gains.auto_patience)
+            limits.append(self.findings.gains.auto_patience)
         patience = min(filter(None, limits), default=None)
-        if patience and self._gains.trials_since >= patience and not self.stopped:
+        if patience and self.findings.gains.trials_since >= patience and not self.stopped:
             self.stop_reason = f"{patience:,} trial(s) in a row brought no real gain"
             self.journal.notice(f"the search ends: {self.stop_reason}")
             self.stop()
 
     def _record(self, config: Config, result: Result, worker: str, node: str, number: int | None = None) -> None:
         self.statuses[result.status] += 1
-        self.leaders.count_work(result.wall_ms or 0)
+        self.findings.leaders.count_work(result.wall_ms or 0)
         self._learn(config, result, worker)
-        self._write(Phase.SEARCH, config, result, worker, node, number)
-
-    def _write(
-        self, phase: Phase, config: Config, result: Result, worker: str, node: str, number: int | None = None
-    ) -> None:
-        if number is None:
-            number = self._take_number()
-        if self.judge.formulas and result.ok:
-            result = replace(result, extra=result.extra | {"metrics": self.judge.with_formulas(config, result)})
-        self.journal.trial(Trial(number, phase, config, result, worker, node))
-
-    def _take_number(self) -> int:
-        number = self.next_number
-        self.next_number += 1
-        return number
+        self.log.write(Phase.SEARCH, config, result, worker, node, number)
 
     def _learn(self, config: Config, result: Result, worker: str = "") -> None:
-        """Pass a result, new or stored, to all that draw conclusions from results."""
-        if config != self.default:
-            self.dissent.add(result.status, result.extra.get("sketches"))
-        losses = self._tell_strategy(config, result, worker)
-        if result.status is Status.UNSUPPORTED:
-            return
-        is_gain = self._gains.count(losses)
-        if is_gain or len(self.results.results) < MOST_RESULTS:
-            self.results.results.append((config, losses[0] if losses else None))
-        if self.judge.objective.is_plain:
-            self.twins.add(config, result, worker)
-        else:  # A metric may tell twins apart.
-            self.leaders.add(config, result, worker)
-
-    def _tell_strategy(self, config: Config, result: Result, worker: str) -> tuple[float, ...] | None:
-        """Return the losses of a config that may win."""
-        time_ms = result.time_ms
-        if time_ms is None:
-            self._proposer.tell(config, result, None)
-            return None
-        levelled_ms = time_ms / self.drift.slowness.get(worker, 1)
-        if self.judge.objective.is_plain:
-            self._proposer.tell(config, result, levelled_ms)
-            return (time_ms,)
-        outcome = self.judge.outcome(config, measured_in(result, levelled_ms))
-        self._proposer.tell(config, result, outcome.first_loss, outcome)
-        self._shortfall.add(config, outcome)
-        return outcome.standing
+        self._proposer.tell(config, result, *self.findings.add(config, result, worker))
 
     def _watch_for_broken_source(self, config: Config, result: Result) -> None:
-        if self.leaders.ranked or result.status is not Status.COMPILE_ERROR or self.stopped:
+        if self.findings.leaders.ranked or result.status is not Status.COMPILE_ERROR or self.stopped:
             return
         if self._source_watch.is_broken(config, result.extra.get("first_error", ""), self.spent):
             self.stop(f"all {self.spent} configs that were tried fail to compile with the same error")
@@ -422,23 +354,23 @@ class Study:
         self.stage = Stage.FINAL
         self.strategy.finish()
         self.stop_reason = self.stop_reason or self._why_searched()
-        self.results.is_complete = True
-        self.leaders.is_foreseen = self.stop_reason == NEIGHBOURS_WERE_RIGHT
+        self.findings.results.is_complete = True
+        self.findings.leaders.is_foreseen = self.stop_reason == NEIGHBOURS_WERE_RIGHT
         if not self.failure and self.final() is None:
-            self.failure = self._shortfall.explanation()
+            self.failure = self.findings.shortfall.explanation()
         if self.default is None or self.failure:
             return
-        objection = self.dissent.objection()
+        objection = self.findings.dissent.objection()
         if objection:
             outvoted = Result(Status.WRONG_RESULT, objection, extra={"outvoted": True})
-            self._write(Phase.FINAL, self.default, outvoted, worker="", node="")
+            self.log.write(Phase.FINAL, self.default, outvoted, worker="", node="")
             self.failure = objection
 
     def final(self) -> FinalOrder | None:
         """Return the next final to run, or None if no config is left that could win."""
         if self.failure:
             return None
-        return self.leaders.final(self.id)
+        return self.findings.leaders.final(self.id)
 
     def conclude(self, final: FinalOrder, finalists: Sequence[Finalist | None], worker: str, node: str) -> None:
         """Take in a final. If leaders failed in it and others deserve their places, the stage stays `FINAL`."""
@@ -451,18 +383,18 @@ class Study:
             ran.append(finalist)
             if not finalist.result.ok:
                 failed.append(config)
-                self.twins.fail(config, finalist.result)
+                self.findings.twins.fail(config, finalist.result)
             if not is_heat or not finalist.result.ok:  # Of a heat, only the failures are kept.
-                self._write(Phase.FINAL, config, finalist.result, worker, node)
-        self.leaders.bar(failed)
+                self.log.write(Phase.FINAL, config, finalist.result, worker, node)
+        self.findings.leaders.bar(failed)
         was_called_off = len(ran) < len(finalists) and not is_heat
         if was_called_off:
             return
-        wants_another = self.leaders.review(final, finalists)
+        wants_another = self.findings.leaders.review(final, finalists)
         if is_heat or (wants_another and self.final()) or (failed and self._has_new_finalists(final)):
             return
         self.stage = Stage.DONE
-        self.winner = self.leaders.decide(final, ran)
+        self.winner = self.findings.leaders.decide(final, ran)
         if self.winner:
             self.journal.winner(self.winner, worker, node)
         elif len(failed) < len(ran):

@@ -71,7 +71,13 @@ def names_a_language(node):
 
 def test_only_the_table_and_the_back_ends_name_a_language():
     # A T1 file's GlobalSizeType has values that are called after languages.
-    allowed = {"workloads/languages.py", "workloads/readers/t1_kernel.py", "workloads/readers/t1_tables.py"}
+    # PyTorch calls the place of a tensor "cuda".
+    allowed = {
+        "api/autotuning/arrays.py",
+        "workloads/languages.py",
+        "workloads/readers/t1_kernel.py",
+        "workloads/readers/t1_tables.py",
+    }
     folders = ("api", "cli", "reports", "cluster", "devices", "storage", "workloads", "search", "core")
     naming = {
         str(path.relative_to(ROOT))
