@@ -13,10 +13,12 @@ from tunefleet.core.labels import Labels, checked_labels, labels_for_new_job
 from tunefleet.core.results import Phase, Result, Trial
 from tunefleet.core.values import Value
 from tunefleet.reports.foreign_results import ForeignTrial, read_results
+from tunefleet.search.objectives import TIME
 from tunefleet.storage.extras import JobExtra, StudyRecord
 from tunefleet.storage.jobs import JobRecord, job_table, now, read_job
+from tunefleet.storage.metric_files import complete_metrics
 from tunefleet.storage.rows import identity_of, trial_row
-from tunefleet.storage.schemas import to_json
+from tunefleet.storage.schemas import RATES, to_json
 from tunefleet.storage.store import Row, Store
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.problems import require_mapping
@@ -126,6 +128,7 @@ def _add_new(
         if earlier:
             labels = checked_labels(earlier.extra.labels | labels)
         stored = {row["config"]: row["time_ms"] for row in store.rows("trials", ["config", "time_ms"], job=job)}
+        complete_metrics(store, f"{job}-")
         new = [config for config in trials if config not in stored]
         if new:
             extra = {"imported_from": Path(file).name}
@@ -145,9 +148,14 @@ def _add_new(
 
 
 def _row(identity: Row, trial: ForeignTrial, number: int, extra: Row) -> Row:
+    rates = {name: float(value) for name, value in trial.metrics.items() if name in RATES}
+    if metrics := {name: value for name, value in trial.metrics.items() if name not in RATES}:
+        extra = extra | {"metrics": metrics}
+    if trial.objectives not in ([], [TIME]):
+        extra = extra | {"objectives": trial.objectives}
     result = Result(trial.status, trial.message, tuple(trial.samples_ms), trial.compile_ms, extra=extra)
     row = trial_row(identity, Trial(number, Phase.SEARCH, trial.config, result), verified="none")
-    return row | {"time_ms": trial.time_ms, "finished_at": trial.finished_at or row["finished_at"]}
+    return row | rates | {"time_ms": trial.time_ms, "finished_at": trial.finished_at or row["finished_at"]}
 
 
 def _record(identity: Row, parameters: list[str], count: int, file: Location) -> JobRecord:

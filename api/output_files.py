@@ -74,7 +74,7 @@ def write_output(
 
 
 def _spare_store(path: Path, store: Store) -> None:
-    for name in (*SCHEMAS, "files"):
+    for name in (*SCHEMAS, "metrics", "files"):
         folder = Path(store.volume.url, name).resolve()
         if path.resolve().is_relative_to(folder):
             raise InputError(f"--output: {path} lies among the store's own files. Choose another folder.")

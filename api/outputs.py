@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import shlex
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from tunefleet.core.aims import Aims
 from tunefleet.core.errors import InputError, TuneError, suggest
 from tunefleet.core.files import Location
 from tunefleet.core.labels import checked_labels
@@ -21,12 +23,14 @@ from tunefleet.reports.export.tables import WRITERS
 from tunefleet.reports.export.wide_table import wide_table
 from tunefleet.reports.summary import JobResult
 from tunefleet.reports.winners.file import is_winners_file
+from tunefleet.search.objectives import PLAIN, Objective
 from tunefleet.storage.jobs import JobRecord, find_job, read_jobs
 from tunefleet.storage.kept_workloads import workload_of
 from tunefleet.storage.named_workloads import as_it_is_now, latest_job_of
 from tunefleet.storage.origins import Origins
 from tunefleet.storage.standing import Standing
 from tunefleet.storage.store import Store
+from tunefleet.workloads.aims import aimed, overridden
 from tunefleet.workloads.builtin_files import builtin_files
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.readers.load import load_workload
@@ -38,6 +42,7 @@ Subject = JobResult | Workload | Location | None
 _SHIPPED = ("winners", "python", "header")
 FORMATS = (*_SHIPPED, *WRITERS)
 _OF_ONE_VERSION = (*_SHIPPED, "t4", "space")
+_BY_OBJECTIVE = (*_SHIPPED, "json", "t4")
 _FORMAT_OF_ENDING = {
     "winners.json": "winners",
     ".py": "python",
@@ -119,12 +124,24 @@ def _workload_of_job(store: Store, record: JobRecord) -> _Found:
 
 
 def _select(found: _Found, store: Store, wishes: Wishes) -> Selection:
+    """The objective is the job's, or else the workload's, as far as the wishes do not override it."""
+    objective = found.workload.objective if found.workload else PLAIN
+    if found.job:
+        objective = _objective_of(found.job)
+    asked = overridden(objective, wishes.aims)
     standing = None
     if found.workload:
-        machine = ThisMachine(found.workload.device_language)
-        standing = Standing(store, found.workload, machine.has, wishes.cache or _cache_mode(found, store))
+        workload = replace(found.workload, objective=objective)
+        if asked != objective:  # A job's own objective stands, even if the file has lost its metrics since.
+            workload = aimed(workload, wishes.aims)
+        machine = ThisMachine(workload.device_language)
+        standing = Standing(store, workload, machine.has, wishes.cache or _cache_mode(found, store))
     job_id = found.job.job if found.job else None
-    return Selection(store, found.name, standing, job_id, wishes)
+    return Selection(store, found.name, standing, job_id, wishes, asked)
+
+
+def _objective_of(record: JobRecord) -> Objective:
+    return Objective.from_json(record.settings.get("objective"))
 
 
 def _wishes(
@@ -174,20 +191,26 @@ def export(
     all_versions: bool = False,
     labels: Mapping[str, str] | None = None,
     store: Location | None = None,
+    **objective: Unpack[Aims],
 ) -> bytes:
     """Return a job's or a workload's results as `tune export` writes them, and write them to any `output`."""
     form = _choose_format(format, output)
     if all_versions and form in _OF_ONE_VERSION:
         raise InputError(f"--all-versions: the format {form} holds one version. Use csv, parquet or json.")
-    wishes = _wishes(problem, device, cache, all_versions, labels)
+    aims = {name: given for name, given in objective.items() if given is not None}
+    wishes = replace(_wishes(problem, device, cache, all_versions, labels), aims=aims)
     if not isinstance(subject, JobResult) and is_winners_file(file := store or os.environ.get("TUNE_STORE")):
         from tunefleet.file_export import export_from_file
 
         assert file
+        if aims:
+            raise InputError(f"--{next(iter(aims))}: {file} is a winners file, and this needs a store")
         return export_from_file(file, subject, form, wishes, output)
     opened = _store_of(subject, store)
     found = _find_subject(subject, opened)
     selection = _select(found, opened, wishes)
+    if form in _BY_OBJECTIVE and not all_versions:
+        _warn_of_other_objectives(selection)
     content = _shipped(selection, found, form, output) if form in _SHIPPED else WRITERS[form](selection)
     _warn(selection)
     if output:
@@ -232,11 +255,16 @@ def _shipped(selection: Selection, found: _Found, form: str, output: Location | 
 
 
 def report(
-    job: JobResult | str | None = None, output: Location | None = None, *, store: Location | None = None
+    job: JobResult | str | None = None,
+    output: Location | None = None,
+    *,
+    store: Location | None = None,
+    **objective: Unpack[Aims],
 ) -> Path:
     """Write the report of a job, or of a workload's latest job, as one HTML file that works offline.
 
-    With no `output` that is report.html, unless a file of that name is there and is no report.
+    It ranks by the job's objective, or by the one that is given. A workload's jobs that had that one come first.
+    With no `output` the file is report.html, unless a file of that name is there and is no report.
     """
     from tunefleet.reports.page import is_report, report_page
 
@@ -245,29 +273,39 @@ def report(
     workload = None
     if typed and Path(typed).is_file():
         workload = load_workload(typed)
-        record = _latest_job(opened, workload)
+        record = _latest_aimed(_jobs_of(opened, workload), objective)
+    elif latest := latest_job_of(typed or "", opened):
+        alike = [each for each in read_jobs(opened, workload=latest.workload) if bool(each.files) == bool(latest.files)]
+        record = _latest_aimed(alike, objective)
     else:
-        record = latest_job_of(typed or "", opened) or find_job(opened, typed)
+        record = find_job(opened, typed)
     if not output:
         output = "report.html"
         if os.path.exists(output) and not is_report(Path(output)):
             raise InputError(f"{output} is there, and tunefleet did not write it. Name another file with --output.")
     if Path(output).suffix.lower() not in ("", ".html", ".htm"):
         raise InputError(f"--output: the report is an HTML page, so its name must end in .html, unlike {output}")
-    page = report_page(opened, record).encode(errors="replace")
+    page = report_page(opened, record, objective).encode(errors="replace")
     _warn_of_damage(opened)
     return write_output(output, page, opened, workload)
 
 
-def _latest_job(store: Store, workload: Workload) -> JobRecord:
-    """Return the latest job of these very files or, if there is none, of an earlier version."""
+def _jobs_of(store: Store, workload: Workload) -> list[JobRecord]:
+    """Return the jobs of these very files or, if there is none, of earlier versions."""
     origins = Origins(store, workload, lambda _: False)
     jobs = [record for record in read_jobs(store, workload=workload.name) if origins.is_kin({"job": record.job})]
     if not jobs:
         raise InputError(f"the store {store.location} has no job of {workload.origin}")
+    origin_of = {record.job: origins.of_job(record.job) for record in jobs}
+    current = {job for job, origin in origin_of.items() if origin and origin.source_hash == workload.source_hash}
+    return [record for record in jobs if record.job in current] or jobs
+
+
+def _latest_aimed(jobs: list[JobRecord], aims: Mapping[str, Any]) -> JobRecord:
+    """Return the latest job that had the objective asked for, or else the very latest."""
     for record in reversed(jobs):
-        origin = origins.of_job(record.job)
-        if origin and origin.source_hash == workload.source_hash:
+        own = _objective_of(record)
+        if str(overridden(own, aims)) == str(own):
             return record
     return jobs[-1]
 
@@ -296,6 +334,13 @@ def _warn(selection: Selection) -> None:
     _warn_of_damage(selection.store, stacklevel=4)
     if has_stale and not selection.store.damaged:
         warnings.warn("some results are from before the workload's last edit", stacklevel=3)
+
+
+def _warn_of_other_objectives(selection: Selection) -> None:
+    if others := selection.other_objectives():
+        options = "; ".join(shlex.join(objective.options()) for objective in others)
+        cause = f"some problems have not been tuned to {selection.objective}"
+        warnings.warn(f"{cause}. For the winners that they have, export with: {options}", stacklevel=3)
 
 
 def _warn_of_damage(store: Store, stacklevel: int = 3) -> None:

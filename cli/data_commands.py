@@ -4,7 +4,7 @@ import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import next_step, note, say, say_json, say_table
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 def export(
+    context: Context,
     subject: Annotated[
         str | None, Argument(metavar="[WORKLOAD|JOB]", help="Default: the latest job's workload.")
     ] = None,
@@ -36,6 +37,9 @@ def export(
     ] = None,
     all_versions: Annotated[bool, Option("--all-versions", help="Also results from before an edit.")] = False,
     label: options.WantedLabels = None,
+    minimise: options.Minimise = None,
+    maximise: options.Maximise = None,
+    require: options.Require = None,
     store: options.StoreName = None,
     as_json: options.Json = False,
 ) -> None:
@@ -57,6 +61,7 @@ def export(
         all_versions=all_versions,
         labels=parse_labels(label or []),
         store=store,
+        **options.aims_of(context),
     )
     if not output:
         sys.stdout.buffer.write(content)
@@ -75,15 +80,19 @@ def _suits_stdout(form: str, as_json: bool) -> bool:
 
 
 def report(
+    context: Context,
     job: Annotated[str | None, Argument(metavar="[JOB|WORKLOAD]", help="Default: the latest job.")] = None,
     output: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Default: report.html.")] = None,
+    minimise: options.Minimise = None,
+    maximise: options.Maximise = None,
+    require: options.Require = None,
     store: options.StoreName = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a job's report as one HTML file."""
     import tunefleet
 
-    path = tunefleet.report(job, output, store=store)
+    path = tunefleet.report(job, output, store=store, **options.aims_of(context))
     if as_json:
         say_json({"output": str(path), "bytes": path.stat().st_size})
     else:
@@ -92,7 +101,8 @@ def report(
 
 def sql(
     text: Annotated[
-        str, Argument(metavar="QUERY", help="DuckDB's SQL, on trials, winners, jobs, history and current_winners.")
+        str,
+        Argument(metavar="QUERY", help="SQL on trials, metrics, winners, jobs, history and current_winners."),
     ],
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     store: options.StoreName = None,

@@ -12,7 +12,7 @@ from tunefleet.cli.output import say, say_json, say_table
 from tunefleet.cli.values import parse_seconds
 from tunefleet.core.errors import InputError
 from tunefleet.core.labels import format_labels, parse_labels
-from tunefleet.reports.units import format_change, format_commit, format_files, format_ms
+from tunefleet.reports.units import beside_time, format_change, format_commit, format_files, format_metrics, format_ms
 
 if TYPE_CHECKING:
     from tunefleet.storage.history import HistoryEntry, Shift
@@ -64,7 +64,15 @@ def _title(entry: "HistoryEntry") -> str:
         words.append("(cold)")
     if entry.verified == "none":
         words.append("(verified: none)")
+    if not _is_for_time(entry):
+        words.append(f"to {entry.objective}")
     return " ".join(filter(None, words))
+
+
+def _is_for_time(entry: "HistoryEntry") -> bool:
+    from tunefleet.search.objectives import PLAIN
+
+    return entry.objective == str(PLAIN)
 
 
 def _show_tables(entries: list["HistoryEntry"]) -> None:
@@ -73,7 +81,7 @@ def _show_tables(entries: list["HistoryEntry"]) -> None:
         by_title.setdefault(_title(entry), []).append(entry)
     for title, alike in by_title.items():
         say(title)
-        header = ["finished (UTC)", "job", "commit", "time", "change", "default", "winner", "labels"]
+        header = ["finished (UTC)", "job", "commit", "time", "change", "default", "winner", "metrics", "labels"]
         say_table(header, map(_row, alike), "  ")
         say()
 
@@ -89,6 +97,7 @@ def _row(entry: "HistoryEntry") -> list[str]:
         _mark(entry),
         format_ms(entry.default_time_ms) if entry.default_time_ms else "",
         format_config(entry.config),
+        "" if _is_for_time(entry) else format_metrics(beside_time(entry.metrics)),
         format_labels(entry.labels),
     ]
 

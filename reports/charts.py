@@ -9,14 +9,15 @@ from typing import Any, Concatenate, ParamSpec
 import matplotlib
 import numpy as np
 from markupsafe import Markup
-from matplotlib.colors import LogNorm
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullFormatter
 
 from tunefleet.core.values import Array
-from tunefleet.reports.effects import Effect
-from tunefleet.reports.units import format_ms, format_rates
+from tunefleet.reports.effects import Effect, better_of
+from tunefleet.reports.scales import Scale, label_log_axis, log_ticks
+from tunefleet.reports.units import format_ms, format_rates, title_of
+from tunefleet.search.objectives import FASTEST, Goal
 
 BLUE = "#1f66b8"
 GREY = "#8a94a0"
@@ -33,6 +34,7 @@ _STYLE: Any = {
 }
 _NO_METADATA = dict.fromkeys(("Date", "Creator", "Format", "Type"))
 _MOST_DOTS = 500
+_MOST_NUMBERS = 12
 _MARKERS = "os^Dv*"
 _TIMELINE_STEPS = 300
 _LABEL_CHARACTERS = 44
@@ -65,23 +67,6 @@ def _short(label: str, length: int = 16) -> str:
     return f"{label[: length // 2 - 1]}…{label[-length // 2 :]}"
 
 
-def _log_ticks(low: float, high: float) -> Any:
-    """The wider the range, the fewer ticks there are in each decade."""
-    if high > 100 * low:
-        return LogLocator(subs=(1,), numticks=8)
-    if high > 20 * low:
-        return LogLocator(subs=(1, 3), numticks=8)
-    if high > 5 * low:
-        return LogLocator(subs=(1, 2, 5), numticks=8)
-    return MaxNLocator(4)
-
-
-def _time_axis(axis: Any, low: float, high: float) -> None:
-    axis.set_major_locator(_log_ticks(low, high))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: format_ms(value)))
-    axis.set_minor_formatter(NullFormatter())
-
-
 def _label_levels(axes: Any, effect: Effect, offset: float = 0) -> None:
     """Name a parameter's levels along the x axis, each at its number plus `offset`."""
     style = {}
@@ -93,21 +78,54 @@ def _label_levels(axes: Any, effect: Effect, offset: float = 0) -> None:
 
 
 @_chart(3)
-def best_so_far(axes: Any, seconds: Array, times_ms: Array, default_ms: float | None) -> None:
+def best_so_far(axes: Any, seconds: Array, values: Array, may_win: Array, default: float | None, goal: Goal) -> None:
+    """Only the trials that `may_win` move the line."""
     order = np.argsort(seconds, kind="stable")
-    seconds = seconds[order]
-    times_ms = times_ms[order]
-    dots = slice(None, None, 1 + len(order) // _MOST_DOTS)
-    best = np.minimum.accumulate(times_ms)
-    improvements = np.flatnonzero(np.diff(best, prepend=np.inf))
-    steps = np.append(improvements[-_MOST_DOTS:], len(best) - 1)
-    axes.plot(seconds[dots], times_ms[dots], ".", color=GREY, alpha=0.5, label="a trial")
-    axes.step(seconds[steps], best[steps], where="post", color=BLUE, linewidth=2, label="best so far")
-    if default_ms:
-        axes.axhline(default_ms, color=ORANGE, linestyle="--", label="default")
-    axes.set(yscale="log", xlabel="Seconds into the search")
-    _time_axis(axes.yaxis, *axes.get_ylim())
-    axes.figure.legend(loc="outside upper center", ncols=3)
+    dots = order[:: 1 + len(order) // _MOST_DOTS]
+    for shown, marker, label in ((dots[may_win[dots]], ".", "a trial"), (dots[~may_win[dots]], "x", "cannot win")):
+        if len(shown):
+            axes.plot(seconds[shown], values[shown], marker, color=GREY, alpha=0.5, label=label)
+    counting = order[may_win[order]]
+    if len(counting):
+        best = better_of(goal).accumulate(values[counting])
+        improvements = np.flatnonzero(np.diff(best, prepend=np.inf))[-_MOST_DOTS:]
+        moments = np.append(seconds[counting][improvements], seconds.max())
+        levels = np.append(best[improvements], best[-1])
+        axes.step(moments, levels, where="post", color=BLUE, linewidth=2, label="best so far")
+    if default is not None:
+        axes.axhline(default, color=ORANGE, linestyle="--", label="default")
+    axes.set_xlabel("Seconds into the search")
+    Scale.of(goal.metric, _with_default(values, default)).apply(axes, "y")
+    axes.figure.legend(loc="outside upper center", ncols=4, columnspacing=1, handlelength=1.5)
+
+
+def _with_default(values: Array, default: float | None) -> Array:
+    return values if default is None else np.append(values, default)
+
+
+@_chart(3.8)
+def front(
+    axes: Any, goals: tuple[Goal, Goal], on_front: Array, tried: Array, may_win: Array, default: Array, has_steps: bool
+) -> None:
+    """Each array of points has a row for a config, and a column for each goal. The front's first is the winner."""
+    dots = np.arange(len(tried))[:: 1 + len(tried) // _MOST_DOTS]
+    for shown, marker, label in ((dots[may_win[dots]], ".", "tried"), (dots[~may_win[dots]], "x", "cannot win")):
+        if len(shown):
+            axes.plot(*tried[shown].T, marker, color=GREY, alpha=0.6, label=label)
+    if has_steps:
+        in_order = on_front[np.argsort([goals[0].loss(value) for value in on_front[:, 0]], kind="stable")]
+        axes.step(*in_order.T, where="post", color=BLUE, linewidth=1)
+    axes.plot(*on_front.T, "o", color=BLUE, label="front")
+    if len(default):
+        axes.plot(*default.T, "D", color=ORANGE, fillstyle="none", markersize=10, markeredgewidth=2, label="default")
+    for number, point in enumerate(on_front[:_MOST_NUMBERS], 1):
+        axes.annotate(str(number), point, xytext=(7, 5), textcoords="offset points", color=BLUE, fontsize=9)
+    axes.margins(0.08)
+    for side, goal, values in zip("xy", goals, np.concatenate([on_front, tried, default]).T, strict=True):
+        Scale.of(goal.metric, values).apply(axes, side)
+        better = "less" if goal.direction == "minimise" else "more"
+        axes.set(**{f"{side}label": f"{_short(title_of(goal.metric), 24)} ({better} is better)"})
+    axes.figure.legend(loc="outside upper center", ncols=4, columnspacing=1, handletextpad=0.2)
 
 
 @_chart(3)
@@ -146,7 +164,7 @@ def across_sizes(
     axes.set_xlabel(_short(title, 40))
     if max(sizes) > 8 * min(sizes):
         axes.set_xscale("log")
-        axes.xaxis.set_major_locator(_log_ticks(min(sizes), max(sizes)))
+        axes.xaxis.set_major_locator(log_ticks(min(sizes), max(sizes)))
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))  # The usual one writes TeX, which is not parsed.
     if rate:
@@ -155,45 +173,49 @@ def across_sizes(
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: format_rates({rate: value}) if value else "0"))
     else:
         axes.set_yscale("log")
-        _time_axis(axes.yaxis, *axes.get_ylim())
+        label_log_axis(axes.yaxis, *axes.get_ylim())
     axes.figure.legend(loc="outside upper center", ncols=7, columnspacing=0.6, handletextpad=0)
 
 
 @_chart(3)
-def spread(axes: Any, times_ms: Array, default_ms: float | None) -> None:
-    edges = np.geomspace(times_ms.min() * 0.99, times_ms.max() * 1.01, 41)
-    counts, _ = np.histogram(times_ms, edges)
+def spread(axes: Any, values: Array, default: float | None, goal: Goal) -> None:
+    scale = Scale.of(goal.metric, _with_default(values, default))
+    counts, edges = np.histogram(values, scale.bins(values, 40))
     axes.stairs(counts, edges, fill=True, color=BLUE)
-    if default_ms:
-        axes.axvline(default_ms, color=ORANGE, linestyle="--", label="default")
+    if default is not None:
+        axes.axvline(default, color=ORANGE, linestyle="--", label="default")
         axes.figure.legend(loc="outside upper center")
-    axes.set(xscale="log", ylabel="Configs")
+    axes.set_ylabel("Configs")
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-    _time_axis(axes.xaxis, *axes.get_xlim())
+    scale.apply(axes, "x")
 
 
 @_chart(2.6)
-def effect_of(axes: Any, effect: Effect) -> None:
-    axes.plot(effect.median_ms, "o:", color=GREY, label="median")
-    axes.plot(effect.best_ms, "o-", color=BLUE, label="best")
-    axes.set_yscale("log")
-    _time_axis(axes.yaxis, *axes.get_ylim())
+def effect_of(axes: Any, effect: Effect, goal: Goal) -> None:
+    axes.plot(effect.median, "o:", color=GREY, label="median")
+    axes.plot(effect.best, "o-", color=BLUE, label="best")
+    Scale.of(goal.metric, np.array([*effect.best, *effect.median])).apply(axes, "y")
     _label_levels(axes, effect)
     axes.figure.legend(loc="outside upper center", ncols=2)
 
 
 @_chart(3.6)
-def heat_map(axes: Any, rows: Effect, columns: Effect, best_ms: Array) -> None:
-    low = np.nanmin(best_ms)
-    high = min(np.nanmax(best_ms) * 1.001, 4 * low)  # The colours are spent on the fast cells.
+def heat_map(axes: Any, rows: Effect, columns: Effect, best: Array, goal: Goal) -> None:
+    scale = Scale.of(goal.metric, best)
+    low, high = np.nanmin(best), np.nanmax(best)
+    if high == low:
+        high += abs(high) / 1000 or 1
+    if goal == FASTEST:
+        high = min(high, 4 * low)  # The colours are spent on the fast cells.
+    colours = "viridis_r" if goal.direction == "minimise" else "viridis"
     mesh = axes.pcolormesh(
-        np.ma.masked_invalid(best_ms), norm=LogNorm(low, high), cmap="viridis_r", edgecolor="white", linewidth=0.5
+        np.ma.masked_invalid(best), norm=scale.norm(low, high), cmap=colours, edgecolor="white", linewidth=0.5
     )
     _label_levels(axes, columns, offset=0.5)
     axes.set_yticks(np.arange(len(rows.labels)) + 0.5, list(map(_short, rows.labels)))
     axes.set_ylabel(_short(rows.name, 40))
-    colour_bar = axes.figure.colorbar(mesh, extend="max")
-    _time_axis(colour_bar.ax.yaxis, low, high)
+    colour_bar = axes.figure.colorbar(mesh, extend="max" if goal == FASTEST else "neither")
+    scale.label(colour_bar.ax.yaxis, low, high)
 
 
 @_chart(3)

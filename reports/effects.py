@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tunefleet.core.values import Array
+from tunefleet.search.objectives import FASTEST, Goal
 
 _MOST_LEVELS = 16
 
 
 @dataclass(frozen=True)
 class Effect:
-    """`share` is the part of the variance of the times' ranks that this parameter explains by itself, beyond chance.
+    """`share` is the part of the variance of the values' ranks that this parameter explains by itself, beyond chance.
 
     `levels` has each trial's position among `labels`, which are values or, where those are many, ranges of them.
     """
@@ -24,13 +25,13 @@ class Effect:
     share: float
     labels: list[str]
     levels: Array
-    best_ms: list[float]
-    median_ms: list[float]
+    best: list[float]
+    median: list[float]
 
 
-def effects(parameters: Mapping[str, Any], times_ms: Array) -> list[Effect]:
-    """Return the parameters that vary, the most telling first."""
-    _, places, counts = np.unique(times_ms, return_inverse=True, return_counts=True)
+def effects(parameters: Mapping[str, Any], values: Array, goal: Goal = FASTEST) -> list[Effect]:
+    """Return the parameters that vary, the most telling first. `values` are those of the goal's metric."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
     ranks = (np.cumsum(counts) - counts / 2)[places]  # With times themselves, one very slow config would decide.
     centred_ranks = ranks - ranks.mean()
     found = []
@@ -38,11 +39,11 @@ def effects(parameters: Mapping[str, Any], times_ms: Array) -> list[Effect]:
         labels, levels = _levels(column)
         if len(labels) < 2:
             continue
-        by_level = [times_ms[levels == level] for level in range(len(labels))]
-        best_ms = [times.min() for times in by_level]
-        median_ms = [np.median(times) for times in by_level]
+        by_level = [values[levels == level] for level in range(len(labels))]
+        best = [better_of(goal).reduce(alike) for alike in by_level]
+        median = [np.median(alike) for alike in by_level]
         share = _explained_share(levels, len(labels), centred_ranks)
-        found.append(Effect(name, share, labels, levels, best_ms, median_ms))
+        found.append(Effect(name, share, labels, levels, best, median))
     return sorted(found, key=lambda effect: -effect.share)
 
 
@@ -80,8 +81,13 @@ def _explained_share(levels: Array, level_count: int, centred_ranks: Array) -> f
     return max(0.0, (between - by_chance) / total)
 
 
-def best_of_pairs(rows: Effect, columns: Effect, times_ms: Array) -> Array:
-    """Return the least time for each pair of levels, or NaN where none was tried."""
+def better_of(goal: Goal) -> np.ufunc:
+    """Return the function that picks the better of two values, and passes over a NaN."""
+    return np.fmin if goal.direction == "minimise" else np.fmax
+
+
+def best_of_pairs(rows: Effect, columns: Effect, values: Array, goal: Goal) -> Array:
+    """Return the best value for each pair of levels, or NaN where none was tried."""
     grid = np.full((len(rows.labels), len(columns.labels)), np.nan)
-    np.fmin.at(grid, (rows.levels, columns.levels), times_ms)
+    better_of(goal).at(grid, (rows.levels, columns.levels), values)
     return grid

@@ -16,6 +16,8 @@ from tunefleet.core.results import Status
 from tunefleet.core.spelling import parse_number
 from tunefleet.core.values import Config, Problem, Value
 from tunefleet.reports.foreign_files import read_results_file
+from tunefleet.reports.foreign_metrics import Measurement, metric_name, metrics_of
+from tunefleet.search.objectives import TIME, Metrics
 
 _FAILURES = {
     "InvalidConfig": Status.UNSUPPORTED,
@@ -41,6 +43,16 @@ _UNITS_MS = {
     **dict.fromkeys(("millisecond", "milisecond", "ms", ""), 1.0),
     **dict.fromkeys(("second", "s"), 1e3),
 }
+_OF_THE_TUNER = {
+    "time",
+    "compile_time",
+    "verification_time",
+    "benchmark_time",
+    "strategy_time",
+    "framework_time",
+    "timestamp",
+}
+"""The keys of a cache's entry that are no metrics."""
 _FILE_ENDINGS = re.compile(r"([._](t4|cache))?(\.json)?(\.gz)?$", re.IGNORECASE)
 _LONGEST_TIME = 1e20
 """For a config that failed, tuners write the largest float, and Kernel Tuner before 0.4.2 wrote this."""
@@ -55,6 +67,8 @@ class ForeignTrial:
     samples_ms: list[float]
     compile_ms: float | None
     finished_at: datetime | None
+    metrics: Metrics
+    objectives: list[str]
 
 
 @dataclass(frozen=True)
@@ -79,6 +93,8 @@ class _Entry:
     samples: Any
     compile_time: Any
     timestamp: Any
+    others: list[Measurement]
+    objectives: list[str]
     ms_per_unit: float = 1.0
 
 
@@ -132,6 +148,8 @@ def _cache_entry(entry: dict[str, Any], header: dict[str, Any]) -> _Entry:
         samples=entry.get("times"),
         compile_time=entry.get("compile_time"),
         timestamp=entry.get("timestamp"),
+        others=[Measurement(*pair) for pair in entry.items() if pair[0] not in config and pair[0] not in _OF_THE_TUNER],
+        objectives=_objectives(header.get("objective"), "time"),
     )
 
 
@@ -148,6 +166,7 @@ def _t4_entry(entry: dict[str, Any], header: dict[str, Any]) -> _Entry:
     ms_per_unit = _ms_per_unit(unit)
     if ms_per_unit is None:
         raise ValueError(f"unknown unit of time {unit!r}")
+    others = [each for each in map(_table, entry.get("measurements") or []) if each is not measurement]
     return _Entry(
         config=entry["configuration"],
         status=status,
@@ -156,8 +175,16 @@ def _t4_entry(entry: dict[str, Any], header: dict[str, Any]) -> _Entry:
         samples=samples,
         compile_time=times.get("compilation_time", times.get("compilation")),
         timestamp=entry.get("timestamp"),
+        others=[Measurement(each.get("name"), each.get("value"), each.get("unit")) for each in others],
+        objectives=_objectives(entry.get("objectives"), measurement.get("name", "time")),
         ms_per_unit=ms_per_unit,
     )
+
+
+def _objectives(given: Any, name_of_time: Any) -> list[str]:
+    names = given if isinstance(given, list) else [given]
+    named = [name for name in names if isinstance(name, str)]
+    return [TIME if _folded(name) in ("time", _folded(name_of_time)) else metric_name(name) for name in named]
 
 
 def _time_measurement(entry: dict[str, Any], required: bool, has_samples: bool) -> dict[str, Any]:
@@ -214,7 +241,15 @@ def _trial(entry: _Entry) -> ForeignTrial:
             message = f"imported as the time {entry.time!r:.40} cannot be ranked"
     compile_ms = _duration(entry.compile_time, entry.ms_per_unit)
     return ForeignTrial(
-        _values(entry.config), status, message, time_ms, samples_ms, compile_ms, _moment(entry.timestamp)
+        config=_values(entry.config),
+        status=status,
+        message=message,
+        time_ms=time_ms,
+        samples_ms=samples_ms,
+        compile_ms=compile_ms,
+        finished_at=_moment(entry.timestamp),
+        metrics=metrics_of(entry.others) if status is Status.OK else {},
+        objectives=entry.objectives,
     )
 
 
@@ -222,7 +257,7 @@ def _time_ms(entry: _Entry, samples_ms: list[float]) -> float | None:
     """The file's own figure stands, even where it is not the mean or the median of its samples."""
     if entry.time is None:
         if not samples_ms:
-            raise ValueError("it has no time. Only times can be imported.")
+            raise ValueError("it has no time, which every trial needs")
         return statistics.fmean(samples_ms)
     if isinstance(entry.time, str) and parse_number(entry.time) is None:
         raise ValueError(f"its time {entry.time[:40]!r} is not a number")

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from tunefleet.core.values import Config, format_config
 from tunefleet.reports.units import METRIC_TITLES
+from tunefleet.storage.schemas import RATES
 
 
 @dataclass(frozen=True)
@@ -57,14 +58,38 @@ def latest_details(trials: Any, config: str) -> Details:
 
 def detail_columns(trials: Any) -> dict[str, Any]:
     """Return a column for each metric, and for `throttle_reasons` and `twin_of`, but none that would be empty."""
+    details = _details_if_any(trials)
+    columns = {
+        "throttle_reasons": pa.array([", ".join(each.throttle_reasons) or None for each in details]),
+        "twin_of": pa.array([format_config(each.twin_of or {}) or None for each in details]),
+    }
+    return _metric_columns(details) | _not_empty(columns)
+
+
+def metric_columns(trials: Any) -> dict[str, Any]:
+    """Return a column for each rate and metric that some trial has."""
+    return _not_empty({name: trials[name] for name in RATES}) | _metric_columns(_details_if_any(trials))
+
+
+def _details_if_any(trials: Any) -> list[Details]:
     has_any = pc.match_substring_regex(trials["extra"], '"(metrics|twin_of)"')
-    if not pc.any(has_any).as_py():  # Most workloads have none, and are spared the parsing.
-        return {}
-    details = list(map(Details.of, trials["extra"].to_pylist()))
-    columns: dict[str, list[Any]] = {}
-    for name in metric_names(each.metrics for each in details):
-        columns[name] = [each.metrics.get(name) for each in details]
-    columns["throttle_reasons"] = [", ".join(each.throttle_reasons) or None for each in details]
-    columns["twin_of"] = [format_config(each.twin_of or {}) or None for each in details]
-    arrays = {name: pa.array(values) for name, values in columns.items()}
-    return {name: array for name, array in arrays.items() if array.null_count < len(array)}
+    if not pc.any(has_any).as_py():
+        return []
+    return list(map(Details.of, trials["extra"].to_pylist()))
+
+
+def _metric_columns(details: list[Details]) -> dict[str, Any]:
+    names = metric_names(each.metrics for each in details)
+    return {name: _numbers([each.metrics.get(name) for each in details]) for name in names}
+
+
+def _numbers(values: list[float | None]) -> Any:
+    """Counts stay whole numbers, unless one is too large for that."""
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError):
+        return pa.array([None if value is None else float(value) for value in values])
+
+
+def _not_empty(columns: dict[str, Any]) -> dict[str, Any]:
+    return {name: column for name, column in columns.items() if column.null_count < len(column)}

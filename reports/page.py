@@ -1,51 +1,63 @@
 """A job's report: one HTML file that needs nothing else."""
 
 import json
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
+from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.labels import format_labels
 from tunefleet.core.values import Array, format_config
 from tunefleet.reports import charts, units
-from tunefleet.reports.effects import best_of_pairs, effects
 from tunefleet.reports.export.wide_table import typed_columns
-from tunefleet.reports.metrics import Details, is_twin, metric_names, without_twins
+from tunefleet.reports.judging import Judges
+from tunefleet.reports.metrics import metric_columns, without_twins
+from tunefleet.reports.search_section import JUDGED, MEASURED, SearchSection, finished_s
 from tunefleet.reports.sizes import across_sizes
 from tunefleet.reports.summary import StudyResult, summarise
 from tunefleet.reports.templating import render
 from tunefleet.reports.trend import trend_of
-from tunefleet.storage.extras import StudyRecord
+from tunefleet.search.objectives import TIME, Objective
 from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.schemas import to_json
+from tunefleet.storage.standing import Won
 from tunefleet.storage.store import Row, Store, rows_of
+from tunefleet.workloads.aims import check_objective, overridden
+from tunefleet.workloads.model import Workload
 
-_JUDGED = ["job", "study", "fingerprint", "device_class", "problem", "config", "status"]
-"""The columns that `Hindsight` needs."""
-_COLUMNS = ["worker", "phase", "time_ms", "samples_ms", "compile_ms", "wall_ms", "finished_at", "extra"]
+_COLUMNS = ["worker", "phase", "samples_ms", "wall_ms"]
 _MOST_STUDIES = 12
-_MOST_ROWS = 200
 _MOST_WORKERS = 24
-_MOST_EFFECTS = 4
 _MOST_CAUSES = 20
 _MOST_DEVICES = 12
 
 
-def report_page(store: Store, record: JobRecord) -> str:
+def report_page(store: Store, record: JobRecord, aims: Mapping[str, Any]) -> str:
+    """`aims` override the job's objective."""
     job = summarise(store, record)
-    trials = store.read("trials", [*_JUDGED, *_COLUMNS], job=record.job)
-    details = []
-    for study, stored in zip(job.studies[:_MOST_STUDIES], record.extra.studies, strict=False):
-        details.append(_details(store, study, stored, trials))
+    trials = store.read("trials", [*JUDGED, *MEASURED, *_COLUMNS], job=record.job)
+    own = Objective.from_json(record.settings.get("objective"))
+    objective = overridden(own, aims)
+    is_own = str(objective) == str(own)
+    standing = Hindsight(store, record.workload).as_of(record.job)
+    workload = standing.workload if standing else None
+    if not is_own:
+        _check_names(objective, workload, trials)
+    winners = map(Won, store.rows("winners", job=record.job, workload=record.workload))
+    section = SearchSection(store, trials, objective, Judges(workload, objective, winners), is_own)
+    shown = zip(job.studies[:_MOST_STUDIES], record.extra.studies, strict=False)
     return render(
         "report.html",
         job=job,
-        details=details,
+        own=own,
+        objective=objective,
+        is_own=is_own,
+        details=[section.of(study, stored) for study, stored in shown],
         trend=trend_of(store, record),
         sizes=across_sizes(store, record, job.studies),
         labels=format_labels(job.labels),
@@ -57,97 +69,27 @@ def report_page(store: Store, record: JobRecord) -> str:
     )
 
 
+def _check_names(objective: Objective, workload: Workload | None, trials: Any) -> None:
+    """Raise for a metric that the job cannot have. Of an imported job, only its trials tell."""
+    if workload:
+        check_objective(replace(workload, objective=objective), "--")
+        return
+    metrics = {TIME, *metric_columns(trials)}
+    for goal in objective.goals:
+        if goal.metric not in metrics:
+            raise InputError(
+                f"--{goal.direction}: the job has no metric {goal.metric!r}. {suggest(goal.metric, metrics)}"
+            )
+    for requirement in objective.requirements:
+        requirement.require_names({*metrics, *typed_columns(trials["config"]), *typed_columns(trials["problem"])})
+
+
 def is_report(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             return b": tuning report</title>\n<style>\nbody { margin: 0;" in file.read(4096)
     except OSError:
         return False
-
-
-def _finished_s(trials: Any) -> Array:
-    microseconds = pc.cast(trials["finished_at"], "int64").to_numpy()
-    return np.asarray(microseconds / 1e6)
-
-
-def _still_correct(store: Store, workload: str, trials: Any) -> Any:
-    corrected = Hindsight(store, workload).corrected(trials)
-    return corrected.filter(pc.field("status") == "ok")
-
-
-def _details(store: Store, study: StudyResult, stored: StudyRecord, trials: Any) -> dict[str, Any]:
-    """Return a study's charts, and the table of its fastest configs. `trials` are the whole job's."""
-    is_searched = (pc.field("study") == study.study) & (pc.field("phase") == "search")
-    timed = trials.drop_columns("samples_ms").filter(is_searched & pc.field("time_ms").is_valid())
-    timed = _still_correct(store, study.workload, timed)
-    known = timed
-    if study.reused:  # The trials that it built on belong to its picture of the space.
-        known = _all_correct_configs(store, stored)
-    details = {"study": study, "earlier": known.num_rows - timed.num_rows, "known": known.num_rows, "rows": []}
-    if not known.num_rows:
-        return details
-    times = known["time_ms"].to_numpy()
-    parameters = typed_columns(known["config"])
-    in_order = {name: parameters[name] for name in stored.order if name in parameters}
-    found = effects(in_order, times)
-    with_an_effect = {effect.name for effect in found}
-    heat_map = None
-    if len(found) > 1:
-        strongest, second = found[:2]
-        heat_map = charts.heat_map(second, strongest, best_of_pairs(second, strongest, times))
-    twins = _twins_by_original(known)
-    rows = _fastest_rows(without_twins(known), twins)
-    return details | {
-        "progress": _progress_chart(timed, stored.default_time_ms),
-        "spread": charts.spread(times, stored.default_time_ms),
-        "effects": found,
-        "effect_charts": [charts.effect_of(effect) for effect in found[:_MOST_EFFECTS]],
-        "heat_map": heat_map,
-        "names": [name for name in in_order if name in with_an_effect],
-        "twins": twins.total(),
-        "rows": rows,
-        "metric_names": metric_names(row["metrics"] for row in rows),
-        "has_throttling": any(row["throttle_reasons"] for row in rows),
-    }
-
-
-def _all_correct_configs(store: Store, study: StudyRecord) -> Any:
-    """Return a row for each, with its best time in any job that has the study's fingerprint."""
-    trials = store.read(
-        "trials",
-        [*_JUDGED, "time_ms", "compile_ms", "extra"],
-        phase="search",
-        status="ok",
-        fingerprint=study.fingerprint,
-        device_class=study.device_class,
-    )
-    trials = _still_correct(store, study.workload, trials)
-    by_config = trials.sort_by("time_ms").group_by("config", use_threads=False)
-    configs = by_config.aggregate([("time_ms", "min"), ("compile_ms", "max"), ("extra", "first")])
-    return configs.rename_columns({"time_ms_min": "time_ms", "compile_ms_max": "compile_ms", "extra_first": "extra"})
-
-
-def _progress_chart(timed: Any, default_ms: float | None) -> str | None:
-    if not timed.num_rows:
-        return None
-    finished_s = _finished_s(timed)
-    return charts.best_so_far(finished_s - finished_s.min(), timed["time_ms"].to_numpy(), default_ms)
-
-
-def _twins_by_original(trials: Any) -> Counter[str]:
-    """Count the twins of each config, given as JSON."""
-    extras = trials["extra"].filter(is_twin(trials)).to_pylist()
-    return Counter(to_json(Details.of(extra).twin_of) for extra in extras)
-
-
-def _fastest_rows(trials: Any, twins: Counter[str]) -> list[Row]:
-    order = np.argsort(trials["time_ms"].to_numpy(), kind="stable")
-    fastest = trials.take(order[:_MOST_ROWS]).select(["config", "time_ms", "compile_ms", "extra"])
-    rows = []
-    for row in fastest.to_pylist():
-        details = vars(Details.of(row["extra"]))
-        rows.append(row | details | {"config": json.loads(row["config"]), "twins": twins[row["config"]]})
-    return rows
 
 
 @dataclass(frozen=True)
@@ -181,8 +123,8 @@ def _machine(trials: Any) -> dict[str, Any] | None:
 
 def _spans(trials: Any) -> _Spans:
     wall_s = trials["wall_ms"].to_numpy() / 1e3
-    finished_s = _finished_s(trials)
-    end_s = finished_s - (finished_s - wall_s).min()
+    stored_s = finished_s(trials)
+    end_s = stored_s - (stored_s - wall_s).min()
     workers = pc.dictionary_encode(trials["worker"]).combine_chunks()
     return _Spans(
         start_s=end_s - wall_s,
@@ -258,7 +200,7 @@ def _side_by_side(store: Store, hindsight: Hindsight, winners: list[Row]) -> lis
     """Add to each winner its config's trial, if any, on the device class of every one."""
     trials = store.read(
         "trials",
-        [*_JUDGED, "time_ms"],
+        [*JUDGED, "time_ms"],
         phase="search",
         fingerprint=[winner["fingerprint"] for winner in winners],
         config=[winner["config"] for winner in winners],
@@ -267,5 +209,5 @@ def _side_by_side(store: Store, hindsight: Hindsight, winners: list[Row]) -> lis
     entries = []
     for winner in winners:
         elsewhere = [tried.get((other["device_class"], winner["config"])) for other in winners]
-        entries.append(winner | {"values": json.loads(winner["config"]), "elsewhere": elsewhere})
+        entries.append(winner | {"values": Won(winner).config, "metrics": Won(winner).metrics, "elsewhere": elsewhere})
     return entries

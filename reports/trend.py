@@ -8,6 +8,7 @@ import numpy as np
 from tunefleet.core.results import Status
 from tunefleet.reports import charts
 from tunefleet.reports.units import format_commit
+from tunefleet.search.objectives import PLAIN
 from tunefleet.storage.history import Series, read_series
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.store import Store
@@ -37,6 +38,7 @@ def _card(series: Series, job: str) -> dict[str, Any]:
     own = [at for at, entry in enumerate(series) if entry.job == job]
     return {
         "last": series[-1],
+        "is_plain": series[-1].objective == str(PLAIN),
         "studies": len(series),
         "chart": charts.trend(moments, times_ms, marks, own),
         "changed": [series[at] for at in shown],

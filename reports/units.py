@@ -63,6 +63,19 @@ def format_value(value: float) -> str:
     return f"{value:.4g}"
 
 
+def format_of(metric: str, value: float) -> str:
+    """Return a metric's value, with the unit if it is a time or a rate."""
+    if metric == "time_ms":
+        return format_ms(value)
+    if metric in _UNITS:
+        return _format_rate(value, _UNITS[metric])
+    return format_value(value)
+
+
+def title_of(metric: str) -> str:
+    return "time" if metric == "time_ms" else METRIC_TITLES.get(metric, metric)
+
+
 def beside_time(metrics: Mapping[str, float]) -> dict[str, float]:
     """Return the metrics but the time and the rates, which are shown on their own."""
     return {name: value for name, value in metrics.items() if name != "time_ms" and name not in _UNITS}

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from tunefleet.storage.file_names import LIVE, job_of, stem_of
 from tunefleet.storage.job_locks import lock_job
 from tunefleet.storage.jobs import job_states, read_job
 from tunefleet.storage.live_rows import show_left_rows
-from tunefleet.storage.packs import PACK_ROWS, packing, write_pack
+from tunefleet.storage.metric_files import delete_stray_metrics, delete_with_metrics
+from tunefleet.storage.metric_rows import METRICS, metrics_file
+from tunefleet.storage.packs import PACK, PACK_ROWS, packing, write_pack
 from tunefleet.storage.parquet_files import has_empty_group, read_rows
 from tunefleet.storage.repeats import TELLING, counting_rows
 from tunefleet.storage.schemas import SCHEMAS
@@ -38,6 +41,7 @@ class Compacted:
 def compact(store: Store) -> Compacted:
     if not store.exists():
         raise InputError(f"there is no store {store.location}")
+    store.create()
     with packing(store):
         files_before = _count_files(store)
         states = job_states(store)
@@ -52,6 +56,7 @@ def compact(store: Store) -> Compacted:
             _renew_schema(store, table)
             for (_, readers), names in _groups(store, table, left_alone, set(states)).items():
                 repeats += _Group(store, table, readers, names).rewrite()
+        delete_stray_metrics(store)
         return Compacted(files_before, _count_files(store), repeats, dict(store.damaged))
 
 
@@ -65,7 +70,7 @@ def _show_unless_running(store: Store, job: str) -> None:
 
 
 def _count_files(store: Store) -> int:
-    return sum(len(store.names(table)) for table in SCHEMAS)
+    return sum(len(store.names(table)) for table in (*SCHEMAS, METRICS))
 
 
 def _renew_schema(store: Store, table: str) -> None:
@@ -161,7 +166,10 @@ class _Group:
         if self._count:
             self._write_pack()
         with self._store.writing():
-            self._store.each(self._store.volume.delete, self._sources)
+            if self._table == "trials":
+                self._store.each(partial(delete_with_metrics, self._store), self._sources)
+            else:
+                self._store.each(self._store.volume.delete, self._sources)
         self._rows = []
         self._count = 0
         self._sources = []
@@ -172,7 +180,9 @@ class _Group:
         if not self._store.volume.remote:
             with self._store.writing():
                 open_to(Path(self._store.volume.url, name), self._readers)
+                if self._table == "trials" and self._store.volume.exists(metrics_file(name)):
+                    open_to(Path(self._store.volume.url, metrics_file(name)), self._readers)
 
 
 def _is_pack(name: str) -> bool:
-    return stem_of(name).startswith("pack-")
+    return stem_of(name).startswith(PACK)

@@ -7,6 +7,7 @@ from itertools import pairwise
 from tunefleet.core.labels import Labels, has_labels
 from tunefleet.core.results import Status
 from tunefleet.core.values import Config, Problem
+from tunefleet.search.objectives import PLAIN
 from tunefleet.search.ranking.estimates import Estimate
 from tunefleet.search.ranking.steps import Night, Step, find_steps
 from tunefleet.storage.device_classes import compiler_of, driver_of
@@ -60,17 +61,19 @@ class HistoryEntry:
     driver: str
     compiler: str
     cache: str
+    objective: str
     source_hash: str
     config: Config
     time_ms: float
     default_time_ms: float | None
+    metrics: dict[str, float]
     status: str
     change: Shift | None
     verified: str = ""
 
 
 Series = list[HistoryEntry]
-"""The studies of one workload, problem, device class and cache mode, oldest first."""
+"""The studies of one workload, problem, device class, cache mode and objective, oldest first."""
 
 
 def read_series(store: Store, workload: Workload | str | None, labels: Labels) -> list[Series]:
@@ -96,6 +99,11 @@ def in_order_of_time(found: list[Series]) -> list[HistoryEntry]:
     return sorted((entry for series in found for entry in series), key=lambda entry: entry.finished_at)
 
 
+def objective_of(won: Won) -> str:
+    """Return what the column `objective` says of a winner."""
+    return won.objective_key or str(PLAIN)
+
+
 def _comparable(winners: list[Won], jobs: Provenances) -> list[list[Won]]:
     by_name = defaultdict(list)
     for won in winners:
@@ -106,7 +114,8 @@ def _comparable(winners: list[Won], jobs: Provenances) -> list[list[Won]]:
         for won in own:
             place = namesakes.workload_of(jobs[won.row["job"]])
             is_checked = won.row["verified"] != "none"  # An unchecked winner may do no work.
-            groups[name, place, won.row["problem"], won.device_class, won.extra["cache"], is_checked].append(won)
+            manner = (won.extra["cache"], is_checked, won.objective_key)
+            groups[name, place, won.row["problem"], won.device_class, manner].append(won)
     return list(groups.values())
 
 
@@ -208,10 +217,12 @@ def _entry(won: Won, job: Provenance, status: str, change: Shift | None) -> Hist
         driver=driver_of(won.device_class),
         compiler=compiler_of(won.device_class),
         cache=won.extra["cache"],
+        objective=objective_of(won),
         source_hash=won.row["source_hash"],
         config=won.config,
         time_ms=won.row["time_ms"],
         default_time_ms=won.row["default_time_ms"],
+        metrics=won.metrics,
         status=status,
         change=change,
         verified=won.row["verified"],

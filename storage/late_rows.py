@@ -8,6 +8,7 @@ import pyarrow as pa
 from tunefleet.storage.file_names import stem_of
 from tunefleet.storage.job_locks import lock_job, renew
 from tunefleet.storage.jobs import JobRecord, job_record
+from tunefleet.storage.metric_files import complete_metrics
 from tunefleet.storage.outbox import Outbox, outboxes_for
 from tunefleet.storage.repeats import KEYS, rows_not_in
 from tunefleet.storage.schemas import SCHEMAS, to_json
@@ -78,6 +79,7 @@ class _Delivery:
         for table, name, rows in parts:
             renew(self._store, job, lock)
             self._store.write(table, name, rows)
+        complete_metrics(self._store, f"{job}-")
         if self._kept.damaged and stored["state"] != "finished":  # A resume has to measure those rows again.
             row = row | {"state": "interrupted"}
         self._store.write_rows("jobs", job, [row])

@@ -13,15 +13,18 @@ import pyarrow as pa
 
 from tunefleet.core.lifeline import CleanupShell
 from tunefleet.storage.file_names import LIVE, file_name, stem_of
+from tunefleet.storage.metric_files import complete_metrics
+from tunefleet.storage.metric_rows import METRICS, metric_rows
 from tunefleet.storage.parquet_files import encode_rows
 from tunefleet.storage.store import Store
 from tunefleet.storage.volume import LocalVolume
 
 TABLES = ("trials", "winners")
 """In this order, a winner never shows before its trials."""
+_DATASETS = (*TABLES, METRICS)
 SHOW_S = 6.5
 SEGMENT_ROWS = 10_000
-_SHOW_ALL = f'cd "$1" && for table in {" ".join(TABLES)}; do mv {LIVE}$table/"$2"-* $table; done'
+_SHOW_ALL = f'cd "$1" && for table in {" ".join(_DATASETS)}; do mv {LIVE}$table/"$2"-* $table; done'
 
 
 def new_prefix(job: str) -> str:
@@ -36,7 +39,7 @@ class LiveRows:
         self._store = store
         self._volume = cast(LocalVolume, store.volume)
         self._prefix = prefix
-        self._unwritten: dict[str, list[Any]] = {table: [] for table in TABLES}
+        self._unwritten: dict[str, list[Any]] = {table: [] for table in _DATASETS}
         self._hidden: dict[str, tuple[str, Any]] = {}
         """By table, the name that the hidden file is to have, and its rows."""
         self._hidden_since = 0.0
@@ -45,20 +48,22 @@ class LiveRows:
 
     @property
     def unwritten(self) -> int:
-        return sum(part.num_rows for parts in self._unwritten.values() for part in parts)
+        return sum(part.num_rows for table in TABLES for part in self._unwritten[table])
 
     def add(self, table: str, rows: Any) -> None:
         if rows.num_rows:
             self._unwritten[table].append(rows)
+        if table == "trials":
+            self.add(METRICS, metric_rows(rows))
 
     def flush(self) -> None:
         """Store what has been added, and show what has been hidden for long enough. After a failure, call it again."""
         with self._store.writing():
             if not all(self._volume.exists(LIVE + name) for name, _ in self._hidden.values()):
                 self.show()  # Another process has taken this one for dead.
-            for table in TABLES:
+            for table in _DATASETS:
                 self._write(table)
-        is_full = any(rows.num_rows >= SEGMENT_ROWS for _, rows in self._hidden.values())
+        is_full = any(self._hidden[table][1].num_rows >= SEGMENT_ROWS for table in self._hidden.keys() - {METRICS})
         if is_full or time.monotonic() - self._hidden_since > SHOW_S:
             self.show()
 
@@ -81,15 +86,15 @@ class LiveRows:
         if self._hidden:
             self._number += 1
         with self._store.writing():
-            for table in TABLES:
+            for table in _DATASETS:
                 if table in self._hidden:
                     _show(self._volume, LIVE + self._hidden[table][0])
                     del self._hidden[table]
 
     def hand_over(self, write: Callable[[str, str, Any], None]) -> None:
         """Have the rows that the store lacks written elsewhere, under a name that they can later have here."""
-        for table, parts in self._unwritten.items():
-            if parts:
+        for table in TABLES:
+            if parts := self._unwritten[table]:
                 write(table, f"{self._prefix}-{self._number + 1:05}", pa.concat_tables(parts))
 
     def close(self) -> None:
@@ -112,7 +117,13 @@ def show_left_rows(store: Store, job: str) -> None:
     if not isinstance(store.volume, LocalVolume):
         return
     with store.writing():
-        for table in TABLES:
+        for table in _DATASETS:
             for name in store.volume.names(LIVE + table):
-                if stem_of(name).startswith(f"{job}-"):
+                if not stem_of(name).startswith(f"{job}-"):
+                    continue
+                if table == METRICS:  # It may be one write behind its trials.
+                    with contextlib.suppress(FileNotFoundError):
+                        store.volume.delete(name)
+                else:
                     _show(store.volume, name)
+    complete_metrics(store, f"{job}-")

@@ -10,9 +10,11 @@ from tunefleet.core.errors import InputError, StoreError
 from tunefleet.storage.access import EVERYONE, Readers
 from tunefleet.storage.job_locks import lock_job
 from tunefleet.storage.jobs import now
+from tunefleet.storage.metric_files import complete_metrics
 from tunefleet.storage.store import Store
 
 PACK_ROWS = {"trials": 100_000, "winners": 20_000, "jobs": 2000}
+PACK = "pack-"
 _LOCK = "packing"
 _RENEW_S = 4.0
 _LAST_TIME = {"trials": "finished_at", "winners": "finished_at", "jobs": "started_at"}
@@ -21,14 +23,14 @@ _LAST_TIME = {"trials": "finished_at", "winners": "finished_at", "jobs": "starte
 def write_pack(store: Store, table: str, rows: Any, readers: Readers = EVERYONE) -> str:
     """Return its name. The rows are sorted by job, so that a reader can pass over most row groups."""
     rows = rows.sort_by([("job", "ascending"), (_LAST_TIME[table], "ascending")])
-    stem = f"pack-{now():%Y%m%d}-{secrets.token_hex(6)}"
+    stem = f"{PACK}{now():%Y%m%d}-{secrets.token_hex(6)}"
     store.write(table, stem, rows, readers)
     return store.name_for(table, stem, rows)
 
 
 @contextlib.contextmanager
 def packing(store: Store) -> Iterator[None]:
-    """Of two that pack a store at once, each would write the same rows."""
+    """Of two that pack a store at once, each would write the same rows. It first mends what a killed one has left."""
     lock = lock_job(store, _LOCK)
     if lock is None:
         raise InputError(f"another `tune compact` or `tune merge` is at work in {store.location}")
@@ -42,6 +44,7 @@ def packing(store: Store) -> Iterator[None]:
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
+        complete_metrics(store, PACK)
         yield
     finally:
         is_done.set()

@@ -1,4 +1,4 @@
-"""The store's three tables. Their columns are fixed: anything new goes into `extra`."""
+"""The tables that the store is made from. Their columns are fixed: anything new goes into `extra`."""
 
 import json
 from typing import Any
@@ -7,6 +7,8 @@ import pyarrow as pa
 
 FORMAT = 1
 FORMAT_KEY = b"tunefleet.format"
+
+RATES = ("flops_per_s", "bytes_per_s", "elements_per_s")
 
 _TIME = pa.timestamp("us", tz="UTC")
 _FILE = pa.struct([("name", pa.string()), ("sha256", pa.string()), ("content", pa.binary())])
@@ -26,7 +28,7 @@ SCHEMAS = {
         (pa.string(), ("phase", "status", "message", "verified")),
         (pa.float64(), ("time_ms",)),
         (pa.list_(pa.float64()), ("samples_ms",)),
-        (pa.float64(), ("compile_ms", "wall_ms", "flops_per_s", "bytes_per_s", "elements_per_s", "cpu_mhz")),
+        (pa.float64(), ("compile_ms", "wall_ms", *RATES, "cpu_mhz")),
         (_TIME, ("finished_at",)),
     ),
     "winners": _schema(

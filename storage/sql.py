@@ -8,12 +8,13 @@ import duckdb
 import pyarrow as pa
 
 from tunefleet.core.errors import InputError
+from tunefleet.storage.metric_rows import METRICS, METRICS_SCHEMA, SOURCE_COLUMNS, metric_rows
 from tunefleet.storage.origins import IsHere
 from tunefleet.storage.schemas import SCHEMAS
 from tunefleet.storage.store import Store
 from tunefleet.storage.views import VIEWS, current_winners_view, history_view
 
-_SCHEMAS = SCHEMAS | VIEWS
+_SCHEMAS = SCHEMAS | {METRICS: METRICS_SCHEMA} | VIEWS
 _TABLES = ", ".join(_SCHEMAS)
 
 
@@ -47,6 +48,8 @@ def _table_for(text: str, table: str, store: Store, is_here: Callable[[str], IsH
         return current_winners_view(store, is_here)
     if table == "history":
         return history_view(store)
+    if table == METRICS:  # The trials also have those that an earlier version has stored.
+        return metric_rows(store.read("trials", SOURCE_COLUMNS))
     return store.read(table)
 
 

@@ -1,4 +1,4 @@
-"""A store: three Parquet datasets in one folder, here or on S3."""
+"""A store: four Parquet datasets in one folder, here or on S3."""
 
 import contextlib
 import os
@@ -18,6 +18,7 @@ from tunefleet.core.errors import InputError, StoreError
 from tunefleet.core.files import Location
 from tunefleet.storage.access import EVERYONE, Readers
 from tunefleet.storage.file_names import LIVE, file_name, for_jobs, for_workloads, stem_of, untagged_name
+from tunefleet.storage.metric_rows import METRICS, METRICS_SCHEMA, metric_rows, metrics_file
 from tunefleet.storage.outbox import outboxes_for
 from tunefleet.storage.outlines import COLUMNS as OUTLINED
 from tunefleet.storage.outlines import Outlines
@@ -100,15 +101,32 @@ class Store:
         """Give each dataset a file with no rows, so that any reader can open it from the start."""
         with self.writing():
             self.volume.names(LIVE + "jobs")  # A listing says so if the bucket is missing.
-            for table, schema in SCHEMAS.items():
+            for table, schema in (SCHEMAS | {METRICS: METRICS_SCHEMA}).items():
                 if not self.volume.exists(f"{table}/schema.parquet"):
                     self.write(table, "schema", schema.empty_table())
 
     def write(self, table: str, stem: str, rows: Any, readers: Readers = EVERYONE) -> None:
-        """Write a file. Only that of a job's row, whose `stem` is the job's id, may be there already."""
+        """Write a file, and for trials their metrics.
+
+        Only the file of a job's row, whose `stem` is the job's id, may be there already.
+        """
+        name = self.write_alone(table, stem, rows, readers)
+        if table == "trials":
+            self.write_metrics(name, rows, readers)
+
+    def write_alone(self, table: str, stem: str, rows: Any, readers: Readers = EVERYONE) -> str:
+        """Return the file's name."""
         content = encode_rows(rows)
         with self.writing():
-            self.volume.write(self.name_for(table, stem, rows), content, readers)
+            name = self.name_for(table, stem, rows)
+            self.volume.write(name, content, readers)
+        return name
+
+    def write_metrics(self, trials_file: str, trials: Any, readers: Readers) -> None:
+        metrics = metric_rows(trials)
+        if metrics.num_rows:
+            with self.writing():
+                self.volume.write(metrics_file(trials_file), encode_rows(metrics), readers)
 
     def name_for(self, table: str, stem: str, rows: Any) -> str:
         """A job's row that lies in a file without the workload's name stays there."""

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tunefleet.storage.current_winners import IsHereIn, current_winners
 from tunefleet.storage.device_classes import compiler_of, driver_of
-from tunefleet.storage.history import HistoryEntry, in_order_of_time, read_series
+from tunefleet.storage.history import HistoryEntry, in_order_of_time, objective_of, read_series
 from tunefleet.storage.provenance import Provenance, read_provenances
 from tunefleet.storage.schemas import SCHEMAS, to_json
 from tunefleet.storage.standing import Won
@@ -16,6 +16,8 @@ from tunefleet.storage.store import Row, Store
 _WINNERS = SCHEMAS["winners"]
 _CONTEXT = [
     ("cache", pa.string()),
+    ("objective", pa.string()),
+    ("metrics", pa.string()),
     ("commit", pa.string()),
     ("branch", pa.string()),
     ("dirty", pa.bool_()),
@@ -45,7 +47,7 @@ def history_view(store: Store) -> Any:
 
 
 def _history_row(entry: HistoryEntry) -> Row:
-    row = vars(entry) | {name: to_json(getattr(entry, name)) for name in ("labels", "problem", "config")}
+    row = vars(entry) | {name: to_json(getattr(entry, name)) for name in ("labels", "problem", "config", "metrics")}
     row["finished_at"] = datetime.fromisoformat(entry.finished_at)
     if change := entry.change:
         row["change"] = change.verdict
@@ -66,6 +68,8 @@ def _winner_row(won: Won, job: Provenance, latest: bool) -> Row:
     return won.row | {
         "device_class": won.device_class,
         "cache": won.extra["cache"],
+        "objective": objective_of(won),
+        "metrics": to_json(won.metrics),
         "commit": job.commit,
         "branch": job.branch,
         "dirty": job.dirty,

@@ -43,12 +43,12 @@ def _copy_rows(store: Store, uploaded: Store, record: JobRecord) -> None:
     """Copy the rows that a job builds on. Even a fresh one must know which configs have been found wrong."""
     trials = store.read("trials", workload=record.workload)
     is_own = pc.field("job") == record.job
-    uploaded.write("trials", record.job, trials.filter(is_own).combine_chunks())
+    uploaded.write_alone("trials", record.job, trials.filter(is_own).combine_chunks())
     uploaded.write("winners", record.job, store.read("winners", job=record.job))
     of_other_jobs = trials.filter(~is_own)
     if record.settings["fresh"]:
         of_other_jobs = of_other_jobs.filter(pc.field("status").isin(FAULTS))
-    uploaded.write("trials", "earlier", of_other_jobs.combine_chunks())
+    uploaded.write_alone("trials", "earlier", of_other_jobs.combine_chunks())
     other_jobs = [row for row in store.rows("jobs", workload=record.workload) if row["job"] != record.job]
     for row in other_jobs:  # Their hashes say what they ran, and their files stay here.
         row["files"] = [file | {"content": None} for file in row["files"]]

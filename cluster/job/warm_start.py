@@ -18,12 +18,15 @@ from tunefleet.cluster.study_setup import StudySetup
 from tunefleet.core.errors import InputError, StoreError
 from tunefleet.core.results import Phase, Status, rankable
 from tunefleet.core.values import Config, Problem, Value, format_config
+from tunefleet.search.expressions.parse import Scope
+from tunefleet.search.objectives import Judge
 from tunefleet.search.strategies.hints import FEWEST_RESULTS, MOST_HINTS, MOST_RESULTS, Hint, Hints
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.parquet_files import strings
 from tunefleet.storage.rows import measured_of
 from tunefleet.storage.standing import Standing
 from tunefleet.workloads.instance import Instance
+from tunefleet.workloads.model import Workload
 from tunefleet.workloads.problems import problem_distance
 
 _NEIGHBOURS = 128
@@ -168,8 +171,7 @@ class _StoredHint:
         if is_plain:
             _fill(hint, rows)
             return
-        with suppress(InputError):  # The workload may no longer take that problem.
-            _fill_by_objective(hint, rows, Instance(self.standing.workload, self.problem))
+        _fill_by_objective(hint, rows, self.standing.workload, self.problem)
 
 
 def _remoteness(own: _Offer, offer: _Offer) -> float:
@@ -190,9 +192,16 @@ def _fill(hint: Hint, rows: Any) -> None:
         hint.results.append((json.loads(config), believable_ms))
 
 
-def _fill_by_objective(hint: Hint, rows: Any, instance: Instance) -> None:
+def _judge(workload: Workload, problem: Problem) -> Judge:
+    """The workload may refuse an imported or earlier problem. What needs none of its values can still be judged."""
+    with suppress(InputError):
+        return Instance(workload, problem).judge()
+    return Judge(workload.objective, workload.metrics, Scope(problem))
+
+
+def _fill_by_objective(hint: Hint, rows: Any, workload: Workload, problem: Problem) -> None:
     """A trial that was not asked for one of the metrics says nothing, unlike one that has failed."""
-    judge = instance.judge()
+    judge = _judge(workload, problem)
     latest = {row["config"]: row for row in rows[-4 * MOST_RESULTS :].to_pylist()}
     results: list[tuple[Config, float | None]] = []
     for text, row in latest.items():
@@ -200,9 +209,7 @@ def _fill_by_objective(hint: Hint, rows: Any, instance: Instance) -> None:
         measured = measured_of(row)
         if not row["time_ms"]:
             results.append((config, None))
-        elif instance.workload.needed_metrics <= measured.keys() and config.keys() >= set(
-            instance.workload.space.names
-        ):
+        elif workload.needed_metrics <= measured.keys() and config.keys() >= set(workload.space.names):
             results.append((config, judge.outcome(config, measured).first_loss))
     if any(loss is not None for _, loss in results):
         hint.results += results[-MOST_RESULTS:]

@@ -2,7 +2,8 @@
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,8 @@ from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.labels import Labels, format_labels, has_labels
 from tunefleet.core.values import Wanted, format_config
 from tunefleet.reports.export.wide_table import MEASURED, PLACED
+from tunefleet.reports.judging import Judges
+from tunefleet.search.objectives import PLAIN, Objective
 from tunefleet.storage.device_classes import matching_classes, plain_class
 from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.namesakes import paths_of_namesakes
@@ -41,13 +44,16 @@ class Wishes:
     cache: str | None = None
     all_versions: bool = False
     labels: Labels = field(default_factory=dict)
+    aims: Mapping[str, Any] = field(default_factory=dict)
+    """The options that name an objective."""
 
 
 @dataclass(frozen=True)
 class Selection:
     """Takes a job's rows, or else a workload's as its files are now. `standing` is the rule for those, if known.
 
-    Where a problem and device class has only rows from before an edit, it takes the latest version's.
+    Where a problem and device class has only rows from before an edit, it takes the latest version's. It takes the
+    trials of any objective, and the winners of its own.
     """
 
     store: Store
@@ -55,6 +61,7 @@ class Selection:
     standing: Standing | None
     job: str | None = None
     wishes: Wishes = field(default_factory=Wishes)
+    objective: Objective = PLAIN
 
     @cached_property
     def jobs(self) -> Provenances:
@@ -81,7 +88,7 @@ class Selection:
             raise InputError(f"the store {self.store.location} has no trials of {self._subject()}")
         chosen = [study["study"] for study in self._asked_for(counting)]
         rows = rows.filter(pc.is_in(rows["study"], pa.array(chosen, pa.string())))
-        rows = self._with_context(self._corrected(rows))
+        rows = self._with_context(self._with_formulas(self._corrected(rows)))
         return rows.sort_by([("job", "ascending"), ("study", "ascending"), ("trial", "ascending")])
 
     def _stored_trials(self) -> Any:
@@ -115,6 +122,12 @@ class Selection:
             return Hindsight(self.store, self.workload, self.standing).corrected(trials)
         parts = by_version(trials, self.jobs)
         return pa.concat_tables(self._hindsight(version).corrected(part) for version, part in parts.items())
+
+    def _with_formulas(self, trials: Any) -> Any:
+        """A trial may be older than a formula. Those of a job, or of all versions, keep the values that they had."""
+        if not self.standing or self.job or self.wishes.all_versions:
+            return trials
+        return Judges(self.standing.workload, self.objective, self._winners).with_formulas(trials)
 
     def _hindsight(self, source_hash: str) -> Hindsight:
         """Return one that judges the rows of this version, and reads no files for it."""
@@ -213,21 +226,35 @@ class Selection:
         classes = self._matching_classes({won.device_class for won in winners})
         return [won for won in winners if self._matches(won.row, classes)]
 
+    def _is_of_objective(self, won: Won) -> bool:
+        """A winner from before an edit of a formula is of it too, but does not stand."""
+        return str(won.objective) == str(self.objective)
+
     @cached_property
     def _chosen_winners(self) -> dict[_Place, Won]:
-        """The latest of each problem and device class."""
-        return {_place_of(won): won for won in self._wished_winners}
+        """The objective's latest of each problem and device class."""
+        return {_place_of(won): won for won in self._wished_winners if self._is_of_objective(won)}
+
+    @cached_property
+    def _places(self) -> set[_Place]:
+        return set(map(_place_of, self._wished_winners))
 
     def has_study_of(self, won: Won) -> bool:
-        return _place_of(won) in self._chosen_winners and (bool(self.job) or self._is_of_wished_job(won.row))
+        """Whether its problem and device class are asked for, whatever its objective."""
+        return _place_of(won) in self._places and (bool(self.job) or self._is_of_wished_job(won.row))
+
+    def other_objectives(self) -> list[Objective]:
+        """Return those of the problems and device classes that have winners, but none for this objective."""
+        left_out = [won.objective for won in self._wished_winners if _place_of(won) not in self._chosen_winners]
+        return list({str(objective): objective for objective in left_out}.values())
 
     def winners(self) -> list[tuple[Won, bool]]:
         """Return a winner for each study, and whether it stands. One that has been found wrong is left out."""
+        if self.wishes.all_versions and not self.job:
+            return self._winners_of_all_versions()
         standing_winners = {}
         if self.standing:
             standing_winners = {_place_of(won): won for won in self.standing.winners(self.has_study_of)}
-        if self.wishes.all_versions and not self.job:
-            return self._winners_of_all_versions({won.row["study"] for won in standing_winners.values()})
         winners = dict(self._chosen_winners)
         if not self.job:
             winners |= standing_winners
@@ -244,13 +271,25 @@ class Selection:
         is_intact = not (self.standing and self.standing.damage())
         return [(won, is_intact and place not in doubtful) for place, won in winners.items()]
 
-    def _winners_of_all_versions(self, standing_studies: set[str]) -> list[tuple[Won, bool]]:
+    def _winners_of_all_versions(self) -> list[tuple[Won, bool]]:
+        """These are of all objectives too, unless one is named."""
+        wished = [won for won in self._wished_winners if self._is_of_objective(won) or not self.wishes.aims]
+        standing_studies = self._standing_studies({str(won.objective): won.objective for won in wished}.values())
         by_hash = defaultdict(list)
-        for won in self._wished_winners:
+        for won in wished:
             by_hash[self.jobs[won.row["job"]].source_hash].append(won)
         wrong = set()
         for source_hash, winners in by_hash.items():
             faults = self._hindsight(source_hash).faults([won.row for won in winners])
             wrong |= {won.row["study"] for won, fault in zip(winners, faults, strict=True) if fault}
-        sound = [won for won in self._wished_winners if won.row["study"] not in wrong]
+        sound = [won for won in wished if won.row["study"] not in wrong]
         return [(won, won.row["study"] in standing_studies) for won in sound]
+
+    def _standing_studies(self, objectives: Iterable[Objective]) -> set[str]:
+        if not self.standing:
+            return set()
+        studies: set[str] = set()
+        for objective in objectives:
+            standing = self.standing.for_objective_of(replace(self.standing.workload, objective=objective))
+            studies.update(won.row["study"] for won in standing.winners(self.has_study_of))
+        return studies

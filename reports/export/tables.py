@@ -14,10 +14,13 @@ from tunefleet.core.errors import InputError
 from tunefleet.core.results import Status
 from tunefleet.core.values import format_config
 from tunefleet.reports.export.selection import Selection
-from tunefleet.reports.export.wide_table import typed_columns, wide_table
-from tunefleet.reports.metrics import Details
+from tunefleet.reports.export.wide_table import typed_columns, wide_table, with_free_names
+from tunefleet.reports.metrics import Details, metric_columns
+from tunefleet.search.objectives import TIME, Objective
 from tunefleet.storage.device_classes import plain_class
+from tunefleet.storage.history import objective_of
 from tunefleet.storage.provenance import Provenance
+from tunefleet.storage.schemas import RATES
 from tunefleet.storage.standing import Won
 from tunefleet.storage.store import Row
 
@@ -30,6 +33,7 @@ _INVALIDITY = {
     Status.PRUNED: "timeout",
     Status.UNSUPPORTED: "constraints",
 }
+_T4_UNITS = {TIME: "ms", "energy_j": "J", "power_w": "W"}
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 _WINNER_COLUMNS = [
     "job",
@@ -101,6 +105,7 @@ def _winner_as_json(won: Won, stands: bool, job: Provenance) -> dict[str, Any]:
         {name: won.row[name] for name in _WINNER_COLUMNS}
         | _parsed(won.row, "problem", "config", "launches", "ties")
         | {name: won.extra[name] for name in ("defines", "flags", "cache")}
+        | {"objective": objective_of(won), "metrics": won.metrics, "front": won.front}
         | {"commit": job.commit, "labels": job.labels, "stale": not stands}
     )
 
@@ -130,7 +135,8 @@ def _space(selection: Selection) -> bytes:
     outcomes = {name: trials[name] for name in ("time_ms", "status", "compile_ms")}
     if any(map(_is_unchecked, trials.select(["status", "verified", "source_hash"]).to_pylist())):
         outcomes["job_verified" if "verified" in parameters else "verified"] = trials["verified"]
-    return _parquet_bytes(pa.table(parameters | outcomes))
+    metrics = with_free_names(metric_columns(trials), "metric", {*parameters, *outcomes, "fingerprint"})
+    return _parquet_bytes(pa.table(parameters | outcomes | metrics))
 
 
 def _is_unchecked(trial: Row) -> bool:
@@ -148,17 +154,27 @@ def _t4(selection: Selection) -> bytes:
     }
     if any(map(_is_unchecked, rows)):
         metadata["verified"] = "none"
-    document = {"schema_version": "1.0.0", "metadata": metadata, "results": [_t4_result(row) for row in rows]}
+    results = [_t4_result(row, selection.objective) for row in rows]
+    document = {"schema_version": "1.0.0", "metadata": metadata, "results": results}
     return json.dumps(document, indent=1).encode() + b"\n"
 
 
-def _t4_result(row: Row) -> dict[str, Any]:
+def _t4_name(metric: str) -> str:
+    """In T4, `time` is the kernel's."""
+    if metric == TIME:
+        return "time"
+    return f"metric_{metric}" if metric.lower() == "time" else metric
+
+
+def _t4_result(row: Row, objective: Objective) -> dict[str, Any]:
     compile_ms = row["compile_ms"] or 0
-    measurements = []
-    if row["time_ms"]:
-        measurements.append({"name": "time", "value": row["time_ms"], "unit": "ms"})
-    for name, value in Details.of(row["extra"]).metrics.items():
-        measurements.append({"name": name, "value": value, "unit": ""})
+    metrics = {name: row[name] for name in (TIME, *RATES) if row[name] is not None} | Details.of(row["extra"]).metrics
+    measurements = [
+        {"name": _t4_name(name), "value": value, "unit": _T4_UNITS.get(name, "")} for name, value in metrics.items()
+    ]
+    goals = [goal.metric for goal in objective.goals]
+    if objective.is_plain:  # An imported trial has its own file's.
+        goals = json.loads(row["extra"]).get("objectives", goals)
     return {
         "timestamp": row["finished_at"].isoformat(" "),
         "configuration": json.loads(row["config"]),
@@ -167,7 +183,7 @@ def _t4_result(row: Row) -> dict[str, Any]:
         "invalidity": _INVALIDITY.get(row["status"], "runtime"),
         "correctness": int(row["status"] == Status.OK and not _is_unchecked(row)),
         "measurements": measurements,
-        "objectives": ["time"],
+        "objectives": list(map(_t4_name, goals)),
     }
 
 

@@ -56,15 +56,15 @@ def wide_table(trials: Any) -> Any:
     measured = {name: trials[name] for name in MEASURED}
     placed = {name: trials[name] for name in PLACED}
     taken = {*measured, *placed}
-    parameters = _with_free_names(typed_columns(trials["config"]), "config", taken)
-    problem = _with_free_names(typed_columns(trials["problem"]), "problem", taken | parameters.keys())
-    metrics = _with_free_names(detail_columns(trials), "metric", {*taken, *parameters, *problem})
+    parameters = with_free_names(typed_columns(trials["config"]), "config", taken)
+    problem = with_free_names(typed_columns(trials["problem"]), "problem", taken | parameters.keys())
+    metrics = with_free_names(detail_columns(trials), "metric", {*taken, *parameters, *problem})
     columns = parameters | measured | metrics | problem | placed
-    context = _with_free_names({name: trials[name] for name in CONTEXT}, "job", set(columns))
+    context = with_free_names({name: trials[name] for name in CONTEXT}, "job", set(columns))
     return pa.table(columns | context)
 
 
-def _with_free_names(columns: dict[str, Any], prefix: str, taken: set[str]) -> dict[str, Any]:
+def with_free_names(columns: dict[str, Any], prefix: str, taken: set[str]) -> dict[str, Any]:
     renamed: dict[str, Any] = {}
     for name, column in columns.items():
         while name in taken or name in renamed:

@@ -2,8 +2,8 @@
 
 import errno
 import os
-import select
 import pkgutil
+import select
 
 import gpus
 import kernels

@@ -1,0 +1,64 @@
+"""What another tuner has measured beside the time, under names that an objective can use."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from tunefleet.core.spelling import parse_number
+from tunefleet.search.objectives import TIME, Metrics
+
+_LARGEST = 1e20
+"""Tuners mark a failure with a number of this size or more."""
+_KNOWN_NAMES = {
+    "nvml_energy": "energy_j",
+    "ps_energy": "energy_j",
+    "nvml_power": "power_w",
+    "ps_power": "power_w",
+    "num_regs": "registers",
+}
+"""What Kernel Tuner's observers give, in our units."""
+_KNOWN_UNITS = {
+    **dict.fromkeys(("J", "joule", "joules", "Joule", "Joules"), ("energy_j", 1.0)),
+    **dict.fromkeys(("W", "watt", "watts", "Watt", "Watts"), ("power_w", 1.0)),
+    **dict.fromkeys(("uJ", "µJ"), ("energy_j", 1e-6)),
+    "mJ": ("energy_j", 1e-3),
+    "mW": ("power_w", 1e-3),
+}
+
+
+class Measurement(NamedTuple):
+    """As the file has it."""
+
+    name: Any
+    value: Any
+    unit: Any = None
+
+
+def metric_name(name: Any) -> str:
+    """Return a name that an expression can hold: `GFLOP/s` becomes `GFLOP_per_s`."""
+    text = str(name)
+    if text.isidentifier():
+        return text
+    words = re.findall(r"\w+", text.replace("/", " per "), re.ASCII)
+    joined = "_".join(words)
+    return joined if joined.isidentifier() else f"metric_{joined}"
+
+
+def metrics_of(measurements: Iterable[Measurement]) -> Metrics:
+    """Return the numbers among them. An entry's only energy, power or register count also gets our name for that."""
+    metrics: Metrics = {}
+    ours: dict[str, list[float]] = {}
+    for name, given, unit in measurements:
+        value: Any = parse_number(given) if isinstance(given, str) else given
+        if name is None or type(value) not in (int, float) or not abs(value) < _LARGEST:
+            continue
+        own_name = metric_name(name)
+        while own_name in metrics or own_name == TIME:
+            own_name = f"metric_{own_name}"
+        metrics[own_name] = value
+        if str(unit) in _KNOWN_UNITS:
+            our_name, factor = _KNOWN_UNITS[unit]
+            ours.setdefault(our_name, []).append(value * factor)
+        elif own_name in _KNOWN_NAMES and not unit:
+            ours.setdefault(_KNOWN_NAMES[own_name], []).append(value)
+    return {name: values[0] for name, values in ours.items() if len(values) == 1} | metrics
