@@ -36,8 +36,8 @@ class Ranked:
         return np.asarray(self.values * [goal.loss(1) for goal in self.objective.goals])
 
     def order(self) -> Array:
-        """Return positions: first those that may win, and within each group the best by the goals in turn."""
-        return np.asarray(np.lexsort([*self.losses.T[::-1], ~self.may_win]))
+        """Return positions: first those that may win, and in each group the best by the goals in turn, then by time."""
+        return np.asarray(np.lexsort([self.trials["time_ms"].to_numpy(), *self.losses.T[::-1], ~self.may_win]))
 
     def outcome(self, position: int) -> Outcome:
         (row,) = self.trials.slice(position, 1).select(judging.COLUMNS).to_pylist()

@@ -47,7 +47,9 @@ def _format_rate(rate: float, unit: str) -> str:
 
 
 def format_metrics(metrics: Mapping[str, float]) -> str:
-    return ", ".join(_format_metric(name, value) for name, value in metrics.items())
+    """The store sorts them, and people read the known ones in their order."""
+    known = {name: metrics[name] for name in METRIC_TITLES if name in metrics}
+    return ", ".join(_format_metric(name, value) for name, value in (known | dict(metrics)).items())
 
 
 def _format_metric(name: str, value: float) -> str:

@@ -14,6 +14,7 @@ import pyarrow
 import pytest
 
 import tunefleet
+from tunefleet.core.aims import Aims
 from tunefleet.core.results import Status
 from tunefleet.reports.comparison import Comparison
 from tunefleet.search.space.axes import Axis
@@ -55,6 +56,7 @@ def as_documented(name):
     scope = vars(abc) | REAL | {"Any": typing.Any, "Literal": typing.Literal}
     scope |= {"os": os, "Path": Path, "pyarrow": pyarrow, "Status": Status}
     scope |= {"datetime": datetime, "timedelta": timedelta}
+    scope |= {"Unpack": typing.Unpack, "Aims": Aims}
     aliases = [node for node in STUBS if isinstance(node, ast.Assign)]
     exec(compile(ast.Module(aliases, []), PAGE, "exec"), scope)
     defined = {}

@@ -94,6 +94,7 @@ def test_tables_have_a_formula_that_is_newer_than_their_trials_and_t4_keeps_the_
     assert pq.read_table("other/metrics")["name"].to_pylist().count("digits") == 6
 
 
+@pytest.mark.slow
 def test_another_tuners_energy_guides_a_job_for_energy(path):
     entries = {
         f"{tile},{style}": {

@@ -119,7 +119,7 @@ def test_the_report_counts_twins_in_their_originals_row_also_when_it_builds_on_s
     table = page.partition('<table class="sortable">')[2].partition("</table>")[0]
     heading, *rows = [re.findall(r">([^<>\n]*)</(?:td|button)>", row) for row in table.split("</tr>")[:-1]]
     assert heading[-6:] == ["registers", "bytes spilled", "bytes of shared memory", "MHz", "twins", "throttled by"]
-    assert rows[0][-6:] == ["40", "8", "1024", "1410", "2", "power cap"]
+    assert rows[0][-6:] == ["40", "8", "1,024", "1,410", "2", "power cap"]
     assert len(rows) == 3 and "6 twin(s)" in page and "40 registers" in page
 
 
