@@ -16,7 +16,7 @@ def test_each_precision_has_its_error_and_the_front_trades_that_for_time():
         least, most = ERRORS[trial["TYPE"]]
         assert least <= trial["max_error"] < most
 
-    # A busy machine may leave one lower precision with no sure lead, but not both: they are several times as fast.
+    # A busy machine may leave one lower precision with no sure lead, but not both: they read a half and a quarter.
     fastest, *_, exactest = front = study["front"]
     assert fastest["config"]["TYPE"] != "float64" and fastest["config"]["MATH"] == "-ffast-math"
     assert exactest["config"]["TYPE"] == "float64"
