@@ -2,10 +2,14 @@
 
 import math
 import statistics
+from tunefleet.core.aims import Aims
+from tunefleet.search.objectives import PLAIN, Objective
+from tunefleet.search.scoring import Scoring
+from tunefleet.workloads.aims import overridden
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Unpack
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
@@ -25,6 +29,9 @@ _TIMELINE_STEPS = 1000
 @dataclass(frozen=True)
 class ReplayResult:
     """A fraction is the optimum's time over the best one found. `curve` has their mean after each evaluation.
+
+    With goals other than time alone, it is a share of the hypervolume. `front` has the goals' values for each config
+    that no other beats, and `optimum_ms` is the best time of those that may win.
 
     On the wall clock, `timeline` has pairs of a simulated second and the mean fraction by then.
     """
@@ -46,7 +53,8 @@ class ReplayResult:
     seconds: list[float]
     mean_seconds: float | None
     timeline: list[tuple[float, float]]
-
+    objective: str
+    front: list[dict[str, float]]
 
 def replay(
     space: Location,
@@ -59,24 +67,33 @@ def replay(
     noise: float = 0.0,
     wall_clock: bool = False,
     compile_cores: int | None = None,
+    **aims: Unpack[Aims],
 ) -> ReplayResult:
     """Run a strategy on a recorded space once for each seed, as `tune replay` does."""
     _require_sensible(budget, seeds, in_flight, noise, warm_start)
+    objective = overridden(PLAIN, aims)
     clock = _clock(wall_clock, compile_cores)
     name, source = describe_strategy(strategy)
     factory = find_strategy(name, source)
-    recording = read_recording(space, with_builds=wall_clock)
+    recording = read_recording(space, wall_clock, objective)
     if recording.optimum_ms == math.inf:
         raise InputError(f"{space}: no row has a time, so there is no optimum to find")
-    related = [_read_related(path, recording) for path in warm_start]
-    hints = [other.as_hint() for other in related]
+    losses = recording.losses(objective)
+    if not losses:
+        raise InputError(f"{space}: no row has all the metrics and meets the requirements of: {objective}")
+    scoring = Scoring(losses, objective.is_time_alone)
+    related = [_read_related(path, recording, objective) for path in warm_start]
+    hints = [other.as_hint(objective) for other in related]
     size = len(recording.times_ms)
     budget = budget or size
 
-    runs = [replay_once(recording, factory, seed, budget, in_flight, hints, noise, clock) for seed in range(seeds)]
+    runs = [
+        replay_once(recording, factory, seed, budget, in_flight, hints, noise, clock, objective)
+        for seed in range(seeds)
+    ]
     evaluations = [len(run.tried) for run in runs]
     longest = max(1, *evaluations) if budget == AUTO else min(budget, size)
-    curves = [recording.fractions(run.tried, longest) or [0.0] * longest for run in runs]
+    curves = [scoring.fractions(run.tried, longest) for run in runs]
     fractions = [curve[-1] for curve in curves]
     seconds = [max(run.seconds, default=0.0) for run in runs if clock]
     return ReplayResult(
@@ -85,7 +102,7 @@ def replay(
         seeds=seeds,
         in_flight=in_flight,
         size=size,
-        optimum_ms=recording.optimum_ms,
+        optimum_ms=min(recording.times_ms[key] or math.inf for key in losses),
         mean_fraction=statistics.fmean(fractions),
         standard_error=_standard_error(fractions),
         fractions=fractions,
@@ -97,9 +114,14 @@ def replay(
         seconds=seconds,
         mean_seconds=statistics.fmean(seconds) if clock else None,
         timeline=_timeline(runs, curves) if clock else [],
+        objective=str(objective),
+        front=[_values(objective, row) for row in scoring.front.tolist()],
     )
 
 
+def _values(objective: Objective, losses: list[float]) -> dict[str, float]:
+    """What turns a value into a loss also turns it back."""
+    return {goal.metric: goal.loss(loss) for goal, loss in zip(objective.goals, losses, strict=True)}
 def _clock(wall_clock: bool, compile_cores: int | None) -> WallClock | None:
     if not wall_clock:
         if compile_cores is not None:
@@ -112,9 +134,9 @@ def _clock(wall_clock: bool, compile_cores: int | None) -> WallClock | None:
     return WallClock(compile_cores, _launches)
 
 
-def _launches(time_ms: float, best_ms: float | None) -> int:
+def _launches(time_ms: float, best_ms: float | None, is_first: bool) -> int:
     """Return how often a real trial would launch a kernel whose time never varies, the checked launch included."""
-    warm_up, samples = race(lambda: time_ms, [time_ms], best_ms, thorough=best_ms is None, warm_up_launches=0)
+    warm_up, samples = race(lambda: time_ms, [time_ms], best_ms, thorough=is_first, warm_up_launches=0)
     return len(warm_up) + len(samples)
 
 
@@ -144,9 +166,9 @@ def _require_sensible(
         raise InputError(f"--warm-start: the limit is {MOST_HINTS} files")
 
 
-def _read_related(path: Location, recording: Recording) -> Recording:
+def _read_related(path: Location, recording: Recording, objective: Objective) -> Recording:
     """Read a recorded space from which a search of `recording` can learn."""
-    related = read_recording(path)
+    related = read_recording(path, objective=objective)
     if set(related.names).isdisjoint(recording.names) or len(related.times_ms) < FEWEST_RESULTS:
         needs = f"at least {FEWEST_RESULTS} rows, and some of the parameters {', '.join(recording.names)}"
         raise InputError(f"--warm-start {path}: it needs {needs}")

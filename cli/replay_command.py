@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import say, say_json, say_table, stdout_reserved
@@ -17,7 +17,8 @@ _MILESTONES = (10, 25, 50, 100, 200, 500, 1000)
 
 
 def replay(
-    space: Annotated[str, Argument(metavar="SPACE.parquet", help="Parameter columns, and then time_ms.")],
+    context: Context,
+    space: Annotated[str, Argument(metavar="SPACE.parquet", help="Parameter columns, then time_ms, then any metrics.")],
     strategy: options.StrategyName = "guided",
     budget: Annotated[str, Option(metavar="N|auto|all", help="Evaluations in each run.")] = "100",
     seeds: Annotated[int, options.count(1, "K", "How many runs.")] = 20,
@@ -32,6 +33,9 @@ def replay(
     compile_cores: Annotated[
         int | None, options.count(1, "N", "With --wall-clock, the cores that build for each worker. Default: 1.")
     ] = None,
+    minimise: options.Minimise = None,
+    maximise: options.Maximise = None,
+    require: options.Require = None,
     as_json: options.Json = False,
 ) -> None:
     """Score a strategy on a recorded space, with no device."""
@@ -48,6 +52,7 @@ def replay(
             noise=parse_share(noise, "--noise"),
             wall_clock=wall_clock,
             compile_cores=compile_cores,
+            **options.aims_of(context),
         )
     if as_json:
         say_json(asdict(result))
@@ -56,7 +61,7 @@ def replay(
 
 
 def _show(result: "ReplayResult") -> None:
-    say(f"{result.strategy} on {result.size:,} configs, whose optimum takes {format_ms(result.optimum_ms)}")
+    say(f"{result.strategy} on {result.size:,} configs, whose {_optimum(result)}")
     last = len(result.curve)
     steps = [step for step in _MILESTONES if step < last]
     rows = [[step, f"{result.curve[step - 1]:.3f}"] for step in [*steps, last]]
@@ -72,9 +77,16 @@ def _show(result: "ReplayResult") -> None:
     mean = f"{result.mean_fraction:.3f}"
     if result.standard_error is not None:
         mean += f" ± {result.standard_error:.3f}"
-    say(f"Mean fraction of the optimum over {result.seeds} seed(s): {mean}")
+    whole = "hypervolume" if len(result.front[0]) > 1 else "optimum"
+    say(f"Mean fraction of the {whole} over {result.seeds} seed(s): {mean}")
 
 
+def _optimum(result: "ReplayResult") -> str:
+    best = result.front[0]
+    if len(best) > 1:
+        return f"front of {' and '.join(best)} has {len(result.front):,} point(s)"
+    ((metric, value),) = best.items()
+    return f"optimum takes {format_ms(value)}" if metric == "time_ms" else f"optimum has {metric}={value:.4g}"
 def _show_timeline(timeline: list[tuple[float, float]]) -> None:
     """Show the end, and the moments at a half, a quarter and so on of the time until then."""
     end_s, _ = timeline[-1]

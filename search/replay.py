@@ -2,11 +2,11 @@
 
 import math
 import random
+from tunefleet.search.objectives import PLAIN, TIME, Judge, Objective
+from tunefleet.search.scoring import Scoring
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
-
 from tunefleet.core.results import Phase, Result, Status
 from tunefleet.core.values import Config, Key
 from tunefleet.search.scheduling.coordinator import Coordinator
@@ -22,13 +22,13 @@ from tunefleet.search.wall_clock import BuildingPool, WallClock
 
 @dataclass(frozen=True)
 class Recording:
-    """The time of each config that is allowed, or None if it fails."""
+    """The time of each config that is allowed, or None if it fails. `metrics` has its further numbers."""
 
     label: str
     names: tuple[str, ...]
     times_ms: Mapping[Key, float | None]
     compile_ms: Mapping[Key, float] = field(default_factory=dict)
-
+    metrics: Mapping[Key, Mapping[str, float]] = field(default_factory=dict)
     @cached_property
     def space(self) -> Space:
         return Space([Axis(self.names, self.times_ms)])
@@ -37,20 +37,33 @@ class Recording:
     def optimum_ms(self) -> float:
         return min((time_ms for time_ms in self.times_ms.values() if time_ms), default=math.inf)
 
-    def as_hint(self) -> Hint:
-        hint = Hint(self.label)
-        for key, time_ms in self.times_ms.items():
-            config = dict(zip(self.names, key, strict=True))
-            hint.results.append((config, time_ms))
-        return hint
+    def losses(self, objective: Objective = PLAIN) -> dict[Key, tuple[float, ...]]:
+        """Return those of each config that may win."""
+        times_ms = {key: time_ms for key, time_ms in self.times_ms.items() if time_ms}
+        if objective.is_plain:
+            return {key: (time_ms,) for key, time_ms in times_ms.items()}
+        judge = Judge(objective)
+        losses = {}
+        for key, time_ms in times_ms.items():
+            outcome = judge.outcome(self._config(key), {**self.metrics.get(key, {}), TIME: time_ms})
+            if outcome.standing:
+                losses[key] = outcome.standing
+        return losses
+
+    def _config(self, key: Key) -> Config:
+        return dict(zip(self.names, key, strict=True))
+
+    def as_hint(self, objective: Objective = PLAIN) -> Hint:
+        losses = self.losses(objective)
+        return Hint(self.label, [(self._config(key), losses[key][0] if key in losses else None) for key in self.times_ms])
+
+    @cached_property
+    def _scoring(self) -> Scoring:
+        return Scoring(self.losses(), is_time=True)
 
     def fractions(self, tried: Sequence[Key], budget: int) -> list[float]:
         """Return the optimum's time over the best one found, after each of `budget` evaluations."""
-        times_ms = [self.times_ms[key] or math.inf for key in tried[:budget]]
-        fractions = [self.optimum_ms / time_ms for time_ms in times_ms]
-        best_so_far = list(accumulate(fractions, max))
-        # A search that ended early keeps its last score.
-        return best_so_far + best_so_far[-1:] * (budget - len(best_so_far))
+        return self._scoring.fractions(tried, budget)
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,7 @@ def replay_once(
     hints: Sequence[Hint] = (),
     noise: float = 0.0,
     clock: WallClock | None = None,
+    objective: Objective = PLAIN,
 ) -> Replayed:
     """`noise` is the deviation of the logarithm of a reported time. With no `clock`, each trial takes a second."""
     space = recording.space
@@ -81,14 +95,16 @@ def replay_once(
         compile_ms = recording.compile_ms.get(key)
         if time_ms is None:
             return Result(Status.LAUNCH_ERROR, compile_ms=compile_ms)
-        return Result(Status.OK, samples_ms=(time_ms * jitter.lognormvariate(0, noise),), compile_ms=compile_ms)
+        samples_ms = (time_ms * jitter.lognormvariate(0, noise),)
+        extra = {"metrics": recording.metrics[key]} if key in recording.metrics else {}
+        return Result(Status.OK, samples_ms=samples_ms, compile_ms=compile_ms, extra=extra)
 
     searcher = strategy(space, seed)
     searcher.hints = lambda: hints
     journal = MemoryJournal()
-    study = Study("replay", DEVICE_CLASS, searcher, default=None, budget=budget, journal=journal)
+    study = Study("replay", DEVICE_CLASS, searcher, default=None, budget=budget, journal=journal, judge=Judge(objective))
     workers = min(in_flight, most_trials(budget) or space.count, space.count)
-    pool = BuildingPool(workers, evaluate, clock) if clock else SimulatedPool(workers, evaluate)
+    pool = BuildingPool(workers, evaluate, clock, objective) if clock else SimulatedPool(workers, evaluate)
     coordinator = Coordinator(pool, [study])
     seconds: list[float] = []
     while not study.searched:

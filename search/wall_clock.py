@@ -1,6 +1,7 @@
 """Pretend GPU workers that spend time as real ones do: on builds, and on the launches of a race."""
 
 import heapq
+from tunefleet.search.objectives import PLAIN, Objective
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,10 +16,13 @@ _APPETITE = 64
 
 @dataclass(frozen=True)
 class WallClock:
-    """`launches` gets a config's time and the best so far, and returns how often a trial would launch it."""
+    """`launches` gets a config's time, the one that it races if any, and whether it is its worker's first.
+
+    It returns how often a trial would launch the config.
+    """
 
     compile_cores: int
-    launches: Callable[[float, float | None], int]
+    launches: Callable[[float, float | None, bool], int]
 
 
 class BuildingPool(SimulatedPool):
@@ -27,9 +31,12 @@ class BuildingPool(SimulatedPool):
     A result's `compile_ms` is charged to the first core that is free.
     """
 
-    def __init__(self, workers: int, evaluate: Callable[[str, Config], Result], clock: WallClock) -> None:
+    def __init__(
+        self, workers: int, evaluate: Callable[[str, Config], Result], clock: WallClock, objective: Objective = PLAIN
+    ) -> None:
         super().__init__(workers, evaluate)
         self._launches = clock.launches
+        self._objective = objective
         self._cores_free_at = defaultdict[str, list[float]](lambda: [0.0] * clock.compile_cores)
         """A heap for each worker."""
         self._device_free_at = defaultdict[str, float](float)
@@ -52,9 +59,13 @@ class BuildingPool(SimulatedPool):
         heapq.heapreplace(cores, built_at)
         run_ms = 0.0
         if result.time_ms:
-            best_ms = min(filter(None, [lease.best_ms, self._own_best_ms.get(worker)]), default=None)
-            run_ms = result.time_ms * self._launches(result.time_ms, best_ms)
-            self._own_best_ms[worker] = min(result.time_ms, best_ms or result.time_ms)
+            own_best_ms = self._own_best_ms.get(worker)
+            best_ms = lease.best_ms
+            if self._objective.is_plain:  # Under another objective, the fastest may be one that cannot win.
+                best_ms = min(filter(None, [best_ms, own_best_ms]), default=None)
+            is_first = not best_ms and not own_best_ms
+            run_ms = result.time_ms * self._launches(result.time_ms, best_ms, is_first)
+            self._own_best_ms[worker] = min(result.time_ms, own_best_ms or result.time_ms)
         done_at = max(built_at, self._device_free_at[worker]) + run_ms / 1e3
         self._device_free_at[worker] = done_at
         builders = len(cores) + 1  # A real worker counts the core that drives the device.

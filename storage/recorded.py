@@ -2,6 +2,7 @@
 
 import math
 import os
+from tunefleet.search.objectives import PLAIN, TIME, Metrics, Objective
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,13 @@ _TEXT_TYPES = (pa.types.is_string, pa.types.is_large_string, pa.types.is_diction
 _VALUE_TYPES = (*_NUMBER_TYPES, *_TEXT_TYPES, pa.types.is_boolean)
 
 
-def read_recording(path: Location, with_builds: bool = False) -> Recording:
-    """A row fails if it has no believable time or a `status` other than ok. Of repeated configs, the last counts."""
+def read_recording(path: Location, with_builds: bool = False, objective: Objective = PLAIN) -> Recording:
+    """A row fails if it has no believable time or a `status` other than ok. Of repeated configs, the last counts.
+
+    Of the columns after `time_ms`, those that the objective names are read as metrics.
+    """
     try:
-        names, columns = _read_columns(path, with_builds)
+        names, metric_names, columns = _read_columns(path, with_builds, objective)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}") from None
     except (pa.ArrowException, UnicodeError) as error:
@@ -43,9 +47,19 @@ def read_recording(path: Location, with_builds: bool = False) -> Recording:
     builds = {}
     if with_builds:
         builds = _builds(path, keys, columns["compile_ms"])
-    return Recording(Path(path).name, tuple(names), times, builds)
+    metrics = _metrics(keys, {name: columns[name] for name in metric_names})
+    return Recording(Path(path).name, tuple(names), times, builds, metrics)
 
 
+def _metrics(keys: list[Key], columns: dict[str, list[float | None]]) -> dict[Key, Metrics]:
+    """A cell with no finite number is a missing metric."""
+    if not columns:
+        return {}
+    metrics = {}
+    for key, *values in zip(keys, *columns.values(), strict=True):
+        cells = zip(columns, values, strict=True)
+        metrics[key] = {name: float(value) for name, value in cells if value is not None and math.isfinite(value)}
+    return metrics
 def _builds(path: Location, keys: list[Key], column: list[float | None]) -> dict[Key, float]:
     """A config with no `compile_ms` was not built, or its build was found in a cache."""
     builds = {key: compile_ms or 0.0 for key, compile_ms in zip(keys, column, strict=True)}
@@ -59,8 +73,10 @@ def _is_missing(value: Any) -> bool:
     return value is None or value != value  # Only NaN differs from itself.
 
 
-def _read_columns(path: Location, with_builds: bool) -> tuple[list[str], dict[str, list[Any]]]:
-    """Return the parameters' names, and their columns with `time_ms`, any `status`, and perhaps `compile_ms`."""
+def _read_columns(
+    path: Location, with_builds: bool, objective: Objective
+) -> tuple[list[str], list[str], dict[str, list[Any]]]:
+    """Return the parameters' and the metrics' names, and their columns with `time_ms`, `status` and `compile_ms`."""
     source = os.path.abspath(os.path.expanduser(path))
     file = pq.ParquetFile(source, page_checksum_verification=True)
     names = _parameter_names(path, file.schema_arrow.names)
@@ -72,8 +88,10 @@ def _read_columns(path: Location, with_builds: bool) -> tuple[list[str], dict[st
         if "compile_ms" not in file.schema_arrow.names or "compile_ms" in names:
             raise InputError(f"{path}: --wall-clock needs a column compile_ms, after time_ms")
         wanted.append("compile_ms")
+    metric_names = _metric_names(path, file.schema_arrow, names, objective)
+    wanted += [name for name in metric_names if name not in wanted]
     _require_types(path, file.schema_arrow, wanted)
-    _require_within_limits(path, file.metadata, len(names))
+    _require_within_limits(path, file.metadata, len(names) + len(metric_names))
     # A string that the file holds once stays one object, however many rows have it.
     sharing = pq.ParquetFile(source, read_dictionary=wanted, page_checksum_verification=True)
     columns = {}
@@ -86,9 +104,20 @@ def _read_columns(path: Location, with_builds: bool) -> tuple[list[str], dict[st
             raise InputError(f"{path} is damaged: {name} has {len(column):,} of its {file.metadata.num_rows:,} rows")
         column.validate(full=True)
         columns[name] = _values(column)
-    return names, columns
+    return names, metric_names, columns
 
 
+def _metric_names(path: Location, schema: Any, parameters: list[str], objective: Objective) -> list[str]:
+    """Return the columns after `time_ms` that the objective needs. Raises InputError if the file lacks one."""
+    further = list(schema)[len(parameters) + 1 :]
+    numeric = [column.name for column in further if any(is_number(column.type) for is_number in _NUMBER_TYPES)]
+    for goal in objective.goals:
+        if goal.metric not in (TIME, *numeric):
+            cause = f"{path} has no metric {goal.metric!r}. Its metrics are: {', '.join([TIME, *numeric[:40]])}"
+            raise InputError(f"--{goal.direction}: {cause}")
+    for requirement in objective.requirements:
+        requirement.require_names({TIME, *numeric, *parameters})
+    return [name for name in numeric if name in objective.names]
 def _parameter_names(path: Location, columns: list[str]) -> list[str]:
     has_parameters_and_time = "time_ms" in columns[1:]
     is_from_a_store = "fingerprint" in columns

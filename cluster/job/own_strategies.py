@@ -1,5 +1,6 @@
 """Runs a user's strategy in a child process, so that its crash or hang ends the job in good order."""
 
+from tunefleet.search.objectives import Outcome
 from concurrent.futures import ThreadPoolExecutor
 
 from tunefleet.cluster.settings import Settings
@@ -67,6 +68,9 @@ class _InChild(Strategy):
 
     def learn(self, config: Config, status: Status, time_ms: float | None) -> None:
         self._call("learn", config, status, time_ms)
+
+    def weigh(self, config: Config, outcome: Outcome) -> None:
+        self._call("weigh", config, outcome)
 
     def finish(self) -> None:
         self._call("finish")

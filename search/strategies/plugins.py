@@ -5,6 +5,7 @@ import importlib
 import sys
 import traceback
 import types
+from tunefleet.search.objectives import Outcome
 from collections.abc import Callable, Hashable, Iterator
 from functools import cache, partial
 
@@ -97,6 +98,7 @@ class _Guarded(Strategy):
         self._inner.hints = lambda: self.hints()  # The job sets `hints` later.
 
     def propose(self) -> Config | None:
+        self._inner.objective = self.objective  # The study sets it later, too.
         for _ in range(_MOST_REPEATS + len(self.taken)):
             if self.space.exact and len(self.taken) >= self.space.size:
                 return None
@@ -111,9 +113,13 @@ class _Guarded(Strategy):
         return None
 
     def learn(self, config: Config, status: Status, time_ms: float | None) -> None:
+        self._inner.objective = self.objective
         with _blamed_on(self._name):
             self._inner.learn(dict(config), status, time_ms)
 
+    def weigh(self, config: Config, outcome: Outcome) -> None:
+        with _blamed_on(self._name):
+            self._inner.weigh(dict(config), outcome)
     def finish(self) -> None:
         with _blamed_on(self._name):
             self._inner.finish()

@@ -168,3 +168,84 @@ def test_what_cannot_be_replayed_is_refused(file, options, cause):
     write_builds([1.0, 2.0], [5.0, -1.0])
     with pytest.raises(tunefleet.InputError, match=cause):
         tunefleet.replay(file, **options)
+
+
+def write_metrics():
+    """The front of time and gain is the rows 1, 2 and 4. The last two have no gain that counts."""
+    table = {
+        "V": range(7),
+        "time_ms": [9.0, 1.0, 3.0, 5.0, 4.0, 2.0, None],
+        "status": ["ok"] * 7,
+        "gain": [-9.0, -4.0, -2.0, -6.0, 0.0, None, 7.0],
+    }
+    pq.write_table(pa.table(table), "m.parquet")
+
+
+def replay_in_order(*options):
+    write_metrics()
+    return tune_here_json("replay", "m.parquet", "--strategy", "exhaustive", "--seeds", 1, *options)
+
+
+def test_a_metric_is_scored_from_its_median_to_its_best():
+    report = replay_in_order("--maximise", "gain")
+    assert report["curve"] == [0, 0, 0.5, 0.5, 1, 1, 1]
+    assert (report["objective"], report["front"]) == ("maximise gain", [{"gain": 0}])
+    assert "optimum has gain=0" in tune_here("replay", "m.parquet", "--maximise", "gain").stdout
+
+
+def test_several_goals_are_scored_by_hypervolume():
+    report = replay_in_order("--minimise", "time_ms", "--maximise", "gain")
+    # The volume ends a tenth beyond the front, at 4.3 ms and a gain of -4.4.
+    areas = [0, 3.3 * 0.4, 3.3 * 0.4 + 1.3 * 2, 3.3 * 0.4 + 1.3 * 2 + 0.3 * 2]
+    assert report["curve"] == pytest.approx([areas[step] / areas[3] for step in (0, 1, 2, 2, 3, 3, 3)])
+    assert [list(point.values()) for point in report["front"]] == [[1, -4], [3, -2], [4, 0]]
+    shown = tune_here("replay", "m.parquet", "--minimise", "time_ms", "--maximise", "gain").stdout
+    assert "front of time_ms and gain has 3 point(s)" in shown
+
+
+def test_only_rows_that_meet_the_requirements_are_scored():
+    report = replay_in_order("--require", "gain > -3 or V == 0")
+    assert report["optimum_ms"] == 3
+    assert report["curve"] == pytest.approx([1 / 3, 1 / 3, 1, 1, 1, 1, 1])
+
+
+def test_a_warm_start_advises_by_the_first_goal():
+    pq.write_table(pa.table({"V": range(30), "time_ms": range(1, 31), "gain": range(-29, 1)}), "m.parquet")
+    assert tunefleet.replay("m.parquet", budget=1, seeds=2, warm_start=["m.parquet"], maximise="gain").fractions == [1, 1]
+
+
+def test_the_wall_clock_cuts_nothing_short_under_another_goal():
+    write_builds([100.0, 2000.0], [0.0, 0.0])
+    result = tunefleet.replay("builds.parquet", "exhaustive", seeds=1, wall_clock=True, maximise="time_ms")
+    assert result.mean_seconds == pytest.approx(8 * 0.1 + 3 * 2)
+
+
+def test_a_users_strategy_is_told_the_objective_and_all_losses():
+    heard = []
+
+    class Listens(tunefleet.Strategy):
+        def propose(self):
+            return {"V": 1}
+
+        def weigh(self, config, outcome):
+            heard.append((str(self.objective), outcome.losses))
+
+    write_metrics()
+    tunefleet.replay("m.parquet", Listens, budget=1, seeds=1, maximise="gain", minimise="time_ms")
+    assert heard == [("maximise gain, minimise time_ms", (4, 1))]
+
+
+@pytest.mark.parametrize(
+    ("aims", "cause"),
+    [
+        ({"minimise": "V"}, "no metric 'V'. Its metrics are: time_ms, gain"),
+        ({"maximise": "status"}, "no metric 'status'"),
+        ({"require": "gian > 0"}, "unknown name 'gian'"),
+        ({"require": "gain > 0"}, "no row has all the metrics and meets the requirements"),
+        ({"maximise": "gain", "warm_start": ["s.parquet"]}, "s.parquet has no metric 'gain'"),
+    ],
+)
+def test_an_objective_that_the_file_cannot_serve_is_refused(aims, cause):
+    write_metrics()
+    with pytest.raises(tunefleet.InputError, match=cause):
+        tunefleet.replay("m.parquet", **aims)

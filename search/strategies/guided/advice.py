@@ -30,8 +30,8 @@ class Advice:
         self._candidates = candidates
         self._priors: dict[Hint, HintPrior] = {}
         self._opinions: dict[_Source, Array] = {}
-        self.is_followed = strategy.has_neighbours()
-        """If so, the hints choose all the starts, and none is random."""
+        self.is_followed = len(strategy.objective.goals) == 1 and strategy.has_neighbours()
+        """If so, the hints choose all the starts, and none is random. They know of the first goal alone."""
         self.advised: list[Config] = []
         self.update()
 

@@ -47,6 +47,17 @@ class Candidates:
         places, is_found = find_sorted(self._sorted_hashes, self.hashes(table))
         return np.where(is_found, self._order_by_hash[places], -1)
 
+    def one_change_from(self, places: Array) -> Array:
+        """Return a mask of the candidates that differ from one of these in a single parameter."""
+        columns = [column.positions for column in self._space.columns(self.points).values()]
+        is_near = np.zeros(len(self.points), np.bool_)
+        for place in places:
+            changes = np.zeros(len(self.points), np.int16)
+            for positions in columns:
+                changes += positions != positions[place]
+            is_near |= changes == 1
+        return is_near
+
     def draw(self, kept: Array, leaders: Array) -> None:
         """Keep these points, and add new ones: from all over the space, and most of all near the first leaders."""
         if self._geometry is None:

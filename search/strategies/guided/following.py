@@ -15,25 +15,25 @@ from tunefleet.search.space.space import Space
 from tunefleet.search.strategies.guided.candidates import Point
 
 _WORTH_A_MOVE = 1.05
-"""A config that is this many times as fast as the centre takes its place."""
+"""A config that is this many times as good as the centre takes its place."""
 _MOST_UNFORESEEN = 1.15
-"""If one is this many times as fast as all that were advised, the neighbours are no guide."""
+"""If one is this many times as good as all that were advised, the neighbours are no guide."""
 
 
 class Following:
-    """`times` and `pending` are the strategy's own. A failure's time is infinite."""
+    """`losses` and `pending` are the strategy's own. A config that cannot win has an infinite loss."""
 
     def __init__(
         self,
         space: Space,
         advised: Sequence[Config],
-        times: dict[Point, float],
+        losses: dict[Point, float],
         pending: dict[Point, None],
         random: np.random.Generator,
     ) -> None:
         self._geometry = Geometry(space)
         self._advised = [tuple(space.point(config)) for config in advised]
-        self._times = times
+        self._losses = losses
         self._pending = pending
         self._random = random
         self._centre: Point | None = None
@@ -42,15 +42,20 @@ class Following:
 
     @property
     def holds(self) -> bool:
-        """Whether nothing so far is much faster than what was advised."""
-        advised_ms = min((self._times.get(point, math.inf) for point in self._advised), default=math.inf)
-        return advised_ms < _MOST_UNFORESEEN * min(self._times.values(), default=0)
+        """Whether nothing so far is much better than what was advised."""
+        advised = min((self._losses.get(point, math.inf) for point in self._advised), default=math.inf)
+        best = min(self._losses.values(), default=math.inf)
+        return advised < _worsened(best, _MOST_UNFORESEEN) or advised == best == 0
 
     def untried(self) -> list[Point]:
         """Return the single changes to the leader that have not been proposed."""
-        leader = min(self._times, key=self._times.__getitem__)
-        if self._centre is None or _WORTH_A_MOVE * self._times[leader] < self._times[self._centre]:
+        leader = min(self._losses, key=self._losses.__getitem__)
+        if self._centre is None or _worsened(self._losses[leader], _WORTH_A_MOVE) < self._losses[self._centre]:
             self._centre = leader
             changes = self._geometry.neighbours(np.array(leader, np.int32), self._random)
             self._changes = list(map(tuple, changes.tolist()))
-        return [point for point in self._changes if point not in self._times and point not in self._pending]
+        return [point for point in self._changes if point not in self._losses and point not in self._pending]
+
+
+def _worsened(loss: float, factor: float) -> float:
+    return loss * factor if loss > 0 else loss / factor

@@ -22,11 +22,11 @@ _FIRST_STRIDE = 0.3
 _FURTHEST_SHIFT = 4.0
 
 
-def normal_scores(times: Array) -> Array:
-    """Replace times by the normal quantiles of their ranks. A failure is infinite, and equal times share a rank."""
-    _, which, counts = np.unique(times, return_inverse=True, return_counts=True)
+def normal_scores(losses: Array) -> Array:
+    """Replace losses by the normal quantiles of their ranks. A failure is infinite, and equal ones share a rank."""
+    _, which, counts = np.unique(losses, return_inverse=True, return_counts=True)
     middle_ranks = np.cumsum(counts) - counts / 2
-    quantiles = map(NormalDist().inv_cdf, (middle_ranks / len(times)).tolist())
+    quantiles = map(NormalDist().inv_cdf, (middle_ranks / len(losses)).tolist())
     return np.asarray(np.fromiter(quantiles, np.float64)[which])
 
 
@@ -193,3 +193,26 @@ def log_expected_improvement(mean: Array, deviation: Array, best: float) -> Arra
     """Far from any hope the table ends, so a trace of the z-score keeps the order there."""
     z = (best - mean) / deviation
     return np.asarray(np.log(deviation) + np.interp(z, _TABLED_Z, _TABLED_LOG_IMPROVEMENTS) + 1e-6 * z)
+
+
+_TABLED_LOG_CHANCES = np.log([math.erfc(-z / math.sqrt(2)) / 2 for z in _TABLED_Z.tolist()])
+
+
+def log_chance_below(mean: Array, deviation: Array, level: float) -> Array:
+    return np.asarray(np.interp((level - mean) / deviation, _TABLED_Z, _TABLED_LOG_CHANCES))
+
+
+_STEPS_PER_DEVIATION = 1024
+_TAIL_Z = -np.arange(8 * _STEPS_PER_DEVIATION) / _STEPS_PER_DEVIATION
+_TAIL_IMPROVEMENTS = np.r_[np.exp(np.interp(_TAIL_Z, _TABLED_Z, _TABLED_LOG_IMPROVEMENTS)), 0].astype(np.float32)
+
+
+def expected_improvements(mean: Array, deviation: Array, levels: Array) -> Array:
+    """Return a row for each level. It is quicker than the logarithm's function, and 0 far from any hope."""
+    steps = np.float32(_STEPS_PER_DEVIATION) / deviation
+    rows = np.empty((len(levels), len(mean)), np.float32)
+    for row, level in zip(rows, levels.tolist(), strict=True):
+        lead = level - mean
+        places = np.minimum(np.abs(lead) * steps, len(_TAIL_Z)).astype(np.intp)
+        row[:] = np.maximum(lead, 0) + deviation * _TAIL_IMPROVEMENTS.take(places)
+    return rows

@@ -1,6 +1,8 @@
-"""Bayesian optimisation: a Gaussian process on the ranks of the times, and expected improvement."""
+"""Bayesian optimisation: a Gaussian process on the ranks of each measure, and expected improvement."""
 
-import math
+from tunefleet.search.objectives import Outcome
+from tunefleet.search.strategies.guided.aim import Aim
+from tunefleet.search.strategies.guided.tradeoff import Tradeoff
 from collections import deque
 from functools import cache, cached_property
 from typing import Any
@@ -37,7 +39,6 @@ class Guided(Strategy):
         super().__init__(space, seed)
         _thread_pools()  # Its look through the loaded libraries, in another thread, could deadlock with an import.
         self._shuffled = shuffled(space, seed)
-        self._times: dict[Point, float] = {}
         self._pending: dict[Point, None] = {}
         self._costs: dict[Point, Cost] = {}
         self._queue = deque[Config]()
@@ -45,8 +46,14 @@ class Guided(Strategy):
         """How many configs will be taken when the batch that is being asked for is complete."""
 
     @cached_property
+    def _aim(self) -> Aim:
+        if len(self.objective.goals) > 1 or self.objective.requirements:
+            return Tradeoff(self.objective)
+        return Aim()
+
+    @cached_property
     def _planner(self) -> Planner:
-        return Planner(self, self._times, self._pending, self._costs)
+        return Planner(self, self._aim, self._pending, self._costs)
 
     def claim(self, config: Config) -> bool:
         is_new = super().claim(config)
@@ -58,8 +65,10 @@ class Guided(Strategy):
         super().claim(config)
         point = tuple(self.space.point(config))
         self._pending.pop(point, None)
-        self._times[point] = math.inf if time_ms is None else time_ms
+        self._aim.tell(point, status, time_ms)
 
+    def weigh(self, config: Config, outcome: Outcome) -> None:
+        self._aim.weigh(tuple(self.space.point(config)), outcome)
     def charge(self, config: Config, cost: Cost) -> None:
         if len(self._costs) < MOST_COSTS:
             self._costs[tuple(self.space.point(config))] = cost

@@ -110,7 +110,7 @@ def test_a_worker_that_builds_on_the_side_holds_what_keeps_it_busy(compile_ms, f
         return replace(quick(config), samples_ms=(10 + config["V"] / 1000,), compile_ms=compile_ms)
 
     study = make_study(line(500), 80, "guided")
-    coordinator = Coordinator(BuildingPool(1, evaluate, WallClock(8, lambda time_ms, best_ms: 1)), [study])
+    coordinator = Coordinator(BuildingPool(1, evaluate, WallClock(8, lambda *trial: 1)), [study])
     held = []
     while not study.searched:
         coordinator.step()
