@@ -2,25 +2,25 @@
 
 import math
 import statistics
-from tunefleet.core.aims import Aims
-from tunefleet.search.objectives import PLAIN, Objective
-from tunefleet.search.scoring import Scoring
-from tunefleet.workloads.aims import overridden
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Unpack
 
+from tunefleet.core.aims import Aims
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
 from tunefleet.devices.trial.sampling import race
+from tunefleet.search.objectives import PLAIN, Objective
 from tunefleet.search.replay import Recording, Replayed, replay_once
 from tunefleet.search.scheduling.stopping import AUTO
+from tunefleet.search.scoring import Scoring
 from tunefleet.search.strategies import describe_strategy, find_strategy
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.strategies.hints import FEWEST_RESULTS, MOST_HINTS
 from tunefleet.search.wall_clock import WallClock
 from tunefleet.storage.recorded import read_recording
+from tunefleet.workloads.aims import overridden
 
 _MOST_COMPILE_CORES = 1024
 _TIMELINE_STEPS = 1000
@@ -55,6 +55,7 @@ class ReplayResult:
     timeline: list[tuple[float, float]]
     objective: str
     front: list[dict[str, float]]
+
 
 def replay(
     space: Location,
@@ -122,6 +123,8 @@ def replay(
 def _values(objective: Objective, losses: list[float]) -> dict[str, float]:
     """What turns a value into a loss also turns it back."""
     return {goal.metric: goal.loss(loss) for goal, loss in zip(objective.goals, losses, strict=True)}
+
+
 def _clock(wall_clock: bool, compile_cores: int | None) -> WallClock | None:
     if not wall_clock:
         if compile_cores is not None:

@@ -11,8 +11,8 @@ import numpy as np
 from common import print_table, use_one_blas_thread
 from front_spaces import HELD_OUT, SPACES
 
-from tunefleet.search.scoring import Scoring
 from tunefleet.search.replay import replay_once
+from tunefleet.search.scoring import Scoring
 from tunefleet.search.strategies import STRATEGIES
 
 OUR_TRIALS = 100
@@ -85,6 +85,7 @@ def optuna_run(recording, objective, seed, sampler, **options):
 RUNS = {
     "guided": ours,
     "guided-8": partial(ours, in_flight=8),
+    "guided-auto": partial(ours, trials="auto"),
     "random": partial(ours, strategy="random", trials=PEER_TRIALS),
     "tpe": partial(optuna_run, sampler="TPESampler"),
     "nsga2": partial(optuna_run, sampler="NSGAIISampler"),
@@ -117,6 +118,8 @@ def row(space, arguments):
     for name in arguments.runs:
         runs = [tried_by(name, space, recording, objective, seed, arguments.keep) for seed in range(arguments.seeds)]
         cells.append(summary([scoring.fractions(tried, len(tried))[-1] for tried in runs]))
+        if name == "guided-auto":
+            cells[-1] += f" in {statistics.fmean(map(len, runs)):.0f} trials"
     return cells
 
 

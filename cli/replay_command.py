@@ -87,6 +87,8 @@ def _optimum(result: "ReplayResult") -> str:
         return f"front of {' and '.join(best)} has {len(result.front):,} point(s)"
     ((metric, value),) = best.items()
     return f"optimum takes {format_ms(value)}" if metric == "time_ms" else f"optimum has {metric}={value:.4g}"
+
+
 def _show_timeline(timeline: list[tuple[float, float]]) -> None:
     """Show the end, and the moments at a half, a quarter and so on of the time until then."""
     end_s, _ = timeline[-1]

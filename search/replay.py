@@ -2,16 +2,17 @@
 
 import math
 import random
-from tunefleet.search.objectives import PLAIN, TIME, Judge, Objective
-from tunefleet.search.scoring import Scoring
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+
 from tunefleet.core.results import Phase, Result, Status
 from tunefleet.core.values import Config, Key
+from tunefleet.search.objectives import PLAIN, TIME, Judge, Objective
 from tunefleet.search.scheduling.coordinator import Coordinator
 from tunefleet.search.scheduling.stopping import Budget, most_trials
 from tunefleet.search.scheduling.study import Study
+from tunefleet.search.scoring import Scoring
 from tunefleet.search.simulation import DEVICE_CLASS, MemoryJournal, SimulatedPool
 from tunefleet.search.space.axes import Axis
 from tunefleet.search.space.space import Space
@@ -29,6 +30,7 @@ class Recording:
     times_ms: Mapping[Key, float | None]
     compile_ms: Mapping[Key, float] = field(default_factory=dict)
     metrics: Mapping[Key, Mapping[str, float]] = field(default_factory=dict)
+
     @cached_property
     def space(self) -> Space:
         return Space([Axis(self.names, self.times_ms)])
@@ -55,7 +57,9 @@ class Recording:
 
     def as_hint(self, objective: Objective = PLAIN) -> Hint:
         losses = self.losses(objective)
-        return Hint(self.label, [(self._config(key), losses[key][0] if key in losses else None) for key in self.times_ms])
+        return Hint(
+            self.label, [(self._config(key), losses[key][0] if key in losses else None) for key in self.times_ms]
+        )
 
     @cached_property
     def _scoring(self) -> Scoring:
@@ -102,7 +106,9 @@ def replay_once(
     searcher = strategy(space, seed)
     searcher.hints = lambda: hints
     journal = MemoryJournal()
-    study = Study("replay", DEVICE_CLASS, searcher, default=None, budget=budget, journal=journal, judge=Judge(objective))
+    study = Study(
+        "replay", DEVICE_CLASS, searcher, default=None, budget=budget, journal=journal, judge=Judge(objective)
+    )
     workers = min(in_flight, most_trials(budget) or space.count, space.count)
     pool = BuildingPool(workers, evaluate, clock, objective) if clock else SimulatedPool(workers, evaluate)
     coordinator = Coordinator(pool, [study])

@@ -50,7 +50,7 @@ class Scoring:
         # Where most configs have the best loss, the volume ends at the next one. Any end will do if all have.
         next_best = np.where(self._table > best, self._table, math.inf).min(axis=0)
         next_best = np.where(next_best < math.inf, next_best, best + abs(best) + 1)
-        return np.where(reference > best, reference, next_best)
+        return np.asarray(np.where(reference > best, reference, next_best))
 
     def _shares(self, found: Array) -> Array:
         """Return the share of the volume after each of these."""

@@ -1,7 +1,6 @@
 """Pretend GPU workers that spend time as real ones do: on builds, and on the launches of a race."""
 
 import heapq
-from tunefleet.search.objectives import PLAIN, Objective
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from dataclasses import dataclass, replace
 from tunefleet.core.results import Result
 from tunefleet.core.values import Config
 from tunefleet.search.messages import Evaluated, Lease, Order, Recall, Returned, Task
+from tunefleet.search.objectives import PLAIN, Objective
 from tunefleet.search.simulation import SimulatedPool
 
 _APPETITE = 64

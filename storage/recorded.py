@@ -2,7 +2,6 @@
 
 import math
 import os
-from tunefleet.search.objectives import PLAIN, TIME, Metrics, Objective
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
 from tunefleet.core.results import rankable
 from tunefleet.core.values import Key
+from tunefleet.search.objectives import PLAIN, TIME, Metrics, Objective
 from tunefleet.search.replay import Recording
 
 _NUMBER_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_null)
@@ -60,6 +60,8 @@ def _metrics(keys: list[Key], columns: dict[str, list[float | None]]) -> dict[Ke
         cells = zip(columns, values, strict=True)
         metrics[key] = {name: float(value) for name, value in cells if value is not None and math.isfinite(value)}
     return metrics
+
+
 def _builds(path: Location, keys: list[Key], column: list[float | None]) -> dict[Key, float]:
     """A config with no `compile_ms` was not built, or its build was found in a cache."""
     builds = {key: compile_ms or 0.0 for key, compile_ms in zip(keys, column, strict=True)}
@@ -118,6 +120,8 @@ def _metric_names(path: Location, schema: Any, parameters: list[str], objective:
     for requirement in objective.requirements:
         requirement.require_names({TIME, *numeric, *parameters})
     return [name for name in numeric if name in objective.names]
+
+
 def _parameter_names(path: Location, columns: list[str]) -> list[str]:
     has_parameters_and_time = "time_ms" in columns[1:]
     is_from_a_store = "fingerprint" in columns

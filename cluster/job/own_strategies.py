@@ -1,6 +1,5 @@
 """Runs a user's strategy in a child process, so that its crash or hang ends the job in good order."""
 
-from tunefleet.search.objectives import Outcome
 from concurrent.futures import ThreadPoolExecutor
 
 from tunefleet.cluster.settings import Settings
@@ -8,6 +7,7 @@ from tunefleet.cluster.study_setup import StudySetup
 from tunefleet.core.results import Status
 from tunefleet.core.values import Config, Key
 from tunefleet.devices.user_code.process import CodeProcess
+from tunefleet.search.objectives import Outcome
 from tunefleet.search.strategies import find_strategy
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.strategies.hints import Hint

@@ -22,7 +22,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class Outlook:
-    """What a model has seen, and the share of the best time that it expects the best untried config to save."""
+    """What a model has seen, and the share of the best loss that it expects the best untried config to save."""
 
     results: int = 0
     correct: int = 0

@@ -5,13 +5,13 @@ import importlib
 import sys
 import traceback
 import types
-from tunefleet.search.objectives import Outcome
 from collections.abc import Callable, Hashable, Iterator
 from functools import cache, partial
 
 from tunefleet.core.errors import InputError, TuneError, suggest
 from tunefleet.core.results import Status
 from tunefleet.core.values import Config
+from tunefleet.search.objectives import Outcome
 from tunefleet.search.space.space import Space
 from tunefleet.search.strategies.base import Strategy
 
@@ -120,6 +120,7 @@ class _Guarded(Strategy):
     def weigh(self, config: Config, outcome: Outcome) -> None:
         with _blamed_on(self._name):
             self._inner.weigh(dict(config), outcome)
+
     def finish(self) -> None:
         with _blamed_on(self._name):
             self._inner.finish()

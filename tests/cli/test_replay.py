@@ -211,7 +211,10 @@ def test_only_rows_that_meet_the_requirements_are_scored():
 
 def test_a_warm_start_advises_by_the_first_goal():
     pq.write_table(pa.table({"V": range(30), "time_ms": range(1, 31), "gain": range(-29, 1)}), "m.parquet")
-    assert tunefleet.replay("m.parquet", budget=1, seeds=2, warm_start=["m.parquet"], maximise="gain").fractions == [1, 1]
+    assert tunefleet.replay("m.parquet", budget=1, seeds=2, warm_start=["m.parquet"], maximise="gain").fractions == [
+        1,
+        1,
+    ]
 
 
 def test_the_wall_clock_cuts_nothing_short_under_another_goal():

@@ -62,7 +62,10 @@ class Aim:
         return draw(belief, random)
 
     def worth(self) -> float:
-        """The model speaks of ranks. What a rank is worth shows in how far the best quarter's losses lie apart."""
+        """Return the share of the best loss that a gain of 1 stands for, or inf if it is too soon to end the search.
+
+        The model speaks of ranks. What a rank is worth shows in how far the best quarter's losses lie apart.
+        """
         losses = sorted(filter(math.isfinite, self.losses.values()))
         return min(_log_ratio(losses[0], losses[len(losses) // 4]), MOST_A_RANK_IS_WORTH)
 

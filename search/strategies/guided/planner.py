@@ -9,10 +9,10 @@ import numpy as np
 from tunefleet.core.values import Array, Config
 from tunefleet.search.strategies.base import Cost, Outlook, Strategy
 from tunefleet.search.strategies.guided.advice import Advice
+from tunefleet.search.strategies.guided.aim import Aim
 from tunefleet.search.strategies.guided.candidates import Candidates, Point, find_sorted
 from tunefleet.search.strategies.guided.costs import CostModel
 from tunefleet.search.strategies.guided.following import Following
-from tunefleet.search.strategies.guided.aim import Aim
 from tunefleet.search.strategies.guided.gaussian import Similarity
 from tunefleet.search.strategies.guided.surrogate import Belief, Surrogate, fitted
 
@@ -53,9 +53,7 @@ class Planner:
     _result_numbers: dict[Point, int]
     """The position in the aim's `losses` of each result that the process holds."""
 
-    def __init__(
-        self, strategy: Strategy, aim: Aim, pending: dict[Point, None], costs: dict[Point, Cost]
-    ) -> None:
+    def __init__(self, strategy: Strategy, aim: Aim, pending: dict[Point, None], costs: dict[Point, Cost]) -> None:
         self._space = strategy.space
         self._aim = aim
         self._losses = aim.losses
@@ -166,6 +164,7 @@ class Planner:
         # A stable sort merges two sorted runs in linear time.
         self._forgotten = np.sort(np.r_[self._forgotten, np.sort(hashes)], kind="stable")
         self._surrogates = []
+
     def _catch_up(self) -> bool:
         """Add what is new to the processes. Return False if they have to be built anew."""
         if self._advice.update():
@@ -272,8 +271,6 @@ class Planner:
         if self._results_at_fit >= _FIRST_FIT:
             measures = zip(advice, scores, strict=True)
             self._similarities = [fitted(start, own_advice, features, places, row) for own_advice, row in measures]
-
-
 
 
 def _last(count: int, points: Reversible[Point]) -> list[Point]:

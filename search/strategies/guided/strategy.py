@@ -1,8 +1,5 @@
 """Bayesian optimisation: a Gaussian process on the ranks of each measure, and expected improvement."""
 
-from tunefleet.search.objectives import Outcome
-from tunefleet.search.strategies.guided.aim import Aim
-from tunefleet.search.strategies.guided.tradeoff import Tradeoff
 from collections import deque
 from functools import cache, cached_property
 from typing import Any
@@ -11,11 +8,14 @@ from threadpoolctl import ThreadpoolController
 
 from tunefleet.core.results import Status
 from tunefleet.core.values import Config
+from tunefleet.search.objectives import Outcome
 from tunefleet.search.space.space import Space
 from tunefleet.search.strategies.base import Cost, Outlook, Strategy
+from tunefleet.search.strategies.guided.aim import Aim
 from tunefleet.search.strategies.guided.candidates import Point
 from tunefleet.search.strategies.guided.costs import MOST_COSTS
 from tunefleet.search.strategies.guided.planner import STARTS, Planner
+from tunefleet.search.strategies.guided.tradeoff import Tradeoff
 from tunefleet.search.strategies.ordered import shuffled
 
 
@@ -69,6 +69,7 @@ class Guided(Strategy):
 
     def weigh(self, config: Config, outcome: Outcome) -> None:
         self._aim.weigh(tuple(self.space.point(config)), outcome)
+
     def charge(self, config: Config, cost: Cost) -> None:
         if len(self._costs) < MOST_COSTS:
             self._costs[tuple(self.space.point(config))] = cost

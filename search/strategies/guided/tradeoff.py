@@ -10,7 +10,12 @@ from tunefleet.core.values import Array
 from tunefleet.search.objectives import Objective, Outcome
 from tunefleet.search.strategies.guided.aim import MOST_A_RANK_IS_WORTH, Aim, draw
 from tunefleet.search.strategies.guided.candidates import Point
-from tunefleet.search.strategies.guided.gaussian import log_chance_below, log_expected_improvement, normal_scores, standardised
+from tunefleet.search.strategies.guided.gaussian import (
+    log_chance_below,
+    log_expected_improvement,
+    normal_scores,
+    standardised,
+)
 from tunefleet.search.strategies.guided.hypervolume import front_of, log_expected_growth, shortfalls
 from tunefleet.search.strategies.guided.surrogate import Belief
 
@@ -22,6 +27,9 @@ _FEWEST_FOR_SMALL_STEPS = 30
 _FEWEST_TO_COMPARE = 8
 _LEAST_SEEKING = 200
 """While no config meets the requirements, a search does not end by itself with fewer results."""
+_FEWEST_PER_GOAL = 40
+_WORTH_OF_A_VOLUME = 2e-3
+"""A front can nearly always be filled in a little more. With this, a search ends at an expected growth of 0.001."""
 _BEHIND_ANY_THAT_MAY_WIN = 100.0
 
 
@@ -56,7 +64,7 @@ class Tradeoff(Aim):
         del self._measures[point]
 
     def values(self) -> Array:
-        return np.array(list(self._measures.values())).reshape(-1, self._goals + self._excesses).T
+        return np.array(list(self._measures.values()), np.float64).reshape(-1, self._goals + self._excesses).T
 
     def scores(self, values: Array) -> Array:
         """Ranks hide how wide a gap in a front is, so with several goals the sizes count as much. NaN stays."""
@@ -124,9 +132,9 @@ class Tradeoff(Aim):
         may_win = sum(map(math.isfinite, self.losses.values()))
         if not may_win and len(self.losses) < _LEAST_SEEKING:
             return math.inf
-        if self._goals > 1 or may_win < _FEWEST_TO_COMPARE:
-            return MOST_A_RANK_IS_WORTH
-        return super().worth()
+        if may_win and self._goals > 1:
+            return _WORTH_OF_A_VOLUME if len(self.losses) >= _FEWEST_PER_GOAL * self._goals else math.inf
+        return MOST_A_RANK_IS_WORTH if may_win < _FEWEST_TO_COMPARE else super().worth()
 
 
 def _sizes(losses: Array) -> Array:

@@ -127,9 +127,9 @@ def test_the_search_covers_a_front_better_than_twice_as_many_random_trials():
 
 def test_equal_bests_in_one_goal_do_not_hold_the_search():
     def measure(config):
-        return {"time_ms": 1 + apart(config, 11, 3, 6), "error": max(0, config["X"] - 1)}
+        return {"registers": round(8 * apart(config, 11, 3, 6)), "spills": max(0, config["X"] - 1)}
 
-    study = study_of(measure, budget=60, minimise="time_ms,error")
+    study = study_of(measure, budget=60, minimise="registers,spills")
     assert sum(x <= 1 for x, _, _ in tried(study)[20:]) < 15
     assert share_of_the_front(study, measure) > 0.95
 
