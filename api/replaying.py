@@ -68,28 +68,28 @@ def replay(
     noise: float = 0.0,
     wall_clock: bool = False,
     compile_cores: int | None = None,
-    **aims: Unpack[Aims],
+    **objective: Unpack[Aims],
 ) -> ReplayResult:
     """Run a strategy on a recorded space once for each seed, as `tune replay` does."""
     _require_sensible(budget, seeds, in_flight, noise, warm_start)
-    objective = overridden(PLAIN, aims)
+    aim = overridden(PLAIN, objective)
     clock = _clock(wall_clock, compile_cores)
     name, source = describe_strategy(strategy)
     factory = find_strategy(name, source)
-    recording = read_recording(space, wall_clock, objective)
+    recording = read_recording(space, wall_clock, aim)
     if recording.optimum_ms == math.inf:
         raise InputError(f"{space}: no row has a time, so there is no optimum to find")
-    losses = recording.losses(objective)
+    losses = recording.losses(aim)
     if not losses:
-        raise InputError(f"{space}: no row has all the metrics and meets the requirements of: {objective}")
-    scoring = Scoring(losses, objective.is_time_alone)
-    related = [_read_related(path, recording, objective) for path in warm_start]
-    hints = [other.as_hint(objective) for other in related]
+        raise InputError(f"{space}: no row has all the metrics and meets the requirements of: {aim}")
+    scoring = Scoring(losses, aim.is_time_alone)
+    related = [_read_related(path, recording, aim) for path in warm_start]
+    hints = [other.as_hint(aim) for other in related]
     size = len(recording.times_ms)
     budget = budget or size
 
     runs = [
-        replay_once(recording, factory, seed, budget, in_flight, hints, noise, clock, objective)
+        replay_once(recording, factory, seed, budget, in_flight, hints, noise, clock, aim)
         for seed in range(seeds)
     ]
     evaluations = [len(run.tried) for run in runs]
@@ -115,8 +115,8 @@ def replay(
         seconds=seconds,
         mean_seconds=statistics.fmean(seconds) if clock else None,
         timeline=_timeline(runs, curves) if clock else [],
-        objective=str(objective),
-        front=[_values(objective, row) for row in scoring.front.tolist()],
+        objective=str(aim),
+        front=[_values(aim, row) for row in scoring.front.tolist()],
     )
 
 

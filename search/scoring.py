@@ -62,6 +62,8 @@ class Scoring:
 
 def _steps(losses: Array) -> Array:
     """Return the numbers of the rows that are better than each earlier one in some goal."""
+    if losses.shape[1] == 1:
+        return np.flatnonzero(losses[:, 0] < np.minimum.accumulate(np.r_[math.inf, losses[:, 0]])[:-1])
     left = np.arange(len(losses))
     steps = []
     while len(left):
