@@ -88,10 +88,7 @@ def replay(
     size = len(recording.times_ms)
     budget = budget or size
 
-    runs = [
-        replay_once(recording, factory, seed, budget, in_flight, hints, noise, clock, aim)
-        for seed in range(seeds)
-    ]
+    runs = [replay_once(recording, factory, seed, budget, in_flight, hints, noise, clock, aim) for seed in range(seeds)]
     evaluations = [len(run.tried) for run in runs]
     longest = max(1, *evaluations) if budget == AUTO else min(budget, size)
     curves = [scoring.fractions(run.tried, longest) for run in runs]
