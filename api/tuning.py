@@ -139,7 +139,7 @@ def _head_start(workload: Workload, settings: Settings, detach: bool) -> Abstrac
     """Have the first child load its driver and compiler, while this process imports the rest of a job."""
     if settings.address or detach:
         return nullcontext()
-    return closing(LocalTransport(workload.device_language))
+    return closing(LocalTransport(workload.device_language, for_energy=bool(workload.metered)))
 
 
 def _file_of(strategy: str | type[Strategy]) -> Path | None:

@@ -71,7 +71,8 @@ def check(
         require_room(Instance(loaded, values))  # Before the devices are probed, which takes a second.
         chosen = local_device(loaded, device or [], cores_per_worker)
         instance = Instance(loaded, values, chosen.facts, is_cold(cache))
-        with stdout_reserved(), closing(SingleWorker(chosen, limits, note)) as worker:
+        is_metered = bool(loaded.metered) and not sweep
+        with stdout_reserved(), closing(SingleWorker(chosen, limits, note, is_metered)) as worker:
             if sweep:
                 report = _describe_sweep(sweep_config(worker, instance, given, swept, seed, repeats), workload)
             else:

@@ -48,6 +48,10 @@ class BusyError(TuneError):
     """A GPU that serves one process at a time is held by another. It is not broken."""
 
 
+class NoEnergyError(Exception):
+    """Says why energy cannot be measured, and what would mend that."""
+
+
 @dataclass(frozen=True)
 class Context:
     """What a back end gets from its process.
@@ -140,6 +144,13 @@ class Program(Protocol):
 
     def sample(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
         """Return the milliseconds of one launch on restored memory."""
+
+    def repeat(self, memory: Mapping[str, Memory], deadline: Deadline, cycles: int, launches: int) -> float:
+        """Keep the device busy for an energy meter, and return the milliseconds of all the timed launches together.
+
+        Each of the `cycles` is as a sample, but runs the timed part `launches` times in a row, which may be 0.
+        """
+        raise NoEnergyError("its back end cannot repeat launches for a meter")
 
     def close(self) -> None: ...
 

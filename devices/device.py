@@ -85,7 +85,11 @@ def no_driver(language: Language, cause: str) -> Device:
 
 @dataclass(frozen=True)
 class Node:
-    """A machine, or one of several Ray nodes on the same `host`."""
+    """A machine, or one of several Ray nodes on the same `host`.
+
+    Only a probe for a job that needs energy fills in `sockets`, with the number of cores on each, and `unmetered`, with
+    why a device's energy cannot be measured, by its uid.
+    """
 
     id: str
     name: str
@@ -93,3 +97,5 @@ class Node:
     cores: int
     devices: tuple[Device, ...]
     labels: dict[str, str] = field(default_factory=dict)
+    sockets: tuple[int, ...] = ()
+    unmetered: dict[str, str] = field(default_factory=dict)

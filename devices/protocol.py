@@ -95,6 +95,13 @@ class Attach(Request[Attached]):
 
 
 @dataclass(frozen=True)
+class TryMeter(Request[str]):
+    """The reply says why this device's energy cannot be measured, or is empty."""
+
+    device: Device
+
+
+@dataclass(frozen=True)
 class Open(Request[None]):
     """Work on this case from now on."""
 
@@ -167,6 +174,7 @@ class Measure(Request[Result]):
     warm_up_launches: int = 0
     explain: bool = False
     reuse: Reuse = Reuse.ANY
+    is_metered: bool = False
 
 
 @dataclass(frozen=True)

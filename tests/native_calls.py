@@ -44,6 +44,15 @@ def _backend(language):
 
 def call(path, u=2):
     """Return the arrays after one run. Each starts as 1, 2, 3 and so on, in memory's order."""
+    return _run(path, u)[0]
+
+
+def readings(path, u=2):
+    """Return the metrics that one run gives."""
+    return _run(path, u)[1]
+
+
+def _run(path, u):
     workload = load_workload(path)
     backend = _backend(workload.kernel.language)
     plan = Instance(workload, dict(workload.problem)).plan({"U": u})
@@ -55,7 +64,8 @@ def call(path, u=2):
         _own_bytes(memory[name])[:] = values.view(np.uint8)
     with closing(backend.build(plan, Reuse.ALONE)) as program:
         program.launch(memory, Deadline(Step.LAUNCH, 60))
-    return {name: _own_bytes(memory[last]).view(dtypes[name]).tolist() for name, last in plan.last_buffers.items()}
+    arrays = {name: _own_bytes(memory[last]).view(dtypes[name]).tolist() for name, last in plan.last_buffers.items()}
+    return arrays, program.readings
 
 
 def _own_bytes(memory):

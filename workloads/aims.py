@@ -71,6 +71,9 @@ def check_objective(workload: Workload, where: str) -> None:
     values = {*workload.problem, *workload.space.names, *workload.derived, *DeviceFacts().names()}
     for name in sorted(workload.metrics.keys() & (measured | values)):
         raise workload.metrics[name].error(f"the name {name} is taken; give this metric another")
+    returns = workload.kernel.returns
+    if returns in values | _built_in_names(workload):
+        raise InputError(f"{workload.origin}: kernel.returns: the name {returns} is taken; give this metric another")
     metrics = measured | workload.metrics.keys()
     for goal in workload.objective.goals:
         if goal.metric in values:
@@ -86,12 +89,19 @@ def check_objective(workload: Workload, where: str) -> None:
 
 def measured_names(workload: Workload) -> set[str]:
     """Return the metrics that its trials are known to have, or to get once they are asked for."""
+    names = _built_in_names(workload)
+    if workload.command:
+        names.update(workload.command.metrics)
+    if workload.kernel.returns:
+        names.add(workload.kernel.returns)
+    return names
+
+
+def _built_in_names(workload: Workload) -> set[str]:
     names = {TIME, *workload.language.metrics, *METER_METRICS}
     names.update(f"{amount}_per_s" for amount in workload.work)
     if workload.answered:
         names.add("max_error")
-    if workload.command:
-        names.update(workload.command.metrics)
     return names
 
 

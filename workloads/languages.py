@@ -55,7 +55,7 @@ class Language:
     install_hint: str
     """What to do where no device works."""
     options: tuple[str, ...] = ()
-    """Which it takes of `libraries`, `link`, `compiler`, `shared_bytes`, and `local` and `constant` arguments.
+    """Which it takes of `libraries`, `link`, `compiler`, `returns`, `shared_bytes`, and `local` and `constant` arrays.
 
     With `templates`, a function may be a template's instance or lie in a namespace, and with `modules` in a module.
     """
@@ -201,7 +201,7 @@ _C = Language(
     launch="call",
     backend="tunefleet.backends.native.backend:NativeBackend",
     install_hint="Install gcc or clang, as with `sudo apt-get install gcc`, or set CC to one.",
-    options=("libraries", "link", "compiler"),
+    options=("libraries", "link", "compiler", "returns"),
     implied_flags=_openmp_flag,
     default_flags=_optimising_flags,
     driver_traces=DriverTraces(variables=("CC", "TUNE_C_EMULATOR"), programs=("$CC", "cc", "gcc", "clang")),

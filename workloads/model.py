@@ -10,7 +10,7 @@ from typing import Any, Literal
 from tunefleet.core.errors import InputError
 from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression, Scope
-from tunefleet.search.objectives import PLAIN, Objective
+from tunefleet.search.objectives import METER_METRICS, PLAIN, Objective
 from tunefleet.workloads.blockings import BlockingRules
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.commands import Command, names_in
@@ -149,7 +149,8 @@ class Kernel:
     `sources`, `flags` and `compiler` may hold `{NAME}`. `family` has all the files that such sources can name. A
     `generator` gives the text in place of sources. The files in `link` are compiled apart. The parameters in
     `not_macros` are declared by the source, as those of a template. `arrays` names the library whose arrays a Python
-    kernel gets, unless that is NumPy, and `data` has the files that it may open.
+    kernel gets, unless that is NumPy, and `data` has the files that it may open. `returns` is the name under which a
+    native function's value is a metric.
     """
 
     language: str
@@ -166,6 +167,7 @@ class Kernel:
     not_macros: tuple[str, ...] = ()
     arrays: str = ""
     data: tuple[str, ...] = ()
+    returns: str = ""
 
 
 @dataclass(frozen=True)
@@ -429,6 +431,13 @@ class Workload:
         names = self.objective.names.union(*(formula.names for formula in formulas.values()))
         values = {*self.problem, *self.space.names, *formulas}
         return frozenset(name for name in names - values if "." not in name)
+
+    @cached_property
+    def metered(self) -> tuple[str, ...]:
+        """The metrics that its trials get from a meter: none, unless the objective needs one that no command prints."""
+        printed = self.command.metrics if self.command else ()
+        names = tuple(name for name in METER_METRICS if name not in printed)
+        return names if self.needed_metrics.intersection(names) else ()
 
     @cached_property
     def objective_key(self) -> str:

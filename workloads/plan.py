@@ -119,7 +119,7 @@ def make_plan(instance: "Instance", config: Config) -> Plan:
         compiler=fill_placeholders(kernel.compiler, scope),
         defines=_one_line_each(macros | macros_of(kernel.defines, scope), workload.origin),
         flags=_flags(instance, scope),
-        launches=tuple(_launches(instance, scope)),
+        launches=_with_metric(list(_launches(instance, scope)), kernel.returns),
         scalars={name: instance.scalar(name, each.value, scope) for name, each in arguments if each.value},
         shapes={
             name: instance.shapes.get(name) or instance.shape_of(each, scope)
@@ -131,6 +131,14 @@ def make_plan(instance: "Instance", config: Config) -> Plan:
         raise InputError(f"{workload.origin}: launch.when: no launch applies to {format_config(config)}, and is timed")
     _require_alike_swaps(plan)
     return plan
+
+
+def _with_metric(launches: list[SizedLaunch], returns: str) -> tuple[SizedLaunch, ...]:
+    """The last timed launch gives the metric that `returns` names, if any."""
+    timed = [position for position, launch in enumerate(launches) if launch.stage == "timed"]
+    if returns and timed:
+        launches[timed[-1]] = replace(launches[timed[-1]], gives_metric=True)
+    return tuple(launches)
 
 
 def macros_of(expressions: Mapping[str, Expression], scope: Scope) -> dict[str, str]:

@@ -25,6 +25,8 @@ class SizedLaunch:
     defines: dict[str, str] = field(default_factory=dict)
     command: dict[str, Any] = field(default_factory=dict)
     """Of a command: the words of its `build` and `run`, and its `env`."""
+    gives_metric: bool = False
+    """Whether its function's value is the metric that `kernel.returns` names."""
 
     @property
     def grid(self) -> tuple[int, ...]:

@@ -50,6 +50,7 @@ class CommandProgram(Program):
         self._keeper = keeper
         self._dependencies = dependencies
         self._has_run = False
+        self._wall_ms = 0.0
         self.readings: dict[str, list[float]] = defaultdict(list)
 
     def launch(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
@@ -62,6 +63,7 @@ class CommandProgram(Program):
         except ValueError as fault:
             raise TrialError(Status.WRONG_RESULT, outcome.explain(str(fault))) from None
         time_ms = metrics.pop(TIME, outcome.wall_ms)
+        self._wall_ms = outcome.wall_ms
         self.untimed_ms = max(0, outcome.wall_ms - time_ms)
         for name, value in metrics.items():
             self.readings[name].append(value)
@@ -69,6 +71,16 @@ class CommandProgram(Program):
 
     def sample(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
         return self.launch(memory, deadline)
+
+    def repeat(self, memory: Mapping[str, Memory], deadline: Deadline, cycles: int, launches: int) -> float:
+        """A meter cannot tell the part that a command times by itself from the rest, so the whole run counts."""
+        for _ in range(0 if launches else cycles):
+            self._folder.reset()
+        total_ms = 0.0
+        for _ in range(cycles * launches):
+            self.launch(memory, deadline)
+            total_ms += self._wall_ms
+        return total_ms
 
     def close(self) -> None:
         self._folder.close()

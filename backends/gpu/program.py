@@ -77,13 +77,17 @@ class GpuProgram(Program):
         stream = self._bind(memory)
         return self._clocks.undisturbed(partial(self._sample, stream, memory, deadline), stream.driver)
 
+    def repeat(self, memory: Mapping[str, Memory], deadline: Deadline, cycles: int, launches: int) -> float:
+        stream = self._bind(memory)
+        return sum(self._sample(stream, memory, deadline, launches) for _ in range(cycles))
+
     def close(self) -> None:
         while self._modules:
             with contextlib.suppress(DriverError):  # After a sticky error, the process ends anyway.
                 self._open_stream().driver.unload(self._modules.popitem()[1])
         self._bound = None
 
-    def _sample(self, stream: Stream, memory: Mapping[str, Memory], deadline: Deadline) -> float:
+    def _sample(self, stream: Stream, memory: Mapping[str, Memory], deadline: Deadline, launches: int = 1) -> float:
         with stream.failures(f"a timed launch of {self._names()} failed"):
             self._watch.begin(deadline)
             for name in memory:
@@ -92,8 +96,8 @@ class GpuProgram(Program):
             _queue(stream, self._calls["before"])
             if self._plan.instance.cold:
                 stream.queue_eviction()
-            timed = self._calls["timed"]
-            batches = [timed[start : start + MOST_HELD] for start in range(0, len(timed), MOST_HELD)]
+            timed = self._calls["timed"] * launches
+            batches = [timed[start : start + MOST_HELD] for start in range(0, len(timed) or 1, MOST_HELD)]
             sample_ms = sum(stream.time(partial(_queue, stream, batch), is_held=True) for batch in batches)
             if self._calls["after"]:
                 _queue(stream, self._calls["after"])

@@ -1,9 +1,11 @@
 """The back end for C, C++ and Fortran: it builds a shared library, and runs that in a process of its own."""
 
+import math
 import re
 import shlex
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -12,7 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tunefleet.backends.native.c import CCompiler
-from tunefleet.backends.native.compiler import CALL_FILE, LIBRARY_FLAGS, LOOP, HostCompiler, Packer, missing_compiler
+from tunefleet.backends.native.compiler import (
+    CALL_FILE,
+    LIBRARY_FLAGS,
+    LOOP,
+    NO_NUMBER,
+    HostCompiler,
+    Packer,
+    missing_compiler,
+)
 from tunefleet.backends.native.cpp import CppCompiler
 from tunefleet.backends.native.devices import host_device
 from tunefleet.backends.native.fortran import FortranCompiler
@@ -59,29 +69,38 @@ class NativeProgram(Program):
     """
 
     def __init__(
-        self, runner: Runner, calls: list[Call], cold: bool, loading: Deadline, log: str, compile_ms: float
+        self, runner: Runner, plan: Plan, calls: list[Call], loading: Deadline, log: str, compile_ms: float
     ) -> None:
         self.log = log
         self.compile_ms = compile_ms
         self.pid = runner.pid
+        self.readings: dict[str, list[float]] = defaultdict(list)
         self._runner = runner
         self._calls = calls
-        self._cold = cold
+        self._cold = plan.instance.cold
+        self._returns = plan.instance.workload.kernel.returns
         self._loading = loading
         self._bound: Mapping[str, Memory] | None = None
 
     def launch(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
-        self._bind(memory)
-        return self._runner.run(Command.LAUNCH, deadline)
+        return self._run(Command.LAUNCH, memory, deadline)
 
     def sample(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
+        return self._run(Command.SAMPLE_COLD if self._cold else Command.SAMPLE_WARM, memory, deadline)
+
+    def repeat(self, memory: Mapping[str, Memory], deadline: Deadline, cycles: int, launches: int) -> float:
         self._bind(memory)
-        if self._cold:
-            return self._runner.run(Command.SAMPLE_COLD, deadline)
-        return self._runner.run(Command.SAMPLE_WARM, deadline)
+        return self._runner.repeat(cycles, launches, self._cold, deadline)
 
     def close(self) -> None:
         self._runner.close()
+
+    def _run(self, command: Command, memory: Mapping[str, Memory], deadline: Deadline) -> float:
+        self._bind(memory)
+        time_ms = self._runner.run(command, deadline)
+        if self._returns and math.isfinite(self._runner.returned):
+            self.readings[self._returns].append(self._runner.returned)
+        return time_ms
 
     def _bind(self, memory: Mapping[str, Memory]) -> None:
         if memory is self._bound:
@@ -142,7 +161,7 @@ class NativeBackend(Backend):
         calls = [call._replace(arguments=tuple(loops[call.launch].pack(call.arguments))) for call in plan.calls]
         log = "\n".join(each.log for each in built).strip()
         compile_ms = sum(each.compile_ms for each in built)
-        return NativeProgram(runner, calls, plan.instance.cold, self._watch.build, log, compile_ms)
+        return NativeProgram(runner, plan, calls, self._watch.build, log, compile_ms)
 
     def _build_part(self, plan: Plan, reuse: Reuse) -> _Part:
         compiler, builder = self._builder(plan.instance.workload.kernel.language, plan.compiler)
@@ -203,6 +222,9 @@ def _call_fault(plan: Plan, log: str) -> TrialError | None:
     errors = [line for line in log.splitlines() if re.search(r"\berror:", line)]
     if not errors or not all(line.startswith(CALL_FILE) for line in errors):
         return None
+    if NO_NUMBER in "".join(errors):
+        function = next(launch.function for launch in plan.launches if launch.gives_metric)
+        return mismatch(plan.instance, f"kernel.returns: {function} {NO_NUMBER}")
     cause = re.sub(r"tunefleet_(\d+|kernel)", r"\1", errors[0].partition("error: ")[2])
     if "tunefleet_call" in cause:
         cause = "it is overloaded, or lacks template arguments, or is not a plain function. Call it from a wrapper."

@@ -5,7 +5,15 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from tunefleet.backends.native.compiler import CALL_FILE, LOOP, HostCompiler, Packer, plain_options, run_compiler
+from tunefleet.backends.native.compiler import (
+    CALL_FILE,
+    LOOP,
+    NO_NUMBER,
+    HostCompiler,
+    Packer,
+    plain_options,
+    run_compiler,
+)
 from tunefleet.backends.native.typedefs import C_SCALARS, compiled_signature
 from tunefleet.devices.compile.signatures import Formal, HiddenTypes, check_ranges, check_signature, parameter_lists
 from tunefleet.devices.compile.sources import Sources
@@ -17,6 +25,8 @@ _TYPE_WORDS = {*" ".join(C_TYPES).split(), "complex", "_Complex"}
 _COMPLEX_BYTES = {"complex float": 8, "complex double": 16}
 _STRUCT_CLASS = 12
 """What __builtin_classify_type says of a struct."""
+_NUMBER_CLASSES = (1, 2, 3, 4, 8)
+"""And of an integer, a char, an enum, a bool and a real number."""
 
 
 class CCompiler(HostCompiler):
@@ -79,6 +89,10 @@ def _loop(code: str, plan: Plan, launch: SizedLaunch, name: str) -> str:
             fits += f" || __builtin_classify_type(*({kind} *)0) != {_STRUCT_CLASS}"
         lines.append(f'__extension__ _Static_assert({fits}, "{argument} is declared with {size} bytes");')
     passed = ", ".join(f"tunefleet_{number}" for number in range(len(launch.arguments)))
+    call = f"tunefleet_kernel({passed})"
+    if launch.gives_metric:
+        lines.append(_number_assertion(call))
+        call = f"*(double *)tunefleet_arguments[{len(launch.arguments)}] = (double){call}"
     return f"""
 #line 1 "{CALL_FILE}"
 #pragma GCC diagnostic push
@@ -87,10 +101,17 @@ __attribute__((__visibility__("default"))) void {name}(void **tunefleet_argument
 void {name}(void **tunefleet_arguments, long tunefleet_count) {{
     __typeof__({launch.function}) *volatile tunefleet_kernel = {launch.function};
     {" ".join(lines)}
-    while (tunefleet_count-- > 0) tunefleet_kernel({passed});
+    while (tunefleet_count-- > 0) {call};
 }}
 #pragma GCC diagnostic pop
 """
+
+
+def _number_assertion(call: str) -> str:
+    is_void = f"__builtin_types_compatible_p(__typeof__({call}), void)"
+    kind = f"__builtin_classify_type(__builtin_choose_expr({is_void}, (void *)0, {call}))"
+    is_number = " || ".join(f"{kind} == {each}" for each in _NUMBER_CLASSES)
+    return f'__extension__ _Static_assert({is_number}, "{NO_NUMBER}");'
 
 
 def _opaque_types(code: str, plan: Plan, launch: SizedLaunch) -> dict[str, str]:

@@ -25,6 +25,8 @@ CALL_FILE = "<call>"
 """The name under which the log speaks of our call of the kernel."""
 LOOP = "tunefleet_loop"
 """A library has a function `void (void **arguments, long count)` for each launch: this name, then its position."""
+NO_NUMBER = "returns no integer or real number"
+"""A build fails with this if a function cannot give `kernel.returns`. A loop puts that value after its arguments."""
 _NO_UNDEFINED_SYMBOLS = "-Wl,-z,defs"
 # Symbols bind inside the library, so that a kernel may share a name with a function of libc.
 LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-Bsymbolic", _NO_UNDEFINED_SYMBOLS, "-lm")

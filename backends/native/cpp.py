@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tunefleet.backends.native.compiler import CALL_FILE, LOOP, HostCompiler, Packer
+from tunefleet.backends.native.compiler import CALL_FILE, LOOP, NO_NUMBER, HostCompiler, Packer
 from tunefleet.devices.compile.cpp_types import SCALARS, TypeCodes
 from tunefleet.devices.compile.signatures import Formal, check_ranges, check_real_types
 from tunefleet.devices.compile.sources import Sources
@@ -59,6 +59,28 @@ void tunefleet_call(tunefleet_r (*tunefleet_f)(tunefleet_t...), void **tunefleet
     tunefleet_repeat(tunefleet_f, tunefleet_a, tunefleet_count, tunefleet_below<sizeof...(tunefleet_t)>());
 }}
 """
+_KEEPING = f"""
+template <class tunefleet_r, class = void> struct tunefleet_number {{
+    static_assert(sizeof(tunefleet_r (*)()) == 0, "{NO_NUMBER}");
+}};
+template <class tunefleet_r>
+struct tunefleet_number<tunefleet_r, decltype(void(static_cast<double>(((tunefleet_r (*)())0)())))> {{}};
+
+template <class tunefleet_r, class... tunefleet_t, int... tunefleet_i>
+void tunefleet_repeat_keeping(tunefleet_r (*tunefleet_f)(tunefleet_t...), void **tunefleet_a, long tunefleet_count,
+                              tunefleet_indices<tunefleet_i...>) {{
+    tunefleet_r (*volatile tunefleet_kernel)(tunefleet_t...) = tunefleet_f;
+    while (tunefleet_count-- > 0)
+        *(double *)tunefleet_a[sizeof...(tunefleet_t)] = static_cast<double>(
+            tunefleet_kernel(tunefleet_value<tunefleet_t>::tunefleet_get(tunefleet_a[tunefleet_i])...));
+}}
+template <class tunefleet_r, class... tunefleet_t>
+void tunefleet_call_keeping(tunefleet_r (*tunefleet_f)(tunefleet_t...), void **tunefleet_a, long tunefleet_count) {{
+    (void)sizeof(tunefleet_number<tunefleet_r>);
+    tunefleet_repeat_keeping(tunefleet_f, tunefleet_a, tunefleet_count, tunefleet_below<sizeof...(tunefleet_t)>());
+}}
+"""
+"""For the one function whose value is a metric."""
 _EXPORTED = 'extern "C" __attribute__((__visibility__("default"), __used__))'
 
 
@@ -69,7 +91,11 @@ class CppCompiler(HostCompiler):
     def tail(self, sources: Sources, plan: Plan, suffix: str) -> str:
         lines = [_DECLARATIONS]
         for number, launch in enumerate(plan.launches):
-            call = f"tunefleet_call(&{launch.function}, tunefleet_a, tunefleet_count);"
+            caller = "tunefleet_call"
+            if launch.gives_metric:
+                lines.append(_KEEPING)
+                caller = "tunefleet_call_keeping"
+            call = f"{caller}(&{launch.function}, tunefleet_a, tunefleet_count);"
             lines.append(f"{_EXPORTED} void {LOOP}{number}(void **tunefleet_a, long tunefleet_count) {{ {call} }}")
             signature = f"tunefleet_describe({number}, &{launch.function})"
             lines.append(f'__attribute__((__visibility__("default"))) auto tunefleet_signature{number} = {signature};')

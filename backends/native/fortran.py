@@ -123,7 +123,7 @@ def _is_called_through_module(callee: Callee, found: Subroutine | None) -> bool:
 
 def _callee(plan: Plan, launch: SizedLaunch) -> Callee:
     module, _, name = launch.function.rpartition("::")
-    return Callee(module, name, [_actual(plan, argument) for argument in launch.arguments])
+    return Callee(module, name, [_actual(plan, argument) for argument in launch.arguments], launch.gives_metric)
 
 
 def _actual(plan: Plan, name: str) -> Actual:

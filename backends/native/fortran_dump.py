@@ -29,6 +29,7 @@ class Subroutine:
     binding: str
     dummies: list[Dummy]
     is_function: bool
+    returns_number: bool
 
 
 def find_subroutine(dump: str, module: str, name: str) -> Subroutine | None:
@@ -68,7 +69,10 @@ def _subroutine(module: str, name: str, entry: str, symbols: dict[str, str]) -> 
         home = _group(r"USE-ASSOC\((\w+)\)", symbols.get(derived.capitalize(), ""))
         dummies.append(Dummy(dummy, rank, bool(_HAS_DESCRIPTOR.search(said)), derived, home or module))
     binding = _group(r"binding_label: '(\w+)'", entry)
-    return Subroutine(module, name, binding, dummies, is_function="FUNCTION" in _group("attributes:(.*)", entry))
+    is_function = "FUNCTION" in _group("attributes:(.*)", entry)
+    result = symbols.get(_group(r"result: (\w+)", entry), entry)
+    is_number = _group(r"type spec : \((\w+)", result) in ("INTEGER", "REAL") and "Array spec" not in result
+    return Subroutine(module, name, binding, dummies, is_function, returns_number=is_function and is_number)
 
 
 def _group(pattern: str, text: str) -> str:

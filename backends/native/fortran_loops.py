@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tunefleet.backends.native.compiler import CALL_FILE
+from tunefleet.backends.native.compiler import CALL_FILE, NO_NUMBER
 from tunefleet.backends.native.fortran_dump import Dummy, Subroutine
 from tunefleet.workloads.dtypes import C_TYPES
 
@@ -49,10 +49,13 @@ class Callee:
     module: str
     name: str
     actuals: list[Actual]
+    gives_metric: bool
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Callee":
-        return cls(fields["module"], fields["name"], [Actual(**each) for each in fields["actuals"]])
+        return cls(
+            fields["module"], fields["name"], [Actual(**each) for each in fields["actuals"]], fields["gives_metric"]
+        )
 
 
 def loop_in_module(callee: Callee, loop: str, found: Subroutine | None) -> str:
@@ -89,7 +92,9 @@ def loop_in_module(callee: Callee, loop: str, found: Subroutine | None) -> str:
         else:
             steps.append(f"call c_f_pointer(tunefleet_arguments({number}), {name}{extents})")
         passed.append(name)
-    return _loop(loop, uses, declarations, steps, passed, is_function=bool(found and found.is_function))
+    if callee.gives_metric and found and not found.returns_number:
+        raise CallError(NO_NUMBER)
+    return _loop(loop, uses, declarations, steps, _call(callee, passed, bool(found and found.is_function)))
 
 
 def _as_declared(actual: Actual, module: str) -> Dummy:
@@ -122,7 +127,7 @@ def loop_by_prototype(callee: Callee, loop: str, found: Subroutine | None, proto
     """`underscore` is what the compiler adds to a name that is not bound to C."""
     for actual, dummy in zip(callee.actuals, found.dummies if found else [], strict=False):
         _require_plain(actual, dummy)
-    symbol, parameters = _prototype(found.binding or found.name if found else callee.name, prototypes)
+    result, symbol, parameters = _prototype(found.binding or found.name if found else callee.name, prototypes)
     if found and not found.binding:
         symbol = found.name + underscore
     _require_count(callee, len(parameters))
@@ -142,9 +147,20 @@ def loop_by_prototype(callee: Callee, loop: str, found: Subroutine | None, proto
             steps.append(f"call c_f_pointer(tunefleet_arguments({number}), {name})")
             passed.append(name)
     names = _continued([f"tunefleet_{number}" for number in range(1, len(passed) + 1)])
-    head = f'subroutine tunefleet_kernel({names}) &\n bind(C, name="{symbol}")'
-    interface = ["interface", head, "import", *dummies, "end subroutine", "end interface"]
-    return _loop(loop, [], [*interface, *declarations], steps, passed)
+    kind = "subroutine"
+    if callee.gives_metric:
+        kind = "function"
+        dummies.append(f"{_number_type(result)} :: tunefleet_kernel")
+    head = f'{kind} tunefleet_kernel({names}) &\n bind(C, name="{symbol}")'
+    interface = ["interface", head, "import", *dummies, f"end {kind}", "end interface"]
+    return _loop(loop, [], [*interface, *declarations], steps, _call(callee, passed, is_function=False))
+
+
+def _number_type(in_c: str) -> str:
+    kind = _TYPES.get(_IN_PROTOTYPES.get(in_c, ""), "")
+    if not kind.startswith(("integer", "real")):
+        raise CallError(NO_NUMBER)
+    return kind
 
 
 def _require_plain(actual: Actual, dummy: Dummy) -> None:
@@ -154,13 +170,13 @@ def _require_plain(actual: Actual, dummy: Dummy) -> None:
         raise CallError(f"{actual.name} is declared as a scalar, but {dummy.name} is an array")
 
 
-def _prototype(name: str, prototypes: str) -> tuple[str, list[str]]:
-    """Return the subroutine's symbol, and the text of each of its parameters."""
+def _prototype(name: str, prototypes: str) -> tuple[str, str, list[str]]:
+    """Return the type of the subroutine's result, its symbol, and the text of each of its parameters."""
     without_comments = re.sub(r"(?s)/\*.*?\*/", "", prototypes)
-    found = re.search(rf"(?im)^\w[\w ]* ({name}_?) \((.*)\);", without_comments)
+    found = re.search(rf"(?im)^(\w[\w ]*) ({name}_?) \((.*)\);", without_comments)
     if not found:
         raise CallError("there is no such subroutine. Write module::name for a generic one, or if FC is not gfortran.")
-    return found[1], [each.strip() for each in found[2].split(",") if each.strip() not in ("", "void")]
+    return found[1], found[2], [each.strip() for each in found[3].split(",") if each.strip() not in ("", "void")]
 
 
 def _require_fit(actual: Actual, parameter: str, function: str) -> None:
@@ -174,11 +190,15 @@ def _require_fit(actual: Actual, parameter: str, function: str) -> None:
         raise CallError(f"{function} takes {dummy} by value. Outside a module, only a number can be passed so.")
 
 
-def _loop(
-    name: str, uses: list[str], declarations: list[str], steps: list[str], passed: list[str], is_function: bool = False
-) -> str:
+def _call(callee: Callee, passed: list[str], is_function: bool) -> str:
     called = f"tunefleet_kernel({_continued(passed)})"
-    call = f"associate(tunefleet_result => {called})\nend associate" if is_function else f"call {called}"
+    if callee.gives_metric:
+        place = f"call c_f_pointer(tunefleet_arguments({len(callee.actuals) + 2}), tunefleet_returned)"
+        return f"{place}\ntunefleet_returned = {called}"
+    return f"associate(tunefleet_result => {called})\nend associate" if is_function else f"call {called}"
+
+
+def _loop(name: str, uses: list[str], declarations: list[str], steps: list[str], call: str) -> str:
     return "\n".join(
         [
             f'subroutine {name}(tunefleet_arguments, tunefleet_count) bind(C, name="{name}")',
@@ -188,6 +208,7 @@ def _loop(
             "type(c_ptr), intent(in) :: tunefleet_arguments(*)",
             "integer(c_long), value :: tunefleet_count",
             "integer(c_long) :: tunefleet_turn",
+            "real(c_double), pointer :: tunefleet_returned",
             *declarations,
             *steps,
             "do tunefleet_turn = 1, tunefleet_count",

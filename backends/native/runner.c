@@ -24,7 +24,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { BIND, LAUNCH, SAMPLE_WARM, SAMPLE_COLD, SET_CALLS };
+enum { BIND, LAUNCH, SAMPLE_WARM, SAMPLE_COLD, SET_CALLS, REPEAT };
 enum { BEFORE, TIMED, AFTER, STAGES };
 enum { DONE, GUARD_TOUCHED, ENDED, REFUSED };
 
@@ -61,7 +61,7 @@ static Call *calls;
 static long stage_starts[STAGES + 1];
 static int count, replies;
 static pid_t owner;
-
+static double returned; /* A loop may leave its function's value here. Its address follows the loop's arguments. */
 static void reply(int64_t kind, int64_t a, int64_t b)
 {
     const int64_t message[3] = {kind, a, b};
@@ -163,7 +163,8 @@ static void set_calls(int commands, size_t size)
     const int64_t total = *word++;
     calls = allocate(total * sizeof *calls);
     for (int64_t i = 0; i < total; i++) {
-        calls[i] = (Call){loops[word[0]], word[2], word + 3, allocate(word[2] * sizeof(void *))};
+        calls[i] = (Call){loops[word[0]], word[2], word + 3, allocate((word[2] + 1) * sizeof(void *))};
+        calls[i].pointers[word[2]] = &returned;
         for (int later = word[1] + 1; later <= STAGES; later++)
             stage_starts[later] = i + 1;
         word += 3 + word[2];
@@ -240,26 +241,43 @@ static void evict(const char *data, size_t size)
 #endif
 }
 
-/* Times calls one by one, for when each needs preparing. A loop of no calls gives the cost of the timing itself. */
+/* Prepares the memory, and times so many calls. A loop of no calls gives the cost of the timing itself. */
+static int64_t time_prepared(long times, int cold, const fenv_t *environment)
+{
+    for (Argument *each = arguments; each < arguments + count; each++)
+        if (each->initial)
+            memcpy(each->data, each->initial, each->is.size);
+    run_stage(BEFORE, 1);
+    for (Argument *each = arguments; cold && each < arguments + count; each++)
+        evict(each->data, each->is.size);
+    time_ns(0);
+    const int64_t overhead = time_ns(0);
+    const int64_t elapsed = time_ns(times);
+    run_stage(AFTER, 1);
+    fesetenv(environment);
+    return elapsed - overhead;
+}
+
+/* Times calls one by one, for when each needs preparing. */
 static double sample_singly(int cold, const fenv_t *environment)
 {
     const int64_t began = now_ns();
     int64_t total = 0, times = 0;
     do {
-        for (Argument *each = arguments; each < arguments + count; each++)
-            if (each->initial)
-                memcpy(each->data, each->initial, each->is.size);
-        run_stage(BEFORE, 1);
-        for (Argument *each = arguments; cold && each < arguments + count; each++)
-            evict(each->data, each->is.size);
-        time_ns(0);
-        total -= time_ns(0);
-        total += time_ns(1);
+        total += time_prepared(1, cold, environment);
         times++;
-        run_stage(AFTER, 1);
-        fesetenv(environment);
     } while (now_ns() - began < SAMPLE_NS);
     return total > times ? (double)total / times : 1;
+}
+
+/* The command goes on with the number of timed calls in each cycle, and whether they are cold. */
+static double repeat(int commands, int64_t cycles, const fenv_t *environment)
+{
+    int64_t more[2], total = 0;
+    receive(commands, more, sizeof more);
+    while (cycles-- > 0)
+        total += time_prepared(more[0], more[1], environment);
+    return total;
 }
 
 static double sample_in_loop(void)
@@ -314,6 +332,8 @@ static void serve(char **names, int loop_count, int commands)
             ns = time_ns(1);
             run_stage(AFTER, 1);
             singly |= floating_point_mode() != mode;
+        } else if (command[0] == REPEAT) {
+            ns = repeat(commands, command[1], &environment);
         } else if (singly || command[0] == SAMPLE_COLD) {
             ns = sample_singly(command[0] == SAMPLE_COLD, &environment);
         } else {
@@ -321,7 +341,9 @@ static void serve(char **names, int loop_count, int commands)
         }
         fesetenv(&environment);
         fflush(NULL);
-        reply(DONE, (int64_t)(ns * 1000), 0);
+        int64_t returned_bits;
+        memcpy(&returned_bits, &returned, sizeof returned_bits);
+        reply(DONE, (int64_t)(ns * 1000), returned_bits);
     }
 }
 

@@ -24,6 +24,8 @@ from tunefleet.workloads.sized_launch import STAGES
 _OWN_SIGNALS = (signal.SIGSEGV, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGBUS, signal.SIGTRAP)
 _POLL_S = 0.25
 _REPLY = struct.Struct("3q")
+_RETURNED = struct.Struct("16xd")
+"""The last word of a reply that is DONE."""
 _NULL = -1
 _VALUE_ALIGNMENT = 64
 
@@ -34,6 +36,7 @@ class Command(IntEnum):
     SAMPLE_WARM = 2
     SAMPLE_COLD = 3
     SET_CALLS = 4
+    REPEAT = 5
 
 
 class Reply(IntEnum):
@@ -59,10 +62,11 @@ class Turns:
 
 
 class Runner:
-    """Its methods raise TrialError."""
+    """Its methods raise TrialError. `returned` is the latest value that a loop has kept of its function."""
 
     def __init__(self, program: Sequence[str], loops: Sequence[tuple[Path, str]], turns: Turns) -> None:
         """`loops` has the library and the function for each launch."""
+        self.returned = 0.0
         self._turns = turns
         their_commands, self._commands = os.pipe()
         self._replies, their_replies = os.pipe()
@@ -95,6 +99,10 @@ class Runner:
         """Return the milliseconds that the timed calls take together."""
         return self._exchange(struct.pack("2q", command, 0), deadline) / 1e9
 
+    def repeat(self, cycles: int, launches: int, cold: bool, deadline: Deadline) -> float:
+        """As `Program.repeat`."""
+        return self._exchange(struct.pack("4q", Command.REPEAT, cycles, launches, cold), deadline) / 1e9
+
     def _exchange(self, message: bytes, deadline: Deadline) -> int:
         self._turns.give(self)
         with contextlib.suppress(BrokenPipeError):  # The reply says why.
@@ -107,6 +115,7 @@ class Runner:
         kind, value, offset = _REPLY.unpack(data)
         if kind != Reply.DONE:
             raise self._failure(kind, value, offset)
+        (self.returned,) = _RETURNED.unpack(data)
         return int(value)
 
     def _wait(self, deadline: Deadline) -> None:

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -71,6 +72,17 @@ class OpenCLProgram(Program):
         return total_ms
 
     def sample(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
+        return self._sample(memory, deadline, partial(self._run, self._calls["timed"]))
+
+    def repeat(self, memory: Mapping[str, Memory], deadline: Deadline, cycles: int, launches: int) -> float:
+        run_timed = partial(self._run_in_batches, self._calls["timed"] * launches)
+        return sum(self._sample(memory, deadline, run_timed) for _ in range(cycles))
+
+    def close(self) -> None:
+        self._kernels = []
+        self._bound = {}
+
+    def _sample(self, memory: Mapping[str, Memory], deadline: Deadline, run_timed: Callable[[], float]) -> float:
         self._bind(memory)
         with refusals("a timed launch failed"):
             self._runtime.watch.end()
@@ -81,13 +93,9 @@ class OpenCLProgram(Program):
             if self._plan.instance.cold:
                 self._runtime.evict_caches()
             self._runtime.watch.begin(deadline)
-            sample_ms = self._run(self._calls["timed"])
+            sample_ms = run_timed()
             self._run_untimed("after")
             return sample_ms
-
-    def close(self) -> None:
-        self._kernels = []
-        self._bound = {}
 
     def _run_first(self, call: Call, deadline: Deadline) -> float:
         self._runtime.watch.begin_build()
@@ -112,6 +120,9 @@ class OpenCLProgram(Program):
         """Return the milliseconds from the start of the first to the end of the last."""
         if not self._has_repeats:
             return _span_ms(list(map(self._enqueue, calls)))
+        return self._run_in_batches(calls)
+
+    def _run_in_batches(self, calls: list[Call]) -> float:
         return sum(self._run_held(calls[start : start + _MOST_HELD]) for start in range(0, len(calls), _MOST_HELD))
 
     def _run_held(self, calls: list[Call]) -> float:

@@ -56,6 +56,10 @@ class GpuProgram(PythonProgram):
             with self._using_stream("cannot be loaded") as stream:
                 share_stream(plan.instance.workload.kernel.arrays, stream)
 
+    def repeat(self, memory: Mapping[str, Memory], deadline: Deadline, cycles: int, launches: int) -> float:
+        self._use(memory)
+        return sum(self._take(memory, deadline, launches) for _ in range(cycles))
+
     def _bind(self, memory: Mapping[str, Memory]) -> dict[Stage, list[Work]]:
         arrays = _on_gpu(memory)
         with self._using_stream("cannot be loaded") as stream:
@@ -86,7 +90,7 @@ class GpuProgram(PythonProgram):
         self._take(memory, deadline)
         return time.perf_counter() - started
 
-    def _take(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
+    def _take(self, memory: Mapping[str, Memory], deadline: Deadline, launches: int = 1) -> float:
         with self._using_stream("failed in a timed launch") as stream:
             self._watch.begin(deadline)
             for array in _on_gpu(memory).values():
@@ -94,8 +98,8 @@ class GpuProgram(PythonProgram):
             self._run("before")
             if self._build.plan.instance.cold:
                 stream.queue_eviction()
-            timed = self._works["timed"]
-            batches = [timed[start : start + MOST_HELD] for start in range(0, len(timed), MOST_HELD)]
+            timed = self._works["timed"] * launches
+            batches = [timed[start : start + MOST_HELD] for start in range(0, len(timed) or 1, MOST_HELD)]
             sample_ms = sum(stream.time(partial(_queue, batch), is_held=not self._waits) for batch in batches)
             self._run("after")
             stream.wait()

@@ -23,6 +23,18 @@ _CACHE_LINE = 64
 
 
 class HostProgram(PythonProgram):
+    def repeat(self, memory: Mapping[str, Memory], deadline: Deadline, cycles: int, launches: int) -> float:
+        self._use(memory)
+        arrays = _on_host(memory).values()
+        total_ns = 0
+        self._watch.begin(deadline)
+        with self._build.running():
+            for _ in range(cycles):
+                for array in arrays:
+                    array.restore()
+                total_ns += self._time_ns(self._build.plan.instance.cold, launches)
+        return total_ns / 1e6
+
     def _bind(self, memory: Mapping[str, Memory]) -> dict[Stage, list[Work]]:
         arrays = _on_host(memory)
         for placement in {array.placement for array in arrays.values()} - {GUARDED}:
@@ -45,9 +57,9 @@ class HostProgram(PythonProgram):
                 times_ns.append(self._time_ns(self._build.plan.instance.cold))
         return sum(times_ns) / len(times_ns) / 1e6
 
-    def _time_ns(self, is_cold: bool) -> int:
+    def _time_ns(self, is_cold: bool, launches: int = 1) -> int:
         """Run all the launches, and return how long the timed ones took."""
-        timed = self._works["timed"]
+        timed = self._works["timed"] * launches
         self._run("before")
         if is_cold:
             _evictor()[::_CACHE_LINE] += 1

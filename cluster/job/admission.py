@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from tunefleet.cluster.pool.demand import Need, can_grow, needs_of
 from tunefleet.cluster.pool.left_out import hidden_gpu, why_left_out
-from tunefleet.cluster.pool.placement import plan_workers, require_devices
+from tunefleet.cluster.pool.placement import plan_workers, require_devices, why_unmetered
 from tunefleet.cluster.pool.pool import WorkerPool
 from tunefleet.cluster.pool.transport import Unusable
 from tunefleet.cluster.settings import Settings
@@ -59,7 +59,7 @@ class Admission:
         if cause := self._hides_gpu(node):
             self._notice(f"warning: node {node.name} is left out: {cause}")
             return []
-        for sentence in self._why_left_out(node):
+        for sentence in [*self._why_left_out(node), *self._why_unmetered(node)]:
             self._notice(f"warning: {sentence}")
         return self._plan(node)
 
@@ -92,6 +92,11 @@ class Admission:
     def _why_left_out(self, node: Node) -> list[str]:
         return why_left_out(node, self._language, self._settings.devices, self._settings.cores_per_worker)
 
+    def _why_unmetered(self, node: Node) -> list[str]:
+        causes = why_unmetered(node, self._language, self._settings).items()
+        sentences = [f"no energy can be measured of {each.facts.name} on {node.name}: {why}" for each, why in causes]
+        return list(dict.fromkeys(sentences))
+
     def _hides_gpu(self, node: Node) -> str:
         gpu = hidden_gpu(node, self._language, self._settings.devices)
         if gpu is None:
@@ -112,6 +117,9 @@ class Admission:
             raise TuneError("\n".join(["no node of the cluster can be used.", *causes[:_MOST_NAMED]]))
         if self._settings.address:
             causes += [sentence for node in nodes for sentence in self._why_left_out(node)]
+        if unmetered := [sentence for node in nodes for sentence in self._why_unmetered(node)]:
+            lines = [*unmetered[:_MOST_NAMED], *causes[:_MOST_NAMED]]
+            raise TuneError("\n".join(["the objective needs energy_j or power_w, and there is no meter.", *lines]))
         try:
             require_devices(nodes, self._language, self._settings.devices)
         except TuneError as error:

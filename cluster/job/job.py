@@ -152,9 +152,10 @@ class Job:
 
     def _connect(self) -> Transport:
         language = self._workload.device_language
+        for_energy = bool(self._workload.metered)
         if self._settings.address:
-            return RayTransport([language], self._settings.address)
-        local = self._head_start or LocalTransport(language)
+            return RayTransport([language], self._settings.address, for_energy=for_energy)
+        local = self._head_start or LocalTransport(language, for_energy)
         if self._settings.ray:
             return LateRay(local)
         return local

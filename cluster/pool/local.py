@@ -17,16 +17,16 @@ from tunefleet.devices.worker.worker import Worker
 class LocalTransport:
     """It starts to probe the machine at once, in a thread that Ctrl-C does not wait for."""
 
-    def __init__(self, language: str) -> None:
+    def __init__(self, language: str, for_energy: bool = False) -> None:
         self.news = SimpleQueue[News]()
         self._workers: dict[str, Worker] = {}
         self._warm = Future[WarmChild]()
         self._is_warm_taken = False
-        threading.Thread(target=self._probe, args=(language,), name="prober", daemon=True).start()
+        threading.Thread(target=self._probe, args=(language, for_energy), name="prober", daemon=True).start()
 
-    def _probe(self, language: str) -> None:
+    def _probe(self, language: str, for_energy: bool) -> None:
         try:
-            self.news.put(probe([language], keep=self._warm.set_result))
+            self.news.put(probe([language], keep=self._warm.set_result, for_energy=for_energy))
             self.news.put(Surveyed())
         except OSError as error:
             self.news.put(Broken(TuneError(str(error))))

@@ -71,6 +71,22 @@ def _fault_line(device: Device) -> str:
     return f"\n  {device.facts.name} ({device.driver}): {device.fault}"
 
 
+def why_unmetered(node: Node, language: str, settings: Settings) -> dict[Device, str]:
+    """Return the chosen devices on which a job that needs energy cannot measure it, each with the cause."""
+    if not node.sockets:
+        return {}
+    chosen = choose_devices(node, language, settings.devices)
+    causes = {device: node.unmetered[device.uid] for device in chosen if device.uid in node.unmetered}
+    metered = [device for device in chosen if device not in causes]
+    cores = settings.cores_per_worker
+    for device in [device for device in metered if device.on_cores]:
+        if not all(other.on_cores for other in metered):
+            causes[device] = "the GPUs' workers would be billed to it. Tune it apart, with --device cpu."
+        elif cores > max(node.sockets):
+            causes[device] = f"a worker keeps to one socket, and none has the {cores} cores of --cores-per-worker"
+    return causes
+
+
 def plan_workers(
     node: Node, language: str, settings: Settings, job: str, is_stored: Callable[[str], bool] = lambda _: False
 ) -> list[WorkerSpec]:
@@ -78,7 +94,9 @@ def plan_workers(
 
     If its cores are too few for all the device classes on them, the workers of some wait until others are done.
     """
-    devices = [device.as_stored(is_stored) for device in choose_devices(node, language, settings.devices)]
+    unmetered = why_unmetered(node, language, settings)
+    chosen = [device for device in choose_devices(node, language, settings.devices) if device not in unmetered]
+    devices = [device.as_stored(is_stored) for device in chosen]
     cores = settings.cores_per_worker
     on_cores = [device.with_cores(cores) for device in devices if device.on_cores and node.cores >= cores]
     gpus = [device for device in devices if not device.on_cores]
@@ -88,6 +106,8 @@ def plan_workers(
     else:
         host_cores = min(_MOST_HOST_CORES, node.cores // max(1, len(gpus)))
     core_sets = (node.cores - len(gpus) * host_cores) // cores
+    if node.sockets:
+        core_sets = min(core_sets, sum(count >= cores for count in node.sockets))
     # Each worker takes whichever of its alike devices is free.
     alike_devices: list[tuple[Device, ...]] = []
     for gpu in gpus:
@@ -96,6 +116,6 @@ def plan_workers(
         share = len(balance211(core_sets, len(on_cores), number))
         alike_devices += [(device,)] * max(1, share)
     return [
-        WorkerSpec(f"{node.name}/{number}", job, node.id, alike, host_cores=host_cores)
+        WorkerSpec(f"{node.name}/{number}", job, node.id, alike, host_cores=host_cores, is_metered=bool(node.sockets))
         for number, alike in enumerate(alike_devices)
     ]

@@ -115,6 +115,10 @@ class WorkerPool:
         guest_numbers = itertools.count(1)
         wanted = self._settings.workers or 0
         for device_class, slots in self._slots.items():
+            if slots[0].spec.is_metered:
+                if wanted > len(slots):
+                    self._notice(f"only {len(slots)} worker(s) run, since energy takes a socket or a GPU for each")
+                continue
             most = MOST_WORKERS_PER_DEVICE * len(slots)
             if wanted > most:
                 raise InputError(f"--workers {wanted}: the limit here is {most}")

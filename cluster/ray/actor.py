@@ -21,12 +21,12 @@ from tunefleet.devices.worker.worker import Worker
 LISTEN_S = 2.0
 
 
-def probe_node(wanted_version: str, languages: Collection[str]) -> Node | str:
+def probe_node(wanted_version: str, languages: Collection[str], for_energy: bool) -> Node | str:
     """Return the inventory, or why there is none."""
     if version("tunefleet") != wanted_version:
         return f"it has tunefleet {version('tunefleet')}, and the job has {wanted_version}"
     try:
-        return probe(languages)
+        return probe(languages, for_energy=for_energy)
     except (TuneError, OSError) as error:
         return str(error)
 

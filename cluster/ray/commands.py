@@ -12,6 +12,7 @@ class Connect:
 
     address: str | None
     languages: tuple[str, ...]
+    for_energy: bool = False
 
 
 @dataclass(frozen=True)

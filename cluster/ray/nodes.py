@@ -48,7 +48,7 @@ def last_line(error: BaseException) -> str:
     return text.splitlines()[-1][:300]
 
 
-async def watch_nodes(languages: Collection[str], tell: Tell) -> None:
+async def watch_nodes(languages: Collection[str], for_energy: bool, tell: Tell) -> None:
     """It tells at every look, even of nothing, so that silence means that the head is lost."""
     probes: dict[str, asyncio.Task[None]] = {}
     survey = None
@@ -61,7 +61,7 @@ async def watch_nodes(languages: Collection[str], tell: Tell) -> None:
                 probes.pop(node_id).cancel()
             tell([Gone(node_id) for node_id in gone])
             for node_id in offers.keys() - probes.keys():
-                probes[node_id] = tasks.create_task(_probe(offers[node_id], languages, tell))
+                probes[node_id] = tasks.create_task(_probe(offers[node_id], languages, for_energy, tell))
             if survey is None:
                 survey = tasks.create_task(_end_survey(list(probes.values()), tell))
             await asyncio.sleep(_LOOK_EVERY_S + _LOOK_PER_NODE_S * len(listed))
@@ -92,11 +92,11 @@ async def _end_survey(probes: list[asyncio.Task[None]], tell: Tell) -> None:
     tell([Surveyed()])
 
 
-async def _probe(offer: _Offer, languages: Collection[str], tell: Tell) -> None:
+async def _probe(offer: _Offer, languages: Collection[str], for_energy: bool, tell: Tell) -> None:
     task: Any = ray.remote(probe_node).options(num_cpus=0, max_retries=0, **on_node(offer.node_id))
     for _ in range(_PROBE_ATTEMPTS):
         try:
-            found = await task.remote(version("tunefleet"), languages)
+            found = await task.remote(version("tunefleet"), languages, for_energy)
             break
         except RayError as error:
             found = last_line(error)
@@ -118,7 +118,8 @@ def _as_offered(node: Node, offer: _Offer, languages: Collection[str]) -> Node:
         devices.append(device)
     if offer.gpus and not gpus:
         devices += [_unlisted_gpu(language) for language in languages if runs_on_gpus(language)]
-    return Node(offer.node_id, offer.name, node.host, min(node.cores, offer.cores), tuple(devices), offer.labels)
+    cores = min(node.cores, offer.cores)
+    return replace(node, id=offer.node_id, name=offer.name, cores=cores, devices=tuple(devices), labels=offer.labels)
 
 
 def _unlisted_gpu(language: str) -> Device:

@@ -39,6 +39,7 @@ class Relay:
     def __init__(self, tell: Tell, connect: Connect) -> None:
         self._tell = tell
         self._languages = connect.languages
+        self._for_energy = connect.for_energy
         self._on_cluster = bool(connect.address)
         self._waits = read_waits()
         self._workers: dict[str, _Attendance] = {}
@@ -50,7 +51,7 @@ class Relay:
     async def serve(self, commands: SimpleQueue[Command]) -> None:
         async with asyncio.TaskGroup() as tasks:
             if self._on_cluster:
-                tasks.create_task(watch_nodes(self._languages, self._tell))
+                tasks.create_task(watch_nodes(self._languages, self._for_energy, self._tell))
             else:
                 self._tell([Surveyed()])
             while True:

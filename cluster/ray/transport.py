@@ -58,7 +58,11 @@ class RayTransport:
     """
 
     def __init__(
-        self, languages: Collection[str], address: str | None = None, tell: Callable[[News], None] | None = None
+        self,
+        languages: Collection[str],
+        address: str | None = None,
+        tell: Callable[[News], None] | None = None,
+        for_energy: bool = False,
     ) -> None:
         require_ray()
         # This may refuse the token's file, so it comes before anything that must be cleaned up.
@@ -80,7 +84,7 @@ class RayTransport:
         self._connection = Connection(os.dup(self._socket.fileno()))
         self._listener = threading.Thread(target=self._listen, name="ray-listener", daemon=True)
         self._listener.start()
-        self._send(Connect(address, tuple(languages)))
+        self._send(Connect(address, tuple(languages), for_energy))
 
     def _start_driver(self, channel: socket.socket, environment: dict[str, str]) -> subprocess.Popen[bytes]:
         with self._log.open("wb") as log:

@@ -73,6 +73,19 @@ def physical_cores() -> dict[str, Core]:
     return cores
 
 
+def socket_of(cpu: int) -> int:
+    number = _read(f"/sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id")
+    return int(number) if number.isdecimal() else 0
+
+
+def cores_by_socket() -> dict[int, list[str]]:
+    """Return the names of the `physical_cores` on each socket."""
+    sockets: dict[int, list[str]] = {}
+    for name, core in physical_cores().items():
+        sockets.setdefault(socket_of(core[0]), []).append(name)
+    return sockets
+
+
 def usable_cores() -> int:
     """Return how many cores can be kept busy. Workers beyond a container's quota would be throttled as they measure."""
     return max(1, int(min(len(physical_cores()), cpu_quota())))

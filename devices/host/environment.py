@@ -60,6 +60,11 @@ def lock_folder() -> Path:
     return Path(os.environ.get("TUNE_LOCK_DIR") or "/tmp/tunefleet-locks")
 
 
+def powercap_folder() -> Path:
+    """Return the folder of the processor's energy counters."""
+    return Path(os.environ.get("TUNE_POWERCAP_DIR") or "/sys/class/powercap")
+
+
 def child_environment(cache: Path, scratch: Path, threads: int, cpus: Sequence[int] = ()) -> dict[str, str]:
     """With `cpus`, each of OpenMP's threads is bound to one of them."""
     environment = {name: value for name, value in os.environ.items() if name not in _DROPPED + _SECRETS}

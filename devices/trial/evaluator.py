@@ -11,11 +11,13 @@ from tunefleet.core.results import Result, Status, pruning_cutoff_s
 from tunefleet.devices import protocol
 from tunefleet.devices.backend import Backend, Reuse, TrialError
 from tunefleet.devices.deadline import Deadline, Step, StepWatch
+from tunefleet.devices.energy.meter import Meter
 from tunefleet.devices.trial.buffers import Buffers
 from tunefleet.devices.trial.default_answer import take_answer
 from tunefleet.devices.trial.errands import save_outputs, time_in_turns
 from tunefleet.devices.trial.finalists import time_finalists
 from tunefleet.devices.trial.launcher import Checked, Launcher, noting, with_details
+from tunefleet.devices.trial.metering import Metering
 from tunefleet.devices.trial.sampling import LOSER, race
 from tunefleet.devices.user_code.caller import Caller
 
@@ -27,7 +29,8 @@ _RESTART_S = 2.0
 
 
 class Evaluator:
-    def __init__(self, backend: Backend, case: protocol.Case, watch: StepWatch, caller: Caller) -> None:
+    def __init__(self, backend: Backend, case: protocol.Case, watch: StepWatch, caller: Caller, meter: Meter) -> None:
+        self._meter = meter
         self._backend = backend
         self._case = case
         self._watch = watch
@@ -40,7 +43,7 @@ class Evaluator:
         try:
             match request:
                 case protocol.TimeFinalists():
-                    return time_finalists(self._launcher, request)
+                    return time_finalists(self._launcher, request, self._meter)
                 case protocol.TimeInTurns():
                     return time_in_turns(self._launcher, request)
                 case protocol.SaveOutputs():
@@ -170,7 +173,12 @@ class Evaluator:
         if request.explain:
             extra["log"] = checked.program.log
             extra["comparison"] = checked.verified.lines
-        return self._launcher.timed_result(checked, samples_ms, extra)
+        result = self._launcher.timed_result(checked, samples_ms, extra)
+        if not request.is_metered:
+            return result
+        metering = Metering(self._meter, self._launcher, checked)
+        metering.take()
+        return metering.added_to(result)
 
     def _deadline(self, best_ms: float | None) -> Deadline:
         time_limit = self._launcher.time_limit

@@ -6,10 +6,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tunefleet.devices.backend import Reuse, TrialError
+from tunefleet.devices.energy.meter import Meter
 from tunefleet.devices.protocol import Failure, TimeFinalists
 from tunefleet.devices.trial.final import run_even_final, run_final
 from tunefleet.devices.trial.heat import run_heat
 from tunefleet.devices.trial.launcher import Checked, Launcher
+from tunefleet.devices.trial.metering import Metering, take_in_turns
 from tunefleet.devices.trial.rounds import Series
 from tunefleet.search.messages import Finalist
 
@@ -28,7 +30,7 @@ class _Entrant(NamedTuple):
     checked: Checked
 
 
-def time_finalists(launcher: Launcher, request: TimeFinalists) -> list[Finalist | None] | Failure:
+def time_finalists(launcher: Launcher, request: TimeFinalists, meter: Meter) -> list[Finalist | None] | Failure:
     """The watch always names the config that runs, so that a crash or a failure is laid to the right one."""
     try:
         entrants = _enter(launcher, request)
@@ -43,9 +45,10 @@ def time_finalists(launcher: Launcher, request: TimeFinalists) -> list[Finalist 
             run_final(series, None, request.patience)
         else:
             run_final(series, series[request.baseline], request.patience)
+        meterings = {} if request.heat_s else _meter_in_turns(entrants, meter)
         finalists: list[Finalist | None] = [None] * len(request.configs)
         for item, entrant in enumerate(entrants):
-            finalists[item] = _finish(entrant, series[item])
+            finalists[item] = _finish(entrant, series[item], meterings.get(item))
     except TrialError as failure:
         return Failure(launcher.watch.item, failure.result)
     return finalists
@@ -78,17 +81,31 @@ def _sample(entrant: _Entrant) -> float:
     return entrant.launcher.sample(entrant.checked)
 
 
-def _finish(entrant: _Entrant, series: Series) -> Finalist:
+def _meter_in_turns(entrants: list[_Entrant], meter: Meter) -> dict[int, Metering]:
+    """Return the readings of each by its position, if the objective needs any."""
+
+    def take(item: int) -> None:
+        _turn_to(entrants[item])
+        meterings[item].take()
+
+    metered = [entrant for entrant in entrants if entrant.launcher.case.instance.workload.metered]
+    meterings = {entrant.item: Metering(meter, entrant.launcher, entrant.checked) for entrant in metered}
+    take_in_turns([partial(take, item) for item in meterings])
+    return meterings
+
+
+def _finish(entrant: _Entrant, series: Series, metering: Metering | None) -> Finalist:
     """Check the config once more, after all its timed launches."""
     launcher, _, checked = entrant
     _turn_to(entrant)
     launcher.launch(checked.program, checked.layout)
     launcher.recheck(checked)
     extra: dict[str, Any] = {"picking": series.picking}
-    if checked.program.readings and not launcher.case.instance.workload.objective.is_time_alone:
-        extra["readings"] = {name: values[-_MOST_READINGS:] for name, values in checked.program.readings.items()}
+    readings = {**checked.program.readings, **(metering.readings if metering else {})}
+    if readings and not launcher.case.instance.workload.objective.is_time_alone:
+        extra["readings"] = {name: values[-_MOST_READINGS:] for name, values in readings.items()}
     result = launcher.timed_result(checked, series.samples_ms, extra)
-    return Finalist(result, series.picking)
+    return Finalist(metering.added_to(result) if metering else result, series.picking)
 
 
 def _turn_to(entrant: _Entrant) -> None:

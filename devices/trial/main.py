@@ -6,13 +6,16 @@ import os
 import pkgutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from tunefleet.core.errors import TuneError
 from tunefleet.devices import protocol
-from tunefleet.devices.backend import Backend, Context, TrialError
+from tunefleet.devices.backend import Backend, Context, NoEnergyError, TrialError
 from tunefleet.devices.deadline import StepWatch
 from tunefleet.devices.device import Device, no_driver
+from tunefleet.devices.energy.meter import Meter
+from tunefleet.devices.energy.sources import open_counter
 from tunefleet.devices.host.helper_process import connect
 from tunefleet.devices.trial.evaluator import Evaluator
 from tunefleet.devices.user_code.caller import Caller
@@ -29,6 +32,7 @@ class Server:
         self._language = language
         self._context = context
         self._backend: Backend | None = None
+        self._meter: Meter | None = None
         self._attached = ("", "")
         self._evaluator: Evaluator | None = None
         self._caller = Caller()
@@ -57,9 +61,11 @@ class Server:
                 return self._list_devices()
             case protocol.Attach():
                 return self._attach(request)
+            case protocol.TryMeter():
+                return self._try_meter(request.device)
             case protocol.Open():
-                assert self._backend
-                self._evaluator = Evaluator(self._backend, request.case, self._context.watch, self._caller)
+                assert self._backend and self._meter
+                self._evaluator = Evaluator(self._backend, request.case, self._context.watch, self._caller, self._meter)
                 return None
             case protocol.Close():
                 self._evaluator = None
@@ -84,6 +90,7 @@ class Server:
             wanted = (request.device.uid, request.device.target)
             if self._backend is None or wanted != self._attached:
                 self._backend = self._backend_class()(request.device, self._context)
+                self._meter = Meter(partial(open_counter, request.device))
                 self._attached = wanted
             if request.prove:
                 self._backend.prove()
@@ -93,6 +100,14 @@ class Server:
         return protocol.Attached(
             "", backend.survives_fault, backend.joins_builds, backend.finds_twins, backend.may_hide_spoiling
         )
+
+    def _try_meter(self, device: Device) -> str:
+        self._context.watch.begin_build()
+        try:
+            open_counter(device)
+        except NoEnergyError as error:
+            return str(error)
+        return ""
 
     def _newly_read(self) -> OutsideFiles:
         if not self._backend:

@@ -3,8 +3,9 @@
 import os
 from dataclasses import dataclass
 
+from tunefleet.core.errors import InputError
 from tunefleet.devices.device import Device
-from tunefleet.devices.host.cpu import physical_cores
+from tunefleet.devices.host.cpu import cores_by_socket, physical_cores
 from tunefleet.devices.host.locks import Claim
 from tunefleet.devices.worker.messages import WorkerSpec
 
@@ -27,9 +28,11 @@ class Holding:
 
 def take_device(spec: WorkerSpec, claim: Claim) -> Holding | None:
     """Return what is now this worker's, or None if others hold it."""
-    if spec.devices[0].on_cores:
-        return _take_cores(spec, claim)
-    return _take_gpu(spec, claim)
+    if not spec.devices[0].on_cores:
+        return _take_gpu(spec, claim)
+    if spec.is_metered:
+        return _take_socket(spec.devices[0], claim)
+    return _take_cores(spec, claim)
 
 
 def _take_cores(spec: WorkerSpec, claim: Claim) -> Holding | None:
@@ -39,6 +42,19 @@ def _take_cores(spec: WorkerSpec, claim: Claim) -> Holding | None:
     if not taken:
         return None
     return Holding(device, tuple(cores[name][0] for name in taken))
+
+
+def _take_socket(device: Device, claim: Claim) -> Holding | None:
+    """Its cores' locks keep all other workers off. Its own keeps off a metered job that is confined to other cores."""
+    cores = physical_cores()
+    wanted = device.facts.compute_units
+    sockets = {socket: names for socket, names in cores_by_socket().items() if len(names) >= wanted}
+    if not sockets:
+        raise InputError(f"--cores-per-worker {wanted}: energy is measured on one socket, and none has so many cores")
+    for socket, names in sockets.items():
+        if claim.take([f"socket-{socket}", *names], 1 + len(names)):
+            return Holding(device, tuple(cores[name][0] for name in names[:wanted]))
+    return None
 
 
 def _take_gpu(spec: WorkerSpec, claim: Claim) -> Holding | None:

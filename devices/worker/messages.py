@@ -17,7 +17,8 @@ class WorkerSpec:
     """A worker to start, on whichever of these alike devices is free.
 
     A `guest` shares what another worker of the job holds, and is numbered from 1. A GPU's worker takes up to
-    `host_cores` free cores: one to drive the device, and the others to compile ahead.
+    `host_cores` free cores: one to drive the device, and the others to compile ahead. One on cores that
+    `is_metered` takes a whole socket, since that has only one energy counter.
     """
 
     name: str
@@ -26,6 +27,7 @@ class WorkerSpec:
     devices: tuple[Device, ...]
     guest: int = 0
     host_cores: int = 0
+    is_metered: bool = False
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from tunefleet.devices import protocol
 from tunefleet.devices.backend import BusyError
 from tunefleet.devices.device import Device, Node, no_driver
 from tunefleet.devices.host.cleanup import ScratchFolder
-from tunefleet.devices.host.cpu import host_id, usable_cores
+from tunefleet.devices.host.cpu import cores_by_socket, host_id, usable_cores
 from tunefleet.devices.host.environment import visible_gpus
 from tunefleet.devices.host.locks import Claim
 from tunefleet.devices.worker.child_process import ChildLostError, ChildProcess
@@ -44,7 +44,12 @@ Keep = Callable[[WarmChild], None]
 """Takes a child over, and with it the duty to close it."""
 
 
-def probe(languages: Collection[str] | None = None, prove_spares: bool = False, keep: Keep | None = None) -> Node:
+def probe(
+    languages: Collection[str] | None = None,
+    prove_spares: bool = False,
+    keep: Keep | None = None,
+    for_energy: bool = False,
+) -> Node:
     """Return this machine's devices for these languages, or for all."""
     if languages is None:
         languages = [language.name for language in all_languages()]
@@ -53,7 +58,18 @@ def probe(languages: Collection[str] | None = None, prove_spares: bool = False, 
         found = _devices_of(find_language(language), prove_spares, keep)
         remember_devices(language, found)
         devices += found
-    return Node("local", platform.node(), host_id(), usable_cores(), tuple(devices))
+    node = Node("local", platform.node(), host_id(), usable_cores(), tuple(devices))
+    return _with_meters(node) if for_energy else node
+
+
+def _with_meters(node: Node) -> Node:
+    working = {device.uid: device for device in node.devices if not device.fault}
+    if not working:
+        return node
+    with closing(_Prober(next(iter(working.values())).language)) as prober:
+        faults = {uid: prober.meter_fault(device) for uid, device in working.items()}
+    sockets = tuple(map(len, cores_by_socket().values()))
+    return replace(node, sockets=sockets, unmetered={uid: fault for uid, fault in faults.items() if fault})
 
 
 def missing_package(language: Language) -> str | None:
@@ -132,6 +148,14 @@ class _Prober:
             if not device.fault:
                 served.add(processor)
         return devices
+
+    def meter_fault(self, device: Device) -> str:
+        try:
+            return self._child.ask(protocol.TryMeter(device))
+        except ChildLostError as lost:
+            output = self._child.output
+            self._child = self._start()
+            return f"the process that tried its counter {lost}: {output}".strip()
 
     def _tried(self, device: Device) -> Device:
         """A GPU that another job holds is left in peace, and is not taken for broken."""

@@ -35,12 +35,15 @@ from tunefleet.workloads.outside_files import OutsideFiles
 class SingleWorker:
     """`built_from` has the outside files that its builds have read."""
 
-    def __init__(self, device: Device, limits: TimeLimits, notice: Callable[[str], None]) -> None:
+    def __init__(
+        self, device: Device, limits: TimeLimits, notice: Callable[[str], None], is_metered: bool = False
+    ) -> None:
         self.built_from: OutsideFiles = {}
         self._limits = limits
         self._notice = notice
         self._reports = SimpleQueue[Report]()
-        self._worker = Worker(WorkerSpec("check", "check", "local", (device,)), self._reports.put)
+        spec = WorkerSpec("check", "check", "local", (device,), is_metered=is_metered)
+        self._worker = Worker(spec, self._reports.put)
         self._makers: dict[Workload, DataMaker] = {}
         self._instances: dict[str, Instance] = {}
         """By the studies that the worker has."""

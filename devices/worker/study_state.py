@@ -138,7 +138,9 @@ class StudyState:
         # The first config here is timed at length, which shows how many launches this kernel takes to warm up.
         thorough = not is_race or not self._warm_ups
         warm_up_launches = max(self._warm_ups, default=0)
-        request = protocol.Measure(task.config, best_ms, thorough, warm_up_launches, self._explain, self._reuse(task))
+        is_metered = bool(self._instance.workload.metered) and task.effort is not Effort.CONTROL
+        reuse = self._reuse(task)
+        request = protocol.Measure(task.config, best_ms, thorough, warm_up_launches, self._explain, reuse, is_metered)
         good = (self._fastest, lease.leader, self._first_good)
         witnesses = self._as_witnesses(config for config in good if config is not None and config != task.config)
         if is_race and is_plain and self._supervisor.traits.finds_twins:  # A twin has no metrics of its own.

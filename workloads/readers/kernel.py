@@ -47,6 +47,8 @@ def read_kernel(table: KernelTable, file: WorkloadFile, bundle: Bundle, function
     paths = [path for template in table.source for path in _source_paths(template, parameters, bundle, where)]
     names = [bundle.require(path, f"{where}.source", limits.SOURCE_FILE_BYTES) for path in paths]
     language = _language(table.language, names, where)
+    if table.returns and "returns" not in language.options:
+        raise InputError(f"{where}.returns: this key is for C, C++ and Fortran, not {language.title}")
     if language.imports_modules:
         return read_python_kernel(table, paths, language, file, bundle, functions, where)
     if table.arrays:
@@ -82,6 +84,7 @@ def read_kernel(table: KernelTable, file: WorkloadFile, bundle: Bundle, function
         generator=generator,
         compiler=table.compiler.strip(),
         link=tuple(linked),
+        returns=table.returns or "",
         files=(*files, *library_files),
         libraries=libraries,
         flags=(*options.flags, *implied_flags),

@@ -91,6 +91,7 @@ class KernelTable(Table):
     generator: str | None = None
     compiler: str = ""
     link: Texts = []
+    returns: Name | None = None
     arrays: Annotated[str, AnyCase] | None = None
     language: Annotated[str, AnyCase] | None = None
     function: str | None = None

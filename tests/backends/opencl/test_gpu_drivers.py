@@ -9,9 +9,10 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
+import gpus
 import kernels
 import pytest
-from commands import tune_here, tune_here_json, wait_for
+from commands import tune_here, tune_here_json, wait_for, write_workload
 from rigs import Rig
 
 import tunefleet
@@ -237,3 +238,12 @@ OpenCLBackend(OpenCLBackend.devices(context)[0], context)._evict_caches()
 """
     subprocess.run([sys.executable, "-c", code], check=True)
     assert logged() == [f"launch {(512 << 20) // 16}"]
+
+
+@gpus.needs_standin
+def test_an_nvidia_gpu_is_metered_through_its_address(cuda, layer, tmp_path):
+    """To the stand-in's NVML, which sees none of these launches, the card draws 10 W all the time."""
+    layer(gpus="pci 0 240")
+    path = write_workload(tmp_path, configs=1, fault="for (volatile int k = 0; k < 1000; k++) {}")
+    path.write_text(path.read_text() + '[objective]\nminimise = "energy_j"')
+    assert tune_here_json("check", path)["metrics"]["power_w"] == pytest.approx(10, rel=0.3)

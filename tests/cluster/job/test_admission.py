@@ -189,3 +189,24 @@ def test_a_worker_that_waits_for_another_job_gives_way_to_one_on_a_new_node():
     assert rig.running == {"a/0", "b/0"} and rig.asks(100) == {}
     rig.hear(Ready("b/0", cpus=(0,), gpu=""))
     assert rig.running == {"b/0"}
+
+
+def metered(plain, sockets=(2,), **unmetered):
+    return replace(plain, sockets=sockets, unmetered=unmetered)
+
+
+def test_a_job_that_needs_energy_has_one_worker_a_socket_and_leaves_out_nodes_with_no_meter():
+    nodes = [metered(node("a", CPU, cores=8), sockets=(4, 4)), metered(node("b", CPU), cpu="no RAPL")]
+    rig = Rig(*nodes, workers=6)
+    assert rig.running == {"a/0", "a/1"}
+    assert "warning: no energy can be measured of Xeon on b: no RAPL" in rig.notices
+
+
+def test_a_gpu_with_no_meter_is_refused_and_its_processor_does_not_take_its_place():
+    with pytest.raises(TuneError, match=r"no meter.\nno energy can be measured of A100 on a: split"):
+        Rig(metered(node("a", CPU, GPU), **{"pci-1": "split"}))
+
+
+def test_a_metered_worker_spans_no_sockets():
+    with pytest.raises(TuneError, match="none has the 6 cores"):
+        Rig(metered(node("a", CPU, cores=8), sockets=(4, 4)), cores_per_worker=6)

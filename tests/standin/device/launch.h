@@ -25,7 +25,8 @@ enum class Fault { illegal_address, misaligned_address, trap, failed_assertion }
 
 // One for each instruction of each thread, and for each byte that is copied or filled. So times repeat exactly.
 inline u64 ticks = 0;
-
+// These take one tick as any instruction does, but far more energy. So a faster kernel can be a hungrier one.
+inline u64 square_roots = 0;
 void run_grid(Launch &launch);
 
 // Says whether the kernel, if it ran now, would spin on the host's memory. It changes nothing.

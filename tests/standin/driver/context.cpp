@@ -81,6 +81,8 @@ int standin::gpu_of(CUdevice device) { return visible_gpus[device]; }
 
 int standin::current_gpu() { return gpu_of(current_context->device); }
 
+bool standin::has_context() { return !contexts.empty(); }
+
 CUresult cuInit(unsigned flags) {
     settings::trace(__func__);
     if (!starter) visible_gpus = find_visible_gpus();

@@ -15,6 +15,7 @@ CUresult begin_call_in_context(const char *name);
 // These give a GPU's number among all, visible or not.
 int gpu_of(CUdevice device);
 int current_gpu();
+bool has_context();
 
 // No handle is given twice, so a stale one is always noticed.
 inline uintptr_t next_handle = 0x1000;

@@ -1,20 +1,23 @@
 // NVML, which is the same library under a second name. Like the real one, it ignores CUDA_VISIBLE_DEVICES.
 #include <nvml.h>
 #include <time.h>
-
+#include <unistd.h>
 #include <cstdio>
-
+#include <utility>
 #include "driver/card.h"
+#include "driver/context.h"
 #include "driver/settings.h"
 
 using namespace standin;
+using settings::Meter;
 using settings::Throttle;
 
 namespace {
 
 constexpr u64 ENERGY_PERIOD_MS = 100;
-constexpr u64 IDLE_WATTS = 50;
-constexpr u64 TICKS_PER_MILLIJOULE = 500;
+constexpr u64 IDLE_WATTS = 10;
+constexpr u64 TICK_MICROJOULES = 2;
+constexpr u64 ROOT_MICROJOULES = 100;
 
 int nvml_users = 0;
 // The two are counted apart, so that they agree in whichever order they are read.
@@ -43,12 +46,13 @@ nvmlReturn_t read_reasons(const char *name, nvmlDevice_t device, unsigned long l
     return NVML_SUCCESS;
 }
 
-u64 host_ms() {
+u64 host_us() {
     timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+    return now.tv_sec * 1'000'000 + now.tv_nsec / 1000;
 }
 
+u64 used_microjoules() { return host_us() * IDLE_WATTS + ticks * TICK_MICROJOULES + square_roots * ROOT_MICROJOULES; }
 }  // namespace
 
 int card::current_mhz() { return clock_readings < settings::throttle().readings ? THROTTLED_MHZ : FULL_MHZ; }
@@ -122,13 +126,47 @@ nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device, unsi
     return read_reasons(__func__, device, reasons);
 }
 
-// Like a real counter, it moves only once in each period.
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId(const char *address, nvmlDevice_t *device) {
+    if (nvmlReturn_t error = begin_nvml_call(__func__)) return error;
+    int bus = 0;
+    if (std::sscanf(address, "%*x:%x:00.0", &bus) != 1) return NVML_ERROR_INVALID_ARGUMENT;
+    int gpu = bus - card::FIRST_PCI_BUS;
+    if (gpu < 0 || gpu >= settings::gpu_count()) return NVML_ERROR_NOT_FOUND;
+    *device = reinterpret_cast<nvmlDevice_t>(uintptr_t(gpu) + 1);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
+    if (nvmlReturn_t error = begin_nvml_call(__func__, device)) return error;
+    *current = *pending = settings::meter() == Meter::mig ? NVML_DEVICE_MIG_ENABLE : NVML_DEVICE_MIG_DISABLE;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *processes) {
+    if (nvmlReturn_t error = begin_nvml_call(__func__, device)) return error;
+    std::vector<unsigned> pids = settings::further_users();
+    if (has_context()) pids.push_back(getpid() + settings::pid_offset());
+    unsigned room = std::exchange(*count, pids.size());
+    if (room < pids.size()) return NVML_ERROR_INSUFFICIENT_SIZE;
+    for (unsigned pid : pids) *processes++ = {.pid = pid};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *) {
+    *count = 0;
+    return begin_nvml_call(__func__, device);
+}
+
+// Like a real counter, it moves only once in each period. It does so when it is next read, and is exact then, so that
+// a test's truth does not depend on how busy the host is.
 nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned long long *millijoules) {
     if (nvmlReturn_t error = begin_nvml_call(__func__, device)) return error;
+    if (settings::meter() == Meter::none) return NVML_ERROR_NOT_SUPPORTED;
+    if (settings::meter() == Meter::denied) return NVML_ERROR_NO_PERMISSION;
     static u64 last_period = 0;
     static u64 counter = 0;
-    u64 period = host_ms() / ENERGY_PERIOD_MS;
-    if (period != last_period) counter = period * ENERGY_PERIOD_MS * IDLE_WATTS + ticks / TICKS_PER_MILLIJOULE;
+    u64 period = host_us() / 1000 / ENERGY_PERIOD_MS;
+    if (period != last_period) counter = used_microjoules() / 1000;
     last_period = period;
     *millijoules = counter;
     return NVML_SUCCESS;

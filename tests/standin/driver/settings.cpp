@@ -59,6 +59,23 @@ Throttle throttle() {
     return {Throttle::thermal, std::strtoull(text.data() + PASSING.size(), nullptr, 10)};
 }
 
+Meter meter() {
+    std::string_view text = text_of("STANDIN_METER");
+    if (text.empty()) return Meter::works;
+    if (text == "none") return Meter::none;
+    if (text == "denied") return Meter::denied;
+    if (text != "mig") refuse_setting("STANDIN_METER", "none, denied or mig");
+    return Meter::mig;
+}
+
+std::vector<unsigned> further_users() {
+    std::string_view path = text_of("STANDIN_STRANGER");
+    if (path.empty() || access(path.data(), F_OK)) return {};
+    return {1};
+}
+
+unsigned pid_offset() { return number_of("STANDIN_PID_OFFSET", 0); }
+
 void trace(const char *call) {
     if (std::getenv("STANDIN_TRACE")) std::fprintf(stderr, "standin: %s\n", call);
 }

@@ -2,6 +2,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "device/launch.h"
 #include "instructions/definitions.h"
 
 namespace standin {
@@ -32,7 +33,10 @@ double with_sign_of(double a, double b, double) { return std::copysign(b, a); }
 double absolute(double a, double, double) { return std::fabs(a); }
 double negative(double a, double, double) { return -a; }
 double reciprocal(double a, double, double) { return 1 / a; }
-double root(double a, double, double) { return std::sqrt(a); }
+double root(double a, double, double) {
+    square_roots++;
+    return std::sqrt(a);
+}
 double reciprocal_root(double a, double, double) { return 1 / std::sqrt(a); }
 double power_of_two(double a, double, double) { return std::exp2(a); }
 double logarithm(double a, double, double) { return std::log2(a); }
