@@ -298,6 +298,8 @@ class WorkerPool:
             case _:
                 if isinstance(news, Evaluated):
                     started.slot.deaths = 0
+                    if news.result.extra.get("unmetered"):
+                        self._notice(f"warning: on {node.name}, {news.result.message}")
                 self._events.append(news)
 
     def _bury(self, slot: WorkerSlot, news: Retired | Died) -> None:

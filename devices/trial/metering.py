@@ -48,7 +48,8 @@ class Metering:
 
     def added_to(self, result: Result) -> Result:
         if not self.readings:
-            return replace(result, message=f"no energy was measured: {self._cause}")
+            message = f"no energy was measured: {self._cause}"
+            return replace(result, message=message, extra=result.extra | {"unmetered": True})
         medians = {name: statistics.median(values) for name, values in self.readings.items()}
         return replace(result, extra=result.extra | {"metrics": result.extra.get("metrics", {}) | medians})
 

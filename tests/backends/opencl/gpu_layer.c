@@ -7,6 +7,7 @@
  *                       accelerator               not a GPU after all
  *                     A number and a colon before one put it on that platform, of up to 4.
  * LAYER_DRIVERS=A;B   The platforms' names.
+ * LAYER_VENDOR=NAME   The GPUs' maker.
  * LAYER_BOARD=NAME    The board name of ROCm's GPUs.
  * LAYER_STICKY=1      A work-group of 2 stands for an illegal address. All later work of the process fails.
  * LAYER_EXCLUSIVE=F   Only the process that has locked this file gets a context.
@@ -118,6 +119,9 @@ static cl_int device_info(cl_device_id device, cl_device_info name, size_t room,
     case CL_DEVICE_PLATFORM: ANSWER(char *, drivers[gpu->platform]);
     case CL_DEVICE_NAME: ANSWER_TEXT(strcmp(gpu->style, "amd") ? "Layer GPU" : "gfx942");
     case CL_DEVICE_BOARD_NAME_AMD: ANSWER_TEXT(getenv("LAYER_BOARD") ?: "");
+    case CL_DEVICE_VENDOR:
+        if (!getenv("LAYER_VENDOR")) break;
+        ANSWER_TEXT(getenv("LAYER_VENDOR"));
     case CL_DEVICE_VENDOR_ID: ANSWER(cl_uint, AMD);
     case CL_DEVICE_EXTENSIONS: ANSWER_TEXT(extensions(gpu));
     case CL_DEVICE_MAX_COMPUTE_UNITS: ANSWER(cl_uint, 4);

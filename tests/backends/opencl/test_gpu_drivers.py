@@ -243,7 +243,7 @@ OpenCLBackend(OpenCLBackend.devices(context)[0], context)._evict_caches()
 @gpus.needs_standin
 def test_an_nvidia_gpu_is_metered_through_its_address(cuda, layer, tmp_path):
     """To the stand-in's NVML, which sees none of these launches, the card draws 10 W all the time."""
-    layer(gpus="pci 0 240")
+    layer(gpus="pci 0 240", vendor="NVIDIA Corporation")
     path = write_workload(tmp_path, configs=1, fault="for (volatile int k = 0; k < 1000; k++) {}")
     path.write_text(path.read_text() + '[objective]\nminimise = "energy_j"')
     assert tune_here_json("check", path)["metrics"]["power_w"] == pytest.approx(10, rel=0.3)

@@ -1,6 +1,7 @@
 """Energy on a GPU. The stand-in uses 2 µJ in each nanosecond of its clock, and 100 µJ more for each square root."""
 
 import json
+from tunefleet.storage.store import Store
 from pathlib import Path
 
 import gpus
@@ -77,9 +78,10 @@ def test_restores_and_evictions_are_not_billed(cuda):
 @pytest.mark.slow
 def test_no_energy_is_stored_while_another_process_is_on_the_card(cuda, monkeypatch):
     monkeypatch.setenv("STANDIN_STRANGER", str(Path(write()).absolute()))
-    checked = tune_here_json("check", "work.toml")
-    assert checked["time_ms"] and "energy_j" not in checked["metrics"]
-    assert "another process is on the card" in checked["message"]
+    done = tune_here("submit", "work.toml", "--no-ray", "--budget", 1, code=1)
+    assert "no energy was measured: another process is on the card" in done.stderr
+    (row,) = Store(None).rows("trials", phase="search")
+    assert row["status"] == "ok" and "energy_j" not in row["extra"]
 
 
 @gpus.needs_standin

@@ -132,8 +132,7 @@ def test_a_job_bills_no_untimed_launch_and_no_control(monkeypatch):
     assert study.best.metrics["energy_j"] == pytest.approx(0.001, rel=0.02)
     for row in Store(None).rows("trials"):
         assert ("energy_j" in row["extra"]) == (row["phase"] != "control")
-
-
+    assert Store(None).rows("trials", phase="control")
 @pytest.mark.slow
 def test_a_python_function_is_metered_on_restored_arrays(monkeypatch):
     make_counters(monkeypatch)
