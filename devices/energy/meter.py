@@ -32,23 +32,23 @@ class _Step(NamedTuple):
 
 
 class _Window(NamedTuple):
-    """From one step of the counter to a later one, a load ran `count` times, and its launches took `busy_s`."""
+    """From one step of the counter to a later one, a load ran `runs` times, and its launches took `busy_s`."""
 
     joules: float
     seconds: float
-    count: int
+    runs: int
     busy_s: float
 
     def above(self, idle_w: float) -> float:
         """Return what one run of the load has used beyond an idle device."""
-        return (self.joules - idle_w * self.seconds) / self.count
+        return (self.joules - idle_w * self.seconds) / self.runs
 
 
 class _Bursts:
     """Runs a load in short bursts, and keeps count. If it `is_long`, one run alone takes far longer than a burst."""
 
     def __init__(self, load: Load, window_s: float) -> None:
-        self.count = 0
+        self.runs = 0
         self.busy_s = 0.0
         self._load = load
         self._burst_s = _BURST_SHARE * window_s
@@ -64,7 +64,7 @@ class _Bursts:
         """Return the seconds that this burst took."""
         began = time.monotonic()
         self.busy_s += self._load(self._size) / 1e3
-        self.count += self._size
+        self.runs += self._size
         took_s = time.monotonic() - began
         if self._is_too_short(took_s):
             self._size = round(self._size * min(self._burst_s / max(took_s, 1e-9), _MOST_GROWTH))
@@ -100,7 +100,7 @@ class Meter:
         self._counter.require_alone()
         self._idle_w = idle_w
 
-        launch_s = loaded.busy_s / loaded.count
+        launch_s = loaded.busy_s / loaded.runs
         joules = loaded.above(idle_w) + idle_w * launch_s
         if untimed:
             joules -= untimed.above(idle_w)
@@ -120,12 +120,12 @@ class Meter:
         bursts = _Bursts(load, window_s)
         meanwhile = _rest if bursts.is_long else bursts.run
         first = self._next_step(meanwhile)
-        bursts.count = 0
+        bursts.runs = 0
         bursts.busy_s = 0.0
-        while not bursts.count or time.monotonic() < first.at_s + window_s:
+        while not bursts.runs or time.monotonic() < first.at_s + window_s:
             bursts.run()
         last = self._next_step(meanwhile)
-        return _Window(last.joules - first.joules, last.at_s - first.at_s, bursts.count, bursts.busy_s)
+        return _Window(last.joules - first.joules, last.at_s - first.at_s, bursts.runs, bursts.busy_s)
 
     def _next_step(self, meanwhile: Callable[[], object]) -> _Step:
         """A counter that stands still for long has nothing more to show."""

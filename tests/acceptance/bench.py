@@ -48,7 +48,7 @@ class Gpu:
         self.driver = CudaDriver()
         self.device = self.driver.devices(self.compiler.version)[0]
         self.driver.select(0)
-        self.stream = Stream(self.driver, self.build(GATE_SOURCE, []).image)
+        self.stream = Stream(self.driver, 0, self.build(GATE_SOURCE, []).image)
         self.x = self.driver.allocate(4 * _FLOATS)
         self.driver.upload(self.x, np.zeros(_FLOATS, np.float32))
 

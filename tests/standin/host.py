@@ -30,7 +30,7 @@ def build(source):
 def open_stream():
     driver = CudaDriver()
     driver.select(0)
-    return Stream(driver, build(GATE_SOURCE))
+    return Stream(driver, 0, build(GATE_SOURCE))
 
 
 def launch(source, name, threads, arrays, shared_bytes=0):

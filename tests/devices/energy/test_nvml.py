@@ -1,7 +1,6 @@
 """Energy on a GPU. The stand-in uses 2 µJ in each nanosecond of its clock, and 100 µJ more for each square root."""
 
 import json
-from tunefleet.storage.store import Store
 from pathlib import Path
 
 import gpus
@@ -12,6 +11,7 @@ import tunefleet
 from tunefleet.devices.backend import NoEnergyError
 from tunefleet.devices.device import Device
 from tunefleet.devices.energy.sources import open_counter
+from tunefleet.storage.store import Store
 from tunefleet.workloads.facts import DeviceFacts
 
 SOURCE = """

@@ -1,12 +1,14 @@
 """Energy on cores, from a folder of counters that the kernels themselves move, so that the truth is known."""
 
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from commands import tune_here, tune_here_json
 from counters import RANGE_UJ, make_counters
 from native_calls import N, write
+from rigs import Rig
 
 import tunefleet
 from tunefleet.devices.backend import NoEnergyError
@@ -16,7 +18,8 @@ from tunefleet.devices.host.cpu import cores_by_socket
 from tunefleet.devices.host.locks import Claim
 from tunefleet.devices.worker.holding import take_device
 from tunefleet.devices.worker.messages import WorkerSpec
-from tunefleet.storage.store import Store
+from tunefleet.devices.worker.probe import probe
+from tunefleet.search.messages import Effort, Lease, Task
 from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.readers.load import load_workload
 
@@ -54,6 +57,7 @@ def run(n, y):
 """
 Y = '{ name = "y", type = "float32", shape = [4], access = "inout", fill = { low = 1, high = 2 } }'
 ENERGY = '[objective]\nminimise = "energy_j"\n'
+NOBODY = 65534
 PACKED = '[[launch]]\nfunction = "pack"\ntimed = false\n[[launch]]\n'
 
 
@@ -82,11 +86,16 @@ def test_the_dies_of_a_socket_add_up_in_the_nested_layout_too(monkeypatch):
         RaplCounter(Path("virtual"), [1])
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may read any file")
 def test_a_counter_that_may_not_be_read_is_named_with_the_mend(monkeypatch):
     make_counters(monkeypatch).chmod(0)
-    with pytest.raises(NoEnergyError, match=r"may not read .*sudo chmod a\+r powercap/intel-rapl:\*/energy_uj"):
-        RaplCounter(Path("powercap"), [0])
+    Path().chmod(0o755)
+    user = os.geteuid()
+    os.seteuid(user or NOBODY)  # Root may read any file.
+    try:
+        with pytest.raises(NoEnergyError, match=r"may not read .*sudo chmod a\+r powercap/intel-rapl:\*/energy_uj"):
+            RaplCounter(Path("powercap"), [0])
+    finally:
+        os.seteuid(user)
 
 
 @pytest.mark.parametrize(
@@ -125,19 +134,24 @@ def test_with_no_meter_a_job_is_refused_before_it_has_a_row(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_job_bills_no_untimed_launch_and_no_control(monkeypatch):
+def test_a_job_bills_no_untimed_launch(monkeypatch):
     make_counters(monkeypatch)
     (study,) = tunefleet.submit(write_c(), ray=False, workers=2).studies
     assert study.best.config == {"U": 3}
     assert study.best.metrics["energy_j"] == pytest.approx(0.001, rel=0.02)
-    for row in Store(None).rows("trials"):
-        assert ("energy_j" in row["extra"]) == (row["phase"] != "control")
-    assert Store(None).rows("trials", phase="control")
+
+
 @pytest.mark.slow
-def test_a_python_function_is_metered_on_restored_arrays(monkeypatch):
+def test_a_python_function_is_metered_on_restored_arrays_and_a_control_is_not(monkeypatch, tmp_path):
     make_counters(monkeypatch)
-    checked = tune_here_json("check", write("k.py", PYTHON, arguments=(N, Y), rest=ENERGY))
-    assert checked["metrics"]["energy_j"] == pytest.approx(0.0015, rel=0.02)
+    with closing(Rig(probe(["python"]).devices[0], tmp_path)) as rig:
+        rig.open(write("k.py", PYTHON, arguments=(N, Y), rest=ENERGY))
+        trial, control = (
+            rig.study_state.evaluate(Lease("study", (), None, None), Task(0, {"U": 2}, effort)).extra["metrics"]
+            for effort in (Effort.RACE, Effort.CONTROL)
+        )
+    assert trial["energy_j"] == pytest.approx(0.0015, rel=0.02)
+    assert "energy_j" not in control
 
 
 @pytest.mark.slow
