@@ -1,6 +1,5 @@
 """What another tuner has measured beside the time, under names that an objective can use."""
 
-import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -39,8 +38,8 @@ def metric_name(name: Any) -> str:
     text = str(name)
     if text.isidentifier():
         return text
-    words = re.findall(r"\w+", text.replace("/", " per "), re.ASCII)
-    joined = "_".join(words)
+    letters = (letter if f"_{letter}".isidentifier() else " " for letter in text.replace("/", " per "))
+    joined = "_".join("".join(letters).split())
     return joined if joined.isidentifier() else f"metric_{joined}"
 
 

@@ -123,7 +123,7 @@ def test_another_tuners_energy_guides_a_job_for_energy(path):
     ("given", "metrics"),
     [
         ([("Energy", "250", "mJ"), ("L2 hit %", -0.5, "")], {"Energy": 250, "energy_j": 0.25, "L2_hit": -0.5}),
-        ([("cpu", 1, "J"), ("gpu", 2, "J")], {"cpu": 1, "gpu": 2}),
+        ([("cpu", 1, "J"), ("énergie (gpu)", 2, "J")], {"cpu": 1, "énergie_gpu": 2}),
         (
             [("a b", 0), ("a-b", 1), ("time_ms", 2), ("9", 3)],
             {"a_b": 0, "metric_a_b": 1, "metric_time_ms": 2, "metric_9": 3},
