@@ -47,7 +47,9 @@ def _format_rate(rate: float, unit: str) -> str:
 
 
 def format_metrics(metrics: Mapping[str, float]) -> str:
-    return ", ".join(_format_metric(name, value) for name, value in metrics.items())
+    """The store sorts them, and people read the known ones in their order."""
+    known = {name: metrics[name] for name in METRIC_TITLES if name in metrics}
+    return ", ".join(_format_metric(name, value) for name, value in (known | dict(metrics)).items())
 
 
 def _format_metric(name: str, value: float) -> str:
@@ -61,6 +63,19 @@ def format_value(value: float) -> str:
     if value == int(value) and abs(value) < 1e9:
         return f"{int(value):,}"
     return f"{value:.4g}"
+
+
+def format_of(metric: str, value: float) -> str:
+    """Return a metric's value, with the unit if it is a time or a rate."""
+    if metric == "time_ms":
+        return format_ms(value)
+    if metric in _UNITS:
+        return _format_rate(value, _UNITS[metric])
+    return format_value(value)
+
+
+def title_of(metric: str) -> str:
+    return "time" if metric == "time_ms" else METRIC_TITLES.get(metric, metric)
 
 
 def beside_time(metrics: Mapping[str, float]) -> dict[str, float]:

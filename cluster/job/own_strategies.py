@@ -7,6 +7,7 @@ from tunefleet.cluster.study_setup import StudySetup
 from tunefleet.core.results import Status
 from tunefleet.core.values import Config, Key
 from tunefleet.devices.user_code.process import CodeProcess
+from tunefleet.search.objectives import Outcome
 from tunefleet.search.strategies import find_strategy
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.strategies.hints import Hint
@@ -67,6 +68,9 @@ class _InChild(Strategy):
 
     def learn(self, config: Config, status: Status, time_ms: float | None) -> None:
         self._call("learn", config, status, time_ms)
+
+    def weigh(self, config: Config, outcome: Outcome) -> None:
+        self._call("weigh", config, outcome)
 
     def finish(self) -> None:
         self._call("finish")

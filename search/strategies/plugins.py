@@ -11,6 +11,7 @@ from functools import cache, partial
 from tunefleet.core.errors import InputError, TuneError, suggest
 from tunefleet.core.results import Status
 from tunefleet.core.values import Config
+from tunefleet.search.objectives import Outcome
 from tunefleet.search.space.space import Space
 from tunefleet.search.strategies.base import Strategy
 
@@ -97,6 +98,7 @@ class _Guarded(Strategy):
         self._inner.hints = lambda: self.hints()  # The job sets `hints` later.
 
     def propose(self) -> Config | None:
+        self._inner.objective = self.objective  # The study sets it later, too.
         for _ in range(_MOST_REPEATS + len(self.taken)):
             if self.space.exact and len(self.taken) >= self.space.size:
                 return None
@@ -111,8 +113,13 @@ class _Guarded(Strategy):
         return None
 
     def learn(self, config: Config, status: Status, time_ms: float | None) -> None:
+        self._inner.objective = self.objective
         with _blamed_on(self._name):
             self._inner.learn(dict(config), status, time_ms)
+
+    def weigh(self, config: Config, outcome: Outcome) -> None:
+        with _blamed_on(self._name):
+            self._inner.weigh(dict(config), outcome)
 
     def finish(self) -> None:
         with _blamed_on(self._name):
