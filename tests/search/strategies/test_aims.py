@@ -113,7 +113,7 @@ def test_an_auto_search_gives_up_on_what_cannot_be_met_but_not_soon():
 
 def share_of_the_front(study, measure):
     """Only X, Y and Z count."""
-    outcomes = {GRID.key(config): study.judge.outcome(config, measure(config)) for config in GRID}
+    outcomes = {GRID.key(config): study.findings.judge.outcome(config, measure(config)) for config in GRID}
     losses = {key: outcome.standing for key, outcome in outcomes.items() if outcome.standing}
     keys = [key[:3] for key in tried(study)]
     return Scoring(losses, is_time=False).fractions(keys, len(keys))[-1]
