@@ -129,7 +129,8 @@ def main():
     parser.add_argument("folder", type=Path, help="holds the recorded spaces, named KERNEL-DEVICE.parquet")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--spaces", nargs="+", choices=SPACES, default=list(SPACES))
-    parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS), help="gp needs PyTorch, and is slow")
+    usual = [name for name in RUNS if name != "gp"]
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=usual, help="gp needs PyTorch, and is slow")
     parser.add_argument("--keep", type=Path, help="a folder that keeps each run's configs for the next time")
     arguments = parser.parse_args()
     if arguments.keep:

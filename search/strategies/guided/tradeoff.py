@@ -28,8 +28,8 @@ _FEWEST_TO_COMPARE = 8
 _LEAST_SEEKING = 200
 """While no config meets the requirements, a search does not end by itself with fewer results."""
 _FEWEST_PER_GOAL = 40
-_WORTH_OF_A_VOLUME = 2e-3
-"""A front can nearly always be filled in a little more. With this, a search ends at an expected growth of 0.001."""
+_WORTH_OF_A_VOLUME = 4e-3
+"""A front can nearly always be filled in a little more, so this is small, and falls as the search goes on."""
 _BEHIND_ANY_THAT_MAY_WIN = 100.0
 
 
@@ -133,7 +133,8 @@ class Tradeoff(Aim):
         if not may_win and len(self.losses) < _LEAST_SEEKING:
             return math.inf
         if may_win and self._goals > 1:
-            return _WORTH_OF_A_VOLUME if len(self.losses) >= _FEWEST_PER_GOAL * self._goals else math.inf
+            length = len(self.losses) / (_FEWEST_PER_GOAL * self._goals)
+            return _WORTH_OF_A_VOLUME / length**2 if length >= 1 else math.inf
         return MOST_A_RANK_IS_WORTH if may_win < _FEWEST_TO_COMPARE else super().worth()
 
 
