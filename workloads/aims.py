@@ -67,6 +67,9 @@ def aimed(workload: Workload, wishes: Mapping[str, Any]) -> Workload:
 def check_objective(workload: Workload, where: str) -> None:
     """Raises InputError for a name that no trial can have. Some workloads name their metrics only as they run."""
     formula_order(workload.metrics)
+    if workload.metered and not workload.language.can_be_metered:
+        cause = f"the back end for {workload.language.title} cannot repeat its launches for a meter"
+        raise InputError(f"{workload.origin}: {workload.metered[0]} cannot be measured: {cause}")
     measured = measured_names(workload)
     values = {*workload.problem, *workload.space.names, *workload.derived, *DeviceFacts().names()}
     for name in sorted(workload.metrics.keys() & (measured | values)):

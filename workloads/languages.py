@@ -91,6 +91,8 @@ class Language:
     """The most shared memory of a block, for the architectures that have more than `usual_facts` says."""
     metrics: tuple[str, ...] = ()
     """Those that its back end gives of every config."""
+    can_be_metered: bool = False
+    """Whether its programs can `repeat` their launches for an energy meter."""
     comes_installed: bool = False
     """Whether tunefleet brings a driver along, so that an installation without a working one is broken."""
     is_seldom_installed: bool = False
@@ -161,6 +163,7 @@ _OPENCL = Language(
     suffixes=(".cl", ".opencl", ".ocl"),
     launch="grid",
     backend="tunefleet.backends.opencl.backend:OpenCLBackend",
+    can_be_metered=True,
     install_hint=(
         "Install an OpenCL driver. For the CPU that is PoCL: `sudo apt-get install pocl-opencl-icd` on Debian and "
         "Ubuntu, `sudo dnf install pocl` on Fedora, `sudo pacman -S pocl` on Arch. It needs `ld`, from binutils."
@@ -200,6 +203,7 @@ _C = Language(
     suffixes=(".c",),
     launch="call",
     backend="tunefleet.backends.native.backend:NativeBackend",
+    can_be_metered=True,
     install_hint="Install gcc or clang, as with `sudo apt-get install gcc`, or set CC to one.",
     options=("libraries", "link", "compiler", "returns"),
     implied_flags=_openmp_flag,
@@ -239,6 +243,7 @@ _CUDA = Language(
     suffixes=(".cu",),
     launch="grid",
     backend="tunefleet.backends.gpu.cuda:CudaBackend",
+    can_be_metered=True,
     install_hint=(
         "CUDA needs an NVIDIA GPU with its driver, and `pip install 'tunefleet[cuda]'`. For a driver before 580 or a "
         "GPU before Turing, take `tunefleet[cuda12]`. `tune check --target sm_90` builds without a GPU."
@@ -277,6 +282,7 @@ _HIP = Language(
     suffixes=(".hip",),
     launch="grid",
     backend="tunefleet.backends.gpu.hip:HipBackend",
+    can_be_metered=True,
     install_hint=(
         "HIP needs an AMD GPU, ROCm 6 or later, and `pip install 'tunefleet[hip]'`. If ROCm is not in /opt/rocm, set "
         "ROCM_PATH to its folder. With ROCm, `tune check --target gfx942` builds without a GPU."
@@ -304,6 +310,7 @@ COMMAND = Language(
     suffixes=(),
     launch="call",
     backend="tunefleet.backends.command.backend:CommandBackend",
+    can_be_metered=True,
     install_hint="A command needs only a temporary folder in which programs may run. TMPDIR names that.",
     driver_traces=DriverTraces(
         variables=("CUDA_", "HIP_", "HSA_", "ROCM_", "ROCR_", "GPU_", "LD_", "TUNE_LOGICAL"),
@@ -321,6 +328,7 @@ _PYTHON = Language(
     suffixes=(".py",),
     launch="call",
     backend="tunefleet.backends.python.backend:PythonBackend",
+    can_be_metered=True,
     install_hint="Python kernels run in the environment that tunefleet is installed in.",
     options=("shared_bytes",),
     driver_traces=DriverTraces(variables=_SIMULATORS, programs=(shlex.quote(sys.executable),)),
@@ -346,6 +354,7 @@ _PYTHON_ON_A_GPU = replace(
         paths=("/etc/ld.so.cache", "/proc/driver/nvidia/version", "nvidia_cuda_nvrtc*", "cuda_bindings-*", "torch-*"),
     ),
     usual_facts=_CUDA.usual_facts,
+    metrics=_CUDA.metrics,
     lenders=("cuda", "hip"),
 )
 

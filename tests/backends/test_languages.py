@@ -62,6 +62,10 @@ def test_an_unknown_language_is_refused_with_the_nearest(plug_in):
     assert "kernel.language: there is no language 'formla'. Did you mean 'formula'?" in message
 
 
+def test_energy_is_refused_for_a_back_end_that_cannot_be_metered(plug_in):
+    assert "cannot repeat its launches" in tune("submit", "cube.toml", "--minimise", "energy_j", code=2).stderr
+
+
 def names_a_language(node):
     """Whether code compares something that is called a language with a constant, or spells a name that is unique."""
     if isinstance(node, ast.Compare) and "language" in ast.unparse(node).lower():
