@@ -102,7 +102,7 @@ class LoadedConfig:
 
 def _load(plan):
     """Return the plan's kernels by name."""
-    sources = sources_of(plan.instance.workload, cache_folder())
+    sources = sources_of(plan, cache_folder())
     names = sorted({launch.function for launch in plan.launches})
     options = [*(f"-I{folder}" for folder in sources.include_folders), *plan.flags]
     binary = Nvrtc().compile(sources.text(plan.defines), plan.instance.facts.arch, names, options)

@@ -51,6 +51,7 @@ def benchmark(script, *options):
     return subprocess.run([sys.executable, BENCHMARKS / script, *options], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @gpus.needs_standin
 def test_no_speed_is_reported_from_the_stand_in(cuda):
     done = benchmark("gpu_speed.py", "reduce-cuda")

@@ -46,6 +46,7 @@ def test_the_wheel_runs_a_job_outside_the_checkout(copy, tmp_path):
     assert "saxpy.toml" in run("venv/bin/tunefleet", "init")
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("planted", "complaint"),
     [

@@ -144,6 +144,7 @@ def test_a_device_is_given_by_name(tiled):
         tunefleet.best(tiled, device=object())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["c", "cl"])
 def test_the_options_find_a_kernels_headers_from_any_folder(suffix):
     folder = Path("mes noyaux é" if suffix == "c" else "noyaux-é")  # Old PoCLs split every folder at spaces.

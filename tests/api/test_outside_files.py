@@ -35,6 +35,7 @@ def write_library(folder, factor, monkeypatch):
         monkeypatch.setenv(name, str(folder))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("write", "second"),
     [
@@ -86,6 +87,7 @@ def test_a_module_or_a_data_file_that_the_reference_reads(read, tmp_path, monkey
     assert job.studies[0].reused == 0 and any("far.py has changed" in each for each in job.notices)
 
 
+@pytest.mark.slow
 def test_trials_are_not_reused_once_a_worker_on_another_machine_finds_a_header_changed(tmp_path):
     def job(content):
         def start(self, slot, start=PretendTransport.start):
@@ -98,6 +100,7 @@ def test_trials_are_not_reused_once_a_worker_on_another_machine_finds_a_header_c
     assert [(each.state, each.studies[0].trials) for each in map(job, "aab")] == [("finished", n) for n in (8, 0, 8)]
 
 
+@pytest.mark.slow
 def test_check_builds_afresh(tmp_path):
     path = write_workload(tmp_path, {"A": f'{EACH} y[i] = 2 * x[i]; __asm__(".include \\"{tmp_path}/more.s\\"");'}, "c")
     Path("more.s").write_text("nop\n")

@@ -45,6 +45,7 @@ def test_the_cache_is_a_private_folder_of_its_own_and_takes_over_no_other(monkey
         cache_folder()
 
 
+@pytest.mark.slow
 def test_a_report_replaces_only_a_report_unless_it_is_told_to(tmp_path):
     pretend(write_tiled(tmp_path), by_size)
     Path("report.html").write_text("mine")
@@ -54,6 +55,7 @@ def test_a_report_replaces_only_a_report_unless_it_is_told_to(tmp_path):
     assert mode(tunefleet.report()) == 0o600
 
 
+@pytest.mark.slow
 def test_an_export_replaces_no_file_of_any_workload_or_of_the_store(tmp_path):
     path = write_tiled(tmp_path)
     Path("old.csv").write_text("2")
@@ -170,6 +172,7 @@ def test_a_cache_on_which_nothing_can_run_is_named(tmp_path):
     assert done.returncode == 1 and "mounted noexec" in done.stderr and "Install" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_full_temporary_folder_is_named(tmp_path):
     path = write_workload(tmp_path, ["GOOD"], "c")
     done = mounted("size=1m", "TMPDIR", "submit", path, "--no-ray", "--workers=1", "--problem=n=1e6")

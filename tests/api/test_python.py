@@ -43,6 +43,7 @@ def test_each_public_name_can_be_listed_and_imported_and_no_module_hides_it():
     assert "lookup" in modules and "reports" in folders and (modules | folders).isdisjoint(tunefleet.__all__)
 
 
+@pytest.mark.slow
 def test_a_script_with_no_main_guard_tunes_twice():
     Path("script.py").write_text(SCRIPT.replace("RAY", "False"))
     assert subprocess.check_output([sys.executable, "script.py"], text=True) == "done\n"
@@ -97,6 +98,7 @@ def test_the_application_example_tunes_once_and_then_looks_up():
     assert len(os.listdir("tune-results/jobs")) == 2
 
 
+@pytest.mark.slow
 def test_the_c_example_is_built_with_its_winner(tmp_path):
     shutil.copytree(EXAMPLES / "c", tmp_path, dirs_exist_ok=True)
     winner = tunefleet.submit("dot.toml", ray=False).studies[0].best.config

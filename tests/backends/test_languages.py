@@ -47,6 +47,7 @@ def test_the_plug_in_passes_the_contract_and_is_tuned_and_looked_up(plug_in):
     assert (choice["language"], choice["device"], choice["exact"]) == ("formula", "Interpreter", True)
 
 
+@pytest.mark.slow
 def test_a_back_end_that_cannot_be_imported_says_what_to_install(plug_in):
     Path("cube.formula").rename("cube.lacking")
     Path("cube.toml").write_text(Path("cube.toml").read_text().replace(".formula", ".lacking"))

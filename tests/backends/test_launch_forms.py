@@ -71,6 +71,7 @@ def write_pipeline(language, **advance):
     return write(language, _PIPELINE, "def answer(x): return -(24 * x + 11)", document)
 
 
+@pytest.mark.slow
 def test_set_up_repeats_values_swaps_and_own_macros_all_count_and_guards_hold(rig, language):
     trial = rig.open(write_pipeline(language))
     assert [trial(value).status for value in (1, 2, 3, 4)] == ["ok", "wrong_result", "wrong_result", "memory_error"]
@@ -106,6 +107,7 @@ def write_by_value(language, lanes=(1, 2, 3, 4), tag="int8"):
     return write(language, _BY_VALUE, "def answer(x): return 8 * x.astype('float32') + 11", document)
 
 
+@pytest.mark.slow
 def test_a_vector_a_struct_a_null_pointer_and_bfloat16_arrive(rig, language):
     trial = rig.open(write_by_value(language))
     result = trial(1)

@@ -12,6 +12,7 @@ from tunefleet.cli.values import parse_seconds
 from tunefleet.core.errors import InputError
 
 
+@pytest.mark.slow
 def test_the_starter_tunes_and_its_job_is_listed():
     workload = tune_here_json("init")["workload"]
     stdout = tune("submit", workload, "--problem", "n=4096", "--budget=2", "--no-ray").stdout
@@ -97,11 +98,13 @@ def test_lengths_of_time():
             parse_seconds(text, "--time")
 
 
+@pytest.mark.slow
 def test_workloads_and_devices():
     assert "gemm" in [each["name"] for each in tune_here_json("workloads")]
     assert any(each["language"] == "opencl" and each["workers"] for each in tune_here_json("devices"))
 
 
+@pytest.mark.slow
 def test_doctor_launches_a_kernel():
     assert "built and launched a test kernel" in tune_here("doctor", "--no-ray").stdout
 

@@ -62,6 +62,7 @@ def test_a_machine_with_no_gpu_has_no_column_for_one_whatever_its_probe_does(mac
     assert len(lines) == 3
 
 
+@pytest.mark.slow
 def test_cpus_have_no_architecture_and_no_warps():
     cpus = [each for each in tune_here_json("devices") if each["kind"] == "cpu"]
     assert {each["language"] for each in cpus} >= {"opencl", "c"}
@@ -125,6 +126,7 @@ def test_a_starter_tunes_and_its_winner_is_shown(name, gpu_driver):
     assert ("launch    saxpy: grid [" in shown) == (name == "cuda")
 
 
+@pytest.mark.slow
 def test_a_build_for_a_target_shows_the_launch_and_what_the_kernel_needs():
     tune_here("init", "--language=cuda")
     shown = tune_here("check", "saxpy.toml", "--target=SM_90", "--config=BLOCK=256,WORK=2").stdout

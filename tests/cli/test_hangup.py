@@ -38,6 +38,7 @@ def heed_hangup():
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
+@pytest.mark.slow
 def test_a_hangup_ends_a_job_in_good_order(tmp_path):
     with Running("submit", write_workload(tmp_path), *ENDLESS, preexec_fn=heed_hangup) as run:
         run.until(searched)
@@ -47,6 +48,7 @@ def test_a_hangup_ends_a_job_in_good_order(tmp_path):
     assert states() == ["interrupted"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prepare", "code", "state"), [(heed_hangup, 130, "interrupted"), (ignore_hangup, 0, "finished")]
 )
@@ -86,6 +88,7 @@ def test_a_lost_terminal_does_not_fail_a_job(prepare, code, state, tmp_path):
     assert states() == [state]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("prepare", "state"), [(heed_hangup, "cancelled"), (ignore_hangup, "finished")])
 def test_a_detached_job_heeds_a_hangup_unless_it_was_started_to_ignore_it(prepare, state, tmp_path):
     tune("submit", write_held_workload(tmp_path), *PATIENT, "--detach", preexec_fn=prepare)

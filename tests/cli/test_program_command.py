@@ -76,7 +76,7 @@ def test_a_commands_winner_is_exported_gated_and_reported():
     assert launches[0].items() >= {"run": ["./bench", "2"], "env": {"X": "2"}}.items()
     assert tune_here_json("best", "--store", "work.winners.json")["launches"] == launches
     choose = runpy.run_path("choose.py")["choose"]
-    assert (choose().launches, choose(n=2)) == (launches, None)
+    assert (choose(None).launches, choose(None, n=2)) == (launches, None)
     assert "this is a command" in tune_here("export", path, "-o", "work.h", code=2).stderr
     assert "no arrays" in tune_here("check", path, "--save", "out.npz", code=2).stderr
     assert "V=2" in Path(tune_here_json("report")["output"]).read_text()

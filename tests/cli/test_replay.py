@@ -69,6 +69,7 @@ def test_a_bad_recording_is_refused_with_its_cause(table, cause):
         tunefleet.replay("bad.parquet")
 
 
+@pytest.mark.slow
 def test_a_flipped_bit_anywhere_in_a_recording_gives_a_result_or_our_own_error():
     whole, refused = Path("s.parquet").read_bytes(), 0
     for position in range(len(whole)):

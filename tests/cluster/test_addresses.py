@@ -29,6 +29,7 @@ def test_a_malformed_address_is_refused_without_repeating_a_secret(typed):
     assert "secret" not in str(refusal.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["", "http://"])
 def test_an_address_where_nothing_listens_leaves_no_job(tmp_path, scheme):
     address = f"{scheme}127.0.0.1:{free_port()}"

@@ -49,6 +49,7 @@ def table_after(heading, page):
     return [re.findall(r"<td[^>]*>(.*?)</td>", row) for row in body.split("</tr>")[:-1]]
 
 
+@pytest.mark.slow
 def test_the_winners_of_two_objectives_are_never_taken_for_each_other(path):
     exact = pretend(path, trade, minimise="max_error")
     with pytest.warns(match="not been tuned to minimise time_ms.* --minimise max_error"):

@@ -25,6 +25,7 @@ def test_the_parameter_that_matters_comes_first_and_chance_explains_nothing():
     assert [(each.name, round(each.share, 1), len(each.labels)) for each in found] == [("a", 0.9, 4), ("b", 0, 16)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outcome", [lambda *_: Result(Status.CRASHED, "no"), lambda *_: 1.0], ids=["failed", "equal"])
 def test_a_job_with_little_to_show_has_a_report(tmp_path, outcome):
     for budget in (1, 7, 1):

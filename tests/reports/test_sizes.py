@@ -1,3 +1,4 @@
+import pytest
 from commands import tune_here_json
 from stores import by_size, pretend, write_tiled
 
@@ -8,6 +9,7 @@ from tunefleet.storage.jobs import find_job
 from tunefleet.storage.store import Store
 
 
+@pytest.mark.slow
 def test_the_report_says_which_config_wins_where_and_what_one_for_all_costs(tmp_path):
     job = pretend(write_tiled(tmp_path), by_size, {"n": [256, 260, 1024]})
     store = Store(job.store)

@@ -276,6 +276,7 @@ def test_a_merge_names_a_damaged_file_of_the_store_that_it_adds_to(month):
     assert list(tunefleet.merge("source", store="store").skipped) == [str(damaged)]
 
 
+@pytest.mark.slow
 def test_a_damaged_file_is_named_and_kept_and_a_private_one_stays_private(month):
     damaged = next(Path("source/trials").glob("20260101*"))
     damaged.write_bytes(damaged.read_bytes()[:-20])

@@ -178,7 +178,11 @@ def assert_readers_agree(world):
             assert study.best.config["V"] not in world.shown_wrong(study.problem["n"])
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(each, marks=pytest.mark.slow) for each in range(4, 16))])
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))]
+SEEDS += [pytest.param(seed, marks=[pytest.mark.slow, pytest.mark.heavy]) for seed in range(8, 24)]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_after_any_sequence_all_readers_agree_and_none_gives_a_wrong_config(seed, monkeypatch):
     if seed % 2:  # As in a large store, outlines then decide which files are opened.
         monkeypatch.setattr("tunefleet.storage.store.FEW_FILES", 0)
@@ -219,6 +223,7 @@ def test_a_new_edge_size_costs_the_winner_one_check(checks):
     assert [tunefleet.best(path).exact for _ in range(2)] == [True, True] and len(checks) == 1
 
 
+@pytest.mark.slow
 def test_a_lookup_refuses_when_all_are_wrong_or_when_it_cannot_check():
     pretend(path := write(), lambda device, problem, config: replace(WRONG, message=str(config)))
     for verify in (None, False):

@@ -181,6 +181,7 @@ def test_unreadable_files_are_named_and_the_rest_is_used(store):
     assert "upgrade tunefleet" in newer and "torn.parquet" in torn
 
 
+@pytest.mark.slow
 def test_a_flipped_bit_anywhere_in_a_file_is_named_or_changes_nothing(store):
     store.write_rows("winners", "one", [{"job": "a", "config": '{"TILE": 16}', "time_ms": 1.5}])
     path, rows, unnoticed = Path("store/winners/one.parquet"), store.rows("winners", job="a"), 0

@@ -157,6 +157,7 @@ def test_a_constant_that_the_source_lacks_is_the_workloads_fault(rig):
     assert "the variable weights" in result.message
 
 
+@pytest.mark.slow
 def test_what_cannot_launch_is_refused_without_a_call_into_the_driver(new_rig, tmp_path, driver_calls):
     bodies = {
         "GOOD": GOOD,
@@ -217,6 +218,7 @@ def test_a_sticky_error_or_a_hang_costs_one_trial_and_one_child(new_rig, tmp_pat
     assert statuses == ["memory_error", "memory_error", "crashed", "timeout"]
 
 
+@pytest.mark.slow
 def test_a_loop_unroll_factor_of_zero_leaves_the_loop_to_the_compiler(tmp_path):
     path = write_workload(tmp_path, {"A": f"\n#pragma unroll loop_unroll_factor_i\n{GOOD}"}, "cuda")
     path.write_text(path.read_text().replace("parameters = {", "parameters = { loop_unroll_factor_i = [0, 4],"))
@@ -239,6 +241,7 @@ def test_a_target_needs_no_driver(monkeypatch, driver_calls):
     assert driver_calls() == []
 
 
+@pytest.mark.slow
 def test_a_job_times_twins_once_and_builds_where_no_driver_is_started(driver_calls):
     path = write_sum("space.parameters.V =", "space.parameters.UNUSED = [0, 1, 2]\nspace.parameters.V =")
     job = tunefleet.submit(path, ray=False, workers=1, cache="cold")
@@ -299,6 +302,7 @@ def time_of_a_good_config(new_rig, tmp_path):
         return rig.open(write_workload(tmp_path, ["GOOD"], "cuda"))("GOOD")
 
 
+@pytest.mark.slow
 @gpus.needs_standin
 def test_neither_the_hosts_delays_nor_a_passing_throttle_are_timed(new_rig, tmp_path, monkeypatch):
     plain = time_of_a_good_config(new_rig, tmp_path)
@@ -318,6 +322,7 @@ def test_a_lasting_throttle_is_stored_with_its_clock(new_rig, tmp_path, monkeypa
     assert (result.extra["metrics"]["gpu_mhz"], result.extra["throttle_reasons"]) == (500, [reason])
 
 
+@pytest.mark.slow
 @gpus.needs_standin
 def test_a_job_waits_for_a_gpu_that_another_language_holds(tmp_path):
     (gpu,) = probe(["cuda"]).devices

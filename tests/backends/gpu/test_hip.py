@@ -204,6 +204,7 @@ def test_a_job_times_twins_once_and_refuses_blocks_beyond_the_launch_bounds(lang
     assert refusals == {"demo::flip<float, 2> has __launch_bounds__ that allow blocks of 128 threads and not of 256"}
 
 
+@pytest.mark.slow
 @on_hip
 def test_shared_memory_beyond_48_kib_needs_no_asking(rig):
     path = write_flip('"4 * V"', '"60_000"')
@@ -212,6 +213,7 @@ def test_shared_memory_beyond_48_kib_needs_no_asking(rig):
     assert result.ok, result.message
 
 
+@pytest.mark.slow
 @on_hip
 @gpus.needs_standin
 def test_a_fault_that_ends_the_process_costs_one_trial(new_rig, tmp_path, monkeypatch):

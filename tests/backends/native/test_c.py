@@ -35,6 +35,7 @@ def submit(path, **options):
     return job, searched(path.parent / "store", job.job)
 
 
+@pytest.mark.slow
 def test_nothing_that_a_kernel_does_to_its_process_harms_another_trial(tmp_path):
     pristine = f'if (fegetround() == FE_TONEAREST && signal(SIGINT, SIG_DFL) != SIG_IGN && !getenv("X")) {GOOD}'
     bodies = {
@@ -60,6 +61,7 @@ def test_nothing_that_a_kernel_does_to_its_process_harms_another_trial(tmp_path)
     wait_for(lambda: not psutil.pid_exists(forked) or not is_alive(psutil.Process(forked)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stated", "expected"),
     [
@@ -78,6 +80,7 @@ def test_reads_outside_a_buffer_are_caught_as_closely_as_the_workload_allows(tmp
     assert rows["LINE"]["message"] == "x (4,004 bytes): read or written at byte 4,067, past its end"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_headers_libraries_and_tunable_flags(tmp_path, monkeypatch, compiler):
     if not shutil.which(compiler):
@@ -97,6 +100,7 @@ def test_headers_libraries_and_tunable_flags(tmp_path, monkeypatch, compiler):
     assert ("clang" in job.studies[0].device_class) == (compiler == "clang")
 
 
+@pytest.mark.slow
 def test_openmp_has_the_workers_cores(tmp_path):
     if (cores := min(2, psutil.cpu_count(logical=False), len(psutil.Process().cpu_affinity()))) < 2:
         pytest.skip("needs two cores")
@@ -105,6 +109,7 @@ def test_openmp_has_the_workers_cores(tmp_path):
     assert (report["status"], report["flags"]) == ("ok", ["-O3", "-march=native", "-fopenmp"])
 
 
+@pytest.mark.slow
 def test_samples_are_loops_of_many_calls_and_cold_trials_are_kept_apart(tmp_path):
     body = f'{GOOD} static long calls; if (++calls == 300) fclose(fopen("{tmp_path}/looped", "w"));'
     path = write(tmp_path, {"A": body})
@@ -121,6 +126,7 @@ def test_a_missing_function_is_bad_input(tmp_path):
         submit(path)
 
 
+@pytest.mark.slow
 def test_what_the_node_lacks_is_never_run_and_costs_no_budget(tmp_path):
     bodies = {"FUTURE": "abort();", "GOOD": GOOD, "SAME": GOOD, "SPARE": GOOD}
     job, rows = submit(
@@ -146,6 +152,7 @@ def test_a_sweep_names_the_first_size_and_seed_that_fail(tmp_path):
     assert failure["message"] in tune(*failure["command"].split()[1:], code=1).stdout
 
 
+@pytest.mark.slow
 def test_a_leader_that_fails_on_an_edge_size_does_not_win(tmp_path):
     job, rows = submit(write(tmp_path, BLOCKS_OF_EIGHT, check="sizes = [{ n = [8, 13] }]"))
     (study,) = job.studies

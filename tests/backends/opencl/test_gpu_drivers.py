@@ -195,6 +195,8 @@ def test_a_spare_is_proven_by_the_worker_that_takes_it(layer, tmp_path):
         rig.supervisor.start()
 
 
+@pytest.mark.slow
+@pytest.mark.heavy
 def test_an_unknown_driver_may_take_long_over_a_first_launch(layer, tmp_path):
     layer(drivers="rusticl")
     with rig_in(tmp_path) as rig:
@@ -210,6 +212,8 @@ def test_an_accelerator_is_not_taken_for_a_gpu(layer):
     assert [device.facts.kind for device in devices()] == ["other"]
 
 
+@pytest.mark.slow
+@pytest.mark.heavy
 def test_an_amd_gpu_has_its_boards_name_and_keeps_a_class_that_is_stored_under_its_instruction_set(layer, tmp_path):
     path = write_faulting(tmp_path, ["A"])
     layer(drivers=ROCM, gpus="amd 3 0")
@@ -227,6 +231,8 @@ def test_an_amd_gpu_has_its_boards_name_and_keeps_a_class_that_is_stored_under_i
     assert Store("another").rows("winners")
 
 
+@pytest.mark.slow
+@pytest.mark.heavy
 def test_a_cold_sample_overwrites_more_than_the_cache_that_a_gpu_reports(tmp_path):
     code = f"""
 import pathlib

@@ -48,11 +48,13 @@ def summing(rig, language, tmp_path):
     return open_edited
 
 
+@pytest.mark.slow
 def test_two_launches_share_a_scratch_array_that_is_refilled_and_resized(summing):
     trial = summing()
     assert [trial(size).message for size in (16, 4, 16)] == [""] * 3
 
 
+@pytest.mark.slow
 def test_a_work_group_that_is_too_large_is_a_launch_error(summing):
     trial = summing()
     result = trial(16384)

@@ -102,6 +102,7 @@ def test_a_function_that_does_not_fit_is_the_workloads_fault(rig, code, message)
     assert result.bad_workload and message in result.message
 
 
+@pytest.mark.slow
 def test_what_a_kernel_imports_and_opens_is_part_of_its_result(tmp_path, monkeypatch):
     site = tmp_path / "site-packages"
     (metadata := site / "Two-1.0.dist-info").mkdir(parents=True)

@@ -60,6 +60,7 @@ def test_stored_trials_are_built_on_until_an_edit(tmp_path):
     assert (configs, reused) == (first, 0) and "stale" in notices
 
 
+@pytest.mark.slow
 def test_ctrl_c_shows_the_best_so_far(tmp_path):
     with Running("submit", write_workload(tmp_path), "--budget=all", "--no-ray") as run:
         run.until(searched)
@@ -108,6 +109,7 @@ def test_a_second_job_waits_for_the_core_and_says_so(tmp_path):
     assert len(searched()) == 1
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_job_and_leaves_the_store_readable(tmp_path):
     with Running("submit", write_workload(tmp_path), "--budget=all", "--workers=1", "--no-ray") as run:
         stored = run.until(searched)

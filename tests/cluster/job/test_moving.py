@@ -54,6 +54,7 @@ void run(int *y) {{
 """
 
 
+@pytest.mark.slow
 def test_a_short_job_measures_in_the_child_that_probed_and_loads_nothing_heavy_first(tmp_path):
     arguments = ["submit", write_workload(tmp_path, 2), "--workers=1", "--device=cpu"]
     subprocess.run([sys.executable, "-c", FIRST_LEASE, *arguments], check=True)

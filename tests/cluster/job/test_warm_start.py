@@ -1,6 +1,7 @@
 import threading
 from types import SimpleNamespace
 
+import pytest
 from commands import write_workload
 from stores import pretend
 
@@ -15,6 +16,7 @@ def submit(n, **options):
     return pretend("twice.toml", outcome, {"n": n}, strategy="guided", budget=5, workers=1, **options)
 
 
+@pytest.mark.slow
 def test_other_sizes_and_versions_guide_a_job_and_are_never_its_results():
     write_workload(".", 5)
     assert submit(256).studies[0].learned_from == []

@@ -13,7 +13,7 @@ import gpus
 import kernels
 import pytest
 from clusters import ACTOR, CHILD, is_loopback, listening_addresses, shorten_waits
-from commands import Running, searched, tune, tune_json, wait_for, write_workload
+from commands import Running, searched, tune, tune_here_json, tune_json, wait_for, write_workload
 from programs import write_script
 
 import tunefleet
@@ -64,16 +64,16 @@ def test_a_job_is_handed_over_followed_from_elsewhere_cancelled_and_resumed(new_
 
     workload = write_workload(tmp_path, 10**5)
     assert "no device matches" in tune("submit", workload, url, "--device=zone=c", code=2).stderr
-    done = tune("submit", workload, url, "--detach", "--budget=all", "--strategy=random", "--time=25")
+    done = tune("submit", workload, url, "--detach", "--budget=all", "--strategy=random", "--time=35")
     job = done.stdout.strip()
     assert re.search(r"Results go to \S+tune-results on this machine", done.stderr)
     for path in tmp_path.glob("twice.*"):
         path.unlink()
+    refused, running = tune_here_json("jobs", url, "--store=elsewhere")
+    assert (refused["state"], running["state"], running["job"]) == ("failed", "running", job)
     wait_for(lambda: all(study.trials for study in tunefleet.status(job).studies))
 
-    refused, running = tune_json("jobs", url, "--store=elsewhere")
-    assert (refused["state"], running["state"], running["job"]) == ("failed", "running", job)
-    cancelled = tune_json("cancel", job[-6:], url, "--store=elsewhere")
+    cancelled = tune_here_json("cancel", job[-6:], url, "--store=elsewhere")
     kept = sum(study["trials"] for study in cancelled["studies"])
     assert cancelled["state"] == "cancelled" and kept
     assert tune_json("status")["state"] == "cancelled"

@@ -47,6 +47,7 @@ def tune_without_ray(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_no_ray_needs_no_ray(tune_without_ray, tmp_path):
     done = tune_without_ray("submit", write_workload(tmp_path, 2), "--workers=1", "--no-ray", "--json")
     assert json.loads(done.stdout)["studies"][0]["statuses"] == {"ok": 2}

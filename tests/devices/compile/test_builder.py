@@ -64,6 +64,7 @@ def prepare(rig, names):
     return rig.supervisor.prepare(*rig.study_state.preparation([{"V": name} for name in names], singles=False))
 
 
+@pytest.mark.slow
 @joining
 def test_configs_share_a_build_and_each_keeps_its_own_fate(new_rig, language, tmp_path, builds):
     scaled = f"{EACH} y[i] = scaled(x[i]);"
@@ -89,6 +90,7 @@ def test_configs_that_share_a_lock_do_not_keep_each_other_out_of_a_build(tmp_pat
         assert free == ["aaa1", "aaa2"]
 
 
+@pytest.mark.slow
 @joining
 def test_a_source_that_cannot_be_joined_falls_back_to_single_builds(new_rig, language, tmp_path, builds):
     path = write_workload(tmp_path, ["GOOD", "ALSO_GOOD"], language)
@@ -108,7 +110,8 @@ def test_the_same_code_is_built_once_for_all_sizes_workers_and_unused_parameters
     path.write_text(path.read_text().replace("parameters = {", "parameters = { UNUSED = [1, 2, 3],"))
     job = tunefleet.submit(path, {"n": [100, 200]}, ray=False, device="cpu")
     assert [study.statuses for study in job.studies] == [{"ok": 3}] * 2
-    assert len(builds()) == 1 + len(Store().rows("trials", phase="final"))
+    # A finalist is built afresh, but only once in each worker's child, however many finals it is in.
+    assert 2 <= len(builds()) <= 1 + len({row["worker"] for row in Store().rows("trials", phase="final")})
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
@@ -156,6 +159,7 @@ def test_unpacked_sources_are_dropped_too_and_come_back_when_needed(new_rig, tmp
         assert measure("GOOD").ok and list(root.glob("sources/*/files"))
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_entry_is_built_again(new_rig, tmp_path, builds, language):
     path = write_workload(tmp_path, ["GOOD"], language)
     for _ in range(2):

@@ -32,6 +32,7 @@ def test_a_config_that_takes_memory_without_end_fails_alone(tmp_path, monkeypatc
         assert rows[name]["status"] == "crashed" and "took over 300 MiB" in rows[name]["message"]
 
 
+@pytest.mark.slow
 def test_a_reference_that_takes_memory_without_end_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNE_MEMORY_MB", "200")
     hog = "[[np.ones(1 << 20) for _ in range(256)], __import__('time').sleep(5), 2 * x][-1]"

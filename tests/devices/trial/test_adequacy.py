@@ -99,6 +99,7 @@ def test_a_typedef_of_a_vector_counts_as_its_elements(rig, tmp_path, element, is
     assert first_result(rig, tmp_path, "c", start, "int n, wide *x, float *y").bad_workload == is_refused
 
 
+@pytest.mark.slow
 @c_only
 @pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
 def test_clang_too_tells_what_a_typedef_is(new_rig, tmp_path, monkeypatch):

@@ -44,6 +44,7 @@ def test_code_that_crashes_or_hangs_is_named_and_the_next_call_works(tmp_path, b
         assert maker.make(Draw({"n": 6}, 0)).result().expected["y"].size == 6
 
 
+@pytest.mark.slow
 def test_a_reference_that_fails_on_one_problem_ends_only_that_study(tmp_path):
     path = with_reference(
         tmp_path, "import ctypes\ndef answer(x): return ctypes.string_at(0) if x.size == 50 else 2 * x"

@@ -52,6 +52,7 @@ def test_state_shows_although_the_inputs_come_from_a_file(rig, tmp_path):
     assert trial("KEEPS").ok and audit(rig, "GOOD").ok and "on new inputs" in audit(rig, "KEEPS").message
 
 
+@pytest.mark.slow
 def test_a_wide_draw_counts_if_the_default_passes_it_and_no_range_is_stated(rig, language, tmp_path):
     bodies = {"CLAMPS": f"{EACH} y[i] = x[i] > 6 ? 6 : x[i];", "COPIES": f"{EACH} y[i] = x[i];"}
     path = write_workload(tmp_path, bodies, language, reference="np.minimum(x, 6)")
@@ -137,6 +138,7 @@ def test_a_race_shows_although_the_worker_has_one_core(source, tmp_path):
     assert alone.ok and atomic.ok and "cores at once" in racy.message
 
 
+@pytest.mark.slow
 def test_a_default_that_the_other_configs_outvote_names_no_winner(tmp_path):
     bodies = {"SIGN": f"{EACH} y[i] = -2 * x[i];", "A": GOOD, "B": SLOW, "C": f"{EACH} y[i] = 3 * x[i];"}
     path = write_workload(tmp_path, bodies, "c", reference=None)

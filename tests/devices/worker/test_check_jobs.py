@@ -90,7 +90,7 @@ def test_unchecked_trials_say_so_and_serve_nothing_that_is_checked():
     guess = tune_here_json("best", path, "--no-verify")
     assert (guess["config"], guess["verified"]) == ({"V": "NOTHING"}, "none")
     assert tune_here_json("best", path)["config"] == {"V": "GOOD"}
-    assert "only with --no-check" in tune_here("export", path, "-o", "form.h", code=2).stderr
+    assert "with --no-check, and no unchecked config" in tune_here("export", path, "-o", "form.h", code=2).stderr
     tune_here("export", job["job"], "-o", "form.json")
     exported = json.loads(Path("form.json").read_text())
     assert {each["verified"] for each in exported["winners"] + exported["trials"]} == {"none"}

@@ -10,6 +10,7 @@ def message(path, *edits, file=None):
     return tune_json("check", path, code=1)["message"]
 
 
+@pytest.mark.slow
 def test_swapped_arguments_of_one_type(language, tmp_path):
     path = write_workload(tmp_path, ["GOOD"], language)
     (source,) = tmp_path.glob("kernel.*")
@@ -17,16 +18,19 @@ def test_swapped_arguments_of_one_type(language, tmp_path):
     assert "run takes (n, y, x), and is given (n, x, y)" in said
 
 
+@pytest.mark.slow
 def test_an_output_that_is_left_partly_unwritten(tmp_path):
     assert 'use access = "inout" and fill = 0' in message(write_workload(tmp_path, ["FIRST_HALF"], "c"))
 
 
+@pytest.mark.slow
 def test_random_indices(tmp_path):
     path = write_workload(tmp_path, {"GATHER": "for (int i = 0; i < n; i++) y[i] = ((int *)x)[((int *)x)[i]];"}, "c")
     path.write_text(path.read_text().replace('"x", type = "float"', '"x", type = "int"'))
     assert "x holds random integers" in message(path, ("GLOBAL float *x", "int *x"), file=tmp_path / "kernel.c")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mended", [False, True])
 def test_a_parameter_in_gccs_unroll_pragma(tmp_path, monkeypatch, mended):
     monkeypatch.setenv("CC", "gcc")

@@ -73,6 +73,7 @@ def test_the_same_syntax_error_everywhere_stops_the_job_early(language, tmp_path
     assert [(each.status, each.count) for each in study.failures] == [("compile_error", study.trials)]
 
 
+@pytest.mark.slow
 def test_a_signature_mismatch_is_bad_input_and_stores_no_trial(language, tmp_path):
     path = kernels.write_workload(tmp_path, ["GOOD", "ALSO_GOOD"], language)
     path.write_text(path.read_text().replace('"x", type = "float"', '"x", type = "double"'))

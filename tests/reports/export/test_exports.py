@@ -63,6 +63,7 @@ def test_the_header_of_a_built_in_workload_compiles(workload):
     subprocess.run(["cc", "-std=c99", "-Wall", "-Werror", "-fsyntax-only", "-x", "c", "tuned.h"], check=True)
 
 
+@pytest.mark.slow
 def test_tables_have_a_typed_column_for_each_parameter_and_spreadsheets_get_text(tmp_path):
     job = pretend(write_tiled(tmp_path, values='["plain", "-2+3"]'), some_fail, {"n": [256, 1024]})
     tunefleet.export(job, "all.parquet")
@@ -115,6 +116,7 @@ def test_sql(tmp_path):
     assert "nonsense" in tune_here("sql", "select nonsense from jobs", code=2).stderr
 
 
+@pytest.mark.slow
 def test_compare_finds_a_slowdown_and_can_fail_on_it(tmp_path):
     path = write_tiled(tmp_path)
     before, same = (pretend(path, by_size, fresh=True) for _ in range(2))

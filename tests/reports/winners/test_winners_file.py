@@ -30,6 +30,7 @@ def entries():
     return [(each["device_class"].split(" | ")[0], each["problem"]["n"], each["config"]["TILE"]) for each in listed]
 
 
+@pytest.mark.slow
 def test_files_of_devices_merge_change_only_with_a_winner_and_lose_what_no_longer_stands(tmp_path):
     workload = write_tiled(tmp_path)
     tune_and_export(workload, [1024], "beta", "beta-store")
@@ -53,6 +54,7 @@ def test_files_of_devices_merge_change_only_with_a_winner_and_lose_what_no_longe
     assert entries() == [("alpha", 256, 16)]
 
 
+@pytest.mark.slow
 def test_merge_brings_files_together_and_refuses_another_workloads(tmp_path):
     for device in ("alpha", "beta"):
         tune_and_export(write_tiled(tmp_path), [1024], device, device)

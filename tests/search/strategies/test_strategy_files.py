@@ -16,6 +16,7 @@ class Mine(tunefleet.Strategy):
 """
 
 
+@pytest.mark.slow
 def test_a_strategy_file_is_run_once_for_all_of_a_jobs_studies(tmp_path):
     for mark, runs in (("a", "a"), ("b", "ab")):
         Path("mine.py").write_text(STRATEGY.format(mark=mark))

@@ -44,6 +44,7 @@ def first_configs(instance):
     return [default, *strategy.ask(2)]
 
 
+@pytest.mark.heavy
 @pytest.mark.slow
 def test_each_style_is_correct_on_awkward_layers(opencl_device, dataset_of):
     awkward = [

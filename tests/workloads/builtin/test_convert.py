@@ -134,6 +134,7 @@ def test_the_reference_gives_the_specified_values():
     assert convert(np.array([-128, 0, 1, 127], np.int8), 1, 0.25)["y"].tolist() == [-32.25, -0.25, 0, 31.5]
 
 
+@pytest.mark.slow
 def test_each_instruction_set_is_exact_on_ragged_lengths(c_device):
     def wanted(config):
         return config["TILE"] in (3, 32) and not config["STREAM"]
@@ -141,6 +142,7 @@ def test_each_instruction_set_is_exact_on_ragged_lengths(c_device):
     assert run_trials(WORKLOAD, c_device, wanted, [1, 31, 75])
 
 
+@pytest.mark.slow
 def test_what_the_processor_lacks_is_unsupported_and_costs_no_budget():
     job = tunefleet.submit("convert", budget=2, strategy="random", seed=1, ray=False, workers=1)
     (study,) = job.studies
@@ -194,6 +196,7 @@ def test_the_opencl_twin_passes_the_length_sweep(opencl_device, dataset_of):
     assert_right_on_opencl(cases, ["convert", "bytes", "floats"], rtol=0)
 
 
+@pytest.mark.slow
 def test_the_opencl_twin_is_exact(opencl_device):
     chosen = {"WIDTH": 8, "STEPS": 4, "GROUP": 64, "INTERLEAVED": True}
     assert run_trials(TWIN, opencl_device, lambda config: config == chosen, [1, 9, 2047, 4100])

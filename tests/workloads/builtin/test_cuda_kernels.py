@@ -89,6 +89,7 @@ def test_reduce_is_right_with_every_parameter_value(gpu):
         passes(instance_of("reduce-cuda", facts, n=n), config)
 
 
+@pytest.mark.slow
 def test_reduce_finds_extremes(gpu):
     facts, passes = gpu
     cases = [
@@ -139,6 +140,7 @@ def test_gemm_keeps_its_default_and_has_other_configs_for_any_shape(shape, warp_
     assert len({(config["GROUP_M"], config["GROUP_N"]) for config in space}) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_it_is_listed_and_built_without_a_driver(name):
     assert name in [each["name"] for each in tune_here_json("workloads")]

@@ -135,11 +135,13 @@ def sweep_c(compiler, dtype, features, chosen=lambda op, config: True, draws=15,
             assert_answers(results[:, number, : len(OPS[op])], expected[:, OPS[op]], inputs, (op, config))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", VALUES)
 def test_each_instruction_set_passes_the_sweeps(dtype):
     sweep_c("cc", dtype, cpu_features(), lambda _, config: (config["TILE"], config["ACCUMULATORS"]) == (4, 2), draws=2)
 
 
+@pytest.mark.heavy
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", VALUES)
 def test_every_variant_passes_the_sweeps(dtype):
@@ -160,6 +162,7 @@ def test_every_neon_variant_passes_the_sweeps(dtype):
     sweep_c(CROSS_COMPILER, dtype, ("neon",), lambda _, config: config["ISA"] == "NEON", emulator=EMULATOR)
 
 
+@pytest.mark.heavy
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 compiler")
 @pytest.mark.parametrize("dtype", VALUES)
@@ -199,6 +202,7 @@ def opencl_calls(facts, dtype, op, config):
         yield Call(plan, {"x": x}, outputs)
 
 
+@pytest.mark.heavy
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", VALUES)
 def test_opencl_variants_pass_the_sweeps(dtype, opencl_device):
@@ -218,6 +222,7 @@ def test_opencl_variants_pass_the_sweeps(dtype, opencl_device):
         assert_answers(results, extremes(inputs)[:, OPS[op]], inputs, (op, config))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "lengths"), [("reduce", "n=1..3"), ("reduce-cl", "n=128..130")])
 def test_the_default_passes_tune_check(name, lengths):
     tune("check", name, "--problem", "dtype=float16", "--problem", "values=negative", "--sweep", lengths)

@@ -243,6 +243,7 @@ def sweep(device, style, dataset_of):
     assert_right_on_opencl(cases, DECLARED, may_warn=False)
 
 
+@pytest.mark.heavy
 @pytest.mark.slow
 @pytest.mark.parametrize("style", ["PLAIN", "VECTORS", "LOCAL"])
 def test_sweeps(opencl_device, dataset_of, style):

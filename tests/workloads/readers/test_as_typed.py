@@ -121,6 +121,7 @@ def test_text_that_looks_like_a_number_stays_text_where_that_matters():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encoding", "mark"), [("utf-8-sig", ""), ("utf-16", ""), ("utf-16-be", "\ufeff"), ("cp1252", "")]
 )
@@ -177,6 +178,7 @@ def test_a_mangled_scheme_or_blocking_is_read_or_refused(scheme, blocking):
         assert tunefleet.Candidate.parse(blocking).blocking.simd > 0
 
 
+@pytest.mark.slow
 def test_a_mangled_workload_file_is_read_or_refused():
     path = write_starter(Path())[0]
 

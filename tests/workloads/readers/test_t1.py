@@ -146,6 +146,7 @@ def write_kernel_that_changes_b():
     Path("add.cl").write_text(source.replace("b[i];", "b[i], b[i] += ITEMS;"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "code"), [("SideBySideComparison", 0), ("AbsoluteDifference", 1)])
 def test_a_threshold_bounds_each_error_or_their_sum_and_unchecked_arrays_may_change(method, code, tune_here):
     def edit(document, kernel):
@@ -161,6 +162,7 @@ def test_a_threshold_bounds_each_error_or_their_sum_and_unchecked_arrays_may_cha
     assert ("errors sum to" in tune_here("check", "add.json", code=code).stdout) == bool(code)
 
 
+@pytest.mark.slow
 def test_an_output_with_no_reference_is_compared_with_the_default_configs(tune_here):
     def edit(document, kernel):
         kernel["Arguments"][1]["AccessType"] = "ReadWrite"
