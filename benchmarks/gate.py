@@ -18,8 +18,8 @@ KERNELS = {
 BODY = "for (int i = row * n; i < row * n + n; i++) y[i] = x[i] + 2 * x[i + 1] + x[i + 2];"
 
 
-def write(folder, suffix, rows):
-    """The work, and the memory that it streams through, grow with the rows."""
+def write(folder, suffix, n, rows=200):
+    """The work, and the memory that it streams through, grow with the rows' length."""
     folder.mkdir()
     (folder / f"smooth.{suffix}").write_text(KERNELS[suffix].replace("BODY", BODY))
     (folder / "smooth.toml").write_text(f"""
@@ -27,18 +27,18 @@ def write(folder, suffix, rows):
         space.parameters.V = [1]
         {f"launch = {{ global = [{rows}], local = [1] }}" if suffix == "cl" else ""}
         arguments = [
-            {{ name = "n", type = "int", value = 2048 }},
-            {{ name = "x", type = "float", shape = [{2048 * rows + 2}] }},
-            {{ name = "y", type = "float", shape = [{2048 * rows}], access = "out" }},
+            {{ name = "n", type = "int", value = {n} }},
+            {{ name = "x", type = "float", shape = [{n * rows + 2}] }},
+            {{ name = "y", type = "float", shape = [{n * rows}], access = "out" }},
         ]""")
     return folder / "smooth.toml"
 
 
 def measure(folder, suffix, runs):
-    old = write(folder / f"old-{suffix}", suffix, 200)
+    old = write(folder / f"old-{suffix}", suffix, 1920)
     changes = {
-        "the same": write(folder / f"same-{suffix}", suffix, 200),
-        "10% more work": write(folder / f"more-{suffix}", suffix, 220),
+        "the same": write(folder / f"same-{suffix}", suffix, 1920),
+        "10% more work": write(folder / f"more-{suffix}", suffix, 2112),
     }
     winners = folder / f"{suffix}.winners.json"
     tunefleet.submit(old, ray=False, store=folder / suffix)
