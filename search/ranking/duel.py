@@ -13,16 +13,20 @@ from tunefleet.search.ranking.estimates import CONFIDENCE, Estimate
 Session = Sequence[Sequence[float]]
 """For each round, the old time and the new."""
 FEWEST_SESSIONS = 6
-
-
+_TRIMMED_SHARE = 0.15
+"""This many of the sessions at each end are left out. A few are far off, and would leave the rest in doubt."""
 def slowdown_of(sessions: Sequence[Session]) -> Estimate:
     """Return the new time over the old. It takes at least two sessions."""
     from scipy.special import stdtrit  # It is slow to import.
 
-    logs = [statistics.median(math.log(new / old) for old, new in session) for session in sessions]
-    quantile = float(stdtrit(len(logs) - 1, (1 + CONFIDENCE) / 2))
-    mean = statistics.fmean(logs)
-    margin = quantile * statistics.stdev(logs) / math.sqrt(len(logs))
+    logs = sorted(statistics.median(math.log(new / old) for old, new in session) for session in sessions)
+    trimmed = int(_TRIMMED_SHARE * len(logs))
+    kept = logs[trimmed : len(logs) - trimmed]
+    mean = statistics.fmean(kept)
+    # Tukey and McLaughlin's error of a trimmed mean: each that is left out counts as the nearest that is kept.
+    spread = statistics.stdev([kept[0]] * trimmed + kept + [kept[-1]] * trimmed)
+    quantile = float(stdtrit(len(kept) - 1, (1 + CONFIDENCE) / 2))
+    margin = quantile * spread * math.sqrt(len(logs)) / len(kept)
     return Estimate(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
 
 

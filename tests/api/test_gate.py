@@ -150,3 +150,8 @@ def test_each_problem_is_gated_with_its_own_data_file():
         ("a", "ok", False),
         ("b", "ok", False),
     ]
+
+
+def test_a_session_that_is_far_off_does_not_hide_a_slowdown():
+    sessions = [[[1.0, new_ms]] for new_ms in (0.5, 1.09, 1.1, 1.1, 1.1, 1.11, 1.11, 1.12)]
+    assert verdict_of(slowdown_of(sessions), 0.05) == "slower"
