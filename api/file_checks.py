@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from tunefleet.core.errors import TuneError
+from tunefleet.core.results import Result
 from tunefleet.core.values import format_config
 from tunefleet.devices.protocol import TimeLimits
 from tunefleet.devices.worker.single import SingleWorker
@@ -74,10 +75,20 @@ def _first_correct(instance: Instance, choices: list[Choice]) -> Choice:
     with closing(SingleWorker(device, TimeLimits(), lambda text: None)) as worker:
         for choice in choices:
             result = worker.evaluate(instance, choice.config, default, 0, Effort.AUDIT)
-            if result.ok:
-                result = replace(result, message=instance.judge().unmet_requirement(choice.config, measured_in(result)))
-            if result.ok and not result.message:
+            unmet = _unmet_requirement(instance, choice, result) if result.ok else ""
+            if result.ok and not unmet:
                 return replace(choice, verified=True, rejected=rejected)
-            rejected.append({"config": choice.config, "status": str(result.status), "message": result.message})
-    failure = f"{format_config(choice.config)} ends in {result.status}: {result.message}"
-    raise TuneError(f"none of {len(rejected)} config(s) is correct for {format_config(instance.problem)}. {failure}")
+            rejected.append({"config": choice.config, "status": str(result.status), "message": unmet or result.message})
+    failure = f"is correct, but {unmet}" if unmet else f"ends in {result.status}: {result.message}"
+    wanted = "meets the requirements" if instance.workload.objective.requirements else "is correct"
+    problem = format_config(instance.problem) or "this workload"
+    raise TuneError(
+        f"none of {len(rejected)} config(s) {wanted} for {problem}. {format_config(choice.config)} {failure}"
+    )
+
+
+def _unmet_requirement(instance: Instance, choice: Choice, checked: Result) -> str:
+    """A check takes no time and no energy. An exact winner has met the limits on those in its final."""
+    judge = instance.judge()
+    why_not = judge.missed_requirement if choice.exact else judge.unmet_requirement
+    return why_not(choice.config, measured_in(checked))

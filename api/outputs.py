@@ -338,7 +338,7 @@ def _warn(selection: Selection) -> None:
 
 def _warn_of_other_objectives(selection: Selection) -> None:
     if others := selection.other_objectives():
-        options = "; ".join(shlex.join(objective.options()) for objective in others)
+        options = "; ".join(shlex.join(objective.options(selection.objective)) for objective in others)
         cause = f"some problems have not been tuned to {selection.objective}"
         warnings.warn(f"{cause}. For the winners that they have, export with: {options}", stacklevel=3)
 

@@ -56,7 +56,8 @@ def shipped_winners(standing: Standing, machine: ThisMachine, wanted: Callable[[
         standing.require_intact()
         cause = f"the store {standing.store.location} has no winner of {name}"
         if others := [won.objective for won in standing.of_any_objective() if wanted(won)]:
-            asked = " or ".join(sorted({shlex.join(objective.options()) for objective in others}))
+            own = standing.workload.objective
+            asked = " or ".join(sorted({shlex.join(objective.options(own)) for objective in others}))
             cause += f" for this objective. It has some for {asked}"
         raise NoWinnerError(cause)
 
@@ -181,6 +182,8 @@ class _Checks:
                     return [any_size]
                 return [own_problem_only, any_size]
             cause = "its fastest configs are wrong on some"
+            if self._standing.workload.objective.requirements:
+                cause = "its best configs are wrong on some, or no check there shows that they meet the requirements"
         except TuneError as error:
             cause = str(error)
         warnings.warn(f"the winner for {format_config(won.problem)} serves no other sizes: {cause}", stacklevel=4)

@@ -53,6 +53,8 @@ def best_in_store(question: Question) -> Choice:
     opened = Store(question.store)
     loaded = aimed(_find_workload(workload, opened), question.aims)
     loaded.require_kernel()
+    if loaded.check.is_off and question.verify is not False:  # A workload with no file is as its latest job had it.
+        raise TuneError(f"{loaded.name} was last tuned with --no-check, so its winner may be wrong. {_UNCHECKED}.")
     machine = ThisMachine(loaded.device_language)
     standing = Standing(opened, loaded, machine.has, question.cache)
     if question.portable:
@@ -200,7 +202,7 @@ class _Checker:
         from tunefleet.verifying import Verifier
 
         if self._verify is False:
-            return choice
+            return None if self._is_known_to_miss(choice) else choice
         if not self._verifier:
             self._verifier = Verifier(self._standing, _device_to_check(self._target, choice))
         try:
@@ -220,6 +222,18 @@ class _Checker:
         if unmet:
             self.last_failure = f"{format_config(choice.config)} is correct, but {unmet}"
         return not unmet
+
+    def _is_known_to_miss(self, choice: Choice) -> bool:
+        """Even an unchecked guess is no config that has been seen to miss a requirement."""
+        workload = self._standing.workload
+        if not workload.objective.requirements:
+            return False
+        place = (to_json(choice.problem), self._target.device_class or "")
+        measured = choice.metrics or self._standing.last_measured(to_json(choice.config), *place)
+        judge = Instance(workload, choice.problem, self._target.facts).judge()
+        if missed := judge.missed_requirement(choice.config, measured):
+            self.last_failure = f"{format_config(choice.config)} cannot win: {missed}"
+        return bool(missed)
 
     def close(self) -> None:
         if self._verifier:

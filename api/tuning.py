@@ -78,7 +78,9 @@ def submit(
     loaded = _with_files_of(loaded, studied)
     if not check:
         loaded = loaded.unchecked()
+    own_objective = loaded.objective
     loaded = aimed(loaded, objective)
+    is_all_plain = own_objective.is_plain and loaded.objective.is_plain
     require_checkable(loaded)
     if loaded.command:
         Instance(loaded, studied[0], cold=is_cold(cache))  # This refuses a cold cache before there is a job.
@@ -103,6 +105,7 @@ def submit(
         fresh=fresh,
         no_check=not check,
         objective=loaded.objective.as_json() if loaded.objective_key else None,
+        objective_options=[] if is_all_plain else loaded.objective.options(own_objective),
         ray=ray,
         address=cluster,
     )

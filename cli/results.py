@@ -202,7 +202,8 @@ def _show_by_metrics(title: str, entries: list[dict[str, Any]], default: Config,
     metrics = list(dict.fromkeys([*(goal.metric for goal in objective.goals), *required]))
     rows = []
     for entry, config in zip(entries, configs, strict=True):
-        values = [format_value(entry["metrics"][name]) for name in metrics]
+        # A requirement with `or` can be met without all its metrics.
+        values = [format_value(entry["metrics"][name]) if name in entry["metrics"] else "" for name in metrics]
         rows.append([*values, *(config[name] for name in names), "default" if config == default else ""])
     say(f"\n{title}")
     say_table([*metrics, *names, ""], rows, "  ")
@@ -274,7 +275,6 @@ def _next_command(job: JobResult) -> list[str]:
                 words += ["--device", study.device_class]
             if job.settings.get("no_check"):
                 words.append("--no-verify")
-            if not _objective_of(job).is_plain:
-                words += _objective_of(job).options()
+            words += job.settings.get("objective_options", [])
             return words + _cache_option(job)
     return []

@@ -34,6 +34,8 @@ class Settings:
     no_check: bool = False
     objective: dict[str, Any] | None = None
     """As `Objective.as_json` gives it, unless it is the plain one."""
+    objective_options: list[str] = field(default_factory=list)
+    """The words with which a lookup asks for it. There are none if it and the workload's own are plain."""
     ray: bool = True
     address: str | None = None
 

@@ -79,11 +79,13 @@ class Objective:
         goals = tuple(Goal(direction, metric) for direction, metric in stored["goals"])
         return cls(goals, tuple(Expression(text, "require") for text in stored["require"]))
 
-    def options(self) -> list[str]:
-        """Return the words of a command that ask for it."""
+    def options(self, in_place_of: "Objective") -> list[str]:
+        """Return the words of a command that ask for it, where the other would hold without them."""
         words = [word for goal in self.goals for word in (f"--{goal.direction}", goal.metric)]
         for requirement in self.requirements:
             words += ["--require", requirement.text]
+        if in_place_of.requirements and not self.requirements:
+            words += ["--require", ""]
         return words
 
 

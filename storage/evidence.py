@@ -7,11 +7,13 @@ from typing import Any
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.results import WRONG, Phase, Status
+from tunefleet.search.objectives import METER_METRICS, TIME
 from tunefleet.search.ranking.dissent import Dissent
 from tunefleet.storage.device_classes import family_of, plain_class
 from tunefleet.storage.faults import FAULTS, is_the_machines, is_wrong, problem_of, sketches_of
 from tunefleet.storage.origins import SINGLE_READS, Origins
 from tunefleet.storage.remembered import remembered_rows
+from tunefleet.storage.rows import stored_metrics
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Row, Store, oldest_first
 from tunefleet.workloads.instance import edge_problems
@@ -147,11 +149,17 @@ class Evidence:
             if row["phase"] != Phase.VERIFY or row["problem"] != problem or row["device_class"] != device_class:
                 continue
             is_current = self._origins.of(row) is not None and self._origins.is_current(row)
-            if not is_current or is_the_machines(row):
+            if not is_current or is_the_machines(row) or self._lacks_metrics(row):
                 continue
             if brief or (not _is_brief(row) and self.covers_edges(row)):
                 return row
         return None
+
+    def _lacks_metrics(self, check: Row) -> bool:
+        """Whether a pass is from a version that kept no metrics, where a requirement may need them."""
+        if check["status"] != Status.OK or not self._workload.objective.requirements or stored_metrics(check):
+            return False
+        return bool(self._workload.needed_metrics - {TIME, *METER_METRICS})
 
     def has_passed(self, config: str, problem: str, device_class: str, brief: bool = False) -> bool:
         row = self.last_check(config, problem, device_class, brief)

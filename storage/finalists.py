@@ -29,25 +29,32 @@ def stored_finalists(
 ) -> list[StoredFinalist]:
     """Return those that may win by the workload's objective, the best first. Each counts as it was last measured.
 
-    Without `any_goals`, only studies that had all of its goals count.
+    What a front that holds the answer says of a config stands, unless that has since missed a requirement. Without
+    `any_goals`, only studies that had all of its goals count.
     """
     problem = to_json(instance.problem)
     goals = set(instance.workload.objective.goals)
     judge = instance.judge()
     latest: dict[str, StoredFinalist | None] = {}
+    settled: set[str] = set()
     for won in standing.of_any_objective(problem=problem):
         is_related = any_goals or goals <= set(won.objective.goals)
         if won.device_class != device_class or not is_related or not _is_sound(standing, won):
             continue
-        on_front = {to_json(placed["config"]) for placed in won.front} if _covers(won, instance) else set()
+        covers = _covers(won, instance)
+        on_front = {to_json(placed["config"]) for placed in won.front} if covers else set()
         for text, measured in _passed_final(standing, won).items():
             config = json.loads(text)
             if not is_listed(instance, config) or not instance.workload.needed_metrics <= measured.keys():
                 continue
             outcome = judge.outcome(config, measured)
-            latest[text] = None
-            if outcome.standing is not None:
+            if outcome.standing is None:
+                latest[text] = None
+                settled.discard(text)
+            elif covers or text not in settled:
                 latest[text] = StoredFinalist(config, outcome.metrics, outcome.standing, won, text in on_front)
+                if covers:
+                    settled.add(text)
     standing.evidence.read(latest)
     fit = [each for text, each in latest.items() if each and not standing.evidence.fault(text, problem, device_class)]
     return _exact_first(sorted(fit, key=lambda each: (each.losses, each.metrics["time_ms"])))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from tunefleet.core.errors import InputError
@@ -24,7 +25,7 @@ def workload_file_of(record: JobRecord) -> str | None:
 def as_it_is_now(store: Store, record: JobRecord) -> Workload:
     """Return a job's workload as its file is now or, if that is gone, as the job kept it.
 
-    `tune command` has no such file, but its program and other files may have changed.
+    `tune command` has no such file, so its job's objective is its own. Its program and other files may have changed.
     """
     if path := workload_file_of(record):
         return load_workload(path)
@@ -33,7 +34,7 @@ def as_it_is_now(store: Store, record: JobRecord) -> Workload:
     if not kept.command or not folder or not any((folder / name).exists() for name in kept.kernel.files):
         return kept
     bundle = Bundle({kept.entry: kept.bundle.files[kept.entry]}, folder)
-    current = read_workload(bundle, kept.entry, kept.origin)
+    current = replace(read_workload(bundle, kept.entry, kept.origin), objective=kept.objective)
     return current.unchecked() if kept.check.is_off else current
 
 

@@ -20,6 +20,7 @@ from tunefleet.storage.file_names import LIVE, for_workloads, is_tagged, job_of,
 from tunefleet.storage.origins import LOOKUP, SINGLE_READS, IsHere, Origins
 from tunefleet.storage.parquet_files import strings
 from tunefleet.storage.remembered import remembered_rows
+from tunefleet.storage.rows import measured_of
 from tunefleet.storage.schemas import SCHEMAS, to_json
 from tunefleet.storage.store import Row, Store, oldest_first
 from tunefleet.workloads.digests import digest
@@ -287,6 +288,14 @@ class Standing:
             if self.is_in_mode(row) and self.origins.is_current(row):
                 by_study[row["study"]] = row
         return by_study
+
+    def last_measured(self, config: str, problem: str, device_class: str) -> Metrics:
+        """Return the metrics of a config's latest correct trial, if it has one."""
+        for row in reversed(self.evidence.trials(config, problem)):
+            is_alike = plain_class(row["device_class"]) == device_class and row["phase"] in (Phase.SEARCH, Phase.FINAL)
+            if is_alike and row["time_ms"] and self.is_in_mode(row) and self.origins.is_current(row):
+                return measured_of(row)
+        return {}
 
     def is_in_mode(self, row: Row) -> bool:
         """Whether a row was timed in this cache mode. Where neither its job nor a winner tells, it counts as warm."""

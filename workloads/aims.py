@@ -59,8 +59,14 @@ def aimed(workload: Workload, wishes: Mapping[str, Any]) -> Workload:
     objective = overridden(workload.objective, wishes)
     if objective != workload.objective:
         workload = replace(workload, objective=objective)
-    if not objective.is_plain:
+    if objective.is_plain:
+        return workload
+    try:
         check_objective(workload, "--")
+    except InputError as error:
+        if not workload.check.is_off or workload.command:
+            raise
+        raise InputError(f"{error}\nWith --no-check there is no max_error, and no metric from `verify`.") from None
     return workload
 
 

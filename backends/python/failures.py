@@ -58,8 +58,7 @@ def _failure(error: BaseException, modules: KernelModules, usual: Status) -> Tri
 
 def _message(error: BaseException, modules: KernelModules) -> str:
     """It starts with the innermost place in the workload's files, and ends with the calls that led there."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if frame.filename.startswith(str(modules.folder))]
+    own = _own_frames(error, modules)
     text = _COLOUR.sub("", str(error)).strip()
     if not text and own:  # A bare `assert` has none.
         text = own[-1].line or ""
@@ -71,6 +70,15 @@ def _message(error: BaseException, modules: KernelModules) -> str:
     lines = [f"{place}: error: {type(error).__name__}: {text}"]
     lines += [f"  {each.filename}:{each.lineno}, in {each.name}: {each.line}" for each in own[::-1][:_MOST_FRAMES]]
     return "\n".join(lines).replace(f"{modules.root}/", "")
+
+
+def _own_frames(error: BaseException, modules: KernelModules) -> list[traceback.FrameSummary]:
+    """Triton's interpreter wraps what each of its functions raises, so the calls go on in the cause."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if frame.filename.startswith(str(modules.folder))]
+    if type(error).__name__ == "InterpreterError" and error.__cause__:
+        own += _own_frames(error.__cause__, modules)
+    return own
 
 
 def _place_named_by(error: BaseException, text: str, modules: KernelModules) -> str:
@@ -86,14 +94,20 @@ def _place_named_by(error: BaseException, text: str, modules: KernelModules) -> 
 
 
 def _place_in_quoted_function(error: BaseException, modules: KernelModules) -> str:
-    """Triton gives a function's text, and a line within that."""
+    """Triton gives a function's text without its indentation, and a line within that. A callee's error is the cause."""
+    if error.__cause__ and (place := _place_in_quoted_function(error.__cause__, modules)):
+        return place
     function = getattr(error, "src", None)
     line = getattr(getattr(error, "node", None), "lineno", None)
     if not isinstance(function, str) or not line:
         return ""
     for file in sorted(modules.folder.rglob("*.py")):
-        before, found, _ = file.read_text(errors="replace").partition(function.strip())
+        before, found, _ = _unindented(file.read_text(errors="replace")).partition(_unindented(function).strip())
         if found:
             lines_before = before.count("\n")
             return f"{file}:{lines_before + line}"
     return ""
+
+
+def _unindented(text: str) -> str:
+    return "\n".join(line.strip() for line in text.split("\n"))

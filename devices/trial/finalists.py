@@ -1,5 +1,6 @@
 """Times several configs side by side, in a heat or a final."""
 
+import statistics
 import time
 from dataclasses import replace
 from functools import partial
@@ -8,18 +9,24 @@ from typing import Any, NamedTuple
 from tunefleet.devices.backend import Reuse, TrialError
 from tunefleet.devices.energy.meter import Meter
 from tunefleet.devices.protocol import Failure, TimeFinalists
+from tunefleet.devices.trial.buffers import Verified
 from tunefleet.devices.trial.final import run_even_final, run_final
 from tunefleet.devices.trial.heat import run_heat
 from tunefleet.devices.trial.launcher import Checked, Launcher
 from tunefleet.devices.trial.metering import Metering, take_in_turns
 from tunefleet.devices.trial.rounds import Series
 from tunefleet.search.messages import Finalist
+from tunefleet.search.objectives import TIME
 
 _HEAT_LAUNCHES = 4
 """A config enters a heat only if there is time to launch all the entrants this often."""
 _FEWEST_ENTRANTS = 6
 _MOST_READINGS = 1000
 _LONGEST_HEAT_S = 2.0
+_FEWEST_CHECKS = 3
+_MOST_CHECKS = 21
+_AMPLE_CHECKING_S = 2.0
+"""For each config whose checks give metrics that vary."""
 
 
 class _Entrant(NamedTuple):
@@ -48,7 +55,7 @@ def time_finalists(launcher: Launcher, request: TimeFinalists, meter: Meter) -> 
         meterings = {} if request.heat_s else _meter_in_turns(entrants, meter)
         finalists: list[Finalist | None] = [None] * len(request.configs)
         for item, entrant in enumerate(entrants):
-            finalists[item] = _finish(entrant, series[item], meterings.get(item))
+            finalists[item] = _finish(entrant, series[item], meterings.get(item), is_heat=bool(request.heat_s))
     except TrialError as failure:
         return Failure(launcher.watch.item, failure.result)
     return finalists
@@ -94,18 +101,37 @@ def _meter_in_turns(entrants: list[_Entrant], meter: Meter) -> dict[int, Meterin
     return meterings
 
 
-def _finish(entrant: _Entrant, series: Series, metering: Metering | None) -> Finalist:
+def _finish(entrant: _Entrant, series: Series, metering: Metering | None, is_heat: bool) -> Finalist:
     """Check the config once more, after all its timed launches."""
     launcher, _, checked = entrant
+    workload = launcher.case.instance.workload
     _turn_to(entrant)
-    launcher.launch(checked.program, checked.layout)
-    launcher.recheck(checked)
+    wanted = set() if is_heat else checked.verified.metrics.keys() & (workload.needed_metrics - {TIME})
+    of_checks = _check_again(launcher, checked, wanted)
+    medians = {name: statistics.median(values) for name, values in of_checks.items()}
+    checked = replace(checked, verified=Verified(checked.verified.metrics | medians, []))
     extra: dict[str, Any] = {"picking": series.picking}
-    readings = {**checked.program.readings, **(metering.readings if metering else {})}
-    if readings and not launcher.case.instance.workload.objective.is_time_alone:
+    readings = {**of_checks, **checked.program.readings, **(metering.readings if metering else {})}
+    if readings and not workload.objective.is_time_alone:
         extra["readings"] = {name: values[-_MOST_READINGS:] for name, values in readings.items()}
     result = launcher.timed_result(checked, series.samples_ms, extra)
     return Finalist(metering.added_to(result) if metering else result, series.picking)
+
+
+def _check_again(launcher: Launcher, checked: Checked, wanted: set[str]) -> dict[str, list[float]]:
+    """Return the readings of those wanted metrics that vary from one launch's outputs to the next."""
+    readings = {name: [checked.verified.metrics[name]] for name in wanted}
+    until = time.monotonic() + _AMPLE_CHECKING_S
+    for checks in range(2, _MOST_CHECKS + 1):
+        launcher.launch(checked.program, checked.layout)
+        metrics = launcher.recheck(checked, measure=bool(wanted)).metrics
+        for name in wanted & metrics.keys():
+            readings[name].append(metrics[name])
+        varying = {name: values for name, values in readings.items() if len(set(values)) > 1}
+        is_enough = checks >= _FEWEST_CHECKS and (not varying or time.monotonic() > until)
+        if is_enough or not wanted:
+            break
+    return varying
 
 
 def _turn_to(entrant: _Entrant) -> None:

@@ -125,11 +125,11 @@ class Launcher:
             verified = self.buffers.verify(plan, layout, measure=is_last, explain=explain)
         return Checked(plan, program, layout, first_ms, verified, self.watch.joined)
 
-    def recheck(self, checked: Checked) -> None:
+    def recheck(self, checked: Checked, measure: bool = False) -> Verified:
         """Check what the latest launch has left. A kernel with a race or with state can be right only at first."""
         self.watch.end()
         with noting("in a repeated launch"):
-            self.buffers.verify(checked.plan, checked.layout)
+            return self.buffers.verify(checked.plan, checked.layout, measure)
 
     def sample(self, checked: Checked, deadline: Deadline | None = None) -> float:
         checked.layout.distrust()  # Configs share their buffers, and none may inherit another's damage.

@@ -1,5 +1,6 @@
 """The seam between a study and the ways of deciding who wins: by time, or on a front."""
 
+import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -85,11 +86,17 @@ class Ranking(ABC):
         """Bar the finalists that miss a requirement when they are measured again, and return whether there are any."""
         unfit = []
         for config, finalist in zip(final.configs, finalists, strict=True):
-            if finalist and finalist.result.ok and self._judge.outcome(config, measured_in(finalist.result)).unmet:
+            if finalist and finalist.result.ok and self._is_unfit(config, finalist):
                 unfit.append(config)
         is_news = not all(map(self._is_barred, unfit))
         self.bar(unfit)
         return is_news
+
+    def _is_unfit(self, config: Config, finalist: Finalist) -> bool:
+        """Its trial has the time of all the rounds, and a winner that of the later ones. Both must do."""
+        result = finalist.result
+        later_ms = statistics.median(result.samples_ms[finalist.picking :] or result.samples_ms)
+        return any(self._judge.outcome(config, measured_in(result, time_ms)).unmet for time_ms in (None, later_ms))
 
     def _with_default(self, configs: list[Config]) -> tuple[tuple[Config, ...], int | None]:
         """Return a final's configs and its baseline."""

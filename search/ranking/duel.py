@@ -15,6 +15,8 @@ Session = Sequence[Sequence[float]]
 FEWEST_SESSIONS = 6
 _TRIMMED_SHARE = 0.15
 """This many of the sessions at each end are left out. A few are far off, and would leave the rest in doubt."""
+
+
 def slowdown_of(sessions: Sequence[Session]) -> Estimate:
     """Return the new time over the old. It takes at least two sessions."""
     from scipy.special import stdtrit  # It is slow to import.

@@ -9,7 +9,7 @@ import numpy as np
 
 from tunefleet.core.results import Result
 from tunefleet.core.values import Config
-from tunefleet.search.objectives import TIME, Judge, Metrics, measured_in
+from tunefleet.search.objectives import METER_METRICS, TIME, Judge, Metrics, measured_in
 from tunefleet.search.ranking.estimates import (
     NOISY_INTERVAL,
     SMALLEST_GAIN,
@@ -24,13 +24,14 @@ _MOST_BLOCKS = 60
 
 @dataclass(frozen=True, eq=False)
 class _Entrant:
-    """`doubts` says for each goal how far its loss may be off, either way."""
+    """For each goal, `doubts` says how far its loss may be off, and `margins` what a lead must have beyond that."""
 
     config: Config
     result: Result
     metrics: Metrics
     losses: tuple[float, ...]
     doubts: tuple[float, ...]
+    margins: tuple[float, ...]
 
 
 def decide_front(fit: Sequence[tuple[Config, Result]], default: Config | None, judge: Judge) -> Winner | None:
@@ -78,7 +79,20 @@ def _entrant(config: Config, result: Result, judge: Judge) -> _Entrant:
             blocks = [judge.metrics(config, measured | block) for block in _blocks(readings)]
             values = [metrics[goal.metric] for metrics in blocks if goal.metric in metrics]
         doubts.append(doubt_of_median(values))
-    return _Entrant(config, result, outcome.metrics, outcome.standing, tuple(doubts))
+    margins = _margins(config, measured, doubts, judge)
+    return _Entrant(config, result, outcome.metrics, outcome.standing, tuple(doubts), margins)
+
+
+def _margins(config: Config, measured: Metrics, doubts: Sequence[float], judge: Judge) -> tuple[float, ...]:
+    """Time and energy differ between builds of the same code. Other metrics, such as an accuracy, may be steadier."""
+    metrics = judge.metrics(config, measured)
+    without_speed = {name: value for name, value in measured.items() if name not in (TIME, *METER_METRICS)}
+    free_of_speed = judge.metrics(config, without_speed).keys()
+    margins = []
+    for goal, doubt in zip(judge.objective.goals, doubts, strict=True):
+        margin = SMALLEST_GAIN * abs(metrics[goal.metric])
+        margins.append(min(margin, doubt) if goal.metric in free_of_speed else margin)
+    return tuple(margins)
 
 
 def _blocks(readings: dict[str, Sequence[float]]) -> list[Metrics]:
@@ -90,8 +104,8 @@ def _blocks(readings: dict[str, Sequence[float]]) -> list[Metrics]:
 
 def _leads(one: _Entrant, other: _Entrant) -> bool:
     """Whether the first is surely better in some goal. Where nothing varies, any lead is sure."""
-    for loss, other_loss, doubt in zip(one.losses, other.losses, _doubts(one, other), strict=True):
-        least = doubt + SMALLEST_GAIN * abs(loss) if doubt else 0
+    for loss, other_loss, doubt, margin in zip(one.losses, other.losses, _doubts(one, other), one.margins, strict=True):
+        least = doubt + margin if doubt else 0
         if other_loss - loss > least:
             return True
     return False

@@ -1,8 +1,10 @@
 """Says why a study whose configs were correct has none that may win."""
 
 import math
+from collections.abc import Sequence
 
 from tunefleet.core.values import Config, format_config
+from tunefleet.search.messages import Finalist
 from tunefleet.search.objectives import Outcome
 
 
@@ -31,3 +33,11 @@ class Shortfall:
         if worst_miss == math.inf:
             text += f". The metrics are {', '.join(self._metrics)}"
         return text
+
+
+def meters_failure(finalists: Sequence[Finalist]) -> str:
+    """Say why no finalist was metered, if so. That is the machine's fault, and lesser configs must not win by it."""
+    results = [finalist.result for finalist in finalists if finalist.result.ok]
+    if results and all(result.extra.get("unmetered") for result in results):
+        return f"in the final, {results[0].message}"
+    return ""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Final, Literal
 
-from tunefleet.search.objectives import dominates
+from tunefleet.search.objectives import Objective, dominates
 from tunefleet.search.ranking.estimates import SMALLEST_GAIN
 from tunefleet.search.strategies.base import Outlook
 
@@ -32,7 +32,7 @@ def likely_auto_trials(so_far: int) -> int:
     return max(_USUAL_AUTO_TRIALS, so_far + max(10, so_far // 4))
 
 
-def why_more_will_not_pay(outlook: Outlook) -> str:
+def why_more_will_not_pay(outlook: Outlook, objective: Objective) -> str:
     """Return the reason to propose no more, or nothing if the search should go on."""
     if outlook.is_foreseen:
         return NEIGHBOURS_WERE_RIGHT
@@ -41,7 +41,8 @@ def why_more_will_not_pay(outlook: Outlook) -> str:
     if outlook.correct < _FEWEST_CORRECT:
         if outlook.results < _MOST_WITH_FEW_CORRECT:
             return ""
-        return f"only {outlook.correct} of {outlook.results:,} configs were correct, which is too few to learn from"
+        passed = "were correct" if objective.is_time_alone else "were correct and had the objective's metrics"
+        return f"only {outlook.correct} of {outlook.results:,} configs {passed}, which is too few to learn from"
     if outlook.gain >= _LEAST_GAIN:
         return ""
     return "the model expects next to no gain from any untried config"

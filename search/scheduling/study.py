@@ -11,6 +11,7 @@ from tunefleet.core.results import Phase, Result, Status
 from tunefleet.core.values import Config
 from tunefleet.search.messages import Finalist, FinalOrder
 from tunefleet.search.objectives import PLAIN_JUDGE, Judge
+from tunefleet.search.ranking.shortfall import meters_failure
 from tunefleet.search.ranking.winner import Winner
 from tunefleet.search.scheduling.broken_source import BrokenSourceWatch
 from tunefleet.search.scheduling.findings import Findings
@@ -389,6 +390,10 @@ class Study:
         self.findings.leaders.bar(failed)
         was_called_off = len(ran) < len(finalists) and not is_heat
         if was_called_off:
+            return
+        if cause := meters_failure(ran):
+            self.stage = Stage.DONE
+            self.failure = cause
             return
         wants_another = self.findings.leaders.review(final, finalists)
         if is_heat or (wants_another and self.final()) or (failed and self._has_new_finalists(final)):

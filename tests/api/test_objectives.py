@@ -1,12 +1,17 @@
 """Whole jobs and lookups with objectives, on a series for exp whose error falls with each term."""
 
+import shlex
 from pathlib import Path
 
 import pytest
+import python_kernels
 from commands import tune_here, tune_here_json
+from programs import write_script
+from stores import pretend, pretend_machine, write_tiled
 
 import tunefleet
 from tunefleet.core.errors import InputError, TuneError
+from tunefleet.core.results import Result, Status
 from tunefleet.workloads.aims import aimed
 from tunefleet.workloads.readers.load import load_workload
 
@@ -105,6 +110,83 @@ def test_a_resumed_job_keeps_its_objective():
     assert tunefleet.resume(stopped.job).studies[0].best.config["TERMS"] == 6
 
 
+@pytest.mark.slow
+def test_a_lucky_reading_of_a_check_does_not_win():
+    """V=2 scores best in a config's first check, which is all that the search sees, and worse ever after."""
+    code = """
+    calls = []
+    def run(n, x, y, V):
+        calls.append(V)
+        y[:] = 2 * x
+        y[0] = {1: 5, 2: 9 if len(calls) < 3 else 1}[V]
+    """
+    path = python_kernels.write_workload(code, [2, 1], more='check.verify = "score.py:score"')
+    Path("score.py").write_text("def score(x, y):\n    assert y[1] == 2 * x[1]\n    return {'score': float(y[0])}")
+    best = tunefleet.submit(path, maximise="score", **HERE).studies[0].best
+    assert (best.config, best.metrics["score"], best.default_metrics["score"]) == ({"V": 1}, 5, 1)
+
+
+@pytest.mark.slow
+def test_a_command_with_no_file_is_looked_up_by_its_jobs_objective():
+    write_script("bench", 'echo "ok score $1"')
+    options = ["-p", "V=1,2", "--expect", "ok", "--metric", r"score=score (\d)", "--no-ray", "--workers", 1]
+    tune_here("command", *options, "--maximise", "score", "--require", "time_ms < 9000", "--", "./bench", "{V}")
+    assert tune_here_json("best", "bench-command", "--exact")["config"] == {"V": 2}
+
+    tune_here("command", *options, "--maximise", "score", "--no-check", "--", "./bench", "{V}")
+    refused = tune_here("best", "bench-command", code=1)
+    assert not refused.stdout and "--no-check" in refused.stderr
+    assert tune_here_json("best", "bench-command", "--no-verify")["config"] == {"V": 2}
+
+
+@pytest.mark.slow
+def test_a_check_of_an_exported_winner_does_not_miss_a_limit_on_time():
+    path = write('objective = { require = ["time_ms < 9000", "max_error < 0.05"] }')
+    tunefleet.submit(path, budget=1, **HERE)
+    with pytest.warns(UserWarning, match="no check there shows that they meet the requirements"):
+        tunefleet.export(path, "series.winners.json")
+    assert tunefleet.best(path, store="series.winners.json", verify=True).verified
+
+
+def fancy_is_rough(device, problem, config):
+    is_fancy = "fancy" in config.values()
+    samples_ms = (sum(value for value in config.values() if isinstance(value, int)) / (1 + 9 * is_fancy),) * 20
+    return Result(Status.OK, samples_ms=samples_ms, extra={"metrics": {"max_error": 0.1 if is_fancy else 0.01}})
+
+
+@pytest.mark.slow
+def test_a_front_still_answers_exactly_after_a_search_for_time(tmp_path):
+    path = write_tiled(tmp_path)
+    pretend(path, fancy_is_rough, minimise="time_ms,max_error")
+    pretend(path, fancy_is_rough)
+    with pretend_machine("alpha") as checks:
+        choice = tunefleet.best(path, require="max_error < 0.5")
+        assert choice.exact and "fancy" in choice.config.values() and not checks
+        with pytest.raises(TuneError, match='does not meet "max_error < '):
+            tunefleet.best(path, require="max_error < 0.001", verify=False)
+
+
+def test_a_stored_check_with_no_metrics_is_run_again_for_a_requirement(tmp_path):
+    path = write_tiled(tmp_path)
+    pretend(path, fancy_is_rough, budget=1)
+    with pretend_machine("alpha"):
+        tunefleet.best(path, {"n": 512})
+    with pretend_machine("alpha", fancy_is_rough) as checks:
+        for _ in range(2):
+            assert tunefleet.best(path, {"n": 512}, require="max_error < 0.05").verified
+    assert len(checks) == 1
+
+
+def test_the_suggested_lookup_undoes_the_files_objective_as_the_job_did(tmp_path):
+    path = Path(write_tiled(tmp_path))
+    path.write_text('objective = { minimise = "max_error", require = "max_error < 0.05" }\n' + path.read_text())
+    job = pretend(path, fancy_is_rough, minimise="time_ms", require="")
+    words = shlex.split(tune_here("status").stdout.partition("Next: tune")[2])
+    with pretend_machine("alpha"):
+        choice = tune_here_json(*words, "--exact")
+    assert choice["config"] == job.studies[0].best.config and "fancy" in choice["config"].values()
+
+
 @pytest.mark.parametrize(
     ("more", "words"),
     [
@@ -133,3 +215,8 @@ def test_an_objective_makes_no_trial_stale_and_is_known_by_its_meaning():
     assert one.objective_key == other.objective_key != ""
     assert aimed(one, {"minimise": "time_ms", "require": []}).objective_key == ""
     assert "require" in aimed(one, {"minimise": "time_ms"}).objective_key
+
+
+def test_an_objective_that_needs_the_check_names_the_option_that_turned_it_off():
+    with pytest.raises(InputError, match="With --no-check there is no max_error"):
+        tunefleet.submit(write('objective = { require = "max_error < 1" }'), check=False)

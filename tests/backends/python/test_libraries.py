@@ -126,6 +126,29 @@ def test_a_scalar_that_triton_compiles_in_is_not_passed(cuda):
     assert tune_here_json("check", triton_workload(), "--problem", "n=1")["status"] == "ok"
 
 
+@needs("torch", "triton")
+@pytest.mark.parametrize("is_interpreted", [False, True])
+def test_tritons_error_names_the_line_in_an_indented_callee(monkeypatch, is_interpreted):
+    if is_interpreted:
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
+    code = """
+    import triton
+    import triton.language as tl
+
+    if True:
+        @triton.jit
+        def places(V: tl.constexpr):
+            return tl.arange(0, V)
+
+    @triton.jit
+    def run(n, x, y, V: tl.constexpr):
+        tl.store(y + places(V), 0.0)
+    """
+    target = [] if is_interpreted else ["--target", "sm_90"]
+    checked = tune_here_json("check", write_workload(code, [24], launch="grid = [1]"), *target, code=1)
+    assert checked["message"].startswith("kernel.py:7: error: ")
+
+
 @needs("triton")
 @gpus.needs_standin
 def test_configs_with_the_same_code_are_twins_and_clusters_are_unsupported(cuda, tmp_path_factory):

@@ -8,7 +8,7 @@ from simulated import line, make_study, run, searched
 
 from tunefleet.core.results import Result, Status
 from tunefleet.search.expressions.parse import Expression
-from tunefleet.search.messages import Lease
+from tunefleet.search.messages import Finalist, Lease
 from tunefleet.search.objectives import PLAIN, Judge
 from tunefleet.workloads.aims import overridden
 
@@ -84,6 +84,35 @@ def test_the_default_wins_a_tie_in_a_formula_of_noisy_readings():
     study = tuned(3, evaluate, {"edp": "energy_j * time_ms"}, minimise="edp")
     assert (study.winner.config, study.winner.ties) == ({"V": 0}, ({"V": 1},))
     assert study.winner.front[0].metrics["edp"] == searched(study)[0].result.extra["metrics"]["edp"] == 20
+
+
+@pytest.mark.parametrize(("goal", "winner"), [("recall", 1), ("recall_per_ms", 0)])
+def test_a_steady_metric_needs_less_of_a_lead_than_one_that_rests_on_time(goal, winner):
+    def evaluate(v):
+        recalls = [0.97 + v / 100 + wobble for wobble in (0, -1e-4, 1e-4, -2e-4, 2e-4)]
+        return result(2.0, {"recall": recalls}, recall=recalls[0])
+
+    assert front_of(tuned(2, evaluate, {"recall_per_ms": "recall / time_ms"}, maximise=goal)) == [winner]
+
+
+def test_no_lesser_config_wins_because_the_meter_failed_in_the_final():
+    calls = Counter()
+
+    def evaluate(v):
+        calls[v] += 1
+        if v < 6 and calls[v] > 1:
+            return Result(Status.OK, "another process is on the card", (1.0,) * 5, extra={"unmetered": True})
+        return result(energy_j=1.0 + v)
+
+    study = tuned(12, evaluate, minimise="energy_j")
+    assert (study.winner, study.failure) == (None, "in the final, another process is on the card")
+
+
+def test_the_time_that_a_winner_shows_meets_the_requirement():
+    study = make_study(line(1), judge=judge_of(require="time_ms < 1"))
+    study.restore({"V": 0}, result(0.9), own=True)
+    study.conclude(study.final(), [Finalist(result([0.9] * 6 + [1.1] * 5), picking=6)], "worker", "node")
+    assert study.winner is None and "no config met the requirements" in study.failure
 
 
 @pytest.mark.parametrize("goal", ["time_ms", "cost"])

@@ -5,8 +5,11 @@ import pytest
 from simulated import line, make_study, run, searched, timed
 
 from tunefleet.core.results import Result, Status
+from tunefleet.search.objectives import Goal, Objective
+from tunefleet.search.scheduling.stopping import why_more_will_not_pay
 from tunefleet.search.space.axes import Axis
 from tunefleet.search.space.space import Space
+from tunefleet.search.strategies.base import Outlook
 
 SIZES = {"A": [8, 16, 32, 64, 128], "B": [1, 2, 4, 8], "C": [1, 2, 4, 8], "D": [1, 2, 4]}
 GRID = Space([Axis.of(name, values) for name, values in SIZES.items()])
@@ -59,6 +62,11 @@ def test_a_space_in_which_all_fail_is_given_up(strategy):
     study = auto(lambda config: CRASH, line(600), strategy)
     assert study.spent == 200
     assert "200" in study.stop_reason
+
+
+def test_configs_that_only_lack_a_metric_are_not_called_incorrect():
+    objective = Objective((Goal("maximise", "recall"),))
+    assert "0 of 200 configs were correct and had" in why_more_will_not_pay(Outlook(200, 0), objective)
 
 
 def test_many_workers_all_get_work_and_the_search_still_ends():
