@@ -31,7 +31,7 @@ SOURCES = {
     ),
     "cuda": (".cu", "__global__ void run(const float *x, float *y) { int i = blockIdx.x * 16 + threadIdx.x; BODY }"),
     "c": (".c", "void run(const float *x, float *y) { for (int i = 0; i < N; i++) { BODY } }"),
-    "python": (".py", "def run(x, y, KIND):\n    y[:] = 2 * x + (KIND == 1)\n    if KIND == 2: x[0] = 7"),
+    "python": (".py", "def run(x, y, V):\n    y[:] = 2 * x + (V % 17 == 1)\n    if V % 17 == 2: x[0] = 7"),
     "command": (".sh", "[ $1 = 2 ] && kill -SEGV $$; echo kind $1"),
 }
 WEIGHTS = {
