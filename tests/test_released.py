@@ -48,14 +48,8 @@ int main(void) {
 """
 
 
-def with_marks(page):
-    """Other tests run today's versions of the heavy ones, which have much the same commands."""
-    is_run_as_todays = page.name in ("README.md", "results.md", "tutorial.md", "example-application.md")
-    return pytest.param(page, marks=[pytest.mark.heavy] if is_run_as_todays else [], id=page.name)
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("page", list(map(with_marks, sorted(RELEASED.glob("pages/*.md")))))
+@pytest.mark.parametrize("page", sorted(RELEASED.glob("pages/*.md")), ids=lambda page: page.name)
 def test_a_page_runs_and_gives_its_results(page):
     printed = run_page(page)
     for pattern in PRINTED.get(page.name, []):
