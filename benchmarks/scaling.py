@@ -7,6 +7,7 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
+import pyarrow.dataset as ds
 from common import cold, print_table, rate, run_job
 
 from tunefleet.cluster.job.journal import StoreJournal
@@ -42,6 +43,7 @@ E = ["x", "y"]
 F = [false, true]
 """
 KERNEL = b"__kernel void k(__global float *y) { y[get_global_id(0)] = 1; }"
+FILES = {"simulated.toml": WORKLOAD, "k.cl": KERNEL}
 
 
 class ChargedPool(SimulatedPool):
@@ -82,7 +84,7 @@ class MadeUpKernel:
 
 def open_study(store, workload_text, strategy, budget, thread=None):
     """Return a study that writes to the store, and a function that ends its job."""
-    workload = restore_workload({"simulated.toml": workload_text, "k.cl": KERNEL}, "simulated.toml", "simulated.toml")
+    workload = restore_workload(FILES | {"simulated.toml": workload_text}, "simulated.toml", "simulated.toml")
     settings = Settings([dict(workload.problem)], budget=budget, strategy=strategy)
     job = f"{strategy}-{budget}"
     setup = StudySetup(job, workload, settings, settings.problems[0], Device("opencl", "", "", DeviceFacts()))
@@ -111,7 +113,8 @@ def simulate(store, strategy, trials, workers, mean_s):
         coordinator.step()
     close()
     seconds = time.perf_counter() - started
-    assert Store(store).read("trials", ["trial"], phase="search").num_rows == trials
+    # Counted without being loaded, so that the peak memory is the job's.
+    assert ds.dataset(Path(store, "trials")).count_rows(ds.field("phase") == "search") == trials
     return trials / seconds, kernel.busy_s / workers / pool.now()
 
 

@@ -33,10 +33,12 @@ assert time_ms > 0
 
 
 @pytest.mark.parametrize("script", sorted(BENCHMARKS.glob("*.py")), ids=lambda script: script.name)
-def test_what_a_script_imports_from_the_package_exists(script):
+def test_what_a_script_imports_from_the_package_or_another_script_exists(script, monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    ours = {"tunefleet", *(each.stem for each in BENCHMARKS.glob("*.py"))}
     missing = []
     for node in ast.walk(ast.parse(script.read_text())):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("tunefleet"):
+        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] in ours:
             module = importlib.import_module(node.module)
             missing += [f"{node.module}.{alias.name}" for alias in node.names if not hasattr(module, alias.name)]
     assert missing == []
