@@ -163,8 +163,9 @@ class Judge:
         goals = self.objective.goals
         losses = tuple(goal.loss(metrics[goal.metric]) if goal.metric in metrics else None for goal in goals)
         excesses = self._excesses(config, metrics)
-        lacking = [f"it has no {goal.metric}" for goal in goals if goal.metric not in metrics]
-        return Outcome(metrics, losses, excesses, next(iter([*lacking, self._unmet(excesses, metrics)])))
+        lacking = [goal.metric for goal in goals if goal.metric not in metrics]
+        unmet = f"it has no {lacking[0]}" if lacking else self._unmet(excesses, metrics)
+        return Outcome(metrics, losses, excesses, unmet)
 
     def unmet_requirement(self, config: Config, measured: Mapping[str, float]) -> str:
         """Say which requirement the config is not known to meet, if any."""

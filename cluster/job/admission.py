@@ -14,7 +14,7 @@ from tunefleet.cluster.settings import Settings
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.devices.device import Node
 from tunefleet.devices.worker.messages import WorkerSpec
-from tunefleet.search.scheduling.study import Stage, Study
+from tunefleet.search.scheduling.study import Study
 
 _MOST_NAMED = 5
 _CONFIGS_PER_WORKER = 8
@@ -69,7 +69,7 @@ class Admission:
             return dict.fromkeys(self._needs, 1)
         configs_left = Counter[str]()
         for study in running:
-            configs_left[study.device_class] += _configs_left(study)
+            configs_left[study.device_class] += study.configs_left
         wanted = Counter[Need]()
         for device_class, configs in configs_left.items():
             shortfall = pool.shortfall(device_class, self._team_for(configs))
@@ -125,13 +125,5 @@ class Admission:
         except TuneError as error:
             raise type(error)("\n".join([str(error), *causes[:_MOST_NAMED]])) from None
         most = max(node.cores for node in nodes)
-        error_line = (
-            f"--cores-per-worker {self._settings.cores_per_worker}: no node has more than {most} core(s) to use"
-        )
-        raise InputError("\n".join([error_line, *causes[:_MOST_NAMED]]))
-
-
-def _configs_left(study: Study) -> int:
-    if study.stage is not Stage.SEARCH or study.stopped:
-        return 0
-    return max(0, study.planned - study.spent)
+        too_few = f"--cores-per-worker {self._settings.cores_per_worker}: no node has more than {most} core(s) to use"
+        raise InputError("\n".join([too_few, *causes[:_MOST_NAMED]]))

@@ -32,6 +32,7 @@ from tunefleet.devices.worker.study_state import SEARCH_SEED
 from tunefleet.search.scheduling.coordinator import Coordinator
 from tunefleet.search.scheduling.study import Stage, Study
 from tunefleet.storage.device_classes import plain_class
+from tunefleet.storage.extras import StudyRecord
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.late_rows import catch_up
 from tunefleet.storage.origins import DATA
@@ -241,15 +242,17 @@ class Job:
         """Return a study for each of the job's problems."""
         self._classes.add(device_class)
         device = self._pool.devices[device_class]
-        begun_by_problem = {}
-        for study in self._record.extra.studies:
-            if plain_class(study.device_class) == device_class:
-                begun_by_problem[study.problem] = study
+        begun_by_problem = self._begun_on(device_class)
         setups = []
         for problem in self._settings.problems:
             begun = begun_by_problem.get(to_json(problem))
             setups.append(StudySetup(self._record.job, self._workload, self._settings, problem, device, begun))
         return setups
+
+    def _begun_on(self, device_class: str) -> dict[str, StudyRecord]:
+        """Return the studies that the job's row has for it, by their problems."""
+        studies = self._record.extra.studies
+        return {study.problem: study for study in studies if plain_class(study.device_class) == device_class}
 
     def _open_studies(self, setups: list[StudySetup], writer: JobWriter) -> None:
         stored_trials = StoredTrials(self._standing(), self._record.job, self._settings, setups)
@@ -289,7 +292,7 @@ class Job:
             judge=setup.instance.judge(),
         )
         if not settings.fresh:
-            strategy.hints = self._warm_start.enrol(setup, study.findings.results)
+            strategy.hints = self._warm_start.enrol(setup, study.findings.hint)
         if study.is_auto and not settings.fresh:
             strategy.has_neighbours = partial(self._warm_start.has_neighbours, setup)
         return study
@@ -336,7 +339,7 @@ class Job:
         for device_class in self._pool.devices.keys() - self._classes:
             if not writer.may_read(is_idle=self._coordinator.finished):
                 return
-            if self._studies and self._coordinator.is_time_spent and not self._was_begun(device_class):
+            if self._studies and self._coordinator.is_time_spent and not self._begun_on(device_class):
                 self._classes.add(device_class)
                 self._status.notice(f"warning: {device_class} is left out: it joined after --time was spent")
                 continue
@@ -346,9 +349,6 @@ class Job:
                 self._status.notice(f"warning: {device_class} is left out: {error}")
             except StoreError:  # It is tried again once the store answers.
                 self._classes.remove(device_class)
-
-    def _was_begun(self, device_class: str) -> bool:
-        return any(plain_class(study.device_class) == device_class for study in self._record.extra.studies)
 
     def _tend(self) -> None:
         """Let go of what is no longer needed, and report."""

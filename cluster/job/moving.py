@@ -9,8 +9,6 @@ from tunefleet.cluster.ray.waits import read_waits
 from tunefleet.search.scheduling.coordinator import Coordinator
 from tunefleet.search.scheduling.study import Stage, Study
 
-_MOST_CONFIGS_LEFT = 1e15
-
 
 class Mover:
     """A worker finishes what it holds before it gives its place to an actor, so no trial is lost or run twice."""
@@ -55,8 +53,7 @@ class Mover:
         self._done.append(sum(load.done for load in loads))
         if searched_s * len(loads) < self._waits.work_before_ray_s:
             return False
-        configs_left = min(_MOST_CONFIGS_LEFT, sum(study.planned - study.spent for study in searching))
-        left_s = configs_left * self._recent_pace_s()
+        left_s = sum(study.configs_left for study in searching) * self._recent_pace_s()
         if time_left_s is not None:
             left_s = min(left_s, time_left_s)
         return left_s * len(loads) > self._waits.work_worth_ray_s

@@ -70,7 +70,7 @@ class StoredTrials:
             elif row["phase"] == Phase.FINAL and row["status"] in FAULTS:
                 barred.add(key)
 
-        study.findings.leaders.bar(map(study.space.config, barred))
+        study.findings.ranking.bar(map(study.space.config, barred))
         study.findings.dissent.is_upheld = bool(self._standing.evidence.dispute(setup.device_class, problem))
         for key, row in searched.items():
             result = _result(row, key in barred, with_metrics=not study.findings.judge.objective.is_plain)

@@ -18,9 +18,6 @@ _STORED_NOTICES = 500
 _STORED_LEADERS = 10
 _STORED_STUDIES_AND_WORKERS = 32
 
-_MOST_CONFIGS_LEFT = 1e15
-"""A space can have more configs than a float holds."""
-
 
 class JobStatus:
     """`time_s` limits the search of all the job's runs together."""
@@ -64,7 +61,7 @@ class JobStatus:
             job=self._record.job,
             workload=self._record.workload,
             elapsed_s=time.monotonic() - self._began,
-            remaining_s=self._remaining_s(of_studies, searched_s),
+            remaining_s=self._remaining_s([study for study, _ in studies], searched_s),
             studies=of_studies,
             workers=of_workers,
             notices=tuple(self._notices),
@@ -78,13 +75,13 @@ class JobStatus:
         extra.progress = asdict(_shortened(progress))
         return progress
 
-    def _remaining_s(self, studies: Sequence[StudyProgress], searched_s: float) -> float | None:
+    def _remaining_s(self, studies: Sequence[Study], searched_s: float) -> float | None:
         """Estimate it from this run's pace, and from the time limit."""
         estimates = []
-        done_in_this_run = sum(study.done for study in studies) - self.spent_before
+        done_in_this_run = sum(study.spent for study in studies) - self.spent_before
         if done_in_this_run > 0:
-            left = sum(study.planned - study.done for study in studies)
-            estimates.append(searched_s / done_in_this_run * min(left, _MOST_CONFIGS_LEFT))
+            left = sum(study.configs_left for study in studies)
+            estimates.append(searched_s / done_in_this_run * left)
         time_left_s = self.time_left_s(searched_s)
         if time_left_s is not None:
             estimates.append(time_left_s)
@@ -107,7 +104,7 @@ def _updated(stored: list[StudyRecord], studies: Sequence[tuple[Study, StudySetu
 
 def describe(study: Study, setup: StudySetup) -> StudyRecord:
     hints = study.strategy.learned_from
-    leaders = study.findings.leaders.ranked[:_STORED_LEADERS]
+    leaders = study.findings.ranking.ranked[:_STORED_LEADERS]
     return StudyRecord(
         **setup.identity,
         default=setup.default,
@@ -120,7 +117,7 @@ def describe(study: Study, setup: StudySetup) -> StudyRecord:
         failure=study.failure,
         stop_reason=study.stop_reason,
         leaders=list(map(_stored_leader, leaders)),
-        default_time_ms=study.findings.leaders.default_ms,
+        default_time_ms=study.findings.ranking.default_ms,
     )
 
 
@@ -139,7 +136,7 @@ def _shortened(progress: Progress) -> Progress:
 
 
 def _study_progress(study: Study, setup: StudySetup) -> StudyProgress:
-    best = study.findings.leaders.best_so_far()
+    best = study.findings.ranking.best_so_far()
     best_metrics = {}
     if best and not study.findings.judge.objective.is_time_alone:
         best_metrics = {goal.metric: best.metrics[goal.metric] for goal in study.findings.judge.objective.goals}
@@ -153,7 +150,7 @@ def _study_progress(study: Study, setup: StudySetup) -> StudyProgress:
         best_config=best.config if best else None,
         best_ms=best.time_ms if best else None,
         best_metrics=best_metrics,
-        default_ms=study.findings.leaders.default_ms,
+        default_ms=study.findings.ranking.default_ms,
         planned_is_a_guess=study.is_auto and study.stage is Stage.SEARCH,
     )
 

@@ -7,7 +7,7 @@ from typing import Any
 from tunefleet.cluster.settings import Settings
 from tunefleet.core.errors import TuneError
 from tunefleet.core.values import Key
-from tunefleet.devices.user_code.process import connect
+from tunefleet.devices.user_code.serving import connect, requests_on
 from tunefleet.search.strategies import find_strategy
 from tunefleet.search.strategies.base import Strategy
 from tunefleet.search.strategies.hints import Hint
@@ -63,11 +63,7 @@ def main() -> None:
         connection.send(error)
         return
     connection.send(())
-    while True:
-        try:
-            request = connection.recv()
-        except EOFError:
-            return
+    for request in requests_on(connection):
         try:
             connection.send(host.answer(*request))
         except TuneError as error:

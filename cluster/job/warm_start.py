@@ -125,16 +125,13 @@ def _stored_offers(standing: Standing) -> dict[tuple[str, str], _Offer]:
     groups = outline.group_by(keys).aggregate([("rows", "sum"), ("timed", "sum"), ("job", "max")])
     # A job's id starts with its date, and the latest version wins a tie.
     groups = groups.sort_by([("job_max", "descending")])
-    columns = [groups[name].to_pylist() for name in (*keys, "rows_sum", "timed_sum", "job_max")]
-    problems = json.loads(f"[{','.join(columns[2])}]")
+    problems = json.loads(f"[{','.join(groups['problem'].to_pylist())}]")
     offers = {}
-    for problem, (fingerprint, stored_class, _, tried, timed, job) in zip(
-        problems, zip(*columns, strict=True), strict=True
-    ):
-        if timed and tried >= FEWEST_RESULTS:
-            device_class = plain_class(stored_class)
-            hint = _StoredHint(standing, job, fingerprint, stored_class, problem)
-            offers[fingerprint, device_class] = _Offer(problem, device_class, timed, hint)
+    for group, problem in zip(groups.to_pylist(), problems, strict=True):
+        if group["timed_sum"] and group["rows_sum"] >= FEWEST_RESULTS:
+            device_class = plain_class(group["device_class"])
+            hint = _StoredHint(standing, group["job_max"], group["fingerprint"], group["device_class"], problem)
+            offers[group["fingerprint"], device_class] = _Offer(problem, device_class, group["timed_sum"], hint)
     return offers
 
 
@@ -170,8 +167,8 @@ class _StoredHint:
         )
         if is_plain:
             _fill(hint, rows)
-            return
-        _fill_by_objective(hint, rows, self.standing.workload, self.problem)
+        else:
+            _fill_by_objective(hint, rows, self.standing.workload, self.problem)
 
 
 def _remoteness(own: _Offer, offer: _Offer) -> float:

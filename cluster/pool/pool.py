@@ -159,15 +159,17 @@ class WorkerPool:
                 if slot.state == state and team_size < size:
                     self._start(slot)
 
+    def _team(self, device_class: str) -> dict[str, StartedWorker]:
+        return {name: each for name, each in self.started_workers.items() if each.device_class == device_class}
+
     def _waiting(self, device_class: str) -> list[str]:
-        workers = self.started_workers.items()
-        return [name for name, each in workers if each.device_class == device_class and each.state == "waiting"]
+        return [name for name, each in self._team(device_class).items() if each.state == "waiting"]
 
     def _trim(self, device_class: str) -> None:
         """Of the workers that were started for one place in the team, the first that is ready keeps it."""
         if self._team_sizes[device_class] <= self._size(device_class):
             return
-        team = {name: each for name, each in self.started_workers.items() if each.device_class == device_class}
+        team = self._team(device_class)
         unready = [name for name, each in team.items() if each.state != "ready"]
         if len(team) - len(unready) >= self._size(device_class):
             for name in unready:
@@ -211,7 +213,7 @@ class WorkerPool:
 
     def dismiss(self, device_class: str) -> None:
         self._dismissed.add(device_class)
-        for worker in [name for name, started in self.started_workers.items() if started.device_class == device_class]:
+        for worker in self._team(device_class):
             self.give_back(worker)
 
     def shortfall(self, device_class: str, team_size: int) -> int:
@@ -263,10 +265,10 @@ class WorkerPool:
                 self._forget(news.node_id)
             case Surveyed():
                 pass
-            case _ if (
-                news.worker in self.started_workers
-            ):  # Otherwise it was given up, and its work is being done elsewhere.
-                self._hear(self.started_workers[news.worker], news)
+            case _:
+                # One that is not there was given up, and its work is being done elsewhere.
+                if started := self.started_workers.get(news.worker):
+                    self._hear(started, news)
 
     def _hear(self, started: StartedWorker, news: Report | Died | Made) -> None:
         node = started.slot.node

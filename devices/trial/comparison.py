@@ -165,14 +165,19 @@ class Answer:
         """Most pieces are far within the least tolerance, which shows at about the speed of reading them."""
         if got.dtype.kind != "f" or self._is_exact or self.expected.nbytes < LARGE_BYTES:
             return False
+        errors, largest = self._differences(got, part)
+        if not largest < _SURELY_WITHIN * self._narrowest:  # It may be NaN.
+            return False
+        if largest < _SURELY_WITHIN * self.atol:
+            return True
+        with np.errstate(all="ignore"):
+            return bool((np.abs(errors) <= _SURELY_WITHIN * self._slack(part)).all())
+
+    def _differences(self, got: Array, part: slice) -> tuple[Array, float]:
+        """Return those of one piece of floats, which hold until the next call, and the size of the largest."""
         with np.errstate(all="ignore"):
             errors = np.subtract(got, self._reals[part], dtype=self._working, out=self._workspace[: got.size])
-            largest = max(float(errors.max()), -float(errors.min()))
-            if not largest < _SURELY_WITHIN * self._narrowest:  # It may be NaN.
-                return False
-            if largest < _SURELY_WITHIN * self.atol:
-                return True
-            return bool((np.abs(errors) <= _SURELY_WITHIN * self._slack(part)).all())
+            return errors, max(float(errors.max()), -float(errors.min()))
 
     def _failures(self, got: Array) -> Iterator[tuple[slice, Array]]:
         """Yield each piece of an output's reals in which some fail, and which those are."""
@@ -299,9 +304,7 @@ class Answer:
     def _max_error_in(self, got: Array, part: slice) -> float:
         if got.dtype.kind != "f":
             return float(_distance(got, self._reals[part]).max())
-        with np.errstate(all="ignore"):
-            errors = np.subtract(got, self._reals[part], dtype=self._working, out=self._workspace[: got.size])
-        largest = max(float(errors.max()), -float(errors.min()))
+        errors, largest = self._differences(got, part)
         if self._parts == 1 and math.isfinite(largest):
             return largest
         sizes = np.hypot(errors[::2], errors[1::2]) if self._parts > 1 else np.abs(errors)

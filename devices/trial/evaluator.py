@@ -16,6 +16,7 @@ from tunefleet.devices.trial.buffers import Buffers
 from tunefleet.devices.trial.default_answer import take_answer
 from tunefleet.devices.trial.errands import save_outputs, time_in_turns
 from tunefleet.devices.trial.finalists import time_finalists
+from tunefleet.devices.trial.guarded import Layout
 from tunefleet.devices.trial.launcher import Checked, Launcher, noting, with_details
 from tunefleet.devices.trial.metering import Metering
 from tunefleet.devices.trial.sampling import LOSER, race
@@ -52,6 +53,8 @@ class Evaluator:
                     self._prepare(request)
                     return None
             return self._result(request)
+        except TrialError as failure:
+            return protocol.Failure(self._watch.item, failure.result)
         finally:
             self._launcher.close_programs()
 
@@ -123,7 +126,8 @@ class Evaluator:
             self._check_on_other_inputs(checked, request.other)
         if not request.is_brief:
             for placement in self._backend.awkward_placements:
-                self._check_placed(checked, placement)
+                buffers = self._launcher.buffers
+                self._check_again(checked, buffers, buffers.layout(checked.plan, placement), placement)
         return Result(Status.OK, extra=with_details({"metrics": checked.verified.metrics}, checked.program))
 
     def _check_repeatedly(self, checked: Checked, seconds: float) -> None:
@@ -131,23 +135,18 @@ class Evaluator:
         for done in range(_MOST_REPEATS):
             if done >= _FEWEST_REPEATS and time.monotonic() > until:
                 return
-            with noting("in a repeated launch"):
-                self._launcher.launch(checked.program, checked.layout)
-                self._launcher.buffers.verify(checked.plan, checked.layout)
+            self._check_again(checked, self._launcher.buffers, checked.layout, "in a repeated launch")
 
     def _check_on_other_inputs(self, checked: Checked, other: protocol.Case) -> None:
         self._launcher.buffers.make_room()
         buffers = Buffers(self._backend, other, self._launcher.caller)
         layout = buffers.over(checked.layout)
-        with noting("on new inputs, in the process that had run it on others"):
+        self._check_again(checked, buffers, layout, "on new inputs, in the process that had run it on others")
+
+    def _check_again(self, checked: Checked, buffers: Buffers, layout: Layout, circumstance: str) -> None:
+        with noting(circumstance):
             self._launcher.launch(checked.program, layout)
             buffers.verify(checked.plan, layout)
-
-    def _check_placed(self, checked: Checked, placement: str) -> None:
-        layout = self._launcher.buffers.layout(checked.plan, placement)
-        with noting(placement):
-            self._launcher.launch(checked.program, layout)
-            self._launcher.buffers.verify(checked.plan, layout)
 
     def _measure(self, request: protocol.Measure) -> Result:
         best_ms = request.best_ms

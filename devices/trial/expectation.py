@@ -11,6 +11,7 @@ from tunefleet.devices.protocol import Case
 from tunefleet.devices.trial.comparison import DEFAULT_RTOL, Answer, Change
 from tunefleet.devices.trial.elements import bits, numbers_of, poison_bits, reals, write_poison
 from tunefleet.devices.trial.unordered import matching_order
+from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.dataset import spread_sample, typical_size
 from tunefleet.workloads.dtypes import epsilon_of, fields_of, is_float, is_native
 from tunefleet.workloads.valid_part import row_length, valid_elements
@@ -58,12 +59,16 @@ class Expectation:
             scale = typical_size(self._numbers(case.expected(self.name))[field])
         if self._usual and field in self._usual.answers:
             return _gross_answer(self._usual.answers[field], expected, scale)
-        if own := self._instance.workload.check.tolerances.get(self.name):
-            atol = own.atol if expected.dtype.kind in "fc" else None
-            return Answer(title, expected, scale, own.rtol, atol, own.in_sum)
-        rtol, atol = self._stated_tolerances(of_floats=expected.dtype.kind in "fc")
-        if expected.dtype.kind not in "fc":
-            return Answer(title, expected, scale, rtol, atol)
+        is_exact_type = expected.dtype.kind not in "fc"
+        check = self._instance.workload.check
+        if own := check.tolerances.get(self.name):
+            return Answer(title, expected, scale, own.rtol, None if is_exact_type else own.atol, own.in_sum)
+        if is_exact_type:
+            # Integers have only an `atol` of their own, so that one meant for floats excuses no wrong index.
+            own_atol = None if self._dtype.names else self._tolerance(self._argument.atol)
+            return Answer(title, expected, scale, None, own_atol)
+        rtol = self._tolerance(self._argument.rtol or check.rtol)
+        atol = self._tolerance(self._argument.atol or check.atol)
         is_stated = rtol is not None or atol is not None
         coarsest = self._coarsest_type(field)
         if rtol is None:
@@ -83,14 +88,8 @@ class Expectation:
         floats = [each.real.dtype for each in fields if each is not None and is_float(each.dtype)]
         return max(floats, key=epsilon_of)
 
-    def _stated_tolerances(self, of_floats: bool) -> tuple[float | None, float | None]:
-        """Integers have only an `atol` of their own, so that one meant for floats excuses no wrong index."""
-        check = self._instance.workload.check
-        stated = [self._argument.rtol or check.rtol, self._argument.atol or check.atol]
-        if not of_floats:
-            stated = [None, None if self._dtype.names else self._argument.atol]
-        rtol, atol = (self._instance.number(each) if each else None for each in stated)
-        return rtol, atol
+    def _tolerance(self, stated: Expression | None) -> float | None:
+        return self._instance.number(stated) if stated else None
 
     def _some_reals(self, values: Array, field: str) -> Array:
         """The file is mapped only for this, since a sample touches all its pages."""

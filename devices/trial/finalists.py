@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from tunefleet.devices.backend import Reuse, TrialError
+from tunefleet.devices.backend import Reuse
 from tunefleet.devices.energy.meter import Meter
-from tunefleet.devices.protocol import Failure, TimeFinalists
+from tunefleet.devices.protocol import TimeFinalists
 from tunefleet.devices.trial.buffers import Verified
 from tunefleet.devices.trial.final import run_even_final, run_final
 from tunefleet.devices.trial.heat import run_heat
@@ -29,43 +29,49 @@ _AMPLE_CHECKING_S = 2.0
 """For each config whose checks give metrics that vary."""
 
 
-class _Entrant(NamedTuple):
-    """`launcher` is that of the config's own case."""
+class Entrant(NamedTuple):
+    """A checked config, in the position `item` of a request. `launcher` is that of its own case."""
 
     launcher: Launcher
     item: int
     checked: Checked
 
+    def take_turn(self) -> None:
+        """The watch always names the config that runs, so that a crash or a failure is laid to the right one."""
+        self.launcher.watch.item = self.item
+        self.launcher.watch.joined = self.checked.joined
 
-def time_finalists(launcher: Launcher, request: TimeFinalists, meter: Meter) -> list[Finalist | None] | Failure:
-    """The watch always names the config that runs, so that a crash or a failure is laid to the right one."""
-    try:
-        entrants = _enter(launcher, request)
-        series = [
-            Series(partial(_sample, entrant), untimed_ms=entrant.checked.program.untimed_ms) for entrant in entrants
-        ]
-        if request.heat_s:
-            run_heat(series, min(request.heat_s, _LONGEST_HEAT_S))
-        elif not launcher.case.instance.workload.objective.is_time_alone:
-            run_even_final(series)
-        elif request.baseline is None:
-            run_final(series, None, request.patience)
-        else:
-            run_final(series, series[request.baseline], request.patience)
-        meterings = {} if request.heat_s else _meter_in_turns(entrants, meter)
-        finalists: list[Finalist | None] = [None] * len(request.configs)
-        for item, entrant in enumerate(entrants):
-            finalists[item] = _finish(entrant, series[item], meterings.get(item), is_heat=bool(request.heat_s))
-    except TrialError as failure:
-        return Failure(launcher.watch.item, failure.result)
+    def new_series(self) -> Series:
+        return Series(self._sample, untimed_ms=self.checked.program.untimed_ms)
+
+    def _sample(self) -> float:
+        self.take_turn()
+        return self.launcher.sample(self.checked)
+
+
+def time_finalists(launcher: Launcher, request: TimeFinalists, meter: Meter) -> list[Finalist | None]:
+    entrants = _enter(launcher, request)
+    series = [entrant.new_series() for entrant in entrants]
+    if request.heat_s:
+        run_heat(series, min(request.heat_s, _LONGEST_HEAT_S))
+    elif not launcher.case.instance.workload.objective.is_time_alone:
+        run_even_final(series)
+    elif request.baseline is None:
+        run_final(series, None, request.patience)
+    else:
+        run_final(series, series[request.baseline], request.patience)
+    meterings = {} if request.heat_s else _meter_in_turns(entrants, meter)
+    finalists: list[Finalist | None] = [None] * len(request.configs)
+    for item, entrant in enumerate(entrants):
+        finalists[item] = _finish(entrant, series[item], meterings.get(item), is_heat=bool(request.heat_s))
     return finalists
 
 
-def _enter(launcher: Launcher, request: TimeFinalists) -> list[_Entrant]:
+def _enter(launcher: Launcher, request: TimeFinalists) -> list[Entrant]:
     """Check the configs and warm them up, as many as a heat has time for."""
     reuse = Reuse.ANY if request.heat_s else Reuse.ALONE
     launchers = {case.folder: launcher.for_case(case) for case in request.cases}
-    entrants: list[_Entrant] = []
+    entrants: list[Entrant] = []
     began = time.monotonic()
     for item, (config, case) in enumerate(zip(request.configs, request.cases, strict=True)):
         round_s = sum(entrant.checked.first_ms + entrant.checked.program.untimed_ms for entrant in entrants) / 1e3
@@ -77,22 +83,17 @@ def _enter(launcher: Launcher, request: TimeFinalists) -> list[_Entrant]:
         checked = own.check(config, reuse)
         if request.heat_s and not checked.first_ms:  # That launch has built the kernel, and has no time.
             checked = replace(checked, first_ms=own.sample(checked))
-        entrants.append(_Entrant(own, item, checked))
+        entrants.append(Entrant(own, item, checked))
         for _ in range(request.warm_up_launches - 1):
             own.sample(checked)
     return entrants
 
 
-def _sample(entrant: _Entrant) -> float:
-    _turn_to(entrant)
-    return entrant.launcher.sample(entrant.checked)
-
-
-def _meter_in_turns(entrants: list[_Entrant], meter: Meter) -> dict[int, Metering]:
+def _meter_in_turns(entrants: list[Entrant], meter: Meter) -> dict[int, Metering]:
     """Return the readings of each by its position, if the objective needs any."""
 
     def take(item: int) -> None:
-        _turn_to(entrants[item])
+        entrants[item].take_turn()
         meterings[item].take()
 
     metered = [entrant for entrant in entrants if entrant.launcher.case.instance.workload.metered]
@@ -101,11 +102,11 @@ def _meter_in_turns(entrants: list[_Entrant], meter: Meter) -> dict[int, Meterin
     return meterings
 
 
-def _finish(entrant: _Entrant, series: Series, metering: Metering | None, is_heat: bool) -> Finalist:
+def _finish(entrant: Entrant, series: Series, metering: Metering | None, is_heat: bool) -> Finalist:
     """Check the config once more, after all its timed launches."""
     launcher, _, checked = entrant
     workload = launcher.case.instance.workload
-    _turn_to(entrant)
+    entrant.take_turn()
     wanted = set() if is_heat else checked.verified.metrics.keys() & (workload.needed_metrics - {TIME})
     of_checks = _check_again(launcher, checked, wanted)
     medians = {name: statistics.median(values) for name, values in of_checks.items()}
@@ -132,8 +133,3 @@ def _check_again(launcher: Launcher, checked: Checked, wanted: set[str]) -> dict
         if is_enough or not wanted:
             break
     return varying
-
-
-def _turn_to(entrant: _Entrant) -> None:
-    entrant.launcher.watch.item = entrant.item
-    entrant.launcher.watch.joined = entrant.checked.joined

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -75,6 +76,7 @@ class GuardedArray:
             view[: self._payload.start] = self._lead
             view[self._payload.stop :] = self._tail
 
+    @contextmanager
     def inspect(self) -> Iterator[Array]:
         """Yield the values, once the guards, and the values of an input, are seen to be unchanged."""
         self.distrust()
@@ -134,6 +136,6 @@ class Layout:
         inputs_first = sorted(self.arrays, key=lambda array: array.argument.is_output)
         for array in inputs_first:
             name = names[array.argument.name]
-            for values in array.inspect():
+            with array.inspect() as values:
                 if name in wanted:
                     yield name, values

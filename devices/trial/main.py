@@ -19,6 +19,7 @@ from tunefleet.devices.energy.sources import open_counter
 from tunefleet.devices.host.helper_process import connect
 from tunefleet.devices.trial.evaluator import Evaluator
 from tunefleet.devices.user_code.caller import Caller
+from tunefleet.devices.user_code.serving import requests_on
 from tunefleet.workloads.languages import Language, find_language
 from tunefleet.workloads.outside_files import OutsideFiles
 
@@ -126,11 +127,7 @@ def main() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     context = Context(Path(cache), StepWatch(int(watch)), int(threads), language)
     server = Server(find_language(language), context)
-    while True:
-        try:
-            request = connection.recv()
-        except EOFError:
-            return
+    for request in requests_on(connection):
         connection.send(server.respond(request))
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tunefleet.core.errors import InputError
-from tunefleet.devices.host.cleanup import ScratchFolder
 from tunefleet.devices.protocol import TimeLimits
 from tunefleet.devices.user_code.process import CodeLostError, CodeProcess
 from tunefleet.workloads.model import Function, Workload
@@ -30,7 +29,6 @@ class Caller:
     def __init__(self) -> None:
         self.outside: OutsideFiles = {}
         self._child: CodeProcess | None = None
-        self._scratch: ScratchFolder | None = None
         self._files: dict[str, str] = {}
 
     def call(self, workload: Workload, request: Called, limit_s: float) -> Any:
@@ -72,15 +70,13 @@ class Caller:
         self.close()
         name = f"{workload.origin}: the process that runs its Python code"
         self._files = workload.file_hashes
-        self._scratch = ScratchFolder("tunefleet-code-")
         self._child = CodeProcess("tunefleet.devices.user_code.caller_main", name, limit_s, hash_seed=0)
-        self._child.send((workload.bundle, self._scratch.path.resolve()))
+        self._child.send_with_folder(workload.bundle)
         return self._child
 
     def close(self) -> None:
-        if self._child and self._scratch:
+        if self._child:
             self._child.close()
-            self._scratch.remove()
         self._child = None
 
 

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tunefleet.core.errors import InputError, TuneError
-from tunefleet.devices.user_code.file_reads import FileReads
-from tunefleet.devices.user_code.process import connect
+from tunefleet.core.errors import InputError
+from tunefleet.devices.user_code.serving import connect, requests_on, unpack
 from tunefleet.workloads.outside_files import variables_as_seen_now
-from tunefleet.workloads.user_code import WorkloadCode
 
 
 def _watch_variables(folder: Path, read: set[str]) -> None:
@@ -47,19 +45,10 @@ def _plain(value: Any) -> Any:
 def main() -> None:
     connection = connect()
     bundle, folder = connection.recv()
-    try:
-        code = WorkloadCode(bundle, folder, connection.send)
-        reads = FileReads(bundle, folder)
-    except OSError as error:
-        connection.send(TuneError(f"the temporary folder {folder} cannot take the workload's files: {error}"))
-        return
+    code, reads = unpack(connection, bundle, folder)
     variables: set[str] = set()
     _watch_variables(folder, variables)
-    while True:
-        try:
-            request = connection.recv()
-        except EOFError:
-            return
+    for request in requests_on(connection):
         try:
             returned = _plain(code.call(request.function, request.where, request.offered))
         except InputError as error:

@@ -32,7 +32,6 @@ class DataMaker:
         self._limit_s = limit_s
         self._child: CodeProcess | None = None
         self._files_sent = 0
-        self._scratch: ScratchFolder | None = None
         self._saved: ScratchFolder | None = None
         self._kept: dict[str, Future[Dataset]] = {}
         self._orders = SimpleQueue[tuple[Draw, Future[Dataset]] | None]()
@@ -50,7 +49,9 @@ class DataMaker:
         self._orders.put((draw, made))
         if keep or draw.variant:
             self._kept[key] = made
-        while len(self._kept) > _KEPT and (not draw.variant or sum(map(_cost, self._kept.values())) > _KEPT_BYTES):
+        while len(self._kept) > _KEPT:
+            if draw.variant and sum(map(_cost, self._kept.values())) <= _KEPT_BYTES:
+                break
             oldest = next(iter(self._kept))
             del self._kept[oldest]
         return made
@@ -115,16 +116,14 @@ class DataMaker:
     def _live_child(self) -> CodeProcess:
         if not self._child:
             name = f"{self._workload.origin}: the process that makes the data"
-            self._scratch = ScratchFolder("tunefleet-code-")
             self._child = CodeProcess("tunefleet.devices.user_code.data_main", name, self._limit_s, self._closing)
             self._files_sent = len(self._workload.bundle.files)
-            self._child.send((self._workload, self._scratch.path.resolve()))
+            self._child.send_with_folder(self._workload)
         return self._child
 
     def _end_child(self) -> None:
-        if self._child and self._scratch:
+        if self._child:
             self._child.close()
-            self._scratch.remove()
         self._child = None
 
 

@@ -5,12 +5,12 @@ import os
 import sys
 import threading
 import time
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import wait
 from typing import Any
 
 from tunefleet.core.errors import InputError, TuneError
-from tunefleet.devices.host import helper_process
-from tunefleet.devices.host.cleanup import describe_exit
+from tunefleet.devices.host.cleanup import ScratchFolder, describe_exit
+from tunefleet.devices.host.helper_process import HelperProcess
 from tunefleet.devices.host.memory_watch import MemoryWatch
 
 _POLL_S = 0.1
@@ -22,7 +22,7 @@ class CodeLostError(InputError):
 
 
 class CodeProcess:
-    """Runs `module`, which calls `connect`. What it prints goes to our standard error, since our output may be JSON.
+    """Runs `module`, which calls `serving.connect`. What it prints goes to our standard error, since our output may be JSON.
 
     The child answers a request with a tuple or a `TuneError`. Before that, it sends the name of each of the user's
     functions as it calls it, and that call then has `limit_s`. `name` stands for the child's own work.
@@ -41,17 +41,19 @@ class CodeProcess:
         self._limit_s = limit_s
         self._closing = closing or threading.Event()
         environment = None if hash_seed is None else os.environ | {"PYTHONHASHSEED": str(hash_seed)}
-        self._helper = helper_process.HelperProcess(module, environment=environment)
+        self._scratch: ScratchFolder | None = None
+        self._helper = HelperProcess(module, environment=environment)
         self.memory = MemoryWatch(self._helper.process.pid)
         self.send(list(map(os.path.abspath, sys.path)))
-
-    @property
-    def is_alive(self) -> bool:
-        return not self._helper.connection.closed
 
     def send(self, message: object) -> None:
         with contextlib.suppress(OSError):  # `ask` says why.
             self._helper.connection.send(message)
+
+    def send_with_folder(self, message: object) -> None:
+        """Also send a folder in which to unpack a workload. It lasts as long as the child."""
+        self._scratch = ScratchFolder("tunefleet-code-")
+        self.send((message, self._scratch.path.resolve()))
 
     def ask(self, request: object) -> tuple[Any, ...]:
         running = self._name
@@ -99,10 +101,6 @@ class CodeProcess:
 
     def close(self) -> None:
         self._helper.kill()
-
-
-def connect() -> Connection:
-    """The child's first step. The user's code may import whatever the parent can."""
-    connection = helper_process.connect()
-    sys.path[:] = connection.recv()
-    return connection
+        if self._scratch:
+            self._scratch.remove()
+            self._scratch = None

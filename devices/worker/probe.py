@@ -153,9 +153,13 @@ class _Prober:
         try:
             return self._child.ask(protocol.TryMeter(device))
         except ChildLostError as lost:
-            output = self._child.output
-            self._child = self._start()
-            return f"the process that tried its counter {lost}: {output}".strip()
+            return self._replace_child(lost, "its counter")
+
+    def _replace_child(self, lost: ChildLostError, tried: str) -> str:
+        """Return what has become of the last one."""
+        output = self._child.output
+        self._child = self._start()
+        return f"the process that tried {tried} {lost}: {output}".strip()
 
     def _tried(self, device: Device) -> Device:
         """A GPU that another job holds is left in peace, and is not taken for broken."""
@@ -183,9 +187,7 @@ class _Prober:
         except TuneError as error:
             return str(error)
         except ChildLostError as lost:
-            output = self._child.output
-            self._child = self._start()
-            return f"the process that tried a test kernel {lost}: {output}".strip()
+            return self._replace_child(lost, "a test kernel")
 
     def hand_over(self, devices: list[Device], keep: Keep) -> None:
         """A child that has touched several devices, or a GPU whose lock it is about to lose, is not kept."""

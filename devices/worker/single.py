@@ -114,9 +114,8 @@ class SingleWorker:
                     self._notice("the device is in use by another job; waiting for it")
                 case Wants():
                     instance = self._instances[report.study]
-                    made = self._maker(instance.workload).make(
-                        report.draw, keep=report.draw.problem == instance.problem
-                    )
+                    is_own_problem = report.draw.problem == instance.problem
+                    made = self._maker(instance.workload).make(report.draw, keep=is_own_problem)
                     self._worker.post(Supply.of(report, made))
                 case Read():
                     self.built_from = report.files | self.built_from
@@ -127,11 +126,8 @@ class SingleWorker:
                 case Retired():
                     raise TuneError(report.reason)
 
-    def _close_makers(self) -> None:
-        while self._makers:
-            self._makers.popitem()[1].close()
-
     def close(self) -> None:
         self._worker.cancel()
-        self._close_makers()
+        for maker in self._makers.values():
+            maker.close()
         self._worker.join(2)

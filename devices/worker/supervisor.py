@@ -95,9 +95,8 @@ class Supervisor:
         if not devices:
             known = find_language(language)
             raise InputError(f"no {known.title} device works on {platform.node()}. {known.install_hint}")
-        with contextlib.closing(
-            Supervisor(devices[0].with_cores(1), self._cache, self._scratch, self._cancelled)
-        ) as other:
+        other = Supervisor(devices[0].with_cores(1), self._cache, self._scratch, self._cancelled)
+        with contextlib.closing(other):
             yield other
 
     def adopt(self, child: ChildProcess) -> None:
@@ -346,9 +345,8 @@ def _narrowed(request: protocol.TimeFinalists, entrants: list[int]) -> protocol.
     if request.baseline in entrants:
         baseline = entrants.index(request.baseline)
     configs = tuple(request.configs[number] for number in entrants)
-    return replace(
-        request, configs=configs, cases=tuple(request.cases[number] for number in entrants), baseline=baseline
-    )
+    cases = tuple(request.cases[number] for number in entrants)
+    return replace(request, configs=configs, cases=cases, baseline=baseline)
 
 
 def _is_unexplained_crash(result: Result) -> bool:

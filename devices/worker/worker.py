@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.devices.host.array_files import folder_on_disk
@@ -50,6 +51,7 @@ class _LeasedTask:
 
 
 _Work = _LeasedTask | Errand | FinalOrder | Assignment | Release
+_Item = TypeVar("_Item")
 
 
 class Worker:
@@ -141,7 +143,7 @@ class Worker:
         self._supervisor.start()
         self._emit(Ready(self._spec.name, holding.cpus, holding.gpu))
         while True:
-            match work := self._next():
+            match work := self._next(self._inbox):
                 case Assignment():
                     fetch = partial(self._fetch, work.study)
                     self._study_states[work.study] = StudyState(self._supervisor, borrow, fetch, work, scratch.path)
@@ -165,20 +167,16 @@ class Worker:
             holding = take_device(self._spec, claim)
         return holding
 
-    def _next(self) -> _Work:
+    def _next(self, queue: deque[_Item]) -> _Item:
         with self._changed:
-            self._changed.wait_for(lambda: self._inbox or self._cancelled.is_set())
+            self._changed.wait_for(lambda: queue or self._cancelled.is_set())
             if self._cancelled.is_set():
                 raise ClosedError
-            return self._inbox.popleft()
+            return queue.popleft()
 
     def _fetch(self, study: str, draw: Draw) -> Dataset:
         self._emit(Wants(self._spec.name, study, draw))
-        with self._changed:
-            self._changed.wait_for(lambda: self._supplies or self._cancelled.is_set())
-            if self._cancelled.is_set():
-                raise ClosedError
-            dataset = self._supplies.popleft().dataset
+        dataset = self._next(self._supplies).dataset
         if isinstance(dataset, str):
             raise InputError(dataset)
         return dataset
@@ -187,8 +185,8 @@ class Worker:
         study_state = self._study_states[lease.study]
         name = self._spec.name
         waiting = [leased.task for leased in self._queued(lease.study)]
+        prebuilder = self._prebuilder
         try:
-            prebuilder = self._prebuilder
             result = prebuilder.evaluate(study_state, lease, task, waiting)
             self._report(Evaluated(name, task.id, result, prebuilder.appetite, prebuilder.reserve, prebuilder.builders))
         except UnanswerableError as failure:

@@ -104,4 +104,5 @@ class Ranking(ABC):
             return tuple(configs), None
         if self.default_ms is not None and self._default not in configs:
             configs = [*configs, self._default]
-        return tuple(configs), configs.index(self._default) if self._default in configs else None
+        baseline = configs.index(self._default) if self._default in configs else None
+        return tuple(configs), baseline

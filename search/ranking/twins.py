@@ -10,13 +10,13 @@ from tunefleet.search.space.space import Space
 
 
 class Twins:
-    """Passes results on to the leaders. A final of twins would only time one kernel against itself."""
+    """Passes results on to the ranking. A final of twins would only time one kernel against itself."""
 
-    def __init__(self, space: Space, default: Config | None, leaders: Ranking) -> None:
+    def __init__(self, space: Space, default: Config | None, ranking: Ranking) -> None:
         self.originals: list[Original] = []
         self._space = space
         self._default = default
-        self._leaders = leaders
+        self._ranking = ranking
         self._identities: dict[Key, str] = {}
         self._entered = defaultdict[str, list[Config]](list)
         self._in_reserve = defaultdict[str, deque[tuple[Config, Result, str]]](deque)
@@ -26,7 +26,7 @@ class Twins:
         """Take in a result of the search, whatever its status."""
         identity = result.extra.get("identity")
         if not identity:
-            self._leaders.add(config, result, worker)
+            self._ranking.add(config, result, worker)
             return
         if result.is_misdeed:
             self._condemn(identity)
@@ -39,7 +39,7 @@ class Twins:
             self._in_reserve[identity].append((config, result, worker))
             return
         self._entered[identity].append(config)
-        self._leaders.add(config, result, worker)
+        self._ranking.add(config, result, worker)
 
     def fail(self, config: Config, result: Result) -> None:
         """Take in a failure in a final. At another size, twins may part ways, so the next one gets its chance."""
@@ -52,10 +52,10 @@ class Twins:
         elif self._in_reserve[identity]:
             twin, its_result, worker = self._in_reserve[identity].popleft()
             self._entered[identity].append(twin)
-            self._leaders.add(twin, its_result, worker)
+            self._ranking.add(twin, its_result, worker)
 
     def _condemn(self, identity: str) -> None:
         """Code that was wrong once must not win under another config's name."""
         self._wrong.add(identity)
         self._in_reserve.pop(identity, None)
-        self._leaders.bar(self._entered[identity])
+        self._ranking.bar(self._entered[identity])

@@ -200,13 +200,9 @@ class Coordinator:
 
     def _top_up(self, load: WorkerLoad) -> None:
         study = load.study
-        if (
-            load.tasks
-            and study
-            and study.stage is Stage.SEARCH
-            and not load.is_leaving
-            and not self._finals.needs(load)
-        ):
+        if not load.tasks or load.is_leaving or self._finals.needs(load):
+            return
+        if study and study.stage is Stage.SEARCH:
             self._lease(load, study)
 
     def _abandon(self, load: WorkerLoad, study: Study, reason: str) -> None:
@@ -241,7 +237,7 @@ class Coordinator:
     def _lose_final(self, study: Study, final: FinalOrder, event: Lost) -> None:
         """A heat that may have taken a worker down is left out. A final is given up once it has taken several."""
         if event.suspicion:
-            study.findings.leaders.skip_heat()
+            study.findings.ranking.skip_heat()
             if not final.heat_s:
                 self._losses[study.id, ()] += event.suspicion
             if self._losses[study.id, ()] >= MOST_WORKERS_LOST_TO_A_CONFIG:
@@ -364,17 +360,13 @@ class Coordinator:
             task = Task(next(self._task_ids), config, effort)
             load.tasks[task.id] = config
             tasks.append(task)
-        leader = best_ms = None
-        if study.findings.leaders.ranked:
-            leader = study.findings.leaders.ranked[0].config
-            if study.findings.judge.objective.is_time_alone:
-                best_ms = study.findings.leaders.ranked[0].time_ms
+        findings = study.findings
         if may_add_control:
-            control = study.findings.drift.take_turn(load.name, self._pool.now(), leader)
+            control = findings.drift.take_turn(load.name, self._pool.now(), findings.leader)
             if control is not None:
                 task = Task(next(self._task_ids), control, Effort.CONTROL)
                 load.controls.add(task.id)
                 tasks.insert(0, task)
-        originals = tuple(study.findings.twins.originals[load.originals_told[study.id] :])
-        load.originals_told[study.id] = len(study.findings.twins.originals)
-        self._pool.send(load.name, Lease(study.id, tuple(tasks), leader, best_ms, originals))
+        originals = tuple(findings.twins.originals[load.originals_told[study.id] :])
+        load.originals_told[study.id] += len(originals)
+        self._pool.send(load.name, Lease(study.id, tuple(tasks), findings.leader, findings.time_to_beat_ms, originals))

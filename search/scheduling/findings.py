@@ -16,19 +16,30 @@ from tunefleet.search.strategies.hints import MOST_RESULTS, Hint
 
 
 class Findings:
-    """`results` are what other studies may learn from. With `controls`, workers' speeds are watched."""
+    """`hint` is what other studies may learn from. With `controls`, workers' speeds are watched."""
 
     def __init__(self, study: str, space: Space, default: Config | None, judge: Judge, controls: bool) -> None:
         self.judge = judge
         self.drift = DriftWatch(enabled=controls)
-        ranking = Leaders if judge.objective.is_time_alone else Front
-        self.leaders: Ranking = ranking(space, default, self.drift, judge)
-        self.twins = Twins(space, default, self.leaders)
+        kind = Leaders if judge.objective.is_time_alone else Front
+        self.ranking: Ranking = kind(space, default, self.drift, judge)
+        self.twins = Twins(space, default, self.ranking)
         self.dissent = Dissent()
         self.shortfall = Shortfall()
         self.gains = Gains()
-        self.results = Hint(study)
+        self.hint = Hint(study)
         self._default = default
+
+    @property
+    def leader(self) -> Config | None:
+        return self.ranking.ranked[0].config if self.ranking.ranked else None
+
+    @property
+    def time_to_beat_ms(self) -> float | None:
+        """A config that is clearly slower than this cannot win."""
+        if self.ranking.ranked and self.judge.objective.is_time_alone:
+            return self.ranking.ranked[0].time_ms
+        return None
 
     def add(self, config: Config, result: Result, worker: str) -> tuple[float | None, Outcome | None]:
         """Take in a result of the search, new or stored. Return what a strategy is to `learn`, and to `weigh`."""
@@ -37,7 +48,7 @@ class Findings:
         if result.status is Status.UNSUPPORTED:
             return None, None
         is_plain = self.judge.objective.is_plain
-        entrance = self.twins if is_plain else self.leaders  # A metric may tell twins apart.
+        entrance = self.twins if is_plain else self.ranking  # A metric may tell twins apart.
         entrance.add(config, result, worker)
         time_ms = result.time_ms
         if time_ms is None:
@@ -54,5 +65,5 @@ class Findings:
 
     def _count(self, config: Config, losses: tuple[float, ...] | None) -> None:
         is_gain = self.gains.count(losses)
-        if is_gain or len(self.results.results) < MOST_RESULTS:
-            self.results.results.append((config, losses[0] if losses else None))
+        if is_gain or len(self.hint.results) < MOST_RESULTS:
+            self.hint.results.append((config, losses[0] if losses else None))

@@ -115,10 +115,10 @@ class Proposer:
 
     def _make(self, count: int) -> Batch:
         began = time.perf_counter()
-        if self._weighs_gain and (
-            objection := why_more_will_not_pay(self._strategy.outlook(), self._strategy.objective)
-        ):
-            return Batch([], objection=objection)
+        if self._weighs_gain:
+            objection = why_more_will_not_pay(self._strategy.outlook(), self._strategy.objective)
+            if objection:
+                return Batch([], objection=objection)
         configs = self._strategy.ask(count)
         return Batch(configs, is_last=len(configs) < count, took_s=time.perf_counter() - began)
 

@@ -50,10 +50,6 @@ class Shards(Generic[Item]):
             share = balance211(len(items), team, number)
             shard.extend(items[share.start : share.stop])
 
-    def put_first(self, worker: str, items: Sequence[Item]) -> None:
-        self._count += len(items)
-        self._shards[worker].extendleft(reversed(items))
-
     def lease(self, worker: str, most: int) -> list[Item]:
         """Take from the front of the worker's shard. If that is empty, steal the back half of the longest first."""
         shard = self._shards[worker]

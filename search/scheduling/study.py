@@ -30,6 +30,7 @@ from tunefleet.search.strategies.base import Strategy
 
 _UNSUPPORTED_IN_A_ROW = 10_000
 _FEWEST_TO_COMPARE = 2
+_MOST_CONFIGS_LEFT = 10**15
 
 
 class Stage(StrEnum):
@@ -122,6 +123,13 @@ class Study:
         if self.is_auto:
             return min(self.budget, untried, likely_auto_trials(self._charged))
         return min(self.budget, untried)
+
+    @property
+    def configs_left(self) -> int:
+        """How many of the planned ones are still to be done. A space can have more than a float holds."""
+        if self.stopped:
+            return 0
+        return min(max(0, self.planned - self.spent), _MOST_CONFIGS_LEFT)
 
     @property
     def is_proposing(self) -> bool:
@@ -268,10 +276,11 @@ class Study:
         self.failure = self.failure or failure
 
     def run_out_of_time(self) -> None:
-        if self.lacks_a_comparison and not self.stopped and not self.searched:
-            self.stop("--time was spent before its search could begin, so it has no winner")
         if not self.stopped and not self.searched:
-            self.stop_reason = "--time is spent"
+            if self.lacks_a_comparison:
+                self.failure = "--time was spent before its search could begin, so it has no winner"
+            else:
+                self.stop_reason = "--time is spent"
         self.stop()
 
     def report(self, config: Config, result: Result, worker: str, node: str) -> None:
@@ -302,7 +311,7 @@ class Study:
         assert control is not None
         self.log.write(Phase.CONTROL, control, result, worker, node)
         if result.is_misdeed:
-            self.findings.leaders.bar([control])
+            self.findings.ranking.bar([control])
         for warning in self.findings.drift.report(worker, result):
             self.journal.notice(warning)
 
@@ -318,7 +327,7 @@ class Study:
 
     def _record(self, config: Config, result: Result, worker: str, node: str, number: int | None = None) -> None:
         self.statuses[result.status] += 1
-        self.findings.leaders.count_work(result.wall_ms or 0)
+        self.findings.ranking.count_work(result.wall_ms or 0)
         self._learn(config, result, worker)
         self.log.write(Phase.SEARCH, config, result, worker, node, number)
 
@@ -326,7 +335,7 @@ class Study:
         self._proposer.tell(config, result, *self.findings.add(config, result, worker))
 
     def _watch_for_broken_source(self, config: Config, result: Result) -> None:
-        if self.findings.leaders.ranked or result.status is not Status.COMPILE_ERROR or self.stopped:
+        if self.findings.ranking.ranked or result.status is not Status.COMPILE_ERROR or self.stopped:
             return
         if self._source_watch.is_broken(config, result.extra.get("first_error", ""), self.spent):
             self.stop(f"all {self.spent} configs that were tried fail to compile with the same error")
@@ -355,8 +364,8 @@ class Study:
         self.stage = Stage.FINAL
         self.strategy.finish()
         self.stop_reason = self.stop_reason or self._why_searched()
-        self.findings.results.is_complete = True
-        self.findings.leaders.is_foreseen = self.stop_reason == NEIGHBOURS_WERE_RIGHT
+        self.findings.hint.is_complete = True
+        self.findings.ranking.is_foreseen = self.stop_reason == NEIGHBOURS_WERE_RIGHT
         if not self.failure and self.final() is None:
             self.failure = self.findings.shortfall.explanation()
         if self.default is None or self.failure:
@@ -371,7 +380,7 @@ class Study:
         """Return the next final to run, or None if no config is left that could win."""
         if self.failure:
             return None
-        return self.findings.leaders.final(self.id)
+        return self.findings.ranking.final(self.id)
 
     def conclude(self, final: FinalOrder, finalists: Sequence[Finalist | None], worker: str, node: str) -> None:
         """Take in a final. If leaders failed in it and others deserve their places, the stage stays `FINAL`."""
@@ -387,7 +396,7 @@ class Study:
                 self.findings.twins.fail(config, finalist.result)
             if not is_heat or not finalist.result.ok:  # Of a heat, only the failures are kept.
                 self.log.write(Phase.FINAL, config, finalist.result, worker, node)
-        self.findings.leaders.bar(failed)
+        self.findings.ranking.bar(failed)
         was_called_off = len(ran) < len(finalists) and not is_heat
         if was_called_off:
             return
@@ -395,11 +404,11 @@ class Study:
             self.stage = Stage.DONE
             self.failure = cause
             return
-        wants_another = self.findings.leaders.review(final, finalists)
+        wants_another = self.findings.ranking.review(final, finalists)
         if is_heat or (wants_another and self.final()) or (failed and self._has_new_finalists(final)):
             return
         self.stage = Stage.DONE
-        self.winner = self.findings.leaders.decide(final, ran)
+        self.winner = self.findings.ranking.decide(final, ran)
         if self.winner:
             self.journal.winner(self.winner, worker, node)
         elif len(failed) < len(ran):

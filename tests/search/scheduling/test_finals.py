@@ -44,7 +44,7 @@ class Cluster(LosingPool):
 def studies_of(count, size=12):
     studies = [make_study(line(size), name=str(number)) for number in range(count)]
     for study in studies:
-        study.findings.leaders.count_work = lambda wall_ms: None  # No heat.
+        study.findings.ranking.count_work = lambda wall_ms: None  # No heat.
     return studies
 
 
