@@ -8,6 +8,7 @@ from functools import partial
 from tunefleet.cluster.dependencies import Dependencies, OutdatedError
 from tunefleet.cluster.job.admission import Admission
 from tunefleet.cluster.job.journal import StoreJournal
+from tunefleet.cluster.job.mistakes import refuse_misspelt_metrics, try_edges
 from tunefleet.cluster.job.moving import Mover
 from tunefleet.cluster.job.own_strategies import Strategies
 from tunefleet.cluster.job.reuse import StoredTrials
@@ -92,6 +93,7 @@ class Job:
         """The device classes for which studies have been set up."""
         self._running: list[Study] = []
         self._writer: JobWriter | None = None
+        self._has_seen_metrics = False
 
     def run(self) -> None:
         """Leave the outcome in the store. An interrupt ends the job in good order, once it has a row there."""
@@ -182,7 +184,7 @@ class Job:
         self._warm_start = WarmStart(self._standing(), settings.fresh)
         if first_data:
             first_data.result()
-            self._try_edges(maker)
+            try_edges(workload, settings.problems, maker, final_seed(self._record.job))
         self._status.reached("inputs")
         nodes, unusable = survey(transport)
         self._status.reached("devices")
@@ -222,21 +224,6 @@ class Job:
 
     def _standing(self) -> Standing:
         return Standing(self._store, self._workload, self._is_here, self._settings.cache)
-
-    def _try_edges(self, maker: DataMaker) -> None:
-        """A reference that fails on an edge size would otherwise be found out only after the search."""
-        if not self._workload.edge_sizes:
-            return
-        tried: set[str] = set()
-        for problem in self._settings.problems:
-            for edge in Instance(self._workload, problem).edges():
-                if to_json(edge.problem) in tried:
-                    continue
-                tried.add(to_json(edge.problem))
-                try:
-                    maker.make(Draw(edge.problem, final_seed(self._record.job))).result()
-                except InputError as error:
-                    raise InputError(f"{error} (at {format_config(edge.problem)}, of check.sizes)") from None
 
     def _set_up(self, device_class: str) -> list[StudySetup]:
         """Return a study for each of the job's problems."""
@@ -353,6 +340,7 @@ class Job:
     def _tend(self) -> None:
         """Let go of what is no longer needed, and report."""
         for study in self._running:
+            self._check_first_metrics(study)
             self._tell_of_hints(study)
             if study.stage is Stage.DONE:
                 self._pool.release(study.id)
@@ -368,6 +356,11 @@ class Job:
         self._pool.ask_for(self._admission.wanted(self._pool, self._running))
         if self._on_progress:
             self._on_progress(progress)
+
+    def _check_first_metrics(self, study: Study) -> None:
+        if not self._has_seen_metrics and (seen := study.findings.shortfall.metrics):
+            self._has_seen_metrics = True
+            refuse_misspelt_metrics(self._workload, seen)
 
     def _tell_of_hints(self, study: Study) -> None:
         for hint in study.strategy.learned_from:

@@ -22,7 +22,7 @@ class CodeLostError(InputError):
 
 
 class CodeProcess:
-    """Runs `module`, which calls `serving.connect`. What it prints goes to our standard error, since our output may be JSON.
+    """Runs `module`, which calls `connect`. What it prints goes to our standard error, since our output may be JSON.
 
     The child answers a request with a tuple or a `TuneError`. Before that, it sends the name of each of the user's
     functions as it calls it, and that call then has `limit_s`. `name` stands for the child's own work.

@@ -10,15 +10,16 @@ from tunefleet.search.objectives import Outcome
 
 class Shortfall:
     def __init__(self) -> None:
+        self.metrics: dict[str, None] = {}
+        """The names of all that correct configs have had."""
         self._count = 0
-        self._metrics: dict[str, None] = {}
         self._nearest: tuple[tuple[int, float], Config, Outcome] | None = None
 
     def add(self, config: Config, outcome: Outcome) -> None:
+        self.metrics |= dict.fromkeys(outcome.metrics)
         if not outcome.unmet:
             return
         self._count += 1
-        self._metrics |= dict.fromkeys(outcome.metrics)
         misses = [math.inf if excess is None else excess for excess in outcome.excesses]
         misses += [math.inf for loss in outcome.losses if loss is None]
         distance = (sum(miss > 0 for miss in misses), max(misses))
@@ -31,7 +32,7 @@ class Shortfall:
         (_, worst_miss), config, outcome = self._nearest
         text = f"none of {self._count:,} correct config(s) may win. Nearest is {format_config(config)}: {outcome.unmet}"
         if worst_miss == math.inf:
-            text += f". The metrics are {', '.join(self._metrics)}"
+            text += f". The metrics are {', '.join(self.metrics)}"
         return text
 
 

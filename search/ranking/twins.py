@@ -42,7 +42,7 @@ class Twins:
         self._ranking.add(config, result, worker)
 
     def fail(self, config: Config, result: Result) -> None:
-        """Take in a failure in a final. At another size, twins may part ways, so the next one gets its chance."""
+        """Take in a later failure. At another size, twins may part ways, so the next one gets its chance."""
         identity = self._identities.get(self._space.key(config))
         if identity is None:
             return

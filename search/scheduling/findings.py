@@ -63,6 +63,11 @@ class Findings:
         self._count(config, outcome.standing)
         return outcome.first_loss, outcome
 
+    def fail(self, config: Config, result: Result) -> None:
+        """Take in the failure of a config that had passed the search."""
+        self.twins.fail(config, result)
+        self.ranking.bar([config])
+
     def _count(self, config: Config, losses: tuple[float, ...] | None) -> None:
         is_gain = self.gains.count(losses)
         if is_gain or len(self.hint.results) < MOST_RESULTS:

@@ -311,7 +311,7 @@ class Study:
         assert control is not None
         self.log.write(Phase.CONTROL, control, result, worker, node)
         if result.is_misdeed:
-            self.findings.ranking.bar([control])
+            self.findings.fail(control, result)
         for warning in self.findings.drift.report(worker, result):
             self.journal.notice(warning)
 
@@ -393,10 +393,9 @@ class Study:
             ran.append(finalist)
             if not finalist.result.ok:
                 failed.append(config)
-                self.findings.twins.fail(config, finalist.result)
+                self.findings.fail(config, finalist.result)
             if not is_heat or not finalist.result.ok:  # Of a heat, only the failures are kept.
                 self.log.write(Phase.FINAL, config, finalist.result, worker, node)
-        self.findings.ranking.bar(failed)
         was_called_off = len(ran) < len(finalists) and not is_heat
         if was_called_off:
             return

@@ -1,5 +1,5 @@
 import pytest
-from simulated import line
+from simulated import line, make_study
 
 from tunefleet.core.results import Result, Status
 from tunefleet.search.ranking.drift import DriftWatch
@@ -42,3 +42,12 @@ def test_code_that_was_wrong_once_leads_under_no_name(study, where):
         twins.fail(FIRST, result("", Status.WRONG_RESULT))
     twins.add(OTHER, result("same"), "")
     assert leading() == [DEFAULT]
+
+
+def test_the_default_does_not_win_with_code_that_was_wrong_as_a_control():
+    study = make_study(SPACE, controls=True)
+    for config, identity in [(FIRST, "same"), (DEFAULT, "same"), (OTHER, "own")]:
+        study.restore(config, result(identity), own=True)
+    study.findings.drift.control = FIRST
+    study.report_control(result("same", Status.WRONG_RESULT), "worker", "node")
+    assert study.final().configs == (OTHER,)
