@@ -1,5 +1,6 @@
 """Gives a study the stored trials that still hold for it."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from tunefleet.core.values import Key
 from tunefleet.search.scheduling.study import Stage, Study
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.evidence import COLUMNS
-from tunefleet.storage.faults import FAULTS, sketches_of
+from tunefleet.storage.faults import FAULTS, is_wrong, problem_of, sketches_of
 from tunefleet.storage.reuse import key_in, still_good, stopped_after_s
 from tunefleet.storage.rows import stored_metrics
 from tunefleet.storage.schemas import to_json
@@ -69,6 +70,7 @@ class StoredTrials:
                 searched[key] = row
             elif row["phase"] == Phase.FINAL and row["status"] in FAULTS:
                 barred.add(key)
+        barred |= self._condemn_wrong_code(study, setup, searched)
 
         study.findings.ranking.bar(map(study.space.config, barred))
         study.findings.dissent.is_upheld = bool(self._standing.evidence.dispute(setup.device_class, problem))
@@ -78,15 +80,16 @@ class StoredTrials:
         if study.id in self._finished_studies:
             study.stage = Stage.DONE
         self._rely_on(current, setup.device_class)
+        stale = [] if current or own else of_other_jobs
+        return self._notices(study.reused, len(barred), stale)
 
+    def _notices(self, reused: int, barred: int, stale: list[Row]) -> list[str]:
         notices = []
-        if study.reused:
-            notices.append(f"building on {study.reused:,} stored trial(s); --fresh would ignore them")
+        if reused:
+            notices.append(f"building on {reused:,} stored trial(s); --fresh would ignore them")
         if barred and self._settings.fresh:
-            notices.append(f"{len(barred):,} config(s) cannot win, since earlier jobs or lookups have found them wrong")
-        if not current and not own:
-            notices += self._why_stale(of_other_jobs)
-        return notices
+            notices.append(f"{barred:,} config(s) cannot win, since earlier jobs or lookups have found them wrong")
+        return notices + self._why_stale(stale)
 
     def _rely_on(self, rows: list[Row], device_class: str) -> None:
         for job in {row["job"] for row in rows}:
@@ -114,6 +117,19 @@ class StoredTrials:
         keys = [key_in(setup.space, config) for config in wrong]
         return {key for key in keys if key is not None}
 
+    def _condemn_wrong_code(self, study: Study, setup: StudySetup, searched: dict[Key, Row]) -> set[Key]:
+        """Tell the study which machine code was seen wrong at its size, and return the stored configs that have it."""
+        problem = setup.identity["problem"]
+        failures = [row for row in self._rows[problem, setup.device_class] if is_wrong(row)]
+        failures = [row for row in failures if row["study"] == study.id or self._is_current(row, setup)]
+        wrong = {row["config"] for row in failures if problem_of(row) == problem}
+        identities = {_identity(row) for row in searched.values() if row["config"] in wrong} - {""}
+        if not identities:
+            return set()
+        for identity in identities:
+            study.findings.twins.condemn(identity)
+        return {key for key, row in searched.items() if _identity(row) in identities}
+
     def _why_stale(self, rows: list[Row]) -> list[str]:
         """Return a notice, unless the rows never were this study's to reuse."""
         origins = self._standing.origins
@@ -135,6 +151,10 @@ class StoredTrials:
             cause = "the workload has been edited since"
         count = sum(row["study"] in stale for row in rows)
         return [f"{count:,} stored trial(s) are stale and not reused: {cause}"]
+
+
+def _identity(row: Row) -> str:
+    return str(json.loads(row["extra"]).get("identity", ""))
 
 
 def _result(row: Row, is_barred: bool, with_metrics: bool) -> Result:

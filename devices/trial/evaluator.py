@@ -48,7 +48,8 @@ class Evaluator:
                 case protocol.TimeInTurns():
                     return time_in_turns(self._launcher, request)
                 case protocol.SaveOutputs():
-                    return save_outputs(self._launcher, request)
+                    save_outputs(self._launcher, request)
+                    return None
                 case protocol.Prepare():
                     self._prepare(request)
                     return None

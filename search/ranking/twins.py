@@ -29,7 +29,7 @@ class Twins:
             self._ranking.add(config, result, worker)
             return
         if result.is_misdeed:
-            self._condemn(identity)
+            self.condemn(identity)
         if result.time_ms is None or identity in self._wrong:
             return
         self._identities[self._space.key(config)] = identity
@@ -48,13 +48,13 @@ class Twins:
             return
         if "edge_problem" not in result.extra:
             if result.is_misdeed:
-                self._condemn(identity)
+                self.condemn(identity)
         elif self._in_reserve[identity]:
             twin, its_result, worker = self._in_reserve[identity].popleft()
             self._entered[identity].append(twin)
             self._ranking.add(twin, its_result, worker)
 
-    def _condemn(self, identity: str) -> None:
+    def condemn(self, identity: str) -> None:
         """Code that was wrong once must not win under another config's name."""
         self._wrong.add(identity)
         self._in_reserve.pop(identity, None)
