@@ -17,7 +17,6 @@ from tunefleet.cluster.settings import Settings
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.devices.device import Device, Node, no_driver
 from tunefleet.devices.worker.messages import Ready, Waiting
-from tunefleet.search.scheduling.study import Stage
 from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.languages import find_language
 
@@ -64,10 +63,7 @@ class Rig:
         self.pool.poll(0)
 
     def asks(self, configs_left):
-        studies = [
-            SimpleNamespace(device_class=name, stage=Stage.SEARCH, stopped=False, planned=configs_left, spent=0)
-            for name in self.pool.devices
-        ]
+        studies = [SimpleNamespace(device_class=name, configs_left=configs_left) for name in self.pool.devices]
         self.pool.ask_for(self.admission.wanted(self.pool, studies))
         return self.demand.workers
 
