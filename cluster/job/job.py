@@ -8,6 +8,7 @@ from functools import partial
 from tunefleet.cluster.dependencies import Dependencies, OutdatedError
 from tunefleet.cluster.job.admission import Admission
 from tunefleet.cluster.job.journal import StoreJournal
+from tunefleet.cluster.job.mistakes import refuse_misspelt_metrics, try_edges
 from tunefleet.cluster.job.moving import Mover
 from tunefleet.cluster.job.own_strategies import Strategies
 from tunefleet.cluster.job.reuse import StoredTrials
@@ -32,6 +33,7 @@ from tunefleet.devices.worker.study_state import SEARCH_SEED
 from tunefleet.search.scheduling.coordinator import Coordinator
 from tunefleet.search.scheduling.study import Stage, Study
 from tunefleet.storage.device_classes import plain_class
+from tunefleet.storage.extras import StudyRecord
 from tunefleet.storage.jobs import JobRecord
 from tunefleet.storage.late_rows import catch_up
 from tunefleet.storage.origins import DATA
@@ -91,6 +93,7 @@ class Job:
         """The device classes for which studies have been set up."""
         self._running: list[Study] = []
         self._writer: JobWriter | None = None
+        self._has_seen_metrics = False
 
     def run(self) -> None:
         """Leave the outcome in the store. An interrupt ends the job in good order, once it has a row there."""
@@ -181,7 +184,7 @@ class Job:
         self._warm_start = WarmStart(self._standing(), settings.fresh)
         if first_data:
             first_data.result()
-            self._try_edges(maker)
+            try_edges(workload, settings.problems, maker, final_seed(self._record.job))
         self._status.reached("inputs")
         nodes, unusable = survey(transport)
         self._status.reached("devices")
@@ -222,34 +225,21 @@ class Job:
     def _standing(self) -> Standing:
         return Standing(self._store, self._workload, self._is_here, self._settings.cache)
 
-    def _try_edges(self, maker: DataMaker) -> None:
-        """A reference that fails on an edge size would otherwise be found out only after the search."""
-        if not self._workload.edge_sizes:
-            return
-        tried: set[str] = set()
-        for problem in self._settings.problems:
-            for edge in Instance(self._workload, problem).edges():
-                if to_json(edge.problem) in tried:
-                    continue
-                tried.add(to_json(edge.problem))
-                try:
-                    maker.make(Draw(edge.problem, final_seed(self._record.job))).result()
-                except InputError as error:
-                    raise InputError(f"{error} (at {format_config(edge.problem)}, of check.sizes)") from None
-
     def _set_up(self, device_class: str) -> list[StudySetup]:
         """Return a study for each of the job's problems."""
         self._classes.add(device_class)
         device = self._pool.devices[device_class]
-        begun_by_problem = {}
-        for study in self._record.extra.studies:
-            if plain_class(study.device_class) == device_class:
-                begun_by_problem[study.problem] = study
+        begun_by_problem = self._begun_on(device_class)
         setups = []
         for problem in self._settings.problems:
             begun = begun_by_problem.get(to_json(problem))
             setups.append(StudySetup(self._record.job, self._workload, self._settings, problem, device, begun))
         return setups
+
+    def _begun_on(self, device_class: str) -> dict[str, StudyRecord]:
+        """Return the studies that the job's row has for it, by their problems."""
+        studies = self._record.extra.studies
+        return {study.problem: study for study in studies if plain_class(study.device_class) == device_class}
 
     def _open_studies(self, setups: list[StudySetup], writer: JobWriter) -> None:
         stored_trials = StoredTrials(self._standing(), self._record.job, self._settings, setups)
@@ -289,7 +279,7 @@ class Job:
             judge=setup.instance.judge(),
         )
         if not settings.fresh:
-            strategy.hints = self._warm_start.enrol(setup, study.findings.results)
+            strategy.hints = self._warm_start.enrol(setup, study.findings.hint)
         if study.is_auto and not settings.fresh:
             strategy.has_neighbours = partial(self._warm_start.has_neighbours, setup)
         return study
@@ -336,7 +326,7 @@ class Job:
         for device_class in self._pool.devices.keys() - self._classes:
             if not writer.may_read(is_idle=self._coordinator.finished):
                 return
-            if self._studies and self._coordinator.is_time_spent and not self._was_begun(device_class):
+            if self._studies and self._coordinator.is_time_spent and not self._begun_on(device_class):
                 self._classes.add(device_class)
                 self._status.notice(f"warning: {device_class} is left out: it joined after --time was spent")
                 continue
@@ -347,12 +337,10 @@ class Job:
             except StoreError:  # It is tried again once the store answers.
                 self._classes.remove(device_class)
 
-    def _was_begun(self, device_class: str) -> bool:
-        return any(plain_class(study.device_class) == device_class for study in self._record.extra.studies)
-
     def _tend(self) -> None:
         """Let go of what is no longer needed, and report."""
         for study in self._running:
+            self._check_first_metrics(study)
             self._tell_of_hints(study)
             if study.stage is Stage.DONE:
                 self._pool.release(study.id)
@@ -368,6 +356,11 @@ class Job:
         self._pool.ask_for(self._admission.wanted(self._pool, self._running))
         if self._on_progress:
             self._on_progress(progress)
+
+    def _check_first_metrics(self, study: Study) -> None:
+        if not self._has_seen_metrics and (seen := study.findings.shortfall.metrics):
+            self._has_seen_metrics = True
+            refuse_misspelt_metrics(self._workload, seen)
 
     def _tell_of_hints(self, study: Study) -> None:
         for hint in study.strategy.learned_from:
