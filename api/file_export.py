@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
+from tunefleet.naming import names_files, require_own_name
 from tunefleet.output_files import write_output
 from tunefleet.reports.export.selection import Wishes
 from tunefleet.reports.winners.c_header import c_header
 from tunefleet.reports.winners.freshness import is_fresh, lacks_only_data
 from tunefleet.reports.winners.merging import read_strictly
-from tunefleet.reports.winners.naming import names_files, require_own_name
 from tunefleet.reports.winners.python_module import python_module
 from tunefleet.storage.device_classes import matching_classes
 from tunefleet.workloads.model import Workload

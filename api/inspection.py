@@ -1,20 +1,23 @@
 """Looking at a workload without running a job: its space, and single configs."""
 
 import itertools
+import json
 import re
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tunefleet.cluster.pool.placement import choose_devices, require_devices
 from tunefleet.core.errors import InputError, TuneError
+from tunefleet.core.files import Location
 from tunefleet.core.results import Result
-from tunefleet.core.values import Array, Config, Problem, format_config
+from tunefleet.core.values import Array, Config, Problem, Value, Wanted, format_config
 from tunefleet.devices.backend import Reuse
 from tunefleet.devices.device import ONLY_A_TARGET, Device
 from tunefleet.devices.host.cleanup import ScratchFolder
@@ -30,6 +33,8 @@ from tunefleet.workloads.languages import Language, find_language
 from tunefleet.workloads.model import Workload, expressions_in
 from tunefleet.workloads.named_config import dictated_config
 from tunefleet.workloads.plan import Plan
+from tunefleet.workloads.problems import one_problem
+from tunefleet.workloads.readers.load import as_workload
 from tunefleet.workloads.spaces import build_space, default_config
 
 
@@ -188,3 +193,26 @@ def sweep_config(
     if not passed:
         raise InputError(f"--sweep: the constraints rule {format_config(config)} out for all of these problems")
     return SweepResult(config, passed, skipped, None)
+
+
+def run(
+    workload: Workload | Location,
+    config: Mapping[str, Value] | None = None,
+    problem: Wanted | None = None,
+    *,
+    seed: int = 0,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Launch one config once, and return an array for each output. They are not compared with anything.
+
+    Parameters that `config` leaves out have their defaults. Raises TuneError if it does not build, or does not run
+    within its arrays.
+    """
+    if not isinstance(config, Mapping | None):
+        raise InputError(f"config maps names to values, as a choice's `config` does, unlike a {type(config).__name__}")
+    loaded = as_workload(workload)
+    values = one_problem(loaded, problem or {})
+    chosen = local_device(loaded, [device] if device else [], 1)
+    given = json.dumps(dict(config), default=np.generic.item) if config else None
+    with closing(SingleWorker(chosen, TimeLimits(), lambda text: None)) as worker:
+        return outputs_of(worker, Instance(loaded, values, chosen.facts), given, seed)

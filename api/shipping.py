@@ -16,7 +16,7 @@ from tunefleet.core.values import Config, Problem, format_config
 from tunefleet.devices.protocol import TimeLimits
 from tunefleet.devices.user_code.caller import Caller
 from tunefleet.devices.worker.this_machine import ThisMachine
-from tunefleet.reports.choices import next_best
+from tunefleet.lookup.candidates import next_best
 from tunefleet.reports.winners.entries import Entry, Winners, require_objective
 from tunefleet.reports.winners.file import in_file_order, winners_bytes
 from tunefleet.reports.winners.merging import merged, news, no_winners, read_strictly, still_standing

@@ -1,7 +1,6 @@
 """How a workload's winning times have moved."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
@@ -12,6 +11,7 @@ from tunefleet.core.values import Wanted
 from tunefleet.storage.history import HistoryEntry, in_order_of_time, read_series
 from tunefleet.storage.jobs import now
 from tunefleet.storage.store import Store
+from tunefleet.subjects import warn_of_damage
 from tunefleet.workloads.builtin_files import builtin_files
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.problems import matches_problem
@@ -33,8 +33,7 @@ def history(
     start = _start(since)
     opened = Store(store)
     entries = in_order_of_time(read_series(opened, _find(workload, opened), checked_labels(labels)))
-    for text in opened.warnings():
-        warnings.warn(text.removeprefix("warning: "), stacklevel=2)
+    warn_of_damage(opened)
     entries = [entry for entry in entries if matches_problem(entry.problem, problem or {})]
     return [entry for entry in entries if datetime.fromisoformat(entry.finished_at) >= start]
 

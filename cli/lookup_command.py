@@ -11,7 +11,7 @@ from tunefleet.core.errors import InputError
 from tunefleet.reports.units import beside_time, format_metrics, format_ms
 
 if TYPE_CHECKING:
-    from tunefleet.reports.choice import Choice
+    from tunefleet.lookup.choice import Choice
 
 
 def best(

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tunefleet.core.results import Phase, Status
 from tunefleet.core.values import Config, Problem, format_config
-from tunefleet.reports.metrics import latest_details, without_twins
+from tunefleet.reports.details import latest_details, without_twins
 from tunefleet.storage.extras import StudyRecord
 from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.jobs import JobRecord, read_jobs

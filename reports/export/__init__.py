@@ -1,1 +1,1 @@
-"""Stored results as tables and as C headers. Internal."""
+"""Stored results as tables. Internal."""

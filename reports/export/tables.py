@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 from tunefleet.core.errors import InputError
 from tunefleet.core.results import Status
 from tunefleet.core.values import format_config
+from tunefleet.reports.details import Details, metric_columns
 from tunefleet.reports.export.selection import Selection
 from tunefleet.reports.export.wide_table import typed_columns, wide_table, with_free_names
-from tunefleet.reports.metrics import Details, metric_columns
 from tunefleet.search.objectives import TIME, Objective
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.history import objective_of

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from tunefleet.core.values import Value
-from tunefleet.reports.metrics import detail_columns
+from tunefleet.reports.details import detail_columns
 
 MEASURED = ["status", "time_ms", "compile_ms", "wall_ms", "flops_per_s", "bytes_per_s", "elements_per_s", "message"]
 PLACED = ["workload", "device", "device_class", "job", "study", "trial", "worker", "finished_at", "samples_ms"]

@@ -17,7 +17,7 @@ from stores import pretend, write_tiled
 import tunefleet
 from tunefleet.core.results import Result, Status
 from tunefleet.reports.foreign_metrics import Measurement, metrics_of
-from tunefleet.reports.scales import Scale
+from tunefleet.reports.page.scales import Scale
 
 ERRORS = {1: 0, 4: 1e-9, 16: 1e-3, 64: 0.5}
 

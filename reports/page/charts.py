@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullFormatter
 
 from tunefleet.core.values import Array
-from tunefleet.reports.effects import Effect, better_of
-from tunefleet.reports.scales import Scale, label_log_axis, log_ticks
+from tunefleet.reports.page.effects import Effect, better_of
+from tunefleet.reports.page.scales import Scale, label_log_axis, log_ticks
 from tunefleet.reports.units import format_ms, format_rates, title_of
 from tunefleet.search.objectives import FASTEST, Goal
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from tunefleet.core.errors import InputError, TuneError, suggest
 from tunefleet.core.values import Problem, Wanted
-from tunefleet.reports.choice import Choice, Question
+from tunefleet.lookup.choice import Choice, Question
+from tunefleet.naming import names_files, require_own_name
 from tunefleet.reports.winners.entries import (
     Entry,
     Winners,
@@ -18,7 +19,6 @@ from tunefleet.reports.winners.entries import (
     standing_of,
 )
 from tunefleet.reports.winners.file import DAMAGE, damaged, read_winners
-from tunefleet.reports.winners.naming import names_files, require_own_name
 from tunefleet.storage.device_classes import cores_of, family_of, matching_classes
 from tunefleet.workloads.assignments import known_name, like
 from tunefleet.workloads.languages import find_language
@@ -34,7 +34,7 @@ def best_in_file(question: Question) -> Choice:
     try:
         entries = _of_device(winners, question)
         if names_files(question.workload, winners):
-            from tunefleet.file_checks import best_for_workload
+            from tunefleet.lookup.file_checks import best_for_workload
 
             return best_for_workload(question, winners, entries)
         require_own_name(question.workload, winners, question.store)

@@ -12,11 +12,11 @@ from tunefleet.core.values import format_config
 from tunefleet.devices.protocol import TimeLimits
 from tunefleet.devices.worker.single import SingleWorker
 from tunefleet.devices.worker.this_machine import ThisMachine
-from tunefleet.reports.choice import Choice, Question
-from tunefleet.reports.planned_choice import choice_of, with_generated_source
+from tunefleet.lookup.choice import Choice, Question
+from tunefleet.lookup.planned_choice import choice_of, with_generated_source
+from tunefleet.naming import require_own_name
 from tunefleet.reports.winners.entries import Entry, Winners, nearest_first, no_answer, require_objective, standing_of
 from tunefleet.reports.winners.freshness import facts_of, is_fresh
-from tunefleet.reports.winners.naming import require_own_name
 from tunefleet.search.messages import Effort
 from tunefleet.search.objectives import measured_in
 from tunefleet.workloads.aims import aimed

@@ -12,10 +12,10 @@ from tunefleet.core.results import Status
 from tunefleet.core.values import Problem, format_config
 from tunefleet.devices.device import Device
 from tunefleet.devices.worker.this_machine import ThisMachine
-from tunefleet.lookup_devices import Target, find_target
-from tunefleet.reports.choice import Choice, Question
-from tunefleet.reports.choices import exact_choice, fallback_choices, finalist_choices, stored_choices
-from tunefleet.reports.planned_choice import with_generated_source
+from tunefleet.lookup.candidates import exact_choice, fallback_choices, finalist_choices, stored_choices
+from tunefleet.lookup.choice import Choice, Question
+from tunefleet.lookup.planned_choice import with_generated_source
+from tunefleet.lookup.target import Target, find_target
 from tunefleet.search.objectives import PLAIN, Metrics, measured_in
 from tunefleet.storage.extras import JobExtra
 from tunefleet.storage.named_workloads import stored_workload
@@ -60,7 +60,7 @@ def best_in_store(question: Question) -> Choice:
     if question.portable:
         if not loaded.objective.is_plain:
             raise InputError(f"--portable compares times alone, so it cannot {loaded.objective}")
-        from tunefleet.reports.portable import portable_choices
+        from tunefleet.lookup.portable import portable_choices
 
         target = find_target(standing, machine, question.device, None)
         choices = portable_choices(standing, question.problem, target.wished)

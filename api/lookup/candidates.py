@@ -7,8 +7,8 @@ from typing import Any
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.values import Config, Problem, format_config
-from tunefleet.reports.choice import Choice
-from tunefleet.reports.planned_choice import choice_of
+from tunefleet.lookup.choice import Choice
+from tunefleet.lookup.planned_choice import choice_of
 from tunefleet.search.objectives import TIME
 from tunefleet.search.strategies.ordered import Ranked
 from tunefleet.storage.finalists import stored_finalists

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tunefleet.core.results import Status
-from tunefleet.reports import charts
+from tunefleet.reports.page import charts
 from tunefleet.reports.units import format_commit
 from tunefleet.search.objectives import PLAIN
 from tunefleet.storage.history import Series, read_series

@@ -3,8 +3,8 @@ from commands import tune_here_json
 from stores import by_size, pretend, write_tiled
 
 import tunefleet
-from tunefleet.reports import charts
-from tunefleet.reports.sizes import across_sizes
+from tunefleet.reports.page import charts
+from tunefleet.reports.page.sizes_section import across_sizes
 from tunefleet.storage.jobs import find_job
 from tunefleet.storage.store import Store
 

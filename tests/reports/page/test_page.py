@@ -9,7 +9,7 @@ from stores import by_size, pretend, write_tiled
 
 import tunefleet
 from tunefleet.core.results import Result, Status
-from tunefleet.reports.effects import effects
+from tunefleet.reports.page.effects import effects
 
 ATTACK = "</pre><script>document.title='x'</script>$\\frac$"
 

@@ -8,7 +8,7 @@ from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.files import Location
 from tunefleet.core.spelling import is_cold
 from tunefleet.core.values import Wanted, format_config
-from tunefleet.reports.choice import Choice, Question
+from tunefleet.lookup.choice import Choice, Question
 from tunefleet.reports.winners.file import is_winners_file
 
 if TYPE_CHECKING:
@@ -41,11 +41,11 @@ def best(
     cache = "cold" if is_cold(cache) else "warm"
     question = Question(workload, problem or {}, device, store, verify, portable, cache, exact, objective)
     if is_winners_file(store):
-        from tunefleet.file_lookup import best_in_file
+        from tunefleet.lookup.in_file import best_in_file
 
         choice = best_in_file(question)
     else:
-        from tunefleet.store_lookup import best_in_store
+        from tunefleet.lookup.in_store import best_in_store
 
         choice = best_in_store(question)
     if exact and not choice.exact:

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from tunefleet.core.values import Config, Problem
-from tunefleet.reports import charts
+from tunefleet.reports.page import charts
 from tunefleet.reports.summary import StudyResult
 from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.jobs import JobRecord

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.values import Config, Wanted
-from tunefleet.reports.choice import Choice
-from tunefleet.reports.planned_choice import choice_of
+from tunefleet.lookup.choice import Choice
+from tunefleet.lookup.planned_choice import choice_of
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
 from tunefleet.storage.store import Store, split_by

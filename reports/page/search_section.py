@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tunefleet.core.values import Array
-from tunefleet.reports import charts
-from tunefleet.reports.effects import best_of_pairs, effects
+from tunefleet.reports.details import Details, is_twin, metric_names
 from tunefleet.reports.export.wide_table import typed_columns
 from tunefleet.reports.judging import Judges
-from tunefleet.reports.metrics import Details, is_twin, metric_names
-from tunefleet.reports.ranked import Ranked
+from tunefleet.reports.page import charts
+from tunefleet.reports.page.effects import best_of_pairs, effects
+from tunefleet.reports.page.ranked import Ranked
 from tunefleet.reports.summary import StudyResult
 from tunefleet.reports.units import beside_time
 from tunefleet.search.objectives import TIME, Metrics, Objective

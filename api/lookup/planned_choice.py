@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tunefleet.core.values import Config
-from tunefleet.reports.choice import Choice
+from tunefleet.lookup.choice import Choice
 from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Workload

@@ -1,0 +1,1 @@
+"""Finding the config to use, in a store or in a winners file. Internal."""
