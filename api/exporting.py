@@ -15,12 +15,12 @@ from tunefleet.core.labels import checked_labels
 from tunefleet.core.spelling import is_cold
 from tunefleet.core.values import Wanted
 from tunefleet.devices.worker.this_machine import ThisMachine
+from tunefleet.naming import winners_file_named
 from tunefleet.output_files import format_of_file, write_output
 from tunefleet.reports.export.selection import Selection, Wishes
 from tunefleet.reports.export.tables import WRITERS
 from tunefleet.reports.export.wide_table import wide_table
 from tunefleet.reports.summary import JobResult
-from tunefleet.reports.winners.file import is_winners_file
 from tunefleet.search.objectives import PLAIN
 from tunefleet.storage.standing import Standing
 from tunefleet.storage.store import Store
@@ -115,10 +115,9 @@ def export(
         raise InputError(f"--all-versions: the format {form} holds one version. Use csv, parquet or json.")
     aims = {name: given for name, given in objective.items() if given is not None}
     wishes = replace(_wishes(problem, device, cache, all_versions, labels), aims=aims)
-    if not isinstance(subject, JobResult) and is_winners_file(file := store or os.environ.get("TUNE_STORE")):
+    if not isinstance(subject, JobResult) and (file := winners_file_named(store)):
         from tunefleet.file_export import export_from_file
 
-        assert file
         if aims:
             raise InputError(f"--{next(iter(aims))}: {file} is a winners file, and this needs a store")
         return export_from_file(file, subject, form, wishes, output)
@@ -151,7 +150,7 @@ def _choose_format(asked: str | None, output: Location | None) -> str:
 
 
 def _shipped(selection: Selection, found: Found, form: str, output: Location | None) -> bytes:
-    from tunefleet.reports.winners.c_header import c_header
+    from tunefleet.reports.winners.c_header import c_header, require_header_for
     from tunefleet.reports.winners.python_module import python_module
     from tunefleet.shipping import shipped_winners, winners_file
 
@@ -159,10 +158,8 @@ def _shipped(selection: Selection, found: Found, form: str, output: Location | N
     if not standing or not found.is_readable:
         place = selection.store.location
         raise InputError(f"the store {place} has no winner of {selection.workload}, or its file cannot be read")
-    if form == "header" and standing.workload.command:
-        raise InputError("a C header launches a kernel, and this is a command. Export --format winners or python.")
-    if form == "header" and standing.workload.language.imports_modules:
-        raise InputError("a C header cannot call a Python kernel. Export --format winners or python.")
+    if form == "header":  # Before the checks, which take long.
+        require_header_for(standing.workload.language)
     machine = ThisMachine(standing.workload.device_language)
     if form == "winners":
         return winners_file(standing, machine, selection.has_study_of, output, found.is_kept)

@@ -8,8 +8,8 @@ from tunefleet.naming import names_files, require_own_name
 from tunefleet.output_files import write_output
 from tunefleet.reports.export.selection import Wishes
 from tunefleet.reports.winners.c_header import c_header
+from tunefleet.reports.winners.file import read_winners
 from tunefleet.reports.winners.freshness import is_fresh, lacks_only_data
-from tunefleet.reports.winners.merging import read_strictly
 from tunefleet.reports.winners.python_module import python_module
 from tunefleet.storage.device_classes import matching_classes
 from tunefleet.workloads.model import Workload
@@ -25,7 +25,7 @@ def export_from_file(
     """Given a workload's files, it takes only the entries that are for those."""
     if form not in _WRITERS or wishes.labels:
         raise InputError(f"{file} has no trials and no jobs. It gives a module or a header, with no --label.")
-    winners = read_strictly(file)
+    winners = read_winners(file)
     entries = winners.entries
     workload = None
     if subject and names_files(subject, winners):

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.core.files import Location
@@ -14,9 +13,18 @@ from tunefleet.devices.device import Device
 from tunefleet.devices.protocol import Failure, TimeInTurns, TimeLimits
 from tunefleet.devices.worker.single import SingleWorker
 from tunefleet.devices.worker.this_machine import ThisMachine
-from tunefleet.reports.winners.entries import Entry, Winners, launches_for, macros_for, nearest_first, sizes_of
+from tunefleet.naming import is_workload_path
+from tunefleet.reports.winners.entries import (
+    Entry,
+    Winners,
+    arrays_for,
+    launches_for,
+    macros_for,
+    nearest_first,
+    require_workload,
+)
+from tunefleet.reports.winners.file import read_winners
 from tunefleet.reports.winners.freshness import is_fresh
-from tunefleet.reports.winners.merging import read_strictly
 from tunefleet.search.messages import Effort
 from tunefleet.search.objectives import Objective, measured_in
 from tunefleet.search.ranking.duel import FEWEST_SESSIONS, Session, slowdown_of, verdict_of
@@ -85,17 +93,21 @@ def gate(
         old = None if against is None else _old_workload(new, against)
     except NotThenError as error:
         old = str(error)
-    shipped = read_strictly(winners)
-    if shipped.workload != new.name:
-        raise InputError(f"{winners} has the winners of {shipped.workload}, not of {new.name}")
+    shipped = read_winners(winners)
+    require_workload(shipped, new.name, winners)
     new = _with_requirements_of(shipped, new)
     configs = []
     for device, entries in _by_device(shipped, new, winners):
         with closing(SingleWorker(device, TimeLimits(timeout_s, build_timeout_s), lambda text: None)) as worker:
             judge = _Judge(worker, device, new, old, threshold, time_s)
             for entry in entries:
-                values = (shipped.in_order(entry.problem), shipped.in_order(entry.config))
-                gated = Gated(entry.device_class, *values, stale=not is_fresh(entry, shipped, new), verdict="ok")
+                gated = Gated(
+                    device_class=entry.device_class,
+                    problem=shipped.in_order(entry.problem),
+                    config=shipped.in_order(entry.config),
+                    stale=not is_fresh(entry, shipped, new),
+                    verdict="ok",
+                )
                 configs.append(judge.judge(entry, gated))
                 if on_progress:
                     on_progress(configs[-1])
@@ -109,7 +121,7 @@ def _with_requirements_of(shipped: Winners, workload: Workload) -> Workload:
 
 
 def _old_workload(new: Workload, against: Workload | Location) -> Workload:
-    if isinstance(against, str) and not _names_a_workload(against):
+    if isinstance(against, str) and not is_workload_path(against) and against not in builtin_files():
         old = workload_at(new, against, f"--against {against}")
     else:
         old = as_workload(against)
@@ -118,12 +130,6 @@ def _old_workload(new: Workload, against: Workload | Location) -> Workload:
         cause = f"it runs as {old.language.title}, and {new.origin} as {new.language.title} or with another compiler"
         raise InputError(f"--against {old.origin}: {cause}, so they cannot take turns on one device")
     return old
-
-
-def _names_a_workload(text: str) -> bool:
-    """A folder that has none may share its name with a branch."""
-    path = Path(text).expanduser()
-    return path.is_file() or any(path.glob("*.toml")) or text in builtin_files()
 
 
 def _by_device(shipped: Winners, workload: Workload, file: Location) -> list[tuple[Device, list[Entry]]]:
@@ -225,9 +231,9 @@ class _Judge:
             slowdown = slowdown_of(sessions)
             verdict = verdict_of(slowdown, self._threshold)
             if verdict != "unclear" or time.monotonic() > until:
-                old_ms, new_ms = map(
-                    statistics.median, zip(*(each for rounds in sessions for each in rounds), strict=True)
-                )
+                rounds = [pair for session in sessions for pair in session]
+                old_ms = statistics.median(old for old, _ in rounds)
+                new_ms = statistics.median(new for _, new in rounds)
                 ratio, low, high = slowdown
                 return replace(gated, verdict=verdict, old_ms=old_ms, new_ms=new_ms, ratio=ratio, low=low, high=high)
 
@@ -245,9 +251,11 @@ def _outdated_part(entry: Entry, instance: Instance) -> str:
         return "launches"
     if macros_for(entry.defines, problem) != plan.defines:
         return "defines"
-    arrays = {name: {"type": each.type, "shape": sizes_of(each.shape, problem)} for name, each in entry.arrays.items()}
-    is_tuned = [name for name, each in entry.arrays.items() if each.depends_on_config]
-    return "arrays" if any(arrays[name] != plan.arrays().get(name) for name in is_tuned) else ""
+    arrays = arrays_for(entry, problem)
+    for name, array in entry.arrays.items():
+        if array.depends_on_config and arrays[name] != plan.arrays().get(name):
+            return "arrays"
+    return ""
 
 
 def _default_of(instance: Instance) -> Config:

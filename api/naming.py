@@ -1,4 +1,4 @@
-"""What the name of a workload means beside a winners file. It imports nothing that is slow to load."""
+"""What the names that a caller gives stand for. It imports nothing that is slow to load."""
 
 import os
 from pathlib import Path
@@ -6,20 +6,32 @@ from typing import TYPE_CHECKING
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
-from tunefleet.reports.winners.entries import Winners
+from tunefleet.reports.winners.entries import Winners, require_workload
+from tunefleet.reports.winners.file import is_winners_file
 from tunefleet.workloads.builtin_files import builtin_files
 
 if TYPE_CHECKING:
     from tunefleet.workloads.model import Workload
 
 
+def winners_file_named(store: Location | None) -> Location | None:
+    """Return the winners file that `store` or else TUNE_STORE names, or None if that is a store."""
+    location = store or os.environ.get("TUNE_STORE")
+    return location if is_winners_file(location) else None
+
+
+def is_workload_path(name: Location) -> bool:
+    """A folder counts only if it has a workload file. Any other may share its name with a branch or a workload."""
+    path = os.path.expanduser(name)
+    return os.path.isfile(path) or (os.path.isdir(path) and any(Path(path).glob("*.toml")))
+
+
 def names_files(workload: object, winners: Winners) -> bool:
     """A user's workload may have the name of one that is built in."""
     if not isinstance(workload, str | os.PathLike):
         return workload is not None
-    path = Path(workload).expanduser()
     is_builtin = winners.builtin and os.fspath(workload).lower() in builtin_files()
-    return is_builtin or path.is_file() or any(path.glob("*.toml"))
+    return is_builtin or is_workload_path(workload)
 
 
 def require_own_name(workload: "Workload | Location | None", winners: Winners, file: Location) -> None:
@@ -27,8 +39,7 @@ def require_own_name(workload: "Workload | Location | None", winners: Winners, f
     if workload is None:
         return
     if not isinstance(workload, str | os.PathLike):
-        if workload.name != winners.workload:
-            raise InputError(f"{file} has the winners of {winners.workload}, not of {workload.name}")
+        require_workload(winners, workload.name, file)
         return
     given = Path(workload)
     if winners.workload not in (os.fspath(workload), given.stem, Path(given.stem).stem):

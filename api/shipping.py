@@ -18,8 +18,8 @@ from tunefleet.devices.user_code.caller import Caller
 from tunefleet.devices.worker.this_machine import ThisMachine
 from tunefleet.lookup.candidates import next_best
 from tunefleet.reports.winners.entries import Entry, Winners, require_objective
-from tunefleet.reports.winners.file import in_file_order, winners_bytes
-from tunefleet.reports.winners.merging import merged, news, no_winners, read_strictly, still_standing
+from tunefleet.reports.winners.file import in_file_order, read_winners, winners_bytes
+from tunefleet.reports.winners.merging import merged, news, no_winners, still_standing
 from tunefleet.reports.winners.specialising import entry_for, version_of
 from tunefleet.search.objectives import Metrics, measured_in
 from tunefleet.storage.rows import measured_of
@@ -104,7 +104,7 @@ def winners_file(
     path = Path(output or "").expanduser()
     if not path.is_file() or not path.stat().st_size:
         return winners_bytes(shipped_winners(standing, machine, wanted))
-    old = read_strictly(path)
+    old = read_winners(path)
     if old.workload == standing.workload.name:
         require_objective(old, standing.workload.objective_key, output)
     if is_kept and any(entry.version != version_of(standing.workload) for entry in old.entries):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
-from tunefleet.reports.winners.file import is_winners_file, winners_bytes
+from tunefleet.naming import winners_file_named
+from tunefleet.reports.winners.file import read_winners, winners_bytes
 from tunefleet.storage import compacting, merging
 from tunefleet.storage.compacting import Compacted
 from tunefleet.storage.merging import Merged
@@ -20,22 +21,24 @@ def merge(sources: Location | Sequence[Location], *, store: Location | None = No
         sources = [sources]
     if not all(sources):
         raise InputError("the name of a store to merge is empty")
-    if store and is_winners_file(store):
-        return _merge_winners(sources, store)
+    if file := winners_file_named(store):
+        return _merge_winners(sources, file)
     return merging.merge(list(map(Store, sources)), Store(store))
 
 
 def _merge_winners(sources: Sequence[Location], output: Location) -> Merged:
     """A later file replaces an earlier one's entries for the same device class and problem."""
-    from tunefleet.reports.winners.merging import merged, read_strictly
+    from tunefleet.reports.winners.merging import merged
 
     path = Path(output).expanduser()
     files = [path, *sources] if path.exists() else list(sources)
-    all_winners = list(map(read_strictly, files))
-    together = all_winners[0]
-    for winners in all_winners[1:]:
+    if not files:
+        raise InputError("name the winners files to merge")
+    first, *others = map(read_winners, files)
+    together = first
+    for winners in others:
         together = merged(together, winners, files[0])
-    had = all_winners[0].entries if path.exists() else []
+    had = first.entries if path.exists() else []
     try:
         replace_file(path.resolve(), winners_bytes(together))
     except OSError as error:

@@ -8,8 +8,8 @@ from tunefleet.core.errors import InputError, TuneError, suggest
 from tunefleet.core.files import Location
 from tunefleet.core.values import Config
 from tunefleet.devices.worker.this_machine import ThisMachine
-from tunefleet.reports.winners.entries import Entry
-from tunefleet.reports.winners.file import DAMAGE, damaged, is_winners_file, read_winners
+from tunefleet.reports.winners.entries import Entry, require_workload
+from tunefleet.reports.winners.file import is_winners_file, read_winners
 from tunefleet.workloads.languages import find_language
 
 _MODES = ("tune", "lookup", "require")
@@ -67,17 +67,10 @@ def _entries_for_here(request: Request, file: Location) -> list[Entry]:
     if not os.path.exists(os.path.expanduser(file)):
         return []
     winners = read_winners(file)
-    name = request.wishes.name
-    if winners.workload != name:
-        if request.wishes.store:
-            raise InputError(f"{file} has the winners of {winners.workload}, not of {name}")
+    if winners.workload != request.wishes.name and not request.wishes.store:
         return []  # TUNE_STORE holds for all of a program's functions.
-    try:
-        classes = {
-            each for each, facts in winners.devices.items() if request.call.lies_on(facts["kind"], facts["name"])
-        }
-        machine = ThisMachine(find_language("python").variants[request.call.library])
-        here = set(filter(machine.has, classes))
-        return [entry for entry in winners.entries if entry.device_class in here and entry.cache == "warm"]
-    except DAMAGE as error:
-        raise damaged(file, error) from None
+    require_workload(winners, request.wishes.name, file)
+    classes = {name for name, facts in winners.devices.items() if request.call.lies_on(facts["kind"], facts["name"])}
+    machine = ThisMachine(find_language("python").variants[request.call.library])
+    here = set(filter(machine.has, classes))
+    return [entry for entry in winners.entries if entry.device_class in here and entry.cache == "warm"]

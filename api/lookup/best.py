@@ -1,6 +1,5 @@
 """Finding the config to use. What a store needs is slow to import, so only a lookup in one imports it."""
 
-import os
 from typing import TYPE_CHECKING, Unpack
 
 from tunefleet.core.aims import Aims
@@ -9,7 +8,7 @@ from tunefleet.core.files import Location
 from tunefleet.core.spelling import is_cold
 from tunefleet.core.values import Wanted, format_config
 from tunefleet.lookup.choice import Choice, Question
-from tunefleet.reports.winners.file import is_winners_file
+from tunefleet.naming import winners_file_named
 
 if TYPE_CHECKING:
     from tunefleet.workloads.model import Workload
@@ -37,10 +36,10 @@ def best(
     """
     if device is not None and not isinstance(device, str):
         raise InputError(f"device is a name, such as the `name` of a device object, and not a {type(device).__name__}")
-    store = store or os.environ.get("TUNE_STORE")
+    file = winners_file_named(store)
     cache = "cold" if is_cold(cache) else "warm"
-    question = Question(workload, problem or {}, device, store, verify, portable, cache, exact, objective)
-    if is_winners_file(store):
+    question = Question(workload, problem or {}, device, file or store, verify, portable, cache, exact, objective)
+    if file:
         from tunefleet.lookup.in_file import best_in_file
 
         choice = best_in_file(question)

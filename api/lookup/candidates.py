@@ -1,4 +1,4 @@
-"""The config to use for a problem, from what a store holds."""
+"""The configs that a store has to offer for a problem, the most promising first."""
 
 import json
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from itertools import islice
 from typing import Any
 
 from tunefleet.core.errors import InputError
-from tunefleet.core.values import Config, Problem, format_config
-from tunefleet.lookup.choice import Choice
+from tunefleet.core.values import Config, Problem
+from tunefleet.lookup.choice import EDITED, Choice, nearest_note
 from tunefleet.lookup.planned_choice import choice_of
 from tunefleet.search.objectives import TIME
 from tunefleet.search.strategies.ordered import Ranked
@@ -49,9 +49,8 @@ def stored_choices(
 
 def _taken_from(won: Won) -> dict[str, Any]:
     """Return the fields of a `Choice` that name its study."""
-    return {"tuned_for": won.problem, "unchecked": won.row["verified"] == "none"} | {
-        name: won.row[name] for name in ("job", "study", "source_hash")
-    }
+    study = {name: won.row[name] for name in ("job", "study", "source_hash")}
+    return study | {"tuned_for": won.problem, "unchecked": won.row["verified"] == "none"}
 
 
 def _nearest_winners(
@@ -101,10 +100,10 @@ def _why_inexact(standing: Standing, won: Won, stale: bool, is_same_problem: boo
     if stale:
         if changed := standing.origins.changed(won.row):
             return f"this was tuned before {changed[0]} changed"
-        return "this was tuned before the workload was last edited"
+        return EDITED
     if is_same_problem:
         return "the stored winner does not stand as it is, so this is the best that is left"
-    return f"this problem has not been tuned, so this is from the nearest that has: {format_config(won.problem)}"
+    return nearest_note(won.problem)
 
 
 def next_best(store: Store, won: Won, instance: Instance) -> Iterator[list[Config]]:

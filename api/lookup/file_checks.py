@@ -12,10 +12,10 @@ from tunefleet.core.values import format_config
 from tunefleet.devices.protocol import TimeLimits
 from tunefleet.devices.worker.single import SingleWorker
 from tunefleet.devices.worker.this_machine import ThisMachine
-from tunefleet.lookup.choice import Choice, Question
+from tunefleet.lookup.choice import EDITED, Choice, Question, no_answer, origin_of
 from tunefleet.lookup.planned_choice import choice_of, with_generated_source
 from tunefleet.naming import require_own_name
-from tunefleet.reports.winners.entries import Entry, Winners, nearest_first, no_answer, require_objective, standing_of
+from tunefleet.reports.winners.entries import Entry, Winners, nearest_first, require_objective
 from tunefleet.reports.winners.freshness import facts_of, is_fresh
 from tunefleet.search.messages import Effort
 from tunefleet.search.objectives import measured_in
@@ -27,7 +27,6 @@ from tunefleet.workloads.readers.load import as_workload
 from tunefleet.workloads.spaces import build_space, default_config
 
 _MOST_CHECKS = 10
-_STALE = "this was tuned before the workload was last edited"
 
 
 def best_for_workload(question: Question, winners: Winners, entries: list[Entry]) -> Choice:
@@ -56,11 +55,11 @@ def _choices(instance: Instance, winners: Winners, entries: list[Entry]) -> Iter
     for entry in nearest_first(comparable, problem):
         if not is_listed(instance, entry.config):
             continue
-        choice = choice_of(instance, entry.device_class, entry.config, **standing_of(entry, winners, problem))
+        choice = choice_of(instance, entry.device_class, entry.config, **origin_of(entry, winners, problem))
         if is_fresh(entry, winners, instance.workload):
             yield choice
         else:
-            stale.append(replace(choice, exact=False, stale=True, note=_STALE))
+            stale.append(replace(choice, exact=False, stale=True, note=EDITED))
     yield from stale
 
 

@@ -5,20 +5,18 @@ from typing import Any
 
 from tunefleet.core.errors import InputError, TuneError, suggest
 from tunefleet.core.values import Problem, Wanted
-from tunefleet.lookup.choice import Choice, Question
+from tunefleet.lookup.choice import Choice, Question, no_answer, origin_of
 from tunefleet.naming import names_files, require_own_name
 from tunefleet.reports.winners.entries import (
     Entry,
     Winners,
+    arrays_for,
     launches_for,
     macros_for,
     nearest_first,
-    no_answer,
     require_objective,
-    sizes_of,
-    standing_of,
 )
-from tunefleet.reports.winners.file import DAMAGE, damaged, read_winners
+from tunefleet.reports.winners.file import read_winners
 from tunefleet.storage.device_classes import cores_of, family_of, matching_classes
 from tunefleet.workloads.assignments import known_name, like
 from tunefleet.workloads.languages import find_language
@@ -31,28 +29,23 @@ def best_in_file(question: Question) -> Choice:
     if question.portable:
         raise InputError("--portable needs the trials of a store, and a winners file has none")
     winners = read_winners(question.store)
-    try:
-        entries = _of_device(winners, question)
-        if names_files(question.workload, winners):
-            from tunefleet.lookup.file_checks import best_for_workload
+    entries = _of_device(winners, question)
+    if names_files(question.workload, winners):
+        from tunefleet.lookup.file_checks import best_for_workload
 
-            return best_for_workload(question, winners, entries)
-        require_own_name(question.workload, winners, question.store)
-        if question.exact and question.workload not in (None, winners.workload):
-            raise InputError(f"--exact: there is no file {question.workload} to compare the winners with")
-        if question.verify:
-            raise InputError("--verify runs the kernel, so it needs the workload's file")
-        if question.aims:
-            _require_same_aims(question, winners)
-        problem = _problem(winners, question.problem)
-        entry = next(nearest_first(entries, problem), None)
-        if entry is None:
-            raise no_answer(question.store, problem)
-        return _choice(entry, winners, problem)
-    except TuneError:
-        raise
-    except DAMAGE as error:
-        raise damaged(question.store, error) from None
+        return best_for_workload(question, winners, entries)
+    require_own_name(question.workload, winners, question.store)
+    if question.exact and question.workload not in (None, winners.workload):
+        raise InputError(f"--exact: there is no file {question.workload} to compare the winners with")
+    if question.verify:
+        raise InputError("--verify runs the kernel, so it needs the workload's file")
+    if question.aims:
+        _require_same_aims(question, winners)
+    problem = _problem(winners, question.problem)
+    entry = next(nearest_first(entries, problem), None)
+    if entry is None:
+        raise no_answer(question.store, problem)
+    return _choice(entry, winners, problem)
 
 
 def _require_same_aims(question: Question, winners: Winners) -> None:
@@ -92,7 +85,7 @@ def _of_device(winners: Winners, question: Question) -> list[Entry]:
         )
     is_named = wish.lower() not in _KINDS
     if not is_named or len(set(map(family_of, classes))) > 1:
-        classes = classes_here(winners, classes)
+        classes = _classes_here(winners, classes)
     by_class = {name: [entry for entry in entries if entry.device_class == name] for name in classes}
     # As a store does, take a GPU before the CPU, then a class that has this problem, then the fewest cores.
     ranks = {
@@ -114,7 +107,7 @@ def _lack(entries: list[Entry], winners: Winners, question: Question) -> int:
     return 0 if nearest.won and nearest.problem == problem else 1
 
 
-def classes_here(winners: Winners, classes: set[str]) -> set[str]:
+def _classes_here(winners: Winners, classes: set[str]) -> set[str]:
     """Raises InputError, with a list of them, if none is this machine's."""
     from tunefleet.devices.worker.this_machine import ThisMachine
 
@@ -128,6 +121,7 @@ def classes_here(winners: Winners, classes: set[str]) -> set[str]:
 
 
 def _choice(entry: Entry, winners: Winners, problem: Problem) -> Choice:
+    language = find_language(winners.language)
     return Choice(
         workload=winners.workload,
         problem=problem,
@@ -136,14 +130,12 @@ def _choice(entry: Entry, winners: Winners, problem: Problem) -> Choice:
         config=winners.in_order(entry.config),
         defines=macros_for(entry.defines, problem),
         flags=entry.flags,
-        launches=launches_for(entry, problem, find_language(winners.language).counts_blocks),
-        language=find_language(winners.language).plain_name,
+        launches=launches_for(entry, problem, language.counts_blocks),
+        language=language.plain_name,
         compiler=entry.compiler,
         sources=entry.sources,
         link=entry.link,
         generated=entry.generated,
-        arrays={
-            name: {"type": each.type, "shape": sizes_of(each.shape, problem)} for name, each in entry.arrays.items()
-        },
-        **standing_of(entry, winners, problem),
+        arrays=arrays_for(entry, problem),
+        **origin_of(entry, winners, problem),
     )

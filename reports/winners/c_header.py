@@ -5,18 +5,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tunefleet.core.errors import InputError
 from tunefleet.core.values import Value
 from tunefleet.reports.templating import render
-from tunefleet.reports.winners.c_expressions import Code, Translator, c_number, c_string
+from tunefleet.reports.winners.c_expressions import Code, Translator, UntranslatableError, c_number, c_string
 from tunefleet.reports.winners.entries import Define, Entry, ShippedLaunch, Size, Winners
 from tunefleet.search.expressions.parse import Expression
-from tunefleet.workloads.languages import find_language, quote_spaces
+from tunefleet.workloads.languages import COMMAND, Language, find_language, quote_spaces
 from tunefleet.workloads.templates import c_text
 
 _KEYWORDS = re.compile(
-    "auto|bool|break|case|char|class|const|continue|default|delete|do|double|else|enum|extern|false|float|for|goto|if"
-    "|inline|int|long|new|private|public|register|restrict|return|short|signed|sizeof|static|struct|switch|template"
-    "|this|true|typedef|union|unsigned|void|volatile|while"
+    "alignas|alignof|asm|auto|bool|break|case|catch|char|class|compl|concept|const|constexpr|continue|default|delete|do"
+    "|double|else|enum|explicit|export|extern|false|float|for|friend|goto|if|inline|int|long|mutable|namespace|new"
+    "|operator|private|protected|public|register|requires|restrict|return|short|signed|sizeof|static|struct|switch"
+    "|template|this|throw|true|try|typedef|typeid|typename|union|unsigned|using|virtual|void|volatile|while|xor"
 )
 # Each is spelt so that a name can follow it directly.
 _STRING = "const char *"
@@ -112,11 +114,23 @@ def _fixed_option(text: str) -> _Option:
     return _Option(text.replace("%", "%%"))
 
 
+def require_header_for(language: Language) -> None:
+    if language is COMMAND:
+        raise InputError("a C header launches a kernel, and this is a command. Export --format winners or python.")
+    if language.imports_modules:
+        raise InputError("a C header cannot call a Python kernel. Export --format winners or python.")
+
+
 def c_header(winners: Winners) -> str:
     """Of entries that are equally near a problem, the first is taken."""
+    language = find_language(winners.language)
+    require_header_for(language)
     problem_types = _c_types(winners.in_order(winners.problem), [entry.problem for entry in winners.entries])
     config_types = _c_types(winners.in_order(winners.entries[0].config), [entry.config for entry in winners.entries])
-    entries = [_EntryCode(entry, problem_types, config_types) for entry in winners.entries]
+    try:
+        entries = [_EntryCode(entry, problem_types, config_types) for entry in winners.entries]
+    except (UntranslatableError, UnicodeEncodeError):  # `entry_for` makes no such entry.
+        raise InputError("the winners file has been edited, and has a value or an expression with no C form") from None
     options = [option for entry in entries for option in entry.option_list]
     return render(
         "header.h",
@@ -124,7 +138,7 @@ def c_header(winners: Winners) -> str:
         problem=problem_types,
         fields={_member(name): c_type for name, c_type in config_types.items()},
         entries=entries,
-        counts_blocks=find_language(winners.language).counts_blocks,
+        counts_blocks=language.counts_blocks,
         most_options=max(1, *(len(entry.option_list) for entry in entries)),
         option_size=max((option.room for option in options), default=1),
         most_launches=max(len(entry.launches) for entry in entries),
@@ -150,13 +164,18 @@ def _c_types(names: Iterable[str], examples: Sequence[Mapping[str, Value]]) -> d
     types = {}
     for name in names:
         values = [example[name] for example in examples]
-        if any(isinstance(value, str) for value in values):
+        if any(map(_needs_text, values)):
             types[name] = _STRING
         elif any(isinstance(value, float) for value in values):
             types[name] = _DOUBLE
         else:
             types[name] = _INTEGER
     return types
+
+
+def _needs_text(value: Value) -> bool:
+    """An integer that no long long holds, such as a mask of 64 bits, is given by its digits."""
+    return isinstance(value, str) or (isinstance(value, int) and abs(value) >= 2**63)
 
 
 def _literal(value: Value, c_type: str) -> str:

@@ -9,16 +9,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tunefleet.core.errors import InputError, TuneError
-from tunefleet.core.values import Config, Problem, Value, format_config
+from tunefleet.core import limits
+from tunefleet.core.errors import InputError
+from tunefleet.core.values import Config, Problem, Value
 from tunefleet.search.expressions.operators import round_up
-from tunefleet.search.expressions.parse import Expression
+from tunefleet.search.expressions.parse import Expression, Scope, whole_number
 from tunefleet.workloads.languages import ANY_COMPILER
 from tunefleet.workloads.sized_launch import SizedLaunch
 
 Size = int | str
-UNLIKE = 256
-"""How many times apart two values count if one is not above zero."""
+_UNLIKE = 256
+"""How many times apart two values count if one is not above zero. The templates have the same number."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +98,7 @@ class Entry:
         return distance
 
     def suits(self, problem: Problem) -> bool:
-        return all(evaluate(condition, problem) for condition in self.holds)
+        return all(_expression(condition).evaluate(problem) for condition in self.holds)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,12 +127,17 @@ class Winners:
         return {name: values[name] for name in self.order if name in values}
 
 
-def _ratio(a: Any, b: Any) -> float:
+def _ratio(a: Value, b: Value) -> float:
     if a == b:
         return 1
+    if isinstance(a, str) or isinstance(b, str):
+        return math.inf
     if min(a, b) <= 0:
-        return UNLIKE
-    return float(max(a, b) / min(a, b))
+        return _UNLIKE
+    try:
+        return max(a, b) / min(a, b)
+    except OverflowError:
+        return math.inf
 
 
 def nearest_first(entries: Iterable[Entry], problem: Problem) -> Iterator[Entry]:
@@ -140,66 +146,74 @@ def nearest_first(entries: Iterable[Entry], problem: Problem) -> Iterator[Entry]
     return (entry for distance, entry in by_distance if distance < math.inf and entry.suits(problem))
 
 
-def evaluate(size: Size, values: Problem) -> Any:
-    if isinstance(size, int):
-        return size
-    return Expression(size, "a winners file").evaluate(values)
+def _expression(size: Size) -> Expression:
+    return Expression(str(size), "the winners file")
 
 
-def sizes_of(sizes: Iterable[Size], problem: Problem) -> list[int]:
-    return [int(evaluate(size, problem)) for size in sizes]
+def _number(size: Size, problem: Problem, least: int) -> int:
+    return whole_number(_expression(size), Scope(problem), least)
 
 
 def macros_for(defines: Iterable[Define], problem: Problem) -> dict[str, str]:
+    macros = {}
+    for define in defines:
+        if define.expression:
+            macros[define.name] = str(_number(define.expression, problem, least=-(2**63)))
+        else:
+            macros[define.name] = define.text
+    return macros
+
+
+def arrays_for(entry: Entry, problem: Problem) -> dict[str, dict[str, Any]]:
+    """Return them as a `Choice` has them."""
     return {
-        each.name: str(int(evaluate(each.expression, problem))) if each.expression else each.text for each in defines
+        name: {"type": array.type, "shape": [_number(size, problem, least=0) for size in array.shape]}
+        for name, array in entry.arrays.items()
     }
 
 
 def launches_for(entry: Entry, problem: Problem, counts_blocks: bool) -> list[dict[str, Any]]:
     """Return them as a `Choice` has them."""
-    launches = []
-    for launch in entry.launches:
-        local = sizes_of(launch.local, problem)
-        threads = sizes_of(launch.threads, problem)
-        if local:
-            threads = list(map(round_up, threads, local))
-        shared_bytes, repeat = sizes_of([launch.shared_bytes, launch.repeat], problem)
-        if not repeat:
-            continue
-        values = {
-            name: [evaluate(text, problem | {"i": i}) for i in range(repeat)] for name, text in launch.values.items()
-        }
-        sized = SizedLaunch(
-            function=launch.function,
-            arguments=(),
-            global_size=tuple(threads),
-            local_size=tuple(local),
-            shared_bytes=shared_bytes,
-            counts_blocks=counts_blocks,
-            stage="timed" if launch.timed else "before",
-            repeat=repeat,
-            values=values,
-            swap=tuple(launch.swap),
-            defines=macros_for(launch.defines, problem),
-            command=launch.command,
-        )
-        launches.append(sized.as_json())
-    return launches
+    repeats = [_number(launch.repeat, problem, least=0) for launch in entry.launches]
+    if sum(repeats) > limits.LAUNCHES:
+        raise InputError(f"a config may have at most {limits.LAUNCHES:,} launches, not {sum(repeats):,}")
+    return [
+        _sized(launch, repeat, problem, counts_blocks).as_json()
+        for launch, repeat in zip(entry.launches, repeats, strict=True)
+        if repeat
+    ]
 
 
-def standing_of(entry: Entry, winners: Winners, problem: Problem) -> dict[str, Any]:
-    """Return the fields of a `Choice` that say where a fresh entry comes from."""
-    tuned_for = winners.in_order(entry.problem)
-    if entry.won and entry.problem == problem:
-        return {"source": "winner", "exact": True, "tuned_for": tuned_for}
-    note = f"this problem has not been tuned, so this is from the nearest that has: {format_config(tuned_for)}"
-    return {"source": "nearest", "tuned_for": tuned_for, "note": note}
+def _sized(launch: ShippedLaunch, repeat: int, problem: Problem, counts_blocks: bool) -> SizedLaunch:
+    local = [_number(size, problem, least=1) for size in launch.local]
+    threads = [_number(size, problem, least=1) for size in launch.threads]
+    if local or counts_blocks:
+        if len(local) != len(threads):
+            raise InputError(f"the winners file: {launch.function} needs as many `local` sizes as `threads`")
+        threads = list(map(round_up, threads, local))
+    values = {}
+    for name, text in launch.values.items():
+        expression = _expression(text)
+        values[name] = [expression.evaluate(problem | {"i": number}) for number in range(repeat)]
+    return SizedLaunch(
+        function=launch.function,
+        arguments=(),
+        global_size=tuple(threads),
+        local_size=tuple(local),
+        shared_bytes=_number(launch.shared_bytes, problem, least=0),
+        counts_blocks=counts_blocks,
+        stage="timed" if launch.timed else "before",
+        repeat=repeat,
+        values=values,
+        swap=tuple(launch.swap),
+        defines=macros_for(launch.defines, problem),
+        command=launch.command,
+    )
 
 
-def no_answer(file: object, problem: Problem) -> TuneError:
-    cause = f"nothing in {file} is known to be right for {format_config(problem) or 'this workload'}"
-    return TuneError(f"{cause}. Tune that problem, and export it onto the file.")
+def require_workload(winners: Winners, name: str, file: object) -> None:
+    if winners.workload != name:
+        raise InputError(f"{file} has the winners of {winners.workload}, not of {name}")
 
 
 def require_objective(winners: Winners, objective_key: str, file: object) -> None:

@@ -1,17 +1,13 @@
 """Brings new winners into a file, and drops the entries that no longer stand."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
-
-from pydantic import TypeAdapter, ValidationError
+from dataclasses import replace
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
-from tunefleet.reports.winners.entries import Entry, Winners, require_objective
-from tunefleet.reports.winners.file import DAMAGE, damaged, read_winners
+from tunefleet.reports.winners.entries import Entry, Winners, require_objective, require_workload
 from tunefleet.reports.winners.freshness import facts_of, is_fresh, lacks_only_data
 from tunefleet.reports.winners.specialising import entry_for
-from tunefleet.search.objectives import Objective
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing
 from tunefleet.workloads.builtin_files import builtin_files
@@ -34,25 +30,11 @@ def no_winners(workload: Workload) -> Winners:
     )
 
 
-def read_strictly(file: Location) -> Winners:
-    """A lookup has no time to check every type. What is about to be written again has."""
-    winners = read_winners(file)
-    try:
-        TypeAdapter(Winners).validate_python(asdict(winners))
-        for entry in winners.entries:
-            winners.devices[entry.device_class]
-        Objective.from_json(winners.aims)
-    except (ValidationError, *DAMAGE) as error:
-        raise damaged(file, error) from None
-    return winners
-
-
 def merged(old: Winners, new: Winners, file: Location) -> Winners:
     """For each device class, cache mode and problem that it has, `new` replaces all of the old entries."""
-    if old.workload != new.workload:
-        raise InputError(f"{file} has the winners of {old.workload}, not of {new.workload}. Choose another file.")
+    require_workload(old, new.workload, file)
     require_objective(old, new.objective, file)
-    if old.entries and new.entries and _versions(old) != _versions(new):
+    if old.entries and _is_of_another_version(old, new):
         cause = f"{file} and the other winners were tuned with different versions of {old.workload}"
         raise InputError(f"{cause}. Export onto the older file, which removes what no longer stands.")
     replaced = set(map(_place, new.entries))
@@ -71,8 +53,11 @@ def news(standing: Winners, new: Winners) -> Winners:
     return replace(new, entries=[entry for entry in new.entries if _place(entry) not in settled])
 
 
-def _versions(winners: Winners) -> set[tuple[str, frozenset[str]]]:
-    return {(entry.version, frozenset([*entry.problem, *entry.config])) for entry in winners.entries}
+def _is_of_another_version(old: Winners, new: Winners) -> bool:
+    if old.problem.keys() != new.problem.keys() or set(old.order) != set(new.order):
+        return True
+    new_versions = {entry.version for entry in new.entries}
+    return bool(new_versions) and new_versions != {entry.version for entry in old.entries}
 
 
 def _place(entry: Entry) -> tuple[str, str, str]:

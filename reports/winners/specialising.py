@@ -141,7 +141,8 @@ class _Specialiser:
         except UntranslatableError:
             if self._open:
                 raise
-        return f"{[value.evaluate(self._scope.bind({'i': number})) for number in range(int(repeat))]!r}[i]"
+        listed = [value.evaluate(self._scope.bind({"i": number})) for number in range(int(repeat))]
+        return Expression(f"{listed!r}[i]", value.where).text  # This refuses a list that no lookup could read.
 
     def _define(self, name: str, text: str) -> Define:
         expression = self._workload.kernel.defines.get(name)
@@ -193,7 +194,8 @@ class _Specialiser:
                 return fold(node.body if self._value(node.test) else node.orelse)
             case ast.BoolOp(values=[first, *others]) if self._is_fixed(first, open_names):
                 is_decided = bool(self._value(first)) == isinstance(node.op, ast.Or)
-                return fold(first if is_decided else others[0] if len(others) == 1 else ast.BoolOp(node.op, others))
+                rest = others[0] if len(others) == 1 else ast.BoolOp(node.op, others)
+                return fold(first if is_decided else rest)
             case ast.IfExp():
                 return ast.IfExp(fold(node.test), fold(node.body), fold(node.orelse))
             case ast.BoolOp():
