@@ -53,18 +53,12 @@ def diagnose(fix: bool, ray: bool) -> Iterator[Finding]:
         yield _ray(min(working, key=lambda device: device.untried))
 
 
-def _needs_a_gpu(language: Language) -> bool:
-    return language.usual_facts.get("kind") == "gpu"
-
-
 def _language(language: Language, devices: Sequence[Device]) -> Iterator[Finding]:
-    if _needs_a_gpu(language) and all(device.uid == NO_DRIVER for device in devices):
-        yield _absent(language, devices)
-        return
-    if language.is_seldom_installed and all(device.fault for device in devices):
-        yield _absent(language, devices)
-        return
     any_works = any(not device.fault for device in devices)
+    lacks_a_gpu = language.usual_facts.get("kind") == "gpu" and all(device.uid == NO_DRIVER for device in devices)
+    if lacks_a_gpu or (language.is_seldom_installed and not any_works):
+        yield _absent(language, devices)
+        return
     for device in devices:
         yield _device(language, device, any_works)
     if not any_works:

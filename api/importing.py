@@ -86,8 +86,8 @@ def import_results(
 
 
 def _workload_name(given: str | None) -> str | None:
-    """A workload is given by its file or by its name."""
-    if given and Path(given).is_file():
+    """A workload is given by its file or by its name. A file that is not there is no name."""
+    if given and (os.path.isfile(os.path.expanduser(given)) or given.lower().endswith(".toml")):
         return load_workload(given).name
     return given
 

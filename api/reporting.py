@@ -40,7 +40,7 @@ def report(
     opened = store_of(job, store)
     typed = _job_id(job)
     workload = None
-    if typed and Path(typed).is_file():
+    if typed and os.path.isfile(os.path.expanduser(typed)):
         workload = load_workload(typed)
         record = _latest_aimed(_jobs_of(opened, workload), objective)
     elif latest := latest_job_of(typed or "", opened):
@@ -90,7 +90,9 @@ def compare(
     from tunefleet.reports.comparison import compare_jobs
 
     first = store_of(before if isinstance(before, JobResult) else after, store)
-    second = store_of(after, store_after or store) if store_after or isinstance(after, JobResult) else first
+    second = first
+    if store_after or isinstance(after, JobResult):
+        second = store_of(after, store_after or store)
     return compare_jobs(first, find_job(first, _job_id(before)), second, find_job(second, _job_id(after)))
 
 

@@ -87,9 +87,8 @@ def shipped_winners(standing: Standing, machine: ThisMachine, wanted: Callable[[
             else:
                 offers.append(Offer(won, won.config, frozenset()))
     latest_first = list(dict.fromkeys(offer.won.device_class for offer in offers))
-    entries = sorted(
-        in_file_order(_entries(standing, offers)), key=lambda entry: latest_first.index(entry.device_class)
-    )
+    entries = in_file_order(_entries(standing, offers))
+    entries.sort(key=lambda entry: latest_first.index(entry.device_class))
     devices = {won.device_class: won.extra["facts"] for won in winners}
     return replace(no_winners(standing.workload), devices=devices, entries=entries)
 

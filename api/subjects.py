@@ -4,7 +4,6 @@ import contextlib
 import os
 import warnings
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from tunefleet.core.errors import InputError, TuneError, suggest
 from tunefleet.core.files import Location
@@ -59,7 +58,7 @@ def find_subject(subject: Subject, store: Store) -> Found:
         if latest is None:
             return Found(typed)
         return _workload_of_job(store, latest)
-    if Path(typed).exists() or typed.lower() in builtin_files():
+    if _could_be_loaded(typed):
         workload = load_workload(typed)
         return Found(workload.name, workload)
     try:
@@ -67,6 +66,23 @@ def find_subject(subject: Subject, store: Store) -> Found:
     except InputError as error:
         raise InputError(f"{error} Nor is it a workload. {suggest(typed, stored_names)}") from None
     return replace(_workload_of_job(store, record), job=record)
+
+
+def find_workload(workload: Workload | Location, store: Store) -> Workload | str:
+    """Return a workload, or a name that the store knows. That comes first, as it does for a subject."""
+    if isinstance(workload, Workload):
+        return workload
+    typed = os.fspath(workload)
+    if store.read("jobs", ["job"], workload=typed).num_rows:
+        return typed
+    if _could_be_loaded(typed):
+        return load_workload(typed)
+    names = {row["workload"] for row in store.rows("jobs", ["workload"])}
+    raise InputError(f"{typed!r} is no workload file, nor a workload in {store.location}. {suggest(typed, names)}")
+
+
+def _could_be_loaded(typed: str) -> bool:
+    return os.path.exists(os.path.expanduser(typed)) or typed.lower() in builtin_files()
 
 
 def _workload_of_job(store: Store, record: JobRecord) -> Found:

@@ -1,21 +1,18 @@
 """How a workload's winning times have moved."""
 
-import os
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
-from tunefleet.core.errors import InputError, suggest
+from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
 from tunefleet.core.labels import checked_labels
 from tunefleet.core.values import Wanted
 from tunefleet.storage.history import HistoryEntry, in_order_of_time, read_series
 from tunefleet.storage.jobs import now
 from tunefleet.storage.store import Store
-from tunefleet.subjects import warn_of_damage
-from tunefleet.workloads.builtin_files import builtin_files
+from tunefleet.subjects import find_workload, warn_of_damage
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.problems import matches_problem
-from tunefleet.workloads.readers.load import load_workload
 
 
 def history(
@@ -32,7 +29,7 @@ def history(
     """
     start = _start(since)
     opened = Store(store)
-    entries = in_order_of_time(read_series(opened, _find(workload, opened), checked_labels(labels)))
+    entries = in_order_of_time(read_series(opened, find_workload(workload, opened), checked_labels(labels)))
     warn_of_damage(opened)
     entries = [entry for entry in entries if matches_problem(entry.problem, problem or {})]
     return [entry for entry in entries if datetime.fromisoformat(entry.finished_at) >= start]
@@ -48,16 +45,3 @@ def _start(since: datetime | timedelta | None) -> datetime:
     if not isinstance(since, datetime):
         raise InputError(f"since is a datetime or a timedelta, not a {type(since).__name__}")
     return since.replace(tzinfo=since.tzinfo or UTC)
-
-
-def _find(workload: Workload | Location, store: Store) -> Workload | str:
-    """A stored name comes first, as it does for an export."""
-    if isinstance(workload, Workload):
-        return workload
-    typed = os.fspath(workload)
-    if store.read("jobs", ["job"], workload=typed).num_rows:
-        return typed
-    if os.path.exists(os.path.expanduser(typed)) or typed.lower() in builtin_files():
-        return load_workload(typed)
-    names = {row["workload"] for row in store.rows("jobs", ["workload"])}
-    raise InputError(f"{typed!r} is no workload file, nor a workload in {store.location}. {suggest(typed, names)}")

@@ -117,8 +117,8 @@ class Autotuner(tritons.Autotuner):  # type: ignore[misc]
 
     def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any) -> _Chosen:
         given = self._by_name(args, kwargs)
-        for name in given.keys() & {name for config in self.configs for name in config.kwargs}:
-            raise InputError(f"{self._wishes.name}: the configs have {name}, so a call cannot give it")
+        if tuned := given.keys() & {name for config in self.configs for name in config.kwargs}:
+            raise InputError(f"{self._wishes.name}: the configs have {min(tuned)}, so a call cannot give it")
         config = self.configs[0]
         if len(self.configs) > 1:
             config = self._winner(args, kwargs, grid)

@@ -3,14 +3,17 @@
 import os
 import shlex
 import textwrap
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from tunefleet.cli import options
-from tunefleet.cli.output import format_launch, note, say, say_fields, say_json, stdout_reserved
+from tunefleet.cli.output import command_text, format_launch, note, say, say_fields, say_json, stdout_reserved
 from tunefleet.cli.values import parse_seconds
 from tunefleet.core.errors import InputError
+from tunefleet.core.spelling import is_cold
+from tunefleet.core.values import format_config
 from tunefleet.reports.units import format_metrics, format_ms, format_rates
 
 if TYPE_CHECKING:
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 
 
 def check(
+    context: Context,
     workload: options.WorkloadName,
     config: Annotated[
         list[str] | None,
@@ -45,9 +49,7 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Build, check and time one config, and show everything about it."""
-    from contextlib import closing
 
-    from tunefleet.core.spelling import is_cold
     from tunefleet.devices.protocol import TimeLimits
     from tunefleet.devices.worker.single import SingleWorker
     from tunefleet.inspection import build_config, check_config, local_device, outputs_of, sweep_config, target_device
@@ -57,7 +59,9 @@ def check(
 
     given = _config_or_index(config, index)
     limits = TimeLimits(parse_seconds(timeout, "--timeout"), parse_seconds(build_timeout, "--build-timeout"))
-    loaded = _load(workload, store).unchecked() if no_check else _load(workload, store)
+    loaded = _load(workload, store)
+    if no_check:
+        loaded = loaded.unchecked()
     values = one_problem(loaded, parse_problems(problem or []))
     swept = expand_problems(loaded, parse_problems(sweep or [], "--sweep"), values, "--sweep")
     if save and (sweep or target):
@@ -74,11 +78,11 @@ def check(
         is_metered = bool(loaded.metered) and not sweep
         with stdout_reserved(), closing(SingleWorker(chosen, limits, note, is_metered)) as worker:
             if sweep:
-                report = _describe_sweep(sweep_config(worker, instance, given, swept, seed, repeats), workload)
+                report = _describe_sweep(sweep_config(worker, instance, given, swept, seed, repeats), context)
             else:
                 report = _describe_check(check_config(worker, instance, given, seed), chosen.device_class)
             if save and report["status"] in ("ok", "wrong_result"):
-                _save(outputs_of(worker, instance, given, seed), save, loaded)
+                _save(outputs_of(worker, instance, given, seed), save, loaded, store)
     if as_json:
         say_json(report)
     elif sweep:
@@ -105,7 +109,7 @@ def _load(name: str, store: str | None) -> "Workload":
         raise
 
 
-def _save(outputs: dict[str, Any], file: str, workload: "Workload") -> None:
+def _save(outputs: dict[str, Any], file: str, workload: "Workload", store: str | None) -> None:
     """The format has no name for a narrow float, so those are widened, which loses nothing."""
     import io
     import zipfile
@@ -120,7 +124,7 @@ def _save(outputs: dict[str, Any], file: str, workload: "Workload") -> None:
         for name, values in outputs.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 save_array(member, widened(values))
-    note(f"Wrote {write_output(file, content.getvalue(), Store(None), workload)}")
+    note(f"Wrote {write_output(file, content.getvalue(), Store(store), workload)}")
 
 
 def _config_or_index(configs: list[str] | None, index: int | None) -> str | int | None:
@@ -133,27 +137,44 @@ def _config_or_index(configs: list[str] | None, index: int | None) -> str | int 
     return ",".join(configs)
 
 
-def _describe_sweep(swept: "SweepResult", workload: str) -> dict[str, Any]:
-    from tunefleet.core.values import format_config
+def _describe_sweep(swept: "SweepResult", context: Context) -> dict[str, Any]:
 
     report = {"config": swept.config, "status": "ok", "passed": swept.passed, "skipped": swept.skipped, "failure": None}
     failure = swept.failure
     if failure is None:
         return report
-    command = ["tune", "check", workload, "--problem", format_config(failure.problem), "--seed", str(failure.seed)]
+    words = [
+        "check",
+        context.params["workload"],
+        "--problem",
+        format_config(failure.problem),
+        "--seed",
+        str(failure.seed),
+    ]
     if swept.config:
-        command += ["--config", format_config(swept.config)]
+        words += ["--config", format_config(swept.config)]
     described = {
         "problem": failure.problem,
         "seed": failure.seed,
         "message": failure.result.message,
-        "command": shlex.join(command),
+        "command": command_text([*words, *_conditions(context)], context.params["store"]),
     }
     return report | {"status": str(failure.result.status), "failure": described}
 
 
+def _conditions(context: Context) -> list[str]:
+    """Return the options of this command that a failure may depend on, but for those that have their defaults."""
+    words = []
+    for wish in context.params["device"] or ():
+        words += ["--device", wish]
+    for option in context.command.params:
+        value = context.params[option.name or ""]
+        if option.name in ("cores_per_worker", "cache", "timeout", "build_timeout") and value != option.default:
+            words += [option.opts[0], str(value)]
+    return words
+
+
 def _show_sweep(report: dict[str, Any]) -> None:
-    from tunefleet.core.values import format_config
 
     line = f"{format_config(report['config'])}: {report['passed']:,} size(s) passed"
     if report["skipped"]:
@@ -209,7 +230,6 @@ def _describe_check(checked: "CheckResult", device_class: str) -> dict[str, Any]
 
 
 def _show_check(report: dict[str, Any]) -> None:
-    from tunefleet.core.values import format_config
 
     fields = {
         "workload": f"{report['workload']} {format_config(report['problem'])}",

@@ -8,10 +8,10 @@ from typer import Argument, Exit, Option
 from tunefleet.cli import options
 from tunefleet.cli.output import note, say, say_json, say_table
 from tunefleet.cli.values import parse_share
-from tunefleet.reports.units import format_commit, format_files, format_ms
+from tunefleet.core.values import Config, format_config
+from tunefleet.reports.units import format_commit, format_files, format_interval, format_ms
 
 if TYPE_CHECKING:
-    from tunefleet.core.values import Config
     from tunefleet.reports.comparison import Change, Comparison, StudyChange
 
 
@@ -27,7 +27,6 @@ def compare(
 ) -> None:
     """Say what became faster or slower from one job to another."""
     import tunefleet
-    from tunefleet.core.values import format_config
 
     share = None
     if threshold is not None:
@@ -59,7 +58,6 @@ def _show_sources(comparison: "Comparison") -> None:
 
 
 def _show(study: "StudyChange") -> None:
-    from tunefleet.core.values import format_config
 
     devices = " -> ".join(dict.fromkeys([study.device_before, study.device_after]))
     say(f"{format_config(study.problem)} on {devices}".strip())
@@ -82,18 +80,11 @@ def _show(study: "StudyChange") -> None:
 
 
 def _row(name: str, change: "Change") -> list[str]:
-    return [
-        change.verdict,
-        f"{change.ratio - 1:+.1%}",
-        f"{change.low - 1:+.1%} to {change.high - 1:+.1%}",
-        format_ms(change.before_ms),
-        format_ms(change.after_ms),
-        name,
-    ]
+    percentages = format_interval(change.ratio, change.low, change.high)
+    return [change.verdict, *percentages, format_ms(change.before_ms), format_ms(change.after_ms), name]
 
 
-def _winner_text(config: "Config | None") -> str:
-    from tunefleet.core.values import format_config
+def _winner_text(config: Config | None) -> str:
 
     if config is None:
         return "none"

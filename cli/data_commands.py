@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Context, Option
 
@@ -10,10 +10,9 @@ from tunefleet.cli import options
 from tunefleet.cli.output import next_step, note, say, say_json, say_table
 from tunefleet.core.errors import InputError
 from tunefleet.core.labels import parse_labels
+from tunefleet.core.spelling import parse_number, whole_if_equal
+from tunefleet.core.values import Value
 from tunefleet.reports.units import format_ms
-
-if TYPE_CHECKING:
-    from tunefleet.core.values import Value
 
 
 def export(
@@ -164,9 +163,8 @@ def import_(
     say(next_step(["report", done.job], store))
 
 
-def _problem_as_typed(texts: list[str]) -> dict[str, "Value"]:
+def _problem_as_typed(texts: list[str]) -> dict[str, Value]:
     """An imported file has no workload that says what a problem's names and types are."""
-    from tunefleet.core.spelling import parse_number, whole_if_equal
     from tunefleet.workloads.assignments import split_assignments
 
     values: dict[str, Value] = {}

@@ -9,7 +9,7 @@ from tunefleet.cli import options
 from tunefleet.cli.output import note, say, say_json, say_table, stdout_reserved
 from tunefleet.cli.values import parse_seconds, parse_share
 from tunefleet.core.values import format_config
-from tunefleet.reports.units import format_ms
+from tunefleet.reports.units import format_interval, format_ms
 
 if TYPE_CHECKING:
     from tunefleet.gating import Gated
@@ -64,8 +64,11 @@ def _show(configs: list["Gated"]) -> None:
 def _row(gated: "Gated") -> list[str]:
     timing = [""] * 4
     if gated.ratio and gated.low and gated.high and gated.old_ms and gated.new_ms:
-        interval = f"{gated.low - 1:+.1%} to {gated.high - 1:+.1%}"
-        timing = [f"{gated.ratio - 1:+.1%}", interval, format_ms(gated.old_ms), format_ms(gated.new_ms)]
+        timing = [
+            *format_interval(gated.ratio, gated.low, gated.high),
+            format_ms(gated.old_ms),
+            format_ms(gated.new_ms),
+        ]
     return [gated.verdict, *timing, format_config(gated.problem), format_config(gated.config)]
 
 

@@ -12,6 +12,7 @@ from tunefleet.cli.output import say, say_json, say_table
 from tunefleet.cli.values import parse_seconds
 from tunefleet.core.errors import InputError
 from tunefleet.core.labels import format_labels, parse_labels
+from tunefleet.core.values import format_config
 from tunefleet.reports.units import beside_time, format_change, format_commit, format_files, format_metrics, format_ms
 
 if TYPE_CHECKING:
@@ -57,7 +58,6 @@ def _parse_since(text: str) -> datetime | timedelta:
 
 
 def _title(entry: "HistoryEntry") -> str:
-    from tunefleet.core.values import format_config
 
     words = [entry.workload, format_config(entry.problem), "on", entry.device_class]
     if entry.cache == "cold":
@@ -87,7 +87,6 @@ def _show_tables(entries: list["HistoryEntry"]) -> None:
 
 
 def _row(entry: "HistoryEntry") -> list[str]:
-    from tunefleet.core.values import format_config
 
     return [
         entry.finished_at[:16].replace("T", " "),

@@ -261,9 +261,7 @@ def jobs(
 
 
 def _job_row(job: dict[str, Any]) -> list[object]:
-    row: list[object] = []
-    for name in _JOB_COLUMNS:
-        row.append("?" if job[name] is None else job[name])
+    row = ["?" if job[name] is None else job[name] for name in _JOB_COLUMNS]
     return [
         *row,
         format_seconds(job["elapsed_s"]),

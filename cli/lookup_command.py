@@ -1,13 +1,16 @@
 """`tune best`: the config to use."""
 
-import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import format_launch, note, say, say_fields, say_json, say_table, stdout_reserved
+from tunefleet.core import limits
 from tunefleet.core.errors import InputError
+from tunefleet.core.files import read_file, text_of
+from tunefleet.core.values import format_config
 from tunefleet.reports.units import beside_time, format_metrics, format_ms
 
 if TYPE_CHECKING:
@@ -61,7 +64,7 @@ def best(
     if not (as_json or only_options or only_source):
         _show(choice)
         return
-    if not as_json and "run" in choice.launches[0]:
+    if not as_json and any("run" in launch for launch in choice.launches):
         raise InputError("--options and --source are for kernels. With --json, `launches` has a command's words.")
     if only_options and not as_json and find_language(choice.language).imports_modules:
         raise InputError("--options: a Python kernel has no compiler. With --json, `config` has its keywords.")
@@ -70,23 +73,19 @@ def best(
     if as_json:
         say_json(choice.as_json())
     elif only_source:
-        say(_source_text(choice, store or os.environ.get("TUNE_STORE")))
+        say(_source_text(choice, store))
     else:
         say(choice.as_json()["options"])
 
 
 def _source_text(choice: "Choice", store: str | None) -> str:
     """A winners file has paths from the workload's folder, which is usually its own."""
-    from pathlib import Path
 
-    from tunefleet.core import limits
-    from tunefleet.core.errors import InputError
-    from tunefleet.core.files import read_file, text_of
-    from tunefleet.reports.winners.file import is_winners_file
+    from tunefleet.naming import winners_file_named
 
     paths = list(map(Path, choice.sources))
-    if store and is_winners_file(store):
-        paths = [Path(store).expanduser().parent / path for path in paths]
+    if file := winners_file_named(store):
+        paths = [Path(file).expanduser().parent / path for path in paths]
         for path in paths:
             if not path.is_file():
                 raise InputError(f"--source: there is no {path}. Name the workload's file too.")
@@ -95,18 +94,16 @@ def _source_text(choice: "Choice", store: str | None) -> str:
 
 
 def _show(choice: "Choice") -> None:
-    from tunefleet.core.values import format_config
 
     rejected = [f"{format_config(wrong['config'])}: {wrong['status']}" for wrong in choice.rejected]
+    files = " ".join([*choice.sources, *choice.link])
     say_fields(
         {
             "workload": f"{choice.workload} {format_config(choice.problem)}",
             "device": choice.device_class or choice.device,
             "config": format_config(choice.config),
             "compiler": choice.compiler,
-            "source": "generated; --source prints it"
-            if choice.generated
-            else " ".join([*choice.sources, *choice.link]),
+            "source": "generated; --source prints it" if choice.generated else files,
             "options": choice.as_json()["options"],
             "launch": "\n".join(map(format_launch, choice.launches)),
             "time": _time_text(choice),
@@ -148,7 +145,6 @@ def _verified_text(choice: "Choice") -> str:
 
 
 def _cost_row(cost: dict[str, Any]) -> list[str]:
-    from tunefleet.core.values import format_config
 
     return [f"{cost['slowdown']:.2f}", format_ms(cost["time_ms"]), format_config(cost["problem"]), cost["device_class"]]
 

@@ -74,7 +74,7 @@ def say_fields(fields: Mapping[str, str]) -> None:
     indent = " " * _FIELD_NAME_WIDTH
     for name, text in fields.items():
         if text:
-            say(name.ljust(_FIELD_NAME_WIDTH) + text.replace("\n", "\n" + indent))
+            say(f"{name} ".ljust(_FIELD_NAME_WIDTH) + text.replace("\n", "\n" + indent))
 
 
 def format_launch(launch: Mapping[str, Any]) -> str:
@@ -100,12 +100,16 @@ def _format_sizes(launch: Mapping[str, Any]) -> str:
     return f"{launch['function']}: global {launch['global']}, local {local}"
 
 
-def next_step(words: Sequence[str], store: str | None) -> str:
-    """Return the line that suggests a `tune` command, with the `--store` that the user gave."""
+def command_text(words: Sequence[str], store: str | None) -> str:
+    """Return a `tune` command, with the `--store` that the user gave."""
     command = ["tune", *words]
     if store:
         command += ["--store", store]
-    return f"Next: {shlex.join(command)}"
+    return shlex.join(command)
+
+
+def next_step(words: Sequence[str], store: str | None) -> str:
+    return f"Next: {command_text(words, store)}"
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:

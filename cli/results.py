@@ -1,11 +1,10 @@
 """Shows what a job came to."""
 
-import shlex
 import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from tunefleet.cli.output import next_step, say, say_table
+from tunefleet.cli.output import command_text, next_step, say, say_table
 from tunefleet.cluster.settings import Settings
 from tunefleet.core.spelling import is_cold
 from tunefleet.core.values import Config, Problem, format_config
@@ -31,10 +30,10 @@ _RESUMABLE = ("interrupted", "cancelled", "dead")
 
 def show_job(job: JobResult, store_option: str | None) -> None:
     if len(job.studies) > _MOST_STUDIES_IN_FULL:
-        _show_list(job)
+        _show_list(job, store_option)
     else:
         for study in job.studies:
-            _show_study(job, study)
+            _show_study(job, study, store_option)
     say(f"Job {job.job}: {job.state} after {format_seconds(job.elapsed_s)}. Results are in {job.store}.")
     if job.message and all(job.message != study.message for study in job.studies):
         say(job.message)
@@ -46,7 +45,7 @@ def _objective_of(job: JobResult) -> Objective:
     return Objective.from_json(job.settings.get("objective"))
 
 
-def _show_list(job: JobResult) -> None:
+def _show_list(job: JobResult, store_option: str | None) -> None:
     """Show a line for each study, and then the failures of a few, those with no winner first."""
     classes = list(dict.fromkeys(study.device_class for study in job.studies))
     for device_class in classes:
@@ -57,7 +56,7 @@ def _show_list(job: JobResult) -> None:
     failing = sorted((study for study in job.studies if study.failures), key=lambda study: bool(study.best))
     for study in failing[:_MOST_STUDIES_WITH_FAILURES]:
         _show_heading(study)
-        _show_failures(job, study)
+        _show_failures(job, study, store_option)
         say()
     if others := failing[_MOST_STUDIES_WITH_FAILURES:]:
         say(f"Configs have failed in {len(others):,} more of the studies.")
@@ -95,7 +94,7 @@ def _outcome(study: StudyResult) -> list[str]:
     return [format_ms(best.time_ms), f"{best.speedup:.2f}x" if best.speedup else "", winner]
 
 
-def _show_study(job: JobResult, study: StudyResult) -> None:
+def _show_study(job: JobResult, study: StudyResult, store_option: str | None) -> None:
     _show_heading(study)
     if job.settings["budget"] == "auto" and study.stop_reason and not study.message:
         say(f"The search ended because {study.stop_reason}.")
@@ -120,7 +119,7 @@ def _show_study(job: JobResult, study: StudyResult) -> None:
     elif len(study.top) > 1:
         _show_by_metrics("Best in the search:", study.top, study.default, objective)
     if study.failures:
-        _show_failures(job, study)
+        _show_failures(job, study, store_option)
     say()
 
 
@@ -213,7 +212,7 @@ def _differ_in(name: str, configs: list[Config]) -> bool:
     return len({str(config.get(name)) for config in configs}) > 1
 
 
-def _show_failures(job: JobResult, study: StudyResult) -> None:
+def _show_failures(job: JobResult, study: StudyResult, store_option: str | None) -> None:
     say("\nFailures:")
     for failure in study.failures[:_MOST_CAUSES]:
         heading = f"  {failure.count:,} {failure.status}"
@@ -224,14 +223,15 @@ def _show_failures(job: JobResult, study: StudyResult) -> None:
         if len(lines) > _MOST_LOG_LINES:
             lines[_MOST_LOG_LINES:] = ["..."]
         say(textwrap.indent("\n".join(lines), "    "))
-        say(f"    {_reproducing_command(job, study, failure)}")
+        say(f"    {command_text(_reproducing_command(job, study, failure), store_option)}")
     if rest := study.failures[_MOST_CAUSES:]:
         count = sum(failure.count for failure in rest)
         say(f"  and {count:,} of {len(rest)} other cause(s); --json lists all")
 
 
-def _reproducing_command(job: JobResult, study: StudyResult, failure: Failure) -> str:
-    words = ["tune", "check", job.origin, *_problem_option(failure.edge_problem or study.problem)]
+def _reproducing_command(job: JobResult, study: StudyResult, failure: Failure) -> list[str]:
+    """Return the words after `tune`."""
+    words = ["check", job.origin, *_problem_option(failure.edge_problem or study.problem)]
     if job.settings["devices"]:
         words += ["--device", study.device]
     if job.settings["cores_per_worker"] != 1:
@@ -247,7 +247,7 @@ def _reproducing_command(job: JobResult, study: StudyResult, failure: Failure) -
         words += ["--timeout", f"{job.settings['timeout_s']:g}"]
     if job.settings["build_timeout_s"] != Settings.build_timeout_s:
         words += ["--build-timeout", f"{job.settings['build_timeout_s']:g}"]
-    return shlex.join(words)
+    return words
 
 
 def _problem_option(problem: Problem) -> list[str]:

@@ -11,6 +11,7 @@ from typer import Option
 from tunefleet.cli import options
 from tunefleet.cli.output import note, say, say_json, say_table
 from tunefleet.core.errors import InputError
+from tunefleet.core.values import format_config
 
 if TYPE_CHECKING:
     from tunefleet.search.space.space import Space
@@ -116,7 +117,6 @@ def _print_json_array(items: Iterable[str]) -> None:
 
 
 def _show_space(report: dict[str, Any]) -> None:
-    from tunefleet.core.values import format_config
 
     size = f"{report['size']:,}"
     if not report["exact"]:

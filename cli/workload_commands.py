@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from tunefleet.cli import options
 from tunefleet.cli.output import say, say_json
+from tunefleet.core.values import format_config
 
 
 def init(
@@ -29,7 +30,6 @@ def init(
 
 def workloads(as_json: options.Json = False) -> None:
     """List the built-in workloads."""
-    from tunefleet.core.values import format_config
     from tunefleet.workloads.builtin_files import builtin_files
 
     listed = [_describe(path) for path in builtin_files().values()]

@@ -1,16 +1,14 @@
 """What only some trials have in their `extra`: metrics, throttling, and the config whose time a twin has taken."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tunefleet.core.values import Config, format_config
-from tunefleet.reports.units import METRIC_TITLES
+from tunefleet.reports.units import metric_names
 from tunefleet.storage.schemas import RATES
 
 
@@ -31,13 +29,6 @@ class Details:
     def as_json(self) -> dict[str, Any]:
         """What the trial lacks is left out."""
         return {name: value for name, value in vars(self).items() if value}
-
-
-def metric_names(metrics: Iterable[Iterable[str]]) -> list[str]:
-    """Return the names that any of these has. The store sorts them, and people read the known ones in their order."""
-    found = dict.fromkeys(chain.from_iterable(metrics))
-    known = [name for name in METRIC_TITLES if name in found]
-    return list(dict.fromkeys([*known, *found]))
 
 
 def is_twin(trials: Any) -> Any:

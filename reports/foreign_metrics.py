@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from tunefleet.core import limits
 from tunefleet.core.spelling import parse_number
 from tunefleet.search.objectives import TIME, Metrics
 
-_LARGEST = 1e20
-"""Tuners mark a failure with a number of this size or more."""
+FAILED = 1e20
+"""Tuners mark a failure with the largest float, and Kernel Tuner before 0.4.2 with this. No measurement is as large."""
 _KNOWN_NAMES = {
     "nvml_energy": "energy_j",
     "ps_energy": "energy_j",
@@ -49,11 +50,14 @@ def metrics_of(measurements: Iterable[Measurement]) -> Metrics:
     ours: dict[str, list[float]] = {}
     for name, given, unit in measurements:
         value: Any = parse_number(given) if isinstance(given, str) else given
-        if name is None or type(value) not in (int, float) or not abs(value) < _LARGEST:
+        if name is None or type(value) not in (int, float) or not abs(value) < FAILED:
             continue
         own_name = metric_name(name)
         while own_name in metrics or own_name == TIME:
             own_name = f"metric_{own_name}"
+        if len(own_name) > limits.KEY_CHARACTERS:
+            cause = f"is given too often, or has more than {limits.KEY_CHARACTERS} characters"
+            raise ValueError(f"the name {name!r:.40} {cause}")
         metrics[own_name] = value
         if str(unit) in _KNOWN_UNITS:
             our_name, factor = _KNOWN_UNITS[unit]

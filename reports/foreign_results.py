@@ -10,13 +10,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from tunefleet.core import limits
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.files import Location
 from tunefleet.core.results import Status
 from tunefleet.core.spelling import parse_number
 from tunefleet.core.values import Config, Problem, Value
 from tunefleet.reports.foreign_files import read_results_file
-from tunefleet.reports.foreign_metrics import Measurement, metric_name, metrics_of
+from tunefleet.reports.foreign_metrics import FAILED, Measurement, metric_name, metrics_of
 from tunefleet.search.objectives import TIME, Metrics
 
 _FAILURES = {
@@ -54,8 +55,6 @@ _OF_THE_TUNER = {
 }
 """The keys of a cache's entry that are no metrics."""
 _FILE_ENDINGS = re.compile(r"([._](t4|cache))?(\.json)?(\.gz)?$", re.IGNORECASE)
-_LONGEST_TIME = 1e20
-"""For a config that failed, tuners write the largest float, and Kernel Tuner before 0.4.2 wrote this."""
 
 
 @dataclass(frozen=True)
@@ -111,16 +110,35 @@ def read_results(path: Location) -> ForeignResults:
             if not entry or not isinstance(entry, dict):
                 raise ValueError("it is empty, or not an object")
             trials.append(_trial(read_entry(entry, header)))
+            _require_same_parameters(trials[0], trials[-1])
         except KeyError as error:
             raise InputError(f"{path}: entry {number:,} of `{document.kind}`: the key {error} is missing") from None
         except (ValueError, TypeError) as error:
             raise InputError(f"{path}: entry {number:,} of `{document.kind}`: {error}") from None
+    _require_few_columns(trials, path)
 
     metadata = _table(header.get("metadata"))
     workload = header.get("kernel_name") or metadata.get("workload") or _FILE_ENDINGS.sub("", Path(path).name)
     device = header.get("device_name") or metadata.get("device") or "unknown"
     problem = _problem_of_cache(header) or _table(metadata.get("problem"))
     return ForeignResults(str(workload).strip(), str(device).strip(), _values(problem), document.cut_short, trials)
+
+
+def _require_same_parameters(first: ForeignTrial, trial: ForeignTrial) -> None:
+    if odd := first.config.keys() ^ trial.config.keys():
+        raise ValueError(f"only one of it and the first entry has the parameter {min(odd)!r:.40}")
+
+
+def _require_few_columns(trials: list[ForeignTrial], path: Location) -> None:
+    """A table of them has a column for each name, in the rows of all trials."""
+    metrics = {name for trial in trials for name in trial.metrics}
+    parameters = trials[0].config if trials else {}
+    if max(len(metrics), len(parameters)) > limits.ENTRIES:
+        raise InputError(f"{path} may have at most {limits.ENTRIES:,} parameters, and as many metrics")
+    if len(trials) * (len(metrics) + len(parameters)) > limits.RECORDED_CELLS:
+        raise InputError(
+            f"{path}: its entries times its parameters and metrics may be at most {limits.RECORDED_CELLS:,}"
+        )
 
 
 def _problem_of_cache(header: dict[str, Any]) -> dict[str, Any]:
@@ -268,7 +286,7 @@ def _duration(value: Any, ms_per_unit: float = 1.0) -> float | None:
     """Return milliseconds, or None for what cannot be a measured time."""
     if isinstance(value, str):
         value = parse_number(value)
-    if type(value) in (int, float) and 0 < value < _LONGEST_TIME:
+    if type(value) in (int, float) and 0 < value < FAILED:
         return float(value * ms_per_unit)
     return None
 

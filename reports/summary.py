@@ -14,11 +14,10 @@ from tunefleet.reports.details import latest_details, without_twins
 from tunefleet.storage.extras import StudyRecord
 from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.jobs import JobRecord, read_jobs
-from tunefleet.storage.schemas import to_json
+from tunefleet.storage.schemas import RATES, to_json
 from tunefleet.storage.standing import Won
 from tunefleet.storage.store import Row, Store, split_by
 
-_RATES = ("flops_per_s", "bytes_per_s", "elements_per_s")
 _TOP = 5
 
 
@@ -110,7 +109,7 @@ class JobResult:
 
 
 def summarise(store: Store, record: JobRecord) -> JobResult:
-    columns = ["study", "trial", "phase", "status", "config", "message", "time_ms", "extra", *_RATES]
+    columns = ["study", "trial", "phase", "status", "config", "message", "time_ms", "extra", *RATES]
     trials = store.read("trials", columns, job=record.job, workload=record.workload)
     winners = {row["study"]: row for row in store.rows("winners", job=record.job, workload=record.workload)}
     by_study = split_by(trials, "study")
@@ -165,19 +164,20 @@ def _without(study: StudyResult, faults: dict[tuple[str, str], Row]) -> StudyRes
         return faults.get((study.study, to_json(config)))
 
     top = [leader for leader in study.top if not fault_of(leader["config"])]
-    study = replace(study, front=[placed for placed in study.front if not fault_of(placed["config"])])
+    front = [placed for placed in study.front if not fault_of(placed["config"])]
+    study = replace(study, top=top, front=front)
     best = study.best
     if best is None:
-        return replace(study, top=top)
+        return study
     fault = fault_of(best.config)
     if fault is None:
         ties = [tie for tie in best.ties if not fault_of(tie)]
-        return replace(study, top=top, best=replace(best, ties=ties))
+        return replace(study, best=replace(best, ties=ties))
     cause = fault["status"]
     if fault["message"]:
         cause += f": {fault['message'].splitlines()[0]}"
     message = study.message or f"its best config, {format_config(best.config)}, has since ended in {cause}"
-    return replace(study, top=top, best=None, message=message)
+    return replace(study, best=None, message=message)
 
 
 def _counts(column: Any) -> Counter[str]:
@@ -260,7 +260,7 @@ def _top(stored: StudyRecord, search: Any, failed: set[str], by_time: bool) -> l
     timed = search.filter(pc.is_valid(search["time_ms"]))
     # Some of the fastest may have failed in a final, so more are taken than are shown.
     for row in timed.sort_by("time_ms").slice(0, 4 * _TOP).to_pylist():
-        rates = {name: row[name] for name in _RATES if row[name] is not None}
+        rates = {name: row[name] for name in RATES if row[name] is not None}
         leaders[row["config"]] = {"config": json.loads(row["config"]), "time_ms": row["time_ms"], "rates": rates}
     correct = [leader for config, leader in leaders.items() if config not in failed]
     if by_time:

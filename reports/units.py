@@ -1,13 +1,14 @@
 """Times, rates and counts as people read them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 
 _COMMIT_DIGITS = 10
 _MOST_FILES = 8
 _UNITS = {"flops_per_s": "FLOP/s", "bytes_per_s": "B/s", "elements_per_s": "elements/s"}
 _PREFIXES = {"T": 1e12, "G": 1e9, "M": 1e6}
-METRIC_TITLES = {
+_METRIC_TITLES = {
     "registers": "registers",
     "spill_bytes": "bytes spilled",
     "shared_bytes": "bytes of shared memory",
@@ -46,15 +47,20 @@ def _format_rate(rate: float, unit: str) -> str:
     return f"{rate:.4g} {unit}"
 
 
+def metric_names(metrics: Iterable[Iterable[str]]) -> list[str]:
+    """Return the names that any of these has. The store sorts them, and people read the known ones in their order."""
+    found = dict.fromkeys(chain.from_iterable(metrics))
+    known = [name for name in _METRIC_TITLES if name in found]
+    return list(dict.fromkeys([*known, *found]))
+
+
 def format_metrics(metrics: Mapping[str, float]) -> str:
-    """The store sorts them, and people read the known ones in their order."""
-    known = {name: metrics[name] for name in METRIC_TITLES if name in metrics}
-    return ", ".join(_format_metric(name, value) for name, value in (known | dict(metrics)).items())
+    return ", ".join(_format_metric(name, metrics[name]) for name in metric_names([metrics]))
 
 
 def _format_metric(name: str, value: float) -> str:
-    if name in METRIC_TITLES:
-        return f"{value:,} {METRIC_TITLES[name]}"
+    if name in _METRIC_TITLES:
+        return f"{value:,} {_METRIC_TITLES[name]}"
     return f"{name} {format_value(value)}"
 
 
@@ -75,7 +81,7 @@ def format_of(metric: str, value: float) -> str:
 
 
 def title_of(metric: str) -> str:
-    return "time" if metric == "time_ms" else METRIC_TITLES.get(metric, metric)
+    return "time" if metric == "time_ms" else _METRIC_TITLES.get(metric, metric)
 
 
 def beside_time(metrics: Mapping[str, float]) -> dict[str, float]:
@@ -100,6 +106,11 @@ def format_change(ratio: float) -> str:
     if ratio > 1:
         return f"{ratio:.2f}x slower"
     return f"{1 / ratio:.2f}x faster"
+
+
+def format_interval(ratio: float, low: float, high: float) -> list[str]:
+    """Return the table cells for a ratio of times and for its interval, as percentages."""
+    return [f"{ratio - 1:+.1%}", f"{low - 1:+.1%} to {high - 1:+.1%}"]
 
 
 def format_files(names: Sequence[str]) -> str:

@@ -38,7 +38,8 @@ def buffers_of(call: Call) -> list[Buffer]:
         if call.layouts[first].type == call.layouts[second].type:
             joined = [name for name in call.layouts if name in groups[first] + groups[second]]
             groups |= dict.fromkeys(joined, joined)
-    return [_buffer({each: call.layouts[each] for each in group}) for name, group in groups.items() if name == group[0]]
+    distinct = [group for name, group in groups.items() if name == group[0]]
+    return [_buffer({name: call.layouts[name] for name in group}) for group in distinct]
 
 
 def _buffer(layouts: dict[str, Layout]) -> Buffer:
@@ -50,7 +51,8 @@ def _buffer(layouts: dict[str, Layout]) -> Buffer:
         name: View((each.address - low) // first.itemsize, tuple(each.shape), tuple(each.strides))
         for name, each in layouts.items()
     }
-    return Buffer(name, first.type, max(size, 1), views, len(layouts) == 1 and size == first.size > 0)
+    is_one_array = len(layouts) == 1 and size == first.size > 0
+    return Buffer(name, first.type, max(size, 1), views, is_one_array)
 
 
 def require_faithful(call: Call, written: Collection[str]) -> None:

@@ -90,9 +90,8 @@ class CallWorkloads:
 
     def _answers(self, roles: Roles) -> str:
         written = [buffer for buffer in self.buffers if buffer.has_any(roles.written)]
-        answers = answers_of(
-            self._request, [[name for name in each.views if name in roles.written] for each in written]
-        )
+        names = [[name for name in buffer.views if name in roles.written] for buffer in written]
+        answers = answers_of(self._request, names)
         codes = {each.name: self._copies.code_for(end_of(each, self._call, roles, answers)) for each in written}
         return "{" + ", ".join(f"{name!r}: {code}" for name, code in codes.items()) + "}"
 

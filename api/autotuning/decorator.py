@@ -131,9 +131,9 @@ class Autotuned:
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         subject = self._wishes.name
-        for name in self._lists.keys() & names_of(self._positional, args, kwargs):
+        if tuned := self._lists.keys() & names_of(self._positional, args, kwargs):
             raise InputError(
-                f"{subject}: {name} is tuned, so a call cannot give it. Call {subject}.__wrapped__ for that."
+                f"{subject}: {min(tuned)} is tuned, so a call cannot give it. Call {subject}.__wrapped__ for that."
             )
         bound = self._signature.bind(*args, **kwargs, **dict.fromkeys(self._lists))
         bound.apply_defaults()

@@ -75,10 +75,11 @@ class KnownCalls(Generic[Chosen]):
 
 def _pairs(arrays: list[Any]) -> list[_Pair]:
     layouts = [layout_of(array, "an array") for array in arrays]
-    reaches = [(each.low - each.address, each.high - each.address) for each in layouts]
+    lows = [each.low - each.address for each in layouts]
+    highs = [each.high - each.address for each in layouts]
     return [
-        (first, second, first_low - second_high, first_high - second_low)
-        for (first, (first_low, first_high)), (second, (second_low, second_high)) in combinations(enumerate(reaches), 2)
+        (first, second, lows[first] - highs[second], highs[first] - lows[second])
+        for first, second in combinations(range(len(arrays)), 2)
     ]
 
 

@@ -29,8 +29,11 @@ def find_roles(
     ((parameter, labels),) = options.items()
     uses = _uses_by_config(workloads.for_survey(options), device, limits)
     first = next((label for label in uses if any(uses[label])), next(iter(uses)))
-    of_buffers = [_agreed(own, all_uses) for own, *all_uses in zip(uses[first], *uses.values(), strict=True)]
-    roles = _roles(request, list(zip(workloads.buffers, of_buffers, strict=True)))
+    of_buffers = []
+    for place, buffer in enumerate(workloads.buffers):
+        of_all = [of_config[place] for of_config in uses.values()]
+        of_buffers.append((buffer, _agreed(uses[first][place], of_all)))
+    roles = _roles(request, of_buffers)
     return roles, {parameter: {first: labels[first]} | labels}
 
 

@@ -15,7 +15,7 @@ from tunefleet.autotuning.turns import turn_to_tune
 from tunefleet.core.errors import TuneError
 from tunefleet.core.files import Location
 from tunefleet.core.results import Status
-from tunefleet.core.values import Config, format_config
+from tunefleet.core.values import Config, Problem, format_config
 from tunefleet.devices.device import Device
 from tunefleet.devices.protocol import TimeLimits
 from tunefleet.devices.worker.this_machine import ThisMachine
@@ -159,7 +159,12 @@ class Session:
         if standing.store.exists():
             stored = filter(self._is_of_here, reversed(standing.all_winners))
             winners += [(won.row["source_hash"], won.problem, won.config) for won in stored]
-        winners.sort(key=lambda each: (each[0] != self._request.version, problem_distance(each[1], self._problem)))
+
+        def rank(winner: tuple[str, Problem, Config]) -> tuple[bool, float]:
+            version, problem, _ = winner
+            return version != self._request.version, problem_distance(problem, self._problem)
+
+        winners.sort(key=rank)
         instance = Instance(self._outline, self._problem, self._device.facts)
         configs = {to_json(config): config for _, _, config in winners}
         return (config for config in configs.values() if is_listed(instance, config))

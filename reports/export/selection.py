@@ -197,9 +197,8 @@ class Selection:
         return chosen
 
     def _matches(self, row: Row, classes: set[str]) -> bool:
-        return plain_class(row["device_class"]) in classes and matches_problem(
-            json.loads(row["problem"]), self.wishes.problem
-        )
+        is_on_device = plain_class(row["device_class"]) in classes
+        return is_on_device and matches_problem(json.loads(row["problem"]), self.wishes.problem)
 
     def _matching_classes(self, classes: set[str]) -> set[str]:
         if not self.wishes.device:

@@ -11,8 +11,9 @@ import pyarrow.json
 
 from tunefleet.core.values import Value
 from tunefleet.reports.details import detail_columns
+from tunefleet.storage.schemas import RATES
 
-MEASURED = ["status", "time_ms", "compile_ms", "wall_ms", "flops_per_s", "bytes_per_s", "elements_per_s", "message"]
+MEASURED = ["status", "time_ms", "compile_ms", "wall_ms", *RATES, "message"]
 PLACED = ["workload", "device", "device_class", "job", "study", "trial", "worker", "finished_at", "samples_ms"]
 CONTEXT = ["phase", "verified", "cache", "source_hash", "commit", "labels"]
 

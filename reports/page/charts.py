@@ -81,10 +81,7 @@ def _label_levels(axes: Any, effect: Effect, offset: float = 0) -> None:
 def best_so_far(axes: Any, seconds: Array, values: Array, may_win: Array, default: float | None, goal: Goal) -> None:
     """Only the trials that `may_win` move the line."""
     order = np.argsort(seconds, kind="stable")
-    dots = order[:: 1 + len(order) // _MOST_DOTS]
-    for shown, marker, label in ((dots[may_win[dots]], ".", "a trial"), (dots[~may_win[dots]], "x", "cannot win")):
-        if len(shown):
-            axes.plot(seconds[shown], values[shown], marker, color=GREY, alpha=0.5, label=label)
+    _plot_trials(axes, np.column_stack([seconds, values])[order], may_win[order], "a trial")
     counting = order[may_win[order]]
     if len(counting):
         best = better_of(goal).accumulate(values[counting])
@@ -99,6 +96,17 @@ def best_so_far(axes: Any, seconds: Array, values: Array, may_win: Array, defaul
     axes.figure.legend(loc="outside upper center", ncols=4, columnspacing=1, handlelength=1.5)
 
 
+def _plot_trials(axes: Any, points: Array, may_win: Array, label: str) -> None:
+    """Of many, an even choice is drawn. One that cannot win is a cross."""
+    stride = 1 + len(points) // _MOST_DOTS
+    points = points[::stride]
+    may_win = may_win[::stride]
+    if may_win.any():
+        axes.plot(*points[may_win].T, ".", color=GREY, alpha=0.5, label=label)
+    if not may_win.all():
+        axes.plot(*points[~may_win].T, "x", color=GREY, alpha=0.5, label="cannot win")
+
+
 def _with_default(values: Array, default: float | None) -> Array:
     return values if default is None else np.append(values, default)
 
@@ -108,10 +116,7 @@ def front(
     axes: Any, goals: tuple[Goal, Goal], on_front: Array, tried: Array, may_win: Array, default: Array, has_steps: bool
 ) -> None:
     """Each array of points has a row for a config, and a column for each goal. The front's first is the winner."""
-    dots = np.arange(len(tried))[:: 1 + len(tried) // _MOST_DOTS]
-    for shown, marker, label in ((dots[may_win[dots]], ".", "tried"), (dots[~may_win[dots]], "x", "cannot win")):
-        if len(shown):
-            axes.plot(*tried[shown].T, marker, color=GREY, alpha=0.6, label=label)
+    _plot_trials(axes, tried, may_win, "tried")
     if has_steps:
         in_order = on_front[np.argsort([goals[0].loss(value) for value in on_front[:, 0]], kind="stable")]
         axes.step(*in_order.T, where="post", color=BLUE, linewidth=1)

@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tunefleet.core.values import Array
-from tunefleet.reports.details import Details, is_twin, metric_names
+from tunefleet.reports.details import Details, is_twin
 from tunefleet.reports.export.wide_table import typed_columns
 from tunefleet.reports.judging import Judges
 from tunefleet.reports.page import charts
 from tunefleet.reports.page.effects import best_of_pairs, effects
 from tunefleet.reports.page.ranked import Ranked
 from tunefleet.reports.summary import StudyResult
-from tunefleet.reports.units import beside_time
+from tunefleet.reports.units import beside_time, metric_names
 from tunefleet.search.objectives import TIME, Metrics, Objective
 from tunefleet.storage.extras import StudyRecord
 from tunefleet.storage.hindsight import Hindsight

@@ -2,6 +2,7 @@
 
 import json
 import math
+import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from tunefleet.core.values import Config, Problem
 from tunefleet.reports.page import charts
+from tunefleet.reports.page.search_section import JUDGED
 from tunefleet.reports.summary import StudyResult
 from tunefleet.storage.hindsight import Hindsight
 from tunefleet.storage.jobs import JobRecord
@@ -17,7 +19,6 @@ from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Store
 
 _MOST_CONFIGS = 12
-_COLUMNS = ["job", "study", "fingerprint", "device_class", "problem", "config", "status", "time_ms"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Contender:
 
     @property
     def mean_slowdown(self) -> float:
-        return math.exp(sum(map(math.log, self.slowdowns)) / len(self.slowdowns))
+        return statistics.geometric_mean(self.slowdowns)
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,8 @@ def _slowdowns(
     own = {study.study for study in studies}
     fingerprints = [stored.fingerprint for stored in record.extra.studies if stored.study in own]
     wanted = {"workload": record.workload, "device_class": studies[0].device_class, "phase": "search"}
-    trials = Hindsight(store, record.workload).corrected(
-        store.read("trials", _COLUMNS, fingerprint=fingerprints, **wanted)
-    )
+    stored_trials = store.read("trials", [*JUDGED, "time_ms"], fingerprint=fingerprints, **wanted)
+    trials = Hindsight(store, record.workload).corrected(stored_trials)
     timed = trials.filter((pc.field("status") == "ok") & pc.field("time_ms").is_valid())
     times = timed.group_by(["fingerprint", "config"]).aggregate([("time_ms", "min")])
     bests = times.group_by("fingerprint").aggregate([("time_ms_min", "min")])
