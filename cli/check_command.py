@@ -49,7 +49,6 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Build, check and time one config, and show everything about it."""
-
     from tunefleet.devices.protocol import TimeLimits
     from tunefleet.devices.worker.single import SingleWorker
     from tunefleet.inspection import build_config, check_config, local_device, outputs_of, sweep_config, target_device
@@ -138,19 +137,12 @@ def _config_or_index(configs: list[str] | None, index: int | None) -> str | int 
 
 
 def _describe_sweep(swept: "SweepResult", context: Context) -> dict[str, Any]:
-
     report = {"config": swept.config, "status": "ok", "passed": swept.passed, "skipped": swept.skipped, "failure": None}
     failure = swept.failure
     if failure is None:
         return report
-    words = [
-        "check",
-        context.params["workload"],
-        "--problem",
-        format_config(failure.problem),
-        "--seed",
-        str(failure.seed),
-    ]
+    words = ["check", context.params["workload"], "--problem", format_config(failure.problem)]
+    words += ["--seed", str(failure.seed)]
     if swept.config:
         words += ["--config", format_config(swept.config)]
     described = {
@@ -175,7 +167,6 @@ def _conditions(context: Context) -> list[str]:
 
 
 def _show_sweep(report: dict[str, Any]) -> None:
-
     line = f"{format_config(report['config'])}: {report['passed']:,} size(s) passed"
     if report["skipped"]:
         line += f"; {report['skipped']:,} skipped, which the constraints rule out"
@@ -230,7 +221,6 @@ def _describe_check(checked: "CheckResult", device_class: str) -> dict[str, Any]
 
 
 def _show_check(report: dict[str, Any]) -> None:
-
     fields = {
         "workload": f"{report['workload']} {format_config(report['problem'])}",
         "device": report["device_class"],

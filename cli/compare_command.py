@@ -58,7 +58,6 @@ def _show_sources(comparison: "Comparison") -> None:
 
 
 def _show(study: "StudyChange") -> None:
-
     devices = " -> ".join(dict.fromkeys([study.device_before, study.device_after]))
     say(f"{format_config(study.problem)} on {devices}".strip())
     has_new_winner = study.config_before != study.config_after
@@ -85,7 +84,6 @@ def _row(name: str, change: "Change") -> list[str]:
 
 
 def _winner_text(config: Config | None) -> str:
-
     if config is None:
         return "none"
     return format_config(config)

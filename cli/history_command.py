@@ -58,7 +58,6 @@ def _parse_since(text: str) -> datetime | timedelta:
 
 
 def _title(entry: "HistoryEntry") -> str:
-
     words = [entry.workload, format_config(entry.problem), "on", entry.device_class]
     if entry.cache == "cold":
         words.append("(cold)")
@@ -87,7 +86,6 @@ def _show_tables(entries: list["HistoryEntry"]) -> None:
 
 
 def _row(entry: "HistoryEntry") -> list[str]:
-
     return [
         entry.finished_at[:16].replace("T", " "),
         entry.job,

@@ -80,7 +80,6 @@ def best(
 
 def _source_text(choice: "Choice", store: str | None) -> str:
     """A winners file has paths from the workload's folder, which is usually its own."""
-
     from tunefleet.naming import winners_file_named
 
     paths = list(map(Path, choice.sources))
@@ -94,7 +93,6 @@ def _source_text(choice: "Choice", store: str | None) -> str:
 
 
 def _show(choice: "Choice") -> None:
-
     rejected = [f"{format_config(wrong['config'])}: {wrong['status']}" for wrong in choice.rejected]
     files = " ".join([*choice.sources, *choice.link])
     say_fields(
@@ -145,7 +143,6 @@ def _verified_text(choice: "Choice") -> str:
 
 
 def _cost_row(cost: dict[str, Any]) -> list[str]:
-
     return [f"{cost['slowdown']:.2f}", format_ms(cost["time_ms"]), format_config(cost["problem"]), cost["device_class"]]
 
 

@@ -117,7 +117,6 @@ def _print_json_array(items: Iterable[str]) -> None:
 
 
 def _show_space(report: dict[str, Any]) -> None:
-
     size = f"{report['size']:,}"
     if not report["exact"]:
         size = f"an estimated {size}"

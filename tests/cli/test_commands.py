@@ -8,6 +8,7 @@ import pytest
 from commands import tune, tune_here, tune_here_json, tune_json, write_workload
 
 from tunefleet import diagnosis
+from tunefleet.cli.output import say_fields
 from tunefleet.cli.values import parse_seconds
 from tunefleet.core.errors import InputError
 
@@ -88,6 +89,22 @@ def test_bad_input_exits_2_and_is_named(tmp_path, command, named):
     write_workload(tmp_path)
     done = tune_here(*command.split(), "--json", code=2)
     assert named in done.stderr and done.stdout == ""
+
+
+def test_a_long_name_stays_apart_from_its_text(capsys):
+    say_fields({"status": "ok", "cannot win": "it is too slow"})
+    assert capsys.readouterr().out == "status    ok\ncannot win it is too slow\n"
+
+
+@pytest.mark.slow
+def test_a_sweeps_failure_comes_with_a_command_that_has_the_same_conditions(tmp_path):
+    workload = write_workload(tmp_path, 2, "if (i > 300) y[i] = 9;")
+    options = ["--device", "cpu", "--timeout", "20", "--store", "elsewhere"]
+    command = tune_here_json("check", workload, "--sweep", "n=256,512", *options, code=1)["failure"]["command"]
+    assert command.endswith(shlex.join(options))
+    assert tune_here_json(*shlex.split(command)[1:], code=1)["status"] == "wrong_result"
+    inside = ["--store", "elsewhere", "--save", "elsewhere/trials/out.parquet"]
+    assert "store's own files" in tune_here("check", workload, *inside, code=2).stderr
 
 
 def test_lengths_of_time():

@@ -3,6 +3,7 @@
 import inspect
 import json
 import runpy
+import shlex
 import signal
 import subprocess
 from pathlib import Path
@@ -78,6 +79,7 @@ def test_a_commands_winner_is_exported_gated_and_reported():
     choose = runpy.run_path("choose.py")["choose"]
     assert (choose(None).launches, choose(None, n=2)) == (launches, None)
     assert "this is a command" in tune_here("export", path, "-o", "work.h", code=2).stderr
+    assert "this is a command" in tune_here("export", "--store", "work.winners.json", "-o", "work.h", code=2).stderr
     assert "no arrays" in tune_here("check", path, "--save", "out.npz", code=2).stderr
     assert "V=2" in Path(tune_here_json("report")["output"]).read_text()
 
@@ -113,3 +115,12 @@ def test_a_gpu_is_granted_only_when_it_is_asked_for(cuda):
     on_gpu = tune_here_json("check", path, "--device", "gpu")
     assert (on_cpu["metrics"], on_gpu["metrics"]) == ({"gpu": -1}, {"gpu": 0})
     assert on_gpu["device"] != on_cpu["device"]
+
+
+@pytest.mark.slow
+def test_a_failure_is_reproduced_from_the_store_that_knows_the_command():
+    write_script("bench", "[ $1 = 1 ] && echo ok; echo took 1")
+    options = ["-p", "T=1,2", "--expect", "ok", *TIMED, *LOCAL, "--store", "elsewhere"]
+    stdout = tune_here("command", *options, "--", "./bench", "{T}").stdout
+    (words,) = [shlex.split(line)[1:] for line in stdout.splitlines() if line.startswith("    tune check")]
+    assert tune_here_json(*words, code=1)["status"] == "wrong_result"

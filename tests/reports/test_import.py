@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 from commands import tune_here_json
 from folders import SHARED
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from mangling import mangled_json
+from mangling import VALUES, mangled_json
 from stores import by_size, pretend, write_tiled
 
 import tunefleet
+from tunefleet.core import limits
 from tunefleet.reports.foreign_results import read_results
 
 SAMPLES = SHARED / "formats"
@@ -41,6 +42,7 @@ T4 = json.dumps(
         ]
     }
 )
+UNITS = st.sampled_from(["", "J", "mJ", "W", "ms"])
 KERNEL_TUNER = """
 import numpy, kernel_tuner, kernel_tuner.file_utils
 source = 'extern "C" float f(float *y) { static_assert(FITS, "local memory limit exceeded"); return V; }'
@@ -168,6 +170,7 @@ def test_units_apply_to_all_times():
         (T4 + T4, "not valid JSON: trailing"),
         (OPEN_CACHE.replace('"TILE": 4, ', "", 1), "entry 3 .* 'TILE' is missing"),
         (T4.replace("Microseconds", "fortnights"), "unknown unit"),
+        (f'{{"results": [{T4[13:-2]}, {T4[13:-2].replace("A", "B")}]}}', "entry 2 .* has the parameter 'A'"),
         ('{"Results": []}', "KTT"),
         ('{"results": [{}, this is never read', "entry 1 .* empty"),
         ("", "not valid JSON"),
@@ -227,3 +230,46 @@ def test_a_time_that_is_in_doubt_is_refused_with_the_names_that_there_are(measur
     with pytest.raises(tunefleet.InputError, match=r"entry 1 .* no measurement is named 'time'.*'runtime'"):
         tunefleet.import_results(write_t4(measurements, objectives, runtimes))
     assert not Path("tune-results").exists()
+
+
+@pytest.mark.parametrize(
+    ("names", "refusal"),
+    [
+        ([f"m{number}" for number in range(limits.ENTRIES + 1)], "at most 1,000 parameters, and as many metrics"),
+        (["m" * (limits.KEY_CHARACTERS + 1)], "entry 1 .* more than 200 characters"),
+        (["m"] * 20_000, "entry 1 .* 'm' is given too often"),
+    ],
+    ids=["many", "long", "repeated"],
+)
+def test_metrics_past_a_limit_are_refused(names, refusal):
+    with pytest.raises(tunefleet.InputError, match=refusal):
+        read_results(write_t4([(name, 1, "") for name in names], [], [1]))
+
+
+def test_any_measurements_become_metrics_with_plain_names_or_our_own_error():
+    @settings(max_examples=100)
+    @given(st.lists(st.tuples(st.text(max_size=5) | VALUES, st.floats(-1e9, 1e9) | VALUES, UNITS | VALUES), max_size=4))
+    def check(measurements):
+        with contextlib.suppress(tunefleet.InputError):
+            (trial,) = read_results(write_t4([*measurements, ("time", 1, "ms")], [], [])).trials
+            numbers = [value for name, value, _ in measurements if name is not None and type(value) is float]
+            assert {value for value in numbers if abs(value) < 1e9} <= set(trial.metrics.values())
+            assert all(name.isidentifier() and math.isfinite(value) for name, value in trial.metrics.items())
+
+    check()
+
+
+def test_metrics_come_back_from_an_export_as_they_were_imported():
+    first = tunefleet.import_results(write_t4([("time", 2, "ms"), ("L2 hit %", 0.5, ""), ("E", 250, "mJ")], [], []))
+    tunefleet.export(first.job, "again.t4.json")
+    assert read_results("again.t4.json").trials[0].metrics == {"L2_hit": 0.5, "E": 250, "energy_j": 0.25}
+
+
+def test_a_workload_file_gives_its_name_from_home_too_and_a_missing_one_is_no_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_tiled(tmp_path, "mine")
+    Path("t4.json").write_text(T4)
+    assert tunefleet.import_results("t4.json", workload="~/tiled.toml").workload == "mine"
+    assert tunefleet.results("~/tiled.toml").num_rows == 1
+    with pytest.raises(tunefleet.InputError, match="neither a workload file"):
+        tunefleet.import_results("t4.json", workload="tilde.toml")

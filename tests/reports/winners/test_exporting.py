@@ -3,6 +3,7 @@
 import json
 import runpy
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -115,6 +116,27 @@ def test_a_module_is_made_from_a_file_of_several_devices(tmp_path):
     edit("tiled.cl", "first", "start")
     with pytest.raises(tunefleet.InputError, match="last edit"):
         export(output="tiled.h", store=FILE)
+
+
+def test_a_header_has_a_value_of_64_bits_and_a_name_that_is_a_keyword(tmp_path):
+    write_tiled(tmp_path)
+    edit("tiled.toml", "TILE = [1, 4, 16, 64],", 'TILE = [4], operator = "[2**64 - 1]",')
+    pretend("tiled.toml", by_size)
+    export(output="tiled.h")
+    main = '#include "tiled.h"\nint main() { tiled_choice c; tiled_choose(0, 1024, &c); puts(c.config.operator_); }'
+    subprocess.run(["c++", "-xc++", "-", "-I.", "-o", "main"], input=main.encode(), check=True)
+    assert int(subprocess.check_output("./main")) == 2**64 - 1
+
+
+def test_values_that_no_lookup_could_read_are_not_exported(tmp_path):
+    write_tiled(tmp_path)
+    edit("tiled.toml", 'global = ["groups"],', 'global = ["groups"], repeat = 3000, values.n = "1000000 + i ** 1",')
+    edit("tiled.toml", ', value = "n" }', " }")
+    edit("tiled.toml", "[1, 4, 16, 64]", "[4]")
+    pretend("tiled.toml", by_size)
+    with pytest.raises(tunefleet.InputError, match=r"values\.n: .* at most 20,000 characters"):
+        export()
+    assert not Path(FILE).exists()
 
 
 def test_a_users_workload_is_not_taken_for_the_built_in_one_of_its_name(tmp_path):
