@@ -306,7 +306,7 @@ def _winner(row: Row) -> Best:
     )
 
 
-def cause_of(message: str) -> str:
+def _cause_of(message: str) -> str:
     """Return the part of a message that failures of one cause share: its first error, without the numbers."""
     lines = message.splitlines() or [""]
     errors = (line for line in lines if re.search(r"\berror\b", line))
@@ -319,7 +319,7 @@ def _failures(rows: list[Row]) -> list[Failure]:
     """Return the commonest first."""
     groups: dict[tuple[str, str, str], list[Row]] = {}
     for row in rows:
-        key = (row["status"], row["phase"], cause_of(row["message"]))
+        key = (row["status"], row["phase"], _cause_of(row["message"]))
         groups.setdefault(key, []).append(row)
     return [_failure(group) for group in sorted(groups.values(), key=len, reverse=True)]
 

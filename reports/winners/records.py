@@ -1,6 +1,7 @@
 """Turns JSON into dataclasses, and back. pydantic would do it, but takes longer to import than a whole lookup may."""
 
 import json
+from collections.abc import Callable
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
 from types import UnionType
@@ -9,7 +10,7 @@ from typing import Any, TypeVar, get_args, get_origin
 Record = TypeVar("Record")
 
 
-def record_of(record: type[Record], given: dict[str, Any]) -> Record:
+def record_of(record: Callable[..., Record], given: dict[str, Any]) -> Record:
     """Raises ValueError if a key is unknown or missing, or if a value at any depth is of the wrong type."""
     types = _types_of(record)
     for key, default in _defaults_of(record).items():
@@ -49,7 +50,8 @@ def as_json(value: Any) -> Any:
         return {key: as_json(item) for key, item in value.items()}
     if not is_dataclass(value):
         return value
-    defaults = _defaults_of(type(value))
+    record: Any = type(value)
+    defaults = _defaults_of(record)
     return {name: as_json(item) for name, item in vars(value).items() if item != defaults[name]}
 
 

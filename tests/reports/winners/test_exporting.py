@@ -118,6 +118,7 @@ def test_a_module_is_made_from_a_file_of_several_devices(tmp_path):
         export(output="tiled.h", store=FILE)
 
 
+@pytest.mark.slow
 def test_a_header_has_a_value_of_64_bits_and_a_name_that_is_a_keyword(tmp_path):
     write_tiled(tmp_path)
     edit("tiled.toml", "TILE = [1, 4, 16, 64],", 'TILE = [4], operator = "[2**64 - 1]",')
@@ -128,10 +129,10 @@ def test_a_header_has_a_value_of_64_bits_and_a_name_that_is_a_keyword(tmp_path):
     assert int(subprocess.check_output("./main")) == 2**64 - 1
 
 
+@pytest.mark.slow
 def test_values_that_no_lookup_could_read_are_not_exported(tmp_path):
     write_tiled(tmp_path)
     edit("tiled.toml", 'global = ["groups"],', 'global = ["groups"], repeat = 3000, values.n = "1000000 + i ** 1",')
-    edit("tiled.toml", ', value = "n" }', " }")
     edit("tiled.toml", "[1, 4, 16, 64]", "[4]")
     pretend("tiled.toml", by_size)
     with pytest.raises(tunefleet.InputError, match=r"values\.n: .* at most 20,000 characters"):

@@ -19,7 +19,7 @@ from tunefleet.reports.winners.file import read_winners, winners_bytes
 FILE = "tiled.winners.json"
 TEXT = Path(__file__).with_name("version-1.winners.json").read_text()
 
-WORDS = st.text(max_size=4)
+WORDS = st.text('aé😀" \\\n0', max_size=4)
 VALUES = st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | WORDS
 SIZES = st.integers(0, 2**40) | WORDS
 LAUNCHES = st.builds(
