@@ -105,6 +105,8 @@ def _require_sound_entry(entry: Entry, winners: Winners) -> None:
         raise ValueError(f"{min(odd)!r} is in only one of its own problem and an entry's")
     if odd := {*entry.problem, *entry.config} ^ set(winners.order):
         raise ValueError(f"{min(odd)!r} is in only one of 'order' and an entry")
+    if odd := set(entry.open) - entry.problem.keys():
+        raise ValueError(f"{min(odd)!r} is open, but is not in the problem")
     for launch in entry.launches:
         if launch.command:
             record_of(_Command, launch.command)

@@ -150,6 +150,7 @@ def test_the_source_is_the_one_beside_the_file_wherever_the_command_is_run():
         ('"cache"', '"flags": "-O3", "cache"', "'flags' cannot have the value \"-O3\""),
         ('"cache"', '"flags": [3], "cache"', "'flags' cannot have the value 3"),
         ('"order": [\n  "n",\n  "TILE",', '"order": ["n",', "'TILE' is in only one of 'order' and an entry"),
+        ('"open": [', '"open": ["m",', "'m' is open, but is not in the problem"),
         ('"warm"', '"Warm"', "'cache' is warm or cold"),
         ('"cache"', '"won": "false", "cache"', "'won' cannot have"),
         ('"cache"', '"note": "mine", "cache"', "unknown key 'note'"),
