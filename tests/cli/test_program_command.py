@@ -119,8 +119,8 @@ def test_a_gpu_is_granted_only_when_it_is_asked_for(cuda):
 
 @pytest.mark.slow
 def test_a_failure_is_reproduced_from_the_store_that_knows_the_command():
-    write_script("bench", "[ $1 = 1 ] && echo ok; echo took 1")
-    options = ["-p", "T=1,2", "--expect", "ok", *TIMED, *LOCAL, "--store", "elsewhere"]
+    write_script("bench", "[ $1 = 1 ] && echo right; echo took 1")
+    options = ["-p", "T=1,2", "--expect", "right", *TIMED, *LOCAL, "--store", "elsewhere"]
     stdout = tune_here("command", *options, "--", "./bench", "{T}").stdout
     (words,) = [shlex.split(line)[1:] for line in stdout.splitlines() if line.startswith("    tune check")]
     assert tune_here_json(*words, code=1)["status"] == "wrong_result"
