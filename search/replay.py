@@ -56,10 +56,8 @@ class Recording:
         return dict(zip(self.names, key, strict=True))
 
     def as_hint(self, objective: Objective = PLAIN) -> Hint:
-        losses = self.losses(objective)
-        return Hint(
-            self.label, [(self._config(key), losses[key][0] if key in losses else None) for key in self.times_ms]
-        )
+        first_losses = {key: each[0] for key, each in self.losses(objective).items()}
+        return Hint(self.label, [(self._config(key), first_losses.get(key)) for key in self.times_ms])
 
     @cached_property
     def _scoring(self) -> Scoring:

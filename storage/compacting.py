@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tunefleet.core.errors import InputError, StoreError
 from tunefleet.core.values import Array
-from tunefleet.storage.access import EVERYONE, Readers, open_to, readers_of
+from tunefleet.storage.access import EVERYONE, Readers, open_to
 from tunefleet.storage.file_names import LIVE, job_of, stem_of
 from tunefleet.storage.job_locks import lock_job
 from tunefleet.storage.jobs import job_states, read_job
@@ -46,18 +46,24 @@ def compact(store: Store) -> Compacted:
         files_before = _count_files(store)
         states = job_states(store)
         under_way = {job for job, state in states.items() if state == "running"}
-        hidden = {stem_of(name) for table in SCHEMAS for name in store.names(table) if name.startswith(LIVE)}
-        for job in {stem.rsplit("-", 2)[0] for stem in hidden} - under_way:
+        for job in _jobs_with_hidden_files(store) - under_way:
             _show_unless_running(store, job)
+        unfinished = {job for job, state in states.items() if state != "finished"}
         repeats = 0
         for table in SCHEMAS:
             # A job that can be resumed keeps a file of its own for its row.
-            left_alone = {job for job, state in states.items() if state != "finished"} if table == "jobs" else under_way
+            left_alone = unfinished if table == "jobs" else under_way
             _renew_schema(store, table)
             for (_, readers), names in _groups(store, table, left_alone, set(states)).items():
                 repeats += _Group(store, table, readers, names).rewrite()
         delete_stray_metrics(store)
         return Compacted(files_before, _count_files(store), repeats, dict(store.damaged))
+
+
+def _jobs_with_hidden_files(store: Store) -> set[str]:
+    """Such a file is named after its job, its writer and its number."""
+    names = [name for table in SCHEMAS for name in store.names(table) if name.startswith(LIVE)]
+    return {stem_of(name).rsplit("-", 2)[0] for name in names}
 
 
 def _show_unless_running(store: Store, job: str) -> None:
@@ -95,18 +101,11 @@ def _groups(
             barred.add(name)
     groups = defaultdict(list)
     for name in sorted(workloads.keys() - barred):
-        readers = _readers(store, table, name)
+        readers = store.readers_of(table, name)
         # A pack is its writer's, and would lock out the owner of a private file.
         if readers == EVERYONE or Path(store.volume.url, name).stat().st_uid == os.getuid():
             groups[frozenset(workloads[name]), readers].append(name)
     return groups
-
-
-def _readers(store: Store, table: str, name: str) -> Readers:
-    if store.volume.remote:
-        return EVERYONE
-    with store.reading():
-        return readers_of(Path(store.volume.url, name), Path(store.volume.url, table))
 
 
 class _Group:

@@ -65,13 +65,11 @@ class Evidence:
     def trials(self, config: str, problem: str) -> list[Row]:
         """Return those of the problem's own studies, without the failures on its edge sizes."""
         key = (config, problem)
-        if key in self._single_reads:
-            return self._single_reads[key]
-        if config in self._trials or len(self._single_reads) >= SINGLE_READS:
-            return [row for row in self._all_trials(config).get(problem, []) if row["problem"] == problem]
-        self._single_reads[key] = [
-            row for row in self._rows(config=config, problem=problem) if problem_of(row) == problem
-        ]
+        if key not in self._single_reads:
+            if config in self._trials or len(self._single_reads) >= SINGLE_READS:
+                return [row for row in self._all_trials(config).get(problem, []) if row["problem"] == problem]
+            rows = self._rows(config=config, problem=problem)
+            self._single_reads[key] = [row for row in rows if problem_of(row) == problem]
         return self._single_reads[key]
 
     def fault(self, config: str, problem: str | None, device_class: str) -> Row | None:
@@ -146,7 +144,7 @@ class Evidence:
     def last_check(self, config: str, problem: str, device_class: str, brief: bool = False) -> Row | None:
         """Return the latest lookup's row that still holds. With `brief`, one from a header's spread counts too."""
         for row in reversed(self.trials(config, problem)):
-            if row["phase"] != Phase.VERIFY or row["problem"] != problem or row["device_class"] != device_class:
+            if row["phase"] != Phase.VERIFY or row["device_class"] != device_class:
                 continue
             is_current = self._origins.of(row) is not None and self._origins.is_current(row)
             if not is_current or is_the_machines(row) or self._lacks_metrics(row):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tunefleet.storage.outlines import COLUMNS, outline_of
-from tunefleet.storage.store import Store
+from tunefleet.storage.store import Store, as_choices
 
 
 class Excerpt(Store):
@@ -22,8 +22,7 @@ class Excerpt(Store):
 
     def read(self, table: str, columns: Sequence[str] | None = None, /, **wanted: str | Sequence[str]) -> Any:
         rows = self._tables[table]
-        for name, value in wanted.items():
-            values = [value] if isinstance(value, str) else list(value)
+        for name, values in as_choices(wanted).items():
             rows = rows.filter(pc.is_in(rows[name], pa.array(values, pa.string())))
         return rows.select(list(columns or rows.column_names))
 

@@ -1,20 +1,17 @@
 """Says of a job's trials what later rows have shown about their configs."""
 
-import contextlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tunefleet.core.errors import TuneError
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.evidence import COLUMNS
 from tunefleet.storage.faults import FAULTS, is_wrong
 from tunefleet.storage.jobs import job_record
-from tunefleet.storage.kept_workloads import workload_of
 from tunefleet.storage.remembered import remembered_rows
-from tunefleet.storage.standing import Standing
+from tunefleet.storage.standing import Standing, standing_as_of
 from tunefleet.storage.store import Row, Store
 
 _FEW_CONFIGS = 500
@@ -37,11 +34,7 @@ class Hindsight:
             self._by_job[job] = None
             for row in self._store.rows("jobs", job=job):
                 record = job_record(row)
-                # An imported job has no files, and so no entry among them.
-                with contextlib.suppress(TuneError, KeyError):
-                    workload = workload_of(self._store, record)
-                    cache = record.settings["cache"]
-                    self._by_job[job] = Standing(self._store, workload, lambda _: False, cache, as_of=job)
+                self._by_job[job] = standing_as_of(self._store, record, record.settings.get("cache", "warm"))
         return self._by_job[job]
 
     def faults(self, rows: Sequence[Row]) -> list[Row | None]:

@@ -113,9 +113,10 @@ def read_jobs(store: Store, **wanted: str) -> list[JobRecord]:
 def job_states(store: Store) -> dict[str, str]:
     """Return each job's true state."""
     states = {row["job"]: row["state"] for row in store.rows("jobs", ["job", "state"])}
-    return states | {
-        record.job: record.state for record in read_jobs(store, state="running") if states.get(record.job) != "finished"
-    }
+    for record in read_jobs(store, state="running"):
+        if states.get(record.job) != "finished":
+            states[record.job] = record.state
+    return states
 
 
 def read_job(store: Store, job: str) -> JobRecord | None:

@@ -28,7 +28,7 @@ def keep_files(store: Store, bundle: Bundle) -> list[Row]:
 
 def _keep_file(store: Store, bundle: Bundle, name: str) -> Row:
     content = bundle.files[name]
-    sha256 = hashlib.sha256(content).hexdigest()
+    sha256 = bundle.sha256(name)
     readers = _readers(store, bundle.on_disk(name))
     if readers == EVERYONE and len(content) <= _INLINE_BYTES:
         return {"name": name, "sha256": sha256, "content": content}

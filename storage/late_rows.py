@@ -22,7 +22,10 @@ def send_late_rows(store: Store, job: str) -> None:
     for outbox in outboxes_for(store.volume):
         with store.writing():
             try:
-                if outbox.hold() and (not outbox.exists or _Delivery(store, outbox, outbox.job == job).send()):
+                if not outbox.hold():
+                    continue
+                is_sent_meanwhile = not outbox.exists
+                if is_sent_meanwhile or _Delivery(store, outbox, may_wait=outbox.job == job).send():
                     outbox.remove()
             finally:
                 outbox.release()
@@ -107,10 +110,11 @@ class _Delivery:
             files = self._kept.read_files(table, self._kept.names(table), SCHEMAS[table].names, {})
             for file, tables in files.items():
                 rows = rows_not_in(table, pa.concat_tables(tables), stored)
+                stem = stem_of(file)
                 if rows.num_rows < sum(part.num_rows for part in tables):  # The store has a file of this name.
-                    file = f"{stem_of(file)}-{rows.num_rows}"
+                    stem += f"-{rows.num_rows}"
                 if rows.num_rows:
-                    parts.append((table, stem_of(file), rows))
+                    parts.append((table, stem, rows))
         return parts
 
 

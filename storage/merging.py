@@ -1,6 +1,5 @@
 """Copies into a store what it lacks of another. Whatever a row needs comes before it, so it can be killed."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -36,9 +35,8 @@ def merge(sources: Sequence[Store], target: Store) -> Merged:
     for source in sources:
         if not source.exists():
             raise InputError(f"there is no store {source.location}")
-        if source.volume.url == target.volume.url or (
-            not source.volume.remote and source.volume.place == target.volume.place
-        ):
+        is_same_folder = not source.volume.remote and source.volume.place == target.volume.place
+        if is_same_folder or source.volume.url == target.volume.url:
             raise InputError(f"{source.location} is the store to merge into. Name another with --store.")
     target.create()
     counts = Counter[str]()
@@ -159,7 +157,8 @@ class _Copier:
         if lock is None:
             self.skipped[f"jobs/{job}"] = f"that job is running in {self._target.location}"
             return False
-        with contextlib.ExitStack() as stack:
-            stack.callback(lock.release)
+        try:
             self._target.write("jobs", job, row)
+        finally:
+            lock.release()
         return True

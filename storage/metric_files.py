@@ -1,9 +1,7 @@
 """Brings the files of `metrics` back in step with those of `trials`: after a kill, or an earlier version's writes."""
 
 import contextlib
-from pathlib import Path
 
-from tunefleet.storage.access import EVERYONE, readers_of
 from tunefleet.storage.file_names import LIVE, is_tagged, stem_of
 from tunefleet.storage.metric_rows import METRICS, SOURCE_COLUMNS, metrics_file
 from tunefleet.storage.store import Store
@@ -18,11 +16,7 @@ def complete_metrics(store: Store, prefix: str) -> None:
         if metrics_file(name) in present:
             continue
         for trials in store.read_files("trials", [name], SOURCE_COLUMNS, {}).get(name, []):
-            readers = EVERYONE
-            if not store.volume.remote:
-                with store.reading():
-                    readers = readers_of(Path(store.volume.url, name), Path(store.volume.url, "trials"))
-            store.write_metrics(name, trials, readers)
+            store.write_metrics(name, trials, store.readers_of("trials", name))
 
 
 def delete_with_metrics(store: Store, trials_file: str) -> None:

@@ -10,13 +10,15 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from tunefleet.core.errors import InputError, StoreError
+from tunefleet.core.errors import InputError, StoreError, TuneError
 from tunefleet.core.results import Phase, Status
 from tunefleet.core.values import Config, Problem
 from tunefleet.search.objectives import TIME, Metrics, Objective
 from tunefleet.storage.device_classes import plain_class
 from tunefleet.storage.evidence import Evidence
 from tunefleet.storage.file_names import LIVE, for_workloads, is_tagged, job_of, stem_of
+from tunefleet.storage.jobs import JobRecord
+from tunefleet.storage.kept_workloads import workload_of
 from tunefleet.storage.origins import LOOKUP, SINGLE_READS, IsHere, Origins
 from tunefleet.storage.parquet_files import strings
 from tunefleet.storage.remembered import remembered_rows
@@ -143,8 +145,7 @@ class Standing:
 
     def of_any_objective(self, **wanted: str) -> list[Won]:
         """Return the winners of this name and cache mode that have the wanted values, oldest first."""
-        for device_class, won in self._latest_in_any_mode.items():
-            self.origins.facts.setdefault(device_class, won.facts)
+        self._note_facts()
         return [won for won in self._winner_rows(**wanted) if won.extra["cache"] == self.cache]
 
     def _winner_rows(self, **wanted: str | list[str]) -> list[Won]:
@@ -171,10 +172,14 @@ class Standing:
     def _latest_in_any_mode(self) -> dict[str, Won]:
         return {won.device_class: won for won in self._latest_winners}
 
-    def latest_by_class(self) -> dict[str, Won]:
-        """Return each device class's latest winner in this cache mode, whether it stands or not."""
+    def _note_facts(self) -> None:
+        """Tell `origins` what the latest winners know of their devices."""
         for device_class, won in self._latest_in_any_mode.items():
             self.origins.facts.setdefault(device_class, won.facts)
+
+    def latest_by_class(self) -> dict[str, Won]:
+        """Return each device class's latest winner in this cache mode, whether it stands or not."""
+        self._note_facts()
         return {won.device_class: won for won in self._latest_winners if won.extra["cache"] == self.cache}
 
     def problems(self) -> list[str]:
@@ -280,22 +285,23 @@ class Standing:
         """Return the last time that each study of a winner's problem took of its config."""
         by_study = {}
         for row in self.evidence.trials(won.row["config"], won.row["problem"]):
-            if row["problem"] != won.row["problem"] or plain_class(row["device_class"]) != won.device_class:
-                continue
             tells_speed = row["time_ms"] or row["status"] in _SLOW
-            if row["phase"] not in (Phase.SEARCH, Phase.FINAL) or not tells_speed:
-                continue
-            if self.is_in_mode(row) and self.origins.is_current(row):
+            if tells_speed and self._is_comparable(row, won.device_class):
                 by_study[row["study"]] = row
         return by_study
 
     def last_measured(self, config: str, problem: str, device_class: str) -> Metrics:
         """Return the metrics of a config's latest correct trial, if it has one."""
         for row in reversed(self.evidence.trials(config, problem)):
-            is_alike = plain_class(row["device_class"]) == device_class and row["phase"] in (Phase.SEARCH, Phase.FINAL)
-            if is_alike and row["time_ms"] and self.is_in_mode(row) and self.origins.is_current(row):
+            if row["time_ms"] and self._is_comparable(row, device_class):
                 return measured_of(row)
         return {}
+
+    def _is_comparable(self, trial: Row, device_class: str) -> bool:
+        """Whether it is of a search or a final on such a device, in this cache mode, with the files as they are."""
+        if trial["phase"] not in (Phase.SEARCH, Phase.FINAL) or plain_class(trial["device_class"]) != device_class:
+            return False
+        return self.is_in_mode(trial) and self.origins.is_current(trial)
 
     def is_in_mode(self, row: Row) -> bool:
         """Whether a row was timed in this cache mode. Where neither its job nor a winner tells, it counts as warm."""
@@ -346,3 +352,12 @@ class Standing:
                 is_this_version = not origin or origin.source_hash == self.workload.source_hash
                 return bool(row["workload"] == self.workload.name and is_this_version)
         return is_tagged(name) or not surely
+
+
+def standing_as_of(store: Store, record: JobRecord, cache: str) -> Standing | None:
+    """Return the rule for the files that a job ran, if it has kept them where this user can read them."""
+    try:
+        workload = workload_of(store, record)
+    except (TuneError, KeyError):  # An imported job has no files, and so no entry among them.
+        return None
+    return Standing(store, workload, lambda _: False, cache, as_of=record.job)

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ import pyarrow.compute as pc
 
 from tunefleet.core.errors import InputError, StoreError
 from tunefleet.core.files import Location
-from tunefleet.storage.access import EVERYONE, Readers
+from tunefleet.storage.access import EVERYONE, Readers, readers_of
 from tunefleet.storage.file_names import LIVE, file_name, for_jobs, for_workloads, stem_of, untagged_name
 from tunefleet.storage.metric_rows import METRICS, METRICS_SCHEMA, metric_rows, metrics_file
 from tunefleet.storage.outbox import outboxes_for
@@ -128,6 +129,13 @@ class Store:
             with self.writing():
                 self.volume.write(metrics_file(trials_file), encode_rows(metrics), readers)
 
+    def readers_of(self, table: str, name: str) -> Readers:
+        """Return whom a copy of a file's rows may be open to. A bucket has no modes."""
+        if self.volume.remote:
+            return EVERYONE
+        with self.reading():
+            return readers_of(Path(self.volume.url, name), Path(self.volume.url, table))
+
     def name_for(self, table: str, stem: str, rows: Any) -> str:
         """A job's row that lies in a file without the workload's name stays there."""
         if table != "jobs":
@@ -215,11 +223,11 @@ class Store:
             if table not in self._outlines:
                 read = partial(self.read_files, table, columns=OUTLINED[table], wanted={})
                 self._outlines[table] = Outlines(self.volume, table, read)
-            return self._outlines[table].of(names, everything, _choices(wanted))
+            return self._outlines[table].of(names, everything, as_choices(wanted))
 
     def read_files(self, table: str, names: list[str], columns: list[str], wanted: Wanted) -> dict[str, list[Any]]:
         """Return the wanted rows of each file that can be read, as Arrow tables."""
-        choices = _choices(wanted)
+        choices = as_choices(wanted)
 
         def read_one(name: str) -> list[Any] | None:
             fetched = None
@@ -267,12 +275,12 @@ class Store:
         return rows_of(self.read(table, columns, **wanted))
 
 
-def _choices(wanted: Wanted) -> Choices:
+def as_choices(wanted: Wanted) -> Choices:
     return {name: [value] if isinstance(value, str) else list(value) for name, value in wanted.items()}
 
 
 def _by_name(names: list[str], wanted: Wanted) -> list[str]:
-    choices = _choices(wanted)
+    choices = as_choices(wanted)
     if "job" in choices:
         names = for_jobs(names, choices["job"])
     if "workload" in choices:

@@ -1,18 +1,15 @@
 """The rule for what stands, for each version that a workload's files have had. A version is a `source_hash`."""
 
-import contextlib
 from typing import Any
 
 import pyarrow as pa
 
-from tunefleet.core.errors import TuneError
 from tunefleet.storage.evidence import COLUMNS
 from tunefleet.storage.excerpt import Excerpt
 from tunefleet.storage.jobs import job_record
-from tunefleet.storage.kept_workloads import workload_of
 from tunefleet.storage.origins import LOOKUP
 from tunefleet.storage.provenance import Provenances
-from tunefleet.storage.standing import Standing
+from tunefleet.storage.standing import Standing, standing_as_of
 from tunefleet.storage.store import Store, rows_of, split_by
 
 _COLUMNS = {"jobs": None, "winners": None, "trials": ["workload", *COLUMNS]}
@@ -35,12 +32,9 @@ class Versions:
         """Go by the files as the version's latest job had them. Return None if this user cannot read those."""
         excerpt = self.excerpt(source_hash)
         latest = excerpt.read("jobs").sort_by([("started_at", "descending")])[:1]
-        for record in map(job_record, rows_of(latest)):
-            # An imported job has no files, and so no entry among them.
-            with contextlib.suppress(TuneError, KeyError):
-                workload = workload_of(self._store, record)
-                return Standing(excerpt, workload, lambda _: False, cache, as_of=record.job)
-        return None
+        if not latest.num_rows:
+            return None
+        return standing_as_of(excerpt, job_record(rows_of(latest)[0]), cache)
 
 
 def by_version(rows: Any, provenances: Provenances) -> dict[str, Any]:

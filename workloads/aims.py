@@ -22,8 +22,8 @@ _MOST_GOALS = 8
 def overridden(objective: Objective, wishes: Mapping[str, Any], where: str = "--") -> Objective:
     """Goals take the place of all goals, in the order in which they are given, and requirements of all requirements."""
     given = {key: value for key, value in wishes.items() if value is not None}
-    for key in given.keys() - {*_DIRECTIONS, "require"}:
-        raise TypeError(f"unexpected keyword argument {key!r}")
+    if unknown := given.keys() - {*_DIRECTIONS, "require"}:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     goals = tuple(_goals(given, where))
     if len(goals) > _MOST_GOALS:
         raise InputError(f"{where}{goals[-1].direction}: there may be at most {_MOST_GOALS} objectives")
@@ -36,7 +36,8 @@ def overridden(objective: Objective, wishes: Mapping[str, Any], where: str = "--
 
 def _goals(given: Mapping[str, Any], where: str) -> Iterator[Goal]:
     seen = set()
-    for key in filter(_DIRECTIONS.__contains__, given):
+    keys = [key for key in given if key in _DIRECTIONS]
+    for key in keys:
         for text in _texts(given[key], where + key):
             for metric in map(str.strip, text.split(",")):
                 if not metric.isidentifier():
@@ -78,7 +79,8 @@ def check_objective(workload: Workload, where: str) -> None:
         raise InputError(f"{workload.origin}: {workload.metered[0]} cannot be measured: {cause}")
     measured = measured_names(workload)
     values = {*workload.problem, *workload.space.names, *workload.derived, *DeviceFacts().names()}
-    for name in sorted(workload.metrics.keys() & (measured | values)):
+    if taken := workload.metrics.keys() & (measured | values):
+        name = min(taken)
         raise workload.metrics[name].error(f"the name {name} is taken; give this metric another")
     returns = workload.kernel.returns
     if returns in values | _built_in_names(workload):

@@ -40,11 +40,6 @@ class Command:
         return TIME in self.metrics or bool(self.format)
 
     @property
-    def metric_names(self) -> list[str]:
-        """Those beside the time. With a `format`, the program may report any others."""
-        return [name for name in self.metrics if name != TIME]
-
-    @property
     def build_env(self) -> dict[str, str]:
         """Configs share a build, so it gets only the variables that are the same for all."""
         return {name: filled(value, {}) for name, value in self.env.items() if not names_in([value])}

@@ -217,10 +217,9 @@ class _DatasetMaker:
         is_tuned = self._has_tuned_type(argument.name)
         if is_tuned and dtype.kind in "iu" and self._instance.workload.unreferenced:
             return random.integers(0, _IN_EVERY_INTEGER_TYPE, shape, endpoint=True).astype(dtype)
-        if is_tuned and dtype.kind == "c":
-            return stretched(random_array(random, shape, np.dtype(np.complex128)).astype(dtype), self._reach)
         if is_tuned and is_float(dtype):
-            return stretched(random_array(random, shape, np.dtype(np.float64)).astype(dtype), self._reach)
+            widest = np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
+            return stretched(random_array(random, shape, widest).astype(dtype), self._reach)
         return drawn(lambda *form: stretched(random_array(random, *form), self._reach), shape, dtype)
 
     def _has_tuned_type(self, name: str) -> bool:

@@ -370,16 +370,13 @@ _PYTHON_WITH_TORCH = replace(
 BUILT_IN = {language.name: language for language in (_OPENCL, _C, _CPP, _FORTRAN, _CUDA, _HIP, _PYTHON)}
 _VARIANTS = {language.name: language for language in (_BARE_PROCESSOR, _PYTHON_ON_A_GPU, _PYTHON_WITH_TORCH)}
 """They have devices of their own, and no workload names them."""
+_OUR_OWN = BUILT_IN | _VARIANTS | {COMMAND.name: COMMAND}
 
 
 def find_language(name: str) -> Language:
     """Installed plug-ins are looked at only for a name that is not built in."""
-    if name == COMMAND.name:
-        return COMMAND
-    if name in BUILT_IN:
-        return BUILT_IN[name]
-    if name in _VARIANTS:
-        return _VARIANTS[name]
+    if name in _OUR_OWN:
+        return _OUR_OWN[name]
     if name in _plug_ins():
         return _load_plug_in(name)
     raise InputError(f"there is no language {name!r}. {suggest(name, [*BUILT_IN, *_plug_ins()])}")

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from tunefleet.core.errors import InputError
 from tunefleet.core.values import Value
-from tunefleet.search.expressions.parse import Expression, Scope
+from tunefleet.search.expressions.parse import Expression, Scope, definitions_used
 from tunefleet.search.objectives import METER_METRICS, PLAIN, Objective
 from tunefleet.workloads.blockings import BlockingRules
 from tunefleet.workloads.bundle import Bundle
@@ -265,7 +265,6 @@ class Workload:
     """With one, `kernel` has only the files, and there are no arguments."""
     metrics: Mapping[str, Expression] = field(default_factory=dict)
     objective: Objective = PLAIN
-
     call_of: str = ""
     """If `autotune` made it for one call, the digest of the function. The workloads of all its calls share that."""
 
@@ -365,23 +364,16 @@ class Workload:
             parts.append([[name, list(fields.items())] for name, fields in self.structs.items()])
         files = {name: sha256 for name, sha256 in self.file_hashes.items() if name != self.entry}
         # With no reference, the default config's output is the answer.
-        default = None if self.check.reference else self.space.default
-        if self.command and not self.needs_default:
-            default = None
+        has_own_answers = self.check.reference or (self.command and not self.needs_default)
+        default = None if has_own_answers else self.space.default
         return digest([parts, self._derived_used_by(parts), files, default])
 
     def _derived_used_by(self, parts: Any) -> dict[str, Expression]:
         """Return the derived values that these parts of the model, or the workload's code, may use."""
-        pending = self._names_outside_expressions()
+        names = self._names_outside_expressions()
         for expression in expressions_in(parts):
-            pending |= expression.names
-        used = {}
-        while pending:
-            name = pending.pop()
-            if name in self.derived and name not in used:
-                used[name] = self.derived[name]
-                pending |= used[name].names
-        return used
+            names |= expression.names
+        return definitions_used(names, self.derived)
 
     @cached_property
     def file_hashes(self) -> dict[str, str]:
@@ -414,15 +406,7 @@ class Workload:
     def _objective_formulas(self) -> dict[str, Expression]:
         """The definitions on which the objective rests."""
         rates = {f"{name}_per_s": amount for name, amount in self.work.items()}
-        definitions = {**self.derived, **rates, **self.metrics}
-        used = {}
-        pending = set(self.objective.names)
-        while pending:
-            name = pending.pop()
-            if name in definitions and name not in used:
-                used[name] = definitions[name]
-                pending |= used[name].names
-        return used
+        return definitions_used(self.objective.names, {**self.derived, **rates, **self.metrics})
 
     @cached_property
     def needed_metrics(self) -> frozenset[str]:

@@ -63,12 +63,11 @@ class Plan:
     @cached_property
     def calls(self) -> list[Call]:
         buffers = {name: name for name in self.shapes}
+        dtypes = self.instance.dtypes
         calls = []
         for position, launch in enumerate(self.launches):
             for repeat in range(launch.repeat):
-                own = {
-                    name: to_scalar(each[repeat], self.instance.dtypes[name]) for name, each in launch.values.items()
-                }
+                own = {name: to_scalar(values[repeat], dtypes[name]) for name, values in launch.values.items()}
                 passed = {**self.scalars, **own, **buffers}
                 calls.append(Call(position, launch.stage, tuple(map(passed.get, launch.arguments))))
                 _swap(buffers, launch.swap)
@@ -106,10 +105,7 @@ def make_plan(instance: "Instance", config: Config) -> Plan:
     kernel = workload.kernel
     scope = instance.scope.bind(config)
     if workload.command:
-        bound = workload.command.bound(scope)
-        return Plan(
-            instance, config, (), "", {}, (), (SizedLaunch(bound["run"][0], (), (), (), command=bound),), {}, {}
-        )
+        return _command_plan(instance, config, workload.command.bound(scope))
     arguments = instance.arguments.items()
     macros = {name: c_text(value) for name, value in config.items() if name not in kernel.not_macros}
     plan = Plan(
@@ -131,6 +127,13 @@ def make_plan(instance: "Instance", config: Config) -> Plan:
         raise InputError(f"{workload.origin}: launch.when: no launch applies to {format_config(config)}, and is timed")
     _require_alike_swaps(plan)
     return plan
+
+
+def _command_plan(instance: "Instance", config: Config, command: dict[str, Any]) -> Plan:
+    launch = SizedLaunch(command["run"][0], arguments=(), global_size=(), local_size=(), command=command)
+    return Plan(
+        instance, config, sources=(), compiler="", defines={}, flags=(), launches=(launch,), scalars={}, shapes={}
+    )
 
 
 def _with_metric(launches: list[SizedLaunch], returns: str) -> tuple[SizedLaunch, ...]:

@@ -3,7 +3,7 @@
 import ast
 import reprlib
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tunefleet.core import limits
@@ -156,6 +156,18 @@ class _Normalise(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
+def definitions_used(names: Iterable[str], definitions: Mapping[str, Expression]) -> dict[str, Expression]:
+    """Return the definitions of these names, and all on which those rest."""
+    used = {}
+    pending = list(names)
+    while pending:
+        name = pending.pop()
+        if name in definitions and name not in used:
+            used[name] = definitions[name]
+            pending += used[name].names
+    return used
+
+
 class Scope(Mapping[str, Any]):
     """Known values, and derived names that are evaluated when first needed. These must hold no cycle."""
 
@@ -169,14 +181,8 @@ class Scope(Mapping[str, Any]):
 
     def inputs(self, names: frozenset[str]) -> frozenset[str]:
         """Return `names` with each derived one replaced by the names that it is derived from."""
-        seen = set(names)
-        pending = list(names)
-        while pending:
-            expression = self.derived.get(pending.pop())
-            if expression:
-                pending += expression.names - seen
-                seen |= expression.names
-        return frozenset(seen - self.derived.keys())
+        used = definitions_used(names, self.derived)
+        return names.union(*(expression.names for expression in used.values())).difference(used)
 
     def __getitem__(self, name: str) -> Any:
         if name in self.known:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tunefleet.core import limits
 from tunefleet.core.values import Array
-from tunefleet.search.expressions.parse import Expression, Scope
+from tunefleet.search.expressions.parse import Expression, Scope, definitions_used
 from tunefleet.search.expressions.vectorised import Column, Vector, truths
 from tunefleet.search.space.axes import Axis, every_combination
 
@@ -74,16 +74,8 @@ def linked_groups(
 
 
 def _count_terms(constraint: Expression, scope: Scope) -> int:
-    terms = 0
-    seen: set[str] = set()
-    pending = [constraint]
-    while pending:
-        expression = pending.pop()
-        terms += sum(isinstance(node, ast.expr) for node in ast.walk(expression.tree))
-        derived = (expression.names & scope.derived.keys()) - seen
-        seen |= derived
-        pending += [scope.derived[name] for name in derived]
-    return terms
+    expressions = [constraint, *definitions_used(constraint.names, scope.derived).values()]
+    return sum(isinstance(node, ast.expr) for expression in expressions for node in ast.walk(expression.tree))
 
 
 def links_by_axis(members: Iterable[int], links: Iterable[Link]) -> dict[int, list[Link]]:

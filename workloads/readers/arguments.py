@@ -7,6 +7,7 @@ from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.dtypes import struct_named
 from tunefleet.workloads.model import Argument, ArrayFile, Function, Range
+from tunefleet.workloads.readers.expressions import expression_list, optional_expression
 from tunefleet.workloads.readers.functions import Functions
 from tunefleet.workloads.readers.tables import ArgumentTable, RangeTable, WorkloadFile
 from tunefleet.workloads.templates import PLACEHOLDER
@@ -54,9 +55,7 @@ class _ArgumentReader:
             raise InputError(f"{self._where}: {subject} takes no `{next(iter(changed))}`")
 
     def _expression(self, text: str | None, key: str) -> Expression | None:
-        if text is None:
-            return None
-        return Expression(text, f"{self._where}.{key}")
+        return optional_expression(text, f"{self._where}.{key}")
 
     def _text_of(self, value: Any, type_name: str) -> str:
         """A struct's value becomes a list, in the order of its fields."""
@@ -89,7 +88,7 @@ class _ArgumentReader:
         return Argument(
             name=table.name,
             type=table.type,
-            shape=tuple(Expression(text, f"{self._where}.shape") for text in table.shape or ()),
+            shape=expression_list(table.shape or (), f"{self._where}.shape"),
             access="in" if table.access == "constant" else table.access,
             is_constant=table.access == "constant",
             fill=fill,

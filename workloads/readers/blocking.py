@@ -9,6 +9,7 @@ from tunefleet.search.blocking.schemes import Check, Scheme
 from tunefleet.search.blocking.tiles import DIMENSION, Blocking, Candidate
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.blockings import BlockingRules, Rules, SchemeEntry, located
+from tunefleet.workloads.readers.expressions import expression_list, expression_table, optional_expression
 from tunefleet.workloads.readers.tables import BlockingCheckTable, BlockingTable, RulesTable, SchemeTable, as_list
 
 
@@ -19,7 +20,7 @@ def read_blocking(table: BlockingTable, where: str) -> BlockingRules:
     listed = _listed_blockings(table, f"{where}.extra")
     return BlockingRules(
         where=where,
-        shape={name: Expression(size, f"{where}.shape.{name}") for name, size in table.shape.items()},
+        shape=expression_table(table.shape, f"{where}.shape"),
         simd=Expression(table.simd, f"{where}.simd"),
         schemes=tuple(_scheme_entry(scheme, table.shape, where) for scheme in table.schemes),
         tune_level=Expression(table.tune_level, f"{where}.tune_level"),
@@ -45,9 +46,7 @@ def _scheme_entry(table: SchemeTable, dimensions: Collection[str], where: str) -
     with located(f"{where}.schemes"):
         scheme = Scheme.parse(table.scheme)
         scheme.require_dimensions(dimensions)
-    when = None
-    if table.when is not None:
-        when = Expression(table.when, f"{where}.schemes.when")
+    when = optional_expression(table.when, f"{where}.schemes.when")
     checks = _checks(table.checks, f"{where}.checks")
     rules = _rules(table.rules, dimensions, f"{where}.rules")
     return SchemeEntry(replace(scheme, checks=checks), when, rules)
@@ -62,10 +61,8 @@ def _rules(tables: dict[str, RulesTable], dimensions: Collection[str], where: st
 
 
 def _rules_of_dimension(table: RulesTable, where: str) -> dict[str, tuple[Expression, ...]]:
-    rules = {}
-    for name, given in table.model_dump(exclude_none=True).items():
-        rules[name] = tuple(Expression(text, f"{where}.{name}") for text in as_list(given))
-    return rules
+    given = table.model_dump(exclude_none=True)
+    return {name: expression_list(as_list(texts), f"{where}.{name}") for name, texts in given.items()}
 
 
 def _checks(tables: list[BlockingCheckTable], where: str) -> tuple[Check, ...]:

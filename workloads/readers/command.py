@@ -63,8 +63,8 @@ def _refuse_what_is_for_kernels(file: WorkloadFile, origin: str) -> None:
     for key in _KERNELS_TABLES:
         if getattr(file, key):
             raise InputError(f"{origin}: {key}: this is for kernels, and cannot go with [command]")
-    for key in sorted(file.check.model_fields_set - {"sizes"}):
-        raise InputError(f"{origin}: check.{key}: a command is checked by command.expect or command.outputs")
+    if keys := file.check.model_fields_set - {"sizes"}:
+        raise InputError(f"{origin}: check.{min(keys)}: a command is checked by command.expect or command.outputs")
 
 
 def _words(words: list[str], where: str) -> tuple[str, ...]:
@@ -118,7 +118,8 @@ class _FileGatherer:
             return
         paths = [*self._bundle.glob(pattern), *self._bundle.glob(posixpath.join(pattern, "**"))]
         wanted = [path for path in paths if _MADE_BY_TOOLS.isdisjoint(path.split("/")) and not self._is_output(path)]
-        if not list(filter(None, map(self._bundle.find, wanted))):
+        taken = [path for path in wanted if self._bundle.find(path)]
+        if not taken:
             advice = "Paths are relative to the workload file."
             if not glob.has_magic(pattern):
                 advice = suggest(pattern, self._bundle.glob(posixpath.join(posixpath.dirname(pattern), "*")))

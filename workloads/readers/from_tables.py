@@ -1,7 +1,6 @@
 """Turns a workload file's tables into the model."""
 
 import posixpath
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tunefleet.core.errors import InputError
@@ -25,6 +24,7 @@ from tunefleet.workloads.model import (
 from tunefleet.workloads.readers.arguments import read_arguments
 from tunefleet.workloads.readers.blocking import read_blocking
 from tunefleet.workloads.readers.command import read_command
+from tunefleet.workloads.readers.expressions import expression_list, expression_table, optional_expression
 from tunefleet.workloads.readers.functions import Functions
 from tunefleet.workloads.readers.kernel import read_kernel
 from tunefleet.workloads.readers.launches import read_launches, read_reference_launch
@@ -71,7 +71,7 @@ class _DocumentReader:
             kernel=kernel,
             command=command,
             problem=file.problem or next(iter(file.problems), {}),
-            problem_constraints=self._expressions(file.problem_constraints, "problem_constraints"),
+            problem_constraints=expression_list(file.problem_constraints, self._at("problem_constraints")),
             derived=self._derived(space),
             space=space,
             launches=launches,
@@ -83,28 +83,17 @@ class _DocumentReader:
             call_of=file.call_of,
             common_files=frozenset(self._bundle.asked) if names_files else None,
             edge_sizes=tuple(file.check.sizes),
-            work=self._named(file.work.model_dump(exclude_none=True), "work"),
-            metrics=self._named(file.metrics, "metrics"),
+            work=expression_table(file.work.model_dump(exclude_none=True), self._at("work")),
+            metrics=expression_table(file.metrics, self._at("metrics")),
             objective=overridden(PLAIN, file.objective.in_order(), self._at("objective.")),
         )
 
     def _at(self, key: str) -> str:
         return f"{self._origin}: {key}"
 
-    def _optional(self, text: str | None, key: str) -> Expression | None:
-        if text is None:
-            return None
-        return Expression(text, self._at(key))
-
-    def _expressions(self, texts: Iterable[str], key: str) -> tuple[Expression, ...]:
-        return tuple(Expression(text, self._at(key)) for text in texts)
-
-    def _named(self, texts: Mapping[str, str], key: str) -> dict[str, Expression]:
-        return {name: Expression(text, self._at(f"{key}.{name}")) for name, text in texts.items()}
-
     def _derived(self, space: SpaceRules) -> dict[str, Expression]:
         """A blocking brings the name `efficiency`, unless the file has its own use for that."""
-        derived = self._named(self._file.derived, "derived")
+        derived = expression_table(self._file.derived, self._at("derived"))
         is_taken = "efficiency" in [*self._file.problem, *space.names]
         if space.blocking and not is_taken:
             return {"efficiency": space.blocking.efficiency()} | derived
@@ -117,11 +106,11 @@ class _DocumentReader:
             blocking = read_blocking(table.blocking, self._at("space.blocking"))
         return SpaceRules(
             parameters={name: self._parameter(name, values) for name, values in table.parameters.items()},
-            constraints=self._expressions(table.constraints, "space.constraints"),
-            requires=self._expressions(table.requires, "space.requires"),
+            constraints=expression_list(table.constraints, self._at("space.constraints")),
+            requires=expression_list(table.requires, self._at("space.requires")),
             default=table.default,
             blocking=blocking,
-            score=self._optional(table.score, "space.score"),
+            score=optional_expression(table.score, self._at("space.score")),
         )
 
     def _parameter(self, name: str, values: list[Value] | str) -> tuple[Value, ...] | Expression:
@@ -145,8 +134,8 @@ class _DocumentReader:
             reference=self._function(table.reference, "check.reference"),
             verify=self._function(table.verify, "check.verify"),
             kernel=self._reference_kernel(table.kernel) if table.kernel else None,
-            rtol=self._optional(table.rtol, "check.rtol"),
-            atol=self._optional(table.atol, "check.atol"),
+            rtol=optional_expression(table.rtol, self._at("check.rtol")),
+            atol=optional_expression(table.atol, self._at("check.atol")),
         )
 
     def _reference_kernel(self, table: ReferenceKernelTable) -> ReferenceKernel:
@@ -160,6 +149,5 @@ class _DocumentReader:
         if not table.source and not table.generator:
             inherited |= {"source": tuned.source, "language": tuned.language, "arrays": table.arrays or tuned.arrays}
         kernel = self._kernel(table.model_copy(update=inherited), "check.kernel")
-        return ReferenceKernel(
-            kernel, read_reference_launch(table, self._file, find_language(kernel.language), self._origin)
-        )
+        launch = read_reference_launch(table, self._file, find_language(kernel.language), self._origin)
+        return ReferenceKernel(kernel, launch)

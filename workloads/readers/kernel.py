@@ -10,7 +10,6 @@ from typing import NamedTuple
 from tunefleet.core import limits
 from tunefleet.core.errors import InputError
 from tunefleet.core.values import Value
-from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.includes import without_comments
 from tunefleet.workloads.languages import (
@@ -22,6 +21,7 @@ from tunefleet.workloads.languages import (
     linked_language,
 )
 from tunefleet.workloads.model import Kernel
+from tunefleet.workloads.readers.expressions import expression_table
 from tunefleet.workloads.readers.functions import Functions
 from tunefleet.workloads.readers.gather import gather_sources
 from tunefleet.workloads.readers.python_kernel import read_python_kernel
@@ -89,7 +89,7 @@ def read_kernel(table: KernelTable, file: WorkloadFile, bundle: Bundle, function
         libraries=libraries,
         flags=(*options.flags, *implied_flags),
         include_dirs=_folders_within(bundle, folders),
-        defines={name: Expression(text, f"{where}.defines.{name}") for name, text in table.defines.items()},
+        defines=expression_table(table.defines, f"{where}.defines"),
         not_macros=tuple(name for name in parameters if name in named and _is_template_parameter(name, code)),
     )
 

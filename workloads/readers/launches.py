@@ -1,14 +1,13 @@
 """Turns the `[launch]` tables into the model, and refuses what the kernel's language has no use for."""
 
 import re
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import groupby, zip_longest
 
 from tunefleet.core.errors import InputError, suggest
-from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.languages import Language
 from tunefleet.workloads.model import Launch
+from tunefleet.workloads.readers.expressions import expression_list, expression_table, optional_expression
 from tunefleet.workloads.readers.tables import LaunchTable, ReferenceKernelTable, SizesTable, WorkloadFile
 
 _PLAIN_NAME = re.compile(r"([A-Za-z_]|\{\w+\})(\w|\{\w+\})*", re.ASCII)
@@ -56,16 +55,8 @@ class _LaunchReader:
     def _error(self, key: str, cause: str) -> InputError:
         return InputError(f"{self._origin}: {key}: {cause}")
 
-    def _expression(self, text: str | None, key: str) -> Expression | None:
-        if text is None:
-            return None
-        return Expression(text, f"{self._origin}: launch.{key}")
-
-    def _expressions(self, texts: Iterable[str], key: str) -> tuple[Expression, ...]:
-        return tuple(Expression(text, f"{self._origin}: launch.{key}") for text in texts)
-
-    def _named(self, texts: Mapping[str, str], key: str) -> dict[str, Expression]:
-        return {name: Expression(text, f"{self._origin}: launch.{key}.{name}") for name, text in texts.items()}
+    def _at(self, key: str) -> str:
+        return f"{self._origin}: launch.{key}"
 
     def _launch(self, table: LaunchTable) -> Launch:
         if table.function:
@@ -85,13 +76,13 @@ class _LaunchReader:
         launch = Launch(
             function=function,
             arguments=self._passed_arguments(table.arguments),
-            when=self._expression(table.when, "when"),
-            shared_bytes=self._expression(table.shared_bytes, "shared_bytes"),
+            when=optional_expression(table.when, self._at("when")),
+            shared_bytes=optional_expression(table.shared_bytes, self._at("shared_bytes")),
             is_untimed=not table.timed,
-            repeat=self._expression(table.repeat, "repeat"),
-            values=self._named(table.values, "values"),
+            repeat=optional_expression(table.repeat, self._at("repeat")),
+            values=expression_table(table.values, self._at("values")),
             swap=tuple(table.swap),
-            defines=self._named(table.defines, "defines"),
+            defines=expression_table(table.defines, self._at("defines")),
         )
         if table.defines and self._language.imports_modules:
             raise self._error("launch.defines", f"{self._language.title} has no macros. Pass a scalar with `values`.")
@@ -120,16 +111,17 @@ class _LaunchReader:
             raise self._error(
                 "launch", f"{self._language.title} chooses no block size. Give `local`, or `grid` and `block`"
             )
-        global_size = self._expressions(table.global_, "global")
-        return replace(launch, global_size=global_size, local_size=self._expressions(table.local, "local"))
+        global_size = expression_list(table.global_, self._at("global"))
+        local_size = expression_list(table.local, self._at("local"))
+        return replace(launch, global_size=global_size, local_size=local_size)
 
     def _with_grid(self, launch: Launch, table: LaunchTable) -> Launch:
         """An axis that only one of the two has is 1 in the other."""
         if table.global_ or table.local or not (table.grid and table.block):
             raise self._error("launch", "give `grid` together with `block`, and then neither `global` nor `local`")
         axes = list(zip_longest(table.grid, table.block, fillvalue="1"))
-        grid = self._expressions([blocks for blocks, _ in axes], "grid")
-        block = self._expressions([threads for _, threads in axes], "block")
+        grid = expression_list([blocks for blocks, _ in axes], self._at("grid"))
+        block = expression_list([threads for _, threads in axes], self._at("block"))
         return replace(launch, grid=grid, local_size=block)
 
     def _with_optional_block(self, launch: Launch, table: LaunchTable) -> Launch:

@@ -99,11 +99,7 @@ def build_workload(
     if verify:
         document["check"]["verify"] = _as_file(verify, "verify", contents, origin)
 
-    follows_problem = any(isinstance(value, Mapping) for value in arguments.values())
-    names_parameters = reference and inspect.signature(reference).parameters.keys() & (
-        parameters.keys() - arguments.keys()
-    )
-    if reference and (follows_problem or names_parameters):
+    if reference and _must_run_later(reference, arguments, parameters):
         subject = f"{origin}: with arguments that follow the problem, the reference"
         contents["reference.py"] = module_with(reference, subject).encode()
         document["check"]["reference"] = f"reference.py:{reference.__name__}"
@@ -121,6 +117,14 @@ def build_workload(
             raise InputError(f"{origin}: files: the name {path} is taken by a file that is made here. Choose another.")
         contents[path] = text.encode() if isinstance(text, str) else text
     return restore_workload(contents, "workload.toml", origin)
+
+
+def _must_run_later(reference: Callable[..., Any], arguments: Mapping[str, Any], parameters: Iterable[str]) -> bool:
+    """Whether its answers depend on the problem or the config, so that they cannot be worked out now."""
+    if any(isinstance(value, Mapping) for value in arguments.values()):
+        return True
+    taken = inspect.signature(reference).parameters
+    return any(name in taken and name not in arguments for name in parameters)
 
 
 def _as_file(function: Callable[..., Any], role: str, files: dict[str, bytes], origin: str) -> str:
@@ -284,7 +288,8 @@ def _argument(name: str, value: Any, access: str, files: dict[str, bytes]) -> di
     if type_name:
         return table | {"type": type_name, "value": {field: value[field].tolist() for field in value.dtype.names}}
     if isinstance(value, tuple) and value:
-        return _argument(name, max(value, key=lambda lane: isinstance(lane, float)), access, files) | {"value": value}
+        lane_with_the_type = next((lane for lane in value if isinstance(lane, float)), value[0])
+        return _argument(name, lane_with_the_type, access, files) | {"value": value}
     if isinstance(value, np.ndarray | np.generic):
         return table | {"type": value.dtype.name, "value": value.item(), "access": access}
     if isinstance(value, float):

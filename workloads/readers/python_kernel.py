@@ -1,10 +1,10 @@
 """Turns the `[kernel]` table of a Python module into the model, without running any of its code."""
 
 from tunefleet.core.errors import InputError, suggest
-from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.languages import Language
 from tunefleet.workloads.model import Kernel
+from tunefleet.workloads.readers.expressions import expression_table
 from tunefleet.workloads.readers.functions import Functions
 from tunefleet.workloads.readers.gather import gather_python
 from tunefleet.workloads.readers.tables import KernelTable, WorkloadFile
@@ -37,7 +37,7 @@ def read_python_kernel(
         family=names if has_family else (),
         generator=functions.read(table.generator, f"{where}.generator") if table.generator else None,
         files=tuple(dict.fromkeys(modules)),
-        defines={name: Expression(text, f"{where}.defines.{name}") for name, text in table.defines.items()},
+        defines=expression_table(table.defines, f"{where}.defines"),
         arrays=_arrays(table.arrays, language, f"{where}.arrays"),
         data=tuple(map(bundle.name, file.files)),
     )

@@ -34,28 +34,33 @@ class _RevisionBundle(Bundle):
         self._now = _listed(top, "ls-files", "-z")
 
     def find(self, path: str, most_bytes: int = limits.BUNDLE_BYTES) -> str | None:
-        place = Path(os.path.realpath(self._folder / path.replace("\\", "/")))
-        if self.name(path) not in self.files and place in self.then:
-            blob = f"{self._commit}:{place.relative_to(self._top)}"
-            self.files[self.name(path)] = git(self._top, "cat-file", "blob", blob)
-        elif self.name(path) not in self.files and (self._folder_now / path).resolve() in self._now:
-            return None
+        name = self.name(path)
+        if name not in self.files:
+            place = Path(os.path.realpath(self._folder / path.replace("\\", "/")))
+            if place in self.then:
+                blob = f"{self._commit}:{place.relative_to(self._top)}"
+                self.files[name] = git(self._top, "cat-file", "blob", blob)
+            elif self._is_tracked_now(path):
+                return None
         return super().find(path, most_bytes)
 
     def matching(self, template: str) -> list[str]:
         pattern = os.path.normpath("*".join(map(glob.escape, PLACEHOLDER.split(template)[::2])))
-        tracked = fnmatch.filter([os.path.relpath(place, self._folder) for place in self.then], pattern)
-        untracked = [
-            path for path in super().matching(template) if (self._folder_now / path).resolve() not in self._now
-        ]
+        tracked = fnmatch.filter(self._paths_then(), pattern)
+        untracked = [path for path in super().matching(template) if not self._is_tracked_now(path)]
         return sorted({*tracked, *untracked})
 
     def glob(self, pattern: str) -> list[str]:
         """fnmatch lets `*` match a slash, so this may give more of the tracked files than the folder would."""
-        tracked = [os.path.relpath(place, self._folder) for place in self.then]
         usual = os.path.normpath(pattern).replace("**/", "*")
-        alike = [path for path in fnmatch.filter(tracked, usual) if path.count("../") == usual.count("../")]
+        alike = [path for path in fnmatch.filter(self._paths_then(), usual) if path.count("../") == usual.count("../")]
         return sorted({*alike, *super().glob(pattern)})
+
+    def _paths_then(self) -> list[str]:
+        return [os.path.relpath(place, self._folder) for place in self.then]
+
+    def _is_tracked_now(self, path: str) -> bool:
+        return (self._folder_now / path).resolve() in self._now
 
 
 def _listed(top: Path, *words: str) -> set[Path]:
@@ -70,6 +75,13 @@ def _former_path(file: Path, top: Path, commit: str) -> Path:
     return former.get(file, file)
 
 
+def _commit_of(revision: str, top: Path, where: str) -> str:
+    printed = git(top, "rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    if not printed:
+        raise InputError(f"{where}: this is neither a file nor a revision. A shallow clone may have to fetch it first.")
+    return printed.decode().strip()
+
+
 def workload_at(workload: Workload, revision: str, where: str) -> Workload:
     """`where` starts the messages."""
     folder = workload.bundle.folder.resolve() if workload.bundle.folder else None
@@ -77,13 +89,7 @@ def workload_at(workload: Workload, revision: str, where: str) -> Workload:
     if not folder or not top:
         raise InputError(f"{where}: there is no such file, and {workload.origin} lies in no git repository")
     try:
-        commit = (
-            git(top, "rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
-        )
-        if not commit:
-            raise InputError(
-                f"{where}: this is neither a file nor a revision. A shallow clone may have to fetch it first."
-            )
+        commit = _commit_of(revision, top, where)
         file = _former_path(folder / workload.entry, top, commit)
         bundle = _RevisionBundle(file.parent, folder, top, commit)
         if file.resolve() not in bundle.then:

@@ -54,11 +54,11 @@ def _check_verify(workload: Workload) -> None:
     given: dict[str, Any] = {"check.rtol": workload.check.rtol, "check.atol": workload.check.atol}
     for each in workload.arguments:
         where = f"arguments.{each.name}"
-        given |= {f"{where}.rtol": each.rtol, f"{where}.atol": each.atol}
-        given |= {f"{where}.compare": each.is_unordered}
-    for key in filter(given.get, given):
-        cause = "`verify` takes the place of the comparison, so this would have no effect"
-        raise InputError(f"{workload.origin}: {key}: {cause}. Remove it, and say it in that function.")
+        given |= {f"{where}.rtol": each.rtol, f"{where}.atol": each.atol, f"{where}.compare": each.is_unordered}
+    for key, value in given.items():
+        if value:
+            cause = "`verify` takes the place of the comparison, so this would have no effect"
+            raise InputError(f"{workload.origin}: {key}: {cause}. Remove it, and say it in that function.")
 
 
 def _check_launches(workload: Workload) -> None:
@@ -67,10 +67,12 @@ def _check_launches(workload: Workload) -> None:
     written = [name for name, each in by_name.items() if each.access in ("out", "inout", "scratch")]
     for launch in workload.launches:
         scalars = [name for name in launch.arguments if by_name[name].value]
-        for name in launch.values.keys() - scalars:
-            raise InputError(f"{where}.values: {name!r} is no scalar that it is passed. {suggest(name, scalars)}")
-        for name in launch.defines.keys() & workload.space.names:
-            raise InputError(f"{where}.defines: {name!r} is a parameter, and so has one value in all launches")
+        for name in launch.values:
+            if name not in scalars:
+                raise InputError(f"{where}.values: {name!r} is no scalar that it is passed. {suggest(name, scalars)}")
+        for name in launch.defines:
+            if name in workload.space.names:
+                raise InputError(f"{where}.defines: {name!r} is a parameter, and so has one value in all launches")
         if launch.swap and (len(launch.swap) != 2 or len({*launch.swap} & {*written}) != 2):
             cause = f"name two of the arrays that are out, inout or scratch: {', '.join(written)}"
             raise InputError(f"{where}.swap: {cause}")
@@ -79,12 +81,16 @@ def _check_launches(workload: Workload) -> None:
 def _check_all_placeholders(workload: Workload) -> None:
     origin = workload.origin
     known = [*workload.problem, *workload.derived, *workload.space.names]
-    for each in [workload, workload.as_reference()] if workload.check.kernel else [workload]:
+    with_each_kernel = [workload]
+    if workload.check.kernel:
+        with_each_kernel.append(workload.as_reference())
+    for each in with_each_kernel:
         _check_placeholders(" ".join(each.kernel.flags), known, f"{origin}: kernel.flags")
         _check_placeholders(" ".join(each.kernel.sources), known, f"{origin}: kernel.source")
         _check_placeholders(each.kernel.compiler, known, f"{origin}: kernel.compiler")
         _check_placeholders(" ".join(launch.function for launch in each.launches), known, f"{origin}: function")
-    for name in sorted(workload.named_by_command.difference(known)):
+    if unknown := workload.named_by_command.difference(known):
+        name = min(unknown)
         braces = f"For the braces themselves, write {{{{{name}}}}}."
         raise InputError(f"{origin}: command: unknown name {{{name}}}. {suggest(name, known)} {braces}")
     for struct in workload.structs:
