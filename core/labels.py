@@ -3,13 +3,10 @@
 import os
 from collections.abc import Iterable, Mapping
 
+from tunefleet.core import limits
 from tunefleet.core.errors import InputError
 
 Labels = dict[str, str]
-
-_MOST_LABELS = 64
-_MOST_CHARACTERS = 1000
-"""Labels lie in a job's row, which is written again at every heartbeat."""
 
 
 def parse_labels(texts: Iterable[str], where: str = "--label") -> Labels:
@@ -31,8 +28,8 @@ def checked_labels(labels: Mapping[str, str] | None, where: str = "labels") -> L
         return {}
     if not isinstance(labels, Mapping):
         raise InputError(f"{where} is a dict such as {{'runner': 'ci-3'}}, not a {type(labels).__name__}")
-    if len(labels) > _MOST_LABELS:
-        raise InputError(f"{where}: a job may have at most {_MOST_LABELS} labels, not {len(labels)}")
+    if len(labels) > limits.LABELS:
+        raise InputError(f"{where}: a job may have at most {limits.LABELS} labels, not {len(labels)}")
     for name, value in labels.items():
         _require_text(name, where)
         _require_text(value, where)
@@ -44,8 +41,8 @@ def checked_labels(labels: Mapping[str, str] | None, where: str = "labels") -> L
 def _require_text(text: object, where: str) -> None:
     if not isinstance(text, str):
         raise InputError(f"{where}: names and values are strings, unlike {text!r}")
-    if len(text) > _MOST_CHARACTERS:
-        raise InputError(f"{where}: {text[:20]!r}... is longer than {_MOST_CHARACTERS:,} characters")
+    if len(text) > limits.LABEL_CHARACTERS:
+        raise InputError(f"{where}: {text[:20]!r}... is longer than {limits.LABEL_CHARACTERS:,} characters")
     try:
         text.encode()
     except UnicodeError:

@@ -23,3 +23,6 @@ STUDIES_PER_JOB = 10_000
 LAUNCHES = 100_000
 BY_VALUE_BYTES = 4096
 PROBLEMS_FILE_BYTES = 16 << 20
+# Labels lie in a job's row, which is written again at every heartbeat.
+LABELS = 64
+LABEL_CHARACTERS = 1000

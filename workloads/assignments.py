@@ -1,8 +1,9 @@
 """Reads the `NAME=VALUE` lists of `--problem` and `--config`."""
 
-import math
 import re
+import sys
 from collections.abc import Collection
+from typing import Any
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.spelling import parse_number, whole_if_equal
@@ -30,7 +31,7 @@ def known_name(name: str, names: Collection[str], option: str) -> str:
         return name
     matches = [known for known in names if known.lower() == name.lower()]
     if len(matches) != 1:
-        raise InputError(f"{option}: unknown name {name!r}. {suggest(name, names)}")
+        raise InputError(f"{option}: unknown name {name!r:.220}. {suggest(name, names)}")
     return matches[0]
 
 
@@ -54,7 +55,7 @@ def like(given: Value, model: Value, where: str) -> Value:
         return str(given)
     number = _as_number(given)
     if number is None:
-        raise InputError(f"{where}: {given!r} is not a number. Write one as 4096, 1e6 or 2**20.")
+        raise InputError(f"{where}: {given!r:.80} is not a number. Write one as 4096, 1e6 or 2**20.")
     if isinstance(model, bool):
         if number not in (0, 1):
             raise InputError(f"{where}: {given!r} is neither true nor false")
@@ -64,18 +65,20 @@ def like(given: Value, model: Value, where: str) -> Value:
     return whole_if_equal(number)
 
 
-def _as_number(given: Value | None) -> int | float | None:
-    """Return the finite number or the boolean that a value is or spells, if there is one."""
-    if given is None:
+def _as_number(given: Any) -> Any:
+    """Return the number or the boolean that a value is or spells. It is None unless a float could hold it."""
+    if isinstance(given, str):
+        given = _spelt(given)
+    try:
+        return given if abs(given) <= sys.float_info.max else None
+    except TypeError:  # A Python program can pass anything.
         return None
-    if not isinstance(given, str):
-        # math.isfinite would overflow on a huge integer.
-        if given != given or abs(given) == math.inf:
-            return None
-        return given
-    if given.lower() in BOOLEANS:
-        return BOOLEANS[given.lower()]
-    number = parse_number(given)
+
+
+def _spelt(text: str) -> int | float | None:
+    if text.lower() in BOOLEANS:
+        return BOOLEANS[text.lower()]
+    number = parse_number(text)
     if number is None:
-        return calculate(given)
+        return calculate(text)
     return number

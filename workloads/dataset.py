@@ -17,7 +17,7 @@ from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.checkable import require_checkable
 from tunefleet.workloads.data_files import file_of
 from tunefleet.workloads.dtypes import has_floats, is_float, widened
-from tunefleet.workloads.given_arrays import conform, require_fit
+from tunefleet.workloads.given_arrays import conform, require_fit, require_unchanged
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.model import Argument, ArrayFile, Function, Range, Recipe
 from tunefleet.workloads.npy_files import read_array, save_array
@@ -190,9 +190,7 @@ class _DatasetMaker:
             case Range():
                 return self._within(argument.fill, name, random)
             case ArrayFile():
-                workload = self._instance.workload
-                file = file_of(workload, name, self._instance.scope)
-                values = read_array(workload.bundle.files[file], dtype, f"{self._origin}: {key}: {file}")
+                return self._from_file(argument, f"{self._origin}: {key}")
             case Function():
                 values = self._call(argument.fill, key, {"rng": random, "shape": shape, "dtype": dtype, **earlier})
             case Recipe():
@@ -200,6 +198,15 @@ class _DatasetMaker:
             case _:
                 return self._random(argument, random)
         return conform(values, name, self._instance, f"{self._origin}: {key}")
+
+    def _from_file(self, argument: Argument, where: str) -> Array:
+        instance = self._instance
+        file = file_of(instance.workload, argument.name, instance.scope)
+        where = f"{where}: {file}"
+        values = read_array(instance.workload.bundle.files[file], instance.dtypes[argument.name], where)
+        conformed = conform(values, argument.name, instance, where)
+        require_unchanged(values, conformed, argument.name, where, argument.order)
+        return conformed
 
     def _within(self, bounds: Range, name: str, random: np.random.Generator) -> Array:
         scope = self._instance.scope

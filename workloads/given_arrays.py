@@ -1,6 +1,6 @@
 """Turns what users' code and files give into an argument's type and shape, or says why it cannot be meant for it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -54,18 +54,35 @@ def _can_reshape(array: Array, shape: tuple[int, ...]) -> bool:
 
 def require_fit(answer: Any, stored: Array, name: str, where: str, may_overflow: bool, order: Any = "C") -> None:
     """An answer that wraps or overflows as the kernel's does would let that kernel pass."""
+    for part, value, dtype in _lost_values(answer, stored, name, order):
+        if not (is_float(dtype) and may_overflow):
+            raise InputError(
+                f"{where}: the answer {value} for {part} does not fit its type, {dtype}. "
+                f'Widen the type or use smaller inputs. If it is meant to wrap or round, return .astype("{dtype}").'
+            )
+
+
+def require_unchanged(in_file: Array, stored: Array, name: str, where: str, order: Any) -> None:
+    """A kernel would otherwise be tuned on other data than the file's. Floats may be rounded."""
+    if lost := next(_lost_values(in_file, stored, name, order), None):
+        part, value, dtype = lost
+        raise InputError(
+            f"{where}: the value {value} for {part} does not fit its type, {dtype}. "
+            f'Widen the type or, if it is meant to wrap or round, save the array with .astype("{dtype}").'
+        )
+
+
+def _lost_values(values: Any, stored: Array, name: str, order: Any) -> Iterator[tuple[str, Any, np.dtype[Any]]]:
+    """Yield the name, the first such value and the type of each field that could not hold what it was given."""
     dtype = stored.dtype
     if dtype.names:
         for field in dtype.names:
-            require_fit(answer[field], stored[field], f"{name}.{field}", where, may_overflow, order)
+            yield from _lost_values(values[field], stored[field], f"{name}.{field}", order)
         return
-    given = np.asarray(answer)
-    if given.dtype == dtype or (is_float(dtype) and may_overflow):
+    given = np.asarray(values)
+    if given.dtype == dtype:
         return
     given = given.reshape(stored.shape, order=order)
     lost = np.isfinite(given) & ~np.isfinite(stored) if is_float(dtype) else given != stored
     if lost.any():
-        raise InputError(
-            f"{where}: the answer {given[lost][0]} for {name} does not fit its type, {dtype}. "
-            f'Widen the type or use smaller inputs. If it is meant to wrap or round, return .astype("{dtype}").'
-        )
+        yield name, given[lost][0], dtype

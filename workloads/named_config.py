@@ -86,11 +86,11 @@ def _typed_pairs(instance: Instance, text: str) -> list[tuple[str, Value]]:
 
 def _json_pairs(text: str) -> list[tuple[str, Value]]:
     try:
-        values = json.loads(text)
+        given = json.loads(text, object_pairs_hook=list)  # A dict would hide a name that comes twice.
     except (ValueError, RecursionError) as error:
         raise InputError(f"--config: this is not valid JSON: {error}") from None
     pairs: list[tuple[str, Value]] = []
-    for name, value in values.items():
+    for name, value in given:
         if isinstance(value, int | str):
             pairs.append((name, value))
         else:

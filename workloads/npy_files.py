@@ -1,9 +1,10 @@
 """Arrays as .npy files. That format has no name for a narrow float, so such arrays are kept as plain bytes."""
 
 import io
+import math
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,14 @@ from tunefleet.workloads.dtypes import fields_of, is_narrow, is_native
 
 _HEADER_BYTES = 1 << 14
 """NumPy reads no longer header."""
-_DAMAGE = (ValueError, EOFError, OSError, TokenError, TypeError, SyntaxError)
+_DAMAGE = (ValueError, EOFError, OSError, TokenError, TypeError, SyntaxError, IndexError, RecursionError, MemoryError)
+"""NumPy evaluates a header as a Python literal, and then takes it on trust."""
+
+
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    size_bytes: int
 
 
 def save_array(file: Path | IO[bytes], values: Array) -> None:
@@ -24,6 +32,11 @@ def save_array(file: Path | IO[bytes], values: Array) -> None:
 
 def read_array(content: bytes, dtype: np.dtype[Any], where: str) -> Array:
     """Plain bytes of the size of `dtype` are taken to be of that type."""
+    header = _read_header(content, where)
+    # NumPy would allocate all that the header claims before it finds out.
+    needed = header.size_bytes + math.prod(header.shape) * header.dtype.itemsize
+    if len(content) < needed:
+        raise InputError(f"{where} is cut short: it has {len(content):,} of its {needed:,} bytes")
     try:
         values: Array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
     except _DAMAGE as error:
@@ -40,11 +53,19 @@ def header_of(content: bytes) -> bytes:
 
 def read_shape(content: bytes, where: str) -> tuple[int, ...]:
     """The file's header is enough."""
+    return _read_header(content, where).shape or (1,)
+
+
+def _read_header(content: bytes, where: str) -> _Header:
     file = io.BytesIO(content[:_HEADER_BYTES])
     try:
         major, _ = np.lib.format.read_magic(file)
         read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-        shape, _, _ = read_header(file)
+        shape, _, dtype = read_header(file)
     except _DAMAGE as error:
         raise InputError(f"{where} is not a plain .npy array: {error}") from None
-    return shape or (1,)
+    if dtype.hasobject:
+        raise InputError(f"{where} is not a plain .npy array: it holds Python objects")
+    if not all(0 <= extent < 1 << 63 for extent in shape):
+        raise InputError(f"{where} is not a plain .npy array: its header gives the shape {shape!r:.80}")
+    return _Header(shape, dtype, file.tell())

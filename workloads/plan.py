@@ -130,6 +130,9 @@ def make_plan(instance: "Instance", config: Config) -> Plan:
 
 
 def _command_plan(instance: "Instance", config: Config, command: dict[str, Any]) -> Plan:
+    for word in [*command["build"], *command["run"], *command["env"].values()]:
+        if "\0" in word:
+            raise InputError(f"{instance.workload.origin}: command: {word!r:.60}: a program cannot be given a NUL")
     launch = SizedLaunch(command["run"][0], arguments=(), global_size=(), local_size=(), command=command)
     return Plan(
         instance, config, sources=(), compiler="", defines={}, flags=(), launches=(launch,), scalars={}, shapes={}

@@ -48,10 +48,12 @@ def _values_like(model: Value, given: Value | Sequence[Value], where: str) -> li
     items = np.atleast_1d(np.array(given, object)).tolist()
     if isinstance(model, str):
         return [str(item) for item in items]
-    values = []
+    values: dict[Value, None] = {}
     for item in items:
-        values += expand_range(item, where)
-    return [like(value, model, where) for value in values]
+        values |= dict.fromkeys(like(value, model, where) for value in expand_range(item, where))
+        if len(values) > limits.STUDIES_PER_JOB:  # Each short range can add thousands.
+            raise InputError(f"{where}: a name may have at most {limits.STUDIES_PER_JOB:,} values")
+    return list(values)
 
 
 def parse_problems(texts: Iterable[str], option: str = "--problem") -> dict[str, list[Value]]:

@@ -1,5 +1,6 @@
 """Turns the `[[arguments]]` tables into the model."""
 
+import re
 from typing import Any
 
 from tunefleet.core.errors import InputError
@@ -14,6 +15,7 @@ from tunefleet.workloads.templates import PLACEHOLDER
 
 _OF_ARRAYS = ("access", "fill", "align", "overread", "order")
 _OF_OUTPUTS = ("check", "compare", "valid", "rtol", "atol")
+_OTHER_DATA_FILE = re.compile(r"(?i)\.(npz|mtx|csv|tsv|txt|bin|raw|dat|mat|h5|pt|json)(\.gz)?$")
 
 
 def read_arguments(file: WorkloadFile, bundle: Bundle, functions: Functions, origin: str) -> tuple[Argument, ...]:
@@ -118,4 +120,7 @@ class _ArgumentReader:
             return ArrayFile(given if PLACEHOLDER.search(given) else self._bundle.require(given, where))
         if ".py:" in given or given.endswith(".py"):
             return self._functions.read(given, where)
+        if _OTHER_DATA_FILE.search(given):
+            mend = 'Convert it with numpy.save, or list it in `files` and load it in a function, as "inputs.py:make".'
+            raise InputError(f"{where}: only .npy files are read, unlike {given}. {mend}")
         return Expression(given, where)

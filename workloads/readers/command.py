@@ -47,7 +47,7 @@ def read_command(file: WorkloadFile, bundle: Bundle, entry: str, origin: str) ->
     )
     _require_usable_patterns(table, where)
     for name in table.env:
-        if not name or "=" in name:
+        if not name or "=" in name or "\0" in name:
             raise InputError(f"{where}.env: {name!r} cannot be the name of a variable")
     outputs = tuple(map(posixpath.normpath, table.outputs))
     for path in outputs:
@@ -88,7 +88,7 @@ def _require_usable_patterns(table: CommandTable, where: str) -> None:
 def _compiled(pattern: str, where: str) -> re.Pattern[str]:
     try:
         return re.compile(pattern, re.MULTILINE)
-    except (re.error, OverflowError, RecursionError) as error:
+    except (re.error, ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"{where}: this is not a regular expression: {error}") from None
 
 

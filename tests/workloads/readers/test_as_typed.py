@@ -152,6 +152,9 @@ def test_command_line_values(tune_here):
     instance = Instance(workload, dict(workload.problem))
     forms = ["block = 16, WORK=2", '{"BLOCK": 16, "WORK": 2.0}']
     assert [dictated_config(instance, build_space(instance), each) for each in forms] == [{"BLOCK": 16, "WORK": 2}] * 2
+    for twice in ("BLOCK=16,BLOCK=32", '{"BLOCK": 16, "BLOCK": 32}'):
+        with pytest.raises(tunefleet.InputError, match="BLOCK is given twice"):
+            dictated_config(instance, build_space(instance), twice)
     sizes = expand_problems(workload, parse_problems(["n=2**10, 1<<11,3 * 1024,2**12-1"]))
     assert [each["n"] for each in sizes] == [1024, 2048, 3072, 4095]
     for typed in ("2^20", "4*2^20", "2*2>1", "2**2000"):

@@ -1,6 +1,10 @@
 from pathlib import Path
 
 import pytest
+import tomli_w
+from hypothesis import assume, example, given, settings
+from hypothesis import strategies as st
+from mangling import mangled_document
 from programs import write_command, write_script
 
 from tunefleet.core.errors import InputError
@@ -8,6 +12,7 @@ from tunefleet.workloads.checkable import require_checkable
 from tunefleet.workloads.commands import executables_in
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.readers.load import load_workload, restore_workload
+from tunefleet.workloads.spaces import build_space, default_config
 
 
 @pytest.mark.parametrize(
@@ -29,6 +34,8 @@ from tunefleet.workloads.readers.load import load_workload, restore_workload
         ({"files": ["src/*.c"]}, "no file has a name like 'src/*.c'"),
         ({"files": ["bensh"]}, "Did you mean 'bench'"),
         ({"env": {"A=B": "1"}}, "cannot be the name of a variable"),
+        ({"env": {"A\0": "1"}}, "cannot be the name of a variable"),
+        ({"expect": "(?a)(?u)ok"}, "command.expect: this is not a regular expression"),
         ({"tables": {"kernel": {"source": "k.c"}}}, "kernel: this is for kernels"),
         ({"tables": {"check": {"rtol": 0.1}}}, "check.rtol: a command is checked by"),
     ],
@@ -73,3 +80,43 @@ def test_the_hash_follows_the_program_and_the_command_but_not_the_lists():
     changes = [hash_of("echo ok; :"), hash_of(expect="o"), hash_of(env={"A": "1"}), hash_of(run=["./bench"])]
     assert len({hash_of(), *changes}) == 5
     assert hash_of(values=["b", "c"]) == hash_of()
+
+
+def command_in_memory(document):
+    return restore_workload({"w.toml": tomli_w.dumps(document).encode()}, "w.toml", "w.toml")
+
+
+@settings(max_examples=50)
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=8))
+def test_any_value_stays_one_word(value):
+    command = {"run": ["x", "{V}", "--v={V}"], "env": {"E": "{V}"}}
+    workload = command_in_memory({"command": command, "space": {"parameters": {"V": [value]}}})
+    (listed,) = workload.space.parameters["V"]
+    bound = Instance(workload, {}).plan({"V": listed}).launches[0].command
+    assert bound == {"build": [], "run": ["x", value, f"--v={value}"], "env": {"E": value}}
+
+
+COMMAND = {
+    "run": ["./bench", "{V}"],
+    "build": ["make", "N={n}"],
+    "env": {"A": "{V}"},
+    "metrics": {"time_ms": r"took (\S+)"},
+    "expect": "^ok {n}$",
+    "outputs": ["out-{n}.bin"],
+}
+
+
+@example({"command": COMMAND, "problem": {"n": 4}, "space": {"parameters": {"V": ["\0"]}}})
+@settings(max_examples=50)
+@given(mangled_document({"command": COMMAND, "problem": {"n": 4}, "space": {"parameters": {"V": [1, "a"]}}}))
+def test_a_damaged_command_gives_words_or_an_error_that_names_the_file(document):
+    assume("None" not in repr(document))  # TOML has no null.
+    try:
+        workload = command_in_memory(document)
+        instance = Instance(workload, dict(workload.problem))
+        config, _ = default_config(instance, build_space(instance))
+        words = instance.plan(config).launches[0].command["run"]
+    except InputError as error:
+        assert "w.toml" in str(error)
+    else:
+        assert words and all(isinstance(word, str) and "\0" not in word for word in words)

@@ -1,12 +1,19 @@
 """Lists of problems, as people and spreadsheets save them."""
 
+import csv
+import io
+import json
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from mangling import mangled_json, mangled_text
 
+from tunefleet.core import limits
 from tunefleet.core.errors import InputError
-from tunefleet.workloads.readers.problem_list import read_problem_list
+from tunefleet.workloads.readers.problem_list import first_row, read_problem_list
 
 WORKLOAD = SimpleNamespace(problem={"matrix": "band", "n": 1, "alpha": 1.0})
 
@@ -57,3 +64,63 @@ def test_every_way_to_save_a_list_gives_the_same_problems(text, encoding):
 def test_a_list_that_could_be_misread_is_refused_with_its_line(text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Shapes\n\nmatrix,n\nband,8\n",
+        "Shapes,\n,\nmatrix,n\n,\nband,8\n",
+        "sep=;\nmatrix;n\nband;8\n",
+        '#layer,#kind,matrix,n\nfirst,dense,band,8\n"a\nb",dense,ring,9\n',
+        '#note,matrix,n\n"two\nlines",band,8\n',
+        '```\n# sizes\n{"matrix": "band", "n": "8"}\n```',
+    ],
+)
+def test_a_command_takes_its_names_from_the_same_header(text):
+    assert read(text)[0] == {"matrix": "band", "n": 8}
+    assert first_row("list") == {"matrix": "band", "n": "8"}
+
+
+@pytest.mark.parametrize(("header", "row"), [("n\n", "1\n"), ("", '{"n": 1}\n')], ids=["csv", "json"])
+def test_reading_stops_at_the_limit(header, row):
+    most = header + row * limits.STUDIES_PER_JOB
+    assert len(read(most)) == limits.STUDIES_PER_JOB
+    with pytest.raises(InputError, match="at most 10,000 problems"):
+        read(most + row + '"never read')
+
+
+PROBLEMS = st.fixed_dictionaries(
+    {
+        "matrix": st.text('ab7 é,;|"#', min_size=1, max_size=5).filter(lambda text: text == text.strip()),
+        "n": st.integers(-(2**63), 2**63),
+        "alpha": st.floats(allow_nan=False, allow_infinity=False),
+    }
+)
+
+
+@settings(max_examples=50)
+@given(st.lists(PROBLEMS, min_size=1, max_size=3), st.sampled_from(",\t|"))
+def test_problems_are_read_as_they_were_written(problems, separator):
+    table = io.StringIO()
+    writer = csv.DictWriter(table, WORKLOAD.problem, delimiter=separator)
+    writer.writeheader()
+    writer.writerows(problems)
+    for text in (table.getvalue(), json.dumps(problems), "\n".join(map(json.dumps, problems))):
+        assert read(text) == problems
+
+
+@example('n\n"')
+@example(f"alpha\n{10**400}")
+@example(f"n\n0x{'f' * 5000}")
+@settings(max_examples=60)
+@given(mangled_text('matrix,n,alpha\n"a",1,0.5\n') | mangled_json('[{"matrix": "a", "n": 1, "alpha": 0.5}]'))
+def test_a_damaged_list_gives_problems_that_can_be_stored_or_an_error_that_names_it(text):
+    try:
+        Path("list").write_text(text)
+        first_row("list")
+        problems = read(text)
+    except InputError as error:
+        assert "list" in str(error) and len(str(error)) < 500
+    else:
+        assert json.loads(json.dumps(problems, allow_nan=False)) == problems
