@@ -1,5 +1,6 @@
 """Turns the `[[arguments]]` tables into the model."""
 
+import re
 from typing import Any
 
 from tunefleet.core.errors import InputError
@@ -7,12 +8,14 @@ from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.dtypes import struct_named
 from tunefleet.workloads.model import Argument, ArrayFile, Function, Range
+from tunefleet.workloads.readers.expressions import expression_list, optional_expression
 from tunefleet.workloads.readers.functions import Functions
 from tunefleet.workloads.readers.tables import ArgumentTable, RangeTable, WorkloadFile
 from tunefleet.workloads.templates import PLACEHOLDER
 
 _OF_ARRAYS = ("access", "fill", "align", "overread", "order")
 _OF_OUTPUTS = ("check", "compare", "valid", "rtol", "atol")
+_OTHER_DATA_FILE = re.compile(r"(?i)\.(npz|mtx|csv|tsv|txt|bin|raw|dat|mat|h5|pt|json)(\.gz)?$")
 
 
 def read_arguments(file: WorkloadFile, bundle: Bundle, functions: Functions, origin: str) -> tuple[Argument, ...]:
@@ -54,9 +57,7 @@ class _ArgumentReader:
             raise InputError(f"{self._where}: {subject} takes no `{next(iter(changed))}`")
 
     def _expression(self, text: str | None, key: str) -> Expression | None:
-        if text is None:
-            return None
-        return Expression(text, f"{self._where}.{key}")
+        return optional_expression(text, f"{self._where}.{key}")
 
     def _text_of(self, value: Any, type_name: str) -> str:
         """A struct's value becomes a list, in the order of its fields."""
@@ -89,7 +90,7 @@ class _ArgumentReader:
         return Argument(
             name=table.name,
             type=table.type,
-            shape=tuple(Expression(text, f"{self._where}.shape") for text in table.shape or ()),
+            shape=expression_list(table.shape or (), f"{self._where}.shape"),
             access="in" if table.access == "constant" else table.access,
             is_constant=table.access == "constant",
             fill=fill,
@@ -119,4 +120,7 @@ class _ArgumentReader:
             return ArrayFile(given if PLACEHOLDER.search(given) else self._bundle.require(given, where))
         if ".py:" in given or given.endswith(".py"):
             return self._functions.read(given, where)
+        if _OTHER_DATA_FILE.search(given):
+            mend = 'Convert it with numpy.save, or list it in `files` and load it in a function, as "inputs.py:make".'
+            raise InputError(f"{where}: only .npy files are read, unlike {given}. {mend}")
         return Expression(given, where)
