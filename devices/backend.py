@@ -4,6 +4,7 @@ A back end lives in the child process, which finds it through `Language.backend`
 config is raised as a TrialError.
 """
 
+import pkgutil
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from tunefleet.core.results import Result, Status
 from tunefleet.core.values import Array
 from tunefleet.devices.deadline import Deadline, StepWatch
 from tunefleet.devices.device import Device
+from tunefleet.workloads.languages import Language
 from tunefleet.workloads.outside_files import OutsideFiles
 from tunefleet.workloads.plan import Plan
 
@@ -160,13 +162,13 @@ class Backend(Protocol):
 
     placements: Sequence[str]
     """The ways in which buffers are laid out. A config is checked in each, and timed in the last."""
-    awkward_placements: Sequence[str]
+    awkward_placements: Sequence[str] = ()
     """Further ways, in which only a config that may win is checked."""
     survives_fault: bool
     """Whether this process can still be trusted after a kernel has written outside its arrays."""
     may_hide_spoiling: bool = False
     """Whether a fault may leave the device unusable although `is_spoiled` says no."""
-    joins_builds: bool = True
+    joins_builds: bool = False
     """Whether `prepare` does anything."""
     finds_twins: bool = False
     """Whether its programs have an `identity`."""
@@ -202,3 +204,16 @@ class Backend(Protocol):
 
     def prepare(self, plans: Sequence[Plan], limit_s: float) -> None:
         """Build together what can be, so that `build` finds it ready. Doing nothing is right too, only slower."""
+        return
+
+
+def backend_of(language: Language) -> type[Backend]:
+    """Raises ImportError if its driver's bindings are not installed."""
+    found: type[Backend] = pkgutil.resolve_name(language.backend)
+    return found
+
+
+def require_proof(values: Array, expected: list[int]) -> None:
+    """Raise TrialError unless the kernel of `Backend.prove` has written what it should."""
+    if values.tolist() != expected:
+        raise TrialError(Status.WRONG_RESULT, f"a test kernel gave {values.tolist()}, not {expected}")

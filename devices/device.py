@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from tunefleet.devices.host.environment import logical_gpus, visible_gpus
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.languages import Language
@@ -57,6 +58,14 @@ class Device:
         if is_stored(renamed.device_class):
             return renamed
         return self
+
+    def posing_as_gpus(self) -> dict[str, "Device"]:
+        """Return the GPUs that TUNE_LOGICAL_GPUS makes of this processor, by their ids in CUDA_VISIBLE_DEVICES."""
+        facts = replace(self.facts, kind="gpu", name="Logical GPU", vendor="posing as NVIDIA", compute_units=1)
+        ids = [str(number) for number in range(logical_gpus())]
+        if visible := visible_gpus(facts.vendor):
+            ids = [gpu_id for gpu_id in ids if gpu_id in visible]
+        return {gpu_id: replace(self, uid=f"logical-{gpu_id}", facts=facts) for gpu_id in ids}
 
     @property
     def lock_name(self) -> str:

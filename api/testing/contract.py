@@ -1,6 +1,5 @@
 """The contract that every back end must keep, as a base class for pytest. Each test runs in a real child process."""
 
-import pkgutil
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -9,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from tunefleet.devices.backend import backend_of
 from tunefleet.devices.worker.cases import UnanswerableError
 from tunefleet.devices.worker.probe import probe
 from tunefleet.search.messages import FinalOrder
@@ -87,7 +87,7 @@ class MemoryChecks(Checks):
         trial = rig.open(self.workload(tmp_path, language, NAMES))
         child = rig.supervisor.start()
         assert trial("BEFORE_THE_START").status == "memory_error"
-        backend = pkgutil.resolve_name(find_language(language).backend)
+        backend = backend_of(find_language(language))
         assert (rig.supervisor.start() is child) == backend.survives_fault
 
     @pytest.mark.parametrize(("reference", "fill"), [("2 * x", "0"), ("2 * x", "float('nan')"), (None, "random")])

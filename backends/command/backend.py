@@ -35,9 +35,7 @@ class CommandBackend(Backend):
     """What a build reads is not known, so none outlives its worker. Within that time, any will do."""
 
     placements: Sequence[str] = ("none",)
-    awkward_placements: Sequence[str] = ()
     survives_fault = True  # Each run is a process of its own.
-    joins_builds = False
 
     def __init__(self, device: Device, context: Context) -> None:
         scratch = Path(tempfile.gettempdir())
@@ -64,9 +62,6 @@ class CommandBackend(Backend):
 
     def allocate(self, spec: MemorySpec) -> Memory:
         raise TypeError("a command has no arrays")
-
-    def prepare(self, plans: Sequence[Plan], limit_s: float) -> None:
-        """Builds are never joined."""
 
     def build(self, plan: Plan, reuse: Reuse) -> CommandProgram:
         workload = plan.instance.workload

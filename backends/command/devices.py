@@ -2,15 +2,14 @@
 
 import ctypes
 import os
-import pkgutil
 from dataclasses import replace
 from typing import NamedTuple
 
 from tunefleet.core.errors import TuneError
-from tunefleet.devices.backend import Context
+from tunefleet.devices.backend import Context, backend_of
 from tunefleet.devices.device import Device, no_driver
-from tunefleet.devices.host.cpu import cpu_features, cpu_name, cpu_vendor
-from tunefleet.devices.host.environment import logical_gpus, visible_gpus
+from tunefleet.devices.host.cpu import cpu_facts
+from tunefleet.devices.host.environment import visible_gpus
 from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.languages import COMMAND, find_language
 
@@ -27,10 +26,7 @@ class Gpu(NamedTuple):
 
 
 def processor() -> Device:
-    features = cpu_features()
-    width = 16 if "avx512f" in features else 8 if "avx" in features else 4
-    facts = DeviceFacts("cpu", cpu_name(), cpu_vendor(), vector_width=width, features=features)
-    return Device(COMMAND.name, "host", COMMAND.title, facts)
+    return Device(COMMAND.name, "host", COMMAND.title, cpu_facts())
 
 
 def gpus(context: Context) -> list[Gpu]:
@@ -54,9 +50,10 @@ def _has_nvidias_driver() -> bool:
 def _gpus_of(name: str, context: Context) -> list[Gpu]:
     language = find_language(name)
     try:
-        devices = pkgutil.resolve_name(language.backend).devices(replace(context, language=name))
+        devices = backend_of(language).devices(replace(context, language=name))
     except (ImportError, TuneError) as error:
-        return [Gpu(replace(no_driver(language, f"{error}. {language.install_hint}"), language=COMMAND.name), {})]
+        unusable = no_driver(language, f"{error}. {language.install_hint}")
+        return [Gpu(replace(unusable, language=COMMAND.name), {})]
     found = []
     for position, device in enumerate(devices):
         visible = visible_gpus(device.facts.vendor)
@@ -67,9 +64,5 @@ def _gpus_of(name: str, context: Context) -> list[Gpu]:
 
 
 def _logical_gpus() -> list[Gpu]:
-    facts = DeviceFacts("gpu", "Logical GPU", "posing as NVIDIA")
-    numbers = [str(number) for number in range(logical_gpus())]
-    if visible := visible_gpus(facts.vendor):
-        numbers = [number for number in numbers if number in visible]
-    devices = {number: Device(COMMAND.name, f"logical-{number}", COMMAND.title, facts) for number in numbers}
-    return [Gpu(device, {_MASKS["cuda"]: number}) for number, device in devices.items()]
+    plain = Device(COMMAND.name, "host", COMMAND.title, DeviceFacts())
+    return [Gpu(device, {_MASKS["cuda"]: gpu_id}) for gpu_id, device in plain.posing_as_gpus().items()]

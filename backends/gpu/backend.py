@@ -10,8 +10,7 @@ from tunefleet.backends.gpu.compiler import GpuCompiler
 from tunefleet.backends.gpu.program import GpuProgram
 from tunefleet.backends.gpu.runtime_compiler import Binary, RuntimeCompiler
 from tunefleet.core.errors import TuneError
-from tunefleet.core.results import Status
-from tunefleet.devices.backend import BusyError, Context, MemorySpec, Reuse, TrialError
+from tunefleet.devices.backend import BusyError, Context, MemorySpec, Reuse, TrialError, require_proof
 from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache, Built
 from tunefleet.devices.compile.signatures import check_real_types, check_variable, mismatch
@@ -33,9 +32,7 @@ class GpuBackend(Lender):
     compiler_class: ClassVar[type[RuntimeCompiler]]
 
     placements: Sequence[str] = ("guarded",)
-    awkward_placements: Sequence[str] = ()
     survives_fault = False  # Whatever wrote to a guard may have written beyond it.
-    joins_builds = False
     finds_twins = True
 
     def __init__(self, device: Device, context: Context) -> None:
@@ -62,15 +59,10 @@ class GpuBackend(Lender):
     def prove(self) -> None:
         stream = self.open_stream(patience_s=0)
         with stream.failures("a test kernel cannot be launched"):
-            values = stream.run_proof().tolist()
-        if values != [0, 3, 6, 9]:
-            raise TrialError(Status.WRONG_RESULT, f"a test kernel gave {values}, not [0, 3, 6, 9]")
+            require_proof(stream.run_proof(), [0, 3, 6, 9])
 
     def allocate(self, spec: MemorySpec) -> GpuMemory:
         return GpuMemory(self.open_stream(), spec)
-
-    def prepare(self, plans: Sequence[Plan], limit_s: float) -> None:
-        """Builds are never joined."""
 
     def build(self, plan: Plan, reuse: Reuse) -> GpuProgram:
         started = time.perf_counter()

@@ -30,7 +30,7 @@ from tunefleet.backends.native.memory import AGAINST_END, AGAINST_START, LEAST_A
 from tunefleet.backends.native.runner import Command, Runner, Turns
 from tunefleet.backends.native.toolchain import emulator, programs_of, usual_compiler, version_of
 from tunefleet.core.results import Status
-from tunefleet.devices.backend import Backend, Context, Memory, MemorySpec, Program, Reuse, TrialError
+from tunefleet.devices.backend import Backend, Context, Memory, MemorySpec, Program, Reuse, TrialError, require_proof
 from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache
 from tunefleet.devices.compile.signatures import mismatch
@@ -113,6 +113,7 @@ class NativeBackend(Backend):
     placements: Sequence[str] = (AGAINST_END, AGAINST_START)
     awkward_placements: Sequence[str] = (LEAST_ALIGNED,)
     survives_fault = True  # Each kernel runs in a process of its own.
+    joins_builds = True
 
     def __init__(self, device: Device, context: Context) -> None:
         self._device = device
@@ -138,8 +139,7 @@ class NativeBackend(Backend):
             runner.bind({"x": memory}, [Call(0, "timed", ("x",))], deadline)
             runner.run(Command.LAUNCH, deadline)
         with memory.view(write=False) as view:
-            if view[:4].view(np.int32)[0] != 42:
-                raise TrialError(Status.WRONG_RESULT, "a test kernel gave a wrong result")
+            require_proof(view[:4].view(np.int32), [42])
 
     def allocate(self, spec: MemorySpec) -> SharedMemory:
         return SharedMemory(spec)

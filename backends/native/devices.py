@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from tunefleet.backends.native.toolchain import ask, usual_compiler, version_of
 from tunefleet.devices.device import Device
-from tunefleet.devices.host.cpu import cpu_features, cpu_name, cpu_vendor, vector_width
+from tunefleet.devices.host.cpu import cpu_facts, cpu_name
 from tunefleet.storage.device_classes import plain_driver
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.facts import DeviceFacts
@@ -26,17 +26,15 @@ def host_device(language: str) -> Device:
     if language == ANY_COMPILER:
         return replace(host_device("c"), language=language, driver=ANY_COMPILER)
     compiler = usual_compiler(language)
-    name = cpu_name()
-    features = cpu_features()
     try:
         version = version_of(compiler)
         architecture = ask(compiler, "-dumpmachine").stdout.partition("-")[0]
     except (OSError, subprocess.SubprocessError) as error:
-        return Device(language, "host", compiler[0], DeviceFacts(name=name), f"{compiler[0]} cannot be run: {error}")
+        fault = f"{compiler[0]} cannot be run: {error}"
+        return Device(language, "host", compiler[0], DeviceFacts(name=cpu_name()), fault)
+    facts = cpu_facts()
     if architecture in _EMULATED_FEATURES and architecture != platform.machine():
-        name = f"emulated {architecture}"
-        features = _EMULATED_FEATURES[architecture]
-    facts = DeviceFacts("cpu", name, cpu_vendor(), vector_width=vector_width(features), features=features)
+        facts = cpu_facts(f"emulated {architecture}", _EMULATED_FEATURES[architecture])
     driver = plain_driver(" ".join([version, *compiler[1:]]))
     return Device(language, "host", driver + _hidden_options(compiler), facts)
 

@@ -16,12 +16,11 @@ from typing import Any
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
 from tunefleet.devices.deadline import Deadline
-from tunefleet.devices.host.cleanup import describe_exit
+from tunefleet.devices.host.cleanup import describe_exit, is_own_crash
 from tunefleet.search.expressions.operators import round_up
 from tunefleet.workloads.plan import Call
 from tunefleet.workloads.sized_launch import STAGES
 
-_OWN_SIGNALS = (signal.SIGSEGV, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGBUS, signal.SIGTRAP)
 _POLL_S = 0.25
 _REPLY = struct.Struct("3q")
 _RETURNED = struct.Struct("16xd")
@@ -142,7 +141,7 @@ class Runner:
             return TrialError(Status.CRASHED, "the process stopped answering")
         code = os.waitstatus_to_exitcode(value)
         # No other kernel has run in this process, so such a crash needs no confirming.
-        return TrialError(Status.CRASHED, f"the process {describe_exit(code)}", own_process=-code in _OWN_SIGNALS)
+        return TrialError(Status.CRASHED, f"the process {describe_exit(code)}", own_process=is_own_crash(code))
 
     def send(self, number: signal.Signals) -> None:
         """Signal all that the kernel has started. The watcher is never left stopped, since it ends them if we die."""

@@ -46,9 +46,9 @@ class _Part(NamedTuple):
 
 class OpenCLBackend(Backend):
     placements: Sequence[str] = ("guarded",)
-    awkward_placements: Sequence[str] = ()
     survives_fault = False  # Whatever wrote to a guard may have written beyond it.
     may_hide_spoiling = True  # OpenCL does not say what a driver does after a fault.
+    joins_builds = True
 
     def __init__(self, device: Device, context: Context) -> None:
         set_up_drivers(context)

@@ -11,7 +11,7 @@ import pyopencl as cl
 from tunefleet.backends.opencl.addresses import addresses, device_uuid
 from tunefleet.devices.device import Device
 from tunefleet.devices.host.cpu import cpu_features
-from tunefleet.devices.host.environment import logical_gpus, visible_gpus
+from tunefleet.devices.host.environment import visible_gpus
 from tunefleet.workloads.facts import DeviceFacts
 
 _PYPI_POCL = "PoCL 3.0-rc2"
@@ -35,7 +35,8 @@ def list_devices() -> list[Listed]:
     devices = []
     for listed in found:
         devices.append(Listed(_beside_others(listed, found), listed.handle))
-        devices += [Listed(gpu, listed.handle) for gpu in _posing_as_gpus(listed.device)]
+        if listed.device.facts.kind == "cpu" and not listed.device.driver.startswith(_PYPI_POCL):
+            devices += [Listed(gpu, listed.handle) for gpu in listed.device.posing_as_gpus().values()]
     return devices
 
 
@@ -107,16 +108,6 @@ def _number(handles: list[Any], position: int) -> str:
     if handle.type == cl.device_type.GPU and visible and len(visible) == len(handles):
         return visible[position]
     return str(position)
-
-
-def _posing_as_gpus(device: Device) -> list[Device]:
-    if device.facts.kind != "cpu" or device.driver.startswith(_PYPI_POCL):
-        return []
-    facts = replace(device.facts, kind="gpu", name="Logical GPU", vendor="posing as NVIDIA", compute_units=1)
-    numbers = [str(number) for number in range(logical_gpus())]
-    if visible := visible_gpus(facts.vendor):
-        numbers = [number for number in numbers if number in visible]
-    return [replace(device, uid=f"logical-{number}", facts=facts) for number in numbers]
 
 
 def _kind(handle: Any) -> str:

@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from tunefleet.backends.opencl.memory import OpenCLMemory
 from tunefleet.core.results import Status
-from tunefleet.devices.backend import MemorySpec, TrialError
+from tunefleet.devices.backend import MemorySpec, TrialError, require_proof
 
 SOURCE = """
 __kernel void prove(__global uint *x, uint rounds) {
@@ -33,9 +33,7 @@ def prove(queue: Any, program: Any) -> None:
     kernel.set_arg(0, memory.buffer)
     _launch(queue, kernel, items=4, rounds=0)
     with memory.view(write=False) as everything:
-        values = everything[memory.lead : -memory.tail].view(np.uint32).tolist()
-    if values != [0, 3, 6, 9]:
-        raise TrialError(Status.WRONG_RESULT, f"a test kernel gave {values}, not [0, 3, 6, 9]")
+        require_proof(everything[memory.lead : -memory.tail].view(np.uint32), [0, 3, 6, 9])
     _prove_timer(queue, kernel)
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -14,8 +13,7 @@ from tunefleet.backends.python.host_program import HostProgram
 from tunefleet.backends.python.imports import Imports
 from tunefleet.backends.python.loans import Loan
 from tunefleet.backends.python.program import PythonProgram
-from tunefleet.core.results import Status
-from tunefleet.devices.backend import Backend, Context, Memory, MemorySpec, Reuse, TrialError
+from tunefleet.devices.backend import Backend, Context, Memory, MemorySpec, Reuse, require_proof
 from tunefleet.devices.device import ONLY_A_TARGET, Device
 from tunefleet.devices.gpu.stream import Lender
 from tunefleet.workloads.plan import Plan
@@ -24,12 +22,12 @@ from tunefleet.workloads.plan import Plan
 class PythonBackend(Backend):
     placements: Sequence[str] = (GUARDED,)
     survives_fault = False
-    joins_builds = False
 
     def __init__(self, device: Device, context: Context) -> None:
         self._device = device
         self._context = context
         self._imports = Imports()
+        self._opened_lender: Lender | None = None
         self.built_from = self._imports.seen
         self.awkward_placements = (AGAINST_END, AGAINST_START) if device.on_cores else ()
         self.finds_twins = not device.on_cores
@@ -39,14 +37,16 @@ class PythonBackend(Backend):
     def devices(cls, context: Context) -> list[Device]:
         return list_devices(context)
 
-    @cached_property
+    @property
     def _lender(self) -> Lender:
         """It is made only when something is to run, so a child that only builds needs no driver."""
-        return open_lender(self._device, self._context)
+        if self._opened_lender is None:
+            self._opened_lender = open_lender(self._device, self._context)
+        return self._opened_lender
 
     @property
     def is_spoiled(self) -> bool:
-        return "_lender" in vars(self) and self._lender.is_spoiled
+        return self._opened_lender is not None and self._opened_lender.is_spoiled
 
     def prove(self) -> None:
         if not self._device.on_cores:
@@ -55,8 +55,7 @@ class PythonBackend(Backend):
         memory = HostMemory(MemorySpec(4, AGAINST_START))
         Loan(memory.address, np.dtype(np.int32), (1,), "C").as_numpy()[:] = 42
         with memory.view(write=False) as view:
-            if view[:4].view(np.int32)[0] != 42:
-                raise TrialError(Status.WRONG_RESULT, "a test kernel gave a wrong result")
+            require_proof(view[:4].view(np.int32), [42])
 
     def allocate(self, spec: MemorySpec) -> Memory:
         if self._device.on_cores:
@@ -65,9 +64,6 @@ class PythonBackend(Backend):
 
     def place_again(self, memory: Memory, spec: MemorySpec) -> Memory:
         return memory.placed(spec) if isinstance(memory, HostMemory) else memory
-
-    def prepare(self, plans: Sequence[Plan], limit_s: float) -> None:
-        """Builds are never joined."""
 
     def build(self, plan: Plan, reuse: Reuse) -> PythonProgram:
         watch = self._context.watch

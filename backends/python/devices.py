@@ -1,17 +1,16 @@
 """Where Python kernels run: on the host's processor, and on the GPUs that other languages' back ends lend."""
 
 import os
-import pkgutil
 import platform
 from contextlib import suppress
 from dataclasses import replace
+from typing import cast
 
 from tunefleet.core.errors import TuneError
-from tunefleet.devices.backend import Context
+from tunefleet.devices.backend import Context, backend_of
 from tunefleet.devices.device import Device
 from tunefleet.devices.gpu.stream import Lender
-from tunefleet.devices.host.cpu import cpu_features, cpu_name, cpu_vendor, vector_width
-from tunefleet.workloads.facts import DeviceFacts
+from tunefleet.devices.host.cpu import cpu_facts
 from tunefleet.workloads.languages import Language, find_language
 
 _PYTHON = "Python {}.{}".format(*platform.python_version_tuple())
@@ -37,20 +36,14 @@ def open_lender(device: Device, context: Context) -> Lender:
     """Return the back end of the GPU's own language."""
     lenders = map(find_language, find_language(device.language).lenders)
     language = next(each for each in lenders if each.usual_facts["vendor"] == device.facts.vendor)
-    return _backend_of(language)(replace(device, language=language.name), replace(context, language=language.name))
-
-
-def _backend_of(language: Language) -> type[Lender]:
-    found: type[Lender] = pkgutil.resolve_name(language.backend)
-    return found
+    lender = backend_of(language)(replace(device, language=language.name), replace(context, language=language.name))
+    return cast(Lender, lender)
 
 
 def _host(language: Language) -> Device:
     """A simulator's times say nothing of the real thing, so it has a class of its own."""
-    features = cpu_features()
-    facts = DeviceFacts("cpu", cpu_name(), cpu_vendor(), vector_width=vector_width(features), features=features)
     driver = ", ".join([_PYTHON, *(title for variable, title in _SIMULATORS.items() if _is_set(variable))])
-    return Device(language.name, "host", driver, facts)
+    return Device(language.name, "host", driver, cpu_facts())
 
 
 def _gpus(language: Language, context: Context) -> list[Device]:
@@ -58,7 +51,7 @@ def _gpus(language: Language, context: Context) -> list[Device]:
     causes = []
     for lender in map(find_language, language.lenders):
         try:
-            gpus += _backend_of(lender).devices(replace(context, language=lender.name))
+            gpus += backend_of(lender).devices(replace(context, language=lender.name))
         except (ImportError, TuneError) as error:
             causes.append(f"{lender.title}: {error}")
     if not gpus:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from tunefleet.core.lifeline import CleanupShell
 
+_OWN_SIGNALS = (signal.SIGSEGV, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGBUS, signal.SIGTRAP)
+
 
 class ScratchFolder:
     """A temporary folder that does not outlive this process."""
@@ -19,6 +21,11 @@ class ScratchFolder:
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
         self._cleanup.cancel()
+
+
+def is_own_crash(code: int) -> bool:
+    """Whether a process with this exit code died of what it did itself, and not of a signal from outside."""
+    return -code in _OWN_SIGNALS
 
 
 def describe_exit(code: int) -> str:

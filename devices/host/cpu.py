@@ -4,12 +4,13 @@ import contextlib
 import itertools
 import os
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
 
 from tunefleet.core.quotas import cpu_quota
 from tunefleet.devices.host.processes import threads_of
+from tunefleet.workloads.facts import DeviceFacts
 
 Core = tuple[int, ...]
 """The logical CPUs of one physical core."""
@@ -35,7 +36,7 @@ def cpu_name() -> str:
     return _cpuinfo().get("model name") or f"{platform.machine()} {_cpuinfo().get('CPU part', 'CPU')}"
 
 
-def cpu_vendor() -> str:
+def _vendor() -> str:
     return _cpuinfo().get("vendor_id") or _cpuinfo().get("CPU implementer", "unknown")
 
 
@@ -46,13 +47,19 @@ def cpu_features() -> tuple[str, ...]:
     return tuple(sorted({*flags, *usual_names}))
 
 
-def vector_width(features: tuple[str, ...]) -> int:
+def _vector_width(features: tuple[str, ...]) -> int:
     """Return how many floats the widest of these instruction sets holds."""
     if "avx512f" in features:
         return 16
     if "avx" in features:
         return 8
     return 4
+
+
+def cpu_facts(name: str = "", features: tuple[str, ...] = ()) -> DeviceFacts:
+    """Describe the processor, or one with this name and these features that it emulates."""
+    features = features or cpu_features()
+    return DeviceFacts("cpu", name or cpu_name(), _vendor(), vector_width=_vector_width(features), features=features)
 
 
 def cpu_mhz(cpu: int) -> float | None:
@@ -91,7 +98,7 @@ def usable_cores() -> int:
     return max(1, int(min(len(physical_cores()), cpu_quota())))
 
 
-def pin_process(pid: int, cpus: Iterable[int]) -> None:
+def pin_process(pid: int, cpus: Collection[int]) -> None:
     """Confine all the threads of a process, if it is still there."""
     for thread in threads_of(pid):
         with contextlib.suppress(ProcessLookupError):

@@ -24,9 +24,7 @@ FORMULA = Language(
 
 class FormulaBackend(Backend):
     placements = ("plain",)
-    awkward_placements = ()
     survives_fault = False  # A stray write may have hit this process's own memory.
-    joins_builds = False
 
     def __init__(self, device, context):
         self.built_from = {}
