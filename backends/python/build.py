@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
-from tunefleet.backends.python.callees import Callee, Function, NumbaKernel, Work
+from tunefleet.backends.python.callees import Callee, Function, NumbaKernel
 from tunefleet.backends.python.failures import blaming
 from tunefleet.backends.python.imports import Imports
 from tunefleet.backends.python.loans import Loan, Space
@@ -14,6 +15,7 @@ from tunefleet.core.errors import suggest
 from tunefleet.core.results import Status
 from tunefleet.devices.compile.signatures import mismatch
 from tunefleet.devices.device import ONLY_A_TARGET, Device
+from tunefleet.devices.gpu.stages import Work
 from tunefleet.devices.gpu.stream import Stream
 from tunefleet.workloads.plan import Plan
 from tunefleet.workloads.sized_launch import STAGES, SizedLaunch, Stage
@@ -68,10 +70,11 @@ class Build:
 
     def _loan(self, name: str, address: int, stream: Stream | None) -> Loan:
         instance = self.plan.instance
-        described = (address, instance.dtypes[name], self.plan.shapes[name], instance.arguments[name].order)
+        loan = Loan(address, instance.dtypes[name], self.plan.shapes[name], instance.arguments[name].order)
         if not stream:
-            return Loan(*described)
-        return Loan(*described, Space.CUDA if self._device.facts.vendor == "NVIDIA" else Space.ROCM, stream.number)
+            return loan
+        space = Space.CUDA if self._device.facts.vendor == "NVIDIA" else Space.ROCM
+        return replace(loan, space=space, device=stream.number)
 
     def _callee(self, module: ModuleType, launch: SizedLaunch) -> Callee:
         target = self._target(module, launch.function)

@@ -1,7 +1,7 @@
 """What one launch runs: a function that is called, or a kernel of Numba's that is launched on a grid."""
 
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,13 +9,11 @@ import numpy as np
 
 from tunefleet.backends.python.loans import Loan
 from tunefleet.devices.compile.signatures import mismatch
+from tunefleet.devices.gpu.stages import Work
 from tunefleet.devices.gpu.stream import Stream
 from tunefleet.workloads.plan import Plan
 from tunefleet.workloads.sized_launch import SizedLaunch
 from tunefleet.workloads.user_code import for_user_code
-
-Work = Callable[[], object]
-"""Runs one call, or queues it on a GPU's stream."""
 
 
 class Callee:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tunefleet.backends.python.callees import Work
 from tunefleet.backends.python.host_memory import GUARDED, HostMemory
 from tunefleet.backends.python.program import PythonProgram
 from tunefleet.core.values import Array
 from tunefleet.devices.backend import Memory
 from tunefleet.devices.deadline import Deadline
+from tunefleet.devices.gpu.stages import Work, run_all
 from tunefleet.workloads.sized_launch import Stage
 
 _SAMPLE_NS = 100_000
@@ -25,15 +25,8 @@ _CACHE_LINE = 64
 class HostProgram(PythonProgram):
     def repeat(self, memory: Mapping[str, Memory], deadline: Deadline, cycles: int, launches: int) -> float:
         self._use(memory)
-        arrays = _on_host(memory).values()
-        total_ns = 0
-        self._watch.begin(deadline)
         with self._build.running():
-            for _ in range(cycles):
-                for array in arrays:
-                    array.restore()
-                total_ns += self._time_ns(self._build.plan.instance.cold, launches)
-        return total_ns / 1e6
+            return sum(self._take_ns(deadline, launches) for _ in range(cycles)) / 1e6
 
     def _bind(self, memory: Mapping[str, Memory]) -> dict[Stage, list[Work]]:
         arrays = _on_host(memory)
@@ -41,33 +34,35 @@ class HostProgram(PythonProgram):
             sys.stderr.write(f"Called {placement}.\n")  # After a crash, only what was printed can say so.
         return self._build.bind(lambda name: arrays[name].address, None)
 
-    def _launch(self, memory: Mapping[str, Memory]) -> float:
+    def _launch(self) -> float:
         with self._build.running():
             return self._time_ns(is_cold=False) / 1e6
 
-    def _sample(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
-        arrays = _on_host(memory).values()
+    def _sample(self, deadline: Deadline) -> float:
         times_ns: list[int] = []
         with self._build.running():
             until = time.perf_counter_ns() + _SAMPLE_NS
             while not times_ns or time.perf_counter_ns() < until:
-                for array in arrays:
-                    array.restore()
-                self._watch.begin(deadline)
-                times_ns.append(self._time_ns(self._build.plan.instance.cold))
+                times_ns.append(self._take_ns(deadline))
         return sum(times_ns) / len(times_ns) / 1e6
+
+    def _take_ns(self, deadline: Deadline, launches: int = 1) -> int:
+        for array in _on_host(self._memory).values():
+            array.restore()
+        self._watch.begin(deadline)
+        return self._time_ns(self._build.plan.instance.cold, launches)
 
     def _time_ns(self, is_cold: bool, launches: int = 1) -> int:
         """Run all the launches, and return how long the timed ones took."""
         timed = self._works["timed"] * launches
-        self._run("before")
+        run_all(self._works["before"])
         if is_cold:
             _evictor()[::_CACHE_LINE] += 1
         started = time.perf_counter_ns()
         for work in timed:
             work()
         elapsed = time.perf_counter_ns() - started
-        self._run("after")
+        run_all(self._works["after"])
         return elapsed
 
 

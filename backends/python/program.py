@@ -4,13 +4,12 @@ import gc
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 from tunefleet.backends.python.build import Build
-from tunefleet.backends.python.callees import Work
 from tunefleet.backends.python.imports import Imports
 from tunefleet.devices.backend import Memory, Program
 from tunefleet.devices.deadline import Deadline, StepWatch
+from tunefleet.devices.gpu.stages import Work
 from tunefleet.workloads.sized_launch import Stage
 
 
@@ -26,35 +25,26 @@ class PythonProgram(Program):
         self._imports = imports
         self._watch = watch
         self._has_run = False
-        self._bound: Mapping[str, Memory] | None = None
+        self._memory: Mapping[str, Memory] = {}
         self._works: dict[Stage, list[Work]] = {}
 
     def load(self) -> None:
         """Import the module and compile what can be. The first launch does that, if nothing has before."""
         with self._building():
             self._build.load()
-        self.refusal = "\n".join(callee.refusal for callee in self._build.callees if callee.refusal)
-
-    def details(self) -> dict[str, Any]:
-        """Of several launches, each metric is the largest."""
-        metrics: dict[str, int] = {}
-        for callee in self._build.callees:
-            for name, value in callee.metrics.items():
-                metrics[name] = max(value, metrics.get(name, 0))
-        return {"metrics": metrics} if metrics else {}
 
     def launch(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
         if self._has_run:
             self._use(memory)
             self._watch.begin(deadline)
-            return self._launch(memory)
+            return self._launch()
         with self._building():
             self._set_up()
         self.load()
         with self._building():
             self._use(memory)
             with self._imports.noting():
-                self._launch(memory)
+                self._launch()
         self._has_run = True
         return 0.0
 
@@ -62,14 +52,14 @@ class PythonProgram(Program):
         self._use(memory)
         gc.disable()  # A collection would be timed, whoever has made the garbage.
         try:
-            return self._sample(memory, deadline)
+            return self._sample(deadline)
         finally:
             gc.enable()
             self._watch.end()
 
     def close(self) -> None:
         self._works = {}
-        self._bound = None
+        self._memory = {}
         self._build.close()
 
     def _set_up(self) -> None:
@@ -78,20 +68,16 @@ class PythonProgram(Program):
     def _bind(self, memory: Mapping[str, Memory]) -> dict[Stage, list[Work]]:
         raise NotImplementedError
 
-    def _launch(self, memory: Mapping[str, Memory]) -> float:
+    def _launch(self) -> float:
         raise NotImplementedError
 
-    def _sample(self, memory: Mapping[str, Memory], deadline: Deadline) -> float:
+    def _sample(self, deadline: Deadline) -> float:
         raise NotImplementedError
 
     def _use(self, memory: Mapping[str, Memory]) -> None:
-        if memory is not self._bound:
+        if memory is not self._memory:
             self._works = self._bind(memory)
-            self._bound = memory
-
-    def _run(self, stage: Stage) -> None:
-        for work in self._works[stage]:
-            work()
+            self._memory = memory
 
     @contextmanager
     def _building(self) -> Iterator[None]:

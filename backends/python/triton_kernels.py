@@ -14,12 +14,14 @@ import numpy as np
 import triton
 from triton.backends.compiler import GPUTarget
 
-from tunefleet.backends.python.callees import Callee, Work, for_torch, plain_number
+from tunefleet.backends.python.callees import Callee, for_torch, plain_number
 from tunefleet.backends.python.loans import Loan
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
 from tunefleet.devices.compile.signatures import mismatch
+from tunefleet.devices.gpu.built import largest_of_each, why_too_large
 from tunefleet.devices.gpu.driver import DriverError
+from tunefleet.devices.gpu.stages import Work
 from tunefleet.devices.gpu.stream import KernelCall, Stream
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.dtypes import parse_dtype
@@ -88,9 +90,9 @@ class CompiledKernel(_Kernel):
             self.passed_keywords |= {
                 name: value for name, value in self._named_keywords(types).items() if types[name] != "constexpr"
             }
-            self.refusal = self.refusal or self._refusal(kernel.metadata)
-            for name, value in _metrics_of(kernel).items():
-                self.metrics[name] = max(value, self.metrics.get(name, 0))
+            threads = kernel.metadata.num_warps * kernel.metadata.warp_size
+            self.refusal = self.refusal or why_too_large(launch, threads, kernel.metadata.shared, plan.instance.facts)
+        self.metrics = largest_of_each(map(_metrics_of, distinct))
         self.code_digest = _code_digest(distinct)
 
     def _compile(self, arguments: Sequence[Any]) -> Any:
@@ -103,17 +105,6 @@ class CompiledKernel(_Kernel):
         if isinstance(argument, str | Loan):
             return _Tensor(name, self.plan)
         return plain_number(argument)
-
-    def _refusal(self, metadata: Any) -> str:
-        facts = self.plan.instance.facts
-        threads = metadata.num_warps * metadata.warp_size
-        if threads > facts.max_work_group_size:
-            allowed = f"the device allows {facts.max_work_group_size:,}"
-            return f"{self.launch.function} has blocks of {threads:,} threads, and {allowed}"
-        if metadata.shared > facts.local_mem_size:
-            needs = f"{metadata.shared:,} bytes of shared memory, and the device has {facts.local_mem_size:,}"
-            return f"{self.launch.function} needs {needs}"
-        return ""
 
     def bind(self, arguments: Sequence[Any], stream: Stream | None) -> Work:
         assert stream

@@ -2,10 +2,10 @@
 
 import contextlib
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from tunefleet.core.values import Array
-from tunefleet.devices.backend import MemorySpec
+from tunefleet.devices.backend import Memory, MemorySpec
 from tunefleet.devices.gpu.driver import DriverError
 from tunefleet.devices.gpu.stream import Stream
 from tunefleet.search.expressions.operators import round_up
@@ -54,6 +54,11 @@ class GpuMemory:
 
     def _release_later(self, free: Callable[[int], None], address: int) -> None:
         weakref.finalize(self, _release, free, address).atexit = False
+
+
+def on_gpu(memory: Mapping[str, Memory]) -> dict[str, GpuMemory]:
+    """Return the same memory, under its real type."""
+    return {name: array for name, array in memory.items() if isinstance(array, GpuMemory)}
 
 
 def _release(free: Callable[[int], None], address: int) -> None:

@@ -19,8 +19,6 @@ extern "C" __global__ void gate(volatile int *is_open) {
 extern "C" __global__ void prove(int *x) { x[threadIdx.x] = 3 * threadIdx.x; }
 """
 """The gate gives up after a second or two, so that a host that has died cannot hold the card."""
-MOST_HELD = 256
-"""A held stream takes only so many launches before the host has to wait for it."""
 
 
 class KernelCall:
