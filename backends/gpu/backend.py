@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar
 
 from tunefleet.backends.gpu import signature
@@ -13,8 +14,9 @@ from tunefleet.core.errors import TuneError
 from tunefleet.devices.backend import BusyError, Context, MemorySpec, Reuse, TrialError, require_proof
 from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache, Built
+from tunefleet.devices.compile.parts import Launchable, build_in_parts
 from tunefleet.devices.compile.signatures import check_real_types, check_variable, mismatch
-from tunefleet.devices.compile.sources import sources_of
+from tunefleet.devices.compile.sources import error_only_in, sources_of
 from tunefleet.devices.device import Device
 from tunefleet.devices.gpu.driver import Driver, DriverError
 from tunefleet.devices.gpu.memory import GpuMemory
@@ -65,15 +67,15 @@ class GpuBackend(Lender):
         return GpuMemory(self.open_stream(), spec)
 
     def build(self, plan: Plan, reuse: Reuse) -> GpuProgram:
+        built = build_in_parts(plan, partial(self._build_part, reuse=reuse), self._watch)
+        return GpuProgram(self.open_stream, self._watch, plan, built.codes, built.log, built.compile_ms)
+
+    def _build_part(self, plan: Plan, reuse: Reuse) -> Launchable[Binary]:
         started = time.perf_counter()
-        parts, positions = plan.builds()
-        built = [self._built(part, reuse) for part in parts]
+        built, binary = self._built(plan, reuse)
         compile_ms = (time.perf_counter() - started) * 1e3
-        for part, (_, binary) in zip(parts, built, strict=True):
-            self._check_types(part, binary)
-        log = "\n".join(each.log for each, _ in built).strip()
-        binaries = [built[position][1] for position in positions]
-        return GpuProgram(self.open_stream, self._watch, plan, binaries, log, compile_ms)
+        self._check_types(plan, binary)
+        return Launchable([binary] * len(plan.launches), built.log, compile_ms)
 
     def _check_types(self, plan: Plan, binary: Binary) -> None:
         code = sources_of(plan, self._cache.root).code
@@ -135,10 +137,9 @@ def _explained(plan: Plan, failure: TrialError) -> TrialError:
     log = failure.result.message
     if _TOO_MUCH_SHARED.search(log):
         failure.result.extra["refused"] = True
-    errors = [line for line in log.splitlines() if re.search(r"\berror:", line)]
-    if not errors or not all(line.startswith("<names>") for line in errors):
+    cause = error_only_in("<names>", log)
+    if not cause:
         return failure
-    cause = errors[0].partition("error: ")[2]
     wanted = [launch.function for launch in plan.launches]
     wanted += [f"the variable {name}" for name in plan.instance.constants]
     return mismatch(plan.instance, f"function: the source must define {' and '.join(dict.fromkeys(wanted))}: {cause}")

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,8 +34,9 @@ from tunefleet.core.results import Status
 from tunefleet.devices.backend import Backend, Context, Memory, MemorySpec, Program, Reuse, TrialError, require_proof
 from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache
+from tunefleet.devices.compile.parts import Launchable, build_in_parts
 from tunefleet.devices.compile.signatures import mismatch
-from tunefleet.devices.compile.sources import sources_of
+from tunefleet.devices.compile.sources import error_only_in, sources_of
 from tunefleet.devices.deadline import Deadline, Step
 from tunefleet.devices.device import Device
 from tunefleet.workloads.digests import digest
@@ -52,14 +54,6 @@ class _Loop(NamedTuple):
     library: Path
     name: str
     pack: Packer
-
-
-class _Part(NamedTuple):
-    """One build of a config, with a loop for each of its launches."""
-
-    loops: list[_Loop]
-    log: str
-    compile_ms: float
 
 
 class NativeProgram(Program):
@@ -154,16 +148,13 @@ class NativeBackend(Backend):
             builder.prepare([plan for plan in plans if plan.compiler == named], limit_s)
 
     def build(self, plan: Plan, reuse: Reuse) -> NativeProgram:
-        parts, positions = plan.builds()
-        built = [self._build_part(part, reuse) for part in parts]
-        loops = [built[position].loops.pop(0) for position in positions]
-        runner = Runner(self._runner_command, [(loop.library, loop.name) for loop in loops], self._turns)
+        built = build_in_parts(plan, partial(self._build_part, reuse=reuse), self._watch)
+        loops = built.codes
         calls = [call._replace(arguments=tuple(loops[call.launch].pack(call.arguments))) for call in plan.calls]
-        log = "\n".join(each.log for each in built).strip()
-        compile_ms = sum(each.compile_ms for each in built)
-        return NativeProgram(runner, plan, calls, self._watch.build, log, compile_ms)
+        runner = Runner(self._runner_command, [(loop.library, loop.name) for loop in loops], self._turns)
+        return NativeProgram(runner, plan, calls, self._watch.build, built.log, built.compile_ms)
 
-    def _build_part(self, plan: Plan, reuse: Reuse) -> _Part:
+    def _build_part(self, plan: Plan, reuse: Reuse) -> Launchable[_Loop]:
         compiler, builder = self._builder(plan.instance.workload.kernel.language, plan.compiler)
         sources = sources_of(plan, self._cache.root)
         compiler.check_text(sources, plan)
@@ -180,7 +171,7 @@ class NativeBackend(Backend):
         packers = compiler.check_types(sources, plan, library, reuse.is_own_build)
         self._watch.end()
         loops = [_Loop(library, f"{LOOP}{number}{built.suffix}", pack) for number, pack in enumerate(packers)]
-        return _Part(loops, built.log, compile_ms)
+        return Launchable(loops, built.log, compile_ms)
 
     def _builder(self, language: str, named: str = "") -> tuple[HostCompiler, Builder]:
         if (language, named) not in self._builders:
@@ -193,24 +184,24 @@ class NativeBackend(Backend):
     def _compiler(self, language: str, named: str) -> HostCompiler:
         kind = _COMPILERS[language]
         if not named and language == self._device.language:
-            return kind(usual_compiler(language), digest([self._device.target, language]), self._cache.folder)
+            return kind(usual_compiler(language), digest([self._device.target, language]), self._cache)
         try:
             command = shlex.split(named) or usual_compiler(language)
             target = digest([self._device.target, language, command, version_of(command)])
         except (OSError, ValueError, subprocess.SubprocessError):
             raise missing_compiler(named or usual_compiler(language)[0]) from None
         programs = programs_of(command) if self._device.language == ANY_COMPILER else []
-        return kind(command, target, self._cache.folder, programs)
+        return kind(command, target, self._cache, programs)
 
     def _tool(self, language: str, text: str, options: Sequence[str]) -> Path:
         """Build a program of our own. It lies where the cache is not trimmed, since it is needed all the time."""
-        key = digest([text, options, self._device.target, usual_compiler(language)])
+        command = usual_compiler(language)
+        key = digest([text, options, self._device.target, command])
         path = self._cache.root / f"tool-{key}"
         with self._cache.lock(key, _PROOF_S):
             if not path.exists():
-                compiled = _COMPILERS[language](usual_compiler(language), "", self._cache.folder).compile(
-                    key, text, options
-                )
+                compiler = _COMPILERS[language](command, self._device.target, self._cache)
+                compiled = compiler.compile(key, text, options)
                 if not compiled.worked:
                     raise TrialError(Status.COMPILE_ERROR, compiled.log)
                 (self._cache.folder / key).replace(path)
@@ -219,13 +210,13 @@ class NativeBackend(Backend):
 
 def _call_fault(plan: Plan, log: str) -> TrialError | None:
     """If a build has failed only in our call of the kernel, it is the workload's arguments that are wrong."""
-    errors = [line for line in log.splitlines() if re.search(r"\berror:", line)]
-    if not errors or not all(line.startswith(CALL_FILE) for line in errors):
+    error = error_only_in(CALL_FILE, log)
+    if not error:
         return None
-    if NO_NUMBER in "".join(errors):
+    if re.search(rf"\berror:.*{NO_NUMBER}", log):
         function = next(launch.function for launch in plan.launches if launch.gives_metric)
         return mismatch(plan.instance, f"kernel.returns: {function} {NO_NUMBER}")
-    cause = re.sub(r"tunefleet_(\d+|kernel)", r"\1", errors[0].partition("error: ")[2])
+    cause = re.sub(r"tunefleet_(\d+|kernel)", r"\1", error)
     if "tunefleet_call" in cause:
         cause = "it is overloaded, or lacks template arguments, or is not a plain function. Call it from a wrapper."
     called = " or ".join(f"{launch.function}({', '.join(launch.arguments)})" for launch in plan.launches)

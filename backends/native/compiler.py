@@ -15,6 +15,7 @@ from tunefleet.backends.native.fortran_text import is_fixed_form, preprocessed_s
 from tunefleet.backends.native.toolchain import usual_compiler
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
+from tunefleet.devices.compile.cache import BuildCache
 from tunefleet.devices.compile.compiler import Compiled
 from tunefleet.devices.compile.sources import Sources
 from tunefleet.workloads.languages import linked_language
@@ -37,6 +38,7 @@ _RUNTIME_LIBRARIES = {"c++": "-lstdc++", "fortran": "-lgfortran"}
 _GFORTRAN_COMPLAINT = re.compile(
     r"(?m)^(?P<place>\S.*:\d+:[\d-]+:)\n(?P<quoted>(?:[ \t].*\n|\n)*)(?P<level>(Fatal )?Error|Warning): (?P<text>.*)"
 )
+_FOR_THE_LINKER = re.compile(r"-(l|L|Wl,|shared$)|[^-].*\.(a|o|so[.\d]*)$")
 _OF_ANY_LANGUAGE = re.compile(r"-(O|m|g|I|D|U|f(no-)?(openmp|fast-math|unroll|fp-|lto|sanitize))")
 
 
@@ -77,10 +79,10 @@ class HostCompiler(ABC):
     """The text of a function `prove`, called as a loop is, that writes 42 to its first argument."""
     reads_as_c = False
 
-    def __init__(self, command: list[str], target: str, folder: Path, programs: Sequence[str] = ()) -> None:
+    def __init__(self, command: list[str], target: str, cache: BuildCache, programs: Sequence[str] = ()) -> None:
         self.command = command
         self.target = target
-        self._folder = folder
+        self._cache = cache
         self._programs = programs
 
     @abstractmethod
@@ -91,7 +93,7 @@ class HostCompiler(ABC):
 
     def check_types(self, sources: Sources, plan: Plan, library: Path, is_own_build: bool) -> list[Packer]:
         """After a build, raise TrialError if they do not fit. Return a `Packer` for each launch."""
-        return [as_they_are] * len(plan.launches)
+        return [list] * len(plan.launches)
 
     def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]:
         options = [*(f"-I{folder}" for folder in sources.include_folders), *plan.flags]
@@ -110,14 +112,15 @@ class HostCompiler(ABC):
         return (*options, *library_flags)
 
     def compile(self, artifact: str, text: str, options: Sequence[str]) -> Compiled:
-        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+        """It works in the temporary folder, which goes with the worker even if this process is killed."""
+        with tempfile.TemporaryDirectory() as folder:
             workshop = Workshop(Path(folder))
             objects = self._compile_linked(workshop, options)
             worked = objects is not None and self._build(workshop, text, [*objects, *plain_options(options)])
             if worked:
-                workshop.read += _loaded_with(Path(folder, "built"), options)
-                Path(folder, "built").replace(self._folder / artifact)
-        ours = (f"{self._folder.parent}/", f"{tempfile.gettempdir()}/")
+                self._cache.write(artifact, Path(folder, "built").read_bytes())
+                workshop.read += _loaded_with(self._cache.folder / artifact, options)
+        ours = (f"{self._cache.root}/", f"{tempfile.gettempdir()}/")
         outside = [path for path in dict.fromkeys(map(os.path.normpath, workshop.read)) if not path.startswith(ours)]
         return Compiled(worked, _one_line_a_complaint(workshop.log), as_seen_now([*outside, *self._programs]))
 
@@ -130,21 +133,25 @@ class HostCompiler(ABC):
         defines = [f"-D{each.removeprefix(_DEFINE)}" for each in options if each.startswith(_DEFINE)]
         paths = [each.removeprefix(_LINK) for each in options if each.startswith(_LINK)]
         objects = []
-        runtimes: list[str] = []
-        for number, file in enumerate(paths):
-            path = file
-            found = linked_language(path)
-            assert found
-            command = [*self.command, *compiling_options(plain_options(options))]
-            if found.name != self.language:
-                command = [*usual_compiler(found.name), *filter(_OF_ANY_LANGUAGE.match, options), "-fPIC"]
-                runtimes += filter(None, [_RUNTIME_LIBRARIES.get(found.name)])
-            if found.name == "fortran":
-                path = _for_preprocessor(Path(path), workshop.folder / f"linked{number}")
-            objects.append(f"linked{number}.o")
-            if not workshop.run([*command, *defines, "-c", path, "-o", objects[-1]]):
+        runtimes = []
+        for number, path in enumerate(paths):
+            language = linked_language(path)
+            assert language
+            stem = f"linked{number}"
+            source = _for_preprocessor(Path(path), workshop.folder / stem) if language.name == "fortran" else path
+            command = self._command_for(language.name, options)
+            if not workshop.run([*command, *defines, "-c", source, "-o", f"{stem}.o"]):
                 return None
+            objects.append(f"{stem}.o")
+            if language.name != self.language and language.name in _RUNTIME_LIBRARIES:
+                runtimes.append(_RUNTIME_LIBRARIES[language.name])
         return [*objects, *runtimes]
+
+    def _command_for(self, language: str, options: Sequence[str]) -> list[str]:
+        """Another language's compiler gets only the options that all of them know."""
+        if language == self.language:
+            return [*self.command, *compiling_options(plain_options(options))]
+        return [*usual_compiler(language), *filter(_OF_ANY_LANGUAGE.match, options), "-fPIC"]
 
 
 def _for_preprocessor(fortran: Path, stem: Path) -> str:
@@ -156,18 +163,13 @@ def _for_preprocessor(fortran: Path, stem: Path) -> str:
     return str(copy)
 
 
-def as_they_are(arguments: Sequence[Any]) -> list[Any]:
-    return list(arguments)
-
-
 def plain_options(options: Sequence[str]) -> list[str]:
     return [each for each in options if not each.startswith((_LINK, _DEFINE))]
 
 
 def compiling_options(options: Sequence[str]) -> list[str]:
     """Leave out what only the linker takes."""
-    is_for_linker = re.compile(r"-(l|L|Wl,|shared$)|[^-].*\.(a|o|so[.\d]*)$").match
-    return [each for each in options if not is_for_linker(each)]
+    return [each for each in options if not _FOR_THE_LINKER.match(each)]
 
 
 def run_compiler(command: Sequence[str], text: str, folder: Path | None = None) -> subprocess.CompletedProcess[bytes]:
@@ -182,16 +184,16 @@ def run_compiler(command: Sequence[str], text: str, folder: Path | None = None) 
 
 def missing_compiler(name: str) -> TrialError:
     """It is the machine's lack, so no later job takes it for the config's."""
-    return TrialError(
-        Status.UNSUPPORTED, f"the compiler {name} is not installed on {platform.node()}, or cannot be run"
-    )
+    cause = f"the compiler {name} is not installed on {platform.node()}, or cannot be run"
+    return TrialError(Status.UNSUPPORTED, cause)
 
 
 def _one_line_a_complaint(log: str) -> str:
     """gfortran gives the place, the source's line and the complaint, in that order. Spell it as C compilers do."""
 
     def respell(found: re.Match[str]) -> str:
-        return f"{found['place']} {found['level'].lower()}: {found['text']}\n{found['quoted'].strip(chr(10))}"
+        quoted = found["quoted"].strip("\n")
+        return f"{found['place']} {found['level'].lower()}: {found['text']}\n{quoted}"
 
     return _GFORTRAN_COMPLAINT.sub(respell, log)
 

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyopencl as cl
 
@@ -20,6 +20,7 @@ from tunefleet.core.results import Status
 from tunefleet.devices.backend import Backend, BusyError, Context, MemorySpec, Reuse, TrialError
 from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache
+from tunefleet.devices.compile.parts import Launchable, build_in_parts
 from tunefleet.devices.compile.signatures import Formal, HiddenTypes, Kind, check_signature, mismatch
 from tunefleet.devices.compile.sources import sources_of
 from tunefleet.devices.device import Device
@@ -34,14 +35,6 @@ _EVICT = "__kernel void evict(__global uint4 *x) { x[get_global_id(0)] += 1; }"
 _BUILD_WHOLE_KERNELS = ("NVIDIA", "AMD Accelerated", "Intel(R)", "Oclgrind")
 """The drivers that leave no code to be generated at the first launch."""
 _BUSY = (cl.status_code.INVALID_DEVICE, cl.status_code.DEVICE_NOT_AVAILABLE)
-
-
-class _Part(NamedTuple):
-    """One build of a config, with a kernel for each of its launches."""
-
-    kernels: list[Any]
-    log: str
-    compile_ms: float
 
 
 class OpenCLBackend(Backend):
@@ -96,13 +89,10 @@ class OpenCLBackend(Backend):
         self._builder.prepare(plans, limit_s)
 
     def build(self, plan: Plan, reuse: Reuse) -> OpenCLProgram:
-        parts, positions = plan.builds()
-        built = [self._build_part(part, reuse) for part in parts]
-        kernels = [built[position].kernels.pop(0) for position in positions]
-        log = "\n".join(each.log for each in built).strip()
-        return OpenCLProgram(self._runtime, plan, kernels, log, sum(each.compile_ms for each in built))
+        built = build_in_parts(plan, partial(self._build_part, reuse=reuse), self._watch)
+        return OpenCLProgram(self._runtime, plan, built.codes, built.log, built.compile_ms)
 
-    def _build_part(self, plan: Plan, reuse: Reuse) -> _Part:
+    def _build_part(self, plan: Plan, reuse: Reuse) -> Launchable[Any]:
         started = time.perf_counter()
         options = self._compiler.options(sources_of(plan, self._cache.root), plan)
         for way in (reuse, Reuse.NONE):  # What the cache had may be gone or damaged.
@@ -121,7 +111,7 @@ class OpenCLBackend(Backend):
                 if reuse.is_own_build:
                     ask = partial(self._compiler.with_real_types, built.artifact, options, formals)
                     self._hidden_types.check(plan, launch, ask)
-        return _Part(kernels, built.log, compile_ms)
+        return Launchable(kernels, built.log, compile_ms)
 
     def _evict_caches(self) -> None:
         """OpenCL cannot flush a cache, so this overwrites it."""

@@ -60,18 +60,23 @@ class OpenCLCompiler:
 
     def load(self, artifact: str, options: Sequence[str], from_text: bool) -> Any:
         """Return the program, or None if it cannot be had. Only one that is built `from_text` knows its arguments."""
-        if artifact in self._programs:
-            return self._programs[artifact]
-        program = None
-        if self._keeps_binaries and not from_text:
-            with contextlib.suppress(OSError, cl.Error):
-                binary = (self._cache.folder / f"{artifact}.bin").read_bytes()
-                program, _ = self._built(cl.Program(self._queue.context, [self._queue.device], [binary]), options)
+        program = self._programs.get(artifact)
+        if program is None and self._keeps_binaries and not from_text:
+            program = self._from_binary(f"{artifact}.bin", options)
         if program is None:
             with contextlib.suppress(OSError):
                 program = self._rebuilt(artifact, options)
-        if program is not None:
             self._keep(artifact, program)
+        return program
+
+    def _from_binary(self, file: str, options: Sequence[str]) -> Any:
+        """It is kept under the name of its own file, so that it is never taken for one that knows its arguments."""
+        program = self._programs.get(file)
+        if program is None:
+            with contextlib.suppress(OSError, cl.Error):
+                binary = (self._cache.folder / file).read_bytes()
+                program, _ = self._built(cl.Program(self._queue.context, [self._queue.device], [binary]), options)
+                self._keep(file, program)
         return program
 
     def _rebuilt(self, artifact: str, options: Sequence[str], more_text: str = "") -> Any:
@@ -83,9 +88,8 @@ class OpenCLCompiler:
 
     def with_real_types(self, artifact: str, options: Sequence[str], formals: list[Formal]) -> list[Formal]:
         """Return a built kernel's parameters with the types that their typedefs stand for, if the compiler tells."""
-        names = sorted(
-            {formal.type for formal in formals if formal.type.rstrip("0123456789") not in [*C_TYPES, "void"]}
-        )
+        types = {formal.type for formal in formals}
+        names = sorted(name for name in types if name.rstrip("0123456789") not in [*C_TYPES, "void"])
         if not names:
             return formals
         device = self._queue.device

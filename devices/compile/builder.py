@@ -50,14 +50,14 @@ class Builder:
     def build(self, plan: Plan, reuse: Reuse) -> Built:
         """Raise TrialError if the config does not compile."""
         unit = self._unit(plan)
-        is_once = reuse is Reuse.RECENT
-        if is_once:
+        is_recent = reuse is Reuse.RECENT
+        if is_recent:
             reuse = Reuse.ALONE if unit.key in self._rebuilt else Reuse.NONE
         self._watch.joined = False
         self._watch.end()
         with self._cache.lock(unit.key, self._watch.build.limit_s):
             built = self._find(unit.key, reuse) or self._build_alone(unit, reuse)
-        if is_once:
+        if is_recent:
             self._rebuilt.add(unit.key)
         self._watch.joined = bool(built.suffix)
         self.built_from.update(built.outside)

@@ -120,6 +120,14 @@ class Sources:
         return TrialError(Status.COMPILE_ERROR, log or "the build failed and left no log", first_error=errors[0])
 
 
+def error_only_in(file: str, log: str) -> str:
+    """Return the text of a build's first error, if all its errors lie in this file. Otherwise return ''."""
+    errors = [line for line in log.splitlines() if re.search(r"\berror:", line)]
+    if errors and all(line.startswith(file) for line in errors):
+        return errors[0].partition("error: ")[2]
+    return ""
+
+
 def _defined_between_undefs(text: str) -> list[str]:
     """Such a definition is gone by the end of the source, where the compiler is asked."""
     steps = defaultdict[str, list[str]](list)
