@@ -5,7 +5,6 @@ import re
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -70,7 +69,9 @@ class CommandBackend(Backend):
         words = plan.launches[0].command["build"]
         key = digest([workload.file_hashes, words, workload.command.build_env, self._watch.build.limit_s])
         afresh = reuse is Reuse.NONE
-        if key in self._failed_builds and not afresh:
+        if afresh:
+            self._failed_builds.pop(key, None)
+        if key in self._failed_builds:
             raise TrialError.of(self._failed_builds[key])
         folder = BuildFolder(self._builds / key, workload)
         try:
@@ -96,15 +97,8 @@ class CommandBackend(Backend):
         environment = self._environment | command.build_env
         with self._dependencies.noting(words, folder, environment):
             outcome = self._keeper.run(words, folder, environment, self._watch.build, joins_streams=True)
-        if outcome.refusal:
-            cause = f"{words[0]} could not be started: {outcome.refusal}"
-            is_the_workloads = outcome.refusal.startswith("No such file") and not names_in(command.build[:1])
-            raise TrialError(Status.COMPILE_ERROR, cause, is_the_workloads, refused=True)
-        if outcome.code is None:
-            overdue = self._watch.build.overdue_result()
-            raise TrialError.of(replace(overdue, message=outcome.explain(overdue.message)))
-        if outcome.code:
-            ending = f"the build {describe_exit(outcome.code)}"
+        if code := outcome.exit_code(words[0], not names_in(command.build[:1]), self._watch.build):
+            ending = f"the build {describe_exit(code)}"
             found = _ERROR_LINE.search(outcome.stdout.decode(errors="replace"))
             first_error = found[0][:500] if found else ending
             cause = f"{ending}: {first_error}" if found else ending

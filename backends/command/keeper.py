@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
-from tunefleet.devices.deadline import Deadline, StepWatch
+from tunefleet.devices.deadline import Deadline, Step, StepWatch
 
 _TAIL_CHARACTERS = 3000
 _SLACK_S = 10.0
@@ -35,6 +35,17 @@ class Outcome:
 
     def explain(self, cause: str) -> str:
         return f"{cause}\n{self.tail}".strip()
+
+    def exit_code(self, program: str, is_the_same_for_all: bool, deadline: Deadline) -> int:
+        """Raise TrialError if it has none. If all configs have this `program`, its lack is the workload's fault."""
+        if self.refusal:
+            status = Status.COMPILE_ERROR if deadline.step is Step.BUILD else Status.LAUNCH_ERROR
+            bad_workload = is_the_same_for_all and self.refusal.startswith("No such file")
+            raise TrialError(status, f"{program} could not be started: {self.refusal}", bad_workload, refused=True)
+        if self.code is None:
+            overdue = deadline.overdue_result()
+            raise TrialError.of(replace(overdue, message=self.explain(overdue.message)))
+        return self.code
 
 
 def _tail(printed: bytes) -> str:

@@ -1,11 +1,8 @@
 """One config of a command: its runs, and what each must print and write."""
 
 import re
-import signal
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 
 from tunefleet.backends.command.dependencies import Dependencies
@@ -15,11 +12,9 @@ from tunefleet.backends.command.readings import read_metrics
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import Memory, Program, TrialError
 from tunefleet.devices.deadline import Deadline
-from tunefleet.devices.host.cleanup import describe_exit
+from tunefleet.devices.host.cleanup import describe_exit, is_own_crash
 from tunefleet.workloads.commands import TIME, filled, names_in, stays_inside
 from tunefleet.workloads.plan import Plan
-
-_OWN_SIGNALS = (signal.SIGSEGV, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGBUS, signal.SIGTRAP)
 
 
 class CommandProgram(Program):
@@ -74,8 +69,9 @@ class CommandProgram(Program):
 
     def repeat(self, memory: Mapping[str, Memory], deadline: Deadline, cycles: int, launches: int) -> float:
         """A meter cannot tell the part that a command times by itself from the rest, so the whole run counts."""
-        for _ in range(0 if launches else cycles):
-            self._folder.reset()
+        if not launches:
+            for _ in range(cycles):
+                self._folder.reset()
         total_ms = 0.0
         for _ in range(cycles * launches):
             self.launch(memory, deadline)
@@ -92,25 +88,20 @@ class CommandProgram(Program):
 
     def _run(self, deadline: Deadline) -> Outcome:
         call = (self._words, self._folder.root, self._environment)
-        with nullcontext() if self._has_run else self._dependencies.noting(*call):
-            self._has_run = True
+        if self._has_run:
+            return self._keeper.run(*call, deadline)
+        self._has_run = True
+        with self._dependencies.noting(*call):
             return self._keeper.run(*call, deadline)
 
     def _require_success(self, outcome: Outcome, deadline: Deadline) -> None:
-        if outcome.refusal:
-            cause = f"{self._words[0]} could not be started: {outcome.refusal}"
-            is_the_same_for_all = not names_in(self._command.run[:1])
-            is_missing = outcome.refusal.startswith("No such file")
-            raise TrialError(Status.LAUNCH_ERROR, cause, is_missing and is_the_same_for_all, refused=True)
-        if outcome.code is None:
-            overdue = deadline.overdue_result()
-            raise TrialError.of(replace(overdue, message=outcome.explain(overdue.message)))
-        if outcome.code == 0:
+        code = outcome.exit_code(self._words[0], not names_in(self._command.run[:1]), deadline)
+        if code == 0:
             return
-        message = outcome.explain(f"the command {describe_exit(outcome.code)}")
-        if outcome.code > 0:
-            raise TrialError(Status.CRASHED, message, exit_code=outcome.code)
-        raise TrialError(Status.CRASHED, message, own_process=-outcome.code in _OWN_SIGNALS)
+        message = outcome.explain(f"the command {describe_exit(code)}")
+        if code > 0:
+            raise TrialError(Status.CRASHED, message, exit_code=code)
+        raise TrialError(Status.CRASHED, message, own_process=is_own_crash(code))
 
     def _checked_metrics(self, stdout: str) -> dict[str, float]:
         """Raises ValueError if the run is wrong."""

@@ -26,7 +26,9 @@ Run = dict[str, Any]
 
 def read_metrics(command: Command, stdout: str, words: Sequence[str] = ()) -> dict[str, float]:
     """`words` are those of the run, with their values."""
-    metrics = _google_benchmark(stdout, _open_filter(command, words)) if command.format == GOOGLE_BENCHMARK else {}
+    metrics = {}
+    if command.format == GOOGLE_BENCHMARK:
+        metrics = _google_benchmark(stdout, _open_filter(command, words))
     for name, pattern in command.metrics.items():
         metrics[name] = _last_match(name, pattern, stdout)
     return metrics
@@ -35,12 +37,9 @@ def read_metrics(command: Command, stdout: str, words: Sequence[str] = ()) -> di
 def _last_match(name: str, pattern: str, stdout: str) -> float:
     _, cut, end = stdout.rpartition(CUT.decode())  # A match before the cut need not be the last.
     last = deque(re.finditer(pattern, end, re.MULTILINE), maxlen=1)
-    if not last and cut:
-        raise ValueError(
-            f"metrics.{name}: nothing in the last {KEPT_BYTES >> 20} MiB of its output matches '{pattern}'"
-        )
     if not last:
-        raise ValueError(f"metrics.{name}: nothing that it printed matches '{pattern}'")
+        searched = f"in the last {KEPT_BYTES >> 20} MiB of its output" if cut else "that it printed"
+        raise ValueError(f"metrics.{name}: nothing {searched} matches '{pattern}'")
     text = last[0][1] or ""
     try:
         value = float(text)
