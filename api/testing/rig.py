@@ -18,6 +18,8 @@ from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.readers.load import load_workload
 from tunefleet.workloads.spaces import build_space, default_config
 
+_LEASE = Lease("study", (), None, None)
+
 
 class Rig:
     """Its workloads have one parameter, `V`."""
@@ -38,13 +40,14 @@ class Rig:
         assignment = Assignment("study", instance, default, TimeLimits(**limits), must_tell=must_tell)
         self._stack.close()
         maker = self._stack.enter_context(closing(DataMaker(workload, 60)))
-        self.study_state = study_state = StudyState(
+        study_state = StudyState(
             self.supervisor, nullcontext, lambda draw: maker.make(draw).result(), assignment, self._scratch
         )
-        return lambda value: study_state.evaluate(Lease("study", (), None, None), Task(0, {"V": value}))
+        self.study_state = study_state
+        return lambda value: study_state.evaluate(_LEASE, Task(0, {"V": value}))
 
     def thorough(self, value: Value) -> Result:
-        return self.study_state.evaluate(Lease("study", (), None, None), Task(0, {"V": value}, Effort.THOROUGH))
+        return self.study_state.evaluate(_LEASE, Task(0, {"V": value}, Effort.THOROUGH))
 
     def close(self) -> None:
         self._stack.close()

@@ -44,15 +44,15 @@ class Nvrtc(RuntimeCompiler):
                 _output(nvrtc.nvrtcAddNameExpression(program, name.encode()))
             flags = [flag.encode() for flag in self._flags(arch, options)]
             (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
-            log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-            text = log.rstrip(b"\0").decode(errors="replace")
+            printed = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+            log = printed.rstrip(b"\0").decode(errors="replace")
             if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-                return Binary(b"", _readable(text) or status.name)
+                return Binary(b"", _readable(log) or status.name)
             image = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
             if not image:
                 return Binary(b"", "error: with these flags NVRTC makes no machine code")
             symbols = {name: _output(nvrtc.nvrtcGetLoweredName(program, name.encode())).decode() for name in names}
-            return Binary(image, _readable(text), symbols, _resources(text, arch), code_digest(image))
+            return Binary(image, _readable(log), symbols, _resources(log, arch), code_digest(image))
         finally:
             nvrtc.nvrtcDestroyProgram(program)
 
@@ -103,9 +103,8 @@ def _resources(log: str, arch: str) -> dict[str, Resources]:
     for found in _REPORT.finditer(log):
         registers = int(found["registers"])
         shared_bytes = int(found["shared"] or 0)
-        resources[found["symbol"]] = Resources(
-            registers, int(found["spill"]), shared_bytes, _most_threads(registers, arch)
-        )
+        most_threads = _most_threads(registers, arch)
+        resources[found["symbol"]] = Resources(registers, int(found["spill"]), shared_bytes, most_threads)
     return resources
 
 

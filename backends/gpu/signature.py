@@ -5,8 +5,6 @@ import re
 from tunefleet.devices.compile.cpp_types import SCALARS, TypeCodes
 from tunefleet.devices.compile.signatures import Formal
 
-FILE = "<signature>"
-
 _SCALARS = {
     **SCALARS,
     "struct __half": "half",
@@ -16,26 +14,14 @@ _SCALARS = {
     "struct __nv_bfloat162": "ushort2",
     "struct __hip_bfloat16": "ushort",
 }
-_ELEMENTS = (
-    "char",
-    "uchar",
-    "short",
-    "ushort",
-    "int",
-    "uint",
-    "long",
-    "ulong",
-    "longlong",
-    "ulonglong",
-    "float",
-    "double",
-)
+_INTEGERS = ("char", "short", "int", "long", "longlong")
+_ELEMENTS = [*(sign + name for name in _INTEGERS for sign in ("", "u")), "float", "double"]
 _VECTORS = [f"{element}{lanes}" for element in _ELEMENTS for lanes in (2, 3, 4)]
 _CODES = TypeCodes(_SCALARS | {name: name.replace("longlong", "long") for name in _VECTORS}, binds_references=False)
 
 # The pragma is for deprecated vectors.
 DECLARATIONS = f"""
-#line 1 "{FILE}"
+#line 1 "<signature>"
 #pragma nv_diag_suppress 1444
 {"".join(f"{name};" for name in _SCALARS if name.startswith("struct"))}
 {_CODES.declarations}

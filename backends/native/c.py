@@ -39,20 +39,20 @@ class CCompiler(HostCompiler):
         return HiddenTypes()
 
     def tail(self, sources: Sources, plan: Plan, suffix: str) -> str:
-        loops = [
-            _loop(sources.code, plan, launch, f"{LOOP}{number}{suffix}") for number, launch in enumerate(plan.launches)
-        ]
+        loops = []
+        for number, launch in enumerate(plan.launches):
+            loops.append(_loop(sources.code, plan, launch, f"{LOOP}{number}{suffix}"))
         return "".join(loops)
 
     def check_text(self, sources: Sources, plan: Plan) -> None:
         for launch in plan.launches:
-            if formals := read_signature(sources.code, launch.function):
+            if formals := _read_signature(sources.code, launch.function):
                 check_signature(plan.instance, launch, formals)
                 check_ranges(plan, launch, formals)
 
     def check_types(self, sources: Sources, plan: Plan, library: Path, is_own_build: bool) -> list[Packer]:
         for launch in plan.launches:
-            if is_own_build and not is_plain(read_signature(sources.code, launch.function), sources.code):
+            if is_own_build and not _is_plain(_read_signature(sources.code, launch.function), sources.code):
                 self._hidden_types.check(plan, launch, partial(self._ask_types, sources, plan, launch))
         return super().check_types(sources, plan, library, is_own_build)
 
@@ -142,7 +142,7 @@ def _guessed_type(value: Any) -> str:
 
 
 @lru_cache(4)
-def read_signature(code: str, function: str) -> list[Formal] | None:
+def _read_signature(code: str, function: str) -> list[Formal] | None:
     """Return the function's parameters if they are plain to see in code without comments, or else None."""
     lists = set(parameter_lists(code, function))
     if len(lists) != 1:
@@ -174,7 +174,7 @@ def _read_parameter(text: str) -> Formal | None:
     return None  # A macro or a typedef could stand for anything.
 
 
-def is_plain(formals: list[Formal] | None, code: str) -> bool:
+def _is_plain(formals: list[Formal] | None, code: str) -> bool:
     """Whether the text shows the parameters' real types."""
     redefines_a_type = re.search(rf"#\s*define\s+({'|'.join(_TYPE_WORDS)})\b", code)
     return formals is not None and all(each.type in C_TYPES for each in formals) and not redefines_a_type

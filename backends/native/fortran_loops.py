@@ -53,9 +53,8 @@ class Callee:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Callee":
-        return cls(
-            fields["module"], fields["name"], [Actual(**each) for each in fields["actuals"]], fields["gives_metric"]
-        )
+        actuals = [Actual(**each) for each in fields["actuals"]]
+        return cls(fields["module"], fields["name"], actuals, fields["gives_metric"])
 
 
 def loop_in_module(callee: Callee, loop: str, found: Subroutine | None) -> str:
@@ -69,10 +68,8 @@ def loop_in_module(callee: Callee, loop: str, found: Subroutine | None) -> str:
     declarations = ["integer(c_int64_t), pointer :: tunefleet_extents(:)"]
     steps = [f"call c_f_pointer(tunefleet_arguments({len(callee.actuals) + 1}), tunefleet_extents, [{extent_count}])"]
     passed = []
-    first = 1
     for number, (actual, dummy) in enumerate(zip(callee.actuals, dummies, strict=False), 1):
         name = f"tunefleet_{number}"
-        start, first = first, first + actual.rank
         if dummy.derived == "c_ptr" and not actual.is_value:
             passed.append(f"tunefleet_arguments({number})")
             continue
@@ -80,7 +77,8 @@ def loop_in_module(callee: Callee, loop: str, found: Subroutine | None) -> str:
         rank = dummy.rank if actual.is_null or (actual.is_single and not dummy.rank) else actual.rank
         if rank:
             declarations.append(f"{kind}, pointer, contiguous :: {name}({', '.join(':' * rank)})")
-            extents = f", tunefleet_extents({start}:{start + rank - 1})"
+            skipped = sum(earlier.rank for earlier in callee.actuals[: number - 1])
+            extents = f", tunefleet_extents({skipped + 1}:{skipped + rank})"
         else:
             declarations.append(f"{kind}, pointer :: {name}")
             extents = ""
@@ -127,7 +125,8 @@ def loop_by_prototype(callee: Callee, loop: str, found: Subroutine | None, proto
     """`underscore` is what the compiler adds to a name that is not bound to C."""
     for actual, dummy in zip(callee.actuals, found.dummies if found else [], strict=False):
         _require_plain(actual, dummy)
-    result, symbol, parameters = _prototype(found.binding or found.name if found else callee.name, prototypes)
+    sought = (found.binding or found.name) if found else callee.name
+    result, symbol, parameters = _prototype(sought, prototypes)
     if found and not found.binding:
         symbol = found.name + underscore
     _require_count(callee, len(parameters))
@@ -195,7 +194,9 @@ def _call(callee: Callee, passed: list[str], is_function: bool) -> str:
     if callee.gives_metric:
         place = f"call c_f_pointer(tunefleet_arguments({len(callee.actuals) + 2}), tunefleet_returned)"
         return f"{place}\ntunefleet_returned = {called}"
-    return f"associate(tunefleet_result => {called})\nend associate" if is_function else f"call {called}"
+    if is_function:  # Fortran cannot drop a value.
+        return f"associate(tunefleet_result => {called})\nend associate"
+    return f"call {called}"
 
 
 def _loop(name: str, uses: list[str], declarations: list[str], steps: list[str], call: str) -> str:

@@ -27,12 +27,13 @@ _VECTOR_TYPES = "".join(
     f"typedef {kind} tunefleet_{name} __attribute__((vector_size({lanes} * sizeof({kind}))));\n"
     for name, (kind, lanes) in _VECTORS.items()
 )
+_UNDEFINE_TYPES = "".join(f"#undef {word}\n" for word in ("char", "short", "int", "long", "float", "double"))
 _WARNING = re.compile(rf"{_FILE}:(\d+):.*-W[\w=]*(?:incompatible-pointer-types\]|float-conversion|pointer-sign)")
 _START = f"""
 #pragma GCC diagnostic warning "-Wincompatible-pointer-types"
 #pragma GCC diagnostic warning "-Wfloat-conversion"
 #pragma GCC diagnostic warning "-Wpointer-sign"
-{"".join(f"#undef {word}{chr(10)}" for word in ("char", "short", "int", "long", "float", "double"))}
+{_UNDEFINE_TYPES}
 {_VECTOR_TYPES}
 #ifdef __FLT16_MAX__
 typedef _Float16 tunefleet_half;
@@ -72,11 +73,7 @@ def compiled_signature(
         if instance.arguments[name].value is None:
             element = kinds[0] if len(kinds) == 1 else ""
             formals.append(Formal(name, "array", element))
-        elif (
-            warned_lines
-            and name not in opaque_types
-            and C_SCALARS[instance.dtypes[name].name] not in ("_Float16", "_Bool")
-        ):
+        elif warned_lines and name not in opaque_types and instance.dtypes[name].name not in ("float16", "bool"):
             widest = kinds[-1] if kinds else "long"  # What takes no float without a warning is an integer.
             formals.append(Formal(name, "scalar", widest, converts=True))
         else:

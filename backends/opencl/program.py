@@ -151,9 +151,8 @@ class OpenCLProgram(Program):
             try:
                 kernel.set_arg(position, self._value(argument))
             except cl.Error as error:
-                raise mismatch(
-                    self._plan.instance, f"arguments.{name}: {launch.function} refuses it: {error}"
-                ) from None
+                cause = f"{launch.function} refuses it: {error}"
+                raise mismatch(self._plan.instance, f"arguments.{name}: {cause}") from None
         self._last_arguments[call.launch] = call.arguments
 
     def _require_local_memory(self, call: Call) -> None:
@@ -172,8 +171,9 @@ class OpenCLProgram(Program):
         if argument is None:
             return None
         if not isinstance(argument, str):
-            lanes = argument if argument.shape != (3,) else np.append(argument, argument[:1])  # Three take four's room.
-            return lanes.tobytes()
+            if argument.shape == (3,):  # A vector of three takes the room of four.
+                return np.append(argument, argument[:1]).tobytes()
+            return argument.tobytes()
         array = self._bound.get(argument)
         if isinstance(array, OpenCLMemory):
             return array.buffer

@@ -49,7 +49,8 @@ class _ManagedTensor(ctypes.Structure):
 @cache
 def _description(address: int, size: int, space: Space, device: int) -> _ManagedTensor:
     """It is kept for good, since a borrower reads it when it lets go, and may do that at any time."""
-    shape, strides = (ctypes.c_int64 * 1)(size), (ctypes.c_int64 * 1)(1)
+    shape = (ctypes.c_int64 * 1)(size)
+    strides = (ctypes.c_int64 * 1)(1)
     return _ManagedTensor(address, space, device, 1, _UNSIGNED, 8, 1, shape, strides)
 
 

@@ -45,7 +45,8 @@ class KernelModules:
         loader = importlib.machinery.SourceFileLoader(name, str(self._file))
         spec = importlib.util.spec_from_file_location(name, self._file, loader=loader)
         assert spec
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        module = importlib.util.module_from_spec(spec)
+        sys.modules[name] = module
         loader.exec_module(module)
         return module
 

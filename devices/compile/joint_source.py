@@ -40,29 +40,28 @@ class JointSource:
     def __init__(self, files: Mapping[str, str], functions: Collection[str]) -> None:
         texts = [without_comments(text) for text in files.values()]
         code = "\n".join(texts)
-        directives = [(found[1], found[2]) for found in DIRECTIVE.finditer(code)]
         own_headers = {PurePosixPath(name).name for name in files}
-        included = {PurePosixPath(rest.strip().strip('<>"')).name for kind, rest in directives if "include" in kind}
+        included = {PurePosixPath(rest.strip().strip('<>"')).name for rest in _directives(code, "include")}
         self._system_headers = included - own_headers
         # A header that we cannot read, and that is not a standard one, may use any macro.
         self._is_opaque = not all(map(_STANDARD_HEADER.fullmatch, self._system_headers))
-        pragmas = [rest for kind, rest in directives if kind == "pragma"]
+
         quoted_pragmas = re.findall(r'_Pragma\s*\(\s*"(.*?)"\s*\)', code)
-        self._words = _names_in([without_strings(code), *pragmas, *quoted_pragmas])
+        self._words = _names_in([without_strings(code), *_directives(code, "^pragma$"), *quoted_pragmas])
         self._pastes = "##" in code
-        definitions = [rest for kind, rest in directives if kind in ("define", "undef")]
-        self._macros = {name for rest in definitions for name in NAME.findall(rest)[:1]}
+
+        self._macros = {name for rest in _directives(code, "^(define|undef)$") for name in NAME.findall(rest)[:1]}
         declared = {name for text in texts for name in file_scope_names(without_strings(text))}
         self._renamed = sorted({*functions, *declared} - self._macros - _NEVER_RENAMED)
-        tested = _names_in(rest for kind, rest in directives if "if" in kind)
-        pragmas += re.findall(r'_Pragma\s*\(\s*"?(.*)', code)
-        self._joinable = not (
-            self._is_opaque
-            or self._words & _ACTS_ON_ALL
-            or self._macros & set(functions)
-            or tested & set(self._renamed)
-            or not all(map(_HARMLESS_PRAGMA.match, pragmas))
-        )
+        self._joinable = not self._is_opaque and not self._may_change_others(code, functions)
+
+    def _may_change_others(self, code: str, functions: Collection[str]) -> bool:
+        """Whether a config could act on those that it is joined with, or behave otherwise once it is renamed."""
+        pragmas = _directives(code, "^pragma$") + re.findall(r'_Pragma\s*\(\s*"?(.*)', code)
+        if self._words & _ACTS_ON_ALL or not all(map(_HARMLESS_PRAGMA.match, pragmas)):
+            return True
+        tested = _names_in(_directives(code, "if"))
+        return bool(self._macros & set(functions) or tested & set(self._renamed))
 
     def used(self, defines: Mapping[str, str], flags: Sequence[str]) -> dict[str, str]:
         """Return the macros that can reach the code. Configs that agree in those and in their flags share a build."""
@@ -106,6 +105,11 @@ class JointSource:
                 "\n",
             ]
         )
+
+
+def _directives(code: str, kinds: str) -> list[str]:
+    """Return the rest of the line for each directive in whose name the pattern `kinds` is found."""
+    return [rest for kind, rest in DIRECTIVE.findall(code) if re.search(kinds, kind)]
 
 
 def _names_in(texts: Iterable[str]) -> set[str]:

@@ -104,7 +104,10 @@ def _argument_fault(instance: Instance, launch: SizedLaunch, formals: Sequence[F
 def _title(argument: Argument, dtype: np.dtype[Any]) -> str:
     if dtype.names:
         return f"{argument.type} ({dtype.itemsize} bytes)"
-    return f"{lanes_of(argument)} × {dtype}" if lanes_of(argument) > 1 and dtype.kind != "c" else str(dtype)
+    lanes = lanes_of(argument)
+    if lanes > 1 and dtype.kind != "c":
+        return f"{lanes} × {dtype}"
+    return str(dtype)
 
 
 def lanes_of(argument: Argument) -> int:
@@ -196,9 +199,8 @@ def _fits(dtype: np.dtype[Any], formal: Formal, given_lanes: int = 1) -> bool:
         is_uniform = all(field.dtype == taken for field in fields_of(np.zeros(0, dtype)).values())
         return is_uniform and (formal.kind != "scalar" or taken.itemsize * lanes == dtype.itemsize)
     if is_narrow(dtype):  # Only an integer of its size can hold its bits.
-        return (
-            taken.itemsize == dtype.itemsize and taken.kind != "f" and (formal.kind != "scalar" or lanes == given_lanes)
-        )
+        holds_bits = taken.itemsize == dtype.itemsize and taken.kind != "f"
+        return holds_bits and (formal.kind != "scalar" or lanes == given_lanes)
     if formal.kind == "scalar" and formal.converts:
         return (taken.kind == "f") == (dtype.kind in "fc") and lanes == given_lanes
     if formal.kind == "scalar" and taken.itemsize * lanes != dtype.itemsize * given_lanes:

@@ -1,8 +1,11 @@
 """What Linux says about a process and all that it has started. Any of them may end while it is asked about."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+
+_SIZE = re.compile(rb"(\w+):\s+(\d+) kB")
 
 
 def threads_of(pid: int) -> list[int]:
@@ -26,10 +29,10 @@ def resident_bytes(pid: int) -> int:
     private_kb = 0
     shared_kb = 0
     for member in family(pid):
-        fields = {words[0]: words[1:] for words in map(bytes.split, _read(f"{member}/status").splitlines()) if words}
-        if b"RssAnon:" in fields:
-            private_kb += int(fields[b"RssAnon:"][0]) + int(fields[b"VmSwap:"][0])
-            shared_kb = max(shared_kb, int(fields[b"RssShmem:"][0]))
+        sizes_kb = dict(_SIZE.findall(_read(f"{member}/status")))
+        if b"RssAnon" in sizes_kb:
+            private_kb += int(sizes_kb[b"RssAnon"]) + int(sizes_kb[b"VmSwap"])
+            shared_kb = max(shared_kb, int(sizes_kb[b"RssShmem"]))
     return 1024 * (private_kb + shared_kb)
 
 
