@@ -100,7 +100,8 @@ class OpenCLCompiler:
         return [replace(formal, **real.get(formal.type, {})) for formal in formals]
 
     def _keep(self, artifact: str, program: Any) -> None:
-        self._programs[artifact] = program
+        if program is not None:
+            self._programs[artifact] = program
         if len(self._programs) > _PROGRAMS_KEPT:
             del self._programs[next(iter(self._programs))]
 

@@ -86,7 +86,7 @@ def _argument_fault(instance: Instance, launch: SizedLaunch, formals: Sequence[F
         return f"{taken}, which tunefleet cannot pass. It passes scalars and buffers."
     kind = _kind_of(argument)
     is_raw_memory = argument.access in ("scratch", "local") or argument.is_null
-    if kind != formal.kind or not (is_raw_memory or _fits(dtype, formal, lanes_of(argument))):
+    if kind != formal.kind or not (is_raw_memory or _fits(dtype, formal, _lanes_of(argument))):
         fault = f"this is declared as {_title(argument, dtype)} {kind}, but {taken} {formal.kind}."
         names = [each.name for each in formals]
         if name != formal.name and name in names:
@@ -94,7 +94,7 @@ def _argument_fault(instance: Instance, launch: SizedLaunch, formals: Sequence[F
         if formal.kind == "local array" and kind != "local array":
             return f'{fault} Give it access = "local".'
         return fault
-    if argument.value and formal.type == "double" and dtype == np.float32 and lanes_of(argument) == 1:
+    if argument.value and formal.type == "double" and dtype == np.float32 and _lanes_of(argument) == 1:
         return _rounding_fault(instance, argument.value, f"{launch.function} takes {formal.name} as a double")
     if formal.read_only and argument.is_output and len(instance.workload.launches) == 1 and name not in launch.swap:
         return f"this is an output, but {launch.function} takes {formal.name} as const"
@@ -104,13 +104,13 @@ def _argument_fault(instance: Instance, launch: SizedLaunch, formals: Sequence[F
 def _title(argument: Argument, dtype: np.dtype[Any]) -> str:
     if dtype.names:
         return f"{argument.type} ({dtype.itemsize} bytes)"
-    lanes = lanes_of(argument)
+    lanes = _lanes_of(argument)
     if lanes > 1 and dtype.kind != "c":
         return f"{lanes} × {dtype}"
     return str(dtype)
 
 
-def lanes_of(argument: Argument) -> int:
+def _lanes_of(argument: Argument) -> int:
     """Return how many numbers a vector has, as far as the text of its value shows. It is 1 for anything else."""
     if argument.value and isinstance(argument.value.tree, ast.List | ast.Tuple):
         return len(argument.value.tree.elts)

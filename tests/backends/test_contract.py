@@ -9,6 +9,7 @@ import pytest
 from kernels import write_workload
 
 from tunefleet.core.errors import TuneError
+from tunefleet.storage.cache_folder import cache_folder
 from tunefleet.testing import contract
 from tunefleet.workloads.languages import BUILT_IN
 
@@ -42,6 +43,7 @@ def test_a_build_that_never_ends_times_out_and_leaves_no_compiler(rig, language,
     result = rig.open(write_workload(tmp_path, {"STUCK": body}, language), build_s=1)("STUCK")
     assert result.status == "timeout"
     assert "--build-timeout" in result.message
+    assert not any(entry.is_dir() for entry in cache_folder().glob("builds/*")), "nothing would ever remove it"
     try:
         writer = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:

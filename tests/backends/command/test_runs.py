@@ -13,6 +13,8 @@ from programs import write_command, write_script
 
 from tunefleet.backends.command.folders import BuildFolder, trim
 from tunefleet.backends.command.readings import read_metrics
+from tunefleet.devices.backend import Reuse
+from tunefleet.devices.protocol import Build
 from tunefleet.devices.worker.cases import UnanswerableError
 from tunefleet.workloads.commands import Command
 from tunefleet.workloads.outside_files import changed_files
@@ -109,6 +111,17 @@ def test_configs_share_a_build_or_its_failure_and_each_run_finds_the_folder_as_b
     assert [trial(value).status for value in (3, 4, 1, 2)] == ["compile_error"] * 2 + ["ok"] * 2
     assert Path("builds").read_text() == "bad f\ngood f\n"
     assert Path("input").read_text() == "ok\n" and not Path("left").exists()
+
+
+def test_a_failed_build_is_forgotten_once_it_has_worked_afresh(rig, tmp_path):
+    rig.open(write_command(build=["test", "-e", str(tmp_path / "mended")], files=["bench"]))
+
+    def status(reuse):
+        return rig.supervisor.run(rig.study_state.case, Build({"V": "a"}, reuse)).status
+
+    assert status(Reuse.ANY) == "compile_error"
+    Path("mended").touch()
+    assert [status(Reuse.NONE), status(Reuse.ANY)] == ["ok", "ok"]
 
 
 def test_outputs_must_be_written_anew_and_equal_the_defaults_in_every_run(rig, tmp_path):

@@ -190,6 +190,17 @@ static cl_int group_info(cl_kernel kernel, cl_device_id device, cl_kernel_work_g
     return next->clGetKernelWorkGroupInfo(kernel, real_device, name, room, to, length);
 }
 
+/* As on NVIDIA's driver, only a program that was built from its text knows its arguments. */
+static cl_int argument_info(cl_kernel kernel, cl_uint position, cl_kernel_arg_info name, size_t room, void *to,
+                            size_t *length) {
+    cl_program program;
+    size_t text_length = 0;
+    next->clGetKernelInfo(kernel, CL_KERNEL_PROGRAM, sizeof program, &program, NULL);
+    next->clGetProgramInfo(program, CL_PROGRAM_SOURCE, 0, NULL, &text_length);
+    if (text_length <= 1) return CL_KERNEL_ARG_INFO_NOT_AVAILABLE;
+    return next->clGetKernelArgInfo(kernel, position, name, room, to, length);
+}
+
 static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint axes, const size_t *offset, const size_t *global,
                      const size_t *local, cl_uint count, const cl_event *awaited, cl_event *event) {
     if (is_dead) return CL_OUT_OF_RESOURCES;
@@ -237,6 +248,7 @@ cl_int clInitLayer(cl_uint count, const cl_icd_dispatch *target, cl_uint *own_co
         .clBuildProgram = build,
         .clGetProgramBuildInfo = build_info,
         .clGetKernelWorkGroupInfo = group_info,
+        .clGetKernelArgInfo = argument_info,
         .clEnqueueNDRangeKernel = launch,
         .clWaitForEvents = wait_for,
         .clGetEventProfilingInfo = event_time,

@@ -18,7 +18,9 @@ from rigs import Rig
 import tunefleet
 from tunefleet.cluster.pool.placement import choose_devices
 from tunefleet.core.errors import TuneError
+from tunefleet.devices.backend import Reuse
 from tunefleet.devices.host.locks import Claim
+from tunefleet.devices.protocol import Build
 from tunefleet.devices.worker.prebuild import Prebuilder
 from tunefleet.devices.worker.probe import probe
 from tunefleet.devices.worker.supervisor import Supervisor
@@ -205,6 +207,20 @@ def test_an_unknown_driver_may_take_long_over_a_first_launch(layer, tmp_path):
         rig.supervisor.stop()
         layer(late_ms=2000)
         assert trial("ALSO_GOOD").status == "ok"
+
+
+def test_a_configs_own_build_has_its_arguments_checked_even_after_its_binary_was_loaded(tmp_path):
+    path = kernels.write_workload(tmp_path, ["GOOD"])
+    path.write_text(path.read_text().replace('type = "int"', 'type = "float"'))
+    with rig_in(tmp_path) as rig:
+        rig.open(path)
+
+        def is_refused(reuse):
+            return rig.supervisor.run(rig.study_state.case, Build({"V": "GOOD"}, reuse)).bad_workload
+
+        assert is_refused(Reuse.NONE)
+        rig.supervisor.stop()
+        assert [is_refused(Reuse.ANY), is_refused(Reuse.ALONE)] == [False, True]
 
 
 def test_an_accelerator_is_not_taken_for_a_gpu(layer):

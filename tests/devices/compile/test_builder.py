@@ -10,9 +10,12 @@ import kernels
 import numpy as np
 import pytest
 from kernels import EACH, write_workload
+from native_calls import Y, write
 
 import tunefleet
-from tunefleet.devices.backend import Reuse
+from tunefleet.backends.native.backend import NativeBackend
+from tunefleet.backends.native.devices import host_device
+from tunefleet.devices.backend import Context, Reuse
 from tunefleet.devices.compile.builder import Builder
 from tunefleet.devices.compile.cache import BuildCache, Built
 from tunefleet.devices.compile.compiler import Compiled
@@ -209,6 +212,19 @@ def test_only_a_compiler_that_reads_as_c_has_its_configs_joined_or_taken_for_the
         for plan in plans:
             builder.build(plan, Reuse.ANY)
     assert len(compiler.texts) == runs
+
+
+def test_a_config_counts_as_joined_if_any_of_its_builds_is(tmp_path):
+    source = "void run(float *y) { *y = U + PART; }"
+    launches = "[[launch]]\ndefines.PART = 1\n[[launch]]\ndefines.PART = 2"
+    workload = tunefleet.load_workload(write("k.c", source, arguments=[Y], rest=launches))
+    plans = [Instance(workload, {}).plan({"U": u}) for u in (2, 3)]
+    with closing(StepWatch()) as watch:
+        backend = NativeBackend(host_device("c"), Context(tmp_path, watch, 1, "c"))
+        first_parts = [plan.builds()[0][0] for plan in plans]
+        backend.prepare(first_parts, limit_s=60)
+        backend.build(plans[0], Reuse.ANY).close()
+        assert watch.joined
 
 
 def test_a_finalist_is_built_afresh_once_for_all_the_problems_that_share_its_code(tmp_path):
