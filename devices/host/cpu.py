@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import platform
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -98,7 +98,7 @@ def usable_cores() -> int:
     return max(1, int(min(len(physical_cores()), cpu_quota())))
 
 
-def pin_process(pid: int, cpus: Collection[int]) -> None:
+def pin_process(pid: int, cpus: Iterable[int]) -> None:
     """Confine all the threads of a process, if it is still there."""
     for thread in threads_of(pid):
         with contextlib.suppress(ProcessLookupError):
