@@ -79,7 +79,7 @@ def _google_benchmark(stdout: str, open_filter: str) -> dict[str, float]:
         if open_filter and len(benchmarks) > 1:
             for entry in report["benchmarks"]:
                 _require_whole_match(entry["name"], open_filter)
-    except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
+    except (json.JSONDecodeError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         cause = f"{type(error).__name__}: {error}"
         raise ValueError(f"Google Benchmark's JSON cannot be read ({cause}). Is more printed amid it?") from None
     if not benchmarks:
@@ -117,7 +117,11 @@ def _figures(run: Run) -> dict[str, float]:
         if name not in _NO_COUNTERS and type(value) in (int, float) and math.isfinite(value)
     }
     unit_ms = _MS_PER_UNIT[run["time_unit"]]
-    return counters | {TIME: run["real_time"] * unit_ms, _CPU_TIME: run["cpu_time"] * unit_ms}
+    times = {TIME: run["real_time"] * unit_ms, _CPU_TIME: run["cpu_time"] * unit_ms}
+    for name, value in times.items():
+        if not 0 <= value < 1e300:
+            raise ValueError(f"Google Benchmark gives {value} as the {name} of {run['name']}")
+    return counters | times
 
 
 def _by_name(readings: list[dict[str, float]]) -> dict[str, list[float]]:

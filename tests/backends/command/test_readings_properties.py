@@ -4,9 +4,9 @@ import json
 import math
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from mangling import mangled_text
+from mangling import mangled_json, mangled_text
 
 from tunefleet.backends.command.readings import read_metrics
 from tunefleet.workloads.commands import GOOGLE_BENCHMARK, Command
@@ -55,7 +55,11 @@ def test_damaged_text(stdout):
     require_numbers_or_a_cause(PRINTING, stdout)
 
 
+@example(report(math.nan))
+@example(report(-1))
+@example(report(10**400))
+@example('{"context":' + "[" * 100_000)
 @settings(max_examples=60)
-@given(mangled_text(report(1.5, 2.5), pieces=tuple('[]{},:0 "\n')))
+@given(mangled_json(report(1.5, 2.5)))
 def test_a_damaged_report(stdout):
     require_numbers_or_a_cause(REPORTING, stdout)
