@@ -98,7 +98,7 @@ def gate(
     new = _with_requirements_of(shipped, new)
     configs = []
     for device, entries in _by_device(shipped, new, winners):
-        with closing(SingleWorker(device, TimeLimits(timeout_s, build_timeout_s), lambda text: None)) as worker:
+        with closing(SingleWorker(device, TimeLimits(timeout_s, build_timeout_s))) as worker:
             judge = _Judge(worker, device, new, old, threshold, time_s)
             for entry in entries:
                 gated = Gated(

@@ -214,5 +214,5 @@ def run(
     values = one_problem(loaded, problem or {})
     chosen = local_device(loaded, [device] if device else [], 1)
     given = json.dumps(dict(config), default=np.generic.item) if config else None
-    with closing(SingleWorker(chosen, TimeLimits(), lambda text: None)) as worker:
+    with closing(SingleWorker(chosen, TimeLimits())) as worker:
         return outputs_of(worker, Instance(loaded, values, chosen.facts), given, seed)

@@ -30,7 +30,7 @@ class Verifier:
         self._store = standing.store
         self._workload = standing.workload
         self._device = device
-        self._worker = SingleWorker(device, limits or self._limits(), lambda text: None)
+        self._worker = SingleWorker(device, limits or self._limits())
         self._name = f"{LOOKUP}{now():%Y%m%d-%H%M%S-%f}{lookup_suffix(self._workload.name)}"
         self._defaults: dict[str, Config] = {}
         self._rows: list[Row] = []

@@ -110,7 +110,7 @@ def _values(text: str, name: str) -> list[Value]:
     r"""Commas separate them, and `\,` is a comma."""
     from tunefleet.workloads.problems import expand_range
 
-    items = [item.replace("\\,", ",") for item in re.split(r"(?<!\\),", text)]
+    items = [item.replace("\\,", ",") for item in re.split(r"(?<!\\), *", text)]
     return [_typed(value) for item in items for value in expand_range(item, f"-p {name}")]
 
 

@@ -1,5 +1,6 @@
 """What another tuner has measured beside the time, under names that an objective can use."""
 
+import unicodedata
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -36,7 +37,7 @@ class Measurement(NamedTuple):
 
 def metric_name(name: Any) -> str:
     """Return a name that an expression can hold: `GFLOP/s` becomes `GFLOP_per_s`."""
-    text = str(name)
+    text = unicodedata.normalize("NFKC", str(name))
     if text.isidentifier():
         return text
     letters = (letter if f"_{letter}".isidentifier() else " " for letter in text.replace("/", " per "))

@@ -1,5 +1,6 @@
 """Gives a workload its objective, from its file or from a command's options, and checks the names in that."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -39,7 +40,7 @@ def _goals(given: Mapping[str, Any], where: str) -> Iterator[Goal]:
     keys = [key for key in given if key in _DIRECTIONS]
     for key in keys:
         for text in _texts(given[key], where + key):
-            for metric in map(str.strip, text.split(",")):
+            for metric in map(str.strip, unicodedata.normalize("NFKC", text).split(",")):  # As expressions read names.
                 if not metric.isidentifier():
                     raise InputError(f"{where}{key}: {metric!r} is no metric's name. Name a formula under [metrics].")
                 if metric in seen:
@@ -111,7 +112,7 @@ def measured_names(workload: Workload) -> set[str]:
 def _built_in_names(workload: Workload) -> set[str]:
     names = {TIME, *workload.language.metrics, *METER_METRICS}
     names.update(f"{amount}_per_s" for amount in workload.work)
-    if workload.answered:
+    if workload.answered and not workload.check.verify:
         names.add("max_error")
     return names
 

@@ -44,7 +44,7 @@ def _uses_by_config(workload: Workload, device: Device, limits: TimeLimits) -> d
     longer = TimeLimits(limits.launch_s * (len(workload.arguments) + 1), limits.build_s)
     uses = {}
     failures = []
-    with closing(SingleWorker(device, longer, lambda text: None)) as worker:
+    with closing(SingleWorker(device, longer)) as worker:
         for label in parameter_values(instance, parameter):
             try:
                 uses[label] = list(map(Use, outputs_of(worker, instance, to_json({parameter: label}), 0)[FOUND]))

@@ -71,7 +71,7 @@ def _first_correct(instance: Instance, choices: list[Choice]) -> Choice:
         raise TuneError(f"{doubt}, but this machine has no {device_class}. --no-verify gives it unchecked.")
     default, _ = default_config(instance, build_space(instance))
     rejected: list[dict[str, Any]] = []
-    with closing(SingleWorker(device, TimeLimits(), lambda text: None)) as worker:
+    with closing(SingleWorker(device, TimeLimits())) as worker:
         for choice in choices:
             result = worker.evaluate(instance, choice.config, default, 0, Effort.AUDIT)
             unmet = _unmet_requirement(instance, choice, result) if result.ok else ""

@@ -18,8 +18,8 @@ from tunefleet.core.results import Result, Status
 from tunefleet.devices.backend import Backend, Context, Memory, MemorySpec, Reuse, TrialError
 from tunefleet.devices.deadline import Deadline, Step
 from tunefleet.devices.device import Device
-from tunefleet.devices.host.cleanup import describe_exit
 from tunefleet.devices.host.environment import cache_limit_bytes
+from tunefleet.devices.host.processes import describe_exit
 from tunefleet.workloads.commands import GOOGLE_BENCHMARK, Command, names_in
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.model import Workload

@@ -7,6 +7,7 @@ import statistics
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from tunefleet.backends.command.keeper_main import CUT, KEPT_BYTES
@@ -69,15 +70,15 @@ def _require_whole_match(name: str, open_filter: str) -> None:
 
 
 def _google_benchmark(stdout: str, open_filter: str) -> dict[str, float]:
-    """Of several benchmarks, the times add up and a counter is their mean."""
-    start = _START_OF_REPORT.search(stdout)
-    if not start:
+    """Of several benchmarks, in one report or more, the times add up and a counter is their mean."""
+    starts = [match.start() for match in _START_OF_REPORT.finditer(stdout)]
+    if not starts:
         raise ValueError("it printed no JSON of Google Benchmark's. Does --benchmark_filter match a benchmark?")
     try:
-        report, _ = json.JSONDecoder().raw_decode(stdout, start.start())
-        benchmarks = [_medians(runs) for runs in _runs_by_benchmark(report["benchmarks"])]
+        reports = [json.JSONDecoder().raw_decode(stdout, start)[0]["benchmarks"] for start in starts]
+        benchmarks = [_medians(runs) for report in reports for runs in _runs_by_benchmark(report)]
         if open_filter and len(benchmarks) > 1:
-            for entry in report["benchmarks"]:
+            for entry in chain.from_iterable(reports):
                 _require_whole_match(entry["name"], open_filter)
     except (json.JSONDecodeError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         cause = f"{type(error).__name__}: {error}"

@@ -16,7 +16,7 @@ from typing import Any
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
 from tunefleet.devices.deadline import Deadline
-from tunefleet.devices.host.cleanup import describe_exit, is_own_crash
+from tunefleet.devices.host.processes import describe_exit, is_own_crash
 from tunefleet.search.expressions.operators import round_up
 from tunefleet.workloads.plan import Call
 from tunefleet.workloads.sized_launch import STAGES

@@ -2,10 +2,12 @@
 
 import os
 import re
+import signal
 from collections.abc import Iterator
 from contextlib import suppress
 
 _SIZE = re.compile(rb"(\w+):\s+(\d+) kB")
+_OWN_SIGNALS = (signal.SIGSEGV, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGBUS, signal.SIGTRAP)
 
 
 def threads_of(pid: int) -> list[int]:
@@ -44,6 +46,20 @@ def waited_ms(pid: int) -> float:
             if thread != pid and (figures := _read(f"{member}/task/{thread}/schedstat").split()):
                 waited_ns += int(figures[1])
     return waited_ns / 1e6
+
+
+def is_own_crash(code: int) -> bool:
+    """Whether a process with this exit code died of what it did itself, and not of a signal from outside."""
+    return -code in _OWN_SIGNALS
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    try:
+        return f"died of {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+    except ValueError:
+        return f"died of signal {-code}"
 
 
 def _read(entry: str) -> bytes:

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import pkgutil
 import sys
 import tempfile
 from functools import partial
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from tunefleet.core.errors import TuneError
 from tunefleet.devices import protocol
-from tunefleet.devices.backend import Backend, Context, NoEnergyError, TrialError
+from tunefleet.devices.backend import Backend, Context, NoEnergyError, TrialError, backend_of
 from tunefleet.devices.deadline import StepWatch
 from tunefleet.devices.device import Device, no_driver
 from tunefleet.devices.energy.meter import Meter
@@ -39,7 +38,7 @@ class Server:
         self._caller = Caller()
         self._reported: set[str] = set()
         with contextlib.suppress(ImportError):  # A spare child loads it while it waits. A request reports a failure.
-            self._backend_class()
+            backend_of(self._language)
 
     def respond(self, request: protocol.Request[object]) -> protocol.Response[object]:
         try:
@@ -74,14 +73,10 @@ class Server:
         assert self._evaluator
         return self._evaluator.reply(request)
 
-    def _backend_class(self) -> type[Backend]:
-        found: type[Backend] = pkgutil.resolve_name(self._language.backend)
-        return found
-
     def _list_devices(self) -> list[Device]:
         self._context.watch.begin_build()
         try:
-            return self._backend_class().devices(self._context)
+            return backend_of(self._language).devices(self._context)
         except (ImportError, TuneError) as error:
             return [no_driver(self._language, str(error))]
 
@@ -90,7 +85,7 @@ class Server:
         try:
             wanted = (request.device.uid, request.device.target)
             if self._backend is None or wanted != self._attached:
-                self._backend = self._backend_class()(request.device, self._context)
+                self._backend = backend_of(self._language)(request.device, self._context)
                 self._meter = Meter(partial(open_counter, request.device))
                 self._attached = wanted
             if request.prove:

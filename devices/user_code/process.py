@@ -9,9 +9,10 @@ from multiprocessing.connection import wait
 from typing import Any
 
 from tunefleet.core.errors import InputError, TuneError
-from tunefleet.devices.host.cleanup import ScratchFolder, describe_exit
+from tunefleet.devices.host.cleanup import ScratchFolder
 from tunefleet.devices.host.helper_process import HelperProcess
 from tunefleet.devices.host.memory_watch import MemoryWatch
+from tunefleet.devices.host.processes import describe_exit
 
 _POLL_S = 0.1
 _OWN_WORK_S = 600.0

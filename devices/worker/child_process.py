@@ -11,11 +11,11 @@ from pathlib import Path
 
 from tunefleet.core.errors import TuneError
 from tunefleet.devices.deadline import Activity, Step, StepWatch
-from tunefleet.devices.host.cleanup import describe_exit
 from tunefleet.devices.host.cpu import pin_process, spread_threads
 from tunefleet.devices.host.environment import child_environment
 from tunefleet.devices.host.helper_process import HelperProcess
 from tunefleet.devices.host.memory_watch import MemoryWatch
+from tunefleet.devices.host.processes import describe_exit
 from tunefleet.devices.protocol import Open, Reply, Request, Response
 from tunefleet.workloads.outside_files import OutsideFiles
 

@@ -36,7 +36,11 @@ class SingleWorker:
     """`built_from` has the outside files that its builds have read."""
 
     def __init__(
-        self, device: Device, limits: TimeLimits, notice: Callable[[str], None], is_metered: bool = False
+        self,
+        device: Device,
+        limits: TimeLimits,
+        notice: Callable[[str], None] = lambda text: None,
+        is_metered: bool = False,
     ) -> None:
         self.built_from: OutsideFiles = {}
         self._limits = limits

@@ -50,8 +50,6 @@ def pick_fastest(series: Mapping[_Entrant, Sequence[float]]) -> _Entrant:
 def decide(configs: Sequence[Config], finalists: Sequence[Finalist | None], baseline: int | None) -> Winner | None:
     """Return the winner among the finalists that are correct, if any is. The default wins a tie."""
     correct = {number: finalist for number, finalist in enumerate(finalists) if finalist and finalist.result.ok}
-    if not correct:
-        return None
     early = {}
     late = {}
     for number, finalist in correct.items():
@@ -59,6 +57,8 @@ def decide(configs: Sequence[Config], finalists: Sequence[Finalist | None], base
         if len(samples_ms) > finalist.picking:
             early[number] = samples_ms[: finalist.picking]
             late[number] = samples_ms[finalist.picking :]
+    if not late:
+        return None
     chosen = pick_fastest(early)
     challenger = pick_fastest(late)
     if ratio_interval(late[chosen], late[challenger]).is_real_gain:  # The first rounds have misled.

@@ -15,7 +15,7 @@ from folders import ROOT
 from programs import write_command, write_script
 
 from tunefleet.cli.job_commands import submit
-from tunefleet.cli.program_command import command
+from tunefleet.cli.program_command import _values, command
 
 LOCAL = ("--no-ray", "--workers", 1)
 TIMED = ("--metric", r"time_ms=took (\S+)")
@@ -124,3 +124,7 @@ def test_a_failure_is_reproduced_from_the_store_that_knows_the_command():
     stdout = tune_here("command", *options, "--", "./bench", "{T}").stdout
     (words,) = [shlex.split(line)[1:] for line in stdout.splitlines() if line.startswith("    tune check")]
     assert tune_here_json(*words, code=1)["status"] == "wrong_result"
+
+
+def test_a_space_after_a_comma_is_no_part_of_a_value():
+    assert _values(r"1, 2,  4..5, -O2 -g,a\, b", "T") == [1, 2, 4, 5, "-O2 -g", "a, b"]

@@ -63,3 +63,7 @@ def test_damaged_text(stdout):
 @given(mangled_json(report(1.5, 2.5)))
 def test_a_damaged_report(stdout):
     require_numbers_or_a_cause(REPORTING, stdout)
+
+
+def test_the_reports_of_several_programs_add_up():
+    assert read_metrics(REPORTING, f"{report(1, 2)}\n{report(4)}")["time_ms"] == 7

@@ -37,3 +37,8 @@ def test_unbelievable_times_never_rank():
     assert Result(Status.OK, samples_ms=(0.0, -1.0, math.nan, math.inf)).time_ms is None
     assert Result(Status.OK, samples_ms=(0.0, -1.0, 3.0)).time_ms == 3
     assert Result(Status.WRONG_RESULT, samples_ms=(3.0,)).time_ms is None
+
+
+def test_one_that_left_before_the_later_rounds_does_not_win_in_place_of_a_barred_pick():
+    left_early = Finalist(Result(Status.OK, samples_ms=(9.0, 9.0, 9.0)), 3)
+    assert decide([{"V": 0}, {"V": 1}], [left_early, None], baseline=0) is None
