@@ -132,6 +132,9 @@ class Session:
         from tunefleet.verifying import Verifier
 
         standing = self._standing(self._outline)
+        if standing.store.exists() and (dispute := standing.evidence.dispute(self._device.device_class)):
+            cause = _for_a_decorator(dispute["message"])
+            raise TuneError(f"{self._call.subject}: TUNE_MODE is lookup, and no config can be checked. {cause}")
         nearest = list(islice(self._nearest_first(standing, entries), _MOST_STAND_INS))
         untried = [config for config in nearest if self._stored_outcome(standing, config) in (None, Status.OK)]
         first = untried[0] if untried else self._default(self._outline)
@@ -192,7 +195,10 @@ def _why_no_winner(job: JobResult, key: str) -> str:
     for study in job.studies:
         lines.append(study.message)
         lines += [f"{format_config(each.config)} ends in {each.status}: {each.message}" for each in study.failures[:3]]
-    text = "\n".join(dict.fromkeys(filter(None, lines)))
+    return _for_a_decorator("\n".join(dict.fromkeys(filter(None, lines))))
+
+
+def _for_a_decorator(text: str) -> str:
     for of_a_file, of_a_decorator in _MENDS.items():
         text = text.replace(of_a_file, of_a_decorator)
     return text

@@ -103,10 +103,13 @@ def doubled(x, y, PART):
     y[PART:] = 0
 
 
-def test_a_first_config_that_the_others_outvote_gives_no_winner_and_leaves_the_arrays_alone():
+def test_a_first_config_that_the_others_outvote_gives_no_winner_and_leaves_the_arrays_alone(monkeypatch):
     tuned = tunefleet.autotune({"PART": [10, 100, 200, 300]}, outputs="y")(doubled)
     y = np.ones(50)
     with pytest.raises(tunefleet.TuneError, match=r"(?s)doubled has no winner.*reference"):
+        tuned(np.arange(50.0), y)
+    monkeypatch.setenv("TUNE_MODE", "lookup")
+    with pytest.raises(tunefleet.TuneError, match=r"(?s)no config can be checked.*reference"):
         tuned(np.arange(50.0), y)
     assert (y == 1).all()
 
