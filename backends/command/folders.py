@@ -28,7 +28,9 @@ class BuildFolder:
         self._workload = workload
         self._listings: dict[str, set[str]] = {}
         self._stamps: dict[str, str] = {}
-        """Of those of the workload's files that the build has left as they were."""
+        """Of all the files that were there after the build."""
+        self._as_built = workload.bundle.root_in(place / "as-built")
+        """It has a copy of each file that the build has made or changed."""
         self._lock = _lock_of(place).open("w")
 
     def provide(self, build: Callable[[Path], str], afresh: bool) -> None:
@@ -58,10 +60,26 @@ class BuildFolder:
             raise
         listings = {folder: [*folders, *files] for folder, folders, files in os.walk(self._place / "files")}
         size = sum(os.lstat(f"{folder}/{name}").st_size for folder, names in listings.items() for name in names)
-        untouched = {name: stamp for name, stamp in stamps.items() if stamp_of(self.root / name) == stamp}
+        paths = [Path(folder, name) for folder, names in listings.items() for name in names]
+        files = {os.path.relpath(path, self.root): path for path in paths if path.is_file() and not path.is_symlink()}
+        made = [name for name, path in files.items() if stamp_of(path) != stamps.get(name)]
+        for name in made:
+            size += self._keep_as_built(name)
+        stamps = {name: stamp_of(path) for name, path in files.items()}
         draft = note.with_suffix(".tmp")
-        draft.write_text(json.dumps({"log": log, "listings": listings, "stamps": untouched, "size": size}))
+        draft.write_text(json.dumps({"log": log, "listings": listings, "stamps": stamps, "size": size}))
         draft.replace(note)
+
+    def _keep_as_built(self, name: str) -> int:
+        """Return its size. It is dated a second back, as the workload's own files are."""
+        status = (self.root / name).stat()
+        os.utime(self.root / name, ns=(status.st_atime_ns, status.st_mtime_ns - 10**9))
+        self._copy_of(name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(self.root / name, self._copy_of(name))
+        return status.st_size
+
+    def _copy_of(self, name: str) -> Path:
+        return Path(os.path.normpath(self._as_built / name))
 
     def _unpack(self, names: list[str]) -> dict[str, str]:
         """Return their stamps. They are dated a second back, so that a write shows however coarse the clock is.
@@ -79,7 +97,7 @@ class BuildFolder:
         return {name: stamp_of(self.root / name) for name in names}
 
     def reset(self) -> None:
-        """Remove what runs have added, and put back those of the workload's files that they have changed."""
+        """Remove what runs have added, and put back the files that they have changed."""
         for folder, names in self._listings.items():
             if os.path.islink(folder) or not os.path.isdir(folder):  # A link could lead to the user's own files.
                 _remove(Path(folder))
@@ -87,10 +105,13 @@ class BuildFolder:
             for name in set(os.listdir(folder)) - names:
                 _remove(Path(folder, name))
         root = str(self.root)
-        if changed := [name for name, stamp in self._stamps.items() if stamp_of(f"{root}/{name}") != stamp]:
-            for name in changed:
-                _remove(self.root / name)
-            self._stamps |= self._unpack(changed)
+        for name in [name for name, stamp in self._stamps.items() if stamp_of(f"{root}/{name}") != stamp]:
+            _remove(self.root / name)
+            if self._copy_of(name).exists():
+                shutil.copy2(self._copy_of(name), self.root / name)
+            else:
+                self._unpack([name])
+            self._stamps[name] = stamp_of(self.root / name)
 
     def clear(self, output: str) -> Path | None:
         """Remove a file that a run is to write, and return its path. It is None if a link leads out of the folder."""

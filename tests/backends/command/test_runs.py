@@ -124,6 +124,13 @@ def test_a_failed_build_is_forgotten_once_it_has_worked_afresh(rig, tmp_path):
     assert [status(Reuse.NONE), status(Reuse.ANY)] == ["ok", "ok"]
 
 
+def test_no_run_meets_what_another_has_done_to_a_built_file(rig):
+    write_script("build.sh", "mkdir made; seq 3 -1 1 > made/data")
+    script = f"[ $1 = sorts ] && sort -o made/data made/data; sort -c made/data && echo ok; {LONG}"
+    trial = rig.open(write_command(script, ["sorts", "skips"], build=["./build.sh"], files=["bench"], metrics=TIMED))
+    assert [trial(value).status for value in ("sorts", "skips", "sorts")] == ["ok", "wrong_result", "ok"]
+
+
 def test_outputs_must_be_written_anew_and_equal_the_defaults_in_every_run(rig, tmp_path):
     script = f"""{LONG}; case $1 in
         other) echo rigth > out;;
