@@ -98,6 +98,8 @@ class _FileGatherer:
         self._outputs = outputs
         self._where = where
         self._values = _listed_values(file)
+        self._parameters = set(file.space.parameters)
+        """Other names may get further values when a job is submitted."""
 
     def gather(self, table: CommandTable) -> None:
         for pattern in table.files:
@@ -130,10 +132,12 @@ class _FileGatherer:
         for template in dict.fromkeys([word, word.partition("=")[2]]):
             names = sorted(names_in([template]))
             lists = [self._values.get(name, []) for name in names]
-            if math.prod(map(len, lists)) <= _MOST_SPELLINGS:
+            are_few = math.prod(map(len, lists)) <= _MOST_SPELLINGS
+            if are_few:
                 for values in itertools.product(*lists):
                     yield filled(template, dict(zip(names, values, strict=True)))
-            if names and re.search(r"\w/|\.[A-Za-z]", PLACEHOLDER.sub(" ", template)):  # Values may come later.
+            are_all_known = are_few and all(lists) and self._parameters.issuperset(names)
+            if not are_all_known and re.search(r"\w/|\.[A-Za-z]", PLACEHOLDER.sub(" ", template)):
                 yield from self._bundle.matching(template)
 
     def _take_named(self, path: str) -> None:

@@ -61,7 +61,7 @@ def test_it_takes_in_what_is_listed_or_named_and_a_stored_copy_is_the_same_workl
     Path("src/a.c").chmod(0o755)
     run = ["./bench", "main.py", "--in=in.txt", "{V}.dat", "out.bin"]
     workload = load_workload(write_command(values=["one"], run=run, files=["src"], outputs=["out.bin"]))
-    named = {"bench", "main.py", "helper.py", "in.txt", "one.dat", "two.dat"}
+    named = {"bench", "main.py", "helper.py", "in.txt", "one.dat"}
     assert set(workload.kernel.files) == named | {"src/a.c", "src/deep/b.h"}
     restored = restore_workload(workload.bundle.files, workload.entry, "")
     assert restored.source_hash == workload.source_hash
