@@ -16,6 +16,7 @@ from tunefleet.devices import protocol
 from tunefleet.devices.backend import Reuse
 from tunefleet.devices.protocol import Case
 from tunefleet.devices.worker.cases import Cases, UnanswerableError
+from tunefleet.devices.worker.other_inputs import changed_a_little, drawn_if_blank
 from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.workloads.dataset import has_default_floats
 from tunefleet.workloads.instance import Instance
@@ -65,8 +66,11 @@ class Audit:
             with _starting(on_cores):
                 self._check(self._supervisor, usual, first_check, "", list(self._left))
                 is_checked = not instance.workload.check.is_off
-                if is_checked and instance.workload.language.keeps_state and (fixed := _fixed_inputs(usual, new)):
+                fixed = _fixed_inputs(usual, new) if is_checked else []
+                if fixed and instance.workload.language.keeps_state:
                     self._check_state(usual, fixed)
+                if fixed:
+                    self._check_beyond_blanks(usual, fixed)
             if self._left and needs_cores:
                 self._check_races(usual, on_cores)
         if self._left and has_default_floats(instance) and not instance.workload.check.is_off:
@@ -104,10 +108,24 @@ class Audit:
 
     def _check_state(self, usual: Case, fixed: list[str]) -> None:
         """Other values of these may have no reference, so a config is held to what it gives in a new process."""
+        if usual.instance.workload.language.imports_modules:
+            self._supervisor.stop()  # A module from outside the workload keeps its state from one config to the next.
+        changed = changed_a_little(usual, fixed)
         for config in list(self._left):
-            if other := self._cases.altered(usual, fixed, config):
-                self._check(self._supervisor, usual, partial(protocol.Verify, other=other, is_brief=True), "", [config])
+            if other := self._cases.altered(usual, changed, config):
+                request = partial(protocol.Verify, other=other, is_brief=True)
+                self._check(self._supervisor, usual, request, "it keeps state between calls", [config])
                 shutil.rmtree(other.folder)
+
+    def _check_beyond_blanks(self, usual: Case, fixed: list[str]) -> None:
+        """Many a wrong config is right on zeros. Other values have no reference, so the default config judges."""
+        drawn = drawn_if_blank(usual, fixed, self._seed)
+        judge = self._cases.default | usual.instance.variant
+        if drawn and (other := self._cases.altered(usual, drawn, judge)):
+            context = "on random inputs in place of the constant ones, with the default config's answer"
+            others = [each for each in self._left if each != judge]
+            self._check(self._supervisor, other, partial(protocol.Verify, is_brief=True), context, others)
+            shutil.rmtree(other.folder)
 
     def _race_s(self) -> float:
         return max(_SHORTEST_RACE_S, _ALL_RACES_S / max(1, len(self._left)))

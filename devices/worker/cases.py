@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from tunefleet.devices.user_code.data_files import why_not_saved
 from tunefleet.devices.worker.failure_hints import with_hints
 from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.workloads.dataset import Dataset, Draw
-from tunefleet.workloads.dtypes import fields_of, has_floats, is_float, widened
+from tunefleet.workloads.dtypes import widened
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.npy_files import save_array
 
@@ -123,16 +123,13 @@ class Cases:
         if not result.ok:
             raise UnanswerableError(f"{workload.origin}: check.kernel ends in {result.status}: {result.message}")
 
-    def altered(self, usual: Case, names: list[str], judge: Config) -> Case | None:
-        """Return a case with other values in these inputs, and a config's outputs as its answers, if it gives any.
-
-        Floats are halved and bytes move up by one. Wider integers may be indices, and stay as they are.
-        """
+    def altered(self, usual: Case, changed: Mapping[str, Array], judge: Config) -> Case | None:
+        """Return a case with other values in some inputs, and a config's outputs as its answers, if it gives any."""
         self._supervisor.close_large_case()
-        case = self._keep_altered(usual, names)
-        if not case:
-            return None
-        workload = usual.instance.workload
+        instance = usual.instance
+        inputs = {name: usual.input(name) for name, each in instance.arguments.items() if each.is_input}
+        case = self._keep(instance, Dataset({**inputs, **changed}), usual)
+        workload = instance.workload
         requests: list[protocol.Request[Result]] = [protocol.TakeAnswer(judge)]
         if workload.check.verify:  # It may not hold for such inputs.
             requests.append(protocol.Verify(judge, is_brief=True))
@@ -140,15 +137,6 @@ class Cases:
             return case
         shutil.rmtree(case.folder)
         return None
-
-    def _keep_altered(self, usual: Case, names: list[str]) -> Case | None:
-        instance = usual.instance
-        inputs = {name: usual.input(name) for name, each in instance.arguments.items() if each.is_input}
-        floats = {name: _halved(inputs[name]) for name in names if has_floats(inputs[name].dtype)}
-        moved = {name: np.roll(inputs[name], 1) for name in names if inputs[name].itemsize == 1}
-        if not (floats or moved):
-            return None
-        return self._keep(instance, Dataset(inputs | floats | moved), usual)
 
     def _keep(self, instance: Instance, dataset: Dataset, usual: Case | None) -> Case:
         try:
@@ -187,12 +175,3 @@ class Cases:
             f"Mend it, name another in [space] default, or {other_check}",
             with_hints(result, case.instance),
         )
-
-
-def _halved(values: Array) -> Array:
-    """Of structs, only the fields that are floats change."""
-    halved = values.copy()
-    for field in fields_of(halved).values():
-        if is_float(field.dtype):
-            field[...] = widened(field) / 2
-    return halved

@@ -114,6 +114,33 @@ def test_a_first_config_that_the_others_outvote_gives_no_winner_and_leaves_the_a
     assert (y == 1).all()
 
 
+def test_a_warm_up_on_zeros_lets_no_wrong_config_win():
+    def twice(x, y, FACTOR):
+        time.sleep(0.003 * (FACTOR == 2))
+        y[:] = FACTOR * x
+
+    tuned = tunefleet.autotune({"FACTOR": [2, 3]}, outputs="y", reference=lambda x: 2 * x)(twice)
+    with pytest.warns(UserWarning, match="on random inputs in place of the constant ones"):
+        tuned(np.zeros(64), np.empty(64))
+    assert tuned.best_config == {"FACTOR": 2}
+
+
+def test_state_shows_on_integers_and_in_a_module_of_the_program(monkeypatch):
+    Path("memo.py").write_text("kept = {}")
+    monkeypatch.syspath_prepend(".")
+
+    def twice(x, y, KEEPS):
+        import memo
+
+        time.sleep(0.003 * (not KEEPS))
+        y[:] = memo.kept.setdefault(len(x), 2 * x) if KEEPS else 2 * x
+
+    tuned = tunefleet.autotune({"KEEPS": [0, 1]}, outputs="y")(twice)
+    with pytest.warns(UserWarning, match="it keeps state"):
+        tuned(np.arange(64), np.arange(64))
+    assert tuned.best_config == {"KEEPS": 0}
+
+
 SCRIPT = """
 import json, os, sys
 import numpy as np
