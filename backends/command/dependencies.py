@@ -23,7 +23,7 @@ _NO_FILES = ("/proc/", "/sys/", "/dev/")
 
 
 class Dependencies:
-    """`files` has the programs, the libraries that they load, and the files that words name by absolute path."""
+    """`files` has the programs, the libraries that they load, and files that are named by absolute path."""
 
     def __init__(self, keeper: Keeper, scratch: Path) -> None:
         self.files: OutsideFiles = {}
@@ -35,9 +35,11 @@ class Dependencies:
     @contextmanager
     def noting(self, words: Sequence[str], folder: Path, environment: Mapping[str, str]) -> Iterator[None]:
         """Surround a run with this. A file that the run changes, such as a log, is no input."""
-        named = [part for word in words for part in (word, word.partition("=")[2]) if os.path.isabs(part)]
+        stated = [value for name, value in environment.items() if value != os.environ.get(name)]
+        named = [part for word in [*words, *stated] for part in (word, word.partition("=")[2]) if os.path.isabs(part)]
         stamps = {path: stamp_of(path) for path in named}
-        if program := _program(words[0], folder, environment):
+        # Any word may be a program that the first one starts, as with `mpirun` or `taskset`.
+        for program in filter(None, (_program(word, folder, environment) for word in words)):
             self._note([program, *self._libraries(program, folder, environment)])
             self._note_programs(_interpreter(program), folder, environment)
         try:
@@ -73,7 +75,7 @@ def _program(word: str, folder: Path, environment: Mapping[str, str]) -> str | N
     if "\0" in word:
         return None
     if "/" in word:
-        return os.path.join(folder, word)
+        return shutil.which(os.path.join(folder, word))
     searched = [os.path.join(folder, each) for each in os.get_exec_path(environment)]
     return shutil.which(word, path=os.pathsep.join(searched))
 

@@ -203,6 +203,15 @@ def test_it_depends_on_its_program_and_libraries_and_inputs_but_not_on_a_log(rig
     assert changed_files(own, absent_too=True) == [inputs[1]]
 
 
+def test_it_depends_on_a_program_that_another_starts_and_on_a_file_that_env_names(rig, tmp_path):
+    Path("bin").mkdir()
+    Path("data").write_text("ok")
+    write_script("bin/started", f"cat $DATA; echo; {LONG}")
+    env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "DATA": f"{tmp_path}/data"}
+    assert rig.open(write_command(run=["nice", "started"], env=env, metrics=TIMED))("a").ok
+    assert {f"{tmp_path}/bin/started", f"{tmp_path}/data"} <= rig.supervisor.built_from.keys()
+
+
 @pytest.mark.slow
 def test_a_run_has_the_childs_cores_and_no_gpu(new_rig):
     cpu = max(os.sched_getaffinity(0))
