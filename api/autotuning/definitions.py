@@ -72,11 +72,16 @@ def _is_named(node: ast.AST, dotted: str) -> bool:
 
 
 def imported_in(definition: ast.AST) -> list[str]:
-    """Return the modules that its own `import` statements name. A relative one starts with a dot."""
+    """Return the modules that its own `import` statements name. A relative one starts with a dot.
+
+    In `from a import b`, `a.b` may be one.
+    """
     names = []
     for node in ast.walk(definition):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            names.append("." * node.level + (node.module or ""))
+            package = "." * node.level + (node.module or "")
+            dot = "." if node.module else ""
+            names += [package, *(package + dot + alias.name for alias in node.names)]
     return names

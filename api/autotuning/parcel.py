@@ -14,6 +14,7 @@ import math
 import re
 import sys
 from contextlib import suppress
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -231,11 +232,12 @@ class Parcel:
             return
         self.imports_own_code = True
         with suppress(ImportError, OSError, SyntaxError, ValueError):
-            spec = importlib.util.find_spec(name)
-            source = Path(spec.origin or "").read_bytes() if spec else b""
+            if not (spec := _spec_of(name)):
+                return
+            source = Path(spec.origin or "").read_bytes()
             self._versions[name] = hashlib.sha256(source).hexdigest()
             for other in imported_in(ast.parse(source)):
-                self._note(importlib.util.resolve_name(other, spec.parent if spec else None))
+                self._note(importlib.util.resolve_name(other, spec.parent))
 
     def _is_library(self, name: str) -> bool:
         package = name.partition(".")[0]
@@ -269,6 +271,15 @@ def version_of_code(value: Any) -> str:
         return parcel.digest(parcel.code_for(value, ""))
     definition = definition_of(value) if isinstance(value, FunctionType) else None
     return ast.unparse(definition) if definition else type(value).__name__
+
+
+def _spec_of(name: str) -> ModuleSpec | None:
+    """Seeking a module imports what it lies in, so that is done only within a package."""
+    if outer := name.rpartition(".")[0]:
+        package = _spec_of(outer)
+        if not package or package.submodule_search_locations is None:
+            return None
+    return importlib.util.find_spec(name)
 
 
 def _version_of(package: str) -> str:

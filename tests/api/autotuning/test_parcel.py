@@ -137,6 +137,18 @@ def test_the_digest_follows_a_module_that_the_function_imports_itself(monkeypatc
     assert len(digests) == 2
 
 
+def test_the_digest_follows_a_module_that_is_imported_from_its_package(monkeypatch):
+    function = write_module("from_importer", "def f():\n    from late_package import part\n", monkeypatch).f
+    Path("late_package").mkdir()
+    Path("late_package/__init__.py").touch()
+    digests = set()
+    for value in "12":
+        Path("late_package/part.py").write_text(f"K = {value}\n")
+        importlib.invalidate_caches()
+        digests.add(digest_of(function))
+    assert len(digests) == 2
+
+
 def test_a_value_has_a_short_text():
     assert [text_of(each, "") for each in [(8, 16), None, np.dtype("int8")]] == [
         "(8, 16)",
