@@ -12,10 +12,10 @@ FAULTS = [str(status) for status in (*WRONG, Status.CRASHED, Status.COMPILE_ERRO
 _THE_MACHINES = re.compile(
     # A file or a tool was missing.
     r"No such file|file not found|not found$|cannot find|cannot execute|unable to execute|undefined reference"
-    r"|cannot open shared|could not be started"
+    r"|cannot open shared|could not be started|No module named|(cannot|could not) open source file"
     # Disk or memory ran out.
     r"|No space left|quota exceeded|File too large|size limit|out of memory|memory exhausted|Cannot allocate"
-    r"|OUT_OF_HOST_MEMORY|ALLOCATION_FAILURE|cannot be allocated|cannot build"
+    r"|OUT_OF_HOST_MEMORY|ALLOCATION_FAILURE|cannot be allocated|cannot build|MemoryError|bad_alloc"
     # Something outside ended it.
     r"|SIGKILL|SIGTERM|SIGXFSZ|Killed|ended by signal|stopped answering|was lost",
     re.MULTILINE,
@@ -25,7 +25,8 @@ _THE_MACHINES = re.compile(
 def is_wrong(row: Row) -> bool:
     """Whether the kernel was seen to do wrong. No later success undoes that."""
     if row["status"] == Status.CRASHED:
-        return bool(json.loads(row["extra"]).get("own_process"))
+        was_out_of_memory = "std::bad_alloc" in row["message"]  # C++ then aborts.
+        return bool(json.loads(row["extra"]).get("own_process")) and not was_out_of_memory
     return row["status"] in WRONG
 
 

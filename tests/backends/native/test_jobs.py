@@ -115,3 +115,12 @@ def test_without_a_fortran_compiler_the_mend_is_named(monkeypatch):
     assert "apt-get install gfortran" in tune("check", path, code=1).stderr
     lines = tune("doctor", "--no-ray").stdout.splitlines()
     assert [line.split()[0] for line in lines if "Fortran" in line or "C++ on" in line] == ["ok", "note"]
+
+
+def test_a_config_that_ran_out_of_memory_is_tried_again(monkeypatch):
+    greedy = '{ if (U == 3 && getenv("SHORT")) char *volatile room = new char[1L << 60];'
+    path = write("k.cpp", f"#include <stdlib.h>\n{TWICE.replace('{', greedy, 1)}", rest=REFERENCE)
+    monkeypatch.setenv("SHORT", "1")
+    assert submit(path)["statuses"] == {"ok": 1, "crashed": 1}
+    monkeypatch.delenv("SHORT")
+    assert set(submit(path)["statuses"]) == {"ok"}
