@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from tunefleet.backends.gpu import signature
+from tunefleet.backends.gpu.outside_headers import headers_reached
 from tunefleet.backends.gpu.runtime_compiler import Binary, RuntimeCompiler
 from tunefleet.devices.compile.cache import BuildCache
 from tunefleet.devices.compile.compiler import Compiled
@@ -49,7 +51,11 @@ class GpuCompiler:
         binary = self._runtime_compiler.compile(_with_unroll_factors(text), self._arch, names, flags)
         if binary.image:
             self._cache.write(artifact, _ARTIFACT.dump_json((binary,)))
-        return Compiled(bool(binary.image), binary.log, self._library_versions)
+        folders = [flag.removeprefix("-I") for flag in flags if flag.startswith("-I")]
+        headers = headers_reached(text, [*folders, *self._runtime_compiler.header_folders])
+        ours = (f"{self._cache.root}/", f"{Path(__file__).parent}/")
+        outside = as_seen_now([path for path in headers if not path.startswith(ours)])
+        return Compiled(bool(binary.image), binary.log, self._library_versions | outside)
 
     def load(self, artifact: str) -> Binary | None:
         """Return None if what the cache had is gone or damaged."""

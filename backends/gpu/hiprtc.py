@@ -30,10 +30,10 @@ class Hiprtc(RuntimeCompiler):
         file = rocm.loaded_file("libhiprtc")
         # `hiprtcVersion` says 9.0 whatever the release, so the file's name must tell.
         self.version = f"hipRTC {file.name.removeprefix('libhiprtc.so').lstrip('.')}".strip()
-        self._include_folders = [_STANDARD_HEADERS]
+        self.header_folders = [str(_STANDARD_HEADERS)]
         rocm_headers = file.parent.parent / "include"
         if (rocm_headers / "hip").is_dir():
-            self._include_folders.append(rocm_headers)
+            self.header_folders.append(str(rocm_headers))
 
     def compile(self, text: str, arch: str, names: Sequence[str], options: Sequence[str]) -> Binary:
         flags = self._flags(arch, options)
@@ -62,7 +62,7 @@ class Hiprtc(RuntimeCompiler):
         if not any(flag.startswith(_ARCH_FLAGS) for flag in flags):
             flags.append(f"--offload-arch={arch}")
         flags.append("-fuse-cuid=none")  # An id of another length could move the code, and so hide a twin.
-        return flags + [f"-I{folder}" for folder in self._include_folders]
+        return flags + [f"-I{folder}" for folder in self.header_folders]
 
     def _new_program(self, text: str) -> c_void_p:
         program = c_void_p()

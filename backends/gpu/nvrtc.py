@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +35,8 @@ class Nvrtc(RuntimeCompiler):
         except RuntimeError as error:
             raise TuneError(f"NVRTC cannot be loaded: {str(error).splitlines()[0]}") from None
         self.version = "NVRTC {}.{}".format(*self._numbers)
+        folders = [find_nvidia_header_directory("cudart"), find_nvidia_header_directory("cccl"), _STANDARD_HEADERS]
+        self.header_folders = [str(folder) for folder in dict.fromkeys(folders) if folder]
 
     def compile(self, text: str, arch: str, names: Sequence[str], options: Sequence[str]) -> Binary:
         program = _output(nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], []))
@@ -57,7 +58,7 @@ class Nvrtc(RuntimeCompiler):
             nvrtc.nvrtcDestroyProgram(program)
 
     def version_files(self) -> list[str]:
-        files = [Path(folder, name) for folder in self._header_folders for name in _VERSION_FILES]
+        files = [Path(folder, name) for folder in self.header_folders for name in _VERSION_FILES]
         return [str(file) for file in files if file.exists()]
 
     def _flags(self, arch: str, options: Sequence[str]) -> list[str]:
@@ -66,15 +67,10 @@ class Nvrtc(RuntimeCompiler):
             flags.append(f"-arch={arch}")
         # Line information changes no machine code. `-default-device` lets helpers go without `__device__`.
         flags += ["-lineinfo", "-default-device", "--ptxas-options=-v"]
-        flags += [f"-I{folder}" for folder in self._header_folders]
+        flags += [f"-I{folder}" for folder in self.header_folders]
         if self._numbers >= (12, 9):
             flags.append("-no-cache")  # Its cache starts the driver, and a hit there loses the assembler's report.
         return flags
-
-    @cached_property
-    def _header_folders(self) -> list[str]:
-        folders = [find_nvidia_header_directory("cudart"), find_nvidia_header_directory("cccl"), _STANDARD_HEADERS]
-        return [str(folder) for folder in dict.fromkeys(folders) if folder]
 
 
 def _output(answer: tuple[Any, ...]) -> Any:

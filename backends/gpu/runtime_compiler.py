@@ -38,6 +38,8 @@ class RuntimeCompiler(Protocol):
 
     version: str
     """Its name and version, which become part of a device's class."""
+    header_folders: list[str]
+    """Those that it searches after a workload's own."""
 
     def __init__(self) -> None: ...
 

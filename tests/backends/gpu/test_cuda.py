@@ -399,6 +399,19 @@ def test_a_header_counts_however_a_flag_names_it(rig, flags):
     assert statuses == ["ok", "wrong_result"]
 
 
+def test_a_header_from_outside_counts(rig, tmp_path):
+    path = write_sum("kernel.source", 'kernel.flags = "{FOLDER}"\nkernel.source')
+    path.write_text(path.read_text().replace("which = 2", f'which = 2, FOLDER = "-I{tmp_path}/far"'))
+    Path("sum.cu").write_text("#include <a.h>\n" + SOURCE.replace("float sum = 0", "float sum = START"))
+    Path("far").mkdir()
+    Path("far/a.h").write_text('#include "b.h"')
+    statuses = []
+    for start in (0, 1000):
+        Path("far/b.h").write_text(f"#define START {start}")
+        statuses.append(rig.open(path)(32).status)
+    assert statuses == ["ok", "wrong_result"]
+
+
 @gpus.needs_standin
 def test_a_stall_in_the_checked_launch_does_not_become_a_configs_time(new_rig, tmp_path, monkeypatch):
     monkeypatch.setenv("STANDIN_HOST_DELAY_US", "11000")
