@@ -10,6 +10,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution, packages_distributions
 
 from tunefleet.backends.python.modules import place_of
+from tunefleet.devices.user_code.file_reads import loaded_libraries
 from tunefleet.workloads.outside_files import OutsideFiles, as_seen_now, packages_as_seen_now
 
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/(\w+)")
@@ -28,11 +29,14 @@ class Imports:
     @contextmanager
     def noting(self) -> Iterator[None]:
         before = set(sys.modules)
+        libraries_before = loaded_libraries()
         try:
             yield
         finally:
             new = [name for name in sys.modules.keys() - before if name.partition(".")[0] != "tunefleet"]
             self._note([place_of(sys.modules[name]) for name in new])
+            libraries = loaded_libraries() - libraries_before
+            self._note([path for path in libraries if not _INSTALLED.search(path)])
 
     def note_library(self, name: str) -> None:
         """Note one that was imported on the kernel's behalf."""

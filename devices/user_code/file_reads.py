@@ -29,7 +29,7 @@ class FileReads:
     def __init__(self, bundle: Bundle, own_folder: Path) -> None:
         self._read: set[str] = set()
         self._own_folder = str(own_folder)
-        self._settled = _modules() | _libraries()
+        self._settled = _modules() | loaded_libraries()
         self._ignored = tuple(
             f"{each}/" for each in (own_folder, sysconfig.get_path("stdlib"), "/proc", "/sys", "/dev")
         )
@@ -66,7 +66,7 @@ class FileReads:
         """Return the files that were read since the last call."""
         used = _modules() | {path for path in self._read if not path.endswith(".pyc")}
         if self._loads_libraries:
-            used |= _libraries()
+            used |= loaded_libraries()
         new = used - self._settled
         self._settled |= new
         return as_seen_now(sorted(filter(self._is_outside, new)))
@@ -87,7 +87,7 @@ def _modules() -> set[str]:
     return set(_paths(getattr(module, "__dict__", {}).get("__file__") for module in modules))
 
 
-def _libraries() -> set[str]:
+def loaded_libraries() -> set[str]:
     mapped = os.fsdecode(Path("/proc/self/maps").read_bytes())
     return set(re.findall(r" (/.*\.so[.\d]*)$", mapped, re.MULTILINE))
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +104,13 @@ def test_a_function_that_does_not_fit_is_the_workloads_fault(rig, code, message)
 
 
 @pytest.mark.slow
+def test_a_library_that_a_kernel_loads_is_part_of_its_result(rig, tmp_path):
+    subprocess.run(["cc", "-xc", "-", "-shared", "-o", "libtwo.so"], input=b"int two(void) { return 2; }", check=True)
+    code = f"import ctypes\ndef run(n, x, y): y[:] = ctypes.CDLL('{tmp_path}/libtwo.so').two() * x"
+    assert rig.open(write_workload(code))(1).ok
+    assert f"{tmp_path}/libtwo.so" in rig.supervisor.built_from
+
+
 def test_what_a_kernel_imports_and_opens_is_part_of_its_result(tmp_path, monkeypatch):
     site = tmp_path / "site-packages"
     (metadata := site / "Two-1.0.dist-info").mkdir(parents=True)
