@@ -27,7 +27,11 @@ def wrapped_by(value: Any) -> Wrapper | None:
         case "triton", "Heuristics":
             return Wrapper("triton", "heuristics", {"values": value.values}, value.fn)
         case "numba", "CPUDispatcher":
-            return Wrapper("numba", "jit", {**value.targetoptions, "locals": dict(value.locals)}, value.py_func)
+            options = {**value.targetoptions, "locals": dict(value.locals)}
+            if not value._can_compile:  # It was given signatures, and converts its arguments to those.
+                signatures = [f"{each.return_type!r}{each.args!r}" for each in value.nopython_signatures]
+                options["signature_or_function"] = signatures
+            return Wrapper("numba", "jit", options, value.py_func)
         case "numba" | "numba_cuda", "CUDADispatcher":
             options = {name: value.targetoptions.get(name) for name in ("device", "fastmath", "max_registers")}
             return Wrapper("numba.cuda", "jit", {name: each for name, each in options.items() if each}, value.py_func)

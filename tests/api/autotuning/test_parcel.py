@@ -126,6 +126,17 @@ def test_the_digest_follows_what_the_function_uses_and_nothing_else(old, new, is
     assert (before != after) == is_stale
 
 
+@pytest.mark.slow
+def test_a_numba_function_keeps_its_signature():
+    numba = pytest.importorskip("numba")
+    parcel = Parcel()
+    code = parcel.code_for(numba.njit("int64(float32[:], uint8)")(lambda x, n: n), "f")
+    for name, text in parcel.files.items():
+        Path(name).write_text(text)
+    program = f"import numpy\n{parcel.take_imports()}print({code}(numpy.ones(1, 'f'), 257))"
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"1\n"
+
+
 def test_the_digest_follows_a_module_that_the_function_imports_itself(monkeypatch):
     function = write_module("importer", "def f():\n    import late_one\n", monkeypatch).f
     Path("late_one.py").write_text("from late_two import K\n")
