@@ -34,6 +34,7 @@ LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-Bsymbolic", _N
 # These travel among the options, since they too decide what is built.
 _LINK = "--tunefleet-link="
 _DEFINE = "--tunefleet-define="
+_AFTER = "--tunefleet-after="
 _RUNTIME_LIBRARIES = {"c++": "-lstdc++", "fortran": "-lgfortran"}
 _GFORTRAN_COMPLAINT = re.compile(
     r"(?m)^(?P<place>\S.*:\d+:[\d-]+:)\n(?P<quoted>(?:[ \t].*\n|\n)*)(?P<level>(Fatal )?Error|Warning): (?P<text>.*)"
@@ -109,6 +110,7 @@ class HostCompiler(ABC):
         if sources.linked:
             options += [f"{_LINK}{path}" for path in sources.linked]
             options += [f"{_DEFINE}{name}={value}" for name, value in plan.defines.items()]
+            options.append(_AFTER + sources.assertions(plan.defines))
         return (*options, *library_flags)
 
     def compile(self, artifact: str, text: str, options: Sequence[str]) -> Compiled:
@@ -132,13 +134,18 @@ class HostCompiler(ABC):
         """Return the objects of `kernel.link` and the libraries that they need, or None if one does not compile."""
         defines = [f"-D{each.removeprefix(_DEFINE)}" for each in options if each.startswith(_DEFINE)]
         paths = [each.removeprefix(_LINK) for each in options if each.startswith(_LINK)]
+        after = "".join(each.removeprefix(_AFTER) for each in options if each.startswith(_AFTER))
         objects = []
         runtimes = []
         for number, path in enumerate(paths):
             language = linked_language(path)
             assert language
             stem = f"linked{number}"
-            source = _for_preprocessor(Path(path), workshop.folder / stem) if language.name == "fortran" else path
+            source = path
+            if language.name == "fortran":
+                source = _for_preprocessor(Path(path), workshop.folder / stem, after)
+            elif not path.endswith(".s"):  # That gets no macros.
+                source = _followed_by(Path(path), workshop.folder / stem, after)
             command = self._command_for(language.name, options)
             if not workshop.run([*command, *defines, "-c", source, "-o", f"{stem}.o"]):
                 return None
@@ -154,17 +161,24 @@ class HostCompiler(ABC):
         return [*usual_compiler(language), *filter(_OF_ANY_LANGUAGE.match, options), "-fPIC"]
 
 
-def _for_preprocessor(fortran: Path, stem: Path) -> str:
+def _for_preprocessor(fortran: Path, stem: Path, after: str) -> str:
     """Return the path of a copy that gets the macros."""
     fixed_form = is_fixed_form(fortran.name)
     copy = stem.with_suffix(preprocessed_suffix(fixed_form))
     text = with_safe_comments(fortran.read_text(errors="replace"), fixed_form)
-    copy.write_text(f'#line 1 "{fortran}"\n{text}\n')
+    copy.write_text(f'#line 1 "{fortran}"\n{text}\n{after}')
     return str(copy)
 
 
+def _followed_by(source: Path, stem: Path, after: str) -> str:
+    """Return the path of a file that includes the source, which so still finds the headers beside it."""
+    outer = stem.with_suffix(source.suffix)
+    outer.write_text(f'#include "{source}"\n{after}')
+    return str(outer)
+
+
 def plain_options(options: Sequence[str]) -> list[str]:
-    return [each for each in options if not each.startswith((_LINK, _DEFINE))]
+    return [each for each in options if not each.startswith((_LINK, _DEFINE, _AFTER))]
 
 
 def compiling_options(options: Sequence[str]) -> list[str]:

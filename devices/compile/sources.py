@@ -91,10 +91,13 @@ class Sources:
     def text(self, defines: Mapping[str, str], mark: str = "") -> str:
         """The compiler's log names each file with `mark` in front."""
         before = "\n".join(f"#define {name} {value}" for name, value in defines.items())
-        after = "".join(_assert_unchanged(name, value) for name, value in defines.items() if name in self._parameters)
         sources = [(name, self._texts[name]) for name in self._compiled]
-        parts = [("<parameters>", before), *sources, ("<parameters again>", after)]
+        parts = [("<parameters>", before), *sources, ("<parameters again>", self.assertions(defines))]
         return "".join(f'#line 1 "{mark}{_escaped(name)}"\n{text}\n\n' for name, text in parts)
+
+    def assertions(self, defines: Mapping[str, str]) -> str:
+        """Return the lines that follow a source, so that `redefined` can tell."""
+        return "".join(_assert_unchanged(name, value) for name, value in defines.items() if name in self._parameters)
 
     def redefined(self, log: str) -> str | None:
         """Return a parameter whose macro the compiler has found with another value, if there is one."""

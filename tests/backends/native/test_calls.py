@@ -70,6 +70,13 @@ def test_linked_files_are_built_in_their_own_languages_with_the_macros():
     assert call(path, 3)["y"] == [3, 30, 300, 3000]
 
 
+@pytest.mark.parametrize("linked", ["part.c", "part.f90"])
+def test_a_linked_file_may_not_redefine_a_parameter(linked):
+    Path(linked).write_text("#undef U\n#define U 7\n")
+    path = write("k.c", "void run(float *y) {}", arguments=[Y], kernel=f'link = "{linked}"')
+    assert "defines U again" in refusal(path)
+
+
 def test_c_calls_linked_fortran_and_an_error_there_names_that_file():
     Path("part.f90").write_text(
         "subroutine part(y) bind(C)\nreal y(4)\n!$omp parallel\ny = U\n!$omp end parallel\nend\n"
