@@ -41,6 +41,17 @@ class Build:
         with self._imports.noting(), blaming(self._modules, Status.COMPILE_ERROR):
             module = self._modules.load()
             self.callees = [self._callee(module, launch) for launch in self.plan.launches]
+            self._require_no_override(module)
+
+    def _require_no_override(self, module: ModuleType) -> None:
+        """Parameters are no macros here, so a global of that name is all that a function which does not ask sees."""
+        passed = {name for callee in self.callees for name in callee.named}
+        for name, value in self.plan.config.items():
+            own = vars(module).get(name)
+            if name not in passed and isinstance(own, int | float | str) and own != value:
+                cause = f"{self._modules.source} sets {name} itself, and no function takes the tuner's value"
+                mend = f"Add {name} to the function's arguments, or rename one of them."
+                raise mismatch(self.plan.instance, f"space.parameters.{name}: {cause}. {mend}", spoils_all=True)
 
     def bind(self, address_of: Callable[[str], int], stream: Stream | None) -> dict[Stage, list[Work]]:
         """Return the calls of each stage, on the buffers at these addresses."""

@@ -33,6 +33,8 @@ class Callee:
         self.metrics: dict[str, int] = {}
         self.passed_keywords: dict[str, Any] = {}
         """Those that are not compiled into its machine code."""
+        self.named: list[str] = []
+        """The offered values that its function asks for."""
 
     def bind(self, arguments: Sequence[Any], stream: Stream | None) -> Work:
         """Each argument is a `Loan`, a scalar or None. With no `stream`, it runs on the host."""
@@ -57,8 +59,8 @@ class Callee:
         try:
             taken = signature.bind_partial(*self.launch.arguments).arguments
             takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
-            named = [name for name in offered if takes_any or name in signature.parameters]
-            keywords = {name: offered[name] for name in named if name not in taken and name not in supplied}
+            self.named = [name for name in offered if takes_any or name in signature.parameters]
+            keywords = {name: offered[name] for name in self.named if name not in taken and name not in supplied}
             signature.bind(*self.launch.arguments, **keywords, **dict.fromkeys(set(supplied) - taken.keys()))
         except TypeError as error:
             takes = f"{self.launch.function} takes ({', '.join(signature.parameters)})"

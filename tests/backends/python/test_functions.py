@@ -37,6 +37,12 @@ def test_a_function_gets_its_arguments_and_the_values_that_it_names(rig):
     assert result.ok, result.message
 
 
+def test_a_global_does_not_stand_in_for_a_parameter(rig):
+    result = rig.open(write_workload(f"V = 64\n{DOUBLE}"))(1)
+    assert result.bad_workload and "kernel.py sets V itself" in result.message
+    assert rig.open(write_workload("V = 64\ndef run(n, x, y, V=V): y[:] = 2 * x"))(1).ok
+
+
 def test_the_first_call_is_its_build_and_is_checked(rig):
     code = """
     import time
