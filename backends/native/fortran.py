@@ -42,7 +42,7 @@ from tunefleet.workloads.sized_launch import SizedLaunch
 
 _CALLS = "\n!tunefleet calls: "
 """What follows this in a text is not compiled. It says how to call the kernel, as JSON."""
-_ONLY_FOR_THE_KERNEL = re.compile(r"-(std=|ffixed|fdefault|W(?!l,))")
+_ONLY_FOR_THE_KERNEL = re.compile(r"-(std=|ffixed|fdefault|freal-\d|finteger-\d|W(?!l,))")
 
 
 class FortranCompiler(HostCompiler):
@@ -56,6 +56,11 @@ subroutine prove(x) bind(C)
   y = 42
 end subroutine
 """
+
+    def options(self, sources: Sources, plan: Plan) -> tuple[str, ...]:
+        """Built modules do not travel with a job, so an absolute folder is also searched where it lies."""
+        folders = [name for name in plan.instance.workload.kernel.include_dirs if name.startswith("absolute/")]
+        return (*super().options(sources, plan), *(f"-I{name.removeprefix('absolute')}" for name in folders))
 
     def tail(self, sources: Sources, plan: Plan, suffix: str) -> str:
         callees = [asdict(_callee(plan, launch)) for launch in plan.launches]

@@ -1,5 +1,7 @@
 """How a Fortran subroutine is found and called."""
 
+import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -131,3 +133,18 @@ def test_a_compile_error_has_the_users_file_and_line():
     result = failure(write("k.f90", subroutine("real :: x(n), y(n)\ny = = x")))
     assert (result.status, result.bad_workload) == ("compile_error", False)
     assert result.extra["first_error"].startswith("k.f90:3:")
+
+
+def test_a_flag_that_widens_reals_hides_no_wrong_type():
+    path = write("k.f90", module(subroutine(EXPLICIT)), kernel='flags = "-freal-4-real-8"')
+    assert "REAL(4) to REAL(8)" in refusal(path)
+
+
+def test_a_built_module_is_found_in_an_absolute_folder_and_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", tempfile.mkdtemp(dir=tmp_path))  # What lies there never counts.
+    (far := tmp_path / "far").mkdir()
+    path = write("k.f90", subroutine(f"use far\n{EXPLICIT} * F"), kernel=f'flags = "-I{far}"')
+    for factor in (1, 5):
+        (far / "far.f90").write_text(f"module far\ninteger, parameter :: F = {factor}\nend module\n")
+        subprocess.run(["gfortran", "-c", "far.f90"], cwd=far, check=True)
+        assert call(path)["y"][0] == 2 * factor
