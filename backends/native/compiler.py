@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tunefleet.backends.native.fortran_text import is_fixed_form, preprocessed_suffix, with_safe_comments
-from tunefleet.backends.native.toolchain import usual_compiler
+from tunefleet.backends.native.toolchain import VARIABLES, programs_of, usual_compiler
 from tunefleet.core.results import Status
 from tunefleet.devices.backend import TrialError
 from tunefleet.devices.compile.cache import BuildCache
 from tunefleet.devices.compile.compiler import Compiled
 from tunefleet.devices.compile.sources import Sources
 from tunefleet.workloads.languages import linked_language
-from tunefleet.workloads.outside_files import as_seen_now
+from tunefleet.workloads.outside_files import as_seen_now, variables_as_seen_now
 from tunefleet.workloads.plan import Plan
 
 CALL_FILE = "<call>"
@@ -55,6 +55,8 @@ class Workshop:
         self.log = ""
         self.printed = ""
         self.read: list[str] = []
+        self.variables: list[str] = []
+        """Those that have chosen a compiler for which no device class speaks."""
 
     def run(self, command: Sequence[str], text: str = "") -> bool:
         """Return whether it worked."""
@@ -124,7 +126,8 @@ class HostCompiler(ABC):
                 workshop.read += _loaded_with(self._cache.folder / artifact, options)
         ours = (f"{self._cache.root}/", f"{tempfile.gettempdir()}/")
         outside = [path for path in dict.fromkeys(map(os.path.normpath, workshop.read)) if not path.startswith(ours)]
-        return Compiled(worked, _one_line_a_complaint(workshop.log), as_seen_now([*outside, *self._programs]))
+        seen = as_seen_now([*outside, *self._programs]) | variables_as_seen_now(workshop.variables)
+        return Compiled(worked, _one_line_a_complaint(workshop.log), seen)
 
     def _build(self, workshop: Workshop, text: str, options: Sequence[str]) -> bool:
         """Leave the library in the file `built`."""
@@ -150,6 +153,9 @@ class HostCompiler(ABC):
             if not workshop.run([*command, *defines, "-c", source, "-o", f"{stem}.o"]):
                 return None
             objects.append(f"{stem}.o")
+            if language.name != self.language:
+                workshop.read += programs_of(usual_compiler(language.name))
+                workshop.variables.append(VARIABLES[language.name])
             if language.name != self.language and language.name in _RUNTIME_LIBRARIES:
                 runtimes.append(_RUNTIME_LIBRARIES[language.name])
         return [*objects, *runtimes]

@@ -6,13 +6,13 @@ import shlex
 import shutil
 import subprocess
 
-_VARIABLES = {"c": "CC", "c++": "CXX", "fortran": "FC"}
+VARIABLES = {"c": "CC", "c++": "CXX", "fortran": "FC"}
 _USUAL_COMPILERS = {"c": ("cc", "gcc", "clang"), "c++": ("c++", "g++", "clang++"), "fortran": ("gfortran", "flang")}
 _COMPILERS_PROPER = ("cc1", "cc1plus", "f951", "clang")
 
 
 def usual_compiler(language: str) -> list[str]:
-    if named := shlex.split(os.environ.get(_VARIABLES[language], "")):
+    if named := shlex.split(os.environ.get(VARIABLES[language], "")):
         return named
     installed = [name for name in _USUAL_COMPILERS[language] if shutil.which(name)]
     return installed[:1] or [_USUAL_COMPILERS[language][0]]

@@ -54,6 +54,15 @@ def test_complex_numbers_of_another_width_are_refused(file, parameters):
     assert "arguments.z" in refusal(write(file, f"void run({parameters}) {{}}", arguments=[z]))
 
 
+def test_a_build_depends_on_the_compiler_of_a_linked_file_in_another_language(monkeypatch):
+    Path("part.c").write_text("int part(void) { return PART; }")
+    source = 'extern "C" int part();\nvoid run(float *y) { *y = part(); }'
+    path = write("k.cpp", source, arguments=[Y], kernel='link = "part.c"')
+    for value in (5, 6):
+        monkeypatch.setenv("CC", f"cc -DPART={value}")
+        assert call(path)["y"][0] == value
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="its assembly is x86's")
 def test_linked_files_are_built_in_their_own_languages_with_the_macros():
     files = {
