@@ -32,7 +32,7 @@ _ALL_RACES_S = 0.5
 _SHORTEST_RACE_S = 0.15
 """The time in which races may show: for all the configs together, and at least for each."""
 _SIGNS_OF_THREADS = ("openmp", "omp ", "omp.h", "pthread", "threads.h", "<thread>", "<future>", "<execution>")
-_SIGNS_OF_THREADS_IN_PYTHON = ("prange", "parallel", "threading", "ThreadPool")
+_SIGNS_OF_THREADS_IN_PYTHON = ("prange", "parallel", "threading", "threadpool")
 
 
 class Audit:
@@ -202,6 +202,7 @@ def _is_threaded(instance: Instance) -> bool:
     sources = [name for name in workload.kernel.files if name not in workload.kernel.libraries]
     if workload.kernel.generator:
         sources.append(workload.kernel.generator.file)
-    texts = [*workload.kernel.flags, *map(workload.bundle.text, sources)]
+    values = str(dict(workload.space.parameters))  # One may be a flag.
+    texts = [*workload.kernel.flags, values, *map(workload.bundle.text, sources)]
     signs = _SIGNS_OF_THREADS_IN_PYTHON if workload.language.imports_modules else _SIGNS_OF_THREADS
-    return any(sign in text for text in texts for sign in signs)
+    return any(sign in text.lower() for text in texts for sign in signs)

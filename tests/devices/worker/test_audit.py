@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 import psutil
 import pytest
-from commands import is_alive, wait_for
+from commands import is_alive, tune_here, wait_for
 from kernels import EACH, GOOD, write_workload
 
 import tunefleet
@@ -136,6 +136,19 @@ def test_a_race_shows_although_the_worker_has_one_core(source, tmp_path):
             for value, effort in [(0, Effort.VERIFY), (1, Effort.AUDIT), (0, Effort.AUDIT)]
         )
     assert alone.ok and atomic.ok and "cores at once" in racy.message
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_a_race_shows_where_only_a_parameter_turns_threads_on(tmp_path):
+    loop = "DO I = 1, 2**24\nTOTAL = TOTAL + 1\nEND DO"
+    (tmp_path / "k.f90").write_text(
+        f"SUBROUTINE RUN(TOTAL)\nINTEGER, VOLATILE :: TOTAL\n!$OMP PARALLEL DO\n{loop}\nEND"
+    )
+    (tmp_path / "k.toml").write_text("""kernel = { source = "k.f90", function = "run", flags = "{THREADS}" }
+        space.parameters.THREADS = ["-fno-openmp", "-fopenmp"]
+        arguments = { name = "total", type = "int", shape = 1, access = "inout", fill = 0 }""")
+    assert "cores at once" in tune_here("check", "k.toml", "--config", "THREADS=-fopenmp", code=1).stdout
 
 
 @pytest.mark.slow
