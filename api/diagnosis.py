@@ -18,7 +18,8 @@ from tunefleet.core.errors import TuneError
 from tunefleet.devices.device import NO_DRIVER, Device
 from tunefleet.devices.worker.messages import Ready, Waiting, WorkerSpec
 from tunefleet.devices.worker.probe import probe
-from tunefleet.workloads.languages import Language, all_languages
+from tunefleet.workloads.language_record import Language
+from tunefleet.workloads.languages import all_languages
 
 _WITHOUT_RAY = "--no-ray runs a job without Ray."
 _RAY_IMPORT = re.compile(r"from ray\.tune\.(cli\.)?scripts import cli")

@@ -29,7 +29,8 @@ from tunefleet.search.messages import Effort
 from tunefleet.storage.cache_folder import cache_folder
 from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.languages import Language, find_language
+from tunefleet.workloads.language_record import Language
+from tunefleet.workloads.languages import find_language
 from tunefleet.workloads.model import Workload, expressions_in
 from tunefleet.workloads.named_config import dictated_config
 from tunefleet.workloads.plan import Plan

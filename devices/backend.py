@@ -17,7 +17,7 @@ from tunefleet.core.results import Result, Status
 from tunefleet.core.values import Array
 from tunefleet.devices.deadline import Deadline, StepWatch
 from tunefleet.devices.device import Device
-from tunefleet.workloads.languages import Language
+from tunefleet.workloads.language_record import Language
 from tunefleet.workloads.outside_files import OutsideFiles
 from tunefleet.workloads.plan import Plan
 

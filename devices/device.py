@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from tunefleet.devices.host.environment import logical_gpus, visible_gpus
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.facts import DeviceFacts
-from tunefleet.workloads.languages import Language
+from tunefleet.workloads.language_record import Language
 
 NO_DRIVER = "none"
 ONLY_A_TARGET = "target"

@@ -1,7 +1,8 @@
 """Refuses a workload whose outputs nothing could judge. With the check turned off, it may still be timed."""
 
 from tunefleet.core.errors import InputError
-from tunefleet.workloads.model import Argument, Range, Workload
+from tunefleet.workloads.model import Workload
+from tunefleet.workloads.parts import Argument, Range
 
 _OR_NO_CHECK = "To check nothing, give --no-check."
 

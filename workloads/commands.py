@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tunefleet.search.objectives import TIME
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.templates import c_text
 
-TIME = "time_ms"
-"""The metric that takes the place of the wall time."""
 GOOGLE_BENCHMARK = "google-benchmark"
 EXECUTABLES = ".tunefleet-executables"
 """A store keeps no modes. So this file of the bundle names the executable files that do not start as one."""

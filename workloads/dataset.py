@@ -19,8 +19,8 @@ from tunefleet.workloads.data_files import file_of
 from tunefleet.workloads.dtypes import has_floats, is_float, widened
 from tunefleet.workloads.given_arrays import conform, require_fit, require_unchanged
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Argument, ArrayFile, Function, Range, Recipe
 from tunefleet.workloads.npy_files import read_array, save_array
+from tunefleet.workloads.parts import Argument, ArrayFile, Function, Range, Recipe
 from tunefleet.workloads.random_arrays import drawn, random_array, random_within, stretched
 from tunefleet.workloads.t1_arrays import follow_recipe
 from tunefleet.workloads.templates import placeholders_in

@@ -16,7 +16,8 @@ from tunefleet.workloads.data_files import file_facts, files_of_problem, shape_i
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.dtypes import fields_of, parse_dtype, to_scalar
 from tunefleet.workloads.facts import DeviceFacts
-from tunefleet.workloads.model import Argument, Check, Workload, expressions_in
+from tunefleet.workloads.model import Workload, expressions_in
+from tunefleet.workloads.parts import Argument, Check
 from tunefleet.workloads.plan import Plan, make_plan
 from tunefleet.workloads.problems import expand_problems
 from tunefleet.workloads.templates import fill_placeholders

@@ -13,7 +13,7 @@ from tunefleet.core.values import Config, format_config
 from tunefleet.search.expressions.operators import round_up
 from tunefleet.search.expressions.parse import Expression, Scope, whole_number
 from tunefleet.workloads.dtypes import to_scalar
-from tunefleet.workloads.model import Launch
+from tunefleet.workloads.parts import Launch
 from tunefleet.workloads.sized_launch import SizedLaunch, Stage
 from tunefleet.workloads.templates import PLACEHOLDER, c_text, fill_placeholders
 

@@ -8,7 +8,8 @@ import sys
 
 from tunefleet.workloads.bundle import Bundle, imports_of
 from tunefleet.workloads.includes import directives, plain_header
-from tunefleet.workloads.model import Kernel, Workload
+from tunefleet.workloads.model import Workload
+from tunefleet.workloads.parts import Kernel
 
 _COMES_WITH_THE_COMPILER = re.compile(
     r"(alloca|assert|byteswap|endian|complex|ctype|dlfcn|errno|fcntl|fenv|float|inttypes|iso646|limits|locale"

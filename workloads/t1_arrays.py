@@ -9,7 +9,7 @@ from tunefleet.core.values import Array
 from tunefleet.search.expressions.parse import Expression, Scope
 from tunefleet.search.expressions.vectorised import Column, scores
 from tunefleet.workloads.bundle import Bundle
-from tunefleet.workloads.model import Recipe
+from tunefleet.workloads.parts import Recipe
 
 _PIECE = 1 << 18
 """How many elements a generator makes at a time."""

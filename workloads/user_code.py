@@ -15,7 +15,7 @@ import numpy as np
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.workloads.bundle import Bundle
-from tunefleet.workloads.model import Function
+from tunefleet.workloads.parts import Function
 
 OnDemand = Mapping[str, Callable[[], Any]]
 """Values that are calculated only if a function names them."""

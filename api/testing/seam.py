@@ -5,7 +5,7 @@ from tunefleet.devices.backend import Backend, Context, Memory, MemorySpec, Prog
 from tunefleet.devices.deadline import Deadline
 from tunefleet.devices.device import Device
 from tunefleet.workloads.facts import DeviceFacts
-from tunefleet.workloads.languages import Language
+from tunefleet.workloads.language_record import Language
 from tunefleet.workloads.plan import Plan
 
 __all__ = [

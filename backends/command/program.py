@@ -13,7 +13,8 @@ from tunefleet.core.results import Status
 from tunefleet.devices.backend import Memory, Program, TrialError
 from tunefleet.devices.deadline import Deadline
 from tunefleet.devices.host.processes import describe_exit, is_own_crash
-from tunefleet.workloads.commands import TIME, filled, names_in, stays_inside
+from tunefleet.search.objectives import TIME
+from tunefleet.workloads.commands import filled, names_in, stays_inside
 from tunefleet.workloads.plan import Plan
 
 

@@ -11,7 +11,8 @@ from itertools import chain
 from typing import Any
 
 from tunefleet.backends.command.keeper_main import CUT, KEPT_BYTES
-from tunefleet.workloads.commands import GOOGLE_BENCHMARK, TIME, Command
+from tunefleet.search.objectives import TIME
+from tunefleet.workloads.commands import GOOGLE_BENCHMARK, Command
 
 _MS_PER_UNIT = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
 _START_OF_REPORT = re.compile(r'\{\s*"context"')

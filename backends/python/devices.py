@@ -11,7 +11,8 @@ from tunefleet.devices.backend import Context, backend_of
 from tunefleet.devices.device import Device
 from tunefleet.devices.gpu.stream import Lender
 from tunefleet.devices.host.cpu import cpu_facts
-from tunefleet.workloads.languages import Language, find_language
+from tunefleet.workloads.language_record import Language
+from tunefleet.workloads.languages import find_language
 
 _PYTHON = "Python {}.{}".format(*platform.python_version_tuple())
 _GPU_SIMULATORS = {"TRITON_INTERPRET": "Triton's interpreter", "NUMBA_ENABLE_CUDASIM": "Numba's simulator"}

@@ -15,7 +15,7 @@ from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.dtypes import C_TYPES, fields_of, is_float, is_narrow
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Argument
+from tunefleet.workloads.parts import Argument
 from tunefleet.workloads.plan import Plan
 from tunefleet.workloads.sized_launch import SizedLaunch
 

@@ -22,7 +22,7 @@ from tunefleet.devices.trial.own_check import arrays_asked_for, run_verify
 from tunefleet.devices.user_code.caller import Caller, outputs_named_by_verify
 from tunefleet.workloads.dataset import LARGE_BYTES
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Argument
+from tunefleet.workloads.parts import Argument
 from tunefleet.workloads.plan import Plan
 
 _AMPLE_COPIES = 2.5

@@ -14,7 +14,7 @@ from tunefleet.core.values import Array
 from tunefleet.devices.backend import Memory, TrialError
 from tunefleet.devices.trial.elements import first_difference, same_bytes, stretches
 from tunefleet.workloads.dtypes import is_float
-from tunefleet.workloads.model import Argument
+from tunefleet.workloads.parts import Argument
 from tunefleet.workloads.plan import Plan
 
 Initial = Array | Callable[[Array], None]

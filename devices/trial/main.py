@@ -19,7 +19,8 @@ from tunefleet.devices.host.helper_process import connect
 from tunefleet.devices.trial.evaluator import Evaluator
 from tunefleet.devices.user_code.caller import Caller
 from tunefleet.devices.user_code.serving import requests_on
-from tunefleet.workloads.languages import Language, find_language
+from tunefleet.workloads.language_record import Language
+from tunefleet.workloads.languages import find_language
 from tunefleet.workloads.outside_files import OutsideFiles
 
 _FULL_DISK = (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

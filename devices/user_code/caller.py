@@ -8,8 +8,9 @@ from typing import Any
 from tunefleet.core.errors import InputError
 from tunefleet.devices.protocol import TimeLimits
 from tunefleet.devices.user_code.process import CodeLostError, CodeProcess
-from tunefleet.workloads.model import Function, Workload
+from tunefleet.workloads.model import Workload
 from tunefleet.workloads.outside_files import OutsideFiles
+from tunefleet.workloads.parts import Function
 from tunefleet.workloads.plan import Plan
 
 

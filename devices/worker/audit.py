@@ -20,7 +20,7 @@ from tunefleet.devices.worker.other_inputs import changed_a_little, drawn_if_bla
 from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.workloads.dataset import has_default_floats
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import ArrayFile, Function
+from tunefleet.workloads.parts import ArrayFile, Function
 
 BorrowCores = Callable[[], AbstractContextManager[Supervisor | None]]
 """Lends a supervisor that has several cores, if the worker's own has one and more are to be had."""

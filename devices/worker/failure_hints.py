@@ -8,7 +8,7 @@ from tunefleet.core.results import Result, Status
 from tunefleet.devices.compile.signatures import parameter_lists
 from tunefleet.workloads.includes import without_comments
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Launch
+from tunefleet.workloads.parts import Launch
 
 _RAN_BADLY = (Status.WRONG_RESULT, Status.MEMORY_ERROR, Status.CRASHED)
 

@@ -5,7 +5,7 @@ import numpy as np
 from tunefleet.core.values import Array
 from tunefleet.devices.protocol import Case
 from tunefleet.workloads.dtypes import fields_of, has_floats, is_float, widened
-from tunefleet.workloads.model import Argument
+from tunefleet.workloads.parts import Argument
 
 
 def changed_a_little(usual: Case, fixed: list[str]) -> dict[str, Array]:

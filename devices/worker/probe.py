@@ -19,7 +19,8 @@ from tunefleet.devices.host.locks import Claim
 from tunefleet.devices.worker.child_process import ChildLostError, ChildProcess
 from tunefleet.devices.worker.this_machine import remember_devices
 from tunefleet.storage.cache_folder import cache_folder
-from tunefleet.workloads.languages import Language, all_languages, find_language
+from tunefleet.workloads.language_record import Language
+from tunefleet.workloads.languages import all_languages, find_language
 
 NO_EXEC = "the build cache lies on a file system that is mounted noexec"
 

@@ -17,7 +17,8 @@ from tunefleet.devices.host.cpu import cpu_features, cpu_name, host_id
 from tunefleet.storage.cache_folder import recall, remember
 from tunefleet.storage.device_classes import cores_of
 from tunefleet.workloads.facts import DeviceFacts
-from tunefleet.workloads.languages import DriverTraces, find_language
+from tunefleet.workloads.language_record import DriverTraces
+from tunefleet.workloads.languages import find_language
 
 
 def remember_devices(language: str, devices: Sequence[Device]) -> None:

@@ -11,7 +11,8 @@ from tunefleet.reports.templating import render
 from tunefleet.reports.winners.c_expressions import Code, Translator, UntranslatableError, c_number, c_string
 from tunefleet.reports.winners.entries import Define, Entry, ShippedLaunch, Size, Winners
 from tunefleet.search.expressions.parse import Expression
-from tunefleet.workloads.languages import COMMAND, Language, find_language, quote_spaces
+from tunefleet.workloads.language_record import Language
+from tunefleet.workloads.languages import COMMAND, find_language, quote_spaces
 from tunefleet.workloads.templates import c_text
 
 _KEYWORDS = re.compile(

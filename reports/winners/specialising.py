@@ -11,7 +11,8 @@ from tunefleet.search.expressions.evaluate import FAULTS, evaluate_node, free_na
 from tunefleet.search.expressions.parse import Expression, Scope
 from tunefleet.workloads.data_files import files_of_problem
 from tunefleet.workloads.digests import digest
-from tunefleet.workloads.model import Launch, Workload, expressions_in
+from tunefleet.workloads.model import Workload, expressions_in
+from tunefleet.workloads.parts import Launch
 from tunefleet.workloads.plan import Plan, macros_of
 from tunefleet.workloads.templates import fill_placeholders, placeholders_in
 

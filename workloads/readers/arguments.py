@@ -7,7 +7,7 @@ from tunefleet.core.errors import InputError
 from tunefleet.search.expressions.parse import Expression
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.dtypes import struct_named
-from tunefleet.workloads.model import Argument, ArrayFile, Function, Range
+from tunefleet.workloads.parts import Argument, ArrayFile, Function, Range
 from tunefleet.workloads.readers.expressions import expression_list, optional_expression
 from tunefleet.workloads.readers.functions import Functions
 from tunefleet.workloads.readers.tables import ArgumentTable, RangeTable, WorkloadFile

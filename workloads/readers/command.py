@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.values import Value
+from tunefleet.search.objectives import TIME
 from tunefleet.workloads.bundle import Bundle
-from tunefleet.workloads.commands import EXECUTABLES, TIME, Command, filled, names_in, starts_as_a_program, stays_inside
+from tunefleet.workloads.commands import EXECUTABLES, Command, filled, names_in, starts_as_a_program, stays_inside
 from tunefleet.workloads.languages import COMMAND
-from tunefleet.workloads.model import Check, Kernel
+from tunefleet.workloads.parts import Check, Kernel
 from tunefleet.workloads.readers.gather import gather_python
 from tunefleet.workloads.readers.tables import CommandTable, WorkloadFile
 from tunefleet.workloads.templates import PLACEHOLDER

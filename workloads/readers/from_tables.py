@@ -10,17 +10,8 @@ from tunefleet.search.objectives import PLAIN
 from tunefleet.workloads.aims import overridden
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.languages import find_language
-from tunefleet.workloads.model import (
-    Argument,
-    ArrayFile,
-    Check,
-    Function,
-    Kernel,
-    Launch,
-    ReferenceKernel,
-    SpaceRules,
-    Workload,
-)
+from tunefleet.workloads.model import Workload
+from tunefleet.workloads.parts import Argument, ArrayFile, Check, Function, Kernel, Launch, ReferenceKernel, SpaceRules
 from tunefleet.workloads.readers.arguments import read_arguments
 from tunefleet.workloads.readers.blocking import read_blocking
 from tunefleet.workloads.readers.command import read_command

@@ -5,7 +5,7 @@ import contextlib
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.workloads.bundle import Bundle
-from tunefleet.workloads.model import Function
+from tunefleet.workloads.parts import Function
 from tunefleet.workloads.readers.gather import gather_python
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import groupby, zip_longest
 
 from tunefleet.core.errors import InputError, suggest
-from tunefleet.workloads.languages import Language
-from tunefleet.workloads.model import Launch
+from tunefleet.workloads.language_record import Language
+from tunefleet.workloads.parts import Launch
 from tunefleet.workloads.readers.expressions import expression_list, expression_table, optional_expression
 from tunefleet.workloads.readers.tables import LaunchTable, ReferenceKernelTable, SizesTable, WorkloadFile
 

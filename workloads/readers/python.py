@@ -13,7 +13,8 @@ import tomli_w
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.core.values import Value
 from tunefleet.workloads.dtypes import fields_of, is_narrow, is_native, parse_dtype, widened
-from tunefleet.workloads.languages import Language, find_language, usual_language
+from tunefleet.workloads.language_record import Language
+from tunefleet.workloads.languages import find_language, usual_language
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.npy_files import save_array
 from tunefleet.workloads.readers.function_source import module_with

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from tunefleet.core.errors import InputError, suggest
-from tunefleet.workloads.languages import BUILT_IN, Language, usual_language
+from tunefleet.workloads.language_record import Language
+from tunefleet.workloads.languages import BUILT_IN, usual_language
 
 _FOLDER = Path(__file__).parents[1] / "starter"
 

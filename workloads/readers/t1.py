@@ -12,7 +12,8 @@ from tunefleet.search.expressions.parse import Expression, Scope
 from tunefleet.workloads.assignments import like
 from tunefleet.workloads.bundle import Bundle
 from tunefleet.workloads.languages import usual_language
-from tunefleet.workloads.model import Budget, Check, Kernel, SpaceRules, Workload
+from tunefleet.workloads.model import Workload
+from tunefleet.workloads.parts import Budget, Check, Kernel, SpaceRules
 from tunefleet.workloads.readers.t1_kernel import with_kernel
 from tunefleet.workloads.readers.t1_tables import Limit, Parameter, SpacePart, parse_t1
 from tunefleet.workloads.readers.validation import validate_workload

@@ -12,8 +12,10 @@ from tunefleet.core.values import Value
 from tunefleet.search.expressions.parse import Expression, Scope, whole_number
 from tunefleet.workloads.dtypes import parse_dtype
 from tunefleet.workloads.includes import without_comments
-from tunefleet.workloads.languages import BUILT_IN, Language
-from tunefleet.workloads.model import Argument, Check, Recipe, Tolerance, Workload
+from tunefleet.workloads.language_record import Language
+from tunefleet.workloads.languages import BUILT_IN
+from tunefleet.workloads.model import Workload
+from tunefleet.workloads.parts import Argument, Check, Recipe, Tolerance
 from tunefleet.workloads.readers.from_tables import read_document
 from tunefleet.workloads.readers.t1_launch import LaunchSizes
 from tunefleet.workloads.readers.t1_tables import ArgumentPart, Filled, KernelPart, Reference

@@ -4,7 +4,7 @@ import re
 
 from tunefleet.core.errors import InputError
 from tunefleet.search.expressions.parse import Expression
-from tunefleet.workloads.languages import Language
+from tunefleet.workloads.language_record import Language
 from tunefleet.workloads.readers.t1_tables import KernelPart
 
 _BLOCK_SIZES = ("block_size_x", "block_size_y", "block_size_z")

@@ -13,7 +13,7 @@ from mangling import mangled_json
 import tunefleet
 from tunefleet.workloads.dataset import make_dataset
 from tunefleet.workloads.instance import Instance
-from tunefleet.workloads.model import Budget, Tolerance
+from tunefleet.workloads.parts import Budget, Tolerance
 from tunefleet.workloads.spaces import build_space, default_config
 
 EXAMPLE = (ROOT / "examples/t1/add.t1.json").read_text()
