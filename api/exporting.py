@@ -22,6 +22,7 @@ from tunefleet.reports.export.tables import WRITERS
 from tunefleet.reports.export.wide_table import wide_table
 from tunefleet.reports.summary import JobResult
 from tunefleet.search.objectives import PLAIN
+from tunefleet.storage.finalists import winner_from_a_front
 from tunefleet.storage.standing import Standing
 from tunefleet.storage.store import Store
 from tunefleet.subjects import Found, Subject, find_subject, objective_of_job, store_of, warn_of_damage
@@ -124,9 +125,9 @@ def export(
     opened = store_of(subject, store)
     found = find_subject(subject, opened)
     selection = _select(found, opened, wishes)
-    if form in _BY_OBJECTIVE and not all_versions:
-        _warn_of_other_objectives(selection)
     content = _shipped(selection, found, form, output) if form in _SHIPPED else WRITERS[form](selection)
+    if form in _BY_OBJECTIVE and not all_versions:
+        _warn_of_other_objectives(selection, takes_fronts=form in _SHIPPED)
     _warn(selection)
     if output:
         write_output(output, content, opened, found.workload, form)
@@ -178,8 +179,11 @@ def _warn(selection: Selection) -> None:
         warnings.warn("some results are from before the workload's last edit", stacklevel=3)
 
 
-def _warn_of_other_objectives(selection: Selection) -> None:
-    if others := selection.other_objectives():
-        options = "; ".join(shlex.join(objective.options(selection.objective)) for objective in others)
+def _warn_of_other_objectives(selection: Selection, takes_fronts: bool) -> None:
+    others = selection.of_other_objectives()
+    if takes_fronts and selection.standing:
+        others = [won for won in others if not winner_from_a_front(selection.standing, won)]
+    if others:
+        options = "; ".join(dict.fromkeys(shlex.join(won.objective.options(selection.objective)) for won in others))
         cause = f"some problems have not been tuned to {selection.objective}"
         warnings.warn(f"{cause}. For the winners that they have, export with: {options}", stacklevel=3)

@@ -22,6 +22,7 @@ from tunefleet.reports.winners.file import in_file_order, read_winners, winners_
 from tunefleet.reports.winners.merging import merged, news, no_winners, still_standing
 from tunefleet.reports.winners.specialising import entry_for, version_of
 from tunefleet.search.objectives import Metrics, measured_in
+from tunefleet.storage.finalists import winner_from_a_front
 from tunefleet.storage.rows import measured_of
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.standing import Standing, Won
@@ -52,7 +53,8 @@ def shipped_winners(standing: Standing, machine: ThisMachine, wanted: Callable[[
     """Of several classes of one device, the latest comes first. Raises NoWinnerError if none stands."""
     name = standing.workload.name
     latest = {(won.row["problem"], won.device_class): won for won in standing.all_winners if wanted(won)}
-    if not latest:
+    from_fronts = _from_fronts(standing, wanted)
+    if not latest and not from_fronts:
         standing.require_intact()
         cause = f"the store {standing.store.location} has no winner of {name}"
         if others := [won.objective for won in standing.of_any_objective() if wanted(won)]:
@@ -61,7 +63,7 @@ def shipped_winners(standing: Standing, machine: ThisMachine, wanted: Callable[[
             cause += f" for this objective. It has some for {asked}"
         raise NoWinnerError(cause)
 
-    is_unchecked = all(won.row["verified"] == "none" for won in standing.all_winners if wanted(won))
+    is_unchecked = all(won.row["verified"] == "none" for won in [*from_fronts, *filter(wanted, standing.all_winners)])
     if is_unchecked or standing.workload.check.is_off:
         raise InputError(f"{name} was tuned with --no-check, and no unchecked config is exported for use")
 
@@ -76,6 +78,7 @@ def shipped_winners(standing: Standing, machine: ThisMachine, wanted: Callable[[
     standing.require_intact()
     if len(winners) < len(latest):
         warnings.warn(f"{len(latest) - len(winners)} winner(s) no longer hold, and are left out", stacklevel=3)
+    winners = [*from_fronts, *winners]
     if not winners:
         raise NoWinnerError(f"{name} has only winners from before its last edit, or wrong ones. Tune it again.")
     far_apart = {won.row["study"] for won in _far_apart(sorted(winners, key=lambda won: won.row["problem"]))}
@@ -91,6 +94,14 @@ def shipped_winners(standing: Standing, machine: ThisMachine, wanted: Callable[[
     entries.sort(key=lambda entry: latest_first.index(entry.device_class))
     devices = {won.device_class: won.extra["facts"] for won in winners}
     return replace(no_winners(standing.workload), devices=devices, entries=entries)
+
+
+def _from_fronts(standing: Standing, wanted: Callable[[Won], bool]) -> list[Won]:
+    """Return what a lookup would call exact for the problems that were tuned only for other objectives."""
+    others = {(won.row["problem"], won.device_class): won for won in filter(wanted, standing.of_any_objective())}
+    for won in filter(wanted, standing.all_winners):
+        others.pop((won.row["problem"], won.device_class), None)
+    return list(filter(None, (winner_from_a_front(standing, won) for won in others.values())))
 
 
 def winners_file(

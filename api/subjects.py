@@ -82,7 +82,8 @@ def find_workload(workload: Workload | Location, store: Store) -> Workload | str
 
 
 def _could_be_loaded(typed: str) -> bool:
-    return os.path.exists(os.path.expanduser(typed)) or typed.lower() in builtin_files()
+    is_meant_as_a_file = typed.lower().endswith(".toml")
+    return is_meant_as_a_file or os.path.exists(os.path.expanduser(typed)) or typed.lower() in builtin_files()
 
 
 def _workload_of_job(store: Store, record: JobRecord) -> Found:

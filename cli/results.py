@@ -163,7 +163,8 @@ def _show_best(best: Best, default: Config, objective: Objective) -> None:
         say(f"  There is no gain to report, since the default config did not pass{requirements}.")
     for config in best.ties:
         differences = {name: value for name, value in config.items() if value != best.config[name]}
-        say(f"  Ties with {format_config(differences)}")
+        rest = "" if differences == config else ", otherwise the same"
+        say(f"  Ties with {format_config(differences)}{rest}")
     if best.noisy:
         say("  Warning: the machine was too noisy to tell these apart. Run again when it is quiet.")
     for caveat in _caveats(best):
@@ -206,6 +207,8 @@ def _show_by_metrics(title: str, entries: list[dict[str, Any]], default: Config,
         rows.append([*values, *(config[name] for name in names), "default" if config == default else ""])
     say(f"\n{title}")
     say_table([*metrics, *names, ""], rows, "  ")
+    if common := {name: value for name, value in configs[0].items() if name not in names}:
+        say(f"  All have {format_config(common)}")
 
 
 def _differ_in(name: str, configs: list[Config]) -> bool:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, replace
 
+from tunefleet.core.errors import InputError
 from tunefleet.core.results import Phase, Status
 from tunefleet.core.values import Config
 from tunefleet.search.objectives import Metrics
@@ -58,6 +59,19 @@ def stored_finalists(
     standing.evidence.read(latest)
     fit = [each for text, each in latest.items() if each and not standing.evidence.fault(text, problem, device_class)]
     return _exact_first(sorted(fit, key=lambda each: (each.losses, each.metrics["time_ms"])))
+
+
+def winner_from_a_front(standing: Standing, other: Won) -> Won | None:
+    """Return the workload's winner for the problem and device of another objective's, if a front holds it."""
+    try:
+        instance = Instance(standing.workload, other.problem, other.facts)
+    except InputError:  # The workload no longer takes that problem.
+        return None
+    finalists = stored_finalists(standing, instance, other.device_class, any_goals=True)
+    if not finalists or not finalists[0].is_exact:
+        return None
+    best = finalists[0]
+    return Won(best.won.row | {"config": to_json(best.config), "ties": "[]"})
 
 
 def _exact_first(ranked: list[StoredFinalist]) -> list[StoredFinalist]:

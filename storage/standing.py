@@ -182,6 +182,10 @@ class Standing:
         self._note_facts()
         return {won.device_class: won for won in self._latest_winners if won.extra["cache"] == self.cache}
 
+    def cache_modes(self) -> set[str]:
+        """Return those in which the workload has winners."""
+        return {won.extra["cache"] for won in self._latest_winners}
+
     def problems(self) -> list[str]:
         """Return those that have a winner, in any mode and on any device."""
         return list(self._outline["problem"].unique().to_pylist())

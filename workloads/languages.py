@@ -143,8 +143,8 @@ _CUDA = Language(
     backend="tunefleet.backends.gpu.cuda:CudaBackend",
     can_be_metered=True,
     install_hint=(
-        "CUDA needs an NVIDIA GPU with its driver, and `pip install 'tunefleet[cuda]'`. For a driver before 580 or a "
-        "GPU before Turing, take `tunefleet[cuda12]`. `tune check --target sm_90` builds without a GPU."
+        "CUDA needs `pip install 'tunefleet[cuda]'`, or `tunefleet[cuda12]` for a driver before 580 or a GPU before "
+        "Turing. With that, `tune check --target sm_90` builds. To run, it also needs an NVIDIA GPU and its driver."
     ),
     options=("constant", "shared_bytes", "templates"),
     counts_blocks=True,

@@ -106,6 +106,8 @@ def _candidates(
             cause = f"this problem was tuned only to {' and to '.join(sorted(key or str(PLAIN) for key in others))}"
     elif store.exists():
         cause = f"the store {store.location} has no winner of {standing.workload.name}{target.on_wish}"
+        for mode in standing.cache_modes() - {standing.cache}:
+            cause += f" for a {standing.cache} cache (try --cache {mode})"
     else:
         cause = f"there is no store {store.location}"
     yield from fallback_choices(instance, target.device_class, cause)

@@ -1,5 +1,6 @@
 """The rounds of a final. Some pick the winner and later ones measure it, each until their answer is clear."""
 
+import itertools
 import time
 from collections.abc import Callable, Sequence
 
@@ -63,11 +64,19 @@ def run_even_final(series: Sequence[Series]) -> None:
             break
         if len(rounds) >= _FEWEST_TO_JUDGE and len(rounds) > 1.2 * judged_at:
             judged_at = len(rounds)
-            intervals = map(time_interval, quiet_samples(rounds).values())
+            intervals = list(map(time_interval, quiet_samples(rounds).values()))
+            if _hides_a_wide_gap(intervals) and time.monotonic() - began < _IN_DOUBT_S:
+                continue
             if spent_s > _USUAL_EVEN_S or all(interval.is_within(SMALLEST_GAIN / 2) for interval in intervals):
                 break
     for each, samples_ms in quiet_samples(rounds).items():
         each.samples_ms = samples_ms
+
+
+def _hides_a_wide_gap(times: Sequence[Estimate]) -> bool:
+    """Whether one looks far faster than another, while noise still lets their intervals meet."""
+    pairs = itertools.permutations(times, 2)
+    return any(slow.value > LOSER * fast.value and slow.low < _CLEAR_GAIN * fast.high for fast, slow in pairs)
 
 
 class _Final:

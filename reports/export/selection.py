@@ -242,10 +242,9 @@ class Selection:
         """Whether its problem and device class are asked for, whatever its objective."""
         return _place_of(won) in self._places and (bool(self.job) or self._is_of_wished_job(won.row))
 
-    def other_objectives(self) -> list[Objective]:
-        """Return those of the problems and device classes that have winners, but none for this objective."""
-        left_out = [won.objective for won in self._wished_winners if _place_of(won) not in self._chosen_winners]
-        return list({str(objective): objective for objective in left_out}.values())
+    def of_other_objectives(self) -> list[Won]:
+        """Return the winners of the problems and device classes that have none for this objective."""
+        return [won for won in self._wished_winners if _place_of(won) not in self._chosen_winners]
 
     def winners(self) -> list[tuple[Won, bool]]:
         """Return a winner for each study, and whether it stands. One that has been found wrong is left out."""

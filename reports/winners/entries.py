@@ -220,4 +220,5 @@ def require_objective(winners: Winners, objective_key: str, file: object) -> Non
     """A winner answers only for the objective that it was tuned for."""
     if objective_key != winners.objective:
         own, asked = (key or "minimise time_ms" for key in (winners.objective, objective_key))
-        raise InputError(f"{file} has winners that {own}, and not that {asked}. Each objective needs its own file.")
+        mend = "Give its objective with --minimise, --maximise or --require, or use a file for each objective."
+        raise InputError(f"{file} has winners that {own}, and not that {asked}. {mend}")

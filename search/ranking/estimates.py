@@ -57,10 +57,18 @@ def ratio_interval(slow: Sequence[float], fast: Sequence[float], paired: bool = 
     return Estimate(ratio, min(float(low), ratio), max(float(high), ratio))
 
 
-def doubt_of_median(samples: Sequence[float]) -> float:
-    """Return half the width of its bootstrap interval. It is 0 only if the samples are all the same."""
+class Doubt(NamedTuple):
+    """How far below and above a value its interval ends. A disturbance only adds time, so the two can differ widely."""
+
+    below: float
+    above: float
+
+
+def doubt_of_median(samples: Sequence[float]) -> Doubt:
+    """It is 0 only if the samples are all the same."""
     if len(set(samples)) < 2:
-        return 0.0
+        return Doubt(0.0, 0.0)
     rounds = np.random.default_rng(0).integers(len(samples), size=(_RESAMPLES, len(samples)))
     low, high = np.quantile(np.median(np.asarray(samples, np.float64)[rounds], axis=1), _TAILS)
-    return max(float(high - low) / 2, math.ulp(0))
+    median = np.median(samples)
+    return Doubt(max(float(median - low), math.ulp(0)), max(float(high - median), math.ulp(0)))

@@ -13,6 +13,7 @@ from tunefleet.search.objectives import METER_METRICS, TIME, Judge, Metrics, mea
 from tunefleet.search.ranking.estimates import (
     NOISY_INTERVAL,
     SMALLEST_GAIN,
+    Doubt,
     doubt_of_median,
     ratio_interval,
     time_interval,
@@ -30,7 +31,7 @@ class _Entrant:
     result: Result
     metrics: Metrics
     losses: tuple[float, ...]
-    doubts: tuple[float, ...]
+    doubts: tuple[Doubt, ...]
     margins: tuple[float, ...]
 
 
@@ -78,12 +79,12 @@ def _entrant(config: Config, result: Result, judge: Judge) -> _Entrant:
         else:
             blocks = [judge.metrics(config, measured | block) for block in _blocks(readings)]
             values = [metrics[goal.metric] for metrics in blocks if goal.metric in metrics]
-        doubts.append(doubt_of_median(values))
+        doubts.append(doubt_of_median(list(map(goal.loss, values))))
     margins = _margins(config, measured, doubts, judge)
     return _Entrant(config, result, outcome.metrics, outcome.standing, tuple(doubts), margins)
 
 
-def _margins(config: Config, measured: Metrics, doubts: Sequence[float], judge: Judge) -> tuple[float, ...]:
+def _margins(config: Config, measured: Metrics, doubts: Sequence[Doubt], judge: Judge) -> tuple[float, ...]:
     """Time and energy differ between builds of the same code. Other metrics, such as an accuracy, may be steadier."""
     metrics = judge.metrics(config, measured)
     without_speed = {name: value for name, value in measured.items() if name not in (TIME, *METER_METRICS)}
@@ -91,7 +92,7 @@ def _margins(config: Config, measured: Metrics, doubts: Sequence[float], judge: 
     margins = []
     for goal, doubt in zip(judge.objective.goals, doubts, strict=True):
         margin = SMALLEST_GAIN * abs(metrics[goal.metric])
-        margins.append(min(margin, doubt) if goal.metric in free_of_speed else margin)
+        margins.append(min(margin, max(doubt)) if goal.metric in free_of_speed else margin)
     return tuple(margins)
 
 
@@ -112,12 +113,13 @@ def _leads(one: _Entrant, other: _Entrant) -> bool:
 
 
 def _doubts(one: _Entrant, other: _Entrant) -> list[float]:
-    """Return how far the difference in each goal may be off."""
-    return list(map(math.hypot, one.doubts, other.doubts))
+    """Return how much of the first one's lead in each goal may be luck."""
+    return [math.hypot(own.above, theirs.below) for own, theirs in zip(one.doubts, other.doubts, strict=True)]
 
 
 def _is_noisy(one: _Entrant, best: _Entrant) -> bool:
-    return any(doubt > NOISY_INTERVAL * abs(loss) for doubt, loss in zip(_doubts(one, best), best.losses, strict=True))
+    either_way = map(statistics.fmean, zip(_doubts(one, best), _doubts(best, one), strict=True))
+    return any(doubt > NOISY_INTERVAL * abs(loss) for doubt, loss in zip(either_way, best.losses, strict=True))
 
 
 def _are_tied(one: _Entrant, other: _Entrant) -> bool:

@@ -58,6 +58,10 @@ def test_one_front_answers_many_questions():
 
     choice = tune_here_json("best", path, "--require", "max_error < 0.05", "--exact")
     assert choice["config"] == {"TERMS": 4, "WASTE": 1} and 0.005 < choice["metrics"]["max_error"] < 0.01
+    tune_here("export", path, "--require", "max_error < 0.05", "-o", "point.winners.json")
+    shipped = tunefleet.best(store="point.winners.json")
+    assert (shipped.config, shipped.exact) == (choice["config"], True)
+    assert "has some for" in tune_here("export", path, "--maximise", "thrift", "-o", "x.h", code=2).stderr
     choice = tunefleet.best(path, maximise="thrift", require="TERMS > 4")
     assert (choice.config, choice.exact, choice.verified) == ({"TERMS": 6, "WASTE": 1}, False, True)
     refused = tune_here("best", path, "--require", "max_error < 1e-9", "--options", code=1)

@@ -9,10 +9,11 @@ import time
 import pytest
 
 from tunefleet.core.results import Result, Status
-from tunefleet.devices.trial.final import run_final
+from tunefleet.devices.trial.final import run_even_final, run_final
 from tunefleet.devices.trial.heat import run_heat
 from tunefleet.devices.trial.rounds import Series
 from tunefleet.search.messages import Finalist, Patience
+from tunefleet.search.ranking.estimates import time_interval
 from tunefleet.search.ranking.winner import decide
 
 
@@ -113,3 +114,15 @@ def test_a_brief_final_spends_less_on_a_noisy_tie_and_still_knows_the_gain(machi
         assert len(tied[0].samples_ms) >= 30
         assert statistics.median(default.samples_ms) > 3 * statistics.median(tied[0].samples_ms)
     assert spent_s[True] < spent_s[False] / 2
+
+
+def test_an_even_final_goes_on_until_noise_no_longer_hides_a_wide_gap(machine):
+    def disturbed(true_ms):
+        return lambda: true_ms + 20 * (random.random() < 0.3)
+
+    for seed in range(10):
+        made = machine(seed)
+        series = [made.series(disturbed(true_ms)) for true_ms in (1, 3)]
+        run_even_final(series)
+        fast, slow = (time_interval(each.samples_ms) for each in series)
+        assert fast.high < slow.low

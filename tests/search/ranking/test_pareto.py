@@ -167,3 +167,11 @@ def test_patience_lasts_while_the_front_grows():
 def test_a_huge_front_keeps_its_ends():
     front = front_of(tuned(70, lambda v: result(a=v, b=-v), minimise="a,b"))
     assert (len(front), front[0], front[-1]) == (64, 0, 69)
+
+
+@pytest.mark.parametrize("rival_error", [1, 2])
+def test_a_slow_configs_outliers_do_not_cost_a_far_faster_one_its_place(rival_error):
+    disturbed = [0.895, 4.126, 5.343, 0.852, 0.85, 0.95, 9.526, 8.348, 4.176, 0.859]
+    fast = [0.091, 0.031, 0.03, 0.03, 0.03, 0.109, 1.932, 0.03, 0.03, 0.03]
+    results = [result(disturbed, error=rival_error), result(fast, error=2)]
+    assert front_of(tuned(2, results.__getitem__, minimise="time_ms,error"))[0] == 1
