@@ -101,7 +101,7 @@ def _show(choice: "Choice") -> None:
             "device": choice.device_class or choice.device,
             "config": format_config(choice.config),
             "compiler": choice.compiler,
-            "source": "generated; --source prints it" if choice.generated else files,
+            "files": "generated; --source prints it" if choice.generated else files,
             "options": choice.as_json()["options"],
             "launch": "\n".join(map(format_launch, choice.launches)),
             "time": _time_text(choice),

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
@@ -72,10 +72,22 @@ class Follower:
             self.trouble = str(error)
             self.is_cut_off = not isinstance(error, UnknownRunError)
         if self._last is None:
-            raise TuneError(self.trouble or f"job {self.job} has not started, or failed before its first trial")
+            raise TuneError(self.trouble or self._why_no_row())
         if self.trouble and not self._last.finished_at:
             return replace(self._last, state="unreachable")
         return self._last
+
+    def _why_no_row(self) -> str:
+        """A job that was refused has left the cause only in its cluster's log."""
+        from tunefleet.cluster.detached.errands import await_message
+
+        for cluster in self._clusters():
+            for run in [each.run for each in cluster.submissions() if each.job == self.job and each.ending]:
+                try:
+                    await_message("started", partial(cluster.ending, run), partial(cluster.log, run))
+                except TuneError as error:
+                    return f"job {self.job} has ended before its first trial: {error}"
+        return f"job {self.job} has not started, or failed before its first trial"
 
     def _copy(self) -> bool:
         """Return whether there was a cluster to copy from."""

@@ -177,6 +177,7 @@ def across_sizes(
         axes.yaxis.set_major_locator(MaxNLocator(5))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: format_rates({rate: value}) if value else "0"))
     else:
+        axes.set_ylabel("Time")
         axes.set_yscale("log")
         label_log_axis(axes.yaxis, *axes.get_ylim())
     axes.figure.legend(loc="outside upper center", ncols=7, columnspacing=0.6, handletextpad=0)

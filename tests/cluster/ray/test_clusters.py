@@ -95,10 +95,13 @@ def test_a_job_is_handed_over_followed_from_elsewhere_cancelled_and_resumed(new_
     assert token not in log + json.dumps([Store().rows(table) for table in ("jobs", "trials")], default=repr)
 
 
-def test_a_job_through_the_jobs_api_writes_to_a_shared_store(minio, new_cluster, tmp_path):
+def test_a_job_through_the_jobs_api_writes_to_a_shared_store(minio, new_cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNE_POWERCAP_DIR", str(tmp_path / "no-counters"))
     cluster = new_cluster()
     cluster.add()
-    done = tune("submit", write_workload(tmp_path, 3), "--address", cluster.url, "--store=s3://results/a")
+    workload = write_workload(tmp_path, 3)
+    where = ("--address", cluster.url, "--store=s3://results/a")
+    done = tune("submit", workload, *where)
     assert "Results go to the shared store s3://results/a" in done.stderr and "Winner" in done.stdout
     assert_whole(3, "s3://results/a")
     assert (
@@ -106,6 +109,10 @@ def test_a_job_through_the_jobs_api_writes_to_a_shared_store(minio, new_cluster,
         == "s3://results/a"
     )
     assert not Path("tune-results").exists()
+
+    tune("submit", workload, "--minimise=energy_j", *where, code=1)
+    refused = tune_json("jobs", *where)[-1]["job"]
+    assert "energy" in tune("status", refused, *where, code=1).stderr
 
 
 def test_nodes_join_die_and_freeze_and_then_the_head_is_lost(new_cluster, tmp_path, monkeypatch):
