@@ -16,7 +16,7 @@ from tunefleet.devices import protocol
 from tunefleet.devices.backend import Reuse
 from tunefleet.devices.protocol import Case
 from tunefleet.devices.worker.cases import Cases, UnanswerableError
-from tunefleet.devices.worker.other_inputs import changed_a_little, drawn_if_blank
+from tunefleet.devices.worker.other_inputs import changed_a_little, draws_if_blank
 from tunefleet.devices.worker.supervisor import Supervisor
 from tunefleet.workloads.dataset import has_default_floats
 from tunefleet.workloads.instance import Instance
@@ -119,13 +119,13 @@ class Audit:
 
     def _check_beyond_blanks(self, usual: Case, fixed: list[str]) -> None:
         """Many a wrong config is right on zeros. Other values have no reference, so the default config judges."""
-        drawn = drawn_if_blank(usual, fixed, self._seed)
         judge = self._cases.default | usual.instance.variant
-        if drawn and (other := self._cases.altered(usual, drawn, judge)):
-            context = "on random inputs in place of the constant ones, with the default config's answer"
+        context = "on random inputs in place of the constant ones, with the default config's answer"
+        for drawn in draws_if_blank(usual, fixed, self._seed):
             others = [each for each in self._left if each != judge]
-            self._check(self._supervisor, other, partial(protocol.Verify, is_brief=True), context, others)
-            shutil.rmtree(other.folder)
+            if others and (other := self._cases.altered(usual, drawn, judge)):
+                self._check(self._supervisor, other, partial(protocol.Verify, is_brief=True), context, others)
+                shutil.rmtree(other.folder)
 
     def _race_s(self) -> float:
         return max(_SHORTEST_RACE_S, _ALL_RACES_S / max(1, len(self._left)))

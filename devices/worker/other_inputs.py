@@ -16,14 +16,28 @@ def changed_a_little(usual: Case, fixed: list[str]) -> dict[str, Array]:
     return floats | moved or {name: np.roll(values, 1) for name, values in inputs.items()}
 
 
-def drawn_if_blank(usual: Case, fixed: list[str], seed: int) -> dict[str, Array]:
-    """If every `in` array is one constant, as in a warm-up on zeros, return random values for those of floats."""
+def draws_if_blank(usual: Case, fixed: list[str], seed: int) -> list[dict[str, Array]]:
+    """If every `in` array is one constant, as in a warm-up on zeros, return sets of random values for some of them.
+
+    Integers may be indices or counts, so only zeros change, and at most to 1. A kernel may not run even on those, so
+    the floats are also drawn alone.
+    """
     read = {name: usual.input(name) for name, each in usual.instance.arguments.items() if _is_read(each)}
     if any((values != values.flat[0]).any() for values in read.values()):
-        return {}
+        return []
     generator = np.random.default_rng(seed)
-    blank = {name: values for name, values in read.items() if name in fixed and is_float(values.dtype)}
-    return {name: generator.random(values.shape).astype(values.dtype) for name, values in blank.items()}
+    floats = {}
+    integers = {}
+    for name, values in read.items():
+        if name in fixed and is_float(values.dtype):
+            floats[name] = generator.random(values.shape).astype(values.dtype)
+        elif name in fixed and values.dtype.kind in "biu" and not values.any():
+            is_one = generator.permutation(values.size) % 2 == 0
+            integers[name] = is_one.reshape(values.shape).astype(values.dtype)
+    draws = [floats] if floats else []
+    if integers:
+        draws.append(floats | integers)
+    return draws
 
 
 def _is_read(argument: Argument) -> bool:
