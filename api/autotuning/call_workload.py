@@ -9,6 +9,7 @@ import tomli_w
 from tunefleet.autotuning.arrays import ALIGNMENT
 from tunefleet.autotuning.buffers import Buffer, buffers_of, require_faithful
 from tunefleet.autotuning.copies import Copies, answers_of, end_of, start_of
+from tunefleet.autotuning.reference_reads import noting_reads
 from tunefleet.autotuning.request import Options, Request, Roles
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.readers.load import restore_workload
@@ -91,9 +92,11 @@ class CallWorkloads:
     def _answers(self, roles: Roles) -> str:
         written = [buffer for buffer in self.buffers if buffer.has_any(roles.written)]
         names = [[name for name in buffer.views if name in roles.written] for buffer in written]
-        answers = answers_of(self._request, names)
+        with noting_reads(self._request.version) as reads:
+            answers = answers_of(self._request, names)
         codes = {each.name: self._copies.code_for(end_of(each, self._call, roles, answers)) for each in written}
-        return "{" + ", ".join(f"{name!r}: {code}" for name, code in codes.items()) + "}"
+        items = ", ".join(f"{name!r}: {code}" for name, code in codes.items())
+        return f"made_from({reads.data_files!r}, {{{items}}})"
 
     def _workload(
         self, options: Options, function: str, arguments: list[dict[str, Any]], data: dict[str, str]
@@ -117,7 +120,7 @@ class CallWorkloads:
         functions = [f"\n\ndef {name}():\n    return {code}\n" for name, code in data.items()]
         texts = self._modules | {
             "workload.toml": tomli_w.dumps(document),
-            "data.py": "".join(["from tunefleet.autotuning.in_child import read_copy\n", *functions]),
+            "data.py": "".join(["from tunefleet.autotuning.in_child import made_from, read_copy\n", *functions]),
         }
         return restore_workload({name: text.encode() for name, text in texts.items()}, "workload.toml", wishes.name)
 

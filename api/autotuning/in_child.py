@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -30,6 +31,14 @@ def read_copy(path: str, token: str, type_name: str) -> Array:
     except OSError:
         pass
     raise InputError("its arrays are those of a call in a program, and are never stored. Run that program again.")
+
+
+def made_from(paths: list[str], answers: dict[str, Array]) -> dict[str, Array]:
+    """Return the answers. A job depends on the files that its reference opens, so those of the caller's are opened."""
+    for path in paths:
+        with suppress(OSError):
+            os.close(os.open(path, os.O_RDONLY))
+    return answers
 
 
 def numpy_view(flat: Array, start: int, shape: Sequence[int], strides: Sequence[int]) -> Array:

@@ -114,15 +114,45 @@ def test_a_first_config_that_the_others_outvote_gives_no_winner_and_leaves_the_a
     assert (y == 1).all()
 
 
-def test_a_warm_up_on_zeros_lets_no_wrong_config_win():
+@pytest.mark.parametrize("dtype", [float, int])
+def test_a_warm_up_on_zeros_lets_no_wrong_config_win(dtype):
     def twice(x, y, FACTOR):
         time.sleep(0.003 * (FACTOR == 2))
         y[:] = FACTOR * x
 
     tuned = tunefleet.autotune({"FACTOR": [2, 3]}, outputs="y", reference=lambda x: 2 * x)(twice)
     with pytest.warns(UserWarning, match="on random inputs in place of the constant ones"):
-        tuned(np.zeros(64), np.empty(64))
+        tuned(np.zeros(64, dtype), np.empty(64, dtype))
     assert tuned.best_config == {"FACTOR": 2}
+
+
+def test_floats_are_still_drawn_where_the_first_config_runs_on_no_other_integers():
+    def twice(x, rows, y, FACTOR):
+        time.sleep(0.003 * (FACTOR == 2))
+        y[:] = FACTOR * x[rows]
+
+    tuned = tunefleet.autotune({"FACTOR": [2, 3]}, outputs="y")(twice)
+    with pytest.warns(UserWarning, match="on random inputs in place of the constant ones"):
+        tuned(np.zeros(1), np.zeros(64, int), np.empty(64))
+    assert tuned.best_config == {"FACTOR": 2}
+
+
+def test_a_winner_is_stale_once_a_file_that_the_reference_reads_has_changed():
+    def times(x, y, FACTOR):
+        y[:] = FACTOR * x
+
+    def winner():
+        tuned = tunefleet.autotune({"FACTOR": [2, 3]}, outputs="y", reference=lambda x: np.load("factor.npy") * x)(
+            times
+        )
+        tuned(np.arange(64.0), np.empty(64))
+        return tuned.best_config["FACTOR"]
+
+    for count, factor in enumerate([2, 3], 1):
+        np.save("factor.npy", factor)
+        with pytest.warns(UserWarning, match="wrong_result"):
+            assert winner() == factor
+        assert (winner(), jobs()) == (factor, count)
 
 
 def test_state_shows_on_integers_and_in_a_module_of_the_program(monkeypatch):
