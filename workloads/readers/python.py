@@ -60,12 +60,13 @@ def build_workload(
 ) -> Workload:
     """Return the workload of a kernel's source text. It is launched if it has a `global_size` or a `grid`, or called.
 
-    `arguments` are in the kernel's order. Each is a NumPy array or scalar, an int (int32), a float (float32), or a
-    dict with the keys of an `[[arguments]]` table, for one that follows the problem. `outputs` names those that the
-    kernel only writes, and `in_place` those that it reads and writes. `constants` names those that are not passed, but
-    copied into the kernel's variables of the same names. `reference` gets the inputs and problem values that it names,
-    and returns the output, or a dict of them. `verify` judges the outputs in its place. A structured array or record
-    is a struct, a tuple is a vector, and None a null pointer. `source` may be a function that generates the text.
+    `arguments` are in the kernel's order. Each is a NumPy array or scalar, an int (int32), a float (float32, but
+    float64 for a Python kernel), or a dict with the keys of an `[[arguments]]` table, for one that follows the problem.
+    `outputs` names those that the kernel only writes, and `in_place` those that it reads and writes. `constants` names
+    those that are not passed, but copied into the kernel's variables of the same names. `reference` gets the inputs and
+    problem values that it names, and returns the output, or a dict of them. `verify` judges the outputs in its place. A
+    structured array or record is a struct, a tuple is a vector, and None a null pointer. `source` may be a function
+    that generates the text.
 
     `tables` has further keys of a workload file, such as `launch`, and `files` the files that those name.
     """
@@ -83,7 +84,8 @@ def build_workload(
         contents[kernel["source"]] = source.encode()
     access = _access_of_written(arguments, _listed(outputs), _listed(in_place), origin)
     _require_plain_arrays(arguments, access, origin)
-    argument_tables = _argument_tables(arguments, access, _listed(constants), contents, origin)
+    typed = _with_whole_floats(arguments) if kernel_language.name == "python" else arguments
+    argument_tables = _argument_tables(typed, access, _listed(constants), contents, origin)
     tolerances = {"rtol": rtol, "atol": atol}
     document: dict[str, Any] = {
         "name": origin,
@@ -174,6 +176,17 @@ def _language(named: str | None, has_launch: bool, origin: str) -> Language:
 def _has_sizes(launches: Any) -> bool:
     tables = launches if isinstance(launches, list) else [launches]
     return any(isinstance(table, dict) and table.keys() & {"global", "grid"} for table in tables)
+
+
+def _with_whole_floats(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A call of a Python function rounds no float to float32."""
+
+    def whole(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(whole, value))
+        return np.float64(value) if isinstance(value, float) else value
+
+    return {name: whole(value) for name, value in arguments.items()}
 
 
 def _argument_tables(

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tunefleet
+from tunefleet.workloads.instance import Instance
 
 
 def build(**options):
@@ -18,3 +19,12 @@ def test_launches_in_tables_make_it_opencl_and_one_float_makes_a_vector_of_float
 def test_what_would_be_lost_is_refused(options, cause):
     with pytest.raises(tunefleet.InputError, match=cause):
         build(**options)
+
+
+@pytest.mark.parametrize(("language", "dtype"), [("python", np.float64), ("c", np.float32)])
+def test_only_a_python_kernel_gets_a_python_float_unrounded(language, dtype):
+    arguments = {"a": 0.1, "pair": (1, 0.1), "single": np.float32(0.1), "y": np.empty(4)}
+    workload = tunefleet.build_workload("", "run", arguments, {"V": [0]}, outputs="y", language=language)
+    scalars = Instance(workload, {}).plan({"V": 0}).scalars
+    assert scalars["a"].item() == scalars["pair"][1].item() == dtype(0.1).item()
+    assert scalars["single"].dtype == np.float32
