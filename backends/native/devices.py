@@ -17,7 +17,8 @@ from tunefleet.workloads.digests import digest
 from tunefleet.workloads.facts import DeviceFacts
 from tunefleet.workloads.languages import ANY_COMPILER
 
-_LIST_MACROS = ("-v", "-dM", "-E", "-x", "c", os.devnull)
+_PREPROCESSED_AS = {"c": "c", "c++": "c++", "fortran": "f95-cpp-input"}
+_CODE_OPTION = re.compile(r"(?<= )-(?:f|m|O|std=)\S*")
 _EMULATED_FEATURES = {"aarch64": ("asimd", "neon"), "x86_64": ("sse", "sse2")}
 
 
@@ -36,23 +37,33 @@ def host_device(language: str) -> Device:
     if architecture in _EMULATED_FEATURES and architecture != platform.machine():
         facts = cpu_facts(f"emulated {architecture}", _EMULATED_FEATURES[architecture])
     driver = plain_driver(" ".join([version, *compiler[1:]]))
-    return Device(language, "host", driver + _hidden_options(compiler), facts)
+    return Device(language, "host", driver + _hidden_options(compiler, language), facts)
 
 
-def _hidden_options(compiler: list[str]) -> str:
-    """A script may pass options that its compiler's version does not show. The predefined macros show most of them."""
+def _hidden_options(compiler: list[str], language: str) -> str:
+    """A script may pass options that its compiler's version does not show, so it is set beside that compiler.
+
+    The predefined macros show most of C's options, but few of C++'s and hardly any of Fortran's. Those are read from
+    the commands that the compiler says it runs.
+    """
+    question = ("-v", "-w", "-dM", "-E", "-x", _PREPROCESSED_AS[language], os.devnull)
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         with open(shutil.which(compiler[0]) or compiler[0], "rb") as file:
             if file.read(2) != b"#!":
                 return ""
-        through_script = ask(compiler, *_LIST_MACROS)
+        through_script = ask(compiler, *question)
         found = re.search(r"^COLLECT_GCC=(.+)|^InstalledDir: (.+)", through_script.stderr, re.MULTILINE)
         if not found:
             return ""
-        real_compiler = found[1] or f"{found[2]}/clang"
+        real_compiler = found[1] or os.path.join(found[2], "flang" if language == "fortran" else "clang")
         options = itertools.dropwhile(lambda word: not word.startswith("-"), compiler[1:])
-        direct = ask([real_compiler, *options], *_LIST_MACROS)
+        direct = ask([real_compiler, *options], *question)
+        hidden = ""
         macros = sorted(through_script.stdout.splitlines())
         if macros != sorted(direct.stdout.splitlines()):
-            return f" with the macros {digest(macros)[:6]}"
+            hidden += f" with the macros {digest(macros)[:6]}"
+        differing = set(_CODE_OPTION.findall(through_script.stderr)) ^ set(_CODE_OPTION.findall(direct.stderr))
+        if differing and language != "c":
+            hidden += f" with the options {digest(sorted(differing))[:6]}"
+        return hidden
     return ""
