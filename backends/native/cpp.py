@@ -11,19 +11,18 @@ from typing import Any
 import numpy as np
 
 from tunefleet.backends.native.compiler import CALL_FILE, LOOP, NO_NUMBER, HostCompiler, Packer
-from tunefleet.devices.compile.cpp_types import SCALARS, TypeCodes
+from tunefleet.backends.native.cpp_numbers import CODES, declarations
 from tunefleet.devices.compile.signatures import Formal, check_ranges, check_real_types
 from tunefleet.devices.compile.sources import Sources
 from tunefleet.workloads.dtypes import C_TYPES, is_native
 from tunefleet.workloads.plan import Plan
 
-_CODES = TypeCodes(SCALARS, binds_references=True)
 _MARK = struct.unpack("2i", b"tunefsig")
 """In the library, these numbers are followed by the launch's position, the number of codes, and the codes."""
 _DECLARATIONS = f"""
 #line 1 "{CALL_FILE}"
 #pragma GCC diagnostic ignored "-Wignored-attributes"
-{_CODES.declarations}
+{declarations()}
 template <int tunefleet_n> struct tunefleet_signature {{ int tunefleet_numbers[tunefleet_n]; }};
 template <class tunefleet_r, class... tunefleet_t>
 constexpr tunefleet_signature<4 + sizeof...(tunefleet_t)>
@@ -105,7 +104,7 @@ class CppCompiler(HostCompiler):
         codes = _codes_in(library.read_bytes())
         packers: list[Packer] = []
         for number, launch in enumerate(plan.launches):
-            formals = _CODES.formals(codes[number], launch.function, sources.code)
+            formals = CODES.formals(codes[number], launch.function, sources.code)
             formals = [replace(formal, converts=formal.type in C_TYPES) for formal in formals]
             check_real_types(plan.instance, launch, formals)
             check_ranges(plan, launch, formals)

@@ -20,6 +20,9 @@ from tunefleet.workloads.plan import Plan
 from tunefleet.workloads.sized_launch import SizedLaunch
 
 Kind = Literal["scalar", "array", "local array", "object"]
+_AS_VECTORS = {"complex float": "float2", "complex double": "double2"}
+_WIDE_FLOATS = ("long double", "complex long double", "__float128")
+"""Only an array of bytes can hold such numbers."""
 
 
 @dataclass(frozen=True)
@@ -183,9 +186,11 @@ def _rounding_fault(instance: Instance, expression: Expression, taken: str) -> s
 
 
 def _fits(dtype: np.dtype[Any], formal: Formal, given_lanes: int = 1) -> bool:
-    element = formal.type
+    element = _AS_VECTORS.get(formal.type, formal.type)
+    if element in _WIDE_FLOATS and formal.kind != "scalar" and dtype.itemsize > 1:
+        return False
     lanes = 1
-    if vector := re.fullmatch(r"([a-z]+)(2|3|4|8|16)", formal.type):
+    if vector := re.fullmatch(r"([a-z]+)(2|3|4|8|16)", element):
         element = vector[1]
         lanes = int(vector[2])
     if dtype.names or dtype.kind == "c":

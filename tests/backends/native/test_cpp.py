@@ -49,6 +49,25 @@ def test_arguments_that_do_not_fit_are_refused_by_name(parameters, told):
     assert told in refusal(write("k.cpp", f"using real = double; void run({parameters}) {{}}"))
 
 
+@pytest.mark.parametrize(
+    ("element", "wrong", "right"),
+    [
+        ("_Float16", "float32", "float16"),
+        ("std::complex<double>", "float32", "complex128"),
+        ("std::complex<float>", "float64", "float32"),
+        ("__complex__ double", "float32", "complex128"),
+        ("long double", "float64", "uint8"),
+        ("char32_t", "float32", "uint32"),
+        ("double __attribute__((vector_size(16)))", "float32", "float64"),
+    ],
+)
+def test_an_array_of_a_less_usual_number_must_have_its_type(element, wrong, right):
+    header = "#include <complex>" if "std::" in element else ""
+    source = f"{header}\ntypedef {element} real; void run(const real *x, float *y) {{ *y = 7; }}"
+    assert "arguments.x: this is" in refusal(write("k.cpp", source, arguments=[X.replace("float32", wrong), Y]))
+    assert call(write("k.cpp", source, arguments=[X.replace("float32", right), Y]))["y"][0] == 7
+
+
 def test_a_number_that_its_parameter_cannot_hold_is_refused():
     path = write("k.cpp", "void run(unsigned char n, float *x, float *y) {}", arguments=[N.replace("4", "300"), X, Y])
     assert "arguments.n: 300 does not fit" in refusal(path)
