@@ -16,6 +16,9 @@ _THE_MACHINES = re.compile(
     # Disk or memory ran out.
     r"|No space left|quota exceeded|File too large|size limit|out of memory|memory exhausted|Cannot allocate"
     r"|OUT_OF_HOST_MEMORY|ALLOCATION_FAILURE|cannot be allocated|cannot build|MemoryError|bad_alloc"
+    # Something else was short, taken or out of reach.
+    r"|Too many open files|Resource temporarily unavailable|Address already in use|Connection refused"
+    r"|Permission denied|Read-only file system|Input/output error|Stale file handle"
     # Something outside ended it.
     r"|SIGKILL|SIGTERM|SIGXFSZ|Killed|ended by signal|stopped answering|was lost",
     re.MULTILINE,
@@ -24,17 +27,21 @@ _THE_MACHINES = re.compile(
 
 def is_wrong(row: Row) -> bool:
     """Whether the kernel was seen to do wrong. No later success undoes that."""
-    if row["status"] == Status.CRASHED:
-        was_out_of_memory = "std::bad_alloc" in row["message"]  # C++ then aborts.
-        return bool(json.loads(row["extra"]).get("own_process")) and not was_out_of_memory
-    return row["status"] in WRONG
+    if row["status"] != Status.CRASHED:
+        return row["status"] in WRONG
+    extra = json.loads(row["extra"])
+    if not extra.get("own_process"):
+        return False
+    if "exit_code" in extra:  # That is how a command's own check fails, but also how it reports a full disk.
+        return not _THE_MACHINES.search(row["message"])
+    return "std::bad_alloc" not in row["message"]  # C++ aborts when memory runs out.
 
 
 def is_the_machines(row: Row) -> bool:
     """Whether a failure may lie with the machine as it was then. A message is all that such a failure leaves."""
     if row["status"] not in FAULTS or is_wrong(row):
         return False
-    return bool(_THE_MACHINES.search(row["message"]))
+    return "exit_code" in json.loads(row["extra"]) or bool(_THE_MACHINES.search(row["message"]))
 
 
 def problem_of(row: Row) -> str:

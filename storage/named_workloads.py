@@ -31,7 +31,7 @@ def as_it_is_now(store: Store, record: JobRecord) -> Workload:
         return load_workload(path)
     kept = workload_of(store, record)
     folder = Path(record.extra.path).parent if record.extra.path else None
-    if not kept.command or not folder or not any((folder / name).exists() for name in kept.kernel.files):
+    if not kept.command or not folder or not any((folder / name).exists() for name in kept.bundle.files):
         return kept
     bundle = Bundle({kept.entry: kept.bundle.files[kept.entry]}, folder)
     current = replace(read_workload(bundle, kept.entry, kept.origin), objective=kept.objective)

@@ -10,6 +10,7 @@ from tunefleet.core.errors import InputError
 from tunefleet.core.values import Problem
 from tunefleet.search.expressions.parse import Scope
 from tunefleet.workloads.bundle import Bundle
+from tunefleet.workloads.command_files import files_named_for
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.npy_files import read_shape
 from tunefleet.workloads.templates import fill_placeholders, placeholders_in
@@ -52,7 +53,7 @@ def file_facts(workload: Workload, scope: Scope) -> dict[str, Any]:
 def files_of_problem(workload: Workload, problem: Problem) -> list[str]:
     """Take in the files that any config may need for a problem, and return their names."""
     scope = Scope(problem, workload.derived)
-    names = []
+    names = files_named_for(workload, problem)
     for argument, template in workload.file_fills.items():
         parameters = parameters_of_file(workload, argument)
         if not parameters:
@@ -63,6 +64,13 @@ def files_of_problem(workload: Workload, problem: Problem) -> list[str]:
             path = fill_placeholders(template, scope.bind(dict(zip(parameters, values, strict=True))))
             names += filter(None, [workload.bundle.find(path)])
     return names
+
+
+def hashes_of_problem(workload: Workload, problem: Problem) -> dict[str, str]:
+    """Return those of its files, if they are not the same for every problem."""
+    if not workload.common_files:
+        return {}
+    return {name: workload.bundle.sha256(name) for name in files_of_problem(workload, problem)}
 
 
 def with_only_files_of(workload: Workload, problems: Iterable[Problem]) -> Workload:

@@ -12,7 +12,7 @@ from tunefleet.core.errors import InputError
 from tunefleet.core.values import Config, Key, Problem, Value, Wanted, format_config
 from tunefleet.search.expressions.parse import Expression, Scope, whole_number
 from tunefleet.search.objectives import Judge
-from tunefleet.workloads.data_files import file_facts, files_of_problem, shape_in_file
+from tunefleet.workloads.data_files import file_facts, files_of_problem, hashes_of_problem, shape_in_file
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.dtypes import fields_of, parse_dtype, to_scalar
 from tunefleet.workloads.facts import DeviceFacts
@@ -243,8 +243,8 @@ def fingerprint_of(
     parts: list[Any] = [workload.source_hash, problem, compiler, answering_config]
     if cold:
         parts.append("cold")
-    if workload.common_files:
-        parts.append({name: workload.bundle.sha256(name) for name in files_of_problem(workload, problem)})
+    if hashes := hashes_of_problem(workload, problem):
+        parts.append(hashes)
     return digest(parts)
 
 

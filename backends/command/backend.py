@@ -21,6 +21,7 @@ from tunefleet.devices.device import Device
 from tunefleet.devices.host.environment import cache_limit_bytes
 from tunefleet.devices.host.processes import describe_exit
 from tunefleet.workloads.commands import GOOGLE_BENCHMARK, Command, names_in
+from tunefleet.workloads.data_files import hashes_of_problem
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.model import Workload
 from tunefleet.workloads.plan import Plan
@@ -67,13 +68,15 @@ class CommandBackend(Backend):
         assert workload.command
         started = time.perf_counter()
         words = plan.launches[0].command["build"]
-        key = digest([workload.file_hashes, words, workload.command.build_env, self._watch.build.limit_s])
+        problems_files = hashes_of_problem(workload, plan.instance.problem)
+        files = workload.file_hashes | problems_files
+        key = digest([files, workload.bundle.depth, words, workload.command.build_env, self._watch.build.limit_s])
         afresh = reuse is Reuse.NONE
         if afresh:
             self._failed_builds.pop(key, None)
         if key in self._failed_builds:
             raise TrialError.of(self._failed_builds[key])
-        folder = BuildFolder(self._builds / key, workload)
+        folder = BuildFolder(self._builds / key, workload, problems_files)
         try:
             folder.provide(partial(self._run_build, workload.command, words), afresh)
         except TrialError as failure:
@@ -95,8 +98,8 @@ class CommandBackend(Backend):
         if not words:
             return ""
         environment = self._environment | command.build_env
-        with self._dependencies.noting(words, folder, environment):
-            outcome = self._keeper.run(words, folder, environment, self._watch.build, joins_streams=True)
+        with self._dependencies.noting(words, folder, environment), self._dependencies.noting_headers(folder) as asking:
+            outcome = self._keeper.run(words, folder, environment | asking, self._watch.build, joins_streams=True)
         if code := outcome.exit_code(words[0], not names_in(command.build[:1]), self._watch.build):
             ending = f"the build {describe_exit(code)}"
             found = _ERROR_LINE.search(outcome.stdout.decode(errors="replace"))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from tunefleet.backends.command.headers import HeaderLog
 from tunefleet.backends.command.keeper import Keeper
 from tunefleet.core.files import stamp_of
 from tunefleet.devices.deadline import Deadline, Step
@@ -23,11 +24,12 @@ _NO_FILES = ("/proc/", "/sys/", "/dev/")
 
 
 class Dependencies:
-    """`files` has the programs, the libraries that they load, and files that are named by absolute path."""
+    """`files` has the programs, the libraries that they load, headers, and files that are named by absolute path."""
 
     def __init__(self, keeper: Keeper, scratch: Path) -> None:
         self.files: OutsideFiles = {}
         self._keeper = keeper
+        self._scratch = scratch
         self._ignored = (*_NO_FILES, f"{scratch}/", f"{scratch.resolve()}/")
         self._asked: set[tuple[str, str]] = set()
         self._written: set[str] = set()
@@ -47,6 +49,13 @@ class Dependencies:
         finally:
             self._written.update(path for path, stamp in stamps.items() if stamp_of(path) != stamp)
             self._note([path for path in named if path not in self._written])
+
+    @contextmanager
+    def noting_headers(self, folder: Path) -> Iterator[dict[str, str]]:
+        """Surround a build with this, and add the variables that it yields to the build's."""
+        with HeaderLog(self._scratch) as log:
+            yield log.variables
+            self._note(sorted(log.headers(folder)))
 
     def note_compilers(self, texts: Iterable[bytes], folder: Path, environment: Mapping[str, str]) -> None:
         """What a build calls cannot be seen. So the usual compilers count, and any that its words and files name."""

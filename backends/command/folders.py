@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,11 +21,12 @@ class BuildFolder:
     Commands run in `root`, which stands for the folder of the workload file.
     """
 
-    def __init__(self, place: Path, workload: Workload) -> None:
+    def __init__(self, place: Path, workload: Workload, problems_files: Iterable[str] = ()) -> None:
         self.root = workload.bundle.root_in(place / "files")
         self.log = ""
         self._place = place
         self._workload = workload
+        self._names = [*workload.kernel.files, *problems_files]
         self._listings: dict[str, set[str]] = {}
         self._stamps: dict[str, str] = {}
         """Of all the files that were there after the build."""
@@ -52,7 +53,7 @@ class BuildFolder:
     def _build(self, build: Callable[[Path], str], note: Path) -> None:
         _remove(self._place)
         self.root.mkdir(parents=True)
-        stamps = self._unpack(list(self._workload.kernel.files))
+        stamps = self._unpack(self._names)
         try:
             log = build(self.root)
         except BaseException:

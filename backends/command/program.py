@@ -1,6 +1,7 @@
 """One config of a command: its runs, and what each must print and write."""
 
 import re
+import signal
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +17,10 @@ from tunefleet.devices.host.processes import describe_exit, is_own_crash
 from tunefleet.search.objectives import TIME
 from tunefleet.workloads.commands import filled, names_in, stays_inside
 from tunefleet.workloads.plan import Plan
+
+_SIGNALS_FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM, signal.SIGXCPU, signal.SIGXFSZ)
+_NOT_ITS_OWN_CODES = {126, 127, *(128 + number for number in _SIGNALS_FROM_OUTSIDE)}
+"""With these a shell says that it could not start a program, or that something has ended it."""
 
 
 class CommandProgram(Program):
@@ -101,7 +106,7 @@ class CommandProgram(Program):
             return
         message = outcome.explain(f"the command {describe_exit(code)}")
         if code > 0:
-            raise TrialError(Status.CRASHED, message, exit_code=code)
+            raise TrialError(Status.CRASHED, message, exit_code=code, own_process=code not in _NOT_ITS_OWN_CODES)
         raise TrialError(Status.CRASHED, message, own_process=is_own_crash(code))
 
     def _checked_metrics(self, stdout: str) -> dict[str, float]:

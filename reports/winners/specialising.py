@@ -9,7 +9,7 @@ from tunefleet.reports.winners.c_expressions import Code, Translator, Untranslat
 from tunefleet.reports.winners.entries import Define, Entry, ShippedArray, ShippedLaunch, Size
 from tunefleet.search.expressions.evaluate import FAULTS, evaluate_node, free_names
 from tunefleet.search.expressions.parse import Expression, Scope
-from tunefleet.workloads.data_files import files_of_problem
+from tunefleet.workloads.data_files import hashes_of_problem
 from tunefleet.workloads.digests import digest
 from tunefleet.workloads.model import Workload, expressions_in
 from tunefleet.workloads.parts import Launch
@@ -26,9 +26,9 @@ def version_of(workload: Workload) -> str:
 
 def files_hash(workload: Workload, problem: Problem) -> str:
     """The data of this one problem has its own part, so that the rest can be compared where that data is absent."""
-    if not workload.common_files:
+    data = hashes_of_problem(workload, problem)
+    if not data:
         return version_of(workload)
-    data = {name: workload.bundle.sha256(name) for name in files_of_problem(workload, problem)}
     return f"{version_of(workload)}+{digest(data)}"
 
 

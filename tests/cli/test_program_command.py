@@ -92,14 +92,16 @@ def test_a_commands_winner_is_exported_gated_and_reported():
 
 @pytest.mark.slow
 def test_a_killed_job_is_resumed_from_the_store_alone(tmp_path):
-    write_script("bench", f"[ $1 = 3 ] && [ ! -e {tmp_path}/go ] && sleep 600; echo ok took $((900 - 200 * $1))")
+    write_script("bench", f"[ $1 = 3 ] && [ ! -e {tmp_path}/go ] && sleep 600; cat $2; echo took $((900 - 200 * $1))")
+    Path("a.txt").write_text("ok")
     options = ["-p", "T=1..4", "--expect", "ok", *TIMED, "--strategy", "exhaustive", "--timeout", 600, *LOCAL]
-    with Running("command", *options, "--", "./bench", "{T}") as job:
+    with Running("command", *options, "--problem", "m=a", "--", "./bench", "{T}", "{m}.txt") as job:
         job.until(lambda: job.descendants("sleep 600"))
         job.process.send_signal(signal.SIGKILL)
         job.process.wait()
         wait_for(lambda: not job.survivors())
     Path("bench").unlink()
+    Path("a.txt").unlink()
     Path("go").touch()
     (study,) = tune_here_json("resume")["studies"]
     assert study["best"]["config"] == {"T": 4}
@@ -124,6 +126,37 @@ def test_a_failure_is_reproduced_from_the_store_that_knows_the_command():
     stdout = tune_here("command", *options, "--", "./bench", "{T}").stdout
     (words,) = [shlex.split(line)[1:] for line in stdout.splitlines() if line.startswith("    tune check")]
     assert tune_here_json(*words, code=1)["status"] == "wrong_result"
+
+
+@pytest.mark.slow
+def test_each_problem_gets_its_own_file_and_the_store_no_other():
+    Path("data").mkdir()
+    for name in ("a", "b", "c", "secret"):
+        Path(f"data/{name}.txt").write_text(f"ok {name} took 4000")
+    options = ["-p", "T=-u", "--problem", "m=a,b", "--expect", "ok {m}", *TIMED, *LOCAL]
+    tune_here("command", *options, "--", "cat", "{T}", "data/{m}.txt")
+    kept = tune_here("sql", "SELECT f.name FROM (SELECT unnest(files) AS f FROM jobs)").stdout
+    assert [name for name in ("a", "b", "c", "secret") if f"data/{name}.txt" in kept] == ["a", "b"]
+
+    assert not tune_here_json("best", "cat-command", "--problem", "m=c")["exact"]
+    assert tune_here_json("check", "cat-command", "--problem", "m=c")["status"] == "ok"
+    Path("data/new.txt").touch()
+    Path("data/b.txt").write_text("wrong")
+    assert tune_here_json("best", "cat-command", "--problem", "m=a")["exact"]
+    tune_here("best", "cat-command", "--problem", "m=b", code=1)
+
+
+@pytest.mark.slow
+def test_a_config_whose_own_check_failed_once_never_wins_unless_the_machine_was_at_fault(tmp_path):
+    failures = "1) echo MISMATCH; exit 1;; 2) echo No space left on device; exit 1;; 3) exit 137;;"
+    write_script("bench", f"[ -e {tmp_path}/mended ] || case $1 in {failures} esac; echo ok took $(($1 * 2000))")
+    words = ["-p", "T=4,1,2,3", "--expect", "ok", *TIMED, *LOCAL]
+    tune_here("command", *words, "--", "./bench", "{T}")
+    Path("mended").touch()
+    for fresh in ([], ["--fresh"]):
+        job = json.loads(tune_here("command", *words, *fresh, "--json", "--", "./bench", "{T}").stdout)
+        assert job["studies"][0]["best"]["config"] == {"T": 2}
+    assert tune_here_json("best", "bench-command")["config"] == {"T": 2}
 
 
 def test_a_space_after_a_comma_is_no_part_of_a_value():

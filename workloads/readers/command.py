@@ -1,37 +1,33 @@
 """Turns the `[command]` table into the model, and takes the files that the command needs into the bundle."""
 
 import glob
-import itertools
-import math
 import os
 import posixpath
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from tunefleet.core.errors import InputError, suggest
-from tunefleet.core.values import Value
+from tunefleet.search.expressions.parse import Scope
 from tunefleet.search.objectives import TIME
 from tunefleet.workloads.bundle import Bundle
+from tunefleet.workloads.command_files import is_output, path_templates, spellings, take_named
 from tunefleet.workloads.commands import EXECUTABLES, Command, filled, names_in, starts_as_a_program, stays_inside
 from tunefleet.workloads.languages import COMMAND
 from tunefleet.workloads.parts import Check, Kernel
-from tunefleet.workloads.readers.gather import gather_python
 from tunefleet.workloads.readers.tables import CommandTable, WorkloadFile
-from tunefleet.workloads.templates import PLACEHOLDER
 
 _KERNELS_TABLES = ("kernel", "arguments", "launch", "types")
 _MADE_BY_TOOLS = {"tune-results", "__pycache__"}
-_MOST_SPELLINGS = 1000
 
 
 class CommandParts(NamedTuple):
-    """`kernel` has only the language and the files."""
+    """`kernel` has only the language and the files. `common_files` is as in `Workload`."""
 
     command: Command
     kernel: Kernel
     check: Check
+    common_files: frozenset[str] | None
 
 
 def read_command(file: WorkloadFile, bundle: Bundle, entry: str, origin: str) -> CommandParts:
@@ -54,10 +50,14 @@ def read_command(file: WorkloadFile, bundle: Bundle, entry: str, origin: str) ->
     for path in outputs:
         if not stays_inside(path):
             raise InputError(f"{where}.outputs: {path} must lie in the folder that the command runs in")
-    if bundle.folder:  # Any other bundle has its files already.
-        _FileGatherer(file, bundle, outputs, where).gather(table)
-    files = tuple(sorted(bundle.files.keys() - {entry, EXECUTABLES}))
-    return CommandParts(command, Kernel(COMMAND.name, (), files), Check(expect=table.expect or "", files=outputs))
+    gatherer = _FileGatherer(file, bundle, outputs, where)
+    gatherer.gather(table.files, command)
+    common_files = None
+    if gatherer.leaves_some_to_problems:
+        common_files = frozenset({entry, *bundle.asked, *(bundle.files.keys() & {EXECUTABLES})})
+    files = tuple(sorted(set(common_files or bundle.files) - {entry, EXECUTABLES}))
+    check = Check(expect=table.expect or "", files=outputs)
+    return CommandParts(command, Kernel(COMMAND.name, (), files), check, common_files)
 
 
 def _refuse_what_is_for_kernels(file: WorkloadFile, origin: str) -> None:
@@ -94,21 +94,23 @@ def _compiled(pattern: str, where: str) -> re.Pattern[str]:
 
 
 class _FileGatherer:
+    """Asks the bundle for the files that every problem has. One that a job has kept holds its problems' files too."""
+
     def __init__(self, file: WorkloadFile, bundle: Bundle, outputs: tuple[str, ...], where: str) -> None:
+        self.leaves_some_to_problems = False
         self._bundle = bundle
         self._outputs = outputs
         self._where = where
-        self._values = _listed_values(file)
-        self._parameters = set(file.space.parameters)
-        """Other names may get further values when a job is submitted."""
+        self._lists = {name: values for name, values in file.space.parameters.items() if isinstance(values, list)}
 
-    def gather(self, table: CommandTable) -> None:
-        for pattern in table.files:
-            self._take_listed(pattern)
-        # Beside a build, a word may name what that makes, and an old copy would be taken for up to date.
-        for word in table.build[:1] or table.run:
-            for path in self._paths_named_by(word):
-                self._take_named(path)
+    def gather(self, patterns: list[str], command: Command) -> None:
+        for pattern in patterns:
+            if self._bundle.folder:
+                self._take_listed(pattern)
+            else:
+                self._take_kept(pattern)
+        for template in path_templates(command):
+            self._take_named(template)
         self._note_executables()
 
     def _take_listed(self, pattern: str) -> None:
@@ -120,37 +122,31 @@ class _FileGatherer:
         if self._bundle.find(pattern):
             return
         paths = [*self._bundle.glob(pattern), *self._bundle.glob(posixpath.join(pattern, "**"))]
-        wanted = [path for path in paths if _MADE_BY_TOOLS.isdisjoint(path.split("/")) and not self._is_output(path)]
-        taken = [path for path in wanted if self._bundle.find(path)]
+        taken = [path for path in paths if self._is_wanted(path) and self._bundle.find(path)]
         if not taken:
             advice = "Paths are relative to the workload file."
             if not glob.has_magic(pattern):
                 advice = suggest(pattern, self._bundle.glob(posixpath.join(posixpath.dirname(pattern), "*")))
             raise InputError(f"{where}: no file has a name like {pattern!r}. {advice}")
 
-    def _paths_named_by(self, word: str) -> Iterator[str]:
-        """A path may be a whole word, or the value of an option such as --input=PATH."""
-        for template in dict.fromkeys([word, word.partition("=")[2]]):
-            names = sorted(names_in([template]))
-            lists = [self._values.get(name, []) for name in names]
-            are_few = math.prod(map(len, lists)) <= _MOST_SPELLINGS
-            if are_few:
-                for values in itertools.product(*lists):
-                    yield filled(template, dict(zip(names, values, strict=True)))
-            are_all_known = are_few and all(lists) and self._parameters.issuperset(names)
-            if not are_all_known and re.search(r"\w/|\.[A-Za-z]", PLACEHOLDER.sub(" ", template)):
-                yield from self._bundle.matching(template)
-
-    def _take_named(self, path: str) -> None:
-        if not path or posixpath.isabs(path) or self._is_output(path):
+    def _take_kept(self, pattern: str) -> None:
+        if self._bundle.find(pattern):
             return
-        if self._bundle.find(path) and path.endswith(".py"):
-            with suppress(InputError):  # It may be for another Python than ours.
-                gather_python(self._bundle, path, self._where)
+        parts = self._bundle.name(posixpath.join(pattern, "**")).split("/")
+        for name in self._bundle.files:
+            if _matches(name.split("/"), parts) and self._is_wanted(name):
+                self._bundle.find(name)
 
-    def _is_output(self, path: str) -> bool:
-        patterns = (".*".join(map(re.escape, PLACEHOLDER.split(output)[::2])) for output in self._outputs)
-        return any(re.fullmatch(pattern, self._bundle.name(path)) for pattern in patterns)
+    def _is_wanted(self, path: str) -> bool:
+        return _MADE_BY_TOOLS.isdisjoint(path.split("/")) and not is_output(self._bundle.name(path), self._outputs)
+
+    def _take_named(self, template: str) -> None:
+        names = names_in([template])
+        if not names <= self._lists.keys():
+            self.leaves_some_to_problems = True
+            return
+        for path in spellings(template, {name: self._lists[name] for name in sorted(names)}, Scope()):
+            take_named(self._bundle, path, self._outputs)
 
     def _note_executables(self) -> None:
         bundle = self._bundle
@@ -160,10 +156,14 @@ class _FileGatherer:
             bundle.files[EXECUTABLES] = os.fsencode("\0".join(executables))
 
 
-def _listed_values(file: WorkloadFile) -> dict[str, list[Value]]:
-    """Return the values that the file gives for each parameter and problem value."""
-    listed = {name: values for name, values in file.space.parameters.items() if isinstance(values, list)}
-    for problem in [file.problem, *file.problems]:
-        for name, value in problem.items():
-            listed[name] = [*listed.get(name, []), value]
-    return listed
+def _matches(path: list[str], pattern: list[str]) -> bool:
+    """Whether `glob` would find the path. Both are split at their slashes."""
+    if not pattern:
+        return not path
+    if pattern[0] == "**" and _matches(path, pattern[1:]):
+        return True
+    if not path or (path[0].startswith(".") and not pattern[0].startswith(".")):
+        return False
+    if pattern[0] == "**":
+        return _matches(path[1:], pattern)
+    return fnmatchcase(path[0], pattern[0]) and _matches(path[1:], pattern[1:])

@@ -41,8 +41,9 @@ class _DocumentReader:
         for path in file.files:
             self._bundle.require(path, self._at("files"))
         command = None
+        common_files = None
         if file.command:
-            command, kernel, check = read_command(file, self._bundle, self._entry, self._origin)
+            command, kernel, check, common_files = read_command(file, self._bundle, self._entry, self._origin)
             launches: tuple[Launch, ...] = (Launch("run", ()),)
             arguments: tuple[Argument, ...] = ()
         else:
@@ -72,7 +73,7 @@ class _DocumentReader:
             takes=self._functions.takes,
             problems=tuple(file.problems),
             call_of=file.call_of,
-            common_files=frozenset(self._bundle.asked) if names_files else None,
+            common_files=frozenset(self._bundle.asked) if names_files else common_files,
             edge_sizes=tuple(file.check.sizes),
             work=expression_table(file.work.model_dump(exclude_none=True), self._at("work")),
             metrics=expression_table(file.metrics, self._at("metrics")),

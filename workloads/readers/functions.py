@@ -5,8 +5,8 @@ import contextlib
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.workloads.bundle import Bundle
+from tunefleet.workloads.gather import gather_python
 from tunefleet.workloads.parts import Function
-from tunefleet.workloads.readers.gather import gather_python
 
 
 class Functions:

@@ -11,13 +11,13 @@ from tunefleet.core import limits
 from tunefleet.core.errors import InputError
 from tunefleet.core.values import Value
 from tunefleet.workloads.bundle import Bundle
+from tunefleet.workloads.gather import gather_sources
 from tunefleet.workloads.includes import without_comments
 from tunefleet.workloads.language_record import Language
 from tunefleet.workloads.languages import COMMAND, all_languages, find_language, language_of_suffix, linked_language
 from tunefleet.workloads.parts import Kernel
 from tunefleet.workloads.readers.expressions import expression_table
 from tunefleet.workloads.readers.functions import Functions
-from tunefleet.workloads.readers.gather import gather_sources
 from tunefleet.workloads.readers.python_kernel import read_python_kernel
 from tunefleet.workloads.readers.tables import KernelTable, WorkloadFile
 from tunefleet.workloads.templates import PLACEHOLDER, c_text, placeholders_in

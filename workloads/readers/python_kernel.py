@@ -2,11 +2,11 @@
 
 from tunefleet.core.errors import InputError, suggest
 from tunefleet.workloads.bundle import Bundle
+from tunefleet.workloads.gather import gather_python
 from tunefleet.workloads.language_record import Language
 from tunefleet.workloads.parts import Kernel
 from tunefleet.workloads.readers.expressions import expression_table
 from tunefleet.workloads.readers.functions import Functions
-from tunefleet.workloads.readers.gather import gather_python
 from tunefleet.workloads.readers.tables import KernelTable, WorkloadFile
 from tunefleet.workloads.templates import placeholders_in
 

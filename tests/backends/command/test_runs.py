@@ -212,6 +212,21 @@ def test_it_depends_on_a_program_that_another_starts_and_on_a_file_that_env_name
     assert {f"{tmp_path}/bin/started", f"{tmp_path}/data"} <= rig.supervisor.built_from.keys()
 
 
+@pytest.mark.parametrize("compiler", ["gcc", "gcc -MD", "clang -MD"])
+def test_it_depends_on_the_headers_that_its_build_reads_but_does_not_write(rig, tmp_path, compiler):
+    if not shutil.which(compiler.split()[0]):
+        pytest.skip(f"{compiler} is not installed")
+    far = tmp_path / "far away"
+    far.mkdir()
+    (far / "read.h").touch()
+    (far / "unread.h").touch()
+    Path("main.c").write_text("#include <read.h>\n#include <made.h>\n")
+    build = ["sh", "-c", f"touch '{far}/made.h' && {compiler} '-I{far}' -c main.c"]
+    script = f"grep -q read.h main.d && echo ok; {LONG}" if "-MD" in compiler else f"echo ok; {LONG}"
+    assert rig.open(write_command(script, build=build, files=["main.c", "bench"], metrics=TIMED))("a").ok
+    assert [path for path in rig.supervisor.built_from if path.startswith(str(far))] == [f"{far}/read.h"]
+
+
 @pytest.mark.slow
 def test_a_run_has_the_childs_cores_and_no_gpu(new_rig):
     cpu = max(os.sched_getaffinity(0))

@@ -10,6 +10,7 @@ from programs import write_command, write_script
 from tunefleet.core.errors import InputError
 from tunefleet.workloads.checkable import require_checkable
 from tunefleet.workloads.commands import executables_in
+from tunefleet.workloads.data_files import with_only_files_of
 from tunefleet.workloads.instance import Instance
 from tunefleet.workloads.readers.load import load_workload, restore_workload
 from tunefleet.workloads.spaces import build_space, default_config
@@ -66,6 +67,33 @@ def test_it_takes_in_what_is_listed_or_named_and_a_stored_copy_is_the_same_workl
     restored = restore_workload(workload.bundle.files, workload.entry, "")
     assert restored.source_hash == workload.source_hash
     assert executables_in(restored.bundle) == {"bench", "src/a.c"}
+
+
+@pytest.mark.parametrize(
+    ("word", "tables"),
+    [
+        ("data/{m}.mtx", {}),
+        ("--in=data/{name}.mtx", {"derived": {"name": "m"}}),
+        ("data/{V}.mtx", {"space": {"parameters": {"V": "[m, 'absent']"}}}),
+    ],
+)
+def test_a_job_has_only_the_files_that_its_values_name_and_others_change_no_hash(word, tables):
+    Path("data/deep").mkdir(parents=True)
+    for name in ("a.mtx", "b.mtx", "secret.mtx", "x.h", "deep/y.h"):
+        Path("data", name).write_text(name)
+    path = write_command(tables={"problem": {"m": "a"}} | tables, run=["./bench", word], files=["./data/**/*.h"])
+
+    def fingerprint(workload):
+        return Instance(workload, {"m": "b"}).fingerprint("", {})
+
+    job = with_only_files_of(load_workload(path), [{"m": "b"}])
+    assert job.bundle.files.keys() == {"work.toml", "bench", "data/x.h", "data/deep/y.h", "data/b.mtx"}
+    Path("data/new.mtx").touch()
+    Path("data/a.mtx").write_text("edited")
+    restored = restore_workload(job.bundle.files, job.entry, "")
+    assert fingerprint(job) == fingerprint(restored) == fingerprint(load_workload(path))
+    Path("data/b.mtx").write_text("edited")
+    assert fingerprint(load_workload(path)) != fingerprint(job)
 
 
 def test_an_old_copy_of_what_the_build_makes_stays_behind():
