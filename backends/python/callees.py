@@ -84,13 +84,19 @@ class Function(Callee):
             cause = f'{self.launch.function} is called beside a GPU\'s kernels, so it needs "torch" or "cupy"'
             raise mismatch(self.plan.instance, f"kernel.arrays: {cause}")
         else:
-            values = [each.as_numpy() if isinstance(each, Loan) else for_user_code(each) for each in arguments]
+            values = [each.as_numpy() if isinstance(each, Loan) else _beside_arrays(each) for each in arguments]
         return partial(self.target, *values, **self._keywords)
 
     def _for_cupy(self, arguments: Sequence[Any], stream: Stream | None) -> list[Any]:
         if not stream:
             raise mismatch(self.plan.instance, "kernel.arrays: CuPy needs a GPU, and runs in no simulator")
-        return [each.as_cupy() if isinstance(each, Loan) else for_user_code(each) for each in arguments]
+        return [each.as_cupy() if isinstance(each, Loan) else _beside_arrays(each) for each in arguments]
+
+
+def _beside_arrays(scalar: Any) -> Any:
+    """NumPy's float64 would widen every array that it meets, which Python's float does not."""
+    value = for_user_code(scalar)
+    return float(value) if isinstance(value, np.float64) else value
 
 
 def share_stream(library: str, stream: Stream) -> None:

@@ -37,6 +37,13 @@ def test_a_function_gets_its_arguments_and_the_values_that_it_names(rig):
     assert result.ok, result.message
 
 
+def test_a_float64_scalar_widens_no_array(rig):
+    path = write_workload("def run(n, x, y):\n    assert (n * x).dtype == x.dtype\n    y[:] = 2 * x")
+    path.write_text(path.read_text().replace('"int32"', '"float64"'))
+    result = rig.open(path)(1)
+    assert result.ok, result.message
+
+
 def test_a_global_does_not_stand_in_for_a_parameter(rig):
     result = rig.open(write_workload(f"V = 64\n{DOUBLE}"))(1)
     assert result.bad_workload and "kernel.py sets V itself" in result.message
