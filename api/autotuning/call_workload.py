@@ -8,7 +8,7 @@ import tomli_w
 
 from tunefleet.autotuning.arrays import ALIGNMENT
 from tunefleet.autotuning.buffers import Buffer, buffers_of, require_faithful
-from tunefleet.autotuning.copies import Copies, answers_of, end_of, start_of
+from tunefleet.autotuning.copies import Copies, answers_of, end_of, require_some_input, start_of
 from tunefleet.autotuning.reference_reads import noting_reads
 from tunefleet.autotuning.request import Options, Request, Roles
 from tunefleet.workloads.model import Workload
@@ -77,6 +77,7 @@ class CallWorkloads:
             else:
                 tables.append(self._filled_table(buffer, "in", roles, data))
         if self._wishes.reference:
+            require_some_input(self._request, roles)
             data["answers"] = self._answers(roles)
         return self._workload(options, "launch", tables, data)
 

@@ -120,6 +120,15 @@ def answers_of(request: Request, written: list[list[str]]) -> dict[str, Array]:
     return {name: _as_numpy(answer) for name, answer in answers.items()}
 
 
+def require_some_input(request: Request, roles: Roles) -> None:
+    """A reference runs only on the call's own values, and on zeros it would pass many a wrong config."""
+    call = request.call
+    inputs = call.layouts.keys() - {*roles.poisoned, *roles.zeroed, *request.wishes.scratch}
+    if inputs and not any(widened(_as_numpy(call.starts[name])).any() for name in inputs):
+        cause = f"{call.subject}: its inputs are all zeros, on which the reference cannot tell a wrong config"
+        raise InputError(f"{cause}. Make the first call with real or random values.")
+
+
 class _Copier:
     """Copies an array only if the reference asks for it."""
 

@@ -46,6 +46,7 @@ class CommandBackend(Backend):
         self._dependencies = Dependencies(self._keeper, scratch)
         self._environment = dict(os.environ) | _gpu_variables(device, context)
         self._failed_builds: dict[str, Result] = {}
+        self._proven: set[str] = set()
         self.built_from = self._dependencies.files
 
     @classmethod
@@ -90,7 +91,7 @@ class CommandBackend(Backend):
         if workload.command.format == GOOGLE_BENCHMARK:
             environment = environment | {"BENCHMARK_FORMAT": "json"}
         compile_ms = (time.perf_counter() - started) * 1e3
-        return CommandProgram(plan, folder, environment, self._keeper, self._dependencies, compile_ms)
+        return CommandProgram(plan, folder, environment, self._keeper, self._dependencies, self._proven, compile_ms)
 
     def _run_build(self, command: Command, words: list[str], folder: Path) -> str:
         """Return its log."""

@@ -35,9 +35,13 @@ class Dependencies:
         self._written: set[str] = set()
 
     @contextmanager
-    def noting(self, words: Sequence[str], folder: Path, environment: Mapping[str, str]) -> Iterator[None]:
-        """Surround a run with this. A file that the run changes, such as a log, is no input."""
-        stated = [value for name, value in environment.items() if value != os.environ.get(name)]
+    def noting(
+        self, words: Sequence[str], folder: Path, environment: Mapping[str, str], stated: Iterable[str] = ()
+    ) -> Iterator[None]:
+        """Surround a run with this. A file that the run changes, such as a log, is no input.
+
+        The `stated` values of its variables may name files too.
+        """
         named = [part for word in [*words, *stated] for part in (word, word.partition("=")[2]) if os.path.isabs(part)]
         stamps = {path: stamp_of(path) for path in named}
         # Any word may be a program that the first one starts, as with `mpirun` or `taskset`.

@@ -33,8 +33,10 @@ class CommandProgram(Program):
         environment: Mapping[str, str],
         keeper: Keeper,
         dependencies: Dependencies,
+        proven: set[str],
         compile_ms: float,
     ) -> None:
+        """`proven` has the hashes of the workloads of which some run has succeeded in this environment."""
         workload = plan.instance.workload
         assert workload.command
         scope = plan.instance.scope.bind(plan.config)
@@ -45,11 +47,14 @@ class CommandProgram(Program):
         self._command = workload.command
         self._words = bound["run"]
         self._environment = {**environment, **bound["env"]}
+        self._stated = bound["env"].values()
         self._expect = filled(workload.check.expect, scope, re.escape)
         self._outputs = [filled(path, scope) for path in workload.check.files]
         self._folder = folder
         self._keeper = keeper
         self._dependencies = dependencies
+        self._proven = proven
+        self._source_hash = workload.source_hash
         self._has_run = False
         self._wall_ms = 0.0
         self.readings: dict[str, list[float]] = defaultdict(list)
@@ -97,16 +102,18 @@ class CommandProgram(Program):
         if self._has_run:
             return self._keeper.run(*call, deadline)
         self._has_run = True
-        with self._dependencies.noting(*call):
+        with self._dependencies.noting(*call, self._stated):
             return self._keeper.run(*call, deadline)
 
     def _require_success(self, outcome: Outcome, deadline: Deadline) -> None:
         code = outcome.exit_code(self._words[0], not names_in(self._command.run[:1]), deadline)
         if code == 0:
+            self._proven.add(self._source_hash)
             return
         message = outcome.explain(f"the command {describe_exit(code)}")
         if code > 0:
-            raise TrialError(Status.CRASHED, message, exit_code=code, own_process=code not in _NOT_ITS_OWN_CODES)
+            is_its_own = self._source_hash in self._proven and code not in _NOT_ITS_OWN_CODES
+            raise TrialError(Status.CRASHED, message, exit_code=code, own_process=is_its_own)
         raise TrialError(Status.CRASHED, message, own_process=is_own_crash(code))
 
     def _checked_metrics(self, stdout: str) -> dict[str, float]:

@@ -3,7 +3,8 @@
 from tunefleet.devices.compile.cpp_types import SCALARS, TypeCodes
 
 _EXTENSIONS = {
-    "_Float16": ("half", "defined __FLT16_MAX__"),
+    # Before version 13, g++ for Arm has the macro and not the type.
+    "_Float16": ("half", "defined __FLT16_MAX__ && (defined __clang__ || __GNUC__ >= 13 || defined __x86_64__)"),
     "__fp16": ("half", "defined __clang__ || defined __ARM_FP16_FORMAT_IEEE"),
     "__bf16": ("ushort", "defined __BFLT16_MAX__"),
     "__float128": ("__float128", "defined __SIZEOF_FLOAT128__ && defined __x86_64__"),

@@ -48,7 +48,8 @@ class Build:
         passed = {name for callee in self.callees for name in callee.named}
         for name, value in self.plan.config.items():
             own = vars(module).get(name)
-            if name not in passed and isinstance(own, int | float | str) and own != value:
+            is_overridden = name not in passed and isinstance(own, int | float | str) and own != value
+            if is_overridden and name in self._modules.names_read_by(each.function for each in self.plan.launches):
                 cause = f"{self._modules.source} sets {name} itself, and no function takes the tuner's value"
                 mend = f"Add {name} to the function's arguments, or rename one of them."
                 raise mismatch(self.plan.instance, f"space.parameters.{name}: {cause}. {mend}", spoils_all=True)

@@ -1,10 +1,13 @@
 """Imports a kernel's module. Each build has a copy of its own, so that no config meets what another has left there."""
 
+import ast
 import importlib.machinery
 import importlib.util
 import os
 import sys
 import tempfile
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import ClassVar
@@ -49,6 +52,19 @@ class KernelModules:
         sys.modules[name] = module
         loader.exec_module(module)
         return module
+
+    def names_read_by(self, functions: Iterable[str]) -> set[str]:
+        """Return the names that these mention, directly or through the source's other functions and variables."""
+        mentions: dict[str, set[str]] = defaultdict(set)
+        for statement in ast.parse(self._file.read_bytes()).body:
+            nodes = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
+            assigned = [node.id for node in nodes if isinstance(node.ctx, ast.Store)]
+            for defined in [statement.name] if hasattr(statement, "name") else assigned:
+                mentions[defined].update(node.id for node in nodes)
+        reached = {name.partition(".")[0] for name in functions}
+        while further := {other for name in reached for other in mentions[name]} - reached:
+            reached |= further
+        return reached
 
     def make_current(self) -> None:
         """Several builds take turns in a final, and any of them may import a module or open a file when called."""

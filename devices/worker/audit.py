@@ -118,14 +118,26 @@ class Audit:
                 shutil.rmtree(other.folder)
 
     def _check_beyond_blanks(self, usual: Case, fixed: list[str]) -> None:
-        """Many a wrong config is right on zeros. Other values have no reference, so the default config judges."""
-        judge = self._cases.default | usual.instance.variant
-        context = "on random inputs in place of the constant ones, with the default config's answer"
+        """Many a wrong config is right on zeros. Other values have no reference, so one config judges the others."""
+        context = "on random inputs in place of the constant ones"
+        has_reference = not usual.instance.workload.unreferenced
         for drawn in draws_if_blank(usual, fixed, self._seed):
+            judge = self._cases.default | usual.instance.variant
+            if has_reference and self._left:  # The default config may be one that the reference has refuted.
+                judge = self._left[0]
             others = [each for each in self._left if each != judge]
-            if others and (other := self._cases.altered(usual, drawn, judge)):
-                self._check(self._supervisor, other, partial(protocol.Verify, is_brief=True), context, others)
-                shutil.rmtree(other.folder)
+            if not others or not (other := self._cases.altered(usual, drawn, judge)):
+                continue
+            request = partial(protocol.Verify, is_brief=True)
+            with ExitStack() as stack:
+                stack.callback(shutil.rmtree, other.folder)
+                if not has_reference:
+                    self._check(self._supervisor, other, request, f"{context}, with the default's answer", others)
+                elif odd := [each for each in others if not self._supervisor.run(other, request(each)).ok]:
+                    raise UnanswerableError(
+                        f"{format_config(judge)} and {format_config(odd[0])} differ {context}, and the reference "
+                        "cannot tell which is right on those. Tune on inputs that are not constant."
+                    )
 
     def _race_s(self) -> float:
         return max(_SHORTEST_RACE_S, _ALL_RACES_S / max(1, len(self._left)))

@@ -161,3 +161,12 @@ def test_a_config_whose_own_check_failed_once_never_wins_unless_the_machine_was_
 
 def test_a_space_after_a_comma_is_no_part_of_a_value():
     assert _values(r"1, 2,  4..5, -O2 -g,a\, b", "T") == [1, 2, 4, 5, "-O2 -g", "a, b"]
+
+
+@pytest.mark.slow
+def test_a_job_in_a_bad_environment_bars_no_config(monkeypatch):
+    write_script("bench", '[ -n "$DATA_DIR" ] || exit 1; echo ok')
+    words = ["command", "-p", "T=1,2", "--expect", "ok", *LOCAL, "--", "./bench", "{T}"]
+    tune_here(*words, code=1)
+    monkeypatch.setenv("DATA_DIR", "data")
+    assert "2 ok" in tune_here(*words).stdout

@@ -120,10 +120,23 @@ def test_a_warm_up_on_zeros_lets_no_wrong_config_win(dtype):
         time.sleep(0.003 * (FACTOR == 2))
         y[:] = FACTOR * x
 
-    tuned = tunefleet.autotune({"FACTOR": [2, 3]}, outputs="y", reference=lambda x: 2 * x)(twice)
-    with pytest.warns(UserWarning, match="on random inputs in place of the constant ones"):
+    tuned = tunefleet.autotune({"FACTOR": [3, 2]}, outputs="y", reference=lambda x: 2 * x)(twice)
+    with pytest.raises(tunefleet.InputError, match="its inputs are all zeros"):
         tuned(np.zeros(64, dtype), np.empty(64, dtype))
+    with pytest.warns(UserWarning, match="FACTOR=3"):
+        tuned(np.ones(64, dtype), np.empty(64, dtype))
     assert tuned.best_config == {"FACTOR": 2}
+
+
+@pytest.mark.slow
+def test_configs_that_a_reference_passes_on_ones_must_agree_on_other_values():
+    def power(x, y, POWER):
+        time.sleep(0.003 * (POWER == 2))
+        y[:] = x**POWER
+
+    tuned = tunefleet.autotune({"POWER": [2, 3]}, outputs="y", reference=lambda x: x * x)(power)
+    with pytest.raises(tunefleet.TuneError, match="Tune on inputs that are not constant"):
+        tuned(np.ones(64), np.empty(64))
 
 
 def test_floats_are_still_drawn_where_the_first_config_runs_on_no_other_integers():

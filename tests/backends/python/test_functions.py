@@ -45,8 +45,9 @@ def test_a_float64_scalar_widens_no_array(rig):
 
 
 def test_a_global_does_not_stand_in_for_a_parameter(rig):
-    result = rig.open(write_workload(f"V = 64\n{DOUBLE}"))(1)
+    result = rig.open(write_workload("V = 64\nSTEP = V // 32\ndef run(n, x, y): y[:] = STEP * x"))(1)
     assert result.bad_workload and "kernel.py sets V itself" in result.message
+    assert rig.open(write_workload(f"V = 64\ndef host(): return V\n{DOUBLE}"))(1).ok
     assert rig.open(write_workload("V = 64\ndef run(n, x, y, V=V): y[:] = 2 * x"))(1).ok
 
 
