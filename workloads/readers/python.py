@@ -84,7 +84,7 @@ def build_workload(
         contents[kernel["source"]] = source.encode()
     access = _access_of_written(arguments, _listed(outputs), _listed(in_place), origin)
     _require_plain_arrays(arguments, access, origin)
-    typed = _with_whole_floats(arguments) if kernel_language.name == "python" else arguments
+    typed = _with_whole_floats(arguments) if kernel_language.imports_modules else arguments
     argument_tables = _argument_tables(typed, access, _listed(constants), contents, origin)
     tolerances = {"rtol": rtol, "atol": atol}
     document: dict[str, Any] = {
