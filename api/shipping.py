@@ -4,7 +4,7 @@ import math
 import shlex
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -53,7 +53,7 @@ def shipped_winners(standing: Standing, machine: ThisMachine, wanted: Callable[[
     """Of several classes of one device, the latest comes first. Raises NoWinnerError if none stands."""
     name = standing.workload.name
     latest = {(won.row["problem"], won.device_class): won for won in standing.all_winners if wanted(won)}
-    from_fronts = _from_fronts(standing, wanted)
+    from_fronts = _from_fronts(standing, wanted, latest)
     if not latest and not from_fronts:
         standing.require_intact()
         cause = f"the store {standing.store.location} has no winner of {name}"
@@ -96,12 +96,11 @@ def shipped_winners(standing: Standing, machine: ThisMachine, wanted: Callable[[
     return replace(no_winners(standing.workload), devices=devices, entries=entries)
 
 
-def _from_fronts(standing: Standing, wanted: Callable[[Won], bool]) -> list[Won]:
-    """Return what a lookup would call exact for the problems that were tuned only for other objectives."""
+def _from_fronts(standing: Standing, wanted: Callable[[Won], bool], tuned: Container[tuple[str, str]]) -> list[Won]:
+    """Return what a lookup would call exact for the problems and classes that are not `tuned` for this objective."""
     others = {(won.row["problem"], won.device_class): won for won in filter(wanted, standing.of_any_objective())}
-    for won in filter(wanted, standing.all_winners):
-        others.pop((won.row["problem"], won.device_class), None)
-    return list(filter(None, (winner_from_a_front(standing, won) for won in others.values())))
+    untuned = [won for place, won in others.items() if place not in tuned]
+    return list(filter(None, (winner_from_a_front(standing, won) for won in untuned)))
 
 
 def winners_file(
