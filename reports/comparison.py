@@ -56,7 +56,8 @@ class Change:
         """Compare two sets of samples, unless one is empty."""
         if not before or not after:
             return None
-        _, low, high = ratio_interval(after, before, paired=False)
+        is_one_measurement = before == after  # As when a job has reused the other's. Its noise then cancels.
+        _, low, high = ratio_interval(after, before, paired=is_one_measurement)
         if min(len(before), len(after)) < _FEWEST_SAMPLES:  # So few show nothing of their own spread.
             low /= 1 + NOISY_INTERVAL
             high *= 1 + NOISY_INTERVAL

@@ -135,6 +135,18 @@ def test_compare_finds_a_slowdown_and_can_fail_on_it(tmp_path):
     assert tunefleet.compare(before, same).studies[0].best.verdict == "same"
 
 
+def test_compare_calls_one_measurement_the_same_however_noisy_it_was(tmp_path):
+    def noisy(offset):
+        samples = tuple(offset + number / 10 for number in range(20))
+        return lambda *_: Result(Status.OK, samples_ms=samples, compile_ms=1.0, wall_ms=2.0)
+
+    job = pretend(path := write_tiled(tmp_path), noisy(1.0))
+    reused = pretend(path, noisy(1.0))
+    measured_again = pretend(path, noisy(1.001), fresh=True)
+    verdicts = [tunefleet.compare(job, other).studies[0].best.verdict for other in (job, reused, measured_again)]
+    assert verdicts == ["same", "same", "unclear"]
+
+
 def test_an_output_may_not_replace_a_source_or_misname_a_report(tmp_path):
     path = write_tiled(tmp_path)
     pretend(path, by_size)
