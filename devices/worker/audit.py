@@ -27,6 +27,7 @@ BorrowCores = Callable[[], AbstractContextManager[Supervisor | None]]
 
 _REACHES = (1000.0, 30.0)
 """Of these ranges for floats, the widest in which the default config is right counts."""
+_ON_DRAWN_INPUTS = "on random inputs in place of the constant ones"
 _REPEATS_S = 0.01
 _ALL_RACES_S = 0.5
 _SHORTEST_RACE_S = 0.15
@@ -119,7 +120,6 @@ class Audit:
 
     def _check_beyond_blanks(self, usual: Case, fixed: list[str]) -> None:
         """Many a wrong config is right on zeros. Other values have no reference, so one config judges the others."""
-        context = "on random inputs in place of the constant ones"
         has_reference = not usual.instance.workload.unreferenced
         for drawn in draws_if_blank(usual, fixed, self._seed):
             judge = self._cases.default | usual.instance.variant
@@ -128,16 +128,21 @@ class Audit:
             others = [each for each in self._left if each != judge]
             if not others or not (other := self._cases.altered(usual, drawn, judge)):
                 continue
-            request = partial(protocol.Verify, is_brief=True)
             with ExitStack() as stack:
                 stack.callback(shutil.rmtree, other.folder)
-                if not has_reference:
-                    self._check(self._supervisor, other, request, f"{context}, with the default's answer", others)
-                elif odd := [each for each in others if not self._supervisor.run(other, request(each)).ok]:
-                    raise UnanswerableError(
-                        f"{format_config(judge)} and {format_config(odd[0])} differ {context}, and the reference "
-                        "cannot tell which is right on those. Tune on inputs that are not constant."
-                    )
+                if has_reference:
+                    self._require_agreement(other, judge, others)
+                else:
+                    context = f"{_ON_DRAWN_INPUTS}, with the default's answer"
+                    self._check(self._supervisor, other, partial(protocol.Verify, is_brief=True), context, others)
+
+    def _require_agreement(self, drawn: Case, judge: Config, others: list[Config]) -> None:
+        for config in others:
+            if not self._supervisor.run(drawn, protocol.Verify(config, is_brief=True)).ok:
+                raise UnanswerableError(
+                    f"{format_config(judge)} and {format_config(config)} differ {_ON_DRAWN_INPUTS}, and the reference "
+                    "cannot tell which is right on those. Tune on inputs that are not constant."
+                )
 
     def _race_s(self) -> float:
         return max(_SHORTEST_RACE_S, _ALL_RACES_S / max(1, len(self._left)))
