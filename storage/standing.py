@@ -162,8 +162,8 @@ class Standing:
         jobs = set()
         for device_class in self._outline["device_class"].unique().to_pylist():
             of_class = self._outline.filter(pc.is_in(self._outline["device_class"], strings([device_class])))
-            for is_of_mode in (of_class["is_cold"], pc.invert(of_class["is_cold"])):
-                of_mode = of_class.filter(is_of_mode)
+            for is_cold in of_class["is_cold"].unique():
+                of_mode = of_class.filter(pc.equal(of_class["is_cold"], is_cold))
                 latest = pc.top_k_unstable(of_mode["finished_at"], 1)
                 jobs.update(of_mode["job"].take(latest).to_pylist())
         return self._winner_rows(job=sorted(jobs))
