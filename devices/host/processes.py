@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 _SIZE = re.compile(rb"(\w+):\s+(\d+) kB")
+_SHARES = ((b"Pss_Anon", b"RssAnon"), (b"Pss_Shmem", b"RssShmem"), (b"SwapPss", b"VmSwap"))
+"""The names of a process's share of each kind of memory, and of all that it has of that kind."""
 _OWN_SIGNALS = (signal.SIGSEGV, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGBUS, signal.SIGTRAP)
 
 
@@ -28,14 +30,19 @@ def family(pid: int) -> Iterator[int]:
 
 def resident_bytes(pid: int) -> int:
     """Return the memory of a process's family that is no file's. What they share counts once."""
-    private_kb = 0
-    shared_kb = 0
-    for member in family(pid):
-        sizes_kb = dict(_SIZE.findall(_read(f"{member}/status")))
-        if b"RssAnon" in sizes_kb:
-            private_kb += int(sizes_kb[b"RssAnon"]) + int(sizes_kb[b"VmSwap"])
-            shared_kb = max(shared_kb, int(sizes_kb[b"RssShmem"]))
-    return 1024 * (private_kb + shared_kb)
+    members = list(family(pid))
+    total_kb = 0
+    for member in members:
+        sizes_kb = _sizes_kb(f"{member}/status")
+        if len(members) > 1:  # This file divides each page among its users, but takes long to read.
+            sizes_kb |= _sizes_kb(f"{member}/smaps_rollup")
+        for share, whole in _SHARES:
+            total_kb += sizes_kb.get(share, sizes_kb.get(whole, 0))
+    return 1024 * total_kb
+
+
+def _sizes_kb(entry: str) -> dict[bytes, int]:
+    return {name: int(size) for name, size in _SIZE.findall(_read(entry))}
 
 
 def waited_ms(pid: int) -> float:

@@ -71,14 +71,14 @@ class ChildProcess:
             environment=child_environment(cache, scratch, threads, thread_cpus),
         )
         self._pid = self._helper.process.pid
-        self._memory = MemoryWatch(self._pid)
+        self.memory = MemoryWatch(self._pid)
 
     def ask(self, request: Request[Reply]) -> Reply:
         """After a ChildLostError, the child is gone."""
         self.output = ""
         self._watch.end()
         if isinstance(request, Open):
-            self._memory.grant(request.case.instance.data_bytes)
+            self.memory.grant(request.case.instance.data_bytes)
         try:
             self._helper.connection.send(request)
             self._wait()
@@ -115,7 +115,7 @@ class ChildProcess:
             ready = dict(poller.poll(_POLL_S * 1000))
             if output in ready and not self._read_output():
                 poller.unregister(output)
-            if complaint := self._memory.complaint():
+            if complaint := self.memory.complaint():
                 activity = self._watch.read()
                 self.kill()
                 raise ChildLostError(complaint, activity, overdue=False, outside=False)

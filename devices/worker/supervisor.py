@@ -19,6 +19,7 @@ from tunefleet.devices import protocol
 from tunefleet.devices.backend import BusyError, Reuse
 from tunefleet.devices.deadline import Step
 from tunefleet.devices.device import Device
+from tunefleet.devices.host.memory_watch import OVER_ITS_LIMIT
 from tunefleet.devices.protocol import Case, Failure, Reply, Request
 from tunefleet.devices.worker.child_process import ChildLostError, ChildProcess
 from tunefleet.devices.worker.this_machine import ThisMachine
@@ -147,10 +148,13 @@ class Supervisor:
     def run(self, case: Case, request: Request[Result], known_good: Sequence[Witness] = ()) -> Result:
         """Return the result of a request about one config. A failure that may not be its own is tried again."""
         started = time.perf_counter()
+        earlier = None
         for attempt in range(_ATTEMPTS):
             self.start()
             was_clean = self._is_clean
-            result = self._attempt(case, request)
+            with self._room_after(earlier):
+                result = self._attempt(case, request)
+            earlier = result
             if result.status not in _NEVER_RAN:
                 self._is_clean = False
             if self._was_joined and isinstance(request, protocol.Measure) and result.status not in _TRUSTED_IF_JOINED:
@@ -188,8 +192,10 @@ class Supervisor:
         finalists: list[Finalist | None] = [None] * len(request.configs)
         entrants = list(range(len(request.configs)))
         failures = Counter[int]()
+        result = None
         while entrants:
-            reply = self._ask(request.cases[entrants[0]], _narrowed(request, entrants))
+            with self._room_after(result):
+                reply = self._ask(request.cases[entrants[0]], _narrowed(request, entrants))
             self._is_clean = False
             if not isinstance(reply, Failure):
                 for number, finalist in zip(entrants, reply, strict=True):
@@ -208,6 +214,12 @@ class Supervisor:
                 finalists[number] = Finalist(result)
             entrants.remove(number)
         return finalists
+
+    def _room_after(self, earlier: Result | None) -> contextlib.AbstractContextManager[None]:
+        """A config that has passed its memory limit may only have been crowded out by a neighbour."""
+        if earlier and OVER_ITS_LIMIT in earlier.message:
+            return self.start().memory.precedence(self._cancelled)
+        return contextlib.nullcontext()
 
     def _next_child(self) -> ChildProcess:
         child = self._spare or self._spawn()

@@ -1,6 +1,8 @@
 import os
+import threading
 
 import kernels
+import psutil
 import pytest
 
 import tunefleet
@@ -82,6 +84,37 @@ def test_many_hogs_together_leave_room_for_a_neighbour_with_large_data(monkeypat
     machine.used[8] = 10_000 * MIB
     stopped, least = machine.grow(range(8))
     assert sorted(stopped) == list(range(8)) and least > 500
+
+
+@pytest.mark.parametrize("hog_mib", [50, 4_000, 7_000, 9_900])
+def test_with_precedence_a_child_gets_beside_a_hog_what_it_gets_alone(monkeypatch, hog_mib):
+    machine = Machine(monkeypatch, 20_000, children=2)
+    machine.used[1] = hog_mib * MIB
+    with machine.watches[0].precedence(threading.Event()):
+        stopped, least = machine.grow([0])
+    assert stopped[0] > 9_800 and least > 3_000
+
+
+def test_one_child_of_a_host_has_precedence_at_a_time(monkeypatch):
+    monkeypatch.setattr(memory_watch, "_TURN_S", 0.2)
+    machine = Machine(monkeypatch, 20_000, children=2)
+    never = threading.Event()
+    with machine.watches[1].precedence(never), machine.watches[0].precedence(never):
+        assert machine.grow([0])[0][0] < 10_300
+
+
+@pytest.mark.slow
+def test_a_config_that_was_crowded_out_is_tried_again_with_precedence(tmp_path, monkeypatch):
+    def free_of_600_mib():
+        return 600 * MIB - max(memory_watch.resident_bytes(child.pid) for child in psutil.Process().children())
+
+    monkeypatch.setattr(memory_watch, "free_memory_bytes", free_of_600_mib)
+    monkeypatch.setattr(memory_watch, "_OWN_BYTES", 0)
+    monkeypatch.setattr(memory_watch, "_SHARE", 1 / 3)  # As beside a hog.
+    large = "static void *volatile more; if (!more) { memset(more = malloc(256 << 20), 1, 256 << 20); sleep(1); }"
+    path = kernels.write_workload(tmp_path, {"LARGE": DECLARED + large + kernels.GOOD}, "c")
+    job = tunefleet.submit(path, ray=False, workers=1)
+    assert kernels.searched(None, job.job)["LARGE"]["status"] == "ok"
 
 
 def test_what_ray_wants_free_is_left_free(monkeypatch):
