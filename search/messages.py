@@ -145,11 +145,12 @@ class FinalResults:
 
 @dataclass(frozen=True, slots=True)
 class Abandoned:
-    """No config of the study can be judged."""
+    """No config of the study can be judged. With a `lack`, that may be so only on this worker's node."""
 
     worker: str
     study: str
     reason: str
+    lack: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,6 +176,12 @@ class Pool(Protocol):
 
     def expects(self, device_class: str) -> bool:
         """Whether a worker of this class is there or may still come."""
+
+    def nodes(self, device_class: str) -> set[str]:
+        """Return the nodes on which a worker of this class is ready or starting."""
+
+    def leave_out(self, node: str, cause: str) -> None:
+        """Name a node that cannot run the workload, and use it no more. Its workers will be `Lost`."""
 
     def now(self) -> float:
         """Return the seconds on the pool's clock."""

@@ -23,6 +23,7 @@ from tunefleet.search.messages import (
 from tunefleet.search.ranking.winner import Winner
 
 DEVICE_CLASS = "simulated"
+_NODE = "node"
 
 
 class SimulatedPool:
@@ -38,7 +39,7 @@ class SimulatedPool:
         self._events: list[tuple[float, int, Event]] = []
         """A heap by the time at which each is due, and then by the order in which they were scheduled."""
         for worker in self._queues:
-            self._schedule(0, Joined(worker, "node", DEVICE_CLASS, "host"))
+            self._schedule(0, Joined(worker, _NODE, DEVICE_CLASS, "host"))
 
     def _schedule(self, delay_s: float, event: Event) -> None:
         heapq.heappush(self._events, (self._clock + delay_s, next(self._tie_breakers), event))
@@ -85,6 +86,12 @@ class SimulatedPool:
 
     def expects(self, device_class: str) -> bool:
         return bool(self._queues)
+
+    def nodes(self, device_class: str) -> set[str]:
+        return {_NODE}
+
+    def leave_out(self, node: str, cause: str) -> None:
+        raise AssertionError("the only node is never left out")
 
     def now(self) -> float:
         return self._clock

@@ -1,28 +1,13 @@
 """What a failed trial's row says about its config."""
 
 import json
-import re
 
+from tunefleet.core.machine_faults import may_be_the_machines
 from tunefleet.core.results import WRONG, Status
 from tunefleet.search.ranking.dissent import Sketches
 from tunefleet.storage.store import Row
 
 FAULTS = [str(status) for status in (*WRONG, Status.CRASHED, Status.COMPILE_ERROR, Status.LAUNCH_ERROR)]
-
-_THE_MACHINES = re.compile(
-    # A file or a tool was missing.
-    r"No such file|file not found|not found$|cannot find|cannot execute|unable to execute|undefined reference"
-    r"|cannot open shared|could not be started|No module named|(cannot|could not) open source file"
-    # Disk or memory ran out.
-    r"|No space left|quota exceeded|File too large|size limit|out of memory|memory exhausted|Cannot allocate"
-    r"|OUT_OF_HOST_MEMORY|ALLOCATION_FAILURE|cannot be allocated|cannot build|MemoryError|bad_alloc"
-    # Something else was short, taken or out of reach.
-    r"|Too many open files|Resource temporarily unavailable|Address already in use|Connection refused"
-    r"|Permission denied|Read-only file system|Input/output error|Stale file handle"
-    # Something outside ended it.
-    r"|SIGKILL|SIGTERM|SIGXFSZ|Killed|ended by signal|stopped answering|was lost",
-    re.MULTILINE,
-)
 
 
 def is_wrong(row: Row) -> bool:
@@ -33,15 +18,15 @@ def is_wrong(row: Row) -> bool:
     if not extra.get("own_process"):
         return False
     if "exit_code" in extra:  # That is how a command's own check fails, but also how it reports a full disk.
-        return not _THE_MACHINES.search(row["message"])
+        return not may_be_the_machines(row["message"])
     return "std::bad_alloc" not in row["message"]  # C++ aborts when memory runs out.
 
 
 def is_the_machines(row: Row) -> bool:
-    """Whether a failure may lie with the machine as it was then. A message is all that such a failure leaves."""
+    """Whether a failure may lie with the machine as it was then."""
     if row["status"] not in FAULTS or is_wrong(row):
         return False
-    return "exit_code" in json.loads(row["extra"]) or bool(_THE_MACHINES.search(row["message"]))
+    return "exit_code" in json.loads(row["extra"]) or may_be_the_machines(row["message"])
 
 
 def problem_of(row: Row) -> str:

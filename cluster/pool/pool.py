@@ -247,6 +247,17 @@ class WorkerPool:
         """A class whose nodes are lost is awaited for a while, since they may come back."""
         return self._team_sizes[device_class] > 0 or time.monotonic() < self._awaited_until.get(device_class, -math.inf)
 
+    def nodes(self, device_class: str) -> set[str]:
+        return {each.slot.node.name for each in self._team(device_class).values() if each.state != "waiting"}
+
+    def leave_out(self, node: str, cause: str) -> None:
+        self._notice(f"warning: node {node} is left out: {cause}")
+        for name in [name for name, started in self.started_workers.items() if started.slot.node.name == node]:
+            self._vacate(name, "closed", Lost(name, "its node is left out"))
+        for device_class, slots in self._slots.items():
+            slots[:] = [slot for slot in slots if slot.node.name != node]
+            self._fill(device_class)
+
     def now(self) -> float:
         return time.monotonic()
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tunefleet.core.errors import InputError, TuneError
+from tunefleet.core.machine_faults import lack_in, lack_of
 from tunefleet.core.results import Result
 from tunefleet.core.values import Array, Config, format_config
 from tunefleet.devices import protocol
@@ -38,6 +39,7 @@ class UnanswerableError(Exception):
     def __init__(self, cause: str, result: Result | None = None) -> None:
         super().__init__(cause)
         self.result = result
+        self.lack = lack_of(result) if result else lack_in(cause)
 
 
 class Cases:

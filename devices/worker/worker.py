@@ -192,14 +192,14 @@ class Worker:
         except UnanswerableError as failure:
             if failure.result and task.config == study_state.default:
                 self._report(Evaluated(name, task.id, failure.result))
-            self._report(Abandoned(name, lease.study, str(failure)))
+            self._report(Abandoned(name, lease.study, str(failure), failure.lack))
 
     def _final(self, final: FinalOrder) -> None:
         try:
             finalists = self._prebuilder.final(self._study_states[final.study], final)
             self._report(FinalResults(self._spec.name, tuple(finalists)))
         except UnanswerableError as failure:
-            self._report(Abandoned(self._spec.name, final.study, str(failure)))
+            self._report(Abandoned(self._spec.name, final.study, str(failure), failure.lack))
 
     def _run_errand(self, errand: Errand) -> None:
         cases = []

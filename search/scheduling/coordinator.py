@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from tunefleet.core.machine_faults import lack_of
 from tunefleet.core.results import Result, Status
 from tunefleet.core.values import Config, Key
 from tunefleet.search.messages import (
@@ -23,6 +24,7 @@ from tunefleet.search.messages import (
     Task,
 )
 from tunefleet.search.scheduling.balance import balance2d
+from tunefleet.search.scheduling.doubts import Doubt, Doubts
 from tunefleet.search.scheduling.finals import Finals
 from tunefleet.search.scheduling.loads import WorkerLoad
 from tunefleet.search.scheduling.study import Stage, Study
@@ -49,6 +51,7 @@ class Coordinator:
         self._open = defaultdict[str, set[Study]](set)
         self._searching = defaultdict[str, list[Study]](list)
         self._finals = Finals()
+        self._doubts = Doubts()
         self._began: dict[Study, float] = {}
         """The `searched_s` at which each search that is under way was first given a worker."""
         self._recalled: set[Study] = set()
@@ -145,7 +148,7 @@ class Coordinator:
         for load in list(self._idle.values()):
             if load.is_leaving or load in self._finals.resting or load.device_class in classes_without_work:
                 continue
-            if not self._feed(load):
+            if not self._feed(load) and not self._doubts:  # A doubt is work for some nodes only.
                 classes_without_work.add(load.device_class)
 
     def _handle(self, event: Event) -> None:
@@ -160,6 +163,9 @@ class Coordinator:
             return
         study = load.study
         assert study
+        if (lack := _lack_for_known_config(event, load)) and self._pool.nodes(load.device_class) - {load.node}:
+            self._leave_out(load.node, lack)
+            return
         match event:
             case Evaluated() if event.task in load.tasks:
                 self._take_result(load, study, event)
@@ -176,7 +182,7 @@ class Coordinator:
                 study.conclude(final, event.finalists, load.name, load.node)
                 self._queue_final(study, first=True)
             case Abandoned() if event.study == study.id:
-                self._abandon(load, study, event.reason)
+                self._abandon(load, study, event)
         if not load.busy:
             load.idle_since = self._pool.now()
             self._idle[load.name] = load
@@ -194,9 +200,33 @@ class Coordinator:
         load.builders = event.builders
         load.done += 1
         config = load.tasks.pop(event.task)
-        study.report(config, event.result, load.name, load.node)
+        if lack := lack_of(event.result):
+            self._doubts.add(study, Doubt(config, event.result, load.name, load.node, lack))
+            self._settle_doubts(study)
+        else:
+            study.report(config, event.result, load.name, load.node)
+        if event.result.status in (Status.OK, Status.PRUNED):
+            for node, lack in self._doubts.take_lacks(study, config).items():
+                if node != load.node:
+                    self._leave_out(node, lack)
         if len(load.tasks) <= event.reserve:
             self._top_up(load)
+
+    def _settle_doubts(self, study: Study) -> None:
+        """A failure is the config's once no node is left that might run it."""
+        nodes = self._pool.nodes(study.device_class)
+        for doubt in self._doubts.take_settled(study, nodes):
+            study.report(doubt.config, doubt.result, doubt.worker, doubt.node)
+        if reason := self._doubts.refusal_of_all(study, nodes):
+            study.stop(reason)
+        if study.stopped:
+            study.requeue(self._doubts.drop(study))
+
+    def _leave_out(self, node: str, lack: str) -> None:
+        """Its workers are given up at once, since what they have already sent cannot be trusted."""
+        self._pool.leave_out(node, lack)
+        for load in [load for load in self.loads.values() if load.node == node]:
+            self._lose(load, Lost(load.name, lack))
 
     def _top_up(self, load: WorkerLoad) -> None:
         study = load.study
@@ -205,8 +235,12 @@ class Coordinator:
         if study and study.stage is Stage.SEARCH:
             self._lease(load, study)
 
-    def _abandon(self, load: WorkerLoad, study: Study, reason: str) -> None:
-        study.stop(reason)
+    def _abandon(self, load: WorkerLoad, study: Study, event: Abandoned) -> None:
+        if event.lack and study.stage is Stage.SEARCH:
+            self._doubts.add_refusal(study, load.node, event)
+            self._settle_doubts(study)
+        else:
+            study.stop(event.reason)
         study.requeue(list(load.tasks.values()))
         if study.stage is Stage.FINAL:
             self._finals.discard(study)
@@ -248,6 +282,7 @@ class Coordinator:
         for study in self._open[device_class]:
             study.stop("no worker is left for this device")
             study.stage = Stage.DONE
+            self._doubts.drop(study)
             self._began.pop(study, None)
             self._finals.discard(study)
         for studies in (self._open, self._searching):
@@ -257,6 +292,8 @@ class Coordinator:
         """Stop a search whose time is up, recall the tasks of one that has stopped, and end one that is complete."""
         if self._is_out_of_time(study):
             study.run_out_of_time()
+        if self._doubts:
+            self._settle_doubts(study)
         if study.stopped and study not in self._recalled:
             self._recalled.add(study)
             for load in self.loads.values():
@@ -268,6 +305,7 @@ class Coordinator:
     def _end_search(self, study: Study) -> None:
         self._searching[study.device_class].remove(study)
         self._began.pop(study, None)
+        self._doubts.drop(study)
         study.end_search()
         self._queue_final(study)
 
@@ -327,6 +365,12 @@ class Coordinator:
     def _lease(self, load: WorkerLoad, study: Study) -> bool:
         """Send the worker some of the study's configs. Return False if there are none, and none are about to come."""
         self._began.setdefault(study, self.searched_s)
+        if (doubted := self._doubts.take_for(study, load.node)) is not None:
+            self._send_lease(load, study, [doubted], may_add_control=False)
+            return True
+        if self._doubts.hang_over(study, load.node):
+            study.shards.leave(load.name)
+            return False
         if not load.tasks:  # A suspect runs alone, without even a control.
             suspects = study.lease_suspect()
             if suspects:
@@ -370,3 +414,17 @@ class Coordinator:
         originals = tuple(findings.twins.originals[load.originals_told[study.id] :])
         load.originals_told[study.id] += len(originals)
         self._pool.send(load.name, Lease(study.id, tuple(tasks), findings.leader, findings.time_to_beat_ms, originals))
+
+
+def _lack_for_known_config(event: Event, load: WorkerLoad) -> str:
+    """Return what a worker has lacked for a config that has run before."""
+    results = []
+    match event:
+        case Abandoned() if load.final:
+            return event.lack
+        case Evaluated() if event.task in load.controls:
+            results = [event.result]
+        case FinalResults():
+            results = [finalist.result for finalist in event.finalists if finalist]
+    lacks = [lack_of(result) for result in results if "edge_problem" not in result.extra]
+    return next(filter(None, lacks), "")

@@ -7,8 +7,10 @@ import kernels
 import pytest
 from clusters import CHILD
 from commands import Running, searched, tune, write_workload
+from programs import write_script
 
 import tunefleet
+from tunefleet.storage.store import Store
 
 pytestmark = pytest.mark.slow
 
@@ -54,3 +56,16 @@ def test_nodes_with_no_compiler_are_named_by_a_job_and_by_the_list_of_devices(ne
         cluster.add(CC="/no/late-compiler")
         run.until(lambda: "late-compiler" in notices())
         assert len(set(re.findall(r"node (\S+) is left out: .*-compiler", notices()))) == 2
+
+
+def test_a_node_that_lacks_a_program_is_named_and_costs_no_config_its_chance(new_cluster, tmp_path):
+    (tmp_path / "bin").mkdir()
+    write_script("bin/only-here", "echo took $((900 - 100 * $1))")
+    cluster = new_cluster(jobs=False)
+    cluster.add()
+    cluster.add(PATH=f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    options = ["-p", "T=1..8", "--expect", "took", "--metric", r"time_ms=took (\S+)", "--address", cluster.address]
+    done = tune("command", *options, "--", "sh", "-c", "sleep 0.1; only-here {T}")
+    assert re.search(r"node \S+ is left out: .*only-here: not found", done.stderr)
+    assert {row["status"] for row in Store().rows("trials")} == {"ok"}
+    assert len(searched()) == 8 and tunefleet.status().studies[0].best.config == {"T": 8}
