@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tunefleet.cluster.addresses import is_jobs_url, read_address
 from tunefleet.cluster.detached.finding import find
-from tunefleet.cluster.detached.follow import Follower, showing, ways_on
+from tunefleet.cluster.detached.follow import Follower, is_silent_on_a_cluster, showing, ways_on
 from tunefleet.cluster.progress import Progress
-from tunefleet.core.errors import TuneError
+from tunefleet.core.errors import StoreError, TuneError
 from tunefleet.core.files import Location
 from tunefleet.core.labels import Labels, has_labels
 from tunefleet.reports.log import LogReader
@@ -16,6 +16,9 @@ from tunefleet.reports.summary import JobResult, list_jobs, summarise
 from tunefleet.storage.extras import Tags
 from tunefleet.storage.jobs import JobRecord, read_jobs
 from tunefleet.storage.store import Store
+
+if TYPE_CHECKING:  # Its import is slow, and most stores have no cluster.
+    from tunefleet.cluster.detached.errands import Listed
 
 
 def _warnings(follower: Follower, record: JobRecord) -> list[str]:
@@ -47,9 +50,11 @@ def status(
 ) -> JobResult:
     """Return how far a job has come, by default the store's latest, and fetch its results. `wait` awaits its end."""
     follower = find(job, store, read_address(address))
+    record = follower.look_for_later_runs()
     if wait:
-        return _result(follower, follower.follow(showing(on_progress)))
-    return _result(follower, follower.look())
+        show = showing(on_progress)
+        record = follower.follow(show, on_trouble=show)
+    return _result(follower, record)
 
 
 def cancel(job: str | None = None, *, store: Location | None = None, address: str | None = None) -> JobResult:
@@ -59,7 +64,7 @@ def cancel(job: str | None = None, *, store: Location | None = None, address: st
 
 def cancel_job(job: str | None, store: Location | None, address: str | None, tell: Callable[[str], None]) -> JobResult:
     """`tell` gets what the job's state does not say."""
-    follower = find(job, store, read_address(address), to_change=True)
+    follower = _find_to_cancel(job, store, read_address(address))
     record = follower.cancel()
     for run in follower.stopped:
         tell(f"Its run {run} was still going on a cluster, and has been ended.")
@@ -68,6 +73,19 @@ def cancel_job(job: str | None, store: Location | None, address: str | None, tel
     for warning in _warnings(follower, record):
         tell(warning)
     return _result(follower, record)
+
+
+def _find_to_cancel(job: str | None, store: Location | None, address: str | None) -> Follower:
+    """If the store is away, a job that is named can still be ended through its Jobs URL."""
+    try:
+        return find(job, store, address, to_change=True)
+    except StoreError as error:
+        if not job or not address or not is_jobs_url(address):
+            raise
+        from tunefleet.cluster.detached.jobs_api import JobsApi
+        from tunefleet.cluster.detached.shared_runs import stop_without_store
+
+        raise StoreError(f"{error}\n{stop_without_store(job, JobsApi(address))}".strip()) from None
 
 
 def read_log(
@@ -81,9 +99,9 @@ def read_log(
         for entry in reader.new_entries(record):
             write(entry)
 
+    record = follower.look_for_later_runs()
     if follow:
         return _warnings(follower, follower.follow(write_new))
-    record = follower.look()
     write_new(record)
     return _warnings(follower, record)
 
@@ -91,51 +109,58 @@ def read_log(
 def all_jobs(store: Store, address: str | None, labels: Labels) -> list[dict[str, Any]]:
     """List a store's jobs and, with a Jobs URL, the cluster's others. None of those is copied to the store."""
     address = read_address(address)
-    unreachable = _fetch_mirrored_jobs(store, address)
-    jobs = {listed["job"]: listed for listed in list_jobs(store)}
-    for job in unreachable:
-        jobs[job]["state"] = "unreachable"
+    records = read_jobs(store)
+    states = _ask_clusters(store, records, address)
+    on_cluster = {}
     if address and is_jobs_url(address):
         try:
-            jobs = _with_those_of_cluster(jobs, address)
+            on_cluster = _jobs_of_cluster(address)
         except TuneError:
-            if not unreachable:  # Otherwise the states say so.
+            if "unreachable" not in states.values():  # Otherwise the states say so.
                 raise
+    for record in records:
+        if record.job in on_cluster and on_cluster[record.job].run not in record.runs:
+            states[record.job] = Follower(store, record.job, address).look_for_later_runs().state
+    jobs = {job: _as_listed(listed) for job, listed in on_cluster.items()}
+    for in_store in list_jobs(store):
+        jobs[in_store["job"]] = in_store | {"state": states.get(in_store["job"], in_store["state"])}
     labelled = [listed for listed in jobs.values() if has_labels(listed["labels"], labels)]
     return sorted(labelled, key=lambda listed: listed["started_at"])
 
 
-def _fetch_mirrored_jobs(store: Store, address: str | None) -> list[str]:
-    """Return those that cannot be reached. A cluster that does not answer is waited for only once."""
-    unreachable = []
+def _ask_clusters(store: Store, records: list[JobRecord], address: str | None) -> dict[str, str]:
+    """Fetch what is new, and return the states that only a cluster knows. A silent one is waited for only once."""
+    states = {}
     silent = set()
-    for record in read_jobs(store):
-        if not record.is_on_cluster:
+    for record in records:
+        if not record.is_on_cluster and not is_silent_on_a_cluster(record):
             continue
-        follower = Follower(store, record.job, address)
-        if record.extra.cluster in silent or follower.look().state == "unreachable":
-            unreachable.append(record.job)
-        if follower.is_cut_off:
-            silent.add(record.extra.cluster)
-    return unreachable
+        if record.extra.cluster not in silent:
+            follower = Follower(store, record.job, address)
+            states[record.job] = follower.look().state
+            if follower.is_cut_off:
+                silent.add(record.extra.cluster)
+        elif record.is_on_cluster:
+            states[record.job] = "unreachable"
+    return states
 
 
-def _with_those_of_cluster(in_store: dict[str, dict[str, Any]], address: str) -> dict[str, dict[str, Any]]:
+def _jobs_of_cluster(address: str) -> dict[str, "Listed"]:
     from tunefleet.cluster.detached.errands import cluster_jobs
     from tunefleet.cluster.detached.jobs_api import JobsApi
 
-    jobs = dict(in_store)
-    for job, listed in cluster_jobs(JobsApi(address)).items():
-        if job not in jobs:
-            jobs[job] = {
-                "job": job,
-                "workload": listed.workload,
-                "state": listed.state,
-                "studies": None,
-                "winners": None,
-                "trials": None,
-                "started_at": listed.started_at,
-                "elapsed_s": listed.elapsed_s,
-                **Tags.from_json(listed.tags).tags(),
-            }
-    return jobs
+    return cluster_jobs(JobsApi(address))
+
+
+def _as_listed(listed: "Listed") -> dict[str, Any]:
+    return {
+        "job": listed.job,
+        "workload": listed.workload,
+        "state": listed.state,
+        "studies": None,
+        "winners": None,
+        "trials": None,
+        "started_at": listed.started_at,
+        "elapsed_s": listed.elapsed_s,
+        **Tags.from_json(listed.tags).tags(),
+    }

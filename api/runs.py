@@ -22,7 +22,7 @@ from tunefleet.core.files import Location
 from tunefleet.core.labels import Labels
 from tunefleet.reports.summary import JobResult, summarise
 from tunefleet.storage.extras import JobExtra, source_fields
-from tunefleet.storage.jobs import JobRecord, new_job_id
+from tunefleet.storage.jobs import JobRecord, new_job_id, user_name
 from tunefleet.storage.kept_workloads import keep_files, keep_strategy, settings_of, workload_of
 from tunefleet.storage.late_rows import send_late_rows
 from tunefleet.storage.store import Store
@@ -72,6 +72,7 @@ def _new_record(store: Store, request: Request) -> JobRecord:
         extra=JobExtra(
             entry=workload.entry,
             origin=workload.origin,
+            owner=user_name(),
             labels=request.labels,
             commit=request.checkout.commit,
             branch=request.checkout.branch,
@@ -133,8 +134,10 @@ def _carry_out(
     try:
         if detach:
             return summarise(store, follower.look())
-        return summarise(store, follower.follow(showing(on_progress)))
+        show = showing(on_progress)
+        return summarise(store, follower.follow(show, on_trouble=show))
     except KeyboardInterrupt:
+        store.volume.hurry()
         return summarise(store, follower.cancel())
 
 

@@ -153,7 +153,7 @@ class JobExtra(Tags, Sources):
     abandoned: dict[str, str] = {}
     """The Jobs URL of each run that could not be reached when the job was resumed all the same."""
     owner: str = ""
-    """The name of the user who first handed the job to a Jobs URL."""
+    """The name of the user who submitted the job."""
     fetched: bool = False
     """Whether the job was started from another store, so that this one only follows it."""
     copied: int = 0

@@ -1,9 +1,11 @@
 """A job's row: enough to resume it, and to tell whether it is alive."""
 
+import getpass
 import json
+import os
 import platform
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -24,6 +26,13 @@ _SECOND = len("20260101-120000")
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have none.
+        return str(os.getuid())
 
 
 def new_job_id() -> str:
@@ -63,6 +72,10 @@ class JobRecord:
         self.state = "running"
         self.message = ""
         self.finished_at = None
+
+    def with_notice(self, notice: str) -> "JobRecord":
+        extra = self.extra.model_copy(update={"notices": [*self.extra.notices, notice]})
+        return replace(self, extra=extra)
 
     @property
     def has_ended(self) -> bool:

@@ -1,9 +1,7 @@
 """Asks a cluster's head what only a process there can tell, by having Ray run a short one."""
 
 import contextlib
-import getpass
 import json
-import os
 import secrets
 import time
 from collections.abc import Callable
@@ -19,6 +17,7 @@ from tunefleet.cluster.detached.log_feed import Message, read_feed
 from tunefleet.cluster.pool.transport import Unusable
 from tunefleet.core.errors import InputError, TuneError
 from tunefleet.devices.device import Node
+from tunefleet.storage.jobs import user_name
 
 _POLL_S = 0.3
 _LONGEST_S = 600.0
@@ -38,13 +37,6 @@ class Listed(NamedTuple):
     shared_store: str = ""
     tags: str = "{}"
     """Its labels and commit, as JSON."""
-
-
-def user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have none.
-        return str(os.getuid())
 
 
 def await_message(kind: str, ending: Callable[[], str | None], log: Callable[[], str]) -> list[Message]:

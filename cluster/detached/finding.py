@@ -6,12 +6,12 @@ from tunefleet.core.errors import InputError
 from tunefleet.core.files import Location
 from tunefleet.storage.cache_folder import cache_folder
 from tunefleet.storage.extras import JobExtra
-from tunefleet.storage.jobs import job_ids, jobs_like, match_job, require_job
+from tunefleet.storage.jobs import job_ids, jobs_like, match_job, require_job, user_name
 from tunefleet.storage.store import Store
 
 
 def find(job: str | None, location: Location | None, address: str | None, to_change: bool = False) -> Follower:
-    """With `to_change`, a job that was only fetched into the store must be named."""
+    """With `to_change`, a job must be named if it is another user's, or was only fetched into the store."""
     store = Store(location)
     known = job_ids(store)
     if job is None:
@@ -19,7 +19,11 @@ def find(job: str | None, location: Location | None, address: str | None, to_cha
     elif address and is_jobs_url(address) and not jobs_like(known, job):
         return _find_on_cluster(job, store, address, is_store_named=bool(location))
     meant = match_job(known, job, f"the store {store.location}")
-    require_job(store, meant)
+    owner = require_job(store, meant).extra.owner
+    if job is None and to_change and owner and owner != user_name():
+        raise InputError(
+            f"the latest job in {store.location}, {meant}, is {owner}'s. Give an id: `tune jobs` lists them."
+        )
     return Follower(store, meant, address)
 
 
@@ -34,7 +38,7 @@ def _own_jobs(store: Store, known: list[str], to_change: bool) -> list[str]:
 
 
 def _find_on_cluster(job: str, store: Store, address: str, is_store_named: bool) -> Follower:
-    from tunefleet.cluster.detached.errands import cluster_jobs, user_name
+    from tunefleet.cluster.detached.errands import cluster_jobs
     from tunefleet.cluster.detached.jobs_api import JobsApi
 
     jobs = cluster_jobs(JobsApi(address))

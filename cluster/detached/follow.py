@@ -11,8 +11,8 @@ from pydantic import TypeAdapter
 
 from tunefleet.cluster.addresses import UnknownRunError, is_jobs_url
 from tunefleet.cluster.progress import Progress
-from tunefleet.core.errors import TuneError
-from tunefleet.storage.jobs import DEAD_AFTER, JobRecord, cancel_marker, has_lock, read_job
+from tunefleet.core.errors import StoreError, TuneError
+from tunefleet.storage.jobs import DEAD_AFTER, JobRecord, cancel_marker, has_lock, read_job, user_name
 from tunefleet.storage.store import Store
 
 if TYPE_CHECKING:  # Their imports are slow, and most jobs have no cluster.
@@ -23,6 +23,8 @@ _SHORTEST_PAUSE_S = 0.5
 _LONGEST_PAUSE_S = 10.0
 _CUT_OFF_S = 120.0
 _CANCEL_S = 60.0
+
+OnLook = Callable[[JobRecord], None]
 
 
 class Follower:
@@ -38,6 +40,8 @@ class Follower:
         """Why the last look did not reach the cluster or the store, if so."""
         self.is_cut_off = False
         """Whether that is since nothing answered, and not since the cluster that did has no record of the job."""
+        self.is_head_cut_off = False
+        """Whether the job runs on a head that cannot reach the store."""
         self.stopped: list[str] = []
         """The runs that `cancel` has ended, besides that of the job's row."""
         self._address = address
@@ -64,6 +68,7 @@ class Follower:
         """Return the job's row as it is now or, if there is `trouble`, as it was last seen."""
         self.trouble = ""
         self.is_cut_off = False
+        self.is_head_cut_off = False
         try:
             self._last = read_job(self.store, self.job)
             if self._copy():
@@ -75,7 +80,33 @@ class Follower:
             raise TuneError(self.trouble or self._why_no_row())
         if self.trouble and not self._last.finished_at:
             return replace(self._last, state="unreachable")
+        if is_silent_on_a_cluster(self._last):
+            return self._ask_why_silent(self._last)
         return self._last
+
+    def _ask_why_silent(self, record: JobRecord) -> JobRecord:
+        """The cluster of another user's job is asked only if it was given, since it would get this user's token."""
+        from tunefleet.cluster.detached.shared_runs import as_cluster_tells
+
+        remembered = record.extra.cluster if record.extra.owner == user_name() else None
+        for cluster in self._clusters(remembered):
+            try:
+                if submission := cluster.submission(record.run):
+                    self.is_head_cut_off = not submission.ending
+                    return as_cluster_tells(record, cluster, submission)
+            except TuneError:
+                self.is_cut_off = True
+        return record
+
+    def look_for_later_runs(self) -> JobRecord:
+        """As `look`. But a job that has ended here may have been resumed from another store, on the given cluster."""
+        record = self.look()
+        if not record.extra.mirrored or not record.has_ended or record.state == "finished":
+            return record
+        for cluster in self._clusters():
+            with suppress(TuneError):
+                self._mirror.copy_store(cluster)
+        return self.look()
 
     def _why_no_row(self) -> str:
         """A job that was refused has left the cause only in its cluster's log."""
@@ -122,12 +153,12 @@ class Follower:
                 with suppress(TuneError):
                     self._mirror.copy_store(cluster)
 
-    def follow(self, on_look: Callable[[JobRecord], None]) -> JobRecord:
-        """Return the job's row once it has ended."""
+    def follow(self, on_look: OnLook, on_trouble: OnLook = lambda record: None) -> JobRecord:
+        """Return the job's row once it has ended. `on_trouble` gets the last row, with a notice of the trouble."""
         with self._mirror.batching():
-            return self._follow(on_look)
+            return self._follow(on_look, on_trouble)
 
-    def _follow(self, on_look: Callable[[JobRecord], None]) -> JobRecord:
+    def _follow(self, on_look: OnLook, on_trouble: OnLook) -> JobRecord:
         reached_at = time.monotonic()
         silent_since = reached_at
         last_heartbeat = None
@@ -136,6 +167,7 @@ class Follower:
             record = self.look()
             if self.trouble:
                 self._give_up_if_cut_off(reached_at)
+                on_trouble(record.with_notice(f"warning: the job is out of sight for now, since {self.trouble}"))
                 silent_since = time.monotonic()  # The job's silence is not its own while it cannot be reached.
             else:
                 on_look(record)
@@ -165,6 +197,8 @@ class Follower:
         """Ask all of the job's runs to end in good order, and wait until they have."""
         record = self.look()
         if self.trouble and not record.finished_at:
+            if not record.extra.mirrored:
+                self._stop_without_store(record)
             raise TuneError(f"job {self.job} has not been cancelled, since {self.trouble}\n{ways_on(self.job)}")
         deadline = time.monotonic() + _CANCEL_S
 
@@ -183,8 +217,16 @@ class Follower:
             self.gather(record)
         return self.look()
 
+    def _stop_without_store(self, record: JobRecord) -> None:
+        """Raise what has come of it, if a cluster runs the job."""
+        from tunefleet.cluster.detached.shared_runs import stop_without_store
+
+        for cluster in self._clusters(record.extra.cluster):
+            if outcome := stop_without_store(self.job, cluster):
+                raise StoreError(f"{self.trouble}\n{outcome}")
+
     def _ask_to_end(self, record: JobRecord) -> None:
-        if record.is_on_cluster:
+        if record.is_on_cluster or self.is_head_cut_off:
             for cluster in self._clusters(record.extra.cluster):
                 with suppress(TuneError):  # The look has reached one of them.
                     cluster.stop(record.run)
@@ -204,6 +246,11 @@ class Follower:
         return runs
 
 
+def is_silent_on_a_cluster(record: JobRecord) -> bool:
+    """Whether a run that was handed to a cluster has stopped writing to its shared store, with no last word."""
+    return record.state == "dead" and bool(record.extra.cluster) and not record.extra.mirrored
+
+
 def ways_on(job: str) -> str:
     """Say what can be done about a job that cannot be reached."""
     return (
@@ -218,7 +265,7 @@ def _progress_reader() -> TypeAdapter[Progress]:
     return TypeAdapter(Progress)
 
 
-def showing(on_progress: Callable[[Progress], None] | None) -> Callable[[JobRecord], None]:
+def showing(on_progress: Callable[[Progress], None] | None) -> OnLook:
     """Return an `on_look` that passes on the snapshot that a job has left in its row."""
 
     def show(record: JobRecord) -> None:

@@ -7,12 +7,12 @@ import tempfile
 from importlib.metadata import version
 from typing import Any
 
-from tunefleet.cluster.detached.errands import await_message, user_name
+from tunefleet.cluster.detached.errands import await_message
 from tunefleet.cluster.detached.jobs_api import JobsApi, UnreachableError
 from tunefleet.cluster.detached.log_feed import encode
 from tunefleet.cluster.detached.package import pack
 from tunefleet.core.errors import TuneError
-from tunefleet.storage.jobs import JobRecord, job_table
+from tunefleet.storage.jobs import JobRecord, job_table, user_name
 from tunefleet.storage.schemas import to_json
 from tunefleet.storage.store import Store
 

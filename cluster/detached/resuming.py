@@ -40,7 +40,7 @@ def _look_until_sure(follower: Follower) -> JobRecord:
         return record
     # Only a heartbeat tells that it is alive, so wait to see whether that goes on.
     heartbeat_at = record.heartbeat_at
-    while record.state == "running" and record.heartbeat_at == heartbeat_at:
+    while record.state == "running" and record.heartbeat_at == heartbeat_at and not follower.is_head_cut_off:
         time.sleep(0.5)
         record = follower.look()
     return record

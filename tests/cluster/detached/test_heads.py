@@ -23,7 +23,7 @@ OPTIONS = ("--strategy=exhaustive", "--workers=1", "--timeout=600")
 
 
 class Tunnel:
-    """Passes connections on to a Jobs server, as SSH would. `carried` counts the bytes that come back."""
+    """Passes connections on to a server, as SSH would. `carried` counts the bytes that come back."""
 
     def __init__(self, url):
         self.is_up = True
@@ -37,7 +37,11 @@ class Tunnel:
         with contextlib.suppress(OSError):
             while True:
                 client = self._server.accept()[0]
-                behind = socket.create_connection(("127.0.0.1", self._port))
+                try:
+                    behind = socket.create_connection(("127.0.0.1", self._port))
+                except ConnectionRefusedError:
+                    client.close()
+                    continue
                 for way in ((client, behind, False), (behind, client, True)):
                     threading.Thread(target=self._pump, args=way, daemon=True).start()
 
@@ -102,6 +106,8 @@ def test_new_heads_serve_and_resume_what_a_killed_head_had_measured(new_cluster,
     cluster = new_head()
     cluster.add()
     assert tunefleet.status().state == "dead" and all_rows(Store(), job) == measured
+    for store in ("listed", "asked"):
+        shutil.copytree("tune-results", store)
     Path("go").touch()
     tune_here("resume", "--detach")
     wait_for(lambda: not running_on(cluster))
@@ -117,9 +123,10 @@ def test_new_heads_serve_and_resume_what_a_killed_head_had_measured(new_cluster,
     ]
     assert len({row["config"] for row in searched()}) == 12
     assert tunefleet.resume(store="stale").state == "finished"
+    assert tune_here_json("jobs", "--store=listed")[0]["state"] == tunefleet.status(store="asked").state == "finished"
     log = tune_here("logs", job[-6:], "--store=new").stdout
     assert (log.count(" search "), log.count(" winner ")) == (12, 1)
-    for store in ("tune-results", "stale", "new"):
+    for store in ("tune-results", "stale", "listed", "asked", "new"):
         assert all_rows(Store(store), job) == measured
     assert has_secret("tune-results") and not has_secret("new")
     assert Path(on_head(job).location).stat().st_mode & 0o077 == 0
@@ -188,3 +195,33 @@ def test_a_head_that_keeps_nothing_refuses_a_detached_job_and_runs_one_that_is_f
     assert all(way in refusal for way in ("TUNE_HEAD_STORE", "--store s3://", "Leave out --detach"))
     assert not Store().rows("jobs")
     assert tune_here_json(*command)["studies"][0]["best"]["final"]
+
+
+def test_a_job_whose_shared_store_is_away_is_not_dead_can_be_ended_and_loses_nothing(
+    minio, new_cluster, tmp_path, monkeypatch
+):
+    with contextlib.closing(Tunnel(minio.environment["AWS_ENDPOINT_URL"])) as heads_way:
+        with monkeypatch.context() as of_head:
+            of_head.setenv("AWS_ENDPOINT_URL", heads_way.url)
+            cluster = new_cluster()
+        cluster.add()
+        monkeypatch.setenv("TUNE_STORE", "s3://results/team")
+        workload = write_gated(tmp_path)
+        job = tunefleet.submit(workload, address=cluster.url, detach=True, strategy="exhaustive", timeout_s=600).job
+
+        heads_way.is_up = False
+        wait_for(lambda: "cannot reach the store" in "".join(tunefleet.status().notices))
+        assert tunefleet.status().state == tune_here_json("jobs")[0]["state"] == "running"
+        assert "still running" in tune_here("resume", "--no-ray", code=2).stderr
+
+        minio.server.kill()
+        assert "has been asked to end" in tune_here("cancel", job, "--address", cluster.url, code=1).stderr
+        wait_for(lambda: not running_on(cluster))
+        minio.start()
+        ended = tunefleet.status()
+        assert ended.state == "cancelled" and "They are kept in" in ended.message
+
+        heads_way.is_up = True
+        Path("go").touch()
+        assert tunefleet.resume().studies[0].best.final
+    assert len({row["config"] for row in searched("s3://results/team")}) == len(searched("s3://results/team")) == 12

@@ -59,6 +59,15 @@ def test_no_id_passes_over_a_job_that_was_only_fetched_and_an_empty_id_means_non
             change("")
 
 
+def test_no_id_never_ends_or_resumes_another_users_job_in_a_shared_store(job, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "another-user")
+    assert tunefleet.status().job == job
+    for change in (tunefleet.cancel, resume):
+        with pytest.raises(tunefleet.InputError, match=f"{job}, is .*Give an id"):
+            change()
+    assert resume(job=job).state == "finished"
+
+
 def test_a_job_that_cannot_be_reached_is_not_dead_and_is_resumed_only_by_force(job, monkeypatch):
     url = f"http://127.0.0.1:{free_port()}"
     rewrite(job, mirrored=True, cluster=url)
