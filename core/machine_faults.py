@@ -25,8 +25,8 @@ def may_be_the_machines(message: str) -> bool:
 
 
 def lack_in(message: str) -> str:
-    """Return the line that tells of a missing file, program or module, or of a disk that cannot be used, or ''."""
-    return next((line.strip() for line in message.splitlines() if _LACK.search(line)), "")
+    """Return the last line that tells of a missing file, program or module, or of an unusable disk, or ''."""
+    return next((line.strip() for line in reversed(message.splitlines()) if _LACK.search(line)), "")
 
 
 def lack_of(result: Result) -> str:

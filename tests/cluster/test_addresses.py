@@ -57,7 +57,7 @@ def test_a_jobs_server_needs_a_supported_ray_and_not_this_machines(theirs, is_su
 def test_a_job_is_detached_on_this_machine_cancelled_and_resumed(tmp_path):
     workload = write_workload(tmp_path, 10**5)
     assert "no device matches" in tune("submit", workload, "--detach", "--no-ray", "--device=none", code=2).stderr
-    job = tune("submit", workload, "--detach", "--no-ray", "--budget=all", "--time=99", "--workers=1").stdout.strip()
+    job = tune("submit", workload, "--detach", "--no-ray", "--budget=all", "--time=10m", "--workers=1").stdout.strip()
     wait_for(searched)
     cancelled = tunefleet.cancel(job)
     assert (cancelled.state, cancelled.studies[0].trials) == ("cancelled", len(searched()))

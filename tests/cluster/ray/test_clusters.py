@@ -17,6 +17,7 @@ from commands import Running, searched, tune, tune_here_json, tune_json, wait_fo
 from programs import write_script
 
 import tunefleet
+from tunefleet.storage.jobs import find_job, job_table
 from tunefleet.storage.store import Store
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")]
@@ -64,14 +65,14 @@ def test_a_job_is_handed_over_followed_from_elsewhere_cancelled_and_resumed(new_
 
     workload = write_workload(tmp_path, 10**5)
     assert "no device matches" in tune("submit", workload, url, "--device=zone=c", code=2).stderr
-    done = tune("submit", workload, url, "--detach", "--budget=all", "--strategy=random", "--time=35")
+    done = tune("submit", workload, url, "--detach", "--budget=all", "--strategy=random", "--time=10m")
     job = done.stdout.strip()
     assert re.search(r"Results go to \S+tune-results on this machine", done.stderr)
     for path in tmp_path.glob("twice.*"):
         path.unlink()
     refused, running = tune_here_json("jobs", url, "--store=elsewhere")
     assert (refused["state"], running["state"], running["job"]) == ("failed", "running", job)
-    wait_for(lambda: all(study.trials for study in tunefleet.status(job).studies))
+    wait_for(lambda: [study.trials > 1 for study in tunefleet.status(job).studies] == [True, True])
 
     cancelled = tune_here_json("cancel", job[-6:], url, "--store=elsewhere")
     kept = sum(study["trials"] for study in cancelled["studies"])
@@ -79,6 +80,10 @@ def test_a_job_is_handed_over_followed_from_elsewhere_cancelled_and_resumed(new_
     assert tune_json("status")["state"] == "cancelled"
     assert_whole(kept)
 
+    on_head = Store(Path(os.environ["TUNE_HEAD_STORE"], job))
+    record = find_job(on_head, job)
+    record.settings["time_s"] = record.extra.searched_s + 5  # So that the resumed search is short.
+    on_head.write("jobs", job, job_table(record))
     tune("resume", "--detach")
     # While the job uses up its time:
     listeners = listening_addresses(process for node in cluster.nodes for process in node.members())

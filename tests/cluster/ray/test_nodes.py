@@ -60,12 +60,14 @@ def test_nodes_with_no_compiler_are_named_by_a_job_and_by_the_list_of_devices(ne
 
 def test_a_node_that_lacks_a_program_is_named_and_costs_no_config_its_chance(new_cluster, tmp_path):
     (tmp_path / "bin").mkdir()
-    write_script("bin/only-here", "echo took $((900 - 100 * $1))")
+    # It waits, so that the other node is sure to get a config.
+    write_script("bin/only-here", f"until [ -e {tmp_path}/tried ]; do sleep 0.1; done; echo took $((900 - 100 * $1))")
+    write_script("bench", f"only-here $1 || {{ touch {tmp_path}/tried; exit 127; }}")
     cluster = new_cluster(jobs=False)
     cluster.add()
     cluster.add(PATH=f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     options = ["-p", "T=1..8", "--expect", "took", "--metric", r"time_ms=took (\S+)", "--address", cluster.address]
-    done = tune("command", *options, "--", "sh", "-c", "sleep 0.1; only-here {T}")
+    done = tune("command", *options, "--strategy=exhaustive", "--timeout=100", "--", "./bench", "{T}")
     assert re.search(r"node \S+ is left out: .*only-here: not found", done.stderr)
     assert {row["status"] for row in Store().rows("trials")} == {"ok"}
     assert len(searched()) == 8 and tunefleet.status().studies[0].best.config == {"T": 8}
