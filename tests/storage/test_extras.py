@@ -50,7 +50,7 @@ def test_a_new_job_writes_the_released_keys_and_those_of_its_sources(tmp_path):
     (row,) = Store(HERE / "format-1").rows("jobs")
     released = json.loads(row["extra"])
     new = stored_extra(pretend(write_tiled(tmp_path), by_size).job)
-    added = {"source_hash", "entry_hash", "edge_sizes", "labels", "commit", "branch", "dirty"}
+    added = {"source_hash", "entry_hash", "edge_sizes", "labels", "commit", "branch", "dirty", "owner"}
     assert new.keys() - {"depends"} == released.keys() | added
     assert new["studies"][0].keys() == released["studies"][0].keys() | {"stop_reason"}
     assert new["progress"].keys() == released["progress"].keys()
