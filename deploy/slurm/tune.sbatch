@@ -29,6 +29,7 @@ fail() {
 # The commands that follow and end the job take its store from TUNE_STORE.
 read_arguments() {
     [[ ${1:-} == submit || ${1:-} == resume ]] || fail "give a command, such as: sbatch tune.sbatch submit gemm"
+    [[ $1 == submit || ${2:--} != -* ]] || fail "give the job's id next, as in: sbatch tune.sbatch resume JOB"
     local word previous=
     for word in "$@"; do
         case $word in
@@ -128,6 +129,13 @@ stop_cluster() {
     head=
 }
 
+# Prints the job that this file has started before a requeue, if any. It has its label from its first row on.
+labelled_job() {
+    tunefleet jobs --label "$label" --json | python3 -c 'import json, sys
+for listed in json.load(sys.stdin)[-1:]:
+    print(listed["job"])'
+}
+
 count_trials() {
     tunefleet sql --csv "select count(*) from trials where job = '$job'" | tail -n 1
 }
@@ -158,18 +166,18 @@ trap stop_cluster EXIT
 export TUNE_ADDRESS=local
 [ "$SLURM_JOB_NUM_NODES" = 1 ] || start_cluster
 
-note=tunefleet-$SLURM_JOB_ID.job
+label=slurm_job=${SLURM_CLUSTER_NAME:-}-$SLURM_JOB_ID
 trials_before=0
-if [[ ${SLURM_RESTART_COUNT:-0} != 0 && -s $note ]]; then
-    set -- resume "$(<"$note")"
+if [[ $1 == submit && ${SLURM_RESTART_COUNT:-0} != 0 ]]; then
+    job=$(labelled_job)
+    [ -z "$job" ] || set -- resume "$job"
 fi
 if [ "$1" = resume ]; then
     job=$(tunefleet "$@" --detach --address "$TUNE_ADDRESS")
     trials_before=$(count_trials)
 else
-    job=$(tunefleet "$@" --detach)
+    job=$(tunefleet "$@" --detach --label "$label")
 fi
-echo "$job" >"$note"
 say "job $job runs on $SLURM_JOB_NODELIST"
 
 code=0
@@ -182,5 +190,4 @@ if [[ $stop == time-limit && $code == 130 ]]; then
     fi
     say "job $job has measured nothing in this whole allocation, so it is not requeued. Resume it with a longer --time."
 fi
-[ "$stop" = ended ] || rm -f "$note"
 exit "$code"
