@@ -24,7 +24,7 @@ from tunefleet.search.messages import (
     Task,
 )
 from tunefleet.search.scheduling.balance import balance2d
-from tunefleet.search.scheduling.doubts import Doubt, Doubts
+from tunefleet.search.scheduling.doubts import Doubt, Doubts, lack_for_known_config
 from tunefleet.search.scheduling.finals import Finals
 from tunefleet.search.scheduling.loads import WorkerLoad
 from tunefleet.search.scheduling.study import Stage, Study
@@ -163,7 +163,7 @@ class Coordinator:
             return
         study = load.study
         assert study
-        if (lack := _lack_for_known_config(event, load)) and self._pool.nodes(load.device_class) - {load.node}:
+        if (lack := lack_for_known_config(event, load)) and self._pool.nodes(load.device_class) - {load.node}:
             self._leave_out(load.node, lack)
             return
         match event:
@@ -414,17 +414,3 @@ class Coordinator:
         originals = tuple(findings.twins.originals[load.originals_told[study.id] :])
         load.originals_told[study.id] += len(originals)
         self._pool.send(load.name, Lease(study.id, tuple(tasks), findings.leader, findings.time_to_beat_ms, originals))
-
-
-def _lack_for_known_config(event: Event, load: WorkerLoad) -> str:
-    """Return what a worker has lacked for a config that has run before."""
-    results = []
-    match event:
-        case Abandoned() if load.final:
-            return event.lack
-        case Evaluated() if event.task in load.controls:
-            results = [event.result]
-        case FinalResults():
-            results = [finalist.result for finalist in event.finalists if finalist]
-    lacks = [lack_of(result) for result in results if "edge_problem" not in result.extra]
-    return next(filter(None, lacks), "")

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Set
 from typing import NamedTuple
 
+from tunefleet.core.machine_faults import lack_of
 from tunefleet.core.results import Result
 from tunefleet.core.values import Config, Key
-from tunefleet.search.messages import Abandoned
+from tunefleet.search.messages import Abandoned, Evaluated, Event, FinalResults
+from tunefleet.search.scheduling.loads import WorkerLoad
 from tunefleet.search.scheduling.study import Study
 
 
@@ -88,3 +90,17 @@ class Doubts:
     def _nodes_that_share(self, study: Study, doubt: Doubt) -> set[str]:
         failed_on = self._lacks.get((study, study.space.key(doubt.config)), {})
         return {*self._nodes_by_lack[doubt.lack], *failed_on, *self._refusals.get(study, {})}
+
+
+def lack_for_known_config(event: Event, load: WorkerLoad) -> str:
+    """Return what a worker has lacked for a config that has run before."""
+    results = []
+    match event:
+        case Abandoned() if load.final:
+            return event.lack
+        case Evaluated() if event.task in load.controls:
+            results = [event.result]
+        case FinalResults():
+            results = [finalist.result for finalist in event.finalists if finalist]
+    lacks = [lack_of(result) for result in results if "edge_problem" not in result.extra]
+    return next(filter(None, lacks), "")
